@@ -1,0 +1,95 @@
+use core::arch::{asm, global_asm, naked_asm};
+use core::ffi::c_void;
+
+// An initial-exec slot: `thread_local!` goes through `__tls_get_addr`, which can allocate.
+global_asm!(
+    ".pushsection .tbss,\"awT\",@nobits",
+    ".balign 8",
+    ".globl taut_thread_slot",
+    ".hidden taut_thread_slot",
+    "taut_thread_slot: .zero 8",
+    ".popsection",
+);
+
+#[inline(always)]
+pub fn thread_slot() -> *mut c_void {
+    let value;
+    // SAFETY: reads this thread's copy of the slot defined above.
+    unsafe {
+        asm!(
+            "mov {0}, qword ptr [rip + taut_thread_slot@GOTTPOFF]",
+            "mov {0}, qword ptr fs:[{0}]",
+            out(reg) value,
+            options(nostack, readonly, preserves_flags),
+        );
+    }
+    value
+}
+
+pub fn set_thread_slot(value: *mut c_void) {
+    // SAFETY: writes this thread's copy of the slot defined above.
+    unsafe {
+        asm!(
+            "mov {offset}, qword ptr [rip + taut_thread_slot@GOTTPOFF]",
+            "mov qword ptr fs:[{offset}], {value}",
+            offset = out(reg) _,
+            value = in(reg) value,
+            options(nostack, preserves_flags),
+        );
+    }
+}
+
+#[inline(always)]
+pub fn cycles() -> u64 {
+    // SAFETY: `rdtsc` touches no memory.
+    unsafe { core::arch::x86_64::_rdtsc() }
+}
+
+/// Where a signal interrupted a thread.
+pub struct Interrupted {
+    /// In DWARF order, with the instruction pointer last.
+    pub registers: [u64; 17],
+    pub stack_pointer: usize,
+    pub in_system_call: bool,
+}
+
+impl Interrupted {
+    pub fn at(context: &libc::ucontext_t) -> Self {
+        use libc::*;
+        let register = |index: c_int| context.uc_mcontext.gregs.get(index as usize).map_or(0, |&r| r as u64);
+        let order = [
+            REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI, REG_RBP, REG_RSP, REG_R8, REG_R9, REG_R10,
+            REG_R11, REG_R12, REG_R13, REG_R14, REG_R15, REG_RIP,
+        ];
+        Self {
+            registers: order.map(register),
+            stack_pointer: register(REG_RSP) as usize,
+            // `syscall` leaves its return address in rcx and the flags in r11.
+            in_system_call: register(REG_RCX) == register(REG_RIP) && register(REG_R11) == register(REG_EFL),
+        }
+    }
+}
+
+/// The kernel's `struct sigaction`, which differs from libc's.
+#[repr(C)]
+#[derive(Default)]
+pub struct KernelSigaction {
+    pub handler: usize,
+    flags: u64,
+    restorer: usize,
+    mask: u64,
+}
+
+impl KernelSigaction {
+    /// Runs `handler` with every signal blocked, on the alternate stack if there is one (Go needs that).
+    pub fn exclusive(handler: usize) -> Self {
+        const SA_RESTORER: u64 = 0x0400_0000;
+        let flags = (libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK) as u64 | SA_RESTORER;
+        Self { handler, flags, restorer: return_from_signal as *const () as usize, mask: u64::MAX }
+    }
+}
+
+#[unsafe(naked)]
+extern "C" fn return_from_signal() {
+    naked_asm!("mov rax, {}", "syscall", const libc::SYS_rt_sigreturn)
+}

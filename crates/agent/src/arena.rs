@@ -1,0 +1,146 @@
+//! Finding the collector's shared memory, and claiming rings in it.
+
+use crate::system::{self, File, Text};
+use core::ffi::CStr;
+use core::mem::MaybeUninit;
+use core::ptr::null_mut;
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
+use taut_wire::control::{ARENA_VARIABLE, Control, Layout, MAGIC, PAGE_BYTES, feature};
+use taut_wire::ring::{Lane, Ring, Slot, state};
+
+pub struct Arena {
+    pub control: &'static Control,
+    slots: &'static [Slot],
+    layout: Layout,
+    address: Address,
+}
+
+static ARENA: AtomicPtr<Arena> = AtomicPtr::new(null_mut());
+static IS_ABSENT: AtomicBool = AtomicBool::new(false);
+static FEATURES: AtomicU32 = AtomicU32::new(0);
+static IMAGE: AtomicU32 = AtomicU32::new(0);
+
+/// The arena, mapped on first use, since other libraries' constructors can run before the agent's.
+pub fn get() -> Option<&'static Arena> {
+    if ARENA.load(Ordering::Acquire).is_null() && !IS_ABSENT.load(Ordering::Relaxed) {
+        match attach() {
+            // Threads that race here each map it, and one mapping goes unused.
+            Some(arena) => ARENA.store(arena, Ordering::Release),
+            None => IS_ABSENT.store(true, Ordering::Relaxed),
+        }
+    }
+    // SAFETY: null, or an arena that `attach` filled in and that is never unmapped.
+    unsafe { ARENA.load(Ordering::Acquire).as_ref() }
+}
+
+#[inline(always)]
+pub fn records(feature: u32) -> bool {
+    #[cold]
+    fn after_attaching(feature: u32) -> bool {
+        get().is_some_and(|_| FEATURES.load(Ordering::Relaxed) & feature != 0)
+    }
+    FEATURES.load(Ordering::Relaxed) & feature != 0 || after_attaching(feature)
+}
+
+/// The agent's fast clock. Only meaningful once the arena is attached.
+#[inline(always)]
+pub fn ticks() -> u64 {
+    match FEATURES.load(Ordering::Relaxed) & feature::CYCLE_CLOCK {
+        0 => system::monotonic_ns(),
+        _ => crate::arch::cycles(),
+    }
+}
+
+/// Once the collector has left, every entry point returns at its first check.
+pub fn stop_recording() {
+    FEATURES.store(0, Ordering::Relaxed);
+}
+
+/// A copy of the variable, which the program is free to clear.
+struct Address {
+    path: Text<64>,
+    link: Text<96>,
+}
+
+impl Address {
+    fn from_environment() -> Option<Self> {
+        let value = system::variable(ARENA_VARIABLE)?.to_bytes();
+        let (path, name) = value.split_at_checked(value.iter().rposition(|&byte| byte == b'/')?)?;
+        Some(Self { path: Text::of(&[path]), link: Text::of(&[b"/memfd:", name.get(1..)?]) })
+    }
+
+    fn open(&self) -> Option<File> {
+        let path = self.path.as_c_str();
+        read_link(path, |target| Some(target.starts_with(self.link.as_bytes())))?.then_some(())?;
+        File::open(path, libc::O_RDWR)
+    }
+}
+
+fn read_link<T>(path: &CStr, read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
+    let mut target = [MaybeUninit::uninit(); 128];
+    // SAFETY: both buffers are valid, and the call initialises as many bytes as it returns.
+    system::keeping_errno(|| unsafe {
+        let length = libc::readlink(path.as_ptr(), target.as_mut_ptr().cast(), target.len());
+        let start: *const MaybeUninit<u8> = target.as_ptr();
+        read(core::slice::from_raw_parts(start.cast(), usize::try_from(length).ok()?))
+    })
+}
+
+fn attach() -> Option<*mut Arena> {
+    let address = Address::from_environment()?;
+    // In another pid namespace, the ids that this process knows mean nothing to the collector.
+    (read_link(c"/proc/self", system::parse_decimal)? == system::pid()).then_some(())?;
+    let file = address.open()?;
+    // SAFETY: the arena starts with a control page, which is all atomics and stays mapped.
+    let control = unsafe { &*file.map_shared(0, PAGE_BYTES)?.cast::<Control>() };
+    (control.magic.load(Ordering::Acquire) == MAGIC && !control.is_detached()).then_some(())?;
+    let layout = Layout {
+        slot_count: control.slot_count.load(Ordering::Relaxed) as usize,
+        ring_bytes: control.ring_bytes.load(Ordering::Relaxed) as usize,
+    };
+    let directory = file.map_shared(Layout::SLOTS_OFFSET, layout.header_bytes() - Layout::SLOTS_OFFSET)?;
+    // SAFETY: the mapping holds that many slots, which are all atomics, and stays mapped.
+    let slots = unsafe { core::slice::from_raw_parts(directory.cast(), layout.slot_count) };
+    let arena = system::map_zeroed(size_of::<Arena>())?.cast::<Arena>();
+    // SAFETY: fresh memory of the right size, aligned to a page.
+    unsafe { arena.write(Arena { control, slots, layout, address }) };
+    IMAGE.store(control.images.fetch_add(1, Ordering::Relaxed), Ordering::Relaxed);
+    FEATURES.store(control.features.load(Ordering::Relaxed), Ordering::Relaxed);
+    Some(arena.as_ptr())
+}
+
+impl Arena {
+    pub fn claim_ring(&self, lane: Lane) -> Option<Ring<'static>> {
+        let file = self.address.open()?;
+        let pid = system::pid();
+        let (index, slot) = self.slots.iter().enumerate().find(|(_, slot)| {
+            slot.pid.load(Ordering::Relaxed) == 0
+                && slot.pid.compare_exchange(0, pid, Ordering::Acquire, Ordering::Relaxed).is_ok()
+        })?;
+        let Some(memory) = file.map_shared(self.layout.ring_offset(index), self.layout.ring_bytes) else {
+            slot.pid.store(0, Ordering::Release);
+            return None;
+        };
+        slot.lane.store(lane as u32, Ordering::Relaxed);
+        slot.image.store(IMAGE.load(Ordering::Relaxed), Ordering::Relaxed);
+        slot.state.store(state::OPEN, Ordering::Release);
+        self.control.slots_used.fetch_max(index as u32 + 1, Ordering::Release);
+        // SAFETY: the mapping is that long, and stays until `close_ring`.
+        let words = unsafe { core::slice::from_raw_parts(memory.cast(), self.layout.ring_bytes / 8) };
+        Some(Ring { slot, words })
+    }
+
+    pub fn ring_doorbell(&self) {
+        if self.control.doorbell.swap(1, Ordering::Release) == 0 {
+            system::wake_all(&self.control.doorbell);
+        }
+    }
+}
+
+/// # Safety
+/// No copy of `ring` is used again.
+pub unsafe fn close_ring(ring: Ring<'static>) {
+    ring.slot.state.store(state::CLOSED, Ordering::Release);
+    // SAFETY: `claim_ring` mapped exactly these words, and the caller is done with them.
+    unsafe { system::unmap(ring.words.as_ptr().cast(), size_of_val(ring.words)) };
+}

@@ -1,0 +1,176 @@
+//! The writing end of one ring: room, waiting, and counting what is dropped.
+
+use crate::{arena, system};
+use core::cell::Cell;
+use core::mem::MaybeUninit;
+use core::sync::atomic::{AtomicU32, Ordering, compiler_fence};
+use taut_wire::record::{Fields, Word, message_words, write_message};
+use taut_wire::ring::{Lane, Ring, Slot};
+
+const WAIT_STEP_NS: u64 = 100_000;
+/// After failing to get a ring, a thread drops this many events before it tries again.
+const CLAIM_RETRY_EVENTS: u32 = 10_000;
+
+/// All zero is a channel with no ring, which is how a forked child finds it.
+pub struct Channel {
+    head: Cell<u64>,
+    /// Writing up to here needs no look at the reader. Zero until there is a ring.
+    limit: Cell<u64>,
+    /// Words held back for the ends of open regions, so that no end is ever dropped.
+    pub reserved: Cell<u64>,
+    is_busy: Cell<bool>,
+    has_ring: Cell<bool>,
+    ring: Cell<MaybeUninit<Ring<'static>>>,
+    /// One more than the tail at which a wait ran out. No wait follows until the reader moves.
+    gave_up_at: Cell<u64>,
+    claim_backoff: Cell<u32>,
+}
+
+impl Channel {
+    #[inline(always)]
+    fn ring(&self) -> Option<Ring<'static>> {
+        // SAFETY: `has_ring` is set only after the ring is stored.
+        self.has_ring.get().then(|| unsafe { self.ring.get().assume_init() })
+    }
+
+    pub fn slot(&self) -> Option<&'static Slot> {
+        self.ring().map(|ring| ring.slot)
+    }
+
+    /// Runs `write`, unless a signal handler has interrupted another write on this thread.
+    #[inline(always)]
+    pub fn exclusively<T>(&self, write: impl FnOnce() -> T) -> Option<T> {
+        if self.is_busy.replace(true) {
+            return None;
+        }
+        compiler_fence(Ordering::SeqCst);
+        let result = write();
+        compiler_fence(Ordering::SeqCst);
+        self.is_busy.set(false);
+        Some(result)
+    }
+
+    #[inline(always)]
+    pub fn has_room(&self, words: u64) -> bool {
+        self.head.get() + self.reserved.get() + words <= self.limit.get()
+    }
+
+    /// Sends the next write through [`Self::make_room`].
+    pub fn forget_room(&self) {
+        self.limit.set(0);
+    }
+
+    /// Claims a ring if need be, wakes the collector if it is behind, and waits a bounded time for it.
+    #[cold]
+    pub fn make_room(&self, lane: Lane, words: u64) -> bool {
+        let Some(arena) = arena::get() else { return false };
+        if arena.control.is_detached() {
+            arena::stop_recording();
+            return false;
+        }
+        let Some(ring) = self.ring().or_else(|| self.claim(arena, lane)) else { return false };
+        let (capacity, needed) = (ring.capacity(), self.head.get() + self.reserved.get() + words);
+        if self.reserved.get() + words > capacity / 2 {
+            return false;
+        }
+        let mut waiting_since = None;
+        loop {
+            let tail = ring.slot.tail();
+            if needed > tail + capacity / 4 {
+                arena.ring_doorbell();
+            }
+            if needed <= tail + capacity {
+                self.limit.set((needed + capacity / 8).min(tail + capacity));
+                return true;
+            }
+            if self.gave_up_at.get() == tail + 1 {
+                return false;
+            }
+            let now = system::monotonic_ns();
+            if now - *waiting_since.get_or_insert(now) >= arena.control.patience_ns.load(Ordering::Relaxed) {
+                self.gave_up_at.set(tail + 1);
+                return false;
+            }
+            system::wait_while(&AtomicU32::new(0), 0, WAIT_STEP_NS);
+            ring.slot.waited_ns.fetch_add(system::monotonic_ns() - now, Ordering::Relaxed);
+        }
+    }
+
+    fn claim(&self, arena: &arena::Arena, lane: Lane) -> Option<Ring<'static>> {
+        if let Some(left) = self.claim_backoff.get().checked_sub(1) {
+            self.claim_backoff.set(left);
+            return None;
+        }
+        let Some(ring) = arena.claim_ring(lane) else {
+            self.claim_backoff.set(CLAIM_RETRY_EVENTS);
+            return None;
+        };
+        self.ring.set(MaybeUninit::new(ring));
+        self.has_ring.set(true);
+        Some(ring)
+    }
+
+    /// The longest text that a message may carry: a quarter of the ring.
+    pub fn text_limit() -> usize {
+        arena::get().map_or(0, |arena| arena.control.ring_bytes.load(Ordering::Relaxed) as usize / 4)
+    }
+
+    /// Writes into room that the caller has made.
+    #[inline(always)]
+    pub fn put_word(&self, word: Word) {
+        if let Some(ring) = self.ring() {
+            let head = self.head.get();
+            ring.put(head, word.0);
+            self.head.set(head + 1);
+            ring.publish(head + 1);
+        }
+    }
+
+    /// Writes into room that the caller has made.
+    pub fn put_message(&self, fields: &impl Fields, text: &[u8]) {
+        if let Some(ring) = self.ring() {
+            let mut head = self.head.get();
+            write_message(fields, text, |word| {
+                ring.put(head, word);
+                head += 1;
+            });
+            self.head.set(head);
+            ring.publish(head);
+        }
+    }
+
+    /// Sends a message on the process lane, cutting its text to fit, or counts it as lost.
+    pub fn send<F: Fields>(&self, fields: &F, text: &[u8]) {
+        let text = text.get(..Self::text_limit()).unwrap_or(text);
+        let words = message_words::<F>(text.len());
+        if self.has_room(words) || self.make_room(Lane::Process, words) {
+            self.put_message(fields, text);
+        } else {
+            self.count_lost();
+        }
+    }
+
+    #[cold]
+    pub fn count_lost(&self) {
+        match self.slot() {
+            Some(slot) => drop(slot.lost.fetch_add(1, Ordering::Relaxed)),
+            None => count_lost_without_ring(),
+        }
+    }
+
+    pub fn close(&self) {
+        if let Some(ring) = self.ring() {
+            self.has_ring.set(false);
+            self.forget_room();
+            // SAFETY: the channel held the only copy, and has just let go of it.
+            unsafe { arena::close_ring(ring) };
+        }
+    }
+}
+
+#[cold]
+pub fn count_lost_without_ring() {
+    if let Some(arena) = arena::get() {
+        arena.control.lost_without_ring.fetch_add(1, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,216 @@
+//! CUPTI's activity buffers, turned into vendor-neutral messages.
+//!
+//! From CUDA 12.0 to 13.5 each record grew only at its end, so one set of offsets reads them all. The
+//! tests hold these against the headers of several versions.
+
+use super::cupti::{self, Cupti, SUCCESS};
+use crate::system;
+use crate::trace::{self, Name};
+use core::ffi::{c_char, c_void};
+use core::ptr::{null, null_mut};
+use taut_wire::record::{GpuAllocation, GpuCopy, GpuDependency, GpuDevice, GpuDropped, GpuKernel, GpuWork};
+
+mod kind {
+    pub const COPY: u32 = 1;
+    pub const FILL: u32 = 2;
+    pub const DEVICE: u32 = 8;
+    pub const KERNEL: u32 = 10;
+    pub const PEER_COPY: u32 = 22;
+    pub const EVENT: u32 = 36;
+    pub const SYNCHRONIZATION: u32 = 38;
+    pub const MEMORY: u32 = 49;
+}
+
+const KINDS: [u32; 8] = {
+    use kind::*;
+    [KERNEL, COPY, FILL, PEER_COPY, DEVICE, EVENT, SYNCHRONIZATION, MEMORY]
+};
+
+pub fn enable(cupti: &Cupti) -> Result<(), &'static str> {
+    extern "C" fn now() -> u64 {
+        system::monotonic_ns()
+    }
+    // SAFETY: the callbacks have CUPTI's types, and the other arguments are plain numbers.
+    unsafe {
+        if (cupti.set_clock)(now) != SUCCESS || (cupti.set_buffers)(on_request, on_completion) != SUCCESS {
+            return Err("CUPTI refused to trace activity");
+        }
+        // Both cost time in the program, and tell a timeline nothing.
+        for set in [cupti.record_unready_queries, cupti.time_events_on_device].into_iter().flatten() {
+            set(0);
+        }
+        let [kernels, others @ ..] = KINDS.map(|kind| (cupti.enable)(kind) == SUCCESS);
+        if !kernels {
+            disable(cupti);
+            return Err("CUPTI refused to trace kernels on this device or driver");
+        }
+        if others.contains(&false) {
+            trace::notice(b"CUPTI refused some kinds of record: copies, allocations or waits may be missing");
+        }
+    }
+    Ok(())
+}
+
+pub fn disable(cupti: &Cupti) {
+    flush(cupti, Flush::Everything);
+    // SAFETY: the argument is a plain number.
+    KINDS.iter().for_each(|&kind| _ = unsafe { (cupti.disable)(kind) });
+}
+
+#[repr(u32)]
+pub enum Flush {
+    Finished = 0,
+    /// Work that has not ended comes with no times, and is lost.
+    Everything = 1,
+}
+
+pub fn flush(cupti: &Cupti, what: Flush) {
+    // SAFETY: the argument is a plain number.
+    unsafe { (cupti.flush)(what as u32) };
+}
+
+extern "C" fn on_request(buffer: &mut *mut u8, bytes: &mut usize, record_limit: &mut usize) {
+    *buffer = super::buffers::take().map_or(null_mut(), |memory| memory.as_ptr());
+    *bytes = if buffer.is_null() { 0 } else { super::buffers::BYTES };
+    *record_limit = 0;
+}
+
+unsafe extern "C" fn on_completion(
+    context: *mut c_void,
+    stream: u32,
+    buffer: *mut u8,
+    _: usize,
+    valid: usize,
+) {
+    let Some(cupti) = cupti::loaded() else { return };
+    let (mut record, mut dropped) = (null(), 0);
+    // SAFETY: CUPTI gives back a buffer from `on_request`, and steps through the records in it.
+    unsafe {
+        while valid > 0 && (cupti.next_record)(buffer, valid, &mut record) == SUCCESS {
+            Record(record).send();
+        }
+        if (cupti.dropped_records)(context, stream, &mut dropped) == SUCCESS && dropped > 0 {
+            trace::message(&GpuDropped { count: dropped as u64 }, &[]);
+        }
+        super::buffers::give_back(buffer);
+    }
+}
+
+/// A whole activity record.
+struct Record(*const u8);
+
+/// Where the fields of [`GpuWork`] lie that differ between records.
+struct WorkOffsets {
+    device: usize,
+    correlation: usize,
+    graph_node: usize,
+    graph: usize,
+}
+
+impl Record {
+    fn at<T>(&self, offset: usize) -> T {
+        // SAFETY: each caller passes an offset and a plain type from the header's layout of this kind.
+        unsafe { self.0.add(offset).cast::<T>().read_unaligned() }
+    }
+
+    fn text(&self, offset: usize) -> &[u8] {
+        // SAFETY: the field is null, or a string that CUPTI keeps.
+        unsafe { Name::new(self.at::<*const c_char>(offset)) }.bytes()
+    }
+
+    fn work(&self, offsets: WorkOffsets) -> GpuWork {
+        let [device, context, stream] = self.at(offsets.device);
+        GpuWork {
+            start: self.at(16),
+            end: self.at(24),
+            device,
+            context,
+            stream,
+            correlation: self.at(offsets.correlation),
+            graph: self.at(offsets.graph),
+            graph_node: self.at(offsets.graph_node),
+        }
+    }
+
+    fn send(&self) {
+        match self.at(0) {
+            kind::KERNEL => self.send_kernel(),
+            kind::COPY => self.send_copy(44, 64, copy_name(self.at(4))),
+            kind::PEER_COPY => self.send_copy(60, 72, "copy device to peer"),
+            kind::FILL => self.send_copy(44, 64, "memset"),
+            kind::MEMORY => self.send_allocation(),
+            kind::DEVICE => {
+                trace::message(&GpuDevice { device: self.at(112), uuid: self.at(120) }, self.text(136))
+            }
+            kind::EVENT => self.send_dependency(4, "record event"),
+            kind::SYNCHRONIZATION => self.send_dependency(24, wait_name(self.at(4))),
+            _ => {}
+        }
+    }
+
+    fn send_kernel(&self) {
+        let [fixed, dynamic]: [u32; 2] = self.at(76);
+        let kernel = GpuKernel {
+            work: self.work(WorkOffsets { device: 40, correlation: 92, graph_node: 144, graph: 156 }),
+            grid: self.at(52),
+            block: self.at(64),
+            registers: self.at::<u16>(6).into(),
+            shared_bytes: fixed.wrapping_add(dynamic),
+        };
+        trace::message(&kernel, self.text(104));
+    }
+
+    fn send_copy(&self, correlation: usize, graph_node: usize, name: &str) {
+        let work = self.work(WorkOffsets { device: 32, correlation, graph_node, graph: graph_node + 8 });
+        trace::message(&GpuCopy { work, bytes: self.at(8) }, name.as_bytes());
+    }
+
+    fn send_allocation(&self) {
+        const RELEASE: u32 = 2;
+        let allocation = GpuAllocation {
+            is_free: (self.at::<u32>(4) == RELEASE).into(),
+            correlation: self.at(12),
+            address: self.at(16),
+            bytes: self.at(24),
+            time: self.at(32),
+            device: self.at(52),
+        };
+        trace::message(&allocation, memory_name(self.at(8)).as_bytes());
+    }
+
+    fn send_dependency(&self, offset: usize, name: &str) {
+        let [correlation, context, stream, event] = self.at(offset);
+        trace::message(&GpuDependency { correlation, context, stream, event }, name.as_bytes());
+    }
+}
+
+fn copy_name(kind: u8) -> &'static str {
+    match kind {
+        1 | 3 => "copy host to device",
+        2 | 4 => "copy device to host",
+        5..=8 => "copy device to device",
+        9 => "copy host to host",
+        10 => "copy device to peer",
+        _ => "copy",
+    }
+}
+
+fn memory_name(kind: u32) -> &'static str {
+    match kind {
+        1 => "pageable",
+        2 => "pinned",
+        3 | 4 | 6 => "device",
+        5 | 7 => "managed",
+        _ => "other",
+    }
+}
+
+fn wait_name(kind: u32) -> &'static str {
+    match kind {
+        1 => "host waits for event",
+        2 => "stream waits for event",
+        3 => "host waits for stream",
+        4 => "host waits for context",
+        _ => "wait",
+    }
+}

@@ -1,0 +1,117 @@
+//! Finding CUPTI, and the part of its interface that Taut uses.
+
+use crate::system::{self, Text};
+use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ptr::{NonNull, null_mut};
+use core::sync::atomic::{AtomicPtr, Ordering};
+
+pub type Status = c_int;
+pub const SUCCESS: Status = 0;
+
+/// `CUPTI_API_VERSION` of CUDA 12.0, and the first one past CUDA 13.
+const SUPPORTED_VERSIONS: core::ops::Range<u32> = 18..140_000;
+
+/// A list of places to try, separated by colons, which the collector sets.
+const CANDIDATES_VARIABLE: &CStr = c"TAUT_CUPTI_CANDIDATES";
+
+pub type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const c_void);
+pub type BufferRequested = extern "C" fn(&mut *mut u8, &mut usize, &mut usize);
+pub type BufferCompleted = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
+
+macro_rules! interface {
+    ($($field:ident = $symbol:literal ($($argument:ty),*);)* @optional $($extra:ident = $extra_symbol:literal ($($extra_argument:ty),*);)*) => {
+        pub struct Cupti {
+            $(pub $field: unsafe extern "C" fn($($argument),*) -> Status,)*
+            $(pub $extra: Option<unsafe extern "C" fn($($extra_argument),*) -> Status>,)*
+        }
+
+        impl Cupti {
+            fn bind(library: NonNull<c_void>) -> Option<Self> {
+                // SAFETY: the signatures are those of CUPTI's headers, the same in 12 and 13.
+                unsafe {
+                    Some(Self {
+                        $($field: system::function(library.as_ptr(), $symbol)?,)*
+                        $($extra: system::function(library.as_ptr(), $extra_symbol),)*
+                    })
+                }
+            }
+        }
+    };
+}
+
+interface! {
+    version = c"cuptiGetVersion" (&mut u32);
+    subscribe = c"cuptiSubscribe" (*mut *mut c_void, Callback, *mut c_void);
+    unsubscribe = c"cuptiUnsubscribe" (*mut c_void);
+    enable_callback = c"cuptiEnableCallback" (u32, *mut c_void, u32, u32);
+    callback_name = c"cuptiGetCallbackName" (u32, u32, &mut *const c_char);
+    set_clock = c"cuptiActivityRegisterTimestampCallback" (extern "C" fn() -> u64);
+    set_buffers = c"cuptiActivityRegisterCallbacks" (BufferRequested, BufferCompleted);
+    enable = c"cuptiActivityEnable" (u32);
+    disable = c"cuptiActivityDisable" (u32);
+    flush = c"cuptiActivityFlushAll" (u32);
+    next_record = c"cuptiActivityGetNextRecord" (*mut u8, usize, &mut *const u8);
+    dropped_records = c"cuptiActivityGetNumDroppedRecords" (*mut c_void, u32, &mut usize);
+    @optional
+    record_unready_queries = c"cuptiActivityEnableAllSyncRecords" (u8);
+    time_events_on_device = c"cuptiActivityEnableCudaEventDeviceTimestamps" (u8);
+}
+
+static LOADED: AtomicPtr<Cupti> = AtomicPtr::new(null_mut());
+
+pub fn loaded() -> Option<&'static Cupti> {
+    // SAFETY: null, or what `load` filled in and never frees.
+    unsafe { LOADED.load(Ordering::Acquire).as_ref() }
+}
+
+pub fn open(path: &CStr, flags: c_int) -> Option<NonNull<c_void>> {
+    // SAFETY: `path` is a string. A failure is cleared, or the program's next `dlerror` would see it.
+    unsafe {
+        let library = NonNull::new(libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | flags));
+        libc::dlerror();
+        library
+    }
+}
+
+/// The copy that the program has loaded, since two copies in one process would fight over the driver.
+pub fn programs_own() -> Option<NonNull<c_void>> {
+    [c"libcupti.so.13", c"libcupti.so.12"].iter().find_map(|name| open(name, libc::RTLD_NOLOAD))
+}
+
+fn driver_major_version() -> Option<c_int> {
+    type GetVersion = unsafe extern "C" fn(&mut c_int) -> c_int;
+    let driver = open(c"libcuda.so.1", libc::RTLD_NOLOAD)?;
+    let mut version = 0;
+    // SAFETY: this is the signature of `cuDriverGetVersion`, which needs no initialised driver.
+    let status =
+        unsafe { system::function::<GetVersion>(driver.as_ptr(), c"cuDriverGetVersion")?(&mut version) };
+    (status == 0).then_some(version / 1000)
+}
+
+fn first_candidate() -> Option<NonNull<c_void>> {
+    let driver_is_older = driver_major_version().is_some_and(|major| major < 13);
+    let candidates = system::variable(CANDIDATES_VARIABLE)?.to_bytes().split(|&byte| byte == b':');
+    candidates
+        .filter(|path| !(path.is_empty() || driver_is_older && path.ends_with(b".13")))
+        .find_map(|path| open(Text::<4096>::of(&[path]).as_c_str(), 0))
+}
+
+pub fn load() -> Result<&'static Cupti, &'static str> {
+    let library = programs_own()
+        .or_else(first_candidate)
+        .ok_or("CUPTI was not found. Load a CUDA toolkit, or name the library with --set cuda.cupti=PATH")?;
+    let unsupported = "this CUPTI is not that of CUDA 12 or 13. Name another with --set cuda.cupti=PATH";
+    let cupti = Cupti::bind(library).ok_or(unsupported)?;
+    let mut version = 0;
+    // SAFETY: `version` is a valid place for the result.
+    if unsafe { (cupti.version)(&mut version) } != SUCCESS || !SUPPORTED_VERSIONS.contains(&version) {
+        return Err(unsupported);
+    }
+    let place = system::map_zeroed(size_of::<Cupti>()).ok_or("the process is out of memory")?.cast();
+    // SAFETY: fresh memory of the right size, aligned to a page, and never unmapped.
+    unsafe {
+        place.write(cupti);
+        LOADED.store(place.as_ptr(), Ordering::Release);
+        Ok(place.as_ref())
+    }
+}

@@ -1,0 +1,70 @@
+//! CUDA, through CUPTI. The driver loads the agent from `CUDA_INJECTION64_PATH` as it starts.
+//!
+//! Host calls come from CUPTI's callbacks, on the calling thread, so they nest in its regions and survive
+//! a kill. Device work comes later, in activity buffers. The collector joins the two by correlation id.
+
+mod activity;
+mod buffers;
+mod calls;
+mod cupti;
+mod flusher;
+mod handover;
+
+use crate::system::Text;
+use crate::{arena, system, trace};
+use core::ffi::c_int;
+use core::sync::atomic::{AtomicU32, Ordering};
+use cupti::Cupti;
+pub use flusher::hand_in_before_exit;
+use taut_wire::control::feature;
+
+/// The process in which Taut holds CUPTI. A forked child inherits the value, but no usable CUDA.
+static TRACED_PID: AtomicU32 = AtomicU32::new(0);
+
+fn active() -> Option<&'static Cupti> {
+    let traced = TRACED_PID.load(Ordering::Acquire);
+    cupti::loaded().filter(|_| traced != 0 && traced == system::pid())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn InitializeInjection() -> c_int {
+    if arena::records(feature::CUDA) && cupti::loaded().is_none() {
+        system::keeping_errno(|| {
+            if let Err(why) = start() {
+                trace::notice(Text::<512>::of(&[b"CUDA is not recorded: ", why.as_bytes()]).as_bytes());
+            }
+        });
+    }
+    1
+}
+
+fn start() -> Result<(), &'static str> {
+    if handover::program_uses_cupti() {
+        return Err("the program started a CUPTI profiler of its own first, and CUPTI serves only one");
+    }
+    let cupti = cupti::load()?;
+    calls::subscribe(cupti)?;
+    if let Err(why) = activity::enable(cupti) {
+        calls::unsubscribe(cupti);
+        return Err(why);
+    }
+    TRACED_PID.store(system::pid(), Ordering::Release);
+    flusher::start();
+    Ok(())
+}
+
+/// Ends Taut's use of CUPTI, and returns it to the one caller that is to tidy up.
+fn let_go() -> Option<&'static Cupti> {
+    let cupti = active().filter(|_| TRACED_PID.swap(0, Ordering::SeqCst) != 0)?;
+    flusher::wait_until_idle();
+    Some(cupti)
+}
+
+/// Takes what CUPTI has and leaves it free for others. Returns whether Taut held it.
+fn stop() -> bool {
+    let tidy_up = |cupti| {
+        calls::unsubscribe(cupti);
+        activity::disable(cupti);
+    };
+    let_go().map(tidy_up).is_some()
+}

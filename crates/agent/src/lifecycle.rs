@@ -1,0 +1,92 @@
+//! What the agent does when a process starts, forks and ends.
+
+use crate::system::{self, File, Next};
+use crate::{arena, cuda, thread, timers};
+use core::ffi::{CStr, c_int};
+use taut_wire::record::{Attach, Forked};
+
+/// Longer command lines are cut.
+const COMMAND_BYTES: usize = 4096;
+
+const RANK_VARIABLES: [&CStr; 5] =
+    [c"RANK", c"OMPI_COMM_WORLD_RANK", c"PMIX_RANK", c"PMI_RANK", c"SLURM_PROCID"];
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = on_load;
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static ON_UNLOAD: extern "C" fn() = timers::on_process_exit;
+
+// SAFETY: this is the signature of `_exit`.
+static EXIT: Next<unsafe extern "C" fn(c_int) -> !> = unsafe { Next::new(c"_exit") };
+
+fn parent() -> u32 {
+    rustix::process::getppid().map_or(0, |pid| pid.as_raw_pid() as u32)
+}
+
+extern "C" fn on_load() {
+    system::keeping_errno(|| {
+        // `_exit` is called where `dlsym` is not safe: in signal handlers and after `vfork`.
+        EXIT.get();
+        if arena::get().is_some() {
+            thread::watch_exits();
+            announce();
+            watch_forks();
+            timers::on_process_start();
+        }
+    });
+}
+
+/// A short process is gone before the collector could read its command line.
+fn announce() {
+    let Some(thread) = thread::current() else { return };
+    let mut command = [0; COMMAND_BYTES];
+    let command = File::open(c"/proc/self/cmdline", libc::O_RDONLY).map(|file| file.read(&mut command));
+    let rank =
+        RANK_VARIABLES.iter().find_map(|name| system::parse_decimal(system::variable(name)?.to_bytes()));
+    let attach = Attach {
+        parent: parent(),
+        rank_plus_one: rank.map_or(0, |rank| rank.wrapping_add(1)),
+        time: system::monotonic_ns(),
+    };
+    thread.process_lane.send(&attach, command.unwrap_or_default());
+}
+
+fn watch_forks() {
+    type Handler = Option<extern "C" fn()>;
+    type Register = unsafe extern "C" fn(Handler, Handler, Handler, usize) -> c_int;
+    // SAFETY: glibc's `pthread_atfork` is a static stub around this function, which musl does not have.
+    unsafe {
+        if let Some(register) = system::function::<Register>(libc::RTLD_DEFAULT, c"__register_atfork") {
+            register(None, None, Some(in_forked_child), 0);
+        }
+    }
+}
+
+extern "C" fn in_forked_child() {
+    thread::forget_parent();
+    if timers::are_on() {
+        if let Some(thread) = thread::current() {
+            thread.process_lane.send(&Forked { parent: parent(), time: system::monotonic_ns() }, &[]);
+        }
+        system::keeping_errno(timers::on_fork);
+    }
+}
+
+/// Python's worker processes end this way, with no exit handlers run.
+#[unsafe(no_mangle)]
+extern "C" fn _exit(status: c_int) -> ! {
+    cuda::hand_in_before_exit();
+    timers::on_process_exit();
+    // SAFETY: both end the process.
+    unsafe {
+        if let Some(exit) = EXIT.get() {
+            exit(status);
+        }
+        loop {
+            libc::syscall(libc::SYS_exit_group, status);
+        }
+    }
+}

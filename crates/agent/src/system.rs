@@ -1,0 +1,199 @@
+//! Safe forms of the few things that the agent needs from libc and the kernel.
+
+use core::ffi::{CStr, c_char, c_int, c_void};
+use core::marker::PhantomData;
+use core::ptr::{NonNull, null_mut};
+use core::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
+use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::thread::futex;
+
+pub fn pid() -> u32 {
+    rustix::process::getpid().as_raw_pid() as u32
+}
+
+pub fn tid() -> u32 {
+    rustix::thread::gettid().as_raw_pid() as u32
+}
+
+pub fn clock_ns(clock: libc::clockid_t) -> u64 {
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `now` is a valid place for the result.
+    unsafe { libc::clock_gettime(clock, &mut now) };
+    (now.tv_sec as u64).wrapping_mul(1_000_000_000).wrapping_add(now.tv_nsec as u64)
+}
+
+pub fn monotonic_ns() -> u64 {
+    clock_ns(libc::CLOCK_MONOTONIC)
+}
+
+pub fn timespec(ns: u64) -> libc::timespec {
+    libc::timespec { tv_sec: (ns / 1_000_000_000) as _, tv_nsec: (ns % 1_000_000_000) as _ }
+}
+
+/// Sleeps while `word` holds `value`, for at most `ns`. Unlike libc's sleeps it cannot cancel the thread.
+pub fn wait_while(word: &AtomicU32, value: u32, ns: u64) {
+    let libc::timespec { tv_sec, tv_nsec } = timespec(ns);
+    let _ = futex::wait(word, futex::Flags::empty(), value, Some(&futex::Timespec { tv_sec, tv_nsec }));
+}
+
+pub fn wake_all(word: &AtomicU32) {
+    let _ = futex::wake(word, futex::Flags::empty(), i32::MAX as u32);
+}
+
+pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: libc gives each thread a valid `errno` for its whole life.
+    unsafe {
+        let errno = libc::__errno_location();
+        let saved = *errno;
+        let result = work();
+        *errno = saved;
+        result
+    }
+}
+
+/// A descriptor opened by bare system calls, at which a thread cannot be cancelled.
+pub struct File(c_int);
+
+impl File {
+    pub fn open(path: &CStr, access: c_int) -> Option<Self> {
+        let flags = access | libc::O_CLOEXEC;
+        // SAFETY: `path` is a string.
+        let result = keeping_errno(|| unsafe {
+            libc::syscall(libc::SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags)
+        });
+        (result >= 0).then(|| Self(result as c_int))
+    }
+
+    /// What was read, which is empty at the end and on failure.
+    pub fn read<'a>(&self, buffer: &'a mut [u8]) -> &'a [u8] {
+        // SAFETY: the call writes at most the buffer's length.
+        let length = keeping_errno(|| unsafe {
+            libc::syscall(libc::SYS_read, self.0, buffer.as_mut_ptr(), buffer.len())
+        });
+        buffer.get(..length as usize).unwrap_or_default()
+    }
+
+    pub fn map_shared(&self, offset: usize, bytes: usize) -> Option<*mut c_void> {
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
+        let map = || unsafe {
+            libc::syscall(libc::SYS_mmap, 0usize, bytes, access, libc::MAP_SHARED, self.0, offset)
+        };
+        Some(keeping_errno(map)).filter(|&address| address != -1).map(|address| address as *mut c_void)
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        // SAFETY: the descriptor is this value's own.
+        keeping_errno(|| unsafe { libc::syscall(libc::SYS_close, self.0) });
+    }
+}
+
+pub fn variable(name: &CStr) -> Option<&'static CStr> {
+    // SAFETY: `getenv` returns null or a string, which libc never frees.
+    unsafe { c_string(libc::getenv(name.as_ptr())) }
+}
+
+/// # Safety
+/// `text` is null, or a string that lives for `'a`.
+pub unsafe fn c_string<'a>(text: *const c_char) -> Option<&'a CStr> {
+    // SAFETY: the caller's promise.
+    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })
+}
+
+pub fn map_zeroed(bytes: usize) -> Option<NonNull<c_void>> {
+    let access = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
+    NonNull::new(unsafe { mm::mmap_anonymous(null_mut(), bytes, access, MapFlags::PRIVATE) }.ok()?)
+}
+
+/// Zeroed memory that is zero again in the child of any fork, even one that bypasses libc.
+pub fn map_wiped_on_fork(bytes: usize) -> Option<NonNull<c_void>> {
+    let memory = map_zeroed(bytes)?;
+    // SAFETY: the range was mapped just now. Where the advice is unknown, the fork handler stands in.
+    let _ = unsafe { mm::madvise(memory.as_ptr(), bytes, mm::Advice::LinuxWipeOnFork) };
+    Some(memory)
+}
+
+/// # Safety
+/// The range is a mapping of the agent's that nothing uses any more.
+pub unsafe fn unmap(address: *const c_void, bytes: usize) {
+    // SAFETY: the caller's promise.
+    let _ = unsafe { mm::munmap(address.cast_mut(), bytes) };
+}
+
+/// # Safety
+/// `library` is a handle that `dlsym` takes, and `F` is the type of the function called `name`.
+pub unsafe fn function<F: Copy>(library: *mut c_void, name: &CStr) -> Option<F> {
+    const { assert!(size_of::<F>() == size_of::<*mut c_void>()) };
+    // SAFETY: the caller's promise. A failure is cleared, or the program's next `dlerror` would see it.
+    unsafe {
+        let address = libc::dlsym(library, name.as_ptr());
+        if address.is_null() {
+            libc::dlerror();
+            return None;
+        }
+        Some(core::mem::transmute_copy(&address))
+    }
+}
+
+/// The function that one of the agent's wrappers hides.
+pub struct Next<F> {
+    name: &'static CStr,
+    address: AtomicPtr<c_void>,
+    signature: PhantomData<F>,
+}
+
+impl<F: Copy> Next<F> {
+    /// # Safety
+    /// `F` is the type of the function called `name`.
+    pub const unsafe fn new(name: &'static CStr) -> Self {
+        Self { name, address: AtomicPtr::new(null_mut()), signature: PhantomData }
+    }
+
+    pub fn get(&self) -> Option<F> {
+        let mut address = self.address.load(Ordering::Relaxed);
+        if address.is_null() {
+            // SAFETY: only the address is taken.
+            address = unsafe { function(libc::RTLD_NEXT, self.name) }?;
+            self.address.store(address, Ordering::Relaxed);
+        }
+        // SAFETY: the promise made to `new`.
+        Some(unsafe { core::mem::transmute_copy(&address) })
+    }
+}
+
+/// Text built on the stack. What does not fit is left off, and a zero always ends it.
+pub struct Text<const N: usize> {
+    bytes: [u8; N],
+    length: usize,
+}
+
+impl<const N: usize> Text<N> {
+    pub fn of(parts: &[&[u8]]) -> Self {
+        let mut text = Self { bytes: [0; N], length: 0 };
+        parts.iter().for_each(|part| text.push(part));
+        text
+    }
+
+    pub fn push(&mut self, part: &[u8]) {
+        for (place, &byte) in self.bytes.iter_mut().take(N - 1).skip(self.length).zip(part) {
+            *place = byte;
+            self.length += 1;
+        }
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        self.bytes.get(..self.length).unwrap_or_default()
+    }
+
+    pub fn as_c_str(&self) -> &CStr {
+        // SAFETY: the last byte is never written, so a zero lies within the array.
+        unsafe { CStr::from_ptr(self.bytes.as_ptr().cast()) }
+    }
+}
+
+pub fn parse_decimal(digits: &[u8]) -> Option<u32> {
+    core::str::from_utf8(digits).ok()?.parse().ok()
+}

@@ -1,0 +1,264 @@
+//! Sampling where perf events are refused: each thread has a timer on its own CPU time, whose signal
+//! handler copies the registers and stack for the collector to unwind.
+//!
+//! The signal is the one that glibc keeps for `setuid` across threads. glibc does not let a program
+//! handle, block or wait for it, and its own handler ignores what a timer sends, so the program's use of
+//! signals needs no wrapping at all. CPU-time timers expire on the way back to user space (Linux 5.10),
+//! so they interrupt no system call.
+
+use crate::arch::{Interrupted, KernelSigaction};
+use crate::channel::Channel;
+use crate::system::{self, File, Next};
+use crate::{arena, thread};
+use core::cell::Cell;
+use core::ffi::{c_int, c_void};
+use core::ops::Range;
+use core::ptr::null;
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
+use libc::{pthread_attr_t, pthread_t, siginfo_t, ucontext_t};
+use rustix::process::{Resource, getrlimit};
+use taut_wire::control::{PAGE_BYTES, feature};
+use taut_wire::record::{Maps, Sample, ThreadEnd, ThreadStart};
+
+const SIGSETXID: c_int = 33;
+const STACK_COPY_BYTES: usize = 128 << 10;
+
+/// The process in which timers run. A `vfork` child shares this memory but has another id.
+static TIMED_PID: AtomicU32 = AtomicU32::new(0);
+static LIBC_HANDLER: AtomicUsize = AtomicUsize::new(0);
+static HAS_SAMPLED: AtomicBool = AtomicBool::new(false);
+static MAIN_STACK_TOP: AtomicUsize = AtomicUsize::new(0);
+
+pub struct Timer {
+    id: Cell<c_int>,
+    /// The thread's id while the timer runs, else 0.
+    tid: Cell<u32>,
+    cpu_ns_sampled: Cell<u64>,
+    stack: Cell<(usize, usize)>,
+}
+
+pub fn are_on() -> bool {
+    TIMED_PID.load(Ordering::Relaxed) != 0 && arena::records(feature::TIMERS)
+}
+
+pub fn on_process_start() {
+    if !arena::records(feature::TIMERS) {
+        return;
+    }
+    // SAFETY: glibc alone has this variable, and points it at the top of the first thread's frames.
+    let Some(top) = (unsafe { system::function::<&usize>(libc::RTLD_DEFAULT, c"__libc_stack_end") }) else {
+        return;
+    };
+    MAIN_STACK_TOP.store(top.next_multiple_of(PAGE_BYTES), Ordering::Relaxed);
+    install_handler();
+    on_fork();
+    send_maps();
+}
+
+/// A child inherits the handler but no timer.
+pub fn on_fork() {
+    TIMED_PID.store(system::pid(), Ordering::Relaxed);
+    HAS_SAMPLED.store(false, Ordering::Relaxed);
+    // The kernel keeps other mappings this far from the first stack.
+    let size = getrlimit(Resource::Stack).current.unwrap_or(u64::MAX).min(128 << 20) as usize;
+    let top = MAIN_STACK_TOP.load(Ordering::Relaxed);
+    start(top.saturating_sub(size)..top);
+}
+
+pub extern "C" fn on_process_exit() {
+    if TIMED_PID.load(Ordering::Relaxed) == system::pid()
+        && let Some(thread) = thread::existing()
+    {
+        if HAS_SAMPLED.load(Ordering::Relaxed) {
+            send_maps();
+        }
+        thread.timer.stop(&thread.process_lane);
+    }
+}
+
+fn start(stack: Range<usize>) {
+    let (Some(arena), Some(thread)) = (arena::get(), thread::current()) else { return };
+    let (timer, tid) = (&thread.timer, system::tid());
+    // This also claims the ring, which the handler should not have to do.
+    thread.process_lane.send(&ThreadStart { tid, time: system::monotonic_ns() }, &[]);
+    let period = system::timespec(arena.control.timer_period_ns.load(Ordering::Relaxed));
+    let schedule = libc::itimerspec { it_interval: period, it_value: period };
+    // SAFETY: all zero is a valid `sigevent`, and each call gets pointers to live values of its types.
+    unsafe {
+        let mut event: libc::sigevent = core::mem::zeroed();
+        event.sigev_notify = libc::SIGEV_THREAD_ID;
+        event.sigev_signo = SIGSETXID;
+        event.sigev_notify_thread_id = tid as c_int;
+        if libc::syscall(libc::SYS_timer_create, libc::CLOCK_THREAD_CPUTIME_ID, &event, timer.id.as_ptr())
+            == 0
+        {
+            timer.stack.set((stack.start, stack.end));
+            timer.cpu_ns_sampled.set(system::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID));
+            timer.tid.set(tid);
+            libc::syscall(libc::SYS_timer_settime, timer.id.get(), 0, &schedule, null::<c_void>());
+        }
+    }
+}
+
+impl Timer {
+    pub fn stop(&self, lane: &Channel) {
+        let tid = self.tid.replace(0);
+        if tid == 0 {
+            return;
+        }
+        let mut name = [0u8; 16];
+        // SAFETY: the timer is this thread's own, and a thread's name takes at most 16 bytes.
+        system::keeping_errno(|| unsafe {
+            libc::syscall(libc::SYS_timer_delete, self.id.get());
+            libc::syscall(libc::SYS_prctl, libc::PR_GET_NAME, name.as_mut_ptr());
+        });
+        let cpu_ns = system::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID);
+        let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
+        lane.exclusively(|| lane.send(&ThreadEnd { tid, time: system::monotonic_ns(), cpu_ns }, name));
+    }
+
+    fn sample(&self, lane: &Channel, at: &Interrupted) {
+        // The timer fires only at the kernel's tick, so the clock says what a sample stands for.
+        let cpu_ns = system::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID);
+        let sample = Sample {
+            tid: self.tid.get(),
+            time: system::monotonic_ns(),
+            weight_ns: cpu_ns.saturating_sub(self.cpu_ns_sampled.replace(cpu_ns)),
+            in_system_call: at.in_system_call.into(),
+            registers: at.registers,
+        };
+        let (bottom, top) = self.stack.get();
+        let start = at.stack_pointer;
+        // Of a stack that the program made itself, only the page in use is known to be there.
+        let end = if (bottom..top).contains(&start) { top } else { start.next_multiple_of(PAGE_BYTES) };
+        // SAFETY: the interrupted code's frames, which are mapped and stand still while its handler runs.
+        let stack =
+            unsafe { core::slice::from_raw_parts(start as *const u8, (end - start).min(STACK_COPY_BYTES)) };
+        HAS_SAMPLED.store(true, Ordering::Relaxed);
+        lane.send(&sample, stack);
+    }
+}
+
+type Handler = extern "C" fn(c_int, &siginfo_t, &ucontext_t);
+
+extern "C" fn on_signal(signal: c_int, info: &siginfo_t, context: &ucontext_t) {
+    if info.si_code != libc::SI_TIMER {
+        let handler = LIBC_HANDLER.load(Ordering::Acquire);
+        if handler > libc::SIG_IGN {
+            // SAFETY: glibc installed this address as a handler with `SA_SIGINFO`.
+            unsafe { core::mem::transmute::<usize, Handler>(handler)(signal, info, context) };
+        }
+    } else if let Some(thread) = thread::existing().filter(|thread| thread.timer.tid.get() != 0) {
+        let lane = &thread.process_lane;
+        if arena::get().is_some_and(|arena| arena.control.is_detached()) {
+            thread.timer.stop(lane);
+        } else {
+            lane.exclusively(|| thread.timer.sample(lane, &Interrupted::at(context)));
+        }
+    }
+}
+
+/// glibc installs its handler when the first thread is made, so this runs after each.
+fn install_handler() {
+    let ours = KernelSigaction::exclusive(on_signal as Handler as usize);
+    let mut present = KernelSigaction::default();
+    // SAFETY: both pointers are null or lead to the kernel's structure, whose mask has 8 bytes.
+    unsafe {
+        libc::syscall(libc::SYS_rt_sigaction, SIGSETXID, null::<c_void>(), &mut present, 8);
+        if present.handler != ours.handler {
+            LIBC_HANDLER.store(present.handler, Ordering::Release);
+            libc::syscall(libc::SYS_rt_sigaction, SIGSETXID, &ours, null::<c_void>(), 8);
+        }
+    }
+}
+
+/// Without perf events, nothing else tells the collector what code was where before it went.
+fn send_maps() {
+    let Some(lane) = thread::current().map(|thread| &thread.process_lane) else { return };
+    let Some(file) = File::open(c"/proc/self/maps", libc::O_RDONLY) else { return };
+    lane.exclusively(|| {
+        let mut piece = [0; 1024];
+        let time = system::monotonic_ns();
+        while let text @ [_, ..] = file.read(&mut piece) {
+            lane.send(&Maps { time, is_last: 0 }, text);
+        }
+        lane.send(&Maps { time, is_last: 1 }, &[]);
+    });
+}
+
+/// `dlopen` is left alone, because it searches relative to its caller.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dlclose(library: *mut c_void) -> c_int {
+    // SAFETY: this is the signature of `dlclose`.
+    static DLCLOSE: Next<unsafe extern "C" fn(*mut c_void) -> c_int> = unsafe { Next::new(c"dlclose") };
+    let Some(close) = DLCLOSE.get() else { return -1 };
+    if are_on() {
+        send_maps();
+    }
+    // SAFETY: the program's own call, passed on.
+    let result = unsafe { close(library) };
+    if are_on() {
+        send_maps();
+    }
+    result
+}
+
+type Routine = unsafe extern "C" fn(*mut c_void) -> *mut c_void;
+type Create = unsafe extern "C" fn(*mut pthread_t, *const pthread_attr_t, Routine, *mut c_void) -> c_int;
+
+// SAFETY: this is the signature of `pthread_create`.
+pub static CREATE_THREAD: Next<Create> = unsafe { Next::new(c"pthread_create") };
+
+struct Launch {
+    routine: Routine,
+    argument: *mut c_void,
+    stack_bytes: usize,
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pthread_create(
+    handle: *mut pthread_t,
+    attributes: *const pthread_attr_t,
+    routine: Routine,
+    argument: *mut c_void,
+) -> c_int {
+    let Some(create) = CREATE_THREAD.get() else { return libc::EAGAIN };
+    let launch = if are_on() { system::map_zeroed(size_of::<Launch>()) } else { None };
+    // SAFETY: the program's own call, passed on. `launch` is fresh memory that `run_timed` takes over.
+    unsafe {
+        let Some(launch) = launch else { return create(handle, attributes, routine, argument) };
+        launch.cast().write(Launch { routine, argument, stack_bytes: stack_bytes(attributes) });
+        let error = create(handle, attributes, run_timed, launch.as_ptr());
+        if error != 0 {
+            system::unmap(launch.as_ptr(), size_of::<Launch>());
+        }
+        install_handler();
+        error
+    }
+}
+
+/// # Safety
+/// `attributes` is null or initialised.
+unsafe fn stack_bytes(attributes: *const pthread_attr_t) -> usize {
+    let mut bytes = 0;
+    // SAFETY: the caller's promise. Attributes that were only initialised give the default size.
+    unsafe {
+        let mut defaults = core::mem::zeroed();
+        libc::pthread_attr_init(&mut defaults);
+        libc::pthread_attr_getstacksize(attributes.as_ref().unwrap_or(&defaults), &mut bytes);
+    }
+    bytes
+}
+
+/// Holds nothing that needs dropping, since cancellation unwinds through it.
+unsafe extern "C" fn run_timed(launch: *mut c_void) -> *mut c_void {
+    // SAFETY: `pthread_create` above passes a `Launch` in a mapping of its own.
+    unsafe {
+        let Launch { routine, argument, stack_bytes } = launch.cast::<Launch>().read();
+        system::unmap(launch, size_of::<Launch>());
+        // glibc puts the thread's descriptor, less than two pages, at the top of its stack.
+        let top = libc::pthread_self() as usize;
+        system::keeping_errno(|| start((top + 2 * PAGE_BYTES).saturating_sub(stack_bytes)..top));
+        routine(argument)
+    }
+}

@@ -1,0 +1,267 @@
+//! Sampled stacks, merged by function name across threads, processes and parts.
+//!
+//! A node always comes after its parent, so each pass is a loop and no depth of stack can overflow ours.
+
+use crate::add;
+use crate::filter::NoMatch;
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Serialize;
+use taut_recording::{Catalog, LocationId, StackId};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Function {
+    pub name: String,
+    /// The file name of its binary. Empty for a marker such as `[kernel]`.
+    pub module: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FunctionId(pub(crate) usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct NodeId(pub usize);
+
+/// What a weight counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Measure(pub(crate) usize);
+
+impl Measure {
+    pub const CPU: Self = Self(0);
+    pub const BLOCKED: Self = Self(1);
+
+    /// In nanoseconds, and not a count of events.
+    pub fn is_time(self) -> bool {
+        self == Self::CPU || self == Self::BLOCKED
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Node {
+    parent: Option<NodeId>,
+    function: FunctionId,
+}
+
+pub struct CallTree {
+    functions: Vec<Function>,
+    function_ids: FxHashMap<Function, FunctionId>,
+    nodes: Vec<Node>,
+    node_ids: FxHashMap<Node, NodeId>,
+    /// Each measure's name, and the weight of each node without its callees.
+    measures: Vec<(String, Vec<u64>)>,
+    pub(crate) trigger: Measure,
+}
+
+impl Default for CallTree {
+    fn default() -> Self {
+        Self {
+            functions: Vec::new(),
+            function_ids: FxHashMap::default(),
+            nodes: Vec::new(),
+            node_ids: FxHashMap::default(),
+            measures: ["cpu", "blocked"].map(|name| (name.into(), Vec::new())).into(),
+            trigger: Measure::CPU,
+        }
+    }
+}
+
+impl CallTree {
+    /// With no name, CPU time, or the event that was sampled in its place.
+    pub fn measure(&self, name: Option<&str>) -> Result<Measure, NoMatch> {
+        let Some(name) = name else { return Ok(self.trigger) };
+        let known = || self.measures().map(|(_, name)| name).collect::<Vec<_>>().join(", ");
+        self.find_measure(name).ok_or_else(|| NoMatch::Metric { name: name.into(), known: known() })
+    }
+
+    fn find_measure(&self, name: &str) -> Option<Measure> {
+        self.measures.iter().position(|(known, _)| known.eq_ignore_ascii_case(name)).map(Measure)
+    }
+
+    pub fn name(&self, measure: Measure) -> &str {
+        &self.measures[measure.0].0
+    }
+
+    pub fn measures(&self) -> impl Iterator<Item = (Measure, &str)> {
+        self.measures.iter().enumerate().map(|(index, (name, _))| (Measure(index), name.as_str()))
+    }
+
+    pub fn functions(&self) -> impl Iterator<Item = (FunctionId, &Function)> {
+        self.functions.iter().enumerate().map(|(index, function)| (FunctionId(index), function))
+    }
+
+    pub fn nodes(&self) -> impl DoubleEndedIterator<Item = NodeId> + use<> {
+        (0..self.nodes.len()).map(NodeId)
+    }
+
+    pub fn function(&self, node: NodeId) -> &Function {
+        &self.functions[self.nodes[node.0].function.0]
+    }
+
+    pub fn parent(&self, node: NodeId) -> Option<NodeId> {
+        self.nodes[node.0].parent
+    }
+
+    /// The node and its callers, innermost first.
+    pub fn path(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        std::iter::successors(Some(node), |&node| self.parent(node))
+    }
+
+    pub fn own_weight(&self, node: NodeId, measure: Measure) -> u64 {
+        self.measures[measure.0].1.get(node.0).copied().unwrap_or(0)
+    }
+
+    /// Each node's weight with its callees.
+    pub fn totals(&self, measure: Measure) -> Vec<u64> {
+        let mut totals: Vec<_> = self.nodes().map(|node| self.own_weight(node, measure)).collect();
+        for node in self.nodes().rev() {
+            if let Some(parent) = self.parent(node) {
+                totals[parent.0] = totals[parent.0].saturating_add(totals[node.0]);
+            }
+        }
+        totals
+    }
+
+    /// Every node with its depth, parents before their children, and heavier siblings first.
+    pub fn depth_first(&self, totals: &[u64]) -> Vec<(NodeId, usize)> {
+        let mut children = vec![Vec::new(); self.nodes.len() + 1];
+        let mut by_weight: Vec<_> = self.nodes().collect();
+        by_weight.sort_by_key(|node| totals[node.0]);
+        by_weight
+            .into_iter()
+            .for_each(|node| children[self.parent(node).map_or(0, |parent| parent.0 + 1)].push(node));
+        let mut waiting: Vec<_> = children[0].iter().map(|&root| (root, 0)).collect();
+        let next = || {
+            let (node, depth) = waiting.pop()?;
+            waiting.extend(children[node.0 + 1].iter().map(|&child| (child, depth + 1)));
+            Some((node, depth))
+        };
+        std::iter::from_fn(next).collect()
+    }
+
+    /// The nodes whose function is not among their own callers. Their totals count recursion once.
+    fn outermost_calls(&self) -> Vec<NodeId> {
+        let (mut path, mut times_on_path) = (Vec::<FunctionId>::new(), vec![0u32; self.functions.len()]);
+        let is_outermost = |&(node, depth): &(NodeId, usize)| {
+            path.drain(depth..).for_each(|left| times_on_path[left.0] -= 1);
+            let function = self.nodes[node.0].function;
+            path.push(function);
+            times_on_path[function.0] += 1;
+            times_on_path[function.0] == 1
+        };
+        self.depth_first(&vec![0; self.nodes.len()])
+            .into_iter()
+            .filter(is_outermost)
+            .map(|(node, _)| node)
+            .collect()
+    }
+
+    /// For each measure, each function's weight without and with its callees.
+    pub(crate) fn by_function(&self) -> Vec<Vec<(u64, u64)>> {
+        let outermost = self.outermost_calls();
+        let of_measure = |(measure, _)| {
+            let (mut weights, totals) = (vec![(0, 0); self.functions.len()], self.totals(measure));
+            self.nodes().for_each(|node| {
+                add(&mut weights[self.nodes[node.0].function.0].0, self.own_weight(node, measure))
+            });
+            outermost
+                .iter()
+                .for_each(|node| add(&mut weights[self.nodes[node.0].function.0].1, totals[node.0]));
+            weights
+        };
+        self.measures().map(of_measure).collect()
+    }
+
+    /// The functions of that name, with or without its arguments, or else those that contain it.
+    fn find(&self, name: &str) -> Result<FxHashSet<FunctionId>, NoMatch> {
+        let matching = |test: &dyn Fn(&str) -> bool| {
+            let found: FxHashSet<_> =
+                self.functions().filter(|(_, function)| test(&function.name)).map(|(id, _)| id).collect();
+            (!found.is_empty()).then_some(found)
+        };
+        matching(&|known| {
+            known.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
+        })
+        .or_else(|| matching(&|known| known.contains(name)))
+        .ok_or_else(|| NoMatch::function(name, self.functions.iter().map(|function| function.name.as_str())))
+    }
+
+    /// A tree with the named functions at its roots, and their callers where callees would be.
+    pub fn callers_of(&self, name: &str) -> Result<Self, NoMatch> {
+        let functions = self.find(name)?;
+        let mut inverted = Self::default();
+        let totals: Vec<_> = self
+            .measures()
+            .map(|(measure, name)| (inverted.add_measure(name), self.totals(measure)))
+            .collect();
+        for call in
+            self.outermost_calls().into_iter().filter(|node| functions.contains(&self.nodes[node.0].function))
+        {
+            let step = |parent, node| {
+                let function = inverted.add_function(self.function(node).clone());
+                Some(inverted.add_node(parent, function))
+            };
+            let root_caller = self.path(call).fold(None, step).expect("a path holds its own node");
+            totals
+                .iter()
+                .for_each(|(measure, totals)| inverted.add_weight(root_caller, *measure, totals[call.0]));
+        }
+        Ok(inverted)
+    }
+
+    pub(crate) fn add_measure(&mut self, name: &str) -> Measure {
+        self.find_measure(name).unwrap_or_else(|| {
+            self.measures.push((name.into(), Vec::new()));
+            Measure(self.measures.len() - 1)
+        })
+    }
+
+    fn add_function(&mut self, function: Function) -> FunctionId {
+        *self.function_ids.entry(function).or_insert_with_key(|function| {
+            self.functions.push(function.clone());
+            FunctionId(self.functions.len() - 1)
+        })
+    }
+
+    fn add_node(&mut self, parent: Option<NodeId>, function: FunctionId) -> NodeId {
+        *self.node_ids.entry(Node { parent, function }).or_insert_with_key(|&node| {
+            self.nodes.push(node);
+            NodeId(self.nodes.len() - 1)
+        })
+    }
+
+    pub(crate) fn add_weight(&mut self, node: NodeId, measure: Measure, weight: u64) {
+        let weights = &mut self.measures[measure.0].1;
+        weights.resize(self.nodes.len(), 0);
+        add(&mut weights[node.0], weight);
+    }
+}
+
+/// Brings one part's stacks into a tree, each once.
+pub(crate) struct Grafter<'a> {
+    catalog: &'a Catalog,
+    nodes: Vec<Option<NodeId>>,
+    functions: FxHashMap<LocationId, Vec<FunctionId>>,
+}
+
+impl<'a> Grafter<'a> {
+    pub fn new(catalog: &'a Catalog) -> Self {
+        Self { catalog, nodes: vec![None; catalog.stacks.len()], functions: FxHashMap::default() }
+    }
+
+    pub fn node(&mut self, stack: StackId, tree: &mut CallTree) -> NodeId {
+        let catalog = self.catalog;
+        let known = |nodes: &[Option<NodeId>], stack: StackId| nodes[stack.0 as usize];
+        let outward = std::iter::successors(Some(stack), |&stack| catalog[stack].callers);
+        let new: Vec<_> = outward.take_while(|&stack| known(&self.nodes, stack).is_none()).collect();
+        for &stack in new.iter().rev() {
+            let functions = self.functions.entry(catalog[stack].location).or_insert_with_key(|&location| {
+                let module = catalog[location].module.map_or("", |module| catalog[module].file_name());
+                let names = catalog[location].frames.iter().map(|frame| catalog[frame.function].to_owned());
+                names.map(|name| tree.add_function(Function { name, module: module.into() })).collect()
+            });
+            let callers = catalog[stack].callers.and_then(|callers| known(&self.nodes, callers));
+            self.nodes[stack.0 as usize] =
+                functions.iter().fold(callers, |parent, &function| Some(tree.add_node(parent, function)));
+        }
+        known(&self.nodes, stack).expect("a location has at least one frame")
+    }
+}

@@ -1,0 +1,133 @@
+//! Narrowing an analysis to some processes, threads and a stretch of time.
+
+use taut_recording::{Catalog, Detail, Link, ProcessId, Recording, ThreadId, TrackId, TrackKind, Window};
+
+/// An empty list selects all.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// Each a pid, or a part of a command line.
+    pub processes: Vec<String>,
+    /// Each a thread id, or a part of a thread's name.
+    pub threads: Vec<String>,
+    pub window: Window,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NoMatch {
+    #[error("no process has the pid or command `{0}`. `taut report --threads` lists them")]
+    Process(String),
+    #[error("no chosen thread has the id or name `{0}`. `taut report --threads` lists them")]
+    Thread(String),
+    #[error("the chosen time is empty or begins after the recording, which lasts {0:.3} s")]
+    Time(f64),
+    #[error("the recording has no metric `{name}`. It has {known}")]
+    Metric { name: String, known: String },
+    #[error("no sampled function has `{name}` in its name. {hint}")]
+    Function { name: String, hint: String },
+}
+
+impl NoMatch {
+    pub(crate) fn function<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Self {
+        let wanted = name.to_lowercase();
+        let closeness = |known: &str| {
+            let last =
+                known.split(['(', '<']).next().and_then(|path| path.rsplit("::").next()).unwrap_or(known);
+            strsim::jaro_winkler(&wanted, &last.to_lowercase())
+        };
+        let nearest = known
+            .map(|known| (closeness(known), known))
+            .filter(|(score, _)| *score > 0.8)
+            .max_by(|a, b| a.0.total_cmp(&b.0));
+        let hint = nearest.map_or("`taut report --tree` shows them".into(), |(_, nearest)| {
+            format!("Did you mean `{nearest}`?")
+        });
+        Self::Function { name: name.into(), hint }
+    }
+}
+
+fn matches(pattern: &str, id: u32, name: &str) -> bool {
+    pattern.trim().parse().map_or_else(|_| name.contains(pattern), |number: u32| number == id)
+}
+
+impl Filter {
+    pub(crate) fn check(&self, recording: &Recording) -> Result<(), NoMatch> {
+        let finds = |filter: Filter, found: fn(Selection) -> Vec<bool>| {
+            recording.parts.iter().any(|part| found(filter.select(&part.catalog)).contains(&true))
+        };
+        let process_alone =
+            |pattern: &String| Filter { processes: vec![pattern.clone()], ..Filter::default() };
+        if let Some(pattern) =
+            self.processes.iter().find(|&p| !finds(process_alone(p), |chosen| chosen.processes))
+        {
+            return Err(NoMatch::Process(pattern.clone()));
+        }
+        let thread_alone = |pattern: &String| Filter { threads: vec![pattern.clone()], ..self.clone() };
+        if let Some(pattern) = self.threads.iter().find(|&p| !finds(thread_alone(p), |chosen| chosen.threads))
+        {
+            return Err(NoMatch::Thread(pattern.clone()));
+        }
+        if self.window.from > recording.end() || self.window.from >= self.window.to {
+            return Err(NoMatch::Time(crate::seconds(recording.end())));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn select<'a>(&self, catalog: &'a Catalog) -> Selection<'a> {
+        let any = |patterns: &[String], id, name| {
+            patterns.is_empty() || patterns.iter().any(|pattern| matches(pattern, id, catalog.text(name)))
+        };
+        let mut processes: Vec<_> = catalog
+            .processes
+            .iter()
+            .map(|process| any(&self.processes, process.pid, process.command))
+            .collect();
+        let threads: Vec<_> = (catalog.threads.iter())
+            .map(|thread| {
+                processes[thread.process.0 as usize]
+                    && !thread.is_helper
+                    && any(&self.threads, thread.tid, thread.name)
+            })
+            .collect();
+        let is_by_thread = !self.threads.is_empty();
+        if is_by_thread {
+            processes.fill(false);
+            for (thread, _) in catalog.threads.iter().zip(&threads).filter(|(_, is_chosen)| **is_chosen) {
+                processes[thread.process.0 as usize] = true;
+            }
+        }
+        let tracks = (catalog.tracks.iter())
+            .map(|track| match track.kind {
+                TrackKind::Thread(thread) => threads[thread.0 as usize],
+                _ => processes[track.process.0 as usize] && !is_by_thread,
+            })
+            .collect();
+        Selection { catalog, window: self.window, processes, threads, tracks }
+    }
+}
+
+/// A filter, applied to one part. Taut's own threads are never selected.
+pub(crate) struct Selection<'a> {
+    pub catalog: &'a Catalog,
+    pub window: Window,
+    processes: Vec<bool>,
+    threads: Vec<bool>,
+    tracks: Vec<bool>,
+}
+
+impl Selection<'_> {
+    pub fn has_process(&self, process: ProcessId) -> bool {
+        self.processes[process.0 as usize]
+    }
+
+    #[inline]
+    pub fn has_thread(&self, thread: ThreadId) -> bool {
+        self.threads[thread.0 as usize]
+    }
+
+    /// Work on a device goes with the thread that launched it.
+    #[inline]
+    pub fn has_work(&self, track: TrackId, detail: Option<&Detail>) -> bool {
+        self.tracks[track.0 as usize]
+            || matches!(detail.and_then(|detail| detail.link), Some(Link::Effect { track, .. }) if self.tracks[track.0 as usize])
+    }
+}

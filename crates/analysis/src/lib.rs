@@ -1,0 +1,33 @@
+//! Answers drawn from a recording, in one pass over its events and in memory that follows the number of
+//! distinct names and stacks, not the length of the run.
+
+#![forbid(unsafe_code)]
+
+mod call_tree;
+mod filter;
+mod gpu;
+mod nesting;
+mod samples;
+mod series;
+mod spans;
+mod summary;
+mod threads;
+
+pub use call_tree::{CallTree, Function, FunctionId, Measure, NodeId};
+pub use filter::{Filter, NoMatch};
+pub use gpu::GpuRow;
+pub use samples::{EventRow, FunctionRow, LineRow, StackShares, WaitRow};
+pub use series::SeriesRow;
+pub use spans::{MarkRow, SpanRow};
+pub use summary::{Error, LossRow, Summary};
+pub use threads::{ProcessRow, ThreadRow, Times};
+
+fn seconds(ns: u64) -> f64 {
+    ns as f64 / 1e9
+}
+
+/// Sums stop at the largest number, since a damaged recording can hold any weight.
+#[inline]
+fn add(sum: &mut u64, more: u64) {
+    *sum = sum.saturating_add(more);
+}

@@ -1,0 +1,198 @@
+//! What the samples say: weights by function, by source line, and by place of waiting.
+
+use crate::call_tree::{CallTree, Function, Grafter, Measure, NodeId};
+use crate::filter::Selection;
+use crate::{add, seconds};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use std::collections::BTreeMap;
+use taut_recording::{Catalog, MetricId, Sample, StackId, StackQuality, marker};
+
+#[derive(Debug, Serialize)]
+pub struct FunctionRow {
+    #[serde(flatten)]
+    pub function: Function,
+    pub self_seconds: f64,
+    pub total_seconds: f64,
+    pub off_cpu_seconds: f64,
+    /// By CPU event: the count without and with callees, estimated from samples.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub events: BTreeMap<String, EventCounts>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct EventCounts {
+    #[serde(rename = "self")]
+    pub own: u64,
+    pub total: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct LineRow {
+    pub file: String,
+    pub line: u32,
+    pub function: String,
+    pub self_seconds: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct WaitRow {
+    /// The call into the system's libraries that blocked.
+    pub call: String,
+    /// The function that made it.
+    pub caller: Option<Function>,
+    pub seconds: f64,
+}
+
+/// A CPU event's exact count over the whole run, whatever the filter, or why there is none.
+#[derive(Debug, Serialize)]
+pub struct EventRow {
+    pub name: String,
+    pub count: Option<u64>,
+    pub unavailable: Option<String>,
+}
+
+/// Counts of the samples of running threads that had a stack to unwind.
+#[derive(Debug, Default, Serialize)]
+pub struct StackShares {
+    pub samples: u64,
+    pub reach_root: u64,
+    /// Of those that reach it: how many have frames that were read late or found by searching.
+    pub inferred: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Samples {
+    pub tree: CallTree,
+    pub shares: StackShares,
+    lines: FxHashMap<(String, u32, String), u64>,
+    events: BTreeMap<String, Result<u64, String>>,
+    in_part: FxHashMap<(StackId, MetricId), u64>,
+}
+
+impl Samples {
+    pub fn take(&mut self, sample: &Sample, selection: &Selection) {
+        let window = selection.window;
+        let weight = match sample.metric {
+            MetricId::BLOCKED if window.from == 0 && sample.time <= window.to => Some(sample.weight),
+            MetricId::BLOCKED => window
+                .clip(sample.time.saturating_sub(sample.weight), sample.time)
+                .map(|(from, to)| to - from),
+            _ => window.clip(sample.time, sample.time).map(|_| sample.weight),
+        };
+        let Some(weight) = weight else { return };
+        add(self.in_part.entry((sample.stack, sample.metric)).or_default(), weight);
+        if sample.metric != MetricId::BLOCKED && sample.quality != StackQuality::Absent {
+            self.shares.samples += 1;
+            self.shares.reach_root += u64::from(sample.quality != StackQuality::Cut);
+            self.shares.inferred += u64::from(sample.quality == StackQuality::Inferred);
+        }
+    }
+
+    pub fn end_part(&mut self, catalog: &Catalog) {
+        let measures: Vec<_> =
+            catalog.metrics.iter().map(|metric| self.tree.add_measure(&metric.name)).collect();
+        if catalog.run.sample_period_ns == 0 {
+            self.tree.trigger = measures.get(2).copied().unwrap_or(Measure::CPU);
+        }
+        let (mut grafter, mut weights) = (Grafter::new(catalog), Vec::from_iter(self.in_part.drain()));
+        weights.sort_unstable();
+        let mut by_location = FxHashMap::default();
+        for ((stack, metric), weight) in weights {
+            let node = grafter.node(stack, &mut self.tree);
+            self.tree.add_weight(node, measures[metric.0 as usize], weight);
+            // Time in the kernel belongs to the line that entered it.
+            let code = catalog.unwind(stack).take(2).find(|&location| catalog[location].module.is_some());
+            if let Some(location) = code.filter(|_| metric == MetricId::CPU) {
+                add(by_location.entry(location).or_default(), weight);
+            }
+        }
+        for (location, weight) in by_location {
+            if let Some(frame) = catalog[location].frames.last().filter(|frame| frame.file.is_some()) {
+                let line = (catalog.text(frame.file).into(), frame.line, catalog[frame.function].into());
+                add(self.lines.entry(line).or_default(), weight);
+            }
+        }
+        for (&metric, count) in &catalog.totals {
+            let total = self.events.entry(catalog[metric].name.clone()).or_insert(Ok(0));
+            *total = total.clone().and_then(|total| Ok(total.saturating_add(count.clone()?)));
+        }
+    }
+
+    pub fn functions(&self) -> Vec<FunctionRow> {
+        let weights = self.tree.by_function();
+        let row = |(id, function): (crate::FunctionId, &Function)| {
+            let of = |measure: Measure| weights[measure.0][id.0];
+            let events = self.tree.measures().skip(2).filter(|&(measure, _)| of(measure).1 > 0);
+            FunctionRow {
+                function: function.clone(),
+                self_seconds: seconds(of(Measure::CPU).0),
+                total_seconds: seconds(of(Measure::CPU).1),
+                off_cpu_seconds: seconds(of(Measure::BLOCKED).1),
+                events: events
+                    .map(|(measure, name)| {
+                        (name.into(), EventCounts { own: of(measure).0, total: of(measure).1 })
+                    })
+                    .collect(),
+            }
+        };
+        let mut rows: Vec<_> = self.tree.functions().map(row).collect();
+        rows.sort_by(|a, b| {
+            let by_time =
+                b.self_seconds.total_cmp(&a.self_seconds).then(b.total_seconds.total_cmp(&a.total_seconds));
+            by_time.then_with(|| a.function.cmp(&b.function))
+        });
+        rows
+    }
+
+    pub fn lines(&self) -> Vec<LineRow> {
+        let rows = heaviest_first(self.lines.clone());
+        rows.map(|((file, line, function), ns)| LineRow { file, line, function, self_seconds: seconds(ns) })
+            .collect()
+    }
+
+    pub fn events(&self) -> Vec<EventRow> {
+        let row = |(name, count): (&String, &Result<u64, String>)| EventRow {
+            name: name.clone(),
+            count: count.clone().ok(),
+            unavailable: count.clone().err(),
+        };
+        self.events.iter().map(row).collect()
+    }
+
+    /// Most waits end in the same few system calls, so they are told apart by who asked.
+    pub fn waits(&self) -> Vec<WaitRow> {
+        let tree = &self.tree;
+        let mut places = FxHashMap::default();
+        for node in tree.nodes().filter(|&node| tree.own_weight(node, Measure::BLOCKED) > 0) {
+            let caller = tree.path(node).find(|&node| !is_system(tree.function(node)));
+            let inside = |step: &NodeId| Some(*step) != caller && tree.function(*step).name != marker::CUT;
+            let call = tree.path(node).take_while(inside).last().filter(|_| caller.is_some()).unwrap_or(node);
+            let place = (
+                &tree.function(call).name,
+                caller.filter(|&caller| caller != call).map(|caller| tree.function(caller)),
+            );
+            add(places.entry(place).or_default(), tree.own_weight(node, Measure::BLOCKED));
+        }
+        let row = |((call, caller), ns): ((&String, Option<&Function>), u64)| WaitRow {
+            call: call.clone(),
+            caller: caller.cloned(),
+            seconds: seconds(ns),
+        };
+        heaviest_first(places).map(row).collect()
+    }
+}
+
+fn is_system(function: &Function) -> bool {
+    const LIBRARIES: [&str; 7] = ["libc.", "libc-", "libpthread", "libstdc++", "libc++", "ld-", "taut-agent"];
+    const NAMESPACES: [&str; 5] = ["std::", "<std::", "core::", "__gthread", "runtime."];
+    function.module.is_empty()
+        || LIBRARIES.iter().any(|start| function.module.starts_with(start))
+        || NAMESPACES.iter().any(|start| function.name.starts_with(start))
+}
+
+fn heaviest_first<K: Ord>(weights: FxHashMap<K, u64>) -> impl Iterator<Item = (K, u64)> {
+    let mut rows = Vec::from_iter(weights);
+    rows.sort_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
+    rows.into_iter()
+}

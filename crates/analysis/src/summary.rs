@@ -1,0 +1,194 @@
+//! Where the time went: every table of the report, and the JSON that `taut report --json` prints.
+
+use crate::call_tree::CallTree;
+use crate::filter::{Filter, NoMatch, Selection};
+use crate::gpu::{GpuRow, Gpus};
+use crate::samples::{EventRow, FunctionRow, LineRow, Samples, StackShares, WaitRow};
+use crate::seconds;
+use crate::series::{Series, SeriesRow};
+use crate::spans::{MarkRow, SpanRow, Spans};
+use crate::threads::{ProcessRow, ThreadRow, Threads, Times};
+use serde::Serialize;
+use taut_recording::{COUNTER_REFRESH_NS, Event, Exit, Progress, Recording, TrackKind, Window};
+
+/// Keys may be added under the same number. None is ever removed or given another meaning.
+const JSON_VERSION: u32 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Recording(#[from] taut_recording::Error),
+    #[error(transparent)]
+    NoMatch(#[from] NoMatch),
+}
+
+/// Lists are whole, and sorted with the heaviest row first.
+#[derive(Serialize)]
+pub struct Summary {
+    pub version: u32,
+    pub complete: bool,
+    pub command: String,
+    /// How the program ended. Both are none if the recording does not reach its end.
+    pub exit_status: Option<i32>,
+    pub exit_signal: Option<i32>,
+    pub wall_seconds: f64,
+    #[serde(flatten)]
+    pub times: Times,
+    pub lost_events: u64,
+    pub losses: Vec<LossRow>,
+    pub warnings: Vec<String>,
+    pub components: Vec<String>,
+    pub stacks: StackShares,
+    pub overhead: Option<Overhead>,
+    pub processes: Vec<ProcessRow>,
+    pub threads: Vec<ThreadRow>,
+    pub functions: Vec<FunctionRow>,
+    pub lines: Vec<LineRow>,
+    pub waits: Vec<WaitRow>,
+    pub spans: Vec<SpanRow>,
+    pub marks: Vec<MarkRow>,
+    pub gpus: Vec<GpuRow>,
+    pub cpu_events: Vec<EventRow>,
+    pub metrics: Vec<SeriesRow>,
+    /// No source records causal experiments or unified memory, so these two hold nothing.
+    causal: [(); 0],
+    unified_memory: UnifiedMemory,
+    #[serde(skip)]
+    pub tree: CallTree,
+}
+
+#[derive(Debug, Serialize)]
+pub struct LossRow {
+    pub cause: String,
+    pub count: u64,
+}
+
+/// What Taut itself used.
+#[derive(Debug, Serialize)]
+pub struct Overhead {
+    pub collector_cpu_seconds: f64,
+    pub collector_peak_bytes: u64,
+    pub ring_wait_seconds: f64,
+}
+
+#[derive(Default, Serialize)]
+struct UnifiedMemory {
+    recorded: bool,
+    migrations: u64,
+    migrated_bytes: u64,
+    faults: u64,
+}
+
+#[derive(Default)]
+struct Tallies {
+    samples: Samples,
+    spans: Spans,
+    threads: Threads,
+    gpus: Gpus,
+    series: Series,
+}
+
+impl Tallies {
+    #[inline]
+    fn take(&mut self, event: &Event, selection: &Selection) {
+        let catalog = selection.catalog;
+        match event {
+            Event::Span(span) if selection.has_work(span.track, span.detail.as_deref()) => {
+                let Some((start, end)) = selection.window.clip(span.start, span.end) else { return };
+                self.spans.take(span, end - start, catalog);
+                if let TrackKind::Stream { device, .. } = catalog[span.track].kind {
+                    self.gpus.take(device, span.category, (start, end), catalog);
+                }
+            }
+            Event::Mark(mark) if selection.has_work(mark.track, mark.detail.as_deref()) => {
+                self.spans.take_mark(mark, selection)
+            }
+            Event::Sample(sample) if selection.has_thread(sample.thread) => {
+                self.samples.take(sample, selection);
+                self.threads.take_sample(sample, catalog);
+            }
+            Event::State(state) if selection.has_thread(state.thread) => {
+                self.threads.take_state(state, selection)
+            }
+            Event::Counter(counter) => self.series.take(counter, selection),
+            _ => {}
+        }
+    }
+}
+
+impl Summary {
+    pub fn of(recording: &Recording, filter: &Filter, progress: Progress) -> Result<Self, Error> {
+        filter.check(recording)?;
+        let mut tallies = Tallies::default();
+        for part in &recording.parts {
+            let selection = filter.select(&part.catalog);
+            let from = filter.window.from.saturating_sub(2 * COUNTER_REFRESH_NS);
+            part.read(Window { from, ..filter.window }, progress, |event| tallies.take(event, &selection))?;
+            tallies.samples.end_part(&part.catalog);
+            tallies.spans.end_part(&part.catalog);
+            tallies.threads.end_part(&selection);
+            tallies.series.end_part(&selection);
+        }
+        Ok(Self::from_tallies(recording, filter.window, tallies))
+    }
+
+    /// All that is known without reading any event: the ending, the wall time, losses and warnings.
+    pub fn without_events(recording: &Recording) -> Self {
+        Self::from_tallies(recording, Window::default(), Tallies::default())
+    }
+
+    fn from_tallies(recording: &Recording, window: Window, tallies: Tallies) -> Self {
+        let Tallies { samples, spans, threads, gpus, series } = tallies;
+        let first = &recording.parts[0].catalog;
+        let launch = first.processes.first().map_or(0, |process| process.start);
+        let wall_ns = window.clip(launch, recording.end()).map_or(0, |(from, to)| to.saturating_sub(from));
+        let exit = first.outcome.as_ref().map(|outcome| outcome.exit);
+        let losses: Vec<_> = recording
+            .losses()
+            .into_iter()
+            .map(|(cause, count)| LossRow { cause: cause.into(), count })
+            .collect();
+        let mut times = Times::default();
+        threads.processes.iter().for_each(|process| times += process.times);
+        let (spans, marks) = spans.finish();
+        Self {
+            version: JSON_VERSION,
+            complete: recording.is_complete(),
+            command: first.run.command.clone(),
+            exit_status: exit
+                .and_then(|exit| if let Exit::Status(status) = exit { Some(status) } else { None }),
+            exit_signal: exit
+                .and_then(|exit| if let Exit::Signal(signal) = exit { Some(signal) } else { None }),
+            wall_seconds: seconds(wall_ns),
+            times,
+            lost_events: losses.iter().fold(0, |sum, loss| loss.count.saturating_add(sum)),
+            losses,
+            warnings: recording.warnings(),
+            components: first.run.components.clone(),
+            overhead: overhead(recording),
+            processes: threads.processes,
+            threads: threads.threads,
+            functions: samples.functions(),
+            lines: samples.lines(),
+            waits: samples.waits(),
+            cpu_events: samples.events(),
+            stacks: samples.shares,
+            spans,
+            marks,
+            gpus: gpus.finish(wall_ns),
+            metrics: series.rows,
+            causal: [],
+            unified_memory: UnifiedMemory::default(),
+            tree: samples.tree,
+        }
+    }
+}
+
+fn overhead(recording: &Recording) -> Option<Overhead> {
+    let costs = || recording.parts.iter().filter_map(|part| Some(&part.catalog.outcome.as_ref()?.cost));
+    Some(Overhead {
+        collector_peak_bytes: costs().map(|cost| cost.collector_peak_memory_bytes).max()?,
+        collector_cpu_seconds: costs().map(|cost| seconds(cost.collector_cpu_ns)).sum(),
+        ring_wait_seconds: costs().map(|cost| seconds(cost.ring_wait_ns)).sum(),
+    })
+}

@@ -1,0 +1,157 @@
+//! How each process and thread spent its time, and where the threads that never ended were waiting.
+
+use crate::filter::Selection;
+use crate::seconds;
+use serde::Serialize;
+use taut_recording::{
+    Activity, Catalog, MetricId, ProcessId, Sample, StackId, StackQuality, State, ThreadId, marker,
+};
+
+/// From the scheduler, not from samples.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Times {
+    pub cpu_seconds: f64,
+    /// Ready to run, and waiting for a CPU.
+    pub runnable_seconds: f64,
+    pub blocked_seconds: f64,
+}
+
+impl std::ops::AddAssign for Times {
+    fn add_assign(&mut self, more: Self) {
+        self.cpu_seconds += more.cpu_seconds;
+        self.runnable_seconds += more.runnable_seconds;
+        self.blocked_seconds += more.blocked_seconds;
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct ProcessRow {
+    pub pid: u32,
+    pub rank: Option<u32>,
+    pub command: String,
+    pub threads: u32,
+    pub host: String,
+    pub parent: Option<u32>,
+    pub start_seconds: f64,
+    /// None if it was still running when the recording stopped.
+    pub end_seconds: Option<f64>,
+    #[serde(flatten)]
+    pub times: Times,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ThreadRow {
+    pub pid: u32,
+    pub tid: u32,
+    pub name: String,
+    #[serde(flatten)]
+    pub times: Times,
+    /// Set if it was blocked when the recording stopped.
+    pub waiting: Option<Waiting>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Waiting {
+    pub seconds: f64,
+    /// Innermost first. Empty if no stack was caught.
+    pub stack: Vec<String>,
+}
+
+#[derive(Clone, Default)]
+struct Life {
+    times: Times,
+    blocked_since: Option<u64>,
+    last_seen: u64,
+    last_wait: Option<(u64, StackId)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Threads {
+    pub processes: Vec<ProcessRow>,
+    pub threads: Vec<ThreadRow>,
+    in_part: Vec<Life>,
+}
+
+impl Threads {
+    fn life(&mut self, thread: ThreadId, catalog: &Catalog) -> &mut Life {
+        self.in_part.resize(catalog.threads.len(), Life::default());
+        &mut self.in_part[thread.0 as usize]
+    }
+
+    pub fn take_state(&mut self, state: &State, selection: &Selection) {
+        let Some((from, to)) = selection.window.clip(state.start, state.end) else { return };
+        let life = self.life(state.thread, selection.catalog);
+        *match state.activity {
+            Activity::Running => &mut life.times.cpu_seconds,
+            Activity::Runnable => &mut life.times.runnable_seconds,
+            Activity::Blocked => &mut life.times.blocked_seconds,
+        } += seconds(to.saturating_sub(from));
+        life.blocked_since =
+            (state.activity == Activity::Blocked).then(|| life.blocked_since.unwrap_or(from));
+        life.last_seen = to;
+    }
+
+    pub fn take_sample(&mut self, sample: &Sample, catalog: &Catalog) {
+        if sample.metric == MetricId::BLOCKED && sample.quality != StackQuality::Absent {
+            self.life(sample.thread, catalog).last_wait = Some((sample.time, sample.stack));
+        }
+    }
+
+    pub fn end_part(&mut self, selection: &Selection) {
+        let catalog = selection.catalog;
+        let lived = |start, end: Option<u64>| selection.window.clip(start, end.unwrap_or(u64::MAX)).is_some();
+        let mut sums = vec![(0, Times::default()); catalog.processes.len()];
+        for (id, thread) in (0..).map(ThreadId).zip(&catalog.threads) {
+            if !selection.has_thread(id) || !lived(thread.start, thread.end) {
+                continue;
+            }
+            let life = std::mem::take(self.life(id, catalog));
+            let (count, times) = &mut sums[thread.process.0 as usize];
+            *count += 1;
+            *times += life.times;
+            let waiting = life.blocked_since.filter(|_| thread.end.is_none()).map(|since| Waiting {
+                seconds: seconds(life.last_seen.saturating_sub(since)),
+                stack: life
+                    .last_wait
+                    .filter(|&(time, _)| time > since)
+                    .map(|(_, stack)| describe(stack, catalog))
+                    .unwrap_or_default(),
+            });
+            let (pid, name) = (catalog[thread.process].pid, catalog.text(thread.name).into());
+            self.threads.push(ThreadRow { pid, tid: thread.tid, name, times: life.times, waiting });
+        }
+        for ((id, process), (threads, times)) in (0..).map(ProcessId).zip(&catalog.processes).zip(sums) {
+            if selection.has_process(id) && lived(process.start, process.end) {
+                self.processes.push(ProcessRow {
+                    pid: process.pid,
+                    rank: process.rank,
+                    command: catalog.text(process.command).into(),
+                    threads,
+                    host: catalog.run.host.clone(),
+                    parent: process.parent.map(|parent| catalog[parent].pid),
+                    start_seconds: seconds(process.start),
+                    end_seconds: process.end.map(seconds),
+                    times,
+                });
+            }
+        }
+        self.in_part.clear();
+    }
+}
+
+fn describe(stack: StackId, catalog: &Catalog) -> Vec<String> {
+    let frames = catalog.unwind(stack).flat_map(|location| catalog[location].frames.iter().rev());
+    let named =
+        frames.filter(|frame| &catalog[frame.function] != marker::KERNEL).map(|frame| match frame.file {
+            Some(file) => {
+                format!(
+                    "{} ({}:{})",
+                    &catalog[frame.function],
+                    catalog[file].rsplit('/').next().unwrap_or_default(),
+                    frame.line
+                )
+            }
+            None => catalog[frame.function].into(),
+        });
+    named.collect()
+}

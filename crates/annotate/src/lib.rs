@@ -1,0 +1,91 @@
+//! Regions and progress points for programs profiled with Taut. Outside `taut record` they do nothing.
+//!
+//! ```
+//! for _ in 0..3 {
+//!     let _step = taut_annotate::region("step");
+//!     taut_annotate::progress("rows");
+//! }
+//! ```
+
+use std::ffi::{CStr, c_char, c_void};
+use std::marker::PhantomData;
+use std::sync::LazyLock;
+
+type Named = unsafe extern "C" fn(*const c_char);
+
+struct Agent {
+    begin: Named,
+    end: unsafe extern "C" fn(),
+    progress: Named,
+}
+
+static AGENT: LazyLock<Option<Agent>> = LazyLock::new(|| {
+    // SAFETY: these are the signatures that the agent exports.
+    unsafe {
+        Some(Agent {
+            begin: find(c"taut_begin")?,
+            end: find(c"taut_end")?,
+            progress: find(c"taut_progress")?,
+        })
+    }
+});
+
+/// # Safety
+/// `F` is the type of the function called `name`.
+#[cfg(target_os = "linux")]
+unsafe fn find<F>(name: &CStr) -> Option<F> {
+    unsafe extern "C" {
+        fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
+    }
+    // SAFETY: a null handle searches the whole process, and the caller vouches for the type.
+    unsafe {
+        let address = dlsym(std::ptr::null_mut(), name.as_ptr());
+        (!address.is_null()).then(|| std::mem::transmute_copy(&address))
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+unsafe fn find<F>(_: &CStr) -> Option<F> {
+    None
+}
+
+/// Most names fit on the stack, so that a region costs no allocation.
+fn call(function: Named, name: &str) {
+    let (mut short, long) = ([0; 128], || [name.as_bytes(), &[0]].concat());
+    let terminated = if name.len() < short.len() {
+        short[..name.len()].copy_from_slice(name.as_bytes());
+        &short[..]
+    } else {
+        &long()
+    };
+    // SAFETY: the bytes end with a zero, and the agent keeps no pointer to them.
+    unsafe { function(terminated.as_ptr().cast()) }
+}
+
+/// An open region, which ends when it is dropped. It cannot move to another thread.
+#[must_use = "the region ends as soon as this is dropped"]
+pub struct Region(PhantomData<*const ()>);
+
+/// Opens a region on this thread. Regions nest. A zero byte ends the name.
+pub fn region(name: &str) -> Region {
+    if let Some(agent) = &*AGENT {
+        call(agent.begin, name);
+    }
+    Region(PhantomData)
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        if let Some(agent) = &*AGENT {
+            // SAFETY: it takes no argument, and ignores an end with no beginning.
+            unsafe { (agent.end)() }
+        }
+    }
+}
+
+/// Says that one unit of useful work, such as a step or a request, is done.
+pub fn progress(name: &str) {
+    if let Some(agent) = &*AGENT {
+        call(agent.progress, name);
+    }
+}

@@ -1,0 +1,36 @@
+//! Builds the agent with a nested cargo, so that the collector can embed it.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+fn main() {
+    let variable = |name| env::var(name).expect("cargo sets it");
+    let (target, folder) = (variable("TARGET"), PathBuf::from(variable("OUT_DIR")).join("agent"));
+    let status = Command::new(variable("CARGO"))
+        .args([
+            "build",
+            "--locked",
+            "--manifest-path",
+            "../agent/Cargo.toml",
+            "--profile",
+            "agent",
+            "--target",
+            &target,
+        ])
+        // The outer build holds the lock on its own folder.
+        .arg("--target-dir")
+        .arg(&folder)
+        // Lints and coverage flags are for the outer build.
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .env_remove("CARGO_ENCODED_RUSTFLAGS")
+        .env_remove("RUSTFLAGS")
+        .status()
+        .expect("cargo can be run");
+    assert!(status.success(), "the agent did not build");
+    let library = folder.join(target).join("agent/libtaut_agent.so");
+    println!("cargo::rustc-env=TAUT_AGENT_LIBRARY={}", library.display());
+    for input in ["../agent", "../wire", "../../Cargo.toml", "../../Cargo.lock"] {
+        println!("cargo::rerun-if-changed={input}");
+    }
+}

@@ -1,0 +1,164 @@
+//! Every data source is declared once, as a [`Component`]. `taut avail`, `--enable`, `--disable`, `--set`
+//! and the reference page all come from these declarations.
+
+use crate::error::Error;
+use crate::metrics::Poller;
+use crate::{arena, metrics, perf, schedule, stacks, timers, trace};
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+pub static COMPONENTS: [&Component; 13] = [
+    &stacks::SAMPLING,
+    &perf::COMPONENT,
+    &timers::COMPONENT,
+    &schedule::BLOCKED_STACKS,
+    &stacks::SOURCE_LINES,
+    &perf::CPU_COUNTERS,
+    &metrics::PROCESS,
+    &metrics::SYSTEM,
+    &arena::COMPONENT,
+    &trace::REGIONS,
+    &trace::ROCTX,
+    &trace::NVTX,
+    &trace::CUDA,
+];
+
+#[derive(Serialize)]
+pub struct Component {
+    pub name: &'static str,
+    pub summary: &'static str,
+    /// The categories of the spans and marks that it records.
+    pub categories: &'static [&'static str],
+    pub metrics: &'static [Measure],
+    pub settings: &'static [Setting],
+    /// How it works on this machine, or why it does not and what would help.
+    #[serde(skip)]
+    pub probe: fn(&Config) -> Result<String, String>,
+    /// The bit that switches it on in the agent, if it lives there.
+    #[serde(skip)]
+    pub(crate) agent_feature: u32,
+    /// Variables to set for the program, given the agent's path.
+    #[serde(skip)]
+    pub(crate) environment: fn(&Config, &str) -> Vec<(&'static str, String)>,
+    #[serde(skip)]
+    pub(crate) poller: fn(&Config) -> Option<Box<dyn Poller>>,
+}
+
+impl Component {
+    pub(crate) const BLANK: Self = Self {
+        name: "",
+        summary: "",
+        categories: &[],
+        metrics: &[],
+        settings: &[],
+        probe: |_| Ok(String::new()),
+        agent_feature: 0,
+        environment: |_, _| Vec::new(),
+        poller: |_| None,
+    };
+}
+
+#[derive(Serialize)]
+pub struct Measure {
+    pub name: &'static str,
+    pub unit: &'static str,
+    pub summary: &'static str,
+}
+
+impl Measure {
+    pub(crate) const fn new(name: &'static str, unit: &'static str, summary: &'static str) -> Self {
+        Self { name, unit, summary }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Setting {
+    /// `COMPONENT.NAME`
+    pub key: &'static str,
+    pub default: &'static str,
+    pub summary: &'static str,
+    /// The least and the most, if it is a number.
+    pub range: Option<(u64, u64)>,
+}
+
+/// Which components are on, and their settings. All are on unless disabled, and idle if not needed.
+#[derive(Default)]
+pub struct Config {
+    choices: BTreeMap<&'static str, bool>,
+    values: BTreeMap<&'static str, String>,
+}
+
+impl Config {
+    pub fn choose(&mut self, name: &str, is_on: bool) -> Result<(), Error> {
+        let names = || COMPONENTS.iter().map(|component| component.name);
+        let found = names().find(|known| known.eq_ignore_ascii_case(name.trim()));
+        let name = found.ok_or_else(|| Error::unknown("component", name, names()))?;
+        if self.choices.insert(name, is_on) == Some(!is_on) {
+            return Err(Error::Usage(format!("`{name}` is both enabled and disabled. Keep one of the two")));
+        }
+        Ok(())
+    }
+
+    /// Takes `KEY=VALUE`.
+    pub fn set(&mut self, assignment: &str) -> Result<(), Error> {
+        let settings = || COMPONENTS.iter().flat_map(|component| component.settings);
+        let Some((key, value)) = assignment.split_once('=').map(|(key, value)| (key.trim(), value.trim()))
+        else {
+            return Err(Error::Usage(format!(
+                "--set takes KEY=VALUE, not `{assignment}`. `taut avail` lists the keys"
+            )));
+        };
+        let found = settings().find(|setting| setting.key.eq_ignore_ascii_case(key));
+        let setting =
+            found.ok_or_else(|| Error::unknown("setting", key, settings().map(|setting| setting.key)))?;
+        if let Some((least, most)) = setting.range
+            && !value.parse().is_ok_and(|number: u64| (least..=most).contains(&number))
+        {
+            return Err(Error::Usage(format!(
+                "{key} takes a whole number from {least} to {most}, not `{value}`"
+            )));
+        }
+        self.values.insert(setting.key, value.into());
+        Ok(())
+    }
+
+    pub fn is_on(&self, component: &Component) -> bool {
+        self.choices.get(component.name) != Some(&false)
+    }
+
+    /// The user named it, so it must work or be reported.
+    pub fn is_asked_for(&self, component: &Component) -> bool {
+        self.choices.get(component.name) == Some(&true)
+    }
+
+    pub(crate) fn on(&self) -> impl Iterator<Item = &'static Component> {
+        COMPONENTS.into_iter().filter(|component| self.is_on(component))
+    }
+
+    pub(crate) fn switch_off(&mut self, component: &Component) {
+        self.choices.insert(component.name, false);
+    }
+
+    pub(crate) fn text(&self, setting: &Setting) -> &str {
+        self.values.get(setting.key).map_or(setting.default, String::as_str)
+    }
+
+    pub(crate) fn number(&self, setting: &Setting) -> u64 {
+        self.text(setting).parse().expect("`set` checks numbers, and a test checks the defaults")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_setting_belongs_to_its_component_and_takes_its_own_default() {
+        for component in COMPONENTS {
+            for setting in component.settings {
+                assert!(setting.key.starts_with(&format!("{}.", component.name)), "{}", setting.key);
+                Config::default().set(&format!("{}={}", setting.key, setting.default)).unwrap();
+            }
+        }
+    }
+}

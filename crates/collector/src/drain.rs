@@ -1,0 +1,89 @@
+//! The thread that empties every ring, in rounds, and does nothing slower than copying.
+
+use crate::arena::{Arena, Batch, Rings};
+use crate::clock::{self, MILLISECOND};
+use crate::observation::Observation;
+use crate::perf::Perf;
+use crate::process_lane::ProcessLanes;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use taut_wire::ring::Lane;
+
+/// Each round also samples blocked stacks, so this is their resolution.
+const LONGEST_PAUSE_NS: u64 = 10 * MILLISECOND;
+const SHORTEST_PAUSE_NS: u64 = MILLISECOND / 4;
+/// With more than this waiting to be recorded, the rings are left to fill and their writers to count.
+const MAX_BACKLOG_BYTES: usize = 64 << 20;
+
+#[derive(Default)]
+pub struct Round {
+    /// Whatever caused an observation older than this is in this round or an earlier one.
+    pub watermark: u64,
+    pub observations: Vec<Observation>,
+    /// All older than the watermark, so their threads are known once the observations are taken in.
+    pub traces: Vec<Batch>,
+    pub lost_in_rings: u64,
+    pub ring_wait_ns: u64,
+    pub scribbled_pids: Vec<u32>,
+    pub bytes: usize,
+}
+
+impl Round {
+    fn count(&mut self, batch: &Batch) {
+        self.lost_in_rings = self.lost_in_rings.saturating_add(batch.lost);
+        self.ring_wait_ns = self.ring_wait_ns.saturating_add(batch.waited_ns);
+        self.scribbled_pids.extend(batch.is_scribbled.then_some(batch.pid));
+    }
+}
+
+pub struct Drain<'a> {
+    arena: &'a Arena,
+    rings: Rings<'a>,
+    process_lanes: ProcessLanes,
+    pub perf: Option<Perf>,
+    pause_ns: u64,
+    backlog: &'a AtomicUsize,
+}
+
+impl<'a> Drain<'a> {
+    pub fn new(arena: &'a Arena, perf: Option<Perf>, backlog: &'a AtomicUsize) -> Self {
+        let process_lanes = ProcessLanes::default();
+        Self { arena, rings: Rings::new(arena), process_lanes, perf, pause_ns: 2 * MILLISECOND, backlog }
+    }
+
+    /// The length varies, so that rounds do not fall into step with the program.
+    pub fn pause(&self) {
+        self.arena.wait_for_doorbell(fastrand::u64(self.pause_ns * 6 / 10..=self.pause_ns * 14 / 10));
+    }
+
+    pub fn is_backed_up(&self) -> bool {
+        self.backlog.load(Ordering::Relaxed) > MAX_BACKLOG_BYTES
+    }
+
+    pub fn round(&mut self) -> Round {
+        let mut round = Round::default();
+        self.rings.drain(Lane::Trace, |batch| {
+            round.count(&batch);
+            round.bytes += batch.bytes.len();
+            round.traces.push(batch);
+        });
+        round.watermark = clock::now();
+        if let Some(perf) = &mut self.perf {
+            let fullest = perf.drain(&mut round.observations);
+            self.pause_ns = (if fullest > 0.2 { self.pause_ns / 2 } else { self.pause_ns * 17 / 16 }).clamp(
+                SHORTEST_PAUSE_NS,
+                LONGEST_PAUSE_NS.min(perf.longest_pause_ns()).max(SHORTEST_PAUSE_NS),
+            );
+        } else {
+            self.pause_ns = LONGEST_PAUSE_NS;
+        }
+        self.rings.drain(Lane::Process, |mut batch| {
+            self.process_lanes.observe(&mut batch, clock::now(), &mut round.observations);
+            round.count(&batch);
+        });
+        // After the kernel's records, so that a ring closes only in a round after its thread's end.
+        self.rings.reap(round.watermark);
+        round.bytes += round.observations.iter().map(Observation::bytes).sum::<usize>();
+        self.backlog.fetch_add(round.bytes, Ordering::Relaxed);
+        round
+    }
+}

@@ -1,0 +1,36 @@
+use std::io;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Something on the command line, with its remedy.
+    #[error("{0}")]
+    Usage(String),
+    #[error("cannot run `{program}`: {cause}. {}", remedy(cause))]
+    Launch { program: String, cause: io::Error },
+    #[error("cannot {what}: {cause}")]
+    System { what: &'static str, cause: io::Error },
+    #[error(transparent)]
+    Recording(#[from] taut_recording::Error),
+}
+
+fn remedy(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::NotFound => "Check the name, and write ./NAME for a program in this folder",
+        _ => "Check that it is a program, and that you may execute it",
+    }
+}
+
+impl Error {
+    pub(crate) fn system(what: &'static str) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::System { what, cause }
+    }
+
+    pub(crate) fn unknown<'a>(kind: &str, name: &str, known: impl Iterator<Item = &'a str>) -> Self {
+        let closeness = |known: &str| strsim::jaro_winkler(&name.to_lowercase(), known);
+        let nearest = known
+            .max_by(|a, b| closeness(a).total_cmp(&closeness(b)))
+            .filter(|&known| closeness(known) > 0.75);
+        let hint = nearest.map(|nearest| format!(" Did you mean `{nearest}`?")).unwrap_or_default();
+        Self::Usage(format!("there is no {kind} `{name}`.{hint} `taut avail` lists them"))
+    }
+}

@@ -1,0 +1,63 @@
+//! Unpacking the embedded agent to where the dynamic loader can read it and no other user can swap it.
+
+use rustix::fs::StatVfsMountFlags;
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::{env, path};
+
+static AGENT: &[u8] = include_bytes!(env!("TAUT_AGENT_LIBRARY"));
+
+const FOLDER_VARIABLE: &str = "TAUT_CACHE_DIR";
+
+/// Or why there is none, and what would help.
+pub fn agent_path() -> Result<PathBuf, String> {
+    let set = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let folders = match set(FOLDER_VARIABLE) {
+        Some(chosen) => vec![chosen],
+        None => {
+            let cache = set("XDG_CACHE_HOME").or_else(|| Some(set("HOME")?.join(".cache")));
+            let temporary = env::temp_dir().join(format!("taut-{}", rustix::process::geteuid().as_raw()));
+            cache.map(|cache| cache.join("taut")).into_iter().chain([temporary]).collect()
+        }
+    };
+    let mut failures = Vec::new();
+    for folder in folders {
+        match unpack(&folder) {
+            Ok(path) => return Ok(path),
+            Err(error) => failures.push(format!("{}: {error}", folder.display())),
+        }
+    }
+    Err(format!(
+        "the agent could not be unpacked ({}). Set {FOLDER_VARIABLE} to a folder of your own",
+        failures.join("; ")
+    ))
+}
+
+fn unpack(folder: &Path) -> io::Result<PathBuf> {
+    let folder = path::absolute(folder)?;
+    if folder.to_str().is_none_or(|text| text.contains([' ', ':'])) {
+        return Err(io::Error::other("LD_PRELOAD cannot hold such a path"));
+    }
+    // Readable by all, for children that change their user.
+    DirBuilder::new().recursive(true).mode(0o755).create(&folder)?;
+    let is_own = |metadata: fs::Metadata| metadata.uid() == rustix::process::geteuid().as_raw();
+    if !is_own(fs::symlink_metadata(&folder)?)
+        || !is_own(folder.metadata()?)
+        || folder.metadata()?.mode() & 0o022 != 0
+    {
+        return Err(io::Error::other("another user could write there"));
+    }
+    if rustix::fs::statvfs(&folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
+        return Err(io::Error::other("it is mounted noexec"));
+    }
+    let path = folder.join(format!("taut-agent-{:08x}.so", crc32fast::hash(AGENT)));
+    if fs::read(&path).ok().as_deref() != Some(AGENT) {
+        let mut file = tempfile::NamedTempFile::new_in(&folder)?;
+        file.write_all(AGENT)?;
+        file.as_file().set_permissions(Permissions::from_mode(0o555))?;
+        file.persist(&path)?;
+    }
+    Ok(path)
+}

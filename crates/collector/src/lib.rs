@@ -1,0 +1,31 @@
+//! Starts the program, runs the data sources, and writes the recording.
+//!
+//! One thread ([`drain`]) only empties rings, so nothing slow can make the kernel or the program drop
+//! events. A second ([`recorder`]) puts what it found in order, unwinds and encodes it. Reading debug
+//! information and writing to disk have a thread each. `docs/architecture.md` has the reasons.
+
+mod arena;
+mod clock;
+mod component;
+mod drain;
+mod error;
+mod history;
+mod launch;
+mod metrics;
+mod observation;
+mod perf;
+mod process_lane;
+mod recorder;
+mod schedule;
+mod session;
+mod sources;
+mod stacks;
+mod tasks;
+mod timers;
+mod trace;
+
+pub use component::{COMPONENTS, Component, Config, Measure, Setting};
+pub use error::Error;
+pub use launch::{agent_path, exit_like};
+pub use perf::{CPU_EVENTS, CpuEvent, EventChoice};
+pub use session::{Finished, Options, Stage, record};

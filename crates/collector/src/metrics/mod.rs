@@ -1,0 +1,92 @@
+//! Quantities that are polled as the run goes.
+
+mod process;
+mod system;
+
+pub use process::PROCESS;
+pub use system::SYSTEM;
+
+use crate::clock::{self, MILLISECOND, SECOND};
+use crate::component::{Config, Measure};
+use crate::tasks::Tasks;
+use rustc_hash::FxHashMap;
+use rustix::time::ClockId;
+use taut_recording::{COUNTER_REFRESH_NS, Counter, ProcessId, Series, SeriesId, Writer};
+
+/// However short its interval, a poller is held to this share of one CPU.
+const MAX_DUTY_DIVISOR: u64 = 50;
+
+pub trait Poller: Send {
+    fn interval_ms(&self) -> u64;
+    fn poll(&mut self, now: u64, tasks: &Tasks, writer: &mut Writer);
+}
+
+pub struct Pollers(Vec<(u64, Box<dyn Poller>)>);
+
+impl Pollers {
+    pub fn new(config: &Config) -> Self {
+        Self(
+            config
+                .on()
+                .filter_map(|component| (component.poller)(config))
+                .map(|poller| (0, poller))
+                .collect(),
+        )
+    }
+
+    pub fn poll_due(&mut self, now: u64, tasks: &Tasks, writer: &mut Writer) {
+        for (due, poller) in self.0.iter_mut().filter(|(due, _)| *due <= now) {
+            let cpu_before = clock::read(ClockId::ThreadCPUTime);
+            poller.poll(clock::now(), tasks, writer);
+            let cost = clock::read(ClockId::ThreadCPUTime) - cpu_before;
+            *due = now + (poller.interval_ms() * MILLISECOND).max(cost * MAX_DUTY_DIVISOR);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Gauge {
+    series: Option<SeriesId>,
+    written: Option<(u64, f64)>,
+    last_total: Option<(u64, f64)>,
+}
+
+/// The series of one process, or of the host.
+#[derive(Default)]
+struct Gauges {
+    process: Option<ProcessId>,
+    by_name: FxHashMap<&'static str, Gauge>,
+}
+
+impl Gauges {
+    fn level(&mut self, measure: &Measure, time: u64, value: f64, writer: &mut Writer) {
+        let gauge = self.by_name.entry(measure.name).or_default();
+        if gauge.written.is_none_or(|(at, before)| before != value.round() || time >= at + COUNTER_REFRESH_NS)
+        {
+            gauge.written = Some((time, value.round()));
+            let series = *gauge.series.get_or_insert_with(|| {
+                let series = Series {
+                    name: writer.string(measure.name),
+                    unit: writer.string(measure.unit),
+                    process: self.process,
+                };
+                writer.define(series)
+            });
+            writer.counter(&Counter { series, time, value: value.round() });
+        }
+    }
+
+    /// Takes a growing total, and writes its rate from the start of the interval in which it grew.
+    fn rate(&mut self, measure: &Measure, time: u64, total: f64, writer: &mut Writer) {
+        if let Some((since, before)) =
+            self.by_name.entry(measure.name).or_default().last_total.replace((time, total))
+        {
+            self.level(
+                measure,
+                since,
+                (total - before).max(0.0) * SECOND as f64 / (time - since).max(1) as f64,
+                writer,
+            );
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! What the kernel, the agent and `/proc` tell of the program, in one form, so that all feed one path.
+
+use std::path::PathBuf;
+use taut_recording::{StackId, StackQuality};
+use taut_symbols::Registers;
+
+pub struct Observation {
+    pub time: u64,
+    pub pid: u32,
+    pub tid: u32,
+    pub what: What,
+}
+
+pub enum What {
+    /// A new thread, or a new process if its id is its process's.
+    Born {
+        parent: Option<(u32, u32)>,
+    },
+    Ended {
+        cpu_ns: Option<u64>,
+    },
+    Exec {
+        name: Vec<u8>,
+    },
+    Renamed {
+        name: Vec<u8>,
+    },
+    AgentLoaded {
+        parent: u32,
+        command: Vec<u8>,
+        rank: Option<u32>,
+    },
+    /// A process that has the agent forked. Sent only where timers are in use.
+    AgentForked {
+        parent: u32,
+    },
+    Mapped(Box<Mapping>),
+    /// All of the process's code, in place of what was known.
+    Maps(Vec<Mapping>),
+    SwitchedIn {
+        cpu: u32,
+    },
+    SwitchedOut {
+        was_preempted: bool,
+    },
+    Sampled(Box<StackSample>),
+    /// The stack of a thread that seemed blocked from `since` until this observation's time.
+    CaughtWaiting {
+        since: u64,
+        stack: StackId,
+        quality: StackQuality,
+    },
+    /// The kernel's ring was full.
+    Lost {
+        count: u64,
+        are_samples: bool,
+    },
+    Throttled,
+}
+
+/// Executable memory.
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    pub start: u64,
+    pub end: u64,
+    pub offset: u64,
+    pub path: PathBuf,
+    /// Empty if the kernel did not say.
+    pub build_id: Vec<u8>,
+}
+
+pub struct StackSample {
+    /// Which of the chosen CPU events fired, or none for the clock.
+    pub event: Option<usize>,
+    pub weight: u64,
+    pub in_kernel: bool,
+    /// None where the thread has no 64-bit user state.
+    pub registers: Option<Registers>,
+    /// From the stack pointer up.
+    pub stack: Vec<u8>,
+}
+
+impl Observation {
+    /// Roughly, for bounding the queue.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + if let What::Sampled(sample) = &self.what { sample.stack.len() } else { 0 }
+    }
+}
+
+impl Mapping {
+    /// The executable lines of a `/proc/PID/maps`.
+    pub fn parse_all(maps: &[u8]) -> Vec<Self> {
+        let parse = |line: &[u8]| {
+            let mut fields = line.splitn(6, |&byte| byte == b' ');
+            let mut text = || std::str::from_utf8(fields.next()?).ok();
+            let ((start, end), access, offset) = (text()?.split_once('-')?, text()?, text()?);
+            let hex = |digits| u64::from_str_radix(digits, 16).ok().filter(|_| access.contains('x'));
+            let path = path_from(fields.nth(2).unwrap_or_default().trim_ascii_start());
+            Some(Self {
+                start: hex(start)?,
+                end: hex(end)?,
+                offset: hex(offset)?,
+                path,
+                build_id: Vec::new(),
+            })
+        };
+        maps.split(|&byte| byte == b'\n').filter_map(parse).collect()
+    }
+}
+
+pub fn path_from(bytes: &[u8]) -> PathBuf {
+    <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into()
+}

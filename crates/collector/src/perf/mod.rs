@@ -1,0 +1,235 @@
+//! The kernel's perf events: samples, context switches, and the lives of threads and their code.
+//!
+//! Events are opened once for each CPU and inherited by the whole process tree, so descriptors and locked
+//! memory do not grow with it. Samples are large, and have rings of their own so that they cannot crowd
+//! out the records that give them meaning.
+
+mod descriptor;
+mod events;
+mod parse;
+mod ring;
+
+pub use events::{CPU_EVENTS, CpuEvent, EventChoice};
+
+use crate::clock::MILLISECOND;
+use crate::component::{Component, Config, Measure, Setting};
+use crate::observation::{Observation, What};
+use descriptor::{Abilities, Descriptor, Reading, attributes};
+use perf_event_open_sys::bindings::{PERF_COUNT_SW_CPU_CLOCK, PERF_COUNT_SW_DUMMY, PERF_TYPE_SOFTWARE};
+use ring::Ring;
+use std::io;
+
+pub const COMPONENT: Component = Component {
+    name: "perf-events",
+    summary: "Samples, every context switch, and the start and end of each thread, from the kernel",
+    metrics: &[Measure::new("thread state", "ns", "Running, runnable or blocked, exact to the switch")],
+    settings: &[STACK_KIB],
+    probe: |_| {
+        let view = if Abilities::probe()?.sees_kernel { "with" } else { "without" };
+        Ok(format!("time in the kernel is shown {view} the stacks that caused it"))
+    },
+    ..Component::BLANK
+};
+
+pub const CPU_COUNTERS: Component = Component {
+    name: "cpu-counters",
+    summary: "The events named by --cpu-events or --sample-on, counted exactly and charged to functions by sampling",
+    probe: |_| {
+        Abilities::probe()?;
+        let working = CPU_EVENTS.iter().filter(|event| event.probe().is_ok()).count();
+        Ok(format!("{working} of {} events", CPU_EVENTS.len()))
+    },
+    ..Component::BLANK
+};
+
+const STACK_KIB: Setting = Setting {
+    key: "perf-events.stack-kib",
+    default: "0",
+    summary: "How much stack each sample copies; 0 fits it to the rate and the locked-memory limit",
+    range: Some((0, 63)),
+};
+
+const LARGEST_RING_BYTES: usize = 4 << 20;
+const SMALLEST_RING_BYTES: usize = 32 << 10;
+/// For all CPUs together, unless that would leave each less than every user is allowed.
+const TOTAL_RING_BYTES: usize = 64 << 20;
+const USUAL_ALLOWANCE_BYTES: usize = 512 << 10;
+/// How long the collector may be kept off the CPUs before a ring of samples overflows.
+const RING_SPAN_NS: u64 = 50 * MILLISECOND;
+
+pub struct Plan<'a> {
+    pub clock_period_ns: Option<u64>,
+    pub events: &'a [EventChoice],
+}
+
+/// One event, opened on each CPU.
+struct Source {
+    /// Its index among the chosen events, or none for the clock.
+    event: Option<usize>,
+    period: u64,
+    descriptors: Vec<Descriptor>,
+}
+
+pub struct Perf {
+    pub sees_kernel: bool,
+    lifecycle: Vec<(u32, Descriptor, Ring)>,
+    sample_rings: Vec<Ring>,
+    sources: Vec<Source>,
+    /// Sorted pairs of a kernel id and an index into `sources`.
+    ids: Vec<(u64, usize)>,
+    /// For each chosen event, why it is not counted.
+    pub refusals: Vec<Option<String>>,
+    /// Of lifecycle records, and of samples.
+    lost_so_far: [u64; 2],
+    ring_span_ns: u64,
+}
+
+fn online_cpus() -> io::Result<Vec<u32>> {
+    let list = std::fs::read_to_string("/sys/devices/system/cpu/online")?;
+    let range = |text: &str| {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    Ok(list.trim().split(',').filter_map(range).flatten().collect())
+}
+
+impl Perf {
+    /// Only children that the calling thread starts afterwards are followed.
+    pub fn open(config: &Config, plan: &Plan) -> Result<Self, String> {
+        let abilities = Abilities::probe()?;
+        let cpus = online_cpus().map_err(|error| format!("the list of CPUs cannot be read: {error}"))?;
+        let share = (TOTAL_RING_BYTES / cpus.len().max(1)).clamp(USUAL_ALLOWANCE_BYTES, LARGEST_RING_BYTES);
+        let mut ring_bytes = 1 << share.ilog2();
+        loop {
+            match Self::open_with(config, plan, &abilities, &cpus, ring_bytes) {
+                Ok(perf) => return Ok(perf),
+                Err(error) if !matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOMEM)) => {
+                    return Err(format!("perf events cannot be opened: {error}"));
+                }
+                Err(_) if ring_bytes > SMALLEST_RING_BYTES => ring_bytes /= 2,
+                Err(_) => return Err("no locked memory is left for perf events. Raise `ulimit -l`".into()),
+            }
+        }
+    }
+
+    fn open_with(
+        config: &Config,
+        plan: &Plan,
+        abilities: &Abilities,
+        cpus: &[u32],
+        ring_bytes: usize,
+    ) -> io::Result<Self> {
+        // Events come in bursts, so each counts as a clock at twice the default rate.
+        let samples_per_span =
+            plan.clock_period_ns.map_or(0, |period| RING_SPAN_NS / period) + 100 * plan.events.len() as u64;
+        let stack_bytes = match config.number(&STACK_KIB) {
+            0 => (ring_bytes as u64 / samples_per_span.max(1)).clamp(8 << 10, 63 << 10) & !1023,
+            kib => kib << 10,
+        };
+        let stack_bytes = stack_bytes.min(ring_bytes as u64 / 4) as u32;
+        let mut perf = Self {
+            sees_kernel: abilities.sees_kernel,
+            lifecycle: Vec::new(),
+            sample_rings: Vec::new(),
+            sources: Vec::new(),
+            ids: Vec::new(),
+            refusals: Vec::new(),
+            lost_so_far: [0; 2],
+            ring_span_ns: RING_SPAN_NS * ring_bytes as u64
+                / (samples_per_span * u64::from(stack_bytes)).max(1),
+        };
+        let software = |config: u32| attributes(abilities, PERF_TYPE_SOFTWARE, config.into());
+        for &cpu in cpus {
+            let descriptor = software(PERF_COUNT_SW_DUMMY).lifecycle().open(Some(cpu))?;
+            let ring = Ring::map(&descriptor, (ring_bytes / 2).min(256 << 10))?;
+            perf.lifecycle.push((cpu, descriptor, ring));
+        }
+        if let Some(period) = plan.clock_period_ns {
+            let open = |&cpu| software(PERF_COUNT_SW_CPU_CLOCK).sampling(period, stack_bytes).open(Some(cpu));
+            perf.add(
+                Source {
+                    event: None,
+                    period,
+                    descriptors: cpus.iter().map(open).collect::<io::Result<_>>()?,
+                },
+                ring_bytes,
+            )?;
+        }
+        for (index, choice) in plan.events.iter().enumerate() {
+            let opened: Result<_, _> =
+                cpus.iter().map(|&cpu| choice.open(abilities, stack_bytes, Some(cpu))).collect();
+            perf.refusals.push(opened.as_ref().err().cloned());
+            if let Ok(descriptors) = opened {
+                perf.add(Source { event: Some(index), period: choice.period, descriptors }, ring_bytes)?;
+            }
+        }
+        perf.ids.sort_unstable();
+        Ok(perf)
+    }
+
+    fn add(&mut self, source: Source, ring_bytes: usize) -> io::Result<()> {
+        for (position, descriptor) in source.descriptors.iter().enumerate() {
+            match self.sources.first() {
+                Some(first) => descriptor.write_into(&first.descriptors[position])?,
+                None => self.sample_rings.push(Ring::map(descriptor, ring_bytes)?),
+            }
+            self.ids.push((descriptor.id()?, self.sources.len()));
+        }
+        self.sources.push(source);
+        Ok(())
+    }
+
+    pub fn longest_pause_ns(&self) -> u64 {
+        self.ring_span_ns / 6
+    }
+
+    /// Returns the share in use of the fullest ring.
+    pub fn drain(&mut self, observations: &mut Vec<Observation>) -> f64 {
+        let mut take = |observation: Option<Observation>| {
+            if let Some(Observation { what: What::Lost { count, are_samples }, .. }) = observation {
+                self.lost_so_far[usize::from(are_samples)] += count;
+            }
+            observations.extend(observation);
+        };
+        let source = |id| {
+            let source = &self.sources[self.ids[self.ids.binary_search_by_key(&id, |&(id, _)| id).ok()?].1];
+            Some((source.event, source.period))
+        };
+        let mut fullest = 0.0f64;
+        for (cpu, _, ring) in &mut self.lifecycle {
+            fullest = fullest.max(ring.drain(|record| take(parse::lifecycle(record, *cpu))));
+        }
+        for ring in &mut self.sample_rings {
+            fullest = fullest.max(ring.drain(|record| take(parse::sample(record, source))));
+        }
+        fullest
+    }
+
+    /// The kernel reports a loss with the next record that fits, so the last loss has to be asked for.
+    pub fn unreported_losses(&self) -> [What; 2] {
+        let lifecycle = sum(self.lifecycle.iter().map(|(_, descriptor, _)| descriptor)).lost;
+        let samples = sum(self.sources.iter().flat_map(|source| &source.descriptors)).lost;
+        [(false, lifecycle), (true, samples)].map(|(are_samples, total)| What::Lost {
+            count: total.saturating_sub(self.lost_so_far[usize::from(are_samples)]),
+            are_samples,
+        })
+    }
+
+    /// For each event that was counted: its index, its count, and the share of the time that it had a counter.
+    pub fn totals(&self) -> Vec<(usize, u64, f64)> {
+        let on_cpu_ns = sum(self.lifecycle.iter().map(|(_, descriptor, _)| descriptor)).running_ns;
+        let total = |source: &Source| {
+            let reading = sum(source.descriptors.iter());
+            Some((source.event?, reading.count, reading.running_ns as f64 / on_cpu_ns.max(1) as f64))
+        };
+        self.sources.iter().filter_map(total).collect()
+    }
+}
+
+fn sum<'a>(descriptors: impl Iterator<Item = &'a Descriptor>) -> Reading {
+    descriptors.filter_map(|descriptor| descriptor.read().ok()).fold(Reading::default(), |sum, one| Reading {
+        count: sum.count + one.count,
+        running_ns: sum.running_ns + one.running_ns,
+        lost: sum.lost + one.lost,
+    })
+}

@@ -1,0 +1,118 @@
+//! Perf records, in the layouts that `descriptor` asks for. See `linux/perf_event.h`.
+
+use crate::clock;
+use crate::observation::{Mapping, Observation, StackSample, What, path_from};
+use perf_event_open_sys::bindings::*;
+use taut_symbols::Registers;
+
+struct Fields<'a>(&'a [u8]);
+
+impl<'a> Fields<'a> {
+    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        let (bytes, rest) = self.0.split_first_chunk()?;
+        self.0 = rest;
+        Some(*bytes)
+    }
+
+    fn u32(&mut self) -> Option<u32> {
+        self.array().map(u32::from_ne_bytes)
+    }
+
+    fn u64(&mut self) -> Option<u64> {
+        self.array().map(u64::from_ne_bytes)
+    }
+
+    /// The record's type and its `misc` flags.
+    fn header(&mut self) -> Option<(u32, u32)> {
+        Some((self.u32()?, self.u32()? & 0xffff))
+    }
+
+    fn text(&self) -> &'a [u8] {
+        self.0.split(|&byte| byte == 0).next().unwrap_or_default()
+    }
+}
+
+fn lost(mut fields: Fields, are_samples: bool) -> Option<What> {
+    let _id = fields.u64()?;
+    Some(What::Lost { count: fields.u64()?, are_samples })
+}
+
+pub fn lifecycle(record: &[u8], cpu: u32) -> Option<Observation> {
+    let (body, trailer) = record.split_last_chunk::<16>()?;
+    let (mut fields, mut trailer) = (Fields(body), Fields(trailer));
+    let (mut pid, mut tid, time) = (trailer.u32()?, trailer.u32()?, trailer.u64()?);
+    let (kind, flags) = fields.header()?;
+    let has = |flag| flags & flag != 0;
+    let what = match kind {
+        PERF_RECORD_SWITCH if has(PERF_RECORD_MISC_SWITCH_OUT) => {
+            What::SwitchedOut { was_preempted: has(PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) }
+        }
+        PERF_RECORD_SWITCH => What::SwitchedIn { cpu },
+        PERF_RECORD_FORK | PERF_RECORD_EXIT => {
+            let (parent_pid, parent_tid);
+            (pid, parent_pid, tid, parent_tid) = (fields.u32()?, fields.u32()?, fields.u32()?, fields.u32()?);
+            match kind {
+                PERF_RECORD_FORK => What::Born { parent: Some((parent_pid, parent_tid)) },
+                _ => What::Ended { cpu_ns: None },
+            }
+        }
+        PERF_RECORD_COMM => {
+            (pid, tid) = (fields.u32()?, fields.u32()?);
+            let name = fields.text().into();
+            if has(PERF_RECORD_MISC_COMM_EXEC) { What::Exec { name } } else { What::Renamed { name } }
+        }
+        PERF_RECORD_MMAP2 => {
+            let (_ids, start, length, offset) = (fields.u64()?, fields.u64()?, fields.u64()?, fields.u64()?);
+            let ([id_length, _, _, _, id @ ..], _access) = (fields.array::<24>()?, fields.u64()?);
+            let build_id = id.get(..id_length.into()).filter(|_| has(PERF_RECORD_MISC_MMAP_BUILD_ID));
+            let (path, build_id) = (path_from(fields.text()), build_id.unwrap_or_default().into());
+            What::Mapped(Box::new(Mapping {
+                start,
+                end: start.saturating_add(length),
+                offset,
+                path,
+                build_id,
+            }))
+        }
+        PERF_RECORD_LOST => lost(fields, false)?,
+        _ => return None,
+    };
+    Some(Observation { time, pid, tid, what })
+}
+
+/// `source` maps an event's id to its index among the chosen ones and its period.
+pub fn sample(record: &[u8], source: impl Fn(u64) -> Option<(Option<usize>, u64)>) -> Option<Observation> {
+    let mut fields = Fields(record);
+    let (kind, flags) = fields.header()?;
+    let unplaced = |what| Observation { time: clock::now(), pid: 0, tid: 0, what };
+    match kind {
+        PERF_RECORD_SAMPLE => {}
+        PERF_RECORD_LOST => return lost(fields, true).map(unplaced),
+        PERF_RECORD_THROTTLE => return Some(unplaced(What::Throttled)),
+        _ => return None,
+    }
+    let ((event, weight), pid, tid, time) =
+        (source(fields.u64()?)?, fields.u32()?, fields.u32()?, fields.u64()?);
+    let abi = fields.u64()?;
+    let registers =
+        if abi == PERF_SAMPLE_REGS_ABI_NONE.into() { None } else { Some(registers(&mut fields)?) };
+    let room = fields.u64()? as usize;
+    let (stack, rest) = fields.0.split_at_checked(room)?;
+    let sample = StackSample {
+        event,
+        weight,
+        in_kernel: flags & PERF_RECORD_MISC_CPUMODE_MASK == PERF_RECORD_MISC_KERNEL,
+        registers: registers.filter(|_| abi == PERF_SAMPLE_REGS_ABI_64.into()),
+        stack: stack.get(..Fields(rest).u64().unwrap_or(0) as usize)?.into(),
+    };
+    Some(Observation { time, pid, tid, what: What::Sampled(Box::new(sample)) })
+}
+
+fn registers(fields: &mut Fields) -> Option<Registers> {
+    let mut values = [0; 17];
+    // The kernel sends ax, bx, cx, dx, si, di, bp, sp, ip, and r8 to r15.
+    for dwarf_number in [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15] {
+        values[dwarf_number] = fields.u64()?;
+    }
+    Some(Registers::from_dwarf_order(values))
+}

@@ -1,0 +1,72 @@
+//! The agent's process lane, as observations.
+
+use crate::arena::Batch;
+use crate::observation::{Mapping, Observation, StackSample, What};
+use rustc_hash::FxHashMap;
+use taut_symbols::Registers;
+use taut_wire::record::{Message, Record, Records};
+
+/// A process can have 65,530 mappings by default.
+const MAX_MAPS_BYTES: usize = 32 << 20;
+
+#[derive(Default)]
+pub struct ProcessLanes {
+    /// By slot: when a listing of maps was begun, and its text so far.
+    partial_maps: FxHashMap<usize, (u64, Vec<u8>)>,
+}
+
+impl ProcessLanes {
+    /// Marks the batch as scribbled if it holds garbage. No observation gets a time after `now`.
+    pub fn observe(&mut self, batch: &mut Batch, now: u64, observations: &mut Vec<Observation>) {
+        let pid = batch.pid;
+        let mut push =
+            |time: u64, tid, what| observations.push(Observation { time: time.min(now), pid, tid, what });
+        for record in Records(&batch.bytes) {
+            match record {
+                Record::Message(Message::Attach(attach), command) => {
+                    let rank = attach.rank_plus_one.checked_sub(1);
+                    push(
+                        attach.time,
+                        pid,
+                        What::AgentLoaded { parent: attach.parent, command: command.into(), rank },
+                    );
+                }
+                Record::Message(Message::Forked(fork), _) => {
+                    push(fork.time, pid, What::AgentForked { parent: fork.parent })
+                }
+                Record::Message(Message::ThreadStart(start), _) => {
+                    push(start.time, start.tid, What::Born { parent: None })
+                }
+                Record::Message(Message::ThreadEnd(end), name) => {
+                    push(end.time, end.tid, What::Renamed { name: name.into() });
+                    push(end.time, end.tid, What::Ended { cpu_ns: Some(end.cpu_ns) });
+                }
+                Record::Message(Message::Sample(sample), stack) => {
+                    let what = What::Sampled(Box::new(StackSample {
+                        event: None,
+                        weight: sample.weight_ns,
+                        in_kernel: sample.in_system_call != 0,
+                        registers: Some(Registers::from_dwarf_order(sample.registers)),
+                        stack: stack.into(),
+                    }));
+                    push(sample.time, sample.tid, what);
+                }
+                Record::Message(Message::Maps(piece), text) => {
+                    let (begun, listing) = self.partial_maps.entry(batch.slot).or_default();
+                    if std::mem::replace(begun, piece.time) != piece.time || listing.len() > MAX_MAPS_BYTES {
+                        listing.clear();
+                    }
+                    listing.extend(text);
+                    if piece.is_last != 0 {
+                        push(piece.time, pid, What::Maps(Mapping::parse_all(listing)));
+                        self.partial_maps.remove(&batch.slot);
+                    }
+                }
+                _ => batch.is_scribbled = true,
+            }
+        }
+        if batch.is_last {
+            self.partial_maps.remove(&batch.slot);
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! One `taut record`, from choosing the sources to closing the recording.
+
+use crate::arena::Arena;
+use crate::clock::{self, MILLISECOND};
+use crate::component::Config;
+use crate::drain::{Drain, Round};
+use crate::error::Error;
+use crate::history::History;
+use crate::launch::{self, Ending, Signals};
+use crate::observation::Observation;
+use crate::perf::{EventChoice, Perf};
+use crate::recorder::Recorder;
+use crate::sources::Sources;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{Sender, channel};
+use taut_recording::{Cost, Definition, Destination, Exit, MetricId, Outcome, Writer};
+use taut_wire::control::Request;
+
+/// How long agents in processes that outlive the program get to hand in what they hold.
+const DETACH_PATIENCE_NS: u64 = 600 * MILLISECOND;
+
+pub struct Options {
+    /// The program and its arguments.
+    pub command: Vec<OsString>,
+    /// None picks a free name in the current folder.
+    pub output: Option<PathBuf>,
+    pub may_replace: bool,
+    pub frequency: u32,
+    pub cpu_events: Vec<EventChoice>,
+    /// Takes the clock's place as the trigger of samples.
+    pub trigger: Option<EventChoice>,
+    pub config: Config,
+}
+
+/// What the caller may want to show while it waits.
+pub enum Stage {
+    ReadingDebugInfo { addresses_left: usize },
+}
+
+pub struct Finished {
+    pub path: PathBuf,
+    pub exit: Exit,
+}
+
+/// Runs the program to its end. Call it before starting any thread: it takes over the process's signals.
+pub fn record(mut options: Options, mut show: impl FnMut(Stage)) -> Result<Finished, Error> {
+    let mut destination = match &options.output {
+        Some(path) => Destination::at(path, options.may_replace)?,
+        None => Destination::numbered()?,
+    };
+    let path = destination.folder().to_owned();
+    let failed_to_write = |cause| taut_recording::Error::Write { path: path.clone(), cause };
+    let signals = Signals::take_over().map_err(Error::system("start a helper process"))?;
+    let open_files = launch::raise_open_file_limit();
+    let mut sources = Sources::choose(&mut options);
+    let arena = Arena::create(&sources.config, sources.period_ns.unwrap_or(0))
+        .map_err(Error::system("create shared memory"))?;
+
+    let run = sources.describe(&options.command, clock::sync_point());
+    let file = destination.create_part(&format!(
+        "{}-{}-{:08x}",
+        run.host.replace('/', "_"),
+        std::process::id(),
+        fastrand::u32(..)
+    ))?;
+    let start = run.start;
+    let mut writer = Writer::new(file, run).map_err(failed_to_write)?;
+    let mut command = launch::command(&options.command, &signals, open_files);
+    if let Some(agent) = &sources.agent {
+        sources.warnings.extend(launch::preload(&mut command, agent, &arena, &sources.config));
+    }
+    sources.warnings.iter().for_each(|warning| writer.warn(warning));
+    let event_metrics = sources.define_events(&mut writer);
+    let mut history =
+        History::new(&sources.config, sources.sight(), sources.period_ns, event_metrics.clone(), &mut writer);
+
+    let launched_at = clock::now();
+    let pid = launch::start(command)?;
+    if let Err(error) = destination.keep() {
+        writer.warn(format!("the recording that was to be replaced could not be removed: {error}"));
+    }
+    history.tasks.thread(pid, pid, launched_at, &mut writer);
+    history.tasks.set_command(pid, options.command.join("\0".as_ref()).as_bytes(), None, &mut writer);
+    let mut recorder = Recorder::new(&sources.config, start, history, writer);
+
+    let (ending, perf) = follow(pid, &signals, &arena, sources.perf.take(), &mut recorder);
+    if let Some(perf) = perf {
+        write_totals(&perf, &sources.events, &event_metrics, &mut recorder.writer);
+    }
+    let lost_without_ring = arena.control().lost_without_ring.load(Ordering::Relaxed);
+    recorder.writer.lose("events of threads that could get no ring", lost_without_ring);
+    recorder.close(ending.time);
+    finish(recorder, &ending, &signals, &mut show).map_err(failed_to_write)?;
+    Ok(Finished { path, exit: ending.exit })
+}
+
+fn follow(
+    pid: u32,
+    signals: &Signals,
+    arena: &Arena,
+    perf: Option<Perf>,
+    recorder: &mut Recorder,
+) -> (Ending, Option<Perf>) {
+    let (ending, backlog, (rounds, queue)) = (OnceLock::new(), AtomicUsize::new(0), channel());
+    let perf = std::thread::scope(|scope| {
+        let named = |name: &str| std::thread::Builder::new().name(name.into());
+        let drain = || drain_until_end(Drain::new(arena, perf, &backlog), arena, &ending, rounds);
+        let drain = named("taut-drain").spawn_scoped(scope, drain).expect("a thread can be started");
+        let supervise = || {
+            ending.get_or_init(|| signals.supervise(pid));
+            arena.ring_doorbell();
+        };
+        named("taut-signals").spawn_scoped(scope, supervise).expect("a thread can be started");
+        for round in queue {
+            let bytes = round.bytes;
+            recorder.take(round);
+            backlog.fetch_sub(bytes, Ordering::Relaxed);
+        }
+        drain.join().expect("the draining thread does not panic")
+    });
+    (ending.into_inner().expect("draining goes on until the program ends"), perf)
+}
+
+fn drain_until_end(
+    mut drain: Drain,
+    arena: &Arena,
+    ending: &OnceLock<Ending>,
+    rounds: Sender<Round>,
+) -> Option<Perf> {
+    while ending.get().is_none() {
+        if !drain.is_backed_up() {
+            let _ = rounds.send(drain.round());
+        }
+        drain.pause();
+    }
+    arena.request(Request::Detach);
+    let deadline = clock::now() + DETACH_PATIENCE_NS;
+    while !arena.is_acknowledged() && clock::now() < deadline {
+        let _ = rounds.send(drain.round());
+        drain.pause();
+    }
+    let mut last = drain.round();
+    let losses = drain.perf.iter().flat_map(Perf::unreported_losses);
+    last.observations.extend(losses.map(|what| Observation { time: last.watermark, pid: 0, tid: 0, what }));
+    let _ = rounds.send(last);
+    drain.perf
+}
+
+fn write_totals(perf: &Perf, events: &[EventChoice], metrics: &[MetricId], writer: &mut Writer) {
+    for (index, count, share) in perf.totals() {
+        let (name, percent) = (&events[index].name, share * 100.0);
+        if share < 0.95 {
+            writer.warn(format!("{name} had a hardware counter for only {percent:.0}% of the time, and counts only that. Name fewer events"));
+        }
+        let count = if share > 0.0 { Ok(count) } else { Err("no hardware counter was free".into()) };
+        writer.note(Definition::Total { metric: metrics[index], count });
+    }
+}
+
+fn finish(
+    mut recorder: Recorder,
+    ending: &Ending,
+    signals: &Signals,
+    show: &mut impl FnMut(Stage),
+) -> std::io::Result<()> {
+    // Debug information can take long, so all else is safe on disk first.
+    recorder.flush();
+    let Recorder { mut writer, mut history, ring_wait_ns, .. } = recorder;
+    history.stacks.lines.finish(&mut writer, |addresses_left, writer| {
+        if writer.is_full() {
+            writer.flush(clock::sync_point(), []);
+        }
+        show(Stage::ReadingDebugInfo { addresses_left });
+        !signals.is_interrupted()
+    });
+    let own = launch::own_usage();
+    writer.note(Definition::Outcome(Outcome {
+        end: ending.time,
+        exit: ending.exit,
+        user_ns: ending.usage.user_ns,
+        system_ns: ending.usage.system_ns,
+        peak_memory_bytes: ending.usage.peak_memory_bytes,
+        cost: Cost {
+            collector_cpu_ns: own.user_ns + own.system_ns,
+            collector_peak_memory_bytes: own.peak_memory_bytes,
+            ring_wait_ns,
+        },
+    }));
+    writer.finish(clock::sync_point())
+}

@@ -1,0 +1,134 @@
+//! Deciding which sources a run uses, and saying so wherever it is not what was asked for.
+
+use crate::clock::SECOND;
+use crate::component::Config;
+use crate::history::Sight;
+use crate::perf::{self, EventChoice, Perf, Plan};
+use crate::session::Options;
+use crate::{arena, launch, stacks, tasks, timers};
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use taut_recording::{Definition, Metric, MetricId, Run, SyncPoint, Writer};
+
+/// What will be recorded, once the machine has had its say.
+pub struct Sources {
+    pub config: Config,
+    pub perf: Option<Perf>,
+    pub period_ns: Option<u64>,
+    pub events: Vec<EventChoice>,
+    pub agent: Option<PathBuf>,
+    pub warnings: Vec<String>,
+}
+
+impl Sources {
+    pub fn choose(options: &mut Options) -> Self {
+        let mut config = std::mem::take(&mut options.config);
+        let mut warnings = Vec::new();
+        for component in config.on().filter(|component| config.is_asked_for(component)) {
+            warnings.extend(
+                (component.probe)(&config)
+                    .err()
+                    .map(|why| format!("{} is unavailable: {why}", component.name)),
+            );
+        }
+        let agent =
+            config.is_on(&arena::COMPONENT).then(launch::agent_path).transpose().unwrap_or_else(|why| {
+                warnings.push(format!("regions, CUDA and timers are not recorded: {why}"));
+                config.switch_off(&arena::COMPONENT);
+                None
+            });
+        let mut events: Vec<EventChoice> = Vec::new();
+        for event in
+            options.trigger.iter().chain(&options.cpu_events).filter(|_| config.is_on(&perf::CPU_COUNTERS))
+        {
+            events.extend(events.iter().all(|chosen| chosen.name != event.name).then(|| event.clone()));
+        }
+        let period_ns = config.is_on(&stacks::SAMPLING).then_some(SECOND / u64::from(options.frequency));
+        let mut sources = Self { config, perf: None, period_ns, events, agent, warnings };
+        sources.choose_sampler(options.trigger.is_some());
+        sources
+    }
+
+    fn choose_sampler(&mut self, has_trigger: bool) {
+        let config = &mut self.config;
+        let wants_perf = config.is_on(&perf::COMPONENT) && !config.is_asked_for(&timers::COMPONENT);
+        let open = |clock_period_ns| Perf::open(config, &Plan { clock_period_ns, events: &self.events });
+        // A trigger that this machine lacks leaves the clock in place.
+        let triggered = (wants_perf && has_trigger).then(|| open(None).ok()).flatten();
+        let opened = match triggered.filter(|perf| perf.refusals.first() == Some(&None)) {
+            Some(perf) => {
+                self.period_ns = None;
+                Some(Ok(perf))
+            }
+            None => wants_perf.then(|| open(self.period_ns)),
+        };
+        let refusal = match opened {
+            Some(Ok(perf)) => {
+                self.perf = Some(perf);
+                return config.switch_off(&timers::COMPONENT);
+            }
+            Some(Err(why)) => format!("{why}. "),
+            None => String::new(),
+        };
+        config.switch_off(&perf::COMPONENT);
+        let timers = match config.is_on(&timers::COMPONENT) && self.agent.is_some() {
+            true => (timers::COMPONENT.probe)(config).map(drop),
+            false => Err("they need the components `timers` and `agent`".into()),
+        };
+        match timers {
+            Ok(()) if refusal.is_empty() => {}
+            Ok(()) => self
+                .warnings
+                .push(format!("{refusal}Timers take over: fewer samples, and thread states by polling")),
+            Err(why) => {
+                self.warnings.extend(
+                    self.period_ns.take().map(|_| format!("{refusal}Timers cannot sample either: {why}")),
+                );
+            }
+        }
+        if self.period_ns.is_none() {
+            config.switch_off(&timers::COMPONENT);
+        }
+    }
+
+    pub fn sight(&self) -> Sight {
+        match &self.perf {
+            Some(perf) if perf.sees_kernel => Sight::PerfWithKernel,
+            Some(_) => Sight::PerfUserOnly,
+            None => Sight::Polling,
+        }
+    }
+
+    pub fn describe(&self, command: &[OsString], start: SyncPoint) -> Run {
+        let job = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"].iter().find_map(|name| std::env::var(name).ok());
+        Run {
+            job: job.unwrap_or_else(|| format!("{:016x}", fastrand::u64(..))),
+            host: rustix::system::uname().nodename().to_string_lossy().into(),
+            boot_id: procfs::sys::kernel::random::boot_id().unwrap_or_default().trim().into(),
+            command: tasks::command_line(command.iter().map(|argument| argument.as_bytes())),
+            taut_version: env!("CARGO_PKG_VERSION").into(),
+            cpu_count: std::thread::available_parallelism().map_or(0, |count| count.get() as u32),
+            components: self.config.on().map(|component| component.name.into()).collect(),
+            sample_period_ns: self.period_ns.unwrap_or(0),
+            start,
+        }
+    }
+
+    /// An event that cannot be counted reads as unavailable, never as zero.
+    pub fn define_events(&self, writer: &mut Writer) -> Vec<MetricId> {
+        let define = |(index, event): (usize, &EventChoice)| {
+            let metric = writer.define(Metric { name: event.name.clone(), unit: "events".into() });
+            let refusal = self
+                .perf
+                .as_ref()
+                .map_or(Some("it needs perf events".into()), |perf| perf.refusals[index].clone());
+            if let Some(why) = refusal {
+                writer.warn(format!("the CPU event {} is unavailable: {why}", event.name));
+                writer.note(Definition::Total { metric, count: Err(why) });
+            }
+            metric
+        };
+        self.events.iter().enumerate().map(define).collect()
+    }
+}

@@ -1,0 +1,81 @@
+//! Which code a process has where, at the moment that the recorder has reached.
+
+use super::modules::{Module, Modules};
+use crate::clock::MILLISECOND;
+use crate::observation::Mapping;
+use std::rc::Rc;
+use taut_recording::Writer;
+
+/// An address that a listing this recent lacks is no code at all.
+const FRESH_NS: u64 = 50 * MILLISECOND;
+
+#[derive(Clone)]
+pub struct Region {
+    pub start: u64,
+    pub end: u64,
+    /// An address in the process, less the same address in the module's file.
+    pub bias: u64,
+    pub module: Rc<Module>,
+}
+
+/// A fork shares its parent's list until one of them changes it.
+#[derive(Clone, Default)]
+pub struct AddressSpace {
+    regions: Rc<Vec<Region>>,
+    listed_at: u64,
+}
+
+impl AddressSpace {
+    #[inline]
+    pub fn find(&self, address: u64) -> Option<&Region> {
+        self.regions
+            .get(self.regions.partition_point(|region| region.end <= address))
+            .filter(|region| region.start <= address)
+    }
+
+    /// The kernel reports no unmapping: new code just takes the place of what was there.
+    pub fn map(&mut self, region: Region) {
+        let regions = Rc::make_mut(&mut self.regions);
+        let first = regions.partition_point(|old| old.end <= region.start);
+        let last = first.max(regions.partition_point(|old| old.start < region.end));
+        let overlapped = &regions[first..last];
+        let before = overlapped
+            .first()
+            .filter(|old| old.start < region.start)
+            .map(|old| Region { end: region.start, ..old.clone() });
+        let after = overlapped
+            .last()
+            .filter(|old| old.end > region.end)
+            .map(|old| Region { start: region.end, ..old.clone() });
+        regions.splice(first..last, before.into_iter().chain([region]).chain(after));
+    }
+
+    /// What stayed in place keeps its module, even if its file has gone since.
+    pub fn replace(
+        &mut self,
+        mappings: &[Mapping],
+        pid: u32,
+        time: u64,
+        modules: &mut Modules,
+        writer: &mut Writer,
+    ) {
+        let old = std::mem::replace(self, Self { regions: Rc::default(), listed_at: time });
+        for mapping in mappings {
+            let kept = old.find(mapping.start).filter(|region| {
+                (region.start, region.end) == (mapping.start, mapping.end)
+                    && region.module.is_at(&mapping.path)
+            });
+            self.map(kept.cloned().unwrap_or_else(|| modules.region(pid, time, mapping, writer)));
+        }
+    }
+
+    pub fn may_be_out_of_date(&self, now: u64) -> bool {
+        now.saturating_sub(self.listed_at) > FRESH_NS
+    }
+
+    /// A dynamic program asks for its loader, which no other file does.
+    pub fn is_static(&self) -> bool {
+        let mut binaries = self.regions.iter().filter_map(|region| region.module.binary.as_ref()).peekable();
+        binaries.peek().is_some() && binaries.all(|binary| binary.is_static)
+    }
+}

@@ -1,0 +1,204 @@
+//! Source lines and inlined calls, looked up on a thread that runs only when a CPU has nothing better to do.
+//!
+//! Reading DWARF can take seconds. Locations are written at once under their symbol's name, and refined
+//! when the answer comes, so neither the program nor a recording that is cut off depends on it.
+
+use crate::component::{Component, Config, Setting};
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+use taut_recording::{Definition, Frame, FrameKind, LocationId, StringId, Writer};
+use taut_symbols::{Binary, DebugInfo, SourceFrame};
+
+pub const SOURCE_LINES: Component = Component {
+    name: "source-lines",
+    summary: "Files, lines and inlined functions, from DWARF in binaries and their debug files",
+    settings: &[DEBUG_FOLDERS],
+    ..Component::BLANK
+};
+
+const DEBUG_FOLDERS: Setting = Setting {
+    key: "source-lines.debug-folders",
+    default: "/usr/lib/debug",
+    summary: "Where separate debug files lie, by build id or debug link; separated by colons",
+    range: None,
+};
+
+/// At the end, how long the idle thread may go without an answer before another takes up the rest too.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+#[derive(Clone)]
+pub struct Request {
+    pub binary: Arc<Binary>,
+    pub address: u64,
+    pub location: LocationId,
+    pub function: StringId,
+    /// If so the function keeps that name, which is the same at each of its addresses.
+    pub has_symbol: bool,
+}
+
+struct Answer {
+    location: LocationId,
+    frames: Vec<SourceFrame>,
+    warnings: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Lines {
+    worker: Option<Worker>,
+    /// In the order asked, which is the order answered.
+    unanswered: VecDeque<Request>,
+    sent: usize,
+    warned: rustc_hash::FxHashSet<String>,
+}
+
+struct Worker {
+    folders: Vec<PathBuf>,
+    requests: Sender<Vec<Request>>,
+    answer_sender: Sender<Answer>,
+    answers: Receiver<Answer>,
+    is_dismissed: Arc<AtomicBool>,
+    thread_id: Receiver<u32>,
+}
+
+impl Lines {
+    pub fn new(config: &Config) -> Self {
+        let worker = config.is_on(&SOURCE_LINES).then(|| {
+            let folders: Vec<_> = std::env::split_paths(config.text(&DEBUG_FOLDERS)).collect();
+            let ((answer_sender, answers), is_dismissed) = (channel(), Arc::default());
+            let (requests, thread_id) =
+                spawn(folders.clone(), answer_sender.clone(), Arc::clone(&is_dismissed), true);
+            Worker { folders, requests, answer_sender, answers, is_dismissed, thread_id }
+        });
+        Self { worker, ..Self::default() }
+    }
+
+    pub fn request(&mut self, request: Request) {
+        if self.worker.is_some() {
+            self.unanswered.push_back(request);
+        }
+    }
+
+    /// Sends what was asked since the last time, and writes what has been answered.
+    pub fn exchange(&mut self, writer: &mut Writer) {
+        let Some(worker) = &self.worker else { return };
+        if self.sent < self.unanswered.len() {
+            let _ = worker.requests.send(self.unanswered.range(self.sent..).cloned().collect());
+            self.sent = self.unanswered.len();
+        }
+        let answers: Vec<_> = worker.answers.try_iter().collect();
+        answers.into_iter().for_each(|answer| self.write(answer, writer));
+    }
+
+    /// `carry_on` is told how many addresses are left, and can give up on them.
+    pub fn finish(&mut self, writer: &mut Writer, mut carry_on: impl FnMut(usize, &mut Writer) -> bool) {
+        self.exchange(writer);
+        let Some(worker) = self.worker.take() else { return };
+        let (mut idle_thread, mut cpu_before) = (worker.thread_id.recv_timeout(PATIENCE).ok(), 0);
+        let mut is_relieved = false;
+        while !self.unanswered.is_empty() {
+            if !carry_on(self.unanswered.len(), writer) {
+                writer.warn("reading debug information was interrupted, so some source lines and inlined calls are missing");
+                break;
+            }
+            match worker.answers.recv_timeout(PATIENCE) {
+                Ok(answer) => self.write(answer, writer),
+                Err(RecvTimeoutError::Timeout) if !is_relieved => {
+                    // On a busy machine the idle thread starves, and a user cannot raise its priority again.
+                    let cpu = idle_thread.map_or(0, cpu_ns);
+                    if cpu.saturating_sub(std::mem::replace(&mut cpu_before, cpu))
+                        < PATIENCE.as_nanos() as u64 / 2
+                    {
+                        let (requests, _) = spawn(
+                            worker.folders.clone(),
+                            worker.answer_sender.clone(),
+                            Arc::default(),
+                            false,
+                        );
+                        let _ = requests.send(self.unanswered.iter().cloned().collect());
+                        worker.is_dismissed.store(true, Ordering::Relaxed);
+                        (is_relieved, idle_thread) = (true, None);
+                    }
+                }
+                Err(_) => {}
+            }
+        }
+        worker.is_dismissed.store(true, Ordering::Relaxed);
+    }
+
+    fn write(&mut self, answer: Answer, writer: &mut Writer) {
+        const MAX_WARNINGS: usize = 16;
+        for warning in answer.warnings {
+            if self.warned.len() < MAX_WARNINGS && self.warned.insert(warning.clone()) {
+                writer.warn(warning);
+            }
+        }
+        let Some(request) = self.unanswered.pop_front_if(|request| request.location == answer.location)
+        else {
+            return;
+        };
+        self.sent -= 1;
+        let frame = |(depth, source): (usize, &SourceFrame)| Frame {
+            function: match &source.function {
+                Some(name) if depth > 0 || !request.has_symbol => writer.string(name),
+                None if depth > 0 => writer.string("[inlined]"),
+                _ => request.function,
+            },
+            file: source.file.as_deref().map(|file| writer.string(file)),
+            line: source.line,
+            kind: if depth > 0 { FrameKind::Inlined } else { FrameKind::Native },
+        };
+        let frames: Vec<_> = answer.frames.iter().enumerate().map(frame).collect();
+        if !frames.is_empty() {
+            writer.note(Definition::Refine { location: request.location, frames });
+        }
+    }
+}
+
+fn cpu_ns(tid: u32) -> u64 {
+    use procfs::FromRead;
+    procfs::process::Schedstat::from_file(format!("/proc/self/task/{tid}/schedstat"))
+        .map_or(0, |totals| totals.sum_exec_runtime)
+}
+
+fn spawn(
+    folders: Vec<PathBuf>,
+    answers: Sender<Answer>,
+    is_dismissed: Arc<AtomicBool>,
+    is_idle: bool,
+) -> (Sender<Vec<Request>>, Receiver<u32>) {
+    const STACK_BYTES: usize = 64 << 20;
+    let ((requests, queue), (announce, thread_id)) = (channel::<Vec<Request>>(), channel());
+    let work = move || {
+        let tid = rustix::thread::gettid();
+        let _ = announce.send(tid.as_raw_pid() as u32);
+        if is_idle {
+            let _ = rustix::process::setpriority_process(Some(tid), 19);
+        }
+        let mut read: Vec<(Weak<Binary>, DebugInfo)> = Vec::new();
+        for request in queue.into_iter().flatten().take_while(|_| !is_dismissed.load(Ordering::Relaxed)) {
+            let position =
+                read.iter().position(|(binary, _)| binary.as_ptr() == Arc::as_ptr(&request.binary));
+            let position = position.unwrap_or_else(|| {
+                read.retain(|(binary, _)| binary.strong_count() > 0);
+                read.push((Arc::downgrade(&request.binary), DebugInfo::read(&request.binary, &folders)));
+                read.len() - 1
+            });
+            let info = &mut read[position].1;
+            let frames = info.frames(request.address);
+            let _ =
+                answers.send(Answer { location: request.location, frames, warnings: info.take_warnings() });
+        }
+        // Freeing it piece by piece would only hold up the exit.
+        std::mem::forget(read);
+    };
+    std::thread::Builder::new()
+        .name("taut-lines".into())
+        .stack_size(STACK_BYTES)
+        .spawn(work)
+        .expect("a thread can be started");
+    (requests, thread_id)
+}

@@ -1,0 +1,134 @@
+//! From registers and stack bytes to a named call stack in the recording.
+
+mod address_space;
+mod lines;
+mod memory;
+mod modules;
+mod walk;
+
+pub use address_space::AddressSpace;
+pub use lines::SOURCE_LINES;
+
+use crate::component::{Component, Config, Measure};
+use crate::observation::StackSample;
+use lines::Lines;
+use memory::Memory;
+use modules::Modules;
+use taut_recording::{Frame, FrameKind, Location, LocationId, StackId, StackQuality, Writer, marker};
+use taut_symbols::Registers;
+use walk::{Ending, Walker};
+
+pub const SAMPLING: Component = Component {
+    name: "sampling",
+    summary: "Call stacks of running threads, --freq times a second of their CPU time",
+    metrics: &[Measure::new("cpu", "ns", "Time on a CPU, in the program or in the kernel for it")],
+    probe: |config| match (crate::perf::COMPONENT.probe)(config) {
+        Ok(_) => Ok("through perf events".into()),
+        Err(_) => (crate::timers::COMPONENT.probe)(config).map(|_| "through timers".into()),
+    },
+    ..Component::BLANK
+};
+
+pub struct Walk {
+    pub stack: StackId,
+    pub quality: StackQuality,
+    pub met_unknown_code: bool,
+}
+
+pub struct Markers {
+    pub kernel: LocationId,
+    pub unsampled: LocationId,
+    pub unknown: LocationId,
+    cut: LocationId,
+}
+
+pub struct Stacks {
+    pub modules: Modules,
+    pub lines: Lines,
+    pub markers: Markers,
+    frames: Vec<LocationId>,
+}
+
+impl Stacks {
+    pub fn new(config: &Config, writer: &mut Writer) -> Self {
+        let [kernel, unsampled, unknown, cut] =
+            [marker::KERNEL, marker::UNSAMPLED, marker::UNKNOWN, marker::CUT].map(|name| {
+                let frames = vec![Frame {
+                    function: writer.string(name),
+                    file: None,
+                    line: 0,
+                    kind: FrameKind::Native,
+                }];
+                writer.define(Location { module: None, address: 0, frames })
+            });
+        let markers = Markers { kernel, unsampled, unknown, cut };
+        Self { modules: Modules::default(), lines: Lines::new(config), markers, frames: Vec::new() }
+    }
+
+    pub fn walk_sample(
+        &mut self,
+        pid: u32,
+        space: &AddressSpace,
+        sample: &StackSample,
+        writer: &mut Writer,
+    ) -> Walk {
+        self.frames.clear();
+        let ending = match sample.registers.filter(|_| !sample.stack.is_empty()) {
+            Some(registers) => self.walk(
+                space,
+                Memory::new(pid, registers.stack_pointer(), &sample.stack),
+                registers,
+                writer,
+            ),
+            None => Ending { quality: StackQuality::Cut, met_unknown_code: false },
+        };
+        if sample.in_kernel && self.frames.is_empty() {
+            // In `exec` and `exit`, a thread has no user stack.
+            let stack = writer.stack(None, self.markers.kernel);
+            return Walk { stack, quality: StackQuality::Absent, met_unknown_code: ending.met_unknown_code };
+        }
+        let walk = self.define(ending, writer);
+        Walk {
+            stack: if sample.in_kernel {
+                writer.stack(Some(walk.stack), self.markers.kernel)
+            } else {
+                walk.stack
+            },
+            ..walk
+        }
+    }
+
+    pub fn walk_waiting(
+        &mut self,
+        pid: u32,
+        space: &AddressSpace,
+        registers: Registers,
+        writer: &mut Writer,
+    ) -> Walk {
+        self.frames.clear();
+        let ending = self.walk(space, Memory::new(pid, 0, &[]), registers, writer);
+        self.define(ending, writer)
+    }
+
+    fn walk(
+        &mut self,
+        space: &AddressSpace,
+        memory: Memory,
+        registers: Registers,
+        writer: &mut Writer,
+    ) -> Ending {
+        Walker { space, memory, lines: &mut self.lines, writer, frames: &mut self.frames }.walk(registers)
+    }
+
+    fn define(&mut self, Ending { quality, met_unknown_code }: Ending, writer: &mut Writer) -> Walk {
+        if self.frames.is_empty() {
+            self.frames.push(self.markers.unknown);
+        }
+        if quality == StackQuality::Cut {
+            self.frames.push(self.markers.cut);
+        }
+        let stack =
+            self.frames.iter().rev().fold(None, |callers, &location| Some(writer.stack(callers, location)));
+        Walk { stack: stack.expect("there is at least one frame"), quality, met_unknown_code }
+    }
+}

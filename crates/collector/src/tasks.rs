@@ -1,0 +1,241 @@
+//! The processes and threads of the program. Only the living and the just ended are kept.
+
+use crate::clock::{MILLISECOND, SECOND};
+use crate::history::Parked;
+use crate::observation::path_from;
+use crate::schedule::Books;
+use crate::stacks::AddressSpace;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::{BTreeSet, VecDeque};
+use taut_recording::{self as model, Definition, ProcessId, StringId, ThreadId, Writer};
+
+/// A thread's last regions are read after its end is, so it is remembered this long.
+const MEMORY_NS: u64 = 2 * SECOND;
+/// A program that ran longer than this without the agent did not just fail to start.
+const START_UP_NS: u64 = 50 * MILLISECOND;
+const MAX_NAMED_PROGRAMS: usize = 8;
+
+pub struct Process {
+    pub id: ProcessId,
+    pub space: AddressSpace,
+    pub tids: FxHashSet<u32>,
+    pub parked: Vec<Parked>,
+    pub context_switches: u64,
+    pub has_agent: bool,
+    image_start: u64,
+    threads_made: u32,
+    name: String,
+}
+
+pub struct Thread {
+    pub id: ThreadId,
+    pub process: ProcessId,
+    pub pid: u32,
+    pub books: Books,
+    start: u64,
+    name: Option<StringId>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Identity {
+    pub thread: ThreadId,
+    pub process: ProcessId,
+    pub end: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Tasks {
+    pub processes: FxHashMap<u32, Process>,
+    pub threads: FxHashMap<u32, Thread>,
+    ended: FxHashMap<u32, Identity>,
+    ended_order: VecDeque<(u64, u32)>,
+    ended_processes: VecDeque<(u64, ProcessId)>,
+    /// By process: when it last called `exec`, which ended whatever the image before had open.
+    last_exec: FxHashMap<ProcessId, u64>,
+    expects_agent: bool,
+    without_agent: BTreeSet<String>,
+}
+
+impl Tasks {
+    pub fn new(expects_agent: bool) -> Self {
+        Self { expects_agent, ..Self::default() }
+    }
+
+    /// A new one is a fork of `parent`.
+    pub fn process(&mut self, pid: u32, parent: Option<u32>, time: u64, writer: &mut Writer) -> &mut Process {
+        if !self.processes.contains_key(&pid) {
+            let parent = parent.and_then(|parent| self.processes.get(&parent));
+            let process = Process {
+                id: writer.define(model::Process {
+                    pid,
+                    parent: parent.map(|parent| parent.id),
+                    start: time,
+                }),
+                space: parent.map(|parent| parent.space.clone()).unwrap_or_default(),
+                tids: FxHashSet::default(),
+                parked: Vec::new(),
+                context_switches: 0,
+                has_agent: parent.is_some_and(|parent| parent.has_agent),
+                image_start: time,
+                threads_made: 0,
+                name: parent.map(|parent| parent.name.clone()).unwrap_or_default(),
+            };
+            self.processes.insert(pid, process);
+        }
+        self.processes.get_mut(&pid).expect("it was just put there")
+    }
+
+    /// Whatever first mentions a thread defines it, since the record of its birth can be lost.
+    pub fn thread(&mut self, pid: u32, tid: u32, time: u64, writer: &mut Writer) -> &mut Thread {
+        if !self.threads.contains_key(&tid) {
+            let process = self.process(pid, None, time, writer);
+            let id = writer.define(model::Thread {
+                process: process.id,
+                tid,
+                index: process.threads_made,
+                start: time,
+            });
+            process.threads_made += 1;
+            process.tids.insert(tid);
+            let thread =
+                Thread { id, process: process.id, pid, books: Books::new(id, time), start: time, name: None };
+            self.threads.insert(tid, thread);
+        }
+        self.threads.get_mut(&tid).expect("it was just put there")
+    }
+
+    pub fn rename(&mut self, tid: u32, name: StringId, writer: &mut Writer) {
+        if let Some(thread) = self.threads.get_mut(&tid).filter(|thread| thread.name != Some(name)) {
+            thread.name = Some(name);
+            writer.note(Definition::ThreadName { thread: thread.id, name });
+        }
+    }
+
+    pub fn inherit_name(&mut self, tid: u32, parent_tid: u32, writer: &mut Writer) {
+        if let Some(name) = self.threads.get(&parent_tid).and_then(|parent| parent.name) {
+            self.rename(tid, name, writer);
+        }
+    }
+
+    /// `arguments` are each ended by a zero.
+    pub fn set_command(&mut self, pid: u32, arguments: &[u8], rank: Option<u32>, writer: &mut Writer) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        let arguments = arguments.strip_suffix(&[0]).unwrap_or(arguments).split(|&byte| byte == 0);
+        let program = path_from(arguments.clone().next().unwrap_or_default());
+        process.name = program.file_name().unwrap_or_default().display().to_string();
+        let command = writer.string(&command_line(arguments));
+        writer.note(Definition::Command { process: process.id, command, rank });
+    }
+
+    /// Returns the threads that the `exec` did away with.
+    pub fn exec(&mut self, pid: u32, time: u64, writer: &mut Writer) -> Vec<u32> {
+        self.end_image(pid, time);
+        let process = self.process(pid, None, time, writer);
+        (process.space, process.has_agent, process.image_start) = (AddressSpace::default(), false, time);
+        writer.note(Definition::Exec { process: process.id, time });
+        let (id, others) = (process.id, process.tids.iter().copied().filter(|&tid| tid != pid).collect());
+        self.last_exec.insert(id, time);
+        others
+    }
+
+    fn end_image(&mut self, pid: u32, time: u64) {
+        let Some(process) =
+            self.processes.get(&pid).filter(|process| self.expects_agent && !process.has_agent)
+        else {
+            return;
+        };
+        let is_static = process.space.is_static();
+        if (is_static || time.saturating_sub(process.image_start) > START_UP_NS)
+            && self.without_agent.len() < MAX_NAMED_PROGRAMS
+        {
+            let why =
+                if is_static { "statically linked" } else { "not started with Taut's LD_PRELOAD in effect" };
+            self.without_agent.insert(format!("`{}` ({why})", process.name));
+        }
+    }
+
+    /// Its books must have been closed. Returns its process too, if that was its last thread.
+    pub fn end_thread(&mut self, tid: u32, time: u64, writer: &mut Writer) -> Option<Process> {
+        let thread = self.threads.remove(&tid)?;
+        writer.note(Definition::ThreadEnd { thread: thread.id, time });
+        self.ended.insert(tid, Identity { thread: thread.id, process: thread.process, end: Some(time) });
+        self.ended_order.push_back((time, tid));
+        let process = self.processes.get_mut(&thread.pid)?;
+        process.tids.remove(&tid);
+        if !process.tids.is_empty() {
+            return None;
+        }
+        writer.note(Definition::ProcessEnd { process: thread.process, time });
+        self.ended_processes.push_back((time, thread.process));
+        self.end_image(thread.pid, time);
+        self.processes.remove(&thread.pid)
+    }
+
+    pub fn has_just_ended(&self, tid: u32) -> bool {
+        self.ended.contains_key(&tid)
+    }
+
+    /// The thread that had this id at `time`, a moment ago.
+    pub fn identify(&mut self, pid: u32, tid: u32, time: u64, writer: &mut Writer) -> Identity {
+        let is_living = self.threads.get(&tid).is_some_and(|thread| thread.start <= time);
+        match self.ended.get(&tid) {
+            Some(&ended) if !is_living => ended,
+            _ => {
+                let thread = self.thread(pid, tid, time, writer);
+                Identity { thread: thread.id, process: thread.process, end: None }
+            }
+        }
+    }
+
+    /// When the work that a thread began at `since` was cut short, by its end or by an `exec`.
+    pub fn interruption(&self, tid: u32, identity: Identity, since: u64) -> Option<u64> {
+        let end =
+            self.ended.get(&tid).filter(|ended| ended.thread == identity.thread).and_then(|ended| ended.end);
+        let exec = self.last_exec.get(&identity.process).copied().filter(|&exec| exec > since);
+        end.into_iter().chain(identity.end).chain(exec).min()
+    }
+
+    /// Returns the processes, with their ends, of which nothing more can arrive.
+    pub fn forget_before(&mut self, now: u64) -> Vec<(u64, ProcessId)> {
+        let is_old = |time: u64| time.saturating_add(MEMORY_NS) < now;
+        while let Some((time, tid)) = self.ended_order.pop_front_if(|(time, _)| is_old(*time)) {
+            if self.ended.get(&tid).is_some_and(|ended| ended.end == Some(time)) {
+                self.ended.remove(&tid);
+            }
+        }
+        let forgotten: Vec<_> =
+            std::iter::from_fn(|| self.ended_processes.pop_front_if(|(time, _)| is_old(*time))).collect();
+        forgotten.iter().for_each(|(_, process)| _ = self.last_exec.remove(process));
+        forgotten
+    }
+
+    pub fn finish(&mut self, now: u64, writer: &mut Writer) {
+        let living: Vec<_> = self.processes.keys().copied().collect();
+        living.iter().for_each(|&pid| self.end_image(pid, now));
+        if !living.is_empty() {
+            let count = living.len();
+            writer.warn(format!(
+                "{count} of the program's processes outlived it, and are recorded only until it ended"
+            ));
+        }
+        if !self.without_agent.is_empty() {
+            let programs = Vec::from_iter(self.without_agent.iter().map(String::as_str)).join(", ");
+            writer.warn(format!(
+                "the agent could not be loaded into {programs}, so regions, CUDA work and timer samples are missing there"
+            ));
+        }
+    }
+}
+
+/// As one would type it.
+pub fn command_line<'a>(arguments: impl Iterator<Item = &'a [u8]>) -> String {
+    let quote = |argument| {
+        let argument = String::from_utf8_lossy(argument);
+        let is_plain = |character: char| character.is_alphanumeric() || "+-./:=@_,%".contains(character);
+        match !argument.is_empty() && argument.chars().all(is_plain) {
+            true => argument.into_owned(),
+            false => format!("'{}'", argument.replace('\'', r"'\''")),
+        }
+    };
+    arguments.map(quote).collect::<Vec<_>>().join(" ")
+}

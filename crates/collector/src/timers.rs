@@ -1,0 +1,33 @@
+//! Sampling by the agent's timers, where perf events are refused.
+
+use crate::component::{Component, Config, Setting};
+use procfs::KernelVersion;
+use taut_wire::control::feature;
+
+pub const COMPONENT: Component = Component {
+    name: "timers",
+    summary: "Samples from CPU-time timers in the agent. Takes over where perf events are refused or disabled",
+    settings: &[ON_OLD_KERNELS],
+    probe,
+    agent_feature: feature::TIMERS,
+    ..Component::BLANK
+};
+
+const ON_OLD_KERNELS: Setting = Setting {
+    key: "timers.on-old-kernels",
+    default: "0",
+    summary: "1 allows timers before Linux 5.10, where one can cut a sleep or a poll short",
+    range: Some((0, 1)),
+};
+
+fn probe(config: &Config) -> Result<String, String> {
+    let is_safe = KernelVersion::current().is_ok_and(|version| version >= KernelVersion::new(5, 10, 0));
+    if is_safe || config.number(&ON_OLD_KERNELS) == 1 {
+        Ok("at most at the kernel's tick rate, in programs that load the agent with glibc".into())
+    } else {
+        let key = ON_OLD_KERNELS.key;
+        Err(format!(
+            "before Linux 5.10 a timer can make a system call fail with EINTR. To accept that, use --set {key}=1"
+        ))
+    }
+}

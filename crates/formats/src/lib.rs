@@ -1,0 +1,70 @@
+//! Exports, one module each. A new one is a module and a line in [`FORMATS`].
+
+#![forbid(unsafe_code)]
+
+mod folded;
+mod perfetto;
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+use taut_recording::{Progress, Recording};
+
+pub static FORMATS: [Format; 2] = [
+    Format {
+        name: "perfetto",
+        summary: "The whole timeline, for ui.perfetto.dev",
+        passes: 2,
+        write: perfetto::write,
+    },
+    Format {
+        name: "folded",
+        summary: "One line for each stack, for flame graph tools",
+        passes: 1,
+        write: folded::write,
+    },
+];
+
+pub struct Format {
+    pub name: &'static str,
+    pub summary: &'static str,
+    /// How many times it reads the events.
+    pub passes: u64,
+    pub write: fn(&Request, &mut dyn Write) -> Result<(), Error>,
+}
+
+pub struct Request<'a> {
+    pub recording: &'a Recording,
+    /// For formats that hold one weight: `cpu`, `blocked` or a CPU event.
+    pub metric: Option<&'a str>,
+    pub progress: Progress<'a>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Recording(#[from] taut_recording::Error),
+    #[error(transparent)]
+    Analysis(#[from] taut_analysis::Error),
+    #[error(transparent)]
+    Write(#[from] io::Error),
+}
+
+/// What a reader of any export has to know: each loss and each warning, as a sentence.
+pub fn caveats(recording: &Recording) -> Vec<String> {
+    let losses = recording.losses().into_iter().map(|(cause, count)| format!("lost {count} {cause}"));
+    losses.chain(recording.warnings()).collect()
+}
+
+/// Spells out the characters that would end a line, steer a terminal or reorder the text around them.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let is_special = |character: char| {
+        character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    if !text.contains(is_special) {
+        return text.into();
+    }
+    let spell = |character: char| {
+        if is_special(character) { character.escape_default().to_string() } else { character.into() }
+    };
+    text.chars().map(spell).collect::<String>().into()
+}

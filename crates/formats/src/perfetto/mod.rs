@@ -1,0 +1,208 @@
+//! Perfetto's native trace format. Packets go out in the recording's order; the reader sorts them.
+
+mod profile;
+mod proto;
+mod stream;
+mod tracks;
+
+use crate::{Error, Request, caveats};
+use profile::Profile;
+use proto::{TrackEvent, kind};
+use rustc_hash::FxHashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::io::Write;
+use stream::{Sequence, Stream};
+use taut_recording::{
+    Activity, Catalog, Category, Detail, Event, Link, Mark, MetricId, Sample, Span, StackQuality, State,
+    ThreadId, TrackKind, Window,
+};
+use tracks::{Ids, Row, Tracks};
+
+pub fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
+    let fan_outs = fan_outs(request)?;
+    let (mut stream, mut ids) = (Stream::new(output), Ids::default());
+    let mut sequence = stream.sequence(None);
+    for caveat in caveats(request.recording) {
+        let (track, event) =
+            (stream.named_track("Taut: losses and warnings", 0), sequence.named(&caveat, "warning"));
+        sequence.slice(track, (0, request.recording.end()), event, &mut stream);
+    }
+    for part in &request.recording.parts {
+        let mut timeline = Timeline {
+            catalog: &part.catalog,
+            fan_outs: &fan_outs,
+            tracks: Tracks::new(&part.catalog, &mut ids, &mut stream),
+            sequence: &mut sequence,
+            stream: &mut stream,
+            profiles: FxHashMap::default(),
+            first_starts: vec![Vec::new(); part.catalog.tracks.len()],
+            states: FxHashMap::default(),
+        };
+        part.read(Window::default(), request.progress, |event| timeline.take(event))?;
+        timeline.finish();
+    }
+    Ok(stream.finish()?)
+}
+
+/// How many spans each call led to, where that is more than one. An arrow has to be named at its start.
+fn fan_outs(request: &Request) -> Result<FxHashMap<u64, u32>, Error> {
+    let mut counts = FxHashMap::<u64, u32>::default();
+    let has_devices = |part: &&taut_recording::Part| !part.catalog.devices.is_empty();
+    for part in request.recording.parts.iter().filter(has_devices) {
+        part.read(Window::default(), request.progress, |event| {
+            if let Event::Span(Span { detail: Some(detail), .. }) = event
+                && let Some(Link::Effect { key, index: 1.., .. }) = detail.link
+            {
+                *counts.entry(key).or_insert(1) += 1;
+            }
+        })?;
+    }
+    Ok(counts)
+}
+
+fn flow_id(key: u64, index: u32) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((key, index))
+}
+
+struct Timeline<'a, 'b> {
+    catalog: &'a Catalog,
+    fan_outs: &'a FxHashMap<u64, u32>,
+    tracks: Tracks<'a>,
+    sequence: &'a mut Sequence,
+    stream: &'a mut Stream<'b>,
+    profiles: FxHashMap<MetricId, Profile<'a>>,
+    /// By track: the depth and the start of the first ended child of each open span.
+    first_starts: Vec<Vec<(u32, u64)>>,
+    /// Each thread's latest state, which the next may continue.
+    states: FxHashMap<ThreadId, State>,
+}
+
+impl Timeline<'_, '_> {
+    fn take(&mut self, event: &Event) {
+        match event {
+            Event::Span(span) => self.span(span),
+            Event::Mark(mark) => self.mark(mark),
+            Event::State(state) => self.state(state),
+            Event::Sample(sample) if sample.metric == MetricId::BLOCKED => self.wait(sample),
+            Event::Sample(sample) => {
+                let new = || Profile::new(self.catalog, sample.metric, self.stream);
+                self.profiles.entry(sample.metric).or_insert_with(new).sample(
+                    sample,
+                    self.tracks.thread(sample.thread),
+                    self.stream,
+                );
+            }
+            Event::Counter(counter) => {
+                let (track_uuid, double_counter_value) =
+                    (self.tracks.counter(counter.series, self.stream), Some(counter.value));
+                let event = TrackEvent {
+                    kind: kind::COUNTER,
+                    track_uuid,
+                    double_counter_value,
+                    ..Default::default()
+                };
+                self.sequence.event(counter.time, event, self.stream);
+            }
+        }
+    }
+
+    fn described(&mut self, name: &str, category: Category, detail: Option<&Detail>) -> TrackEvent {
+        let attributes = detail.iter().flat_map(|detail| &detail.attributes);
+        let debug_annotations =
+            attributes.map(|&(name, value)| self.sequence.number(&self.catalog[name], value)).collect();
+        TrackEvent { debug_annotations, ..self.sequence.named(name, category.name()) }
+    }
+
+    fn span(&mut self, span: &Span) {
+        let mut event = self.described(&self.catalog[span.name], span.category, span.detail.as_deref());
+        event.debug_annotations.extend(span.is_unfinished.then(|| self.sequence.number("unfinished", 1)));
+        match span.detail.as_ref().and_then(|detail| detail.link) {
+            Some(Link::Cause { key }) => {
+                event.flow_ids = (0..self.fan_outs.get(&key).copied().unwrap_or(1))
+                    .map(|index| flow_id(key, index))
+                    .collect();
+            }
+            Some(Link::Effect { key, index, .. }) => event.terminating_flow_ids = vec![flow_id(key, index)],
+            None => {}
+        }
+        let (track, start) = match self.catalog[span.track].kind {
+            TrackKind::Thread(thread) => (self.tracks.thread(thread).uuid, self.start_before_children(span)),
+            _ => (self.tracks.lane(Row::Track(span.track), (span.start, span.end), self.stream), span.start),
+        };
+        self.sequence.slice(track, (start, span.end), event, self.stream);
+    }
+
+    /// A child is written first, so with equal starts Perfetto would take it for the parent.
+    fn start_before_children(&mut self, span: &Span) -> u64 {
+        let (levels, mut start) = (&mut self.first_starts[span.track.0 as usize], span.start);
+        while let Some((_, child)) = levels.pop_if(|(depth, _)| *depth > span.depth) {
+            if (start.saturating_sub(u64::from(span.depth) + 64)..=start).contains(&child) {
+                start = child.saturating_sub(1);
+            }
+        }
+        if levels.last().is_none_or(|&(depth, _)| depth < span.depth) {
+            levels.push((span.depth, start));
+        }
+        start
+    }
+
+    fn mark(&mut self, mark: &Mark) {
+        let event = self.described(&self.catalog[mark.name], mark.category, mark.detail.as_deref());
+        let track_uuid = match self.catalog[mark.track].kind {
+            TrackKind::Thread(thread) => self.tracks.thread(thread).uuid,
+            _ => self.tracks.lane(Row::Track(mark.track), (u64::MAX, 0), self.stream),
+        };
+        self.sequence.event(mark.time, TrackEvent { kind: kind::INSTANT, track_uuid, ..event }, self.stream);
+    }
+
+    fn state(&mut self, state: &State) {
+        let goes_on = |before: &&mut State| {
+            (before.end, before.activity, before.cpu) == (state.start, state.activity, state.cpu)
+        };
+        if let Some(before) = self.states.get_mut(&state.thread).filter(goes_on) {
+            before.end = state.end;
+        } else if let Some(before) = self.states.insert(state.thread, *state) {
+            self.write_state(&before);
+        }
+    }
+
+    fn write_state(&mut self, state: &State) {
+        let name = match state.activity {
+            Activity::Running => "running",
+            Activity::Runnable => "waiting for a CPU",
+            Activity::Blocked => "blocked",
+        };
+        let mut event = self.sequence.named(name, "thread_state");
+        if state.is_estimated {
+            event.debug_annotations.push(self.sequence.number("estimated", 1));
+        } else if state.activity == Activity::Running {
+            event.debug_annotations.push(self.sequence.number("cpu", state.cpu.into()));
+        }
+        let track = self.tracks.lane(Row::States(state.thread), (state.start, state.end), self.stream);
+        self.sequence.slice(track, (state.start, state.end), event, self.stream);
+    }
+
+    /// An instant, since a sample can stand for other waits as well as the one that it ends.
+    fn wait(&mut self, sample: &Sample) {
+        if sample.quality == StackQuality::Absent {
+            return;
+        }
+        let catalog = self.catalog;
+        let frames = catalog.unwind(sample.stack).flat_map(|location| catalog[location].frames.iter().rev());
+        let names: Vec<_> = frames.map(|frame| &catalog[frame.function]).collect();
+        let event = TrackEvent {
+            kind: kind::INSTANT,
+            track_uuid: self.tracks.lane(Row::Waits(sample.thread), (u64::MAX, 0), self.stream),
+            debug_annotations: vec![
+                self.sequence.text("stack", &names.join("\n")),
+                self.sequence.number("blocked_ns", sample.weight),
+            ],
+            ..self.sequence.named(names[0], "blocked")
+        };
+        self.sequence.event(sample.time.saturating_sub(1), event, self.stream);
+    }
+
+    fn finish(mut self) {
+        std::mem::take(&mut self.states).values().for_each(|state| self.write_state(state));
+    }
+}

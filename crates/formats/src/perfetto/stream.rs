@@ -1,0 +1,155 @@
+//! Writing packets, and interning the names that they use.
+
+use super::proto::{self, InternedData, InternedString, TracePacket, TrackDescriptor, TrackEvent};
+use rustc_hash::FxHashMap;
+use std::io::{self, Write};
+
+const BUFFER_BYTES: usize = 1 << 16;
+
+pub struct Stream<'a> {
+    output: &'a mut dyn Write,
+    buffer: Vec<u8>,
+    /// The first failure. Nothing is written after it.
+    result: io::Result<()>,
+    sequences: u32,
+    tracks: u64,
+}
+
+impl<'a> Stream<'a> {
+    pub fn new(output: &'a mut dyn Write) -> Self {
+        Self { output, buffer: Vec::new(), result: Ok(()), sequences: 0, tracks: 0 }
+    }
+
+    fn put(&mut self, packet: &TracePacket) {
+        prost::encoding::message::encode(proto::PACKET_FIELD, packet, &mut self.buffer);
+        if self.buffer.len() >= BUFFER_BYTES {
+            self.flush();
+        }
+    }
+
+    fn flush(&mut self) {
+        if self.result.is_ok() {
+            self.result = self.output.write_all(&self.buffer);
+        }
+        self.buffer.clear();
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        self.flush();
+        self.result
+    }
+
+    pub fn sequence(&mut self, defaults: Option<proto::TracePacketDefaults>) -> Sequence {
+        self.sequences += 1;
+        self.put(&TracePacket {
+            timestamp: Some(0),
+            trusted_packet_sequence_id: self.sequences,
+            sequence_flags: proto::STATE_CLEARED,
+            trace_packet_defaults: defaults.map(Box::new),
+            ..Default::default()
+        });
+        Sequence { id: self.sequences, news: None, known: Default::default() }
+    }
+
+    /// Gives the track its uuid, and returns that.
+    pub fn track(&mut self, descriptor: TrackDescriptor) -> u64 {
+        self.tracks += 1;
+        let track_descriptor = Some(Box::new(TrackDescriptor { uuid: self.tracks, ..descriptor }));
+        self.put(&TracePacket { trusted_packet_sequence_id: 1, track_descriptor, ..Default::default() });
+        self.tracks
+    }
+
+    pub fn named_track(&mut self, name: &str, parent_uuid: u64) -> u64 {
+        self.track(TrackDescriptor { name: name.into(), parent_uuid, ..Default::default() })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Table {
+    Category,
+    EventName,
+    AnnotationName,
+    AnnotationValue,
+    Function,
+    PathPart,
+}
+
+/// Packets that share interned names.
+pub struct Sequence {
+    id: u32,
+    /// Goes out with the next packet.
+    news: Option<Box<InternedData>>,
+    known: [FxHashMap<String, u64>; 6],
+}
+
+impl Sequence {
+    pub fn news(&mut self) -> &mut InternedData {
+        self.news.get_or_insert_default()
+    }
+
+    pub fn intern(&mut self, table: Table, text: &str) -> u64 {
+        let known = &mut self.known[table as usize];
+        if let Some(&iid) = known.get(text) {
+            return iid;
+        }
+        let iid = known.len() as u64 + 1;
+        known.insert(text.into(), iid);
+        let news = self.news();
+        let list = match table {
+            Table::Category => &mut news.event_categories,
+            Table::EventName => &mut news.event_names,
+            Table::AnnotationName => &mut news.debug_annotation_names,
+            Table::AnnotationValue => &mut news.debug_annotation_string_values,
+            Table::Function => &mut news.function_names,
+            Table::PathPart => &mut news.mapping_paths,
+        };
+        list.push(InternedString { iid, text: text.into() });
+        iid
+    }
+
+    pub fn send(&mut self, time: u64, packet: TracePacket, stream: &mut Stream) {
+        stream.put(&TracePacket {
+            timestamp: Some(time.min(i64::MAX as u64)),
+            trusted_packet_sequence_id: self.id,
+            sequence_flags: proto::NEEDS_STATE,
+            interned_data: self.news.take(),
+            ..packet
+        });
+    }
+
+    pub fn event(&mut self, time: u64, event: TrackEvent, stream: &mut Stream) {
+        self.send(time, TracePacket { track_event: Some(event), ..Default::default() }, stream);
+    }
+
+    /// The start of a slice, or an instant, still without its track.
+    pub fn named(&mut self, name: &str, category: &str) -> TrackEvent {
+        let (name_iid, category_iid) =
+            (self.intern(Table::EventName, name), self.intern(Table::Category, category));
+        TrackEvent { name_iid, category_iid, ..Default::default() }
+    }
+
+    pub fn slice(
+        &mut self,
+        track_uuid: u64,
+        (start, end): (u64, u64),
+        event: TrackEvent,
+        stream: &mut Stream,
+    ) {
+        self.event(start, TrackEvent { kind: proto::kind::BEGIN, track_uuid, ..event }, stream);
+        self.event(end, TrackEvent { kind: proto::kind::END, track_uuid, ..Default::default() }, stream);
+    }
+
+    pub fn number(&mut self, name: &str, value: u64) -> proto::DebugAnnotation {
+        proto::DebugAnnotation {
+            name_iid: self.intern(Table::AnnotationName, name),
+            uint_value: Some(value),
+            ..Default::default()
+        }
+    }
+
+    pub fn text(&mut self, name: &str, value: &str) -> proto::DebugAnnotation {
+        let (name_iid, string_value_iid) =
+            (self.intern(Table::AnnotationName, name), self.intern(Table::AnnotationValue, value));
+        proto::DebugAnnotation { name_iid, string_value_iid, ..Default::default() }
+    }
+}

@@ -1,0 +1,143 @@
+//! Perfetto's tracks for one part's processes, threads and streams.
+
+use super::proto::{CounterDescriptor, ProcessDescriptor, ThreadDescriptor, TrackDescriptor};
+use super::stream::Stream;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeSet;
+use taut_recording::{Catalog, ProcessId, SeriesId, ThreadId, TrackId, TrackKind};
+
+/// Above every id that Linux gives out.
+const FIRST_SPARE_ID: u32 = 1 << 23;
+
+/// Perfetto takes equal ids for one process or thread, so an id that recurs is replaced by a spare one.
+#[derive(Default)]
+pub struct Ids(FxHashSet<u32>);
+
+impl Ids {
+    fn unique(&mut self, id: u32) -> u32 {
+        let is_usable = (1..FIRST_SPARE_ID).contains(&id) && !self.0.contains(&id);
+        let id = if is_usable { id } else { FIRST_SPARE_ID + self.0.len() as u32 };
+        self.0.insert(id);
+        id
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Task {
+    pub uuid: u64,
+    pub pid: u32,
+    pub tid: u32,
+}
+
+/// What a set of lanes shows.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Row {
+    Track(TrackId),
+    States(ThreadId),
+    Waits(ThreadId),
+}
+
+pub struct Tracks<'a> {
+    catalog: &'a Catalog,
+    processes: Vec<Task>,
+    threads: Vec<Task>,
+    /// When each lane of a row becomes free, and its uuid.
+    lanes: FxHashMap<Row, BTreeSet<(u64, u64)>>,
+    series: FxHashMap<SeriesId, u64>,
+    host: Option<u64>,
+}
+
+impl<'a> Tracks<'a> {
+    pub fn new(catalog: &'a Catalog, ids: &mut Ids, stream: &mut Stream) -> Self {
+        let mut tracks = Self {
+            catalog,
+            processes: Vec::new(),
+            threads: Vec::new(),
+            lanes: FxHashMap::default(),
+            series: FxHashMap::default(),
+            host: None,
+        };
+        let label = |name: &str, real: u32, given: u32| {
+            if real == given { name.into() } else { format!("{name} ({real})") }
+        };
+        for process in &catalog.processes {
+            let pid = ids.unique(process.pid);
+            let rank = process.rank.map(|rank| format!("rank {rank}: ")).unwrap_or_default();
+            let process_name = rank + &label(catalog.text(process.command), process.pid, pid);
+            let uuid = stream.track(TrackDescriptor {
+                process: Some(ProcessDescriptor { pid, process_name }),
+                ..Default::default()
+            });
+            tracks.processes.push(Task { uuid, pid, tid: pid });
+        }
+        for thread in &catalog.threads {
+            let pid = tracks.process(thread.process).pid;
+            let is_first = thread.index == 0 && thread.tid == catalog[thread.process].pid;
+            let tid = if is_first { pid } else { ids.unique(thread.tid) };
+            let descriptor =
+                ThreadDescriptor { pid, tid, thread_name: label(catalog.text(thread.name), thread.tid, tid) };
+            let uuid = stream.track(TrackDescriptor { thread: Some(descriptor), ..Default::default() });
+            tracks.threads.push(Task { uuid, pid, tid });
+        }
+        tracks
+    }
+
+    fn process(&self, process: ProcessId) -> Task {
+        self.processes[process.0 as usize]
+    }
+
+    pub fn thread(&self, thread: ThreadId) -> Task {
+        self.threads[thread.0 as usize]
+    }
+
+    /// Slices on one of Perfetto's tracks must nest, so those that merely overlap get another of the same
+    /// name. Perfetto draws the two as one.
+    pub fn lane(&mut self, row: Row, (start, end): (u64, u64), stream: &mut Stream) -> u64 {
+        let free =
+            self.lanes.get(&row).and_then(|lanes| lanes.range(..=(start, u64::MAX)).next_back().copied());
+        let uuid = free.map_or_else(|| self.new_lane(row, stream), |(_, uuid)| uuid);
+        let lanes = self.lanes.entry(row).or_default();
+        free.map(|free| lanes.remove(&free));
+        lanes.insert((end, uuid));
+        uuid
+    }
+
+    fn new_lane(&self, row: Row, stream: &mut Stream) -> u64 {
+        let track = match row {
+            Row::States(thread) => return stream.named_track("state", self.thread(thread).uuid),
+            Row::Waits(thread) => return stream.named_track("blocked in", self.thread(thread).uuid),
+            Row::Track(track) => &self.catalog[track],
+        };
+        let name = match track.kind {
+            TrackKind::Thread(_) | TrackKind::Ranges => "ranges".into(),
+            TrackKind::Stream { device, stream, .. } => {
+                format!("GPU {} {}: stream {stream}", device.0, self.catalog[device].name)
+            }
+            TrackKind::Memory(device) => {
+                format!("GPU {} {}: allocations", device.0, self.catalog[device].name)
+            }
+        };
+        stream.named_track(&name, self.process(track.process).uuid)
+    }
+
+    pub fn counter(&mut self, id: SeriesId, stream: &mut Stream) -> u64 {
+        if let Some(&uuid) = self.series.get(&id) {
+            return uuid;
+        }
+        let (catalog, series) = (self.catalog, &self.catalog[id]);
+        let parent_uuid = match series.process {
+            Some(process) => self.process(process).uuid,
+            None => {
+                *self.host.get_or_insert_with(|| stream.named_track(&format!("host {}", catalog.run.host), 0))
+            }
+        };
+        let (name, counter) =
+            (catalog[series.name].into(), Some(CounterDescriptor { unit_name: catalog[series.unit].into() }));
+        *self.series.entry(id).or_insert(stream.track(TrackDescriptor {
+            name,
+            parent_uuid,
+            counter,
+            ..Default::default()
+        }))
+    }
+}

@@ -1,0 +1,293 @@
+//! A part's definitions, gathered. Every number in a catalog has been checked, so indexing cannot fail.
+
+use crate::clock::{Clock, Timeline};
+use crate::definition::*;
+use crate::event::{Detail, Event, Link};
+use std::collections::BTreeMap;
+use std::ops::Index;
+
+/// Deeper nesting is refused, since readers keep something for each level.
+pub const MAX_SPAN_DEPTH: u32 = 1 << 24;
+
+/// Times are nanoseconds since the recording began.
+#[derive(Debug, Default)]
+pub struct Catalog {
+    pub run: Run,
+    pub strings: Vec<String>,
+    pub processes: Vec<ProcessInfo>,
+    pub threads: Vec<ThreadInfo>,
+    pub devices: Vec<Device>,
+    pub tracks: Vec<Track>,
+    pub modules: Vec<Module>,
+    pub locations: Vec<Location>,
+    pub stacks: Vec<Stack>,
+    pub scopes: Vec<Scope>,
+    pub metrics: Vec<Metric>,
+    pub series: Vec<Series>,
+    pub totals: BTreeMap<MetricId, Result<u64, String>>,
+    pub warnings: Vec<String>,
+    /// Events lost, by cause.
+    pub losses: BTreeMap<String, u64>,
+    /// None until the program has ended.
+    pub outcome: Option<Outcome>,
+    pub(crate) timeline: Timeline,
+}
+
+#[derive(Debug)]
+pub struct ProcessInfo {
+    pub pid: u32,
+    pub parent: Option<ProcessId>,
+    pub start: u64,
+    pub end: Option<u64>,
+    /// When each exec generation after the first began.
+    pub execs: Vec<u64>,
+    pub command: Option<StringId>,
+    pub rank: Option<u32>,
+}
+
+#[derive(Debug)]
+pub struct ThreadInfo {
+    pub process: ProcessId,
+    pub tid: u32,
+    pub index: u32,
+    pub start: u64,
+    pub end: Option<u64>,
+    pub name: Option<StringId>,
+    pub is_helper: bool,
+}
+
+/// A number that can be looked up in a catalog.
+trait Known: Id {
+    fn table_length(catalog: &Catalog) -> usize;
+}
+
+macro_rules! tables {
+    ($($id:ident $field:ident $output:ty),*) => {$(
+        impl Index<$id> for Catalog {
+            type Output = $output;
+            #[inline]
+            fn index(&self, id: $id) -> &$output {
+                &self.$field[id.index()]
+            }
+        }
+
+        impl Known for $id {
+            #[inline]
+            fn table_length(catalog: &Catalog) -> usize {
+                catalog.$field.len()
+            }
+        }
+    )*};
+}
+
+tables!(
+    StringId strings str, ProcessId processes ProcessInfo, ThreadId threads ThreadInfo, DeviceId devices Device,
+    TrackId tracks Track, ModuleId modules Module, LocationId locations Location, StackId stacks Stack,
+    ScopeId scopes Scope, MetricId metrics Metric, SeriesId series Series
+);
+
+impl Module {
+    pub fn file_name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+impl Catalog {
+    pub(crate) fn new(run: Run, origin: i64) -> Self {
+        let mut catalog = Self::default();
+        catalog.timeline.origin = origin;
+        catalog.timeline.add(run.start);
+        catalog.run = run;
+        catalog
+    }
+
+    pub fn text(&self, id: Option<StringId>) -> &str {
+        id.map_or("", |id| &self[id])
+    }
+
+    /// The locations of a stack, innermost first.
+    pub fn unwind(&self, stack: StackId) -> impl Iterator<Item = LocationId> {
+        std::iter::successors(Some(stack), |&stack| self[stack].callers).map(|stack| self[stack].location)
+    }
+
+    /// The regions of a scope, innermost first.
+    pub fn regions(&self, scope: ScopeId) -> impl Iterator<Item = StringId> {
+        std::iter::successors(Some(scope), |&scope| self[scope].outer).map(|scope| self[scope].region)
+    }
+
+    pub fn start(&self) -> u64 {
+        self.at(self.run.start.monotonic)
+    }
+
+    /// When the program ended, or else the last moment that was recorded.
+    pub fn end(&self) -> u64 {
+        self.outcome.as_ref().map_or_else(|| self.at(self.timeline.last_monotonic()), |outcome| outcome.end)
+    }
+
+    #[inline]
+    fn at(&self, monotonic: u64) -> u64 {
+        self.timeline.place(Clock::Monotonic, monotonic)
+    }
+
+    #[inline]
+    fn check<I: Known>(&self, id: I) -> Option<I> {
+        (id.index() < I::table_length(self)).then_some(id)
+    }
+
+    fn check_all<I: Known>(&self, ids: impl IntoIterator<Item = I>) -> Option<()> {
+        ids.into_iter().try_for_each(|id| self.check(id).map(drop))
+    }
+
+    fn check_frames(&self, frames: &[Frame]) -> Option<()> {
+        frames.first()?;
+        self.check_all(frames.iter().flat_map(|frame| frame.file.into_iter().chain([frame.function])))
+    }
+
+    /// Refuses a definition that refers to something not yet defined, which also rules out cycles.
+    pub(crate) fn add(&mut self, definition: Definition) -> Option<()> {
+        match definition {
+            Definition::Run(_) => return None,
+            Definition::Sync(point) => self.timeline.add(point),
+            Definition::String(text) => self.strings.push(text),
+            Definition::Device(device) => self.devices.push(device),
+            Definition::Module(module) => self.modules.push(module),
+            Definition::Metric(metric) => self.metrics.push(metric),
+            Definition::Process(Process { pid, parent, start }) => {
+                self.check_all(parent)?;
+                let (command, rank) = parent.map_or((None, None), |id| (self[id].command, self[id].rank));
+                let start = self.at(start);
+                self.processes.push(ProcessInfo {
+                    pid,
+                    parent,
+                    start,
+                    end: None,
+                    execs: vec![],
+                    command,
+                    rank,
+                });
+            }
+            Definition::Thread(Thread { process, tid, index, start }) => {
+                let (process, start) = (self.check(process)?, self.at(start));
+                self.threads.push(ThreadInfo {
+                    process,
+                    tid,
+                    index,
+                    start,
+                    end: None,
+                    name: None,
+                    is_helper: false,
+                });
+            }
+            Definition::Track(track) => {
+                self.check(track.process)?;
+                match track.kind {
+                    TrackKind::Thread(thread) => self.check_all([thread])?,
+                    TrackKind::Stream { device, .. } | TrackKind::Memory(device) => {
+                        self.check_all([device])?
+                    }
+                    TrackKind::Ranges => {}
+                }
+                self.tracks.push(track);
+            }
+            Definition::Location(location) => {
+                self.check_all(location.module).and(self.check_frames(&location.frames))?;
+                self.locations.push(location);
+            }
+            Definition::Stack(stack) => {
+                self.check_all(stack.callers).and(self.check(stack.location))?;
+                self.stacks.push(stack);
+            }
+            Definition::Scope(scope) => {
+                self.check_all(scope.outer).and(self.check(scope.region))?;
+                self.scopes.push(scope);
+            }
+            Definition::Series(series) => {
+                self.check_all([series.name, series.unit]).and(self.check_all(series.process))?;
+                self.series.push(series);
+            }
+            Definition::Exec { process, time } => {
+                let time = self.at(time);
+                self.processes.get_mut(process.index())?.execs.push(time);
+            }
+            Definition::Command { process, command, rank } => {
+                let command = Some(self.check(command)?);
+                let process = self.processes.get_mut(process.index())?;
+                (process.command, process.rank) = (command, rank);
+            }
+            Definition::ProcessEnd { process, time } => {
+                self.processes.get_mut(process.index())?.end = Some(self.at(time))
+            }
+            Definition::ThreadName { thread, name } => {
+                self.threads.get_mut(thread.index())?.name = Some(self.check(name)?)
+            }
+            Definition::ThreadEnd { thread, time } => {
+                self.threads.get_mut(thread.index())?.end = Some(self.at(time))
+            }
+            Definition::Helper(thread) => self.threads.get_mut(thread.index())?.is_helper = true,
+            Definition::Refine { location, frames } => {
+                self.check_frames(&frames)?;
+                self.locations.get_mut(location.index())?.frames = frames;
+            }
+            Definition::Warning(text) => self.warnings.push(text),
+            Definition::Loss { cause, count } => self.lose(cause, count),
+            Definition::Total { metric, count } => drop(self.totals.insert(self.check(metric)?, count)),
+            Definition::Outcome(outcome) => {
+                self.outcome = Some(Outcome { end: self.at(outcome.end), ..outcome })
+            }
+        }
+        Some(())
+    }
+
+    pub(crate) fn lose(&mut self, cause: String, count: u64) {
+        if count > 0 {
+            let total = self.losses.entry(cause).or_default();
+            *total = total.saturating_add(count);
+        }
+    }
+
+    /// Checks an event's numbers and puts its times on the recording's timeline.
+    #[inline(always)]
+    pub(crate) fn place(&self, event: &mut Event) -> Option<()> {
+        match event {
+            Event::Span(span) => {
+                let clock = self.tracks.get(span.track.index())?.clock;
+                self.check(span.name).filter(|_| span.depth < MAX_SPAN_DEPTH)?;
+                span.start = self.timeline.place(clock, span.start);
+                span.end = self.timeline.place(clock, span.end).max(span.start);
+                if let Some(detail) = &mut span.detail {
+                    let too_early = self.place_detail(detail)?.saturating_sub(span.start);
+                    (span.start, span.end) = (span.start + too_early, span.end.saturating_add(too_early));
+                }
+            }
+            Event::Mark(mark) => {
+                self.check(mark.name)?;
+                mark.time = self.timeline.place(self.tracks.get(mark.track.index())?.clock, mark.time);
+                if let Some(detail) = &mut mark.detail {
+                    mark.time = mark.time.max(self.place_detail(detail)?);
+                }
+            }
+            Event::Sample(sample) => {
+                self.check(sample.thread).and(self.check(sample.stack)).and(self.check(sample.metric))?;
+                sample.time = self.at(sample.time);
+            }
+            Event::State(state) => {
+                self.check(state.thread)?;
+                (state.start, state.end) = (self.at(state.start), self.at(state.end));
+            }
+            Event::Counter(counter) => {
+                self.check(counter.series)?;
+                counter.time = self.at(counter.time);
+            }
+        }
+        Some(())
+    }
+
+    /// Returns the earliest time at which the event can have begun.
+    fn place_detail(&self, detail: &mut Detail) -> Option<u64> {
+        self.check_all(detail.attributes.iter().map(|&(name, _)| name))?;
+        let Some(Link::Effect { track, caused_at, scope, .. }) = &mut detail.link else { return Some(0) };
+        self.check_all(*scope).and(self.check(*track))?;
+        *caused_at = self.timeline.place(Clock::Ticks, *caused_at);
+        Some(*caused_at)
+    }
+}

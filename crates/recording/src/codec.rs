@@ -1,0 +1,251 @@
+//! Events as bytes: a tag, then variable-length integers, with times as differences within a chunk.
+
+use crate::chunk::Contents;
+use crate::clock::Clock;
+use crate::definition::{MetricId, SeriesId, StackId, StringId, ThreadId, TrackId};
+use crate::event::{Activity, Category, Counter, Detail, Event, Mark, Sample, Span, StackQuality, State};
+
+mod tag {
+    /// Sets the track of the spans and marks that follow.
+    pub const TRACK: u8 = 0;
+    pub const MARK: u8 = 1;
+    pub const SAMPLE: u8 = 2;
+    pub const STATE: u8 = 3;
+    pub const COUNTER: u8 = 4;
+    /// A span's tag has this bit, the two flags below, and its category.
+    pub const SPAN: u8 = 0x80;
+    pub const UNFINISHED: u8 = 0x40;
+    pub const DETAILED: u8 = 0x20;
+    pub const CATEGORY: u8 = 0x1f;
+}
+
+const QUALITIES: [StackQuality; 4] =
+    [StackQuality::Whole, StackQuality::Inferred, StackQuality::Cut, StackQuality::Absent];
+const ACTIVITIES: [Activity; 3] = [Activity::Running, Activity::Runnable, Activity::Blocked];
+
+/// What the times that follow are differences from.
+#[derive(Default)]
+struct Previous {
+    track: Option<TrackId>,
+    on_track: u64,
+    elsewhere: u64,
+}
+
+#[derive(Default)]
+pub struct Encoder {
+    pub bytes: Vec<u8>,
+    pub contents: Contents,
+    previous: Previous,
+}
+
+fn difference(time: u64, previous: &mut u64) -> u64 {
+    let signed = time.wrapping_sub(std::mem::replace(previous, time)) as i64;
+    ((signed << 1) ^ (signed >> 63)) as u64
+}
+
+impl Encoder {
+    #[inline(always)]
+    fn put<const N: usize>(&mut self, tag: u8, numbers: [u64; N]) {
+        self.bytes.push(tag);
+        for mut number in numbers {
+            while number >= 0x80 {
+                self.bytes.push(number as u8 | 0x80);
+                number >>= 7;
+            }
+            self.bytes.push(number as u8);
+        }
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, track: TrackId, clock: Clock, start: u64, end: u64) {
+        if self.previous.track.replace(track) != Some(track) {
+            self.put(tag::TRACK, [track.0.into()]);
+        }
+        let extent =
+            if clock == Clock::Ticks { &mut self.contents.ticks } else { &mut self.contents.nanoseconds };
+        extent.cover(start, end);
+    }
+
+    #[inline(never)]
+    fn put_detail(&mut self, detail: &Detail) {
+        postcard::to_io(detail, &mut self.bytes).expect("a vector takes any write");
+    }
+
+    #[inline(always)]
+    pub fn span(&mut self, span: &Span, clock: Clock) {
+        let end = span.end.max(span.start);
+        self.enter(span.track, clock, span.start, end);
+        self.contents.counts.spans += 1;
+        let flags = if span.is_unfinished { tag::UNFINISHED } else { 0 }
+            | if span.detail.is_some() { tag::DETAILED } else { 0 };
+        let since = difference(end, &mut self.previous.on_track);
+        self.put(
+            tag::SPAN | flags | span.category as u8,
+            [span.name.0.into(), span.depth.into(), since, end - span.start],
+        );
+        if let Some(detail) = &span.detail {
+            self.put_detail(detail);
+        }
+    }
+
+    pub fn mark(&mut self, mark: &Mark, clock: Clock) {
+        self.enter(mark.track, clock, mark.time, mark.time);
+        self.contents.counts.others += 1;
+        let flags = mark.category as u8 | if mark.detail.is_some() { tag::DETAILED } else { 0 };
+        let since = difference(mark.time, &mut self.previous.on_track);
+        self.put(tag::MARK, [flags.into(), mark.name.0.into(), since]);
+        if let Some(detail) = &mark.detail {
+            self.put_detail(detail);
+        }
+    }
+
+    fn advance(&mut self, start: u64, end: u64) -> u64 {
+        self.contents.counts.others += 1;
+        self.contents.nanoseconds.cover(start, end);
+        difference(end, &mut self.previous.elsewhere)
+    }
+
+    pub fn sample(&mut self, sample: &Sample) {
+        let length = if sample.metric == MetricId::BLOCKED { sample.weight } else { 0 };
+        let since = self.advance(sample.time.saturating_sub(length), sample.time);
+        let kind = u64::from(sample.metric.0) << 2 | sample.quality as u64;
+        self.put(tag::SAMPLE, [sample.thread.0.into(), kind, sample.weight, sample.stack.0.into(), since]);
+    }
+
+    pub fn state(&mut self, state: &State) {
+        let since = self.advance(state.start, state.end);
+        let kind = u64::from(state.cpu) << 3 | u64::from(state.is_estimated) << 2 | state.activity as u64;
+        self.put(tag::STATE, [state.thread.0.into(), kind, since, state.end.saturating_sub(state.start)]);
+    }
+
+    pub fn counter(&mut self, counter: &Counter) {
+        let since = self.advance(counter.time, counter.time);
+        // Round numbers have their zeros at the low end, where a varint cannot drop them.
+        self.put(tag::COUNTER, [counter.series.0.into(), since, counter.value.to_bits().swap_bytes()]);
+    }
+}
+
+pub struct Decoder<'a> {
+    bytes: &'a [u8],
+    previous: Previous,
+}
+
+fn undo_difference(coded: u64, previous: &mut u64) -> u64 {
+    *previous = previous.wrapping_add((coded >> 1) ^ (coded & 1).wrapping_neg());
+    *previous
+}
+
+impl<'a> Decoder<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, previous: Previous::default() }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    #[inline(always)]
+    fn byte(&mut self) -> Option<u8> {
+        self.bytes.split_off_first().copied()
+    }
+
+    #[inline(always)]
+    fn number(&mut self) -> Option<u64> {
+        let mut number = 0;
+        for shift in (0..64).step_by(7) {
+            let byte = self.byte()?;
+            number |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Some(number);
+            }
+        }
+        None
+    }
+
+    #[inline(always)]
+    fn small(&mut self) -> Option<u32> {
+        self.number()?.try_into().ok()
+    }
+
+    #[inline(always)]
+    fn detail(&mut self, flags: u8) -> Option<Option<Box<Detail>>> {
+        if flags & tag::DETAILED == 0 {
+            return Some(None);
+        }
+        let (detail, rest) = postcard::take_from_bytes(self.bytes).ok()?;
+        self.bytes = rest;
+        Some(Some(Box::new(detail)))
+    }
+
+    fn time(&mut self) -> Option<u64> {
+        Some(undo_difference(self.number()?, &mut self.previous.elsewhere))
+    }
+
+    /// The next event, or none if the bytes are not one.
+    #[inline(always)]
+    pub fn event(&mut self) -> Option<Event> {
+        let mut tag = self.byte()?;
+        if tag == tag::TRACK {
+            self.previous.track = Some(TrackId(self.small()?));
+            tag = self.byte()?;
+        }
+        if tag & tag::SPAN == 0 {
+            return self.other_than_span(tag);
+        }
+        let (name, depth) = (StringId(self.small()?), self.small()?);
+        let end = undo_difference(self.number()?, &mut self.previous.on_track);
+        Some(Event::Span(Span {
+            track: self.previous.track?,
+            name,
+            category: Category::from_number(tag & tag::CATEGORY)?,
+            start: end.checked_sub(self.number()?)?,
+            end,
+            depth,
+            is_unfinished: tag & tag::UNFINISHED != 0,
+            detail: self.detail(tag)?,
+        }))
+    }
+
+    fn other_than_span(&mut self, tag: u8) -> Option<Event> {
+        Some(match tag {
+            tag::MARK => {
+                let flags = self.byte()?;
+                Event::Mark(Mark {
+                    track: self.previous.track?,
+                    category: Category::from_number(flags & tag::CATEGORY)?,
+                    name: StringId(self.small()?),
+                    time: undo_difference(self.number()?, &mut self.previous.on_track),
+                    detail: self.detail(flags)?,
+                })
+            }
+            tag::SAMPLE => {
+                let (thread, kind) = (ThreadId(self.small()?), self.small()?);
+                Event::Sample(Sample {
+                    thread,
+                    metric: MetricId(kind >> 2),
+                    quality: QUALITIES[kind as usize & 3],
+                    weight: self.number()?,
+                    stack: StackId(self.small()?),
+                    time: self.time()?,
+                })
+            }
+            tag::STATE => {
+                let (thread, kind, end) = (ThreadId(self.small()?), self.small()?, self.time()?);
+                Event::State(State {
+                    thread,
+                    start: end.checked_sub(self.number()?)?,
+                    end,
+                    activity: *ACTIVITIES.get(kind as usize & 3)?,
+                    is_estimated: kind & 4 != 0,
+                    cpu: kind >> 3,
+                })
+            }
+            tag::COUNTER => Event::Counter(Counter {
+                series: SeriesId(self.small()?),
+                time: self.time()?,
+                value: f64::from_bits(self.number()?.swap_bytes()),
+            }),
+            _ => return None,
+        })
+    }
+}

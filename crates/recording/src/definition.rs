@@ -1,0 +1,290 @@
+//! What events refer to. Each kind is numbered from 0 in the order written, within one part.
+//!
+//! These types are the file format: postcard encodes fields by position and variants by number. So never
+//! change or reorder what is here; add a variant at the end.
+
+use crate::clock::{Clock, SyncPoint};
+use serde::{Deserialize, Serialize};
+
+/// Something that gets a number when it is defined.
+pub trait Entity: Into<Definition> {
+    type Id: Id;
+}
+
+pub trait Id: Copy {
+    /// Which of the [`TABLES`] it numbers.
+    const TABLE: usize;
+    fn new(index: u32) -> Self;
+    fn index(self) -> usize;
+}
+
+macro_rules! entities {
+    ($($table:literal $entity:ident $id:ident),*) => {
+        pub const TABLES: usize = [$($table),*].len();
+        $(
+            #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+            pub struct $id(pub u32);
+
+            impl Id for $id {
+                const TABLE: usize = $table;
+                fn new(index: u32) -> Self {
+                    Self(index)
+                }
+                fn index(self) -> usize {
+                    self.0 as usize
+                }
+            }
+
+            impl Entity for $entity {
+                type Id = $id;
+            }
+
+            impl From<$entity> for Definition {
+                fn from(entity: $entity) -> Self {
+                    Self::$entity(entity)
+                }
+            }
+        )*
+    };
+}
+
+entities!(
+    0 String StringId, 1 Process ProcessId, 2 Thread ThreadId, 3 Device DeviceId, 4 Track TrackId,
+    5 Module ModuleId, 6 Location LocationId, 7 Stack StackId, 8 Scope ScopeId, 9 Metric MetricId,
+    10 Series SeriesId
+);
+
+/// Times are `CLOCK_MONOTONIC` in nanoseconds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Definition {
+    /// Always the first.
+    Run(Run),
+    Sync(SyncPoint),
+    String(String),
+    Process(Process),
+    Thread(Thread),
+    Device(Device),
+    Track(Track),
+    Module(Module),
+    Location(Location),
+    Stack(Stack),
+    Scope(Scope),
+    Metric(Metric),
+    Series(Series),
+    /// The process began a new program image: its exec generation went up by one.
+    Exec {
+        process: ProcessId,
+        time: u64,
+    },
+    /// The command of the process's latest image.
+    Command {
+        process: ProcessId,
+        command: StringId,
+        rank: Option<u32>,
+    },
+    ProcessEnd {
+        process: ProcessId,
+        time: u64,
+    },
+    ThreadName {
+        thread: ThreadId,
+        name: StringId,
+    },
+    ThreadEnd {
+        thread: ThreadId,
+        time: u64,
+    },
+    /// The thread is Taut's own.
+    Helper(ThreadId),
+    /// Better frames for a location, once its debug information has been read.
+    Refine {
+        location: LocationId,
+        frames: Vec<Frame>,
+    },
+    Warning(String),
+    Loss {
+        cause: String,
+        count: u64,
+    },
+    /// The exact count over the whole run, or why there is none.
+    Total {
+        metric: MetricId,
+        count: Result<u64, String>,
+    },
+    Outcome(Outcome),
+}
+
+/// One collector's run of one command.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    /// The same in every part that one job wrote.
+    pub job: String,
+    pub host: String,
+    /// Parts with the same boot id share their monotonic clock.
+    pub boot_id: String,
+    pub command: String,
+    pub taut_version: String,
+    pub cpu_count: u32,
+    /// The components that were on.
+    pub components: Vec<String>,
+    /// The time between clock samples that was asked for, or 0 if there are none.
+    pub sample_period_ns: u64,
+    pub start: SyncPoint,
+}
+
+/// One life of a pid, through any number of `exec`s.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    pub parent: Option<ProcessId>,
+    pub start: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Thread {
+    pub process: ProcessId,
+    pub tid: u32,
+    /// Its place in the order in which its process made threads. Unlike the id, it repeats between runs.
+    pub index: u32,
+    pub start: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    pub name: String,
+    /// The same for one device in every process, however each numbers it.
+    pub uuid: String,
+}
+
+/// A line of the timeline that spans and marks lie on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Track {
+    pub process: ProcessId,
+    pub kind: TrackKind,
+    pub clock: Clock,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum TrackKind {
+    /// Its spans nest, and each is written after those inside it.
+    Thread(ThreadId),
+    /// Spans of the process as a whole, which may overlap in any way.
+    Ranges,
+    /// Work queued on a device, which may overlap in any way.
+    Stream { device: DeviceId, context: u32, stream: u32 },
+    /// Allocations and frees on a device.
+    Memory(DeviceId),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Module {
+    pub path: String,
+    pub build_id: Vec<u8>,
+}
+
+/// One address in a module, or a marker such as `[kernel]` with no module.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Location {
+    pub module: Option<ModuleId>,
+    /// As the module's own file numbers it.
+    pub address: u64,
+    /// Outermost first, and never empty.
+    pub frames: Vec<Frame>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Frame {
+    pub function: StringId,
+    pub file: Option<StringId>,
+    /// 0 where unknown.
+    pub line: u32,
+    pub kind: FrameKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FrameKind {
+    Native,
+    Inlined,
+    Python,
+}
+
+/// Function names that stand for something other than code.
+pub mod marker {
+    /// A leaf: time in the kernel. With no caller, it is time that no sample could see.
+    pub const KERNEL: &str = "[kernel]";
+    /// CPU time that is known, and that no sample stands for.
+    pub const UNSAMPLED: &str = "[unsampled]";
+    /// Blocked time for which no stack was caught, or an address outside all known code.
+    pub const UNKNOWN: &str = "[unknown]";
+    /// A root: the callers above could not be found.
+    pub const CUT: &str = "[cut stack]";
+}
+
+/// A call stack: its innermost location, on top of the stack of its callers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stack {
+    pub callers: Option<StackId>,
+    pub location: LocationId,
+}
+
+/// The regions open at some moment: the innermost, inside the scope of the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Scope {
+    pub outer: Option<ScopeId>,
+    pub region: StringId,
+}
+
+/// What a sample's weight measures.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Metric {
+    pub name: String,
+    pub unit: String,
+}
+
+impl MetricId {
+    /// Nanoseconds on a CPU. Every part defines it first.
+    pub const CPU: Self = Self(0);
+    /// Nanoseconds blocked, ending at the sample's time. Every part defines it second.
+    pub const BLOCKED: Self = Self(1);
+}
+
+/// A quantity measured over time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Series {
+    pub name: StringId,
+    pub unit: StringId,
+    /// None for the host as a whole.
+    pub process: Option<ProcessId>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub end: u64,
+    pub exit: Exit,
+    /// The kernel's own account of the program and the children that it waited for.
+    pub user_ns: u64,
+    pub system_ns: u64,
+    pub peak_memory_bytes: u64,
+    pub cost: Cost,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    Status(i32),
+    Signal(i32),
+}
+
+impl Default for Exit {
+    fn default() -> Self {
+        Self::Status(0)
+    }
+}
+
+/// What Taut itself used.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cost {
+    pub collector_cpu_ns: u64,
+    pub collector_peak_memory_bytes: u64,
+    /// Time that the program's threads spent waiting for room in a ring.
+    pub ring_wait_ns: u64,
+}

@@ -1,0 +1,29 @@
+//! Taut's vendor-neutral event model, and its file format. `docs/recording-format.md` has the bytes.
+//!
+//! A recording is a folder with one append-only file, a [`Part`], per collector. A part holds
+//! *definitions* (threads, names, stacks), which a reader keeps in a [`Catalog`], and *events*, which
+//! refer to them by number and are streamed.
+
+#![forbid(unsafe_code)]
+
+mod catalog;
+mod chunk;
+mod clock;
+mod codec;
+mod definition;
+mod error;
+mod event;
+mod folder;
+mod reader;
+mod sink;
+mod writer;
+
+pub use catalog::*;
+pub use chunk::FORMAT_VERSION;
+pub use clock::{Clock, SyncPoint};
+pub use definition::*;
+pub use error::Error;
+pub use event::*;
+pub use folder::{Destination, newest_in};
+pub use reader::{Part, Progress, Recording, Window};
+pub use writer::Writer;

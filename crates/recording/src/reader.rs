@@ -1,0 +1,322 @@
+//! Reading a recording: whole, cut off, damaged or still growing.
+
+use crate::catalog::Catalog;
+use crate::chunk::{self, CHUNK_HEADER_BYTES, Extent, FILE_HEADER_BYTES, Header, Kind, Status};
+use crate::clock::Clock;
+use crate::codec::Decoder;
+use crate::definition::{Definition, Run};
+use crate::error::Error;
+use crate::event::Event;
+use crate::folder;
+use std::fs::{File, TryLockError};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+/// More than a device's clock can be moved by, so that no chunk is skipped that holds a wanted event.
+const SKIP_MARGIN_NS: u64 = 100_000_000;
+
+/// Told how many more bytes of events have been dealt with, out of [`Recording::event_bytes`].
+pub type Progress<'a> = &'a dyn Fn(u64);
+
+/// A stretch of the recording, in nanoseconds since it began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Window {
+    pub from: u64,
+    pub to: u64,
+}
+
+impl Default for Window {
+    fn default() -> Self {
+        Self { from: 0, to: u64::MAX }
+    }
+}
+
+impl Window {
+    /// The part of an interval that lies inside, if they meet.
+    #[inline]
+    pub fn clip(&self, start: u64, end: u64) -> Option<(u64, u64)> {
+        (start <= self.to && end >= self.from).then(|| (start.max(self.from), end.min(self.to)))
+    }
+}
+
+pub struct Recording {
+    /// Never empty.
+    pub parts: Vec<Part>,
+    /// Why each file that is left out could not be read.
+    pub unreadable: Vec<Error>,
+}
+
+/// One collector's file.
+pub struct Part {
+    pub catalog: Catalog,
+    /// The collector ended in good order, and all that it wrote is here.
+    pub is_complete: bool,
+    path: PathBuf,
+    chunks: Vec<Located>,
+}
+
+struct Located {
+    offset: u64,
+    header: Header,
+}
+
+impl Recording {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let (mut files, mut unreadable) = (Vec::new(), Vec::new());
+        for path in folder::parts_of(path)? {
+            match PartFile::open(path) {
+                Ok(file) => files.push(file),
+                Err(error @ Error::TooNew { .. }) => return Err(error),
+                Err(error) => unreadable.push(error),
+            }
+        }
+        files.sort_by_key(|file| file.run.start.realtime);
+        let Some(first) = files.first().map(|file| file.run.clone()) else {
+            return Err(unreadable.swap_remove(0));
+        };
+        let parts = files.into_iter().map(|file| file.into_part(&first)).collect::<Result<_, _>>()?;
+        Ok(Self { parts, unreadable })
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.unreadable.is_empty() && self.parts.iter().all(|part| part.is_complete)
+    }
+
+    pub fn end(&self) -> u64 {
+        self.parts.iter().map(|part| part.catalog.end()).max().unwrap_or_default()
+    }
+
+    pub fn event_bytes(&self) -> u64 {
+        self.parts
+            .iter()
+            .flat_map(|part| &part.chunks)
+            .map(|chunk| u64::from(chunk.header.stored_bytes))
+            .sum()
+    }
+
+    /// Without repeats, in the order in which they arose.
+    pub fn warnings(&self) -> Vec<String> {
+        let files = self.unreadable.iter().map(Error::to_string);
+        let all = files.chain(self.parts.iter().flat_map(|part| part.catalog.warnings.iter().cloned()));
+        let mut seen = std::collections::HashSet::new();
+        all.filter(|warning| seen.insert(warning.clone())).collect()
+    }
+
+    /// Events lost, by cause.
+    pub fn losses(&self) -> std::collections::BTreeMap<&str, u64> {
+        let mut losses = std::collections::BTreeMap::<&str, u64>::new();
+        for (cause, &count) in self.parts.iter().flat_map(|part| &part.catalog.losses) {
+            losses.entry(cause).and_modify(|total| *total = total.saturating_add(count)).or_insert(count);
+        }
+        losses
+    }
+}
+
+impl Part {
+    /// Passes `visit` every event that may lie in `window`, and some that do not, in the order written.
+    pub fn read(
+        &self,
+        window: Window,
+        progress: Progress,
+        mut visit: impl FnMut(&Event),
+    ) -> Result<(), Error> {
+        let failed = |cause| Error::Read { path: self.path.clone(), cause };
+        let mut source = Source::new(File::open(&self.path).map_err(failed)?).map_err(failed)?;
+        for chunk in &self.chunks {
+            if self.may_meet(&chunk.header, window) {
+                let malformed = || failed(io::Error::other(format!("bad events at byte {}", chunk.offset)));
+                let mut decoder = Decoder::new(source.plain(chunk).map_err(failed)?.ok_or_else(malformed)?);
+                while !decoder.is_done() {
+                    let mut event = decoder.event().ok_or_else(malformed)?;
+                    self.catalog.place(&mut event).ok_or_else(malformed)?;
+                    visit(&event);
+                }
+            }
+            progress(chunk.header.stored_bytes.into());
+        }
+        Ok(())
+    }
+
+    fn may_meet(&self, header: &Header, window: Window) -> bool {
+        let meets = |clock, Extent(start, end)| {
+            let place = |time| self.catalog.timeline.place(clock, time);
+            start <= end && window.clip(place(start), place(end).saturating_add(SKIP_MARGIN_NS)).is_some()
+        };
+        meets(Clock::Monotonic, header.contents.nanoseconds) || meets(Clock::Ticks, header.contents.ticks)
+    }
+}
+
+/// Reads chunks from a file into buffers that it reuses.
+struct Source {
+    file: File,
+    length: u64,
+    decompressor: zstd::bulk::Decompressor<'static>,
+    stored: Vec<u8>,
+    plain: Vec<u8>,
+}
+
+impl Source {
+    fn new(file: File) -> io::Result<Self> {
+        let (length, decompressor) = (file.metadata()?.len(), zstd::bulk::Decompressor::new()?);
+        Ok(Self { file, length, decompressor, stored: Vec::new(), plain: Vec::new() })
+    }
+
+    /// The chunk that starts at `offset`, if its header is sound and all of it is there.
+    fn locate(&self, offset: u64) -> io::Result<Option<Located>> {
+        let mut block = [0; CHUNK_HEADER_BYTES];
+        let Some(left) = self.length.checked_sub(offset + block.len() as u64) else { return Ok(None) };
+        self.file.read_exact_at(&mut block, offset)?;
+        let fits = |header: &Header| {
+            u64::from(header.stored_bytes) <= left
+                && header.stored_bytes.max(header.plain_bytes) <= chunk::MAX_CHUNK_BYTES
+        };
+        Ok(chunk::unseal(&block).filter(fits).map(|header| Located { offset, header }))
+    }
+
+    fn is_intact(&mut self, chunk: &Located) -> io::Result<bool> {
+        self.stored.resize(chunk.header.stored_bytes as usize, 0);
+        self.file.read_exact_at(&mut self.stored, chunk.offset + CHUNK_HEADER_BYTES as u64)?;
+        Ok(crc32fast::hash(&self.stored) == chunk.header.checksum)
+    }
+
+    fn plain(&mut self, chunk: &Located) -> io::Result<Option<&[u8]>> {
+        self.plain.clear();
+        self.plain.reserve(chunk.header.plain_bytes as usize);
+        let is_sound = self.is_intact(chunk)?
+            && self.decompressor.decompress_to_buffer(&self.stored, &mut self.plain).is_ok();
+        Ok(is_sound.then_some(&self.plain))
+    }
+}
+
+impl Located {
+    fn next_offset(&self) -> u64 {
+        self.offset + CHUNK_HEADER_BYTES as u64 + u64::from(self.header.stored_bytes)
+    }
+}
+
+/// A part whose start has been read, which is enough to align it with the others.
+struct PartFile {
+    path: PathBuf,
+    run: Run,
+    status: Option<Status>,
+    is_growing: bool,
+}
+
+impl PartFile {
+    fn open(path: PathBuf) -> Result<Self, Error> {
+        let failed = |cause| Error::Read { path: path.clone(), cause };
+        let mut source = Source::new(File::open(&path).map_err(failed)?).map_err(failed)?;
+        let is_growing = matches!(source.file.try_lock_shared(), Err(TryLockError::WouldBlock));
+        let mut header = vec![0; FILE_HEADER_BYTES.min(source.length as usize)];
+        source.file.read_exact_at(&mut header, 0).map_err(failed)?;
+        if !header.starts_with(&chunk::MAGIC) {
+            let is_ours = path.extension().is_some_and(|extension| extension == chunk::EXTENSION);
+            return Err(if is_ours { Error::Damaged(path) } else { Error::NotARecording(path) });
+        }
+        let found = header.get(8..12).and_then(|bytes| bytes.try_into().ok()).map_or(0, u32::from_le_bytes);
+        if found > chunk::FORMAT_VERSION {
+            return Err(Error::TooNew { path, found, known: chunk::FORMAT_VERSION });
+        }
+        let first = match source.locate(FILE_HEADER_BYTES as u64).map_err(failed)? {
+            Some(first) => source.plain(&first).map_err(failed)?,
+            None => None,
+        };
+        match first.and_then(|bytes| postcard::from_bytes(bytes).ok()) {
+            Some(Definition::Run(run)) if found > 0 => {
+                Ok(Self { run, status: chunk::unseal(&header[chunk::VERSION_BYTES..]), is_growing, path })
+            }
+            _ => Err(Error::Damaged(path)),
+        }
+    }
+
+    fn into_part(self, first: &Run) -> Result<Part, Error> {
+        let (start, first_start) = (self.run.start, first.start);
+        let origin = if self.run.boot_id == first.boot_id {
+            first_start.monotonic
+        } else {
+            start.monotonic.wrapping_sub(start.realtime.wrapping_sub(first_start.realtime))
+        };
+        let catalog = Catalog::new(self.run.clone(), origin as i64);
+        let mut part = Part { catalog, is_complete: true, path: self.path.clone(), chunks: Vec::new() };
+        let length = part.scan().map_err(|cause| Error::Read { path: self.path.clone(), cause })?;
+        self.explain_ending(&mut part, length);
+        Ok(part)
+    }
+
+    fn explain_ending(&self, part: &mut Part, readable_length: u64) {
+        let status = self.status.clone().unwrap_or_default();
+        let seconds = part.catalog.end() as f64 / 1e9;
+        let name = self.path.display();
+        let warning = if let Some(errno) = status.write_error {
+            part.catalog.lose("spans that could not be written".into(), status.unwritten.spans);
+            part.catalog.lose("other events that could not be written".into(), status.unwritten.others);
+            format!(
+                "writing the recording failed after {seconds:.1} s: {}",
+                io::Error::from_raw_os_error(errno)
+            )
+        } else if status.final_length == Some(readable_length) {
+            return;
+        } else if self.is_growing {
+            format!("the recording is still being written; this is its first {seconds:.1} s")
+        } else if self.status.is_none() || status.final_length.is_some() {
+            format!(
+                "{name} is damaged or cut off; {readable_length} bytes of it, {seconds:.1} s, can be read"
+            )
+        } else {
+            format!("the recorder was cut off; the recording stops after {seconds:.1} s")
+        };
+        part.is_complete = false;
+        part.catalog.warnings.push(warning);
+    }
+}
+
+impl Part {
+    /// Takes in the definitions and notes where sound events lie. Returns how far the file can be read.
+    fn scan(&mut self) -> io::Result<u64> {
+        let mut source = Source::new(File::open(&self.path)?)?;
+        let (mut offset, mut open_spans) = (FILE_HEADER_BYTES as u64, None);
+        while let Some(chunk) = source.locate(offset)? {
+            let next_offset = chunk.next_offset();
+            match chunk.header.kind {
+                Kind::Definitions => {
+                    // Numbers are implicit, so nothing after missing definitions can be trusted.
+                    let is_first = offset == FILE_HEADER_BYTES as u64;
+                    if source.plain(&chunk)?.and_then(|bytes| self.define(bytes, is_first)).is_none() {
+                        break;
+                    }
+                }
+                kind if !source.is_intact(&chunk)? => self.skip_damaged(&chunk, kind),
+                Kind::Events => self.chunks.push(chunk),
+                Kind::OpenSpans => open_spans = Some(chunk),
+            }
+            offset = next_offset;
+        }
+        let is_latest = |open: &Located| self.chunks.last().is_none_or(|events| events.offset < open.offset);
+        self.chunks.extend(open_spans.filter(is_latest));
+        Ok(offset)
+    }
+
+    fn define(&mut self, mut bytes: &[u8], starts_with_run: bool) -> Option<()> {
+        if starts_with_run {
+            bytes = postcard::take_from_bytes::<Definition>(bytes).ok()?.1;
+        }
+        while !bytes.is_empty() {
+            let (definition, rest) = postcard::take_from_bytes(bytes).ok()?;
+            self.catalog.add(definition)?;
+            bytes = rest;
+        }
+        Some(())
+    }
+
+    fn skip_damaged(&mut self, chunk: &Located, kind: Kind) {
+        let counts = chunk.header.contents.counts;
+        if kind == Kind::Events {
+            self.catalog.lose("events in damaged chunks".into(), counts.spans.saturating_add(counts.others));
+        }
+        self.catalog
+            .warnings
+            .push(format!("{} is damaged; the damaged chunks are skipped", self.path.display()));
+        self.is_complete = false;
+    }
+}

@@ -1,0 +1,178 @@
+//! Writing a part.
+
+use crate::chunk::{Contents, Kind};
+use crate::clock::{Clock, SyncPoint};
+use crate::codec::Encoder;
+use crate::definition::*;
+use crate::event::{Counter, Mark, Sample, Span, State};
+use crate::sink::{Chunk, Sink};
+use rustc_hash::FxHashMap;
+use std::fs::File;
+use std::io;
+
+const CHUNK_BYTES: usize = 1 << 20;
+
+// What is interned is forgotten past these limits, and then defined again under a new number when it
+// recurs. So a writer's memory is bounded however many distinct names and stacks a run has.
+const INTERNED_STRING_BYTES: usize = 8 << 20;
+const INTERNED_NODES: usize = 400_000;
+
+pub struct Writer {
+    sink: Sink,
+    definitions: Vec<u8>,
+    events: Encoder,
+    defined: [u32; TABLES],
+    track_clocks: Vec<Clock>,
+    strings: FxHashMap<Box<str>, StringId>,
+    string_bytes: usize,
+    stacks: FxHashMap<Stack, StackId>,
+    scopes: FxHashMap<Scope, ScopeId>,
+}
+
+fn encode(definition: &Definition, bytes: &mut Vec<u8>) {
+    postcard::to_io(definition, bytes).expect("a vector takes any write");
+}
+
+fn definitions_chunk(bytes: Vec<u8>) -> Chunk {
+    Chunk { kind: Kind::Definitions, bytes, contents: Contents::default() }
+}
+
+impl Writer {
+    pub fn new(file: File, run: Run) -> io::Result<Self> {
+        let mut first = Vec::new();
+        encode(&Definition::Run(run), &mut first);
+        let mut defined = [0; TABLES];
+        for name in ["cpu", "blocked"] {
+            encode(&Metric { name: name.into(), unit: "ns".into() }.into(), &mut first);
+            defined[MetricId::TABLE] += 1;
+        }
+        Ok(Self {
+            sink: Sink::start(file, definitions_chunk(first))?,
+            definitions: Vec::new(),
+            events: Encoder::default(),
+            defined,
+            track_clocks: Vec::new(),
+            strings: FxHashMap::default(),
+            string_bytes: 0,
+            stacks: FxHashMap::default(),
+            scopes: FxHashMap::default(),
+        })
+    }
+
+    pub fn define<E: Entity>(&mut self, entity: E) -> E::Id {
+        let definition = entity.into();
+        if let Definition::Track(track) = &definition {
+            self.track_clocks.push(track.clock);
+        }
+        self.note(definition);
+        self.defined[E::Id::TABLE] += 1;
+        E::Id::new(self.defined[E::Id::TABLE] - 1)
+    }
+
+    /// Writes a definition that gets no number.
+    pub fn note(&mut self, definition: Definition) {
+        encode(&definition, &mut self.definitions);
+    }
+
+    pub fn warn(&mut self, text: impl Into<String>) {
+        self.note(Definition::Warning(text.into()));
+    }
+
+    pub fn lose(&mut self, cause: &str, count: u64) {
+        if count > 0 {
+            self.note(Definition::Loss { cause: cause.into(), count });
+        }
+    }
+
+    pub fn string(&mut self, text: &str) -> StringId {
+        if let Some(&id) = self.strings.get(text) {
+            return id;
+        }
+        if self.string_bytes > INTERNED_STRING_BYTES {
+            self.strings.clear();
+            self.string_bytes = 0;
+        }
+        let id = self.define(text.to_owned());
+        self.string_bytes += text.len() + 48;
+        self.strings.insert(text.into(), id);
+        id
+    }
+
+    /// Bytes that are not UTF-8 become U+FFFD.
+    pub fn string_from_bytes(&mut self, bytes: &[u8]) -> StringId {
+        self.string(&String::from_utf8_lossy(bytes))
+    }
+
+    pub fn stack(&mut self, callers: Option<StackId>, location: LocationId) -> StackId {
+        self.intern(Stack { callers, location }, |writer| &mut writer.stacks)
+    }
+
+    pub fn scope(&mut self, outer: Option<ScopeId>, region: StringId) -> ScopeId {
+        self.intern(Scope { outer, region }, |writer| &mut writer.scopes)
+    }
+
+    #[inline]
+    fn intern<E: Entity + Copy + Eq + std::hash::Hash>(
+        &mut self,
+        node: E,
+        table: fn(&mut Self) -> &mut FxHashMap<E, E::Id>,
+    ) -> E::Id {
+        if let Some(&id) = table(self).get(&node) {
+            return id;
+        }
+        if table(self).len() >= INTERNED_NODES {
+            table(self).clear();
+        }
+        let id = self.define(node);
+        table(self).insert(node, id);
+        id
+    }
+
+    #[inline(always)]
+    pub fn span(&mut self, span: &Span) {
+        self.events.span(span, self.track_clocks[span.track.index()]);
+    }
+
+    pub fn mark(&mut self, mark: &Mark) {
+        self.events.mark(mark, self.track_clocks[mark.track.index()]);
+    }
+
+    pub fn sample(&mut self, sample: &Sample) {
+        self.events.sample(sample);
+    }
+
+    pub fn state(&mut self, state: &State) {
+        self.events.state(state);
+    }
+
+    pub fn counter(&mut self, counter: &Counter) {
+        self.events.counter(counter);
+    }
+
+    /// Whether enough has gathered that the caller should [`Self::flush`] soon.
+    pub fn is_full(&self) -> bool {
+        self.events.bytes.len() + self.definitions.len() >= CHUNK_BYTES
+    }
+
+    /// Ends the chunks under way. `open` are the spans that have begun and not ended: if the file stops
+    /// here, readers see them as unfinished.
+    pub fn flush(&mut self, now: SyncPoint, open: impl IntoIterator<Item = Span>) {
+        self.note(Definition::Sync(now));
+        let mut open_spans = Encoder::default();
+        for span in open {
+            open_spans.span(&span, self.track_clocks[span.track.index()]);
+        }
+        let events = std::mem::take(&mut self.events);
+        self.events.bytes.reserve(events.bytes.len());
+        self.sink.send(vec![
+            definitions_chunk(std::mem::take(&mut self.definitions)),
+            Chunk { kind: Kind::Events, bytes: events.bytes, contents: events.contents },
+            Chunk { kind: Kind::OpenSpans, bytes: open_spans.bytes, contents: open_spans.contents },
+        ]);
+    }
+
+    pub fn finish(mut self, now: SyncPoint) -> io::Result<()> {
+        self.flush(now, []);
+        self.sink.finish()
+    }
+}

@@ -1,0 +1,138 @@
+use crate::binary::Binary;
+
+// DWARF's numbers for the registers.
+pub(crate) const FRAME_POINTER: u16 = 6;
+pub(crate) const STACK_POINTER: u16 = 7;
+pub(crate) const RETURN_ADDRESS: u16 = 16;
+pub(crate) const REGISTER_COUNT: u16 = 17;
+/// rbx, rbp and r12 to r15.
+const CALLEE_SAVED: u32 = 1 << 3 | 1 << 6 | 0xf << 12;
+
+/// The registers of one frame, of which only some may be known.
+#[derive(Clone, Copy, Debug)]
+pub struct Registers {
+    values: [u64; REGISTER_COUNT as usize],
+    known: u32,
+}
+
+impl Registers {
+    pub fn from_dwarf_order(values: [u64; REGISTER_COUNT as usize]) -> Self {
+        Self { values, known: (1 << REGISTER_COUNT) - 1 }
+    }
+
+    /// What `/proc` tells of a waiting thread.
+    pub fn from_pointers(instruction: u64, stack: u64) -> Self {
+        Self { values: [0; _], known: 0 }.returned_to(instruction, stack)
+    }
+
+    #[inline]
+    pub fn instruction_pointer(&self) -> u64 {
+        self.values[usize::from(RETURN_ADDRESS)]
+    }
+
+    #[inline]
+    pub fn stack_pointer(&self) -> u64 {
+        self.values[usize::from(STACK_POINTER)]
+    }
+
+    pub fn frame_pointer(&self) -> Option<u64> {
+        self.get(FRAME_POINTER)
+    }
+
+    pub fn with_frame_pointer(mut self, value: Option<u64>) -> Self {
+        self.set(FRAME_POINTER, value);
+        self
+    }
+
+    /// The registers after a return, if the callee restored what it had to.
+    #[inline]
+    pub fn returned_to(mut self, instruction: u64, stack: u64) -> Self {
+        self.known &= CALLEE_SAVED;
+        self.set(RETURN_ADDRESS, Some(instruction));
+        self.set(STACK_POINTER, Some(stack));
+        self
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, register: u16) -> Option<u64> {
+        self.values.get(usize::from(register)).copied().filter(|_| self.known >> register & 1 != 0)
+    }
+
+    #[inline]
+    pub(crate) fn set(&mut self, register: u16, value: Option<u64>) {
+        self.values[usize::from(register)] = value.unwrap_or_default();
+        self.known = self.known & !(1 << register) | u32::from(value.is_some()) << register;
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Call {
+    To(u64),
+    /// Through a register, memory or the linkage table.
+    Indirect,
+}
+
+/// The call instruction that ends at `address`, if one does. That tells a return address from other data.
+pub fn call_before(binary: &Binary, address: u64) -> Option<Call> {
+    let code: [u8; 7] = binary.code(address.checked_sub(7)?, 7)?.try_into().ok()?;
+    if let [_, _, 0xe8, a, b, c, d] = code {
+        let target = address.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
+        return Some(if binary.is_in_linkage_table(target) { Call::Indirect } else { Call::To(target) });
+    }
+    (0..=5).any(|start| indirect_call_length(&code[start..]) == Some(7 - start)).then_some(Call::Indirect)
+}
+
+fn indirect_call_length(code: &[u8]) -> Option<usize> {
+    let [0xff, operand, rest @ ..] = code else { return None };
+    let (mode, operation, base) = (operand >> 6, operand >> 3 & 7, operand & 7);
+    let has_index = mode != 3 && base == 4;
+    let displacement = match mode {
+        0 if base == 5 || has_index && rest.first()? & 7 == 5 => 4,
+        1 => 1,
+        2 => 4,
+        _ => 0,
+    };
+    (operation == 2).then_some(2 + usize::from(has_index) + displacement)
+}
+
+/// How far the prologue of the function at `start` moves the stack pointer after its pushes.
+pub fn frame_bytes(binary: &Binary, start: u64) -> u64 {
+    const PROLOGUE_BYTES: u64 = 64;
+    let code = binary.code(start, PROLOGUE_BYTES).unwrap_or_default();
+    let mut bytes = 0;
+    for at in 0..code.len() {
+        match code[at..] {
+            [0x48, 0x83, 0xec, size, ..] => return bytes + u64::from(size),
+            [0x48, 0x83, 0xc4, 0x80, ..] => return bytes + 128,
+            // A frame of several pages is made a page at a time, touching each.
+            [0x48, 0x81, 0xec, 0, 0x10, 0, 0, 0x48, 0x83 | 0xc7, ..]
+                if matches!(code.get(at + 9), Some(0x0c | 0x04)) =>
+            {
+                bytes += 0x1000
+            }
+            [0x48, 0x81, 0xec, a, b, c, d, ..] => return bytes + u64::from(u32::from_le_bytes([a, b, c, d])),
+            _ => {}
+        }
+    }
+    bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::indirect_call_length;
+
+    #[test]
+    fn indirect_calls_have_their_length() {
+        let calls: [&[u8]; 5] = [
+            &[0xff, 0xd0],                   // call *%rax
+            &[0xff, 0x50, 0x18],             // call *0x18(%rax)
+            &[0xff, 0x54, 0x24, 0x08],       // call *0x8(%rsp)
+            &[0xff, 0x15, 1, 2, 3, 4],       // call *x(%rip)
+            &[0xff, 0x14, 0xc5, 1, 2, 3, 4], // call *x(,%rax,8)
+        ];
+        for call in calls {
+            assert_eq!(indirect_call_length(call), Some(call.len()));
+        }
+        assert_eq!(indirect_call_length(&[0xff, 0xe0]), None); // jmp *%rax
+    }
+}

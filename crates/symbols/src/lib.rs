@@ -1,0 +1,25 @@
+//! ELF, DWARF, unwinding and demangling.
+//!
+//! Files are read, not mapped, so a binary that is overwritten during the run cannot crash the collector.
+//! Addresses are those of the file, before any load bias.
+
+#![forbid(unsafe_code)]
+
+mod arch;
+mod binary;
+mod debug_file;
+mod demangle;
+mod dwarf;
+mod expression;
+mod symbol_table;
+mod units;
+mod unwind;
+
+pub use arch::{Call, Registers, call_before, frame_bytes};
+pub use binary::{Binary, OpenError};
+pub use demangle::demangle;
+pub use dwarf::{DebugInfo, SourceFrame};
+pub use symbol_table::{Symbol, SymbolTable};
+pub use unwind::{Rule, StackMemory, Step, UnwindTable};
+
+type Bytes = gimli::EndianArcSlice<gimli::LittleEndian>;

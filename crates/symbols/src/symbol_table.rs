@@ -1,0 +1,93 @@
+//! Function names from ELF symbol tables.
+
+use crate::Bytes;
+use crate::binary::Binary;
+use crate::demangle::demangle;
+use object::LittleEndian;
+use object::elf::{self, Sym64};
+use std::ffi::CStr;
+
+struct Entry {
+    start: u64,
+    /// Zero for code written in assembly that states no size.
+    size: u32,
+    name_offset: u32,
+}
+
+#[derive(Default)]
+pub struct SymbolTable {
+    entries: Vec<Entry>,
+    names: Option<Bytes>,
+}
+
+pub struct Symbol {
+    pub start: u64,
+    pub name: String,
+}
+
+impl SymbolTable {
+    pub fn read(binary: &Binary) -> Self {
+        let tables = [(".symtab", ".strtab"), (".dynsym", ".dynstr")];
+        tables
+            .iter()
+            .find_map(|(symbols, names)| Self::read_table(binary, symbols, names))
+            .unwrap_or_default()
+    }
+
+    fn read_table(binary: &Binary, symbols: &str, names: &str) -> Option<Self> {
+        let (symbols, names) = (binary.section_bytes(symbols)?, binary.section_bytes(names)?);
+        let symbols: &[Sym64<LittleEndian>] = object::pod::slice_from_all_bytes(&symbols).ok()?;
+        let functions = symbols.iter().filter(|symbol| {
+            [elf::STT_FUNC, elf::STT_GNU_IFUNC].contains(&symbol.st_type())
+                && symbol.st_shndx.get(LittleEndian) != elf::SHN_UNDEF
+        });
+        let entry = |symbol: &Sym64<LittleEndian>| Entry {
+            start: symbol.st_value.get(LittleEndian),
+            size: symbol.st_size.get(LittleEndian).try_into().unwrap_or(u32::MAX),
+            name_offset: symbol.st_name.get(LittleEndian),
+        };
+        let mut entries: Vec<_> = functions.map(entry).collect();
+        entries.sort_unstable_by_key(|entry| entry.start);
+        Some(Self { entries, names: Some(names) })
+    }
+
+    fn name(&self, entry: &Entry) -> Option<&[u8]> {
+        Some(
+            CStr::from_bytes_until_nul(self.names.as_ref()?.get(entry.name_offset as usize..)?)
+                .ok()?
+                .to_bytes(),
+        )
+    }
+
+    /// The function that holds `address`. In a stripped library the nearest symbol is usually another
+    /// function's, so only a symbol's stated size counts, or else `known_start` from the unwind table.
+    pub fn lookup(&self, address: u64, known_start: Option<u64>) -> Option<Symbol> {
+        let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];
+        let start = before.last()?.start;
+        let aliases = before.iter().rev().take_while(|entry| entry.start == start);
+        let holding =
+            aliases.filter(|entry| address - start < entry.size.into() || known_start == Some(start));
+        // Of `__libc_malloc` and `malloc`, users know the second.
+        let plainness = |name: &&[u8]| (name.iter().take_while(|&&byte| byte == b'_').count(), name.len());
+        let name = holding
+            .filter_map(|entry| self.name(entry))
+            .min_by(|a, b| (plainness(a), a).cmp(&(plainness(b), b)))?;
+        Some(Symbol { start, name: demangle(&String::from_utf8_lossy(name)) })
+    }
+
+    /// A name for any address. Code without a symbol goes by its module and its function's start.
+    pub fn name_or_place(
+        &self,
+        binary: &Binary,
+        address: u64,
+        known_start: Option<u64>,
+    ) -> Result<String, String> {
+        self.lookup(address, known_start).map(|symbol| symbol.name).ok_or_else(|| {
+            let module = binary.path.file_name().unwrap_or_default().display();
+            match binary.is_in_linkage_table(address) {
+                true => format!("{module}[plt]"),
+                false => format!("{module}+{:#x}", known_start.unwrap_or(address)),
+            }
+        })
+    }
+}

@@ -1,0 +1,256 @@
+//! One step of unwinding, by the call-frame information in `.eh_frame` or `.debug_frame`.
+//!
+//! Looking up a [`Rule`] is slow and applying it is fast, so callers keep one for each address. This
+//! follows every saved register and evaluates expressions, which signal frames need.
+
+use crate::Bytes;
+use crate::arch::{FRAME_POINTER, REGISTER_COUNT, RETURN_ADDRESS, Registers, STACK_POINTER};
+use crate::binary::Binary;
+use crate::expression::{Expression, evaluate};
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, FrameDescriptionEntry,
+    ParsedEhFrameHdr, RegisterRule, UnwindContext, UnwindSection,
+};
+use std::cell::OnceCell;
+
+/// The loader's entry code has no unwind information, and is about this long.
+const ENTRY_CODE_BYTES: u64 = 128;
+
+pub trait StackMemory {
+    fn word(&mut self, address: u64) -> Option<u64>;
+}
+
+/// How to get from the registers at one address to those of the caller.
+pub struct Rule {
+    /// Known from the unwind table even where symbols are stripped.
+    pub function_start: Option<u64>,
+    kind: Kind,
+}
+
+enum Kind {
+    Outermost,
+    Missing,
+    Frame { base: Base, saved: Box<[(u16, Saved)]>, is_signal_frame: bool },
+}
+
+/// The caller's stack pointer: DWARF's canonical frame address.
+enum Base {
+    Offset(u16, i32),
+    Computed(Box<Expression>),
+}
+
+enum Saved {
+    At(i32),
+    InRegister(u16),
+    AtComputed(Box<Expression>),
+    Computed(Box<Expression>),
+    Lost,
+}
+
+pub enum Step {
+    /// `was_interrupted`: the caller's address is of the next instruction to run, not one after a call.
+    Caller {
+        registers: Registers,
+        was_interrupted: bool,
+    },
+    Outermost,
+    NoRule,
+    /// The frame is found from the frame pointer, whose value is unknown. The function has pushed
+    /// `pushed_bytes` below its return address.
+    NeedsFramePointer {
+        pushed_bytes: u64,
+    },
+    Failed,
+}
+
+impl Rule {
+    pub const MISSING: Self = Self { function_start: None, kind: Kind::Missing };
+
+    pub fn make_outermost(&mut self) {
+        self.kind = Kind::Outermost;
+    }
+
+    #[inline]
+    pub fn step(&self, registers: &Registers, memory: &mut impl StackMemory) -> Step {
+        let (base, saved, is_signal_frame) = match &self.kind {
+            Kind::Outermost => return Step::Outermost,
+            Kind::Missing => return Step::NoRule,
+            Kind::Frame { base, saved, is_signal_frame } => (base, saved, *is_signal_frame),
+        };
+        let base = match base {
+            Base::Offset(FRAME_POINTER, _) if registers.frame_pointer().is_none() => {
+                let offsets = saved
+                    .iter()
+                    .filter_map(|(_, place)| if let Saved::At(at) = place { Some(*at) } else { None });
+                return Step::NeedsFramePointer {
+                    pushed_bytes: u64::from(offsets.min().unwrap_or(0).unsigned_abs()).saturating_sub(8),
+                };
+            }
+            Base::Offset(register, offset) => {
+                registers.get(*register).map(|value| value.wrapping_add_signed((*offset).into()))
+            }
+            Base::Computed(expression) => evaluate(expression, None, registers, memory),
+        };
+        let Some(base) = base else {
+            return if registers.frame_pointer().is_none() { Step::NoRule } else { Step::Failed };
+        };
+        let mut caller = registers.returned_to(0, base);
+        caller.set(RETURN_ADDRESS, None);
+        for (register, place) in saved {
+            let value = match place {
+                Saved::At(offset) => match base.wrapping_add_signed((*offset).into()) {
+                    // An epilogue has popped it already, though the table does not say so.
+                    address if address < registers.stack_pointer() && *register != RETURN_ADDRESS => {
+                        registers.get(*register)
+                    }
+                    address => memory.word(address),
+                },
+                Saved::InRegister(other) => registers.get(*other),
+                Saved::AtComputed(expression) => match evaluate(expression, Some(base), registers, memory) {
+                    Some(address) => memory.word(address),
+                    None => None,
+                },
+                Saved::Computed(expression) => evaluate(expression, Some(base), registers, memory),
+                Saved::Lost => None,
+            };
+            caller.set(*register, value);
+        }
+        match (caller.get(RETURN_ADDRESS), caller.get(STACK_POINTER)) {
+            (Some(_), Some(_)) => Step::Caller { registers: caller, was_interrupted: is_signal_frame },
+            _ => Step::Failed,
+        }
+    }
+}
+
+/// The entries of a section with no search table: start address and offset, sorted.
+type Index = Vec<(u64, usize)>;
+
+pub struct UnwindTable {
+    bases: BaseAddresses,
+    eh_frame: Option<EhFrame<Bytes>>,
+    search_table: Option<ParsedEhFrameHdr<Bytes>>,
+    eh_frame_index: OnceCell<Index>,
+    debug_frame: OnceCell<Option<(DebugFrame<Bytes>, Index)>>,
+    context: Box<UnwindContext<usize>>,
+}
+
+impl UnwindTable {
+    pub fn read(binary: &Binary) -> Self {
+        let address = |name| binary.section(name).map_or(0, |section| section.address);
+        let bases = BaseAddresses::default()
+            .set_eh_frame(address(".eh_frame"))
+            .set_eh_frame_hdr(address(".eh_frame_hdr"))
+            .set_text(address(".text"))
+            .set_got(address(".got"));
+        let header = binary.section_bytes(".eh_frame_hdr").map(EhFrameHdr::from);
+        Self {
+            eh_frame: binary.section_bytes(".eh_frame").map(EhFrame::from),
+            search_table: header.and_then(|header| header.parse(&bases, 8).ok()),
+            eh_frame_index: OnceCell::new(),
+            debug_frame: OnceCell::new(),
+            context: Box::default(),
+            bases,
+        }
+    }
+
+    pub fn rule(&mut self, binary: &Binary, address: u64) -> Rule {
+        let rule = self.rule_from_eh_frame(address).or_else(|| self.rule_from_debug_frame(binary, address));
+        rule.unwrap_or_else(|| match address.checked_sub(binary.entry) {
+            Some(..ENTRY_CODE_BYTES) if binary.entry != 0 => {
+                Rule { function_start: Some(binary.entry), kind: Kind::Outermost }
+            }
+            _ => Rule::MISSING,
+        })
+    }
+
+    fn rule_from_eh_frame(&mut self, address: u64) -> Option<Rule> {
+        let section = self.eh_frame.as_ref()?;
+        let entry = match self.search_table.as_ref().and_then(ParsedEhFrameHdr::table) {
+            Some(table) => {
+                table.fde_for_address(section, &self.bases, address, EhFrame::cie_from_offset).ok()?
+            }
+            None => search(
+                section,
+                &self.bases,
+                self.eh_frame_index.get_or_init(|| index(section, &self.bases)),
+                address,
+            )?,
+        };
+        translate(&entry, section, &self.bases, &mut self.context, address)
+    }
+
+    fn rule_from_debug_frame(&mut self, binary: &Binary, address: u64) -> Option<Rule> {
+        let read = || {
+            let section = DebugFrame::from(binary.section_bytes(".debug_frame")?);
+            let entries = index(&section, &self.bases);
+            Some((section, entries))
+        };
+        let (section, entries) = self.debug_frame.get_or_init(read).as_ref()?;
+        translate(
+            &search(section, &self.bases, entries, address)?,
+            section,
+            &self.bases,
+            &mut self.context,
+            address,
+        )
+    }
+}
+
+fn index<S: UnwindSection<Bytes>>(section: &S, bases: &BaseAddresses) -> Index {
+    let mut entries = section.entries(bases);
+    let functions = std::iter::from_fn(|| entries.next().ok()?).filter_map(|entry| match entry {
+        CieOrFde::Fde(partial) => partial.parse(S::cie_from_offset).ok(),
+        CieOrFde::Cie(_) => None,
+    });
+    let mut index: Index = functions.map(|entry| (entry.initial_address(), entry.offset())).collect();
+    index.sort_unstable();
+    index
+}
+
+fn search<S: UnwindSection<Bytes>>(
+    section: &S,
+    bases: &BaseAddresses,
+    index: &Index,
+    address: u64,
+) -> Option<FrameDescriptionEntry<Bytes>> {
+    let &(_, offset) = index[..index.partition_point(|&(start, _)| start <= address)].last()?;
+    section
+        .fde_from_offset(bases, offset.into(), S::cie_from_offset)
+        .ok()
+        .filter(|entry| entry.contains(address))
+}
+
+fn translate<S: UnwindSection<Bytes>>(
+    entry: &FrameDescriptionEntry<Bytes>,
+    section: &S,
+    bases: &BaseAddresses,
+    context: &mut UnwindContext<usize>,
+    address: u64,
+) -> Option<Rule> {
+    let function_start = Some(entry.initial_address());
+    let row = entry.unwind_info_for_address(section, bases, context, address).ok()?;
+    if matches!(row.register(gimli::Register(RETURN_ADDRESS)), None | Some(RegisterRule::Undefined)) {
+        return Some(Rule { function_start, kind: Kind::Outermost });
+    }
+    let expression = |expression: &gimli::UnwindExpression<usize>| expression.get(section).ok().map(Box::new);
+    let base = match row.cfa() {
+        CfaRule::RegisterAndOffset { register, offset } => {
+            Base::Offset(register.0, (*offset).try_into().ok()?)
+        }
+        CfaRule::Expression(code) => Base::Computed(expression(code)?),
+    };
+    let saved =
+        row.registers().filter(|(register, _)| register.0 < REGISTER_COUNT).map(|(register, rule)| {
+            let place = match rule {
+                RegisterRule::Offset(offset) => (*offset).try_into().ok().map(Saved::At),
+                RegisterRule::SameValue => Some(Saved::InRegister(register.0)),
+                RegisterRule::Register(other) => Some(Saved::InRegister(other.0)),
+                RegisterRule::Expression(code) => expression(code).map(Saved::AtComputed),
+                RegisterRule::ValExpression(code) => expression(code).map(Saved::Computed),
+                _ => None,
+            };
+            (register.0, place.unwrap_or(Saved::Lost))
+        });
+    let kind = Kind::Frame { base, saved: saved.collect(), is_signal_frame: entry.is_signal_trampoline() };
+    Some(Rule { function_start, kind })
+}

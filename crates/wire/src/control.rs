@@ -1,0 +1,94 @@
+//! The first page of the arena: settings, the doorbell, and requests from collector to agents.
+
+use crate::ring::Slot;
+use core::ffi::CStr;
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+/// Holds `/proc/COLLECTOR/fd/N/NAME`: where to open the arena, then the name that it must have.
+///
+/// A memory file reached through `/proc` is private to the user, needs no inherited descriptor, and
+/// vanishes with its last mapping. The name guards against the collector's pid being reused.
+pub const ARENA_VARIABLE: &CStr = c"TAUT_ARENA";
+
+/// Changes with any layout in this crate, so that a stray agent from another build stays out.
+pub const MAGIC: u64 = u64::from_le_bytes(*b"tautwir1");
+
+pub const PAGE_BYTES: usize = 4096;
+
+/// What the agent records: bits of [`Control::features`].
+pub mod feature {
+    pub const REGIONS: u32 = 1;
+    pub const ROCTX: u32 = 1 << 1;
+    pub const NVTX: u32 = 1 << 2;
+    pub const CUDA: u32 = 1 << 3;
+    pub const TIMERS: u32 = 1 << 4;
+    /// Ticks are the processor's time-stamp counter, not monotonic nanoseconds.
+    pub const CYCLE_CLOCK: u32 = 1 << 5;
+}
+
+#[repr(C)]
+#[derive(Default)]
+pub struct Control {
+    pub magic: AtomicU64,
+    pub features: AtomicU32,
+    pub slot_count: AtomicU32,
+    pub ring_bytes: AtomicU64,
+    pub timer_period_ns: AtomicU64,
+    /// How long a writer waits for room in a full ring before it drops events.
+    pub patience_ns: AtomicU64,
+    /// Events of threads that could get no ring.
+    pub lost_without_ring: AtomicU64,
+    /// A futex that the collector sleeps on, and that a writer with a filling ring sets to 1.
+    pub doorbell: AtomicU32,
+    /// One more than the highest slot ever claimed.
+    pub slots_used: AtomicU32,
+    /// Numbers each program image, so that rings left behind by an `exec` can be told apart.
+    pub images: AtomicU32,
+    /// The latest [`Request`]. Agents that listen copy it to [`Slot::acknowledged`] once it is done.
+    pub request: AtomicU32,
+}
+
+const _: () = assert!(size_of::<Control>() <= PAGE_BYTES);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Request {
+    Record = 1,
+    /// The recording is over: hand in what is buffered, and cost nothing from now on.
+    Detach = 2,
+}
+
+impl Control {
+    pub fn has(&self, feature: u32) -> bool {
+        self.features.load(Ordering::Relaxed) & feature != 0
+    }
+
+    pub fn is_detached(&self) -> bool {
+        self.request.load(Ordering::Acquire) == Request::Detach as u32
+    }
+}
+
+/// Where things lie in the arena.
+#[derive(Clone, Copy, Debug)]
+pub struct Layout {
+    pub slot_count: usize,
+    /// A power of two, and a whole number of pages.
+    pub ring_bytes: usize,
+}
+
+impl Layout {
+    pub const SLOTS_OFFSET: usize = PAGE_BYTES;
+
+    /// The control page and the slot directory.
+    pub const fn header_bytes(&self) -> usize {
+        Self::SLOTS_OFFSET + (self.slot_count * size_of::<Slot>()).next_multiple_of(PAGE_BYTES)
+    }
+
+    pub const fn ring_offset(&self, slot: usize) -> usize {
+        self.header_bytes() + slot * self.ring_bytes
+    }
+
+    pub const fn total_bytes(&self) -> usize {
+        self.ring_offset(self.slot_count)
+    }
+}

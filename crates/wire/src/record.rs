@@ -1,0 +1,307 @@
+//! The records in a ring.
+//!
+//! Frequent events are one word: `tag:4 | family:4 | name:8 | ticks:48`, from the low bits up. The rest
+//! are *messages*: a header word, fixed 64-bit fields, and bytes padded to a whole word.
+
+/// The tag of a one-word record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Tag {
+    Begin = 1,
+    End = 2,
+    Mark = 3,
+    Progress = 4,
+    /// Precedes the `Begin` of a GPU call. Holds a [`CallKind`] for a name and an id for ticks.
+    Correlate = 5,
+    /// The thread ended inside a region.
+    Abandon = 6,
+}
+
+const MESSAGE_TAG: u64 = 15;
+
+/// Regions nest within a family, but each annotation library pushes and pops on its own.
+pub mod family {
+    pub const TAUT: u8 = 0;
+    pub const ROCTX: u8 = 1;
+    pub const GPU_CALL: u8 = 2;
+    /// NVTX's default domain. Named domains share the values above it.
+    pub const NVTX: u8 = 3;
+    pub const COUNT: u8 = 16;
+}
+
+/// What a call to a GPU driver leads to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum CallKind {
+    Other = 0,
+    /// Unless it fails or is captured into a graph, a kernel follows.
+    Launch = 1,
+}
+
+/// A ring's writer and reader each keep this many names, so that a word can stand for one.
+pub const NAME_SLOTS: usize = 256;
+
+const TICK_BITS: u32 = 48;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Word(pub u64);
+
+impl Word {
+    #[inline(always)]
+    pub const fn new(tag: Tag, family: u8, name: u8, ticks: u64) -> Self {
+        Self(tag as u64 | ((family & 15) as u64) << 4 | (name as u64) << 8 | ticks << 16)
+    }
+
+    #[inline(always)]
+    pub const fn family(self) -> u8 {
+        (self.0 >> 4 & 15) as u8
+    }
+
+    #[inline(always)]
+    pub const fn name(self) -> u8 {
+        (self.0 >> 8) as u8
+    }
+
+    pub const fn value(self) -> u64 {
+        self.0 >> 16
+    }
+
+    /// The whole tick count, given one read within half a wrap of it (13 hours at 3 GHz).
+    #[inline(always)]
+    pub const fn ticks(self, near: u64) -> u64 {
+        let difference = (self.value().wrapping_sub(near) << (64 - TICK_BITS)) as i64 >> (64 - TICK_BITS);
+        near.wrapping_add(difference as u64)
+    }
+}
+
+/// The fixed part of a message.
+pub trait Fields: Sized {
+    const KIND: u8;
+    const WORDS: usize;
+    fn write(&self, put: &mut impl FnMut(u64));
+    fn read(next: &mut impl FnMut() -> u64) -> Self;
+}
+
+trait Field {
+    const WORDS: usize;
+    fn write(&self, put: &mut impl FnMut(u64));
+    fn read(next: &mut impl FnMut() -> u64) -> Self;
+}
+
+macro_rules! integer_fields {
+    ($($integer:ty),*) => {$(
+        impl Field for $integer {
+            const WORDS: usize = 1;
+            fn write(&self, put: &mut impl FnMut(u64)) {
+                put(u64::from(*self));
+            }
+            fn read(next: &mut impl FnMut() -> u64) -> Self {
+                next() as Self
+            }
+        }
+    )*};
+}
+integer_fields!(u8, u32, u64);
+
+impl<T: Field, const N: usize> Field for [T; N] {
+    const WORDS: usize = N * T::WORDS;
+    fn write(&self, put: &mut impl FnMut(u64)) {
+        self.iter().for_each(|item| item.write(put));
+    }
+    fn read(next: &mut impl FnMut() -> u64) -> Self {
+        core::array::from_fn(|_| T::read(next))
+    }
+}
+
+macro_rules! messages {
+    ($($(#[$doc:meta])* $kind:literal $name:ident { $($(#[$note:meta])* $field:ident: $type:ty),* $(,)? })*) => {
+        $(
+            $(#[$doc])*
+            #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+            pub struct $name { $($(#[$note])* pub $field: $type),* }
+
+            impl Fields for $name {
+                const KIND: u8 = $kind;
+                const WORDS: usize = 0 $(+ <$type as Field>::WORDS)*;
+                fn write(&self, put: &mut impl FnMut(u64)) {
+                    $(Field::write(&self.$field, put);)*
+                }
+                fn read(next: &mut impl FnMut() -> u64) -> Self {
+                    Self { $($field: Field::read(next)),* }
+                }
+            }
+        )*
+
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Message { $($name($name)),* }
+
+        fn read_message(kind: u8, bytes: &[u8]) -> Option<(Message, &[u8])> {
+            match kind {
+                $($kind => read_fields(bytes).map(|(fields, rest)| (Message::$name(fields), rest)),)*
+                _ => None,
+            }
+        }
+    };
+}
+
+// `time` is CLOCK_MONOTONIC in nanoseconds. `ticks` is the agent's fast clock.
+messages! {
+    /// This thread writes the ring from here on.
+    1 Owner { pid: u32, tid: u32, time: u64, is_helper: u8 }
+    /// From here on, `slot` stands for the text.
+    2 Name { slot: u8 }
+    /// A range that need not nest and that any thread may stop. Text: its name.
+    3 RangeStart { id: u64, ticks: u64 }
+    4 RangeStop { id: u64, ticks: u64 }
+    /// Text: the name that the program gave the writing thread.
+    5 ThreadName { tid: u32 }
+    /// Text: something that the user should know.
+    6 Notice { ticks: u64 }
+
+    /// The agent has loaded. Text: the command line, each argument ended by a zero.
+    10 Attach { parent: u32, rank_plus_one: u32, time: u64 }
+    11 Forked { parent: u32, time: u64 }
+    12 ThreadStart { tid: u32, time: u64 }
+    /// Text: the thread's name.
+    13 ThreadEnd { tid: u32, time: u64, cpu_ns: u64 }
+    /// Text: the stack, from the stack pointer up. Registers are in DWARF order.
+    14 Sample { tid: u32, time: u64, weight_ns: u64, in_system_call: u8, registers: [u64; 17] }
+    /// Text: the next piece of `/proc/self/maps`, as it was at `time`.
+    15 Maps { time: u64, is_last: u8 }
+
+    /// Text: the device's name.
+    20 GpuDevice { device: u32, uuid: [u64; 2] }
+    /// Text: the kernel's symbol.
+    21 GpuKernel { work: GpuWork, grid: [u32; 3], block: [u32; 3], registers: u32, shared_bytes: u32 }
+    /// A copy or a fill. Text: its name.
+    22 GpuCopy { work: GpuWork, bytes: u64 }
+    /// Text: the kind of memory.
+    23 GpuAllocation { time: u64, device: u32, correlation: u32, address: u64, bytes: u64, is_free: u8 }
+    /// Ties a call to the stream and event that it recorded or waited for. Text: which of those it did.
+    24 GpuDependency { correlation: u32, context: u32, stream: u32, event: u32 }
+    /// The launch with this id put no work on a device: it failed, or was captured into a graph.
+    25 GpuNoWork { correlation: u32 }
+    /// The vendor's library dropped this many records.
+    26 GpuDropped { count: u64 }
+    /// Where and when a device did something. Part of other messages.
+    27 GpuWork { start: u64, end: u64, device: u32, context: u32, stream: u32, correlation: u32, graph: u32, graph_node: u64 }
+}
+
+impl Field for GpuWork {
+    const WORDS: usize = <Self as Fields>::WORDS;
+    fn write(&self, put: &mut impl FnMut(u64)) {
+        Fields::write(self, put);
+    }
+    fn read(next: &mut impl FnMut() -> u64) -> Self {
+        Fields::read(next)
+    }
+}
+
+/// Stands for no stream or no event in [`GpuDependency`].
+pub const NO_GPU_ID: u32 = u32::MAX;
+
+pub const fn message_words<F: Fields>(text_bytes: usize) -> u64 {
+    (1 + F::WORDS + text_bytes.div_ceil(8)) as u64
+}
+
+/// Passes the [`message_words`] words of a message to `put`.
+pub fn write_message<F: Fields>(fields: &F, text: &[u8], mut put: impl FnMut(u64)) {
+    put(MESSAGE_TAG | u64::from(F::KIND) << 8 | (text.len() as u64) << 32);
+    fields.write(&mut put);
+    let (whole, rest) = text.as_chunks::<8>();
+    whole.iter().for_each(|chunk| put(u64::from_le_bytes(*chunk)));
+    if !rest.is_empty() {
+        put(rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)));
+    }
+}
+
+fn read_fields<F: Fields>(bytes: &[u8]) -> Option<(F, &[u8])> {
+    let (fields, rest) = bytes.split_at_checked(F::WORDS * 8)?;
+    let mut words = fields.as_chunks::<8>().0.iter();
+    Some((F::read(&mut || words.next().map_or(0, |word| u64::from_le_bytes(*word))), rest))
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Record<'a> {
+    Word(Tag, Word),
+    Message(Message, &'a [u8]),
+    /// Bytes that no agent wrote. Nothing after them is read.
+    Garbage,
+}
+
+/// The records in bytes drained from a ring.
+pub struct Records<'a>(pub &'a [u8]);
+
+impl<'a> Records<'a> {
+    fn message(&mut self, header: u64) -> Option<Record<'a>> {
+        if header & 15 != MESSAGE_TAG {
+            return None;
+        }
+        let (message, rest) = read_message((header >> 8) as u8, self.0)?;
+        let length = (header >> 32) as usize;
+        let (padded, rest) = rest.split_at_checked(length.next_multiple_of(8))?;
+        self.0 = rest;
+        Some(Record::Message(message, padded.get(..length)?))
+    }
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = Record<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Record<'a>> {
+        let (word, rest) = self.0.split_first_chunk::<8>()?;
+        self.0 = rest;
+        let word = u64::from_le_bytes(*word);
+        let tag = match word & 15 {
+            1 => Tag::Begin,
+            2 => Tag::End,
+            3 => Tag::Mark,
+            4 => Tag::Progress,
+            5 => Tag::Correlate,
+            6 => Tag::Abandon,
+            _ => {
+                return self.message(word).or_else(|| {
+                    self.0 = &[];
+                    Some(Record::Garbage)
+                });
+            }
+        };
+        Some(Record::Word(tag, Word(word)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn messages_and_words_read_back(text: Vec<u8>, end: u64, grid: [u32; 3], name: u8) {
+            let kernel = GpuKernel { work: GpuWork { end, ..Default::default() }, grid, ..Default::default() };
+            let word = Word::new(Tag::Begin, family::NVTX, name, end);
+            let mut bytes = Vec::new();
+            write_message(&kernel, &text, |word| bytes.extend(word.to_le_bytes()));
+            prop_assert_eq!(bytes.len() as u64, 8 * message_words::<GpuKernel>(text.len()));
+            bytes.extend(word.0.to_le_bytes());
+            let expected = [Record::Message(Message::GpuKernel(kernel), &text), Record::Word(Tag::Begin, word)];
+            prop_assert_eq!(Records(&bytes).collect::<Vec<_>>(), expected);
+            prop_assert_eq!((word.family(), word.name()), (family::NVTX, name));
+        }
+
+        #[test]
+        fn ticks_survive_the_wrap(ticks: u64, skew in -(1i64 << 46)..1 << 46) {
+            prop_assert_eq!(Word::new(Tag::End, 0, 0, ticks).ticks(ticks.wrapping_add_signed(skew)), ticks);
+        }
+
+        #[test]
+        fn reading_stops_at_the_first_garbage(bytes in prop::collection::vec(any::<u8>(), 0..400)) {
+            let records: Vec<_> = Records(&bytes).collect();
+            prop_assert!(records.iter().rev().skip(1).all(|record| *record != Record::Garbage));
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! `taut avail`
+
+use crate::text::{Page, Table};
+use serde::Serialize;
+use taut_collector::{COMPONENTS, CPU_EVENTS, Component, Config};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Show only what has this text in its name or description
+    #[arg(value_name = "TEXT", default_value = "", hide_default_value = true)]
+    search: String,
+    /// Print JSON
+    #[arg(long, group = "form")]
+    json: bool,
+    /// Print the reference page, which says nothing of this machine
+    #[arg(long, group = "form")]
+    markdown: bool,
+}
+
+#[derive(Serialize)]
+struct Listing {
+    components: Vec<Probed<&'static Component>>,
+    cpu_events: Vec<Probed<Event>>,
+}
+
+#[derive(Serialize)]
+struct Event {
+    name: &'static str,
+    summary: &'static str,
+    default_period: u64,
+}
+
+#[derive(Serialize)]
+struct Probed<T> {
+    #[serde(flatten)]
+    item: T,
+    available: bool,
+    /// How it works here, or why it does not.
+    reason: String,
+}
+
+impl<T> Probed<T> {
+    fn new(item: T, result: Result<String, String>) -> Self {
+        Self { item, available: result.is_ok(), reason: result.unwrap_or_else(|why| why) }
+    }
+
+    fn verdict(&self) -> String {
+        let word = if self.available { "available" } else { "unavailable" };
+        if self.reason.is_empty() { word.into() } else { format!("{word}: {}", self.reason) }
+    }
+}
+
+pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    if arguments.markdown {
+        return super::print(&markdown());
+    }
+    let search = arguments.search.to_lowercase();
+    let is_wanted = |text: String| text.to_lowercase().contains(&search);
+    let components = COMPONENTS.into_iter().filter(|component| is_wanted(section(component)));
+    let events = CPU_EVENTS
+        .iter()
+        .filter(|event| is_wanted(format!("{} {} cpu-events cpu-counters", event.name, event.summary)));
+    let listing = Listing {
+        components: components
+            .map(|component| Probed::new(component, (component.probe)(&Config::default())))
+            .collect(),
+        cpu_events: events
+            .map(|event| {
+                let described =
+                    Event { name: event.name, summary: event.summary, default_period: event.default_period };
+                Probed::new(described, event.probe().map(|()| String::new()))
+            })
+            .collect(),
+    };
+    anyhow::ensure!(
+        listing.components.len() + listing.cpu_events.len() > 0,
+        "nothing has `{search}` in its name or description. `taut avail` lists everything"
+    );
+    if arguments.json { super::print_json(&listing) } else { super::print(&text(&listing)) }
+}
+
+fn text(listing: &Listing) -> String {
+    let mut page = Page::with_prefix("");
+    for probed in &listing.components {
+        let component = probed.item;
+        page.line(&format!("{}  ({})", component.name, probed.verdict()));
+        page.line(&format!("    {}", component.summary));
+        let metrics: Vec<_> =
+            component.metrics.iter().map(|metric| format!("{} ({})", metric.name, metric.unit)).collect();
+        for (label, list) in
+            [("categories", component.categories.join(", ")), ("metrics", metrics.join(", "))]
+        {
+            if !list.is_empty() {
+                page.line(&format!("    {label}: {list}"));
+            }
+        }
+        for setting in component.settings {
+            page.line(&format!("    --set {}={}  {}", setting.key, setting.default, setting.summary));
+        }
+        page.gap();
+    }
+    let mut table = Table::new(["<CPU event", "Period", "<Here"]);
+    for event in &listing.cpu_events {
+        table.row([event.item.name.into(), event.item.default_period.to_string(), event.verdict()]);
+    }
+    page.table(table);
+    page.finish()
+}
+
+fn markdown_table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let rows: String = rows.map(|cells| format!("| {} |\n", cells.join(" | "))).collect();
+    if rows.is_empty() {
+        rows
+    } else {
+        format!("\n| {} |\n|{}\n{rows}", headings.join(" | "), "---|".repeat(N))
+    }
+}
+
+fn section(component: &Component) -> String {
+    let categories = match component.categories {
+        [] => String::new(),
+        names => format!(" Categories: `{}`.", names.join("`, `")),
+    };
+    let metrics =
+        component.metrics.iter().map(|metric| [metric.name, metric.unit, metric.summary].map(String::from));
+    let settings = component.settings.iter().map(|setting| {
+        let range = setting.range.map(|(least, most)| format!(" ({least} to {most})")).unwrap_or_default();
+        [format!("`{}`", setting.key), setting.default.into(), format!("{}{range}", setting.summary)]
+    });
+    let tables = markdown_table(["Metric", "Unit", "Meaning"], metrics)
+        + &markdown_table(["Setting", "Default", "Meaning"], settings);
+    format!("\n## `{}`\n\n{}.{categories}\n{tables}", component.name, component.summary)
+}
+
+fn markdown() -> String {
+    let events = CPU_EVENTS
+        .iter()
+        .map(|event| [format!("`{}`", event.name), event.default_period.to_string(), event.summary.into()]);
+    format!(
+        "# Components\n\n\
+         `taut avail --markdown` writes this page; `taut avail` says which of these work on your machine.\n\n\
+         Each component is on by default, and idle where the program does not use it. `taut record --disable LIST`\n\
+         leaves some out, `--enable LIST` warns of any that cannot work, and `--set KEY=VALUE` changes a setting.\n\
+         {}\n## CPU events\n\n\
+         For `--cpu-events` and `--sample-on`. Write `NAME:PERIOD` for another number of events between samples,\n\
+         and `rHEX` for a raw event of your processor.\n{}",
+        COMPONENTS.map(section).concat(),
+        markdown_table(["Event", "Period", "Meaning"], events),
+    )
+}

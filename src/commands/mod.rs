@@ -1,0 +1,30 @@
+//! One module for each subcommand.
+
+pub mod avail;
+pub mod export;
+pub mod record;
+pub mod report;
+
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use taut_recording::{Error, Recording};
+
+/// With no name given, the recording in this folder that was written last.
+fn open(path: Option<&Path>) -> Result<(PathBuf, Recording), Error> {
+    let path = match path {
+        Some(path) => path.into(),
+        None => taut_recording::newest_in(".".as_ref())?.file_name().unwrap_or_default().into(),
+    };
+    Recording::open(PathBuf::as_path(&path)).map(|recording| (path, recording))
+}
+
+fn print(text: &str) -> anyhow::Result<()> {
+    Ok(io::stdout().write_all(text.as_bytes())?)
+}
+
+fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    let mut output = BufWriter::new(io::stdout().lock());
+    serde_json::to_writer_pretty(&mut output, value).map_err(io::Error::from)?;
+    writeln!(output)?;
+    Ok(output.flush()?)
+}

@@ -1,0 +1,101 @@
+//! `taut record`
+
+use crate::progress::Meter;
+use crate::text::{self, Page};
+use std::ffi::OsString;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use taut_analysis::{Filter, Summary};
+use taut_collector::{Config, Error, EventChoice, Options, Stage};
+use taut_recording::Recording;
+
+/// A larger recording is not read back for the closing lines, so that Taut ends when the program does.
+const SUMMARISED_BYTES: u64 = 8 << 20;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The recording to write, a folder [default: the first free taut-N.rec]
+    #[arg(short, long, value_name = "REC")]
+    output: Option<PathBuf>,
+    /// Replace the recording if it exists
+    #[arg(short, long)]
+    force: bool,
+    /// Samples for each second of a thread's CPU time
+    #[arg(long, value_name = "HZ", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=20_000))]
+    freq: u32,
+    /// Components that must work, or be reported; `taut avail` lists them
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    enable: Vec<String>,
+    /// Components to leave out
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    disable: Vec<String>,
+    /// CPU events to count and charge to functions, each NAME[:PERIOD] or rHEX[:PERIOD]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    cpu_events: Vec<EventChoice>,
+    /// Sample on this CPU event in place of the clock
+    #[arg(long, value_name = "EVENT[:PERIOD]")]
+    sample_on: Option<EventChoice>,
+    /// Change a component's setting
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Print only losses and warnings at the end
+    #[arg(short, long)]
+    quiet: bool,
+    /// The program and its arguments
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let mut config = Config::default();
+    for (names, is_on) in [(&arguments.enable, true), (&arguments.disable, false)] {
+        names
+            .iter()
+            .filter(|name| !name.trim().is_empty())
+            .try_for_each(|name| config.choose(name, is_on))?;
+    }
+    arguments.set.iter().try_for_each(|assignment| config.set(assignment))?;
+    let options = Options {
+        command: arguments.command,
+        output: arguments.output,
+        may_replace: arguments.force,
+        frequency: arguments.freq,
+        cpu_events: arguments.cpu_events,
+        trigger: arguments.sample_on,
+        config,
+    };
+    let mut meter = None;
+    let finished = taut_collector::record(options, |Stage::ReadingDebugInfo { addresses_left }| {
+        let left = addresses_left as u64;
+        meter.get_or_insert_with(|| Meter::new("reading source lines (Ctrl-C skips them)", left)).leave(left);
+    })?;
+    drop(meter);
+    let closing =
+        closing_lines(&finished.path, arguments.quiet).unwrap_or_else(|error| format!("taut: {error}\n"));
+    let _ = io::stderr().write_all(closing.as_bytes());
+    taut_collector::exit_like(finished.exit)
+}
+
+fn closing_lines(path: &Path, is_quiet: bool) -> anyhow::Result<String> {
+    let recording = Recording::open(path)?;
+    let summary = match !is_quiet && recording.event_bytes() <= SUMMARISED_BYTES {
+        true => Summary::of(&recording, &Filter::default(), &|_| ())?,
+        false => Summary::without_events(&recording),
+    };
+    let mut page = Page::with_prefix("taut: ");
+    if !is_quiet {
+        text::brief(&mut page, &summary, path);
+    }
+    text::caveats(&mut page, &summary);
+    Ok(page.finish())
+}
+
+/// As a shell's where the program could not be run, and 2 for a mistake in the arguments.
+pub fn failure_status(error: &anyhow::Error) -> u8 {
+    match error.downcast_ref() {
+        Some(Error::Launch { cause, .. }) if cause.kind() == ErrorKind::NotFound => 127,
+        Some(Error::Launch { .. }) => 126,
+        Some(Error::Usage(_)) => 2,
+        _ => 1,
+    }
+}

@@ -1,0 +1,42 @@
+//! The `taut` command: arguments and terminal output. The work is done in `crates/`.
+
+mod commands;
+mod progress;
+mod text;
+
+use clap::Parser;
+use commands::{avail, export, record, report};
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+/// A profiler for parallel CPU and GPU programs. Start with `taut record -- CMD`, then `taut report`.
+#[derive(Parser)]
+#[command(name = "taut", version)]
+enum Command {
+    /// Run a program and record where its time goes
+    Record(record::Arguments),
+    /// Show where the time went
+    Report(report::Arguments),
+    /// Write a recording in another tool's format
+    Export(export::Arguments),
+    /// List the data sources, their metrics and settings, and whether each works here
+    Avail(avail::Arguments),
+}
+
+fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Record(arguments) => record::run(arguments),
+        Command::Report(arguments) => report::run(&arguments),
+        Command::Export(arguments) => export::run(&arguments),
+        Command::Avail(arguments) => avail::run(&arguments),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    // The reader has seen enough, as with `taut report | head`.
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    for line in error.to_string().lines() {
+        let _ = writeln!(io::stderr(), "taut: {}", taut_formats::printable(line));
+    }
+    record::failure_status(&error).into()
+}

@@ -1,0 +1,110 @@
+//! The lines around every report: what ran, the totals, and how far the figures can be trusted.
+
+use super::Page;
+use super::names::{cut_middle, fit};
+use super::units::{count, counted, percent, time};
+use std::path::Path;
+use taut_analysis::{GpuRow, Summary};
+
+fn ending(summary: &Summary) -> String {
+    match (summary.exit_status, summary.exit_signal) {
+        (Some(status), _) => format!("exit status {status}"),
+        (_, Some(signal)) => format!("killed by signal {signal}"),
+        _ => "its end is not recorded".into(),
+    }
+}
+
+fn totals(summary: &Summary) -> String {
+    let (wall, times) = (summary.wall_seconds, summary.times);
+    if summary.processes.is_empty() {
+        return format!("wall {}", time(wall));
+    }
+    let cores = times.cpu_seconds / wall.max(1e-9);
+    let [wall, cpu, blocked, runnable] =
+        [wall, times.cpu_seconds, times.blocked_seconds, times.runnable_seconds].map(time);
+    format!("wall {wall}, CPU {cpu} ({cores:.1} cores), blocked {blocked}, waiting for a CPU {runnable}")
+}
+
+fn gpu_totals(gpu: &GpuRow) -> String {
+    let (busy, share) =
+        (time(gpu.busy_seconds), percent(gpu.busy_seconds, gpu.busy_seconds + gpu.idle_seconds));
+    let (idle, gaps) = (time(gpu.idle_seconds), time(gpu.active_seconds - gpu.busy_seconds));
+    format!(
+        "{}: busy {busy} ({share}), idle {idle}, of which {gaps} between its first and last work",
+        gpu.name
+    )
+}
+
+pub fn heading(page: &mut Page, summary: &Summary, path: &Path) {
+    page.line(&format!("{}: {}", path.display(), cut_middle(&summary.command, page.width * 2 / 3)));
+    let (processes, threads) = (summary.processes.len(), summary.threads.len());
+    let state = if summary.complete { "" } else { ", INCOMPLETE" };
+    let [processes, threads] =
+        [counted(processes, "process", "processes"), counted(threads, "thread", "threads")];
+    page.line(&format!("{processes}, {threads}, {}{state}", ending(summary)));
+    page.line(&totals(summary));
+    summary.gpus.iter().for_each(|gpu| page.line(&gpu_totals(gpu)));
+}
+
+pub fn footing(page: &mut Page, summary: &Summary) {
+    page.gap();
+    let stacks = &summary.stacks;
+    let loss = if summary.lost_events == 0 && summary.complete { " No event was lost." } else { "" };
+    if stacks.samples > 0 {
+        // Rounded down, so that 100% means all.
+        let whole = percent((stacks.reach_root * 1000 / stacks.samples) as f64, 1000.0);
+        let inferred = match stacks.inferred {
+            0 => String::new(),
+            inferred => {
+                format!(" ({} with inferred frames)", percent(inferred as f64, stacks.samples as f64))
+            }
+        };
+        page.line(&format!(
+            "{}; {whole} reach their root{inferred}.{loss}",
+            counted(stacks.samples as usize, "sample", "samples")
+        ));
+    } else {
+        page.line(&format!("No samples: {}.{loss}", why_no_samples(summary)));
+    }
+    caveats(page, summary);
+}
+
+fn why_no_samples(summary: &Summary) -> &'static str {
+    if !summary.components.iter().any(|name| name == "sampling") {
+        "the component `sampling` was disabled"
+    } else if summary.times.cpu_seconds < 0.05 {
+        "there was too little CPU time. Record a longer run, or raise --freq"
+    } else {
+        "the CPU time was spent where samples cannot see, such as in the kernel"
+    }
+}
+
+pub fn caveats(page: &mut Page, summary: &Summary) {
+    summary.losses.iter().for_each(|loss| page.line(&format!("lost: {} {}", count(loss.count), loss.cause)));
+    summary.warnings.iter().for_each(|warning| page.line(&format!("warning: {warning}")));
+    if let Some(waited) = summary.overhead.as_ref().map(|overhead| overhead.ring_wait_seconds)
+        && waited > 0.02 * summary.wall_seconds
+    {
+        page.line(&format!(
+            "warning: threads waited {} for Taut to take their events. Raise agent.ring-kib",
+            time(waited)
+        ));
+    }
+}
+
+/// What `taut record` says at its end.
+pub fn brief(page: &mut Page, summary: &Summary, path: &Path) {
+    page.line(&totals(summary));
+    summary.gpus.iter().for_each(|gpu| page.line(&gpu_totals(gpu)));
+    let sampled: f64 = summary.functions.iter().map(|row| row.self_seconds).sum();
+    let hottest = summary.functions.iter().take(3).filter(|row| row.self_seconds > 0.02 * sampled);
+    let hottest: Vec<_> = hottest
+        .map(|row| {
+            format!("{} {}", fit(&row.function.name, page.width / 3 - 14), percent(row.self_seconds, sampled))
+        })
+        .collect();
+    if summary.stacks.samples > 0 && !hottest.is_empty() {
+        page.line(&format!("hottest: {}", hottest.join(", ")));
+    }
+    page.line(&format!("recorded; see more with `taut report {}`", path.display()));
+}

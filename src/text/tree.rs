@@ -1,0 +1,73 @@
+//! The call tree, and the tree of one function's callers.
+
+use super::Page;
+use super::names::fit;
+use super::units::{count, percent, time};
+use taut_analysis::{CallTree, Measure, NoMatch};
+
+/// Deeper branches are indented no further, and numbered.
+const MAX_INDENT: usize = 24;
+
+pub fn call_tree(page: &mut Page, tree: &CallTree, measure: Measure, min_percent: f64) {
+    draw(page, tree, measure, min_percent, Some("Self"));
+}
+
+pub fn callers(
+    page: &mut Page,
+    tree: &CallTree,
+    name: &str,
+    measure: Measure,
+    min_percent: f64,
+) -> Result<(), NoMatch> {
+    draw(page, &tree.callers_of(name)?, measure, min_percent, None);
+    Ok(())
+}
+
+/// An only child stays in its parent's column, so that a deep stack does not run off the page.
+fn draw(page: &mut Page, tree: &CallTree, measure: Measure, min_percent: f64, own_heading: Option<&str>) {
+    let totals = tree.totals(measure);
+    let whole: f64 =
+        tree.nodes().filter(|&node| tree.parent(node).is_none()).map(|node| totals[node.0] as f64).sum();
+    let mut shown = tree.depth_first(&totals);
+    shown.retain(|(node, _)| totals[node.0] > 0 && totals[node.0] as f64 * 100.0 >= whole * min_percent);
+    page.gap();
+    if shown.is_empty() {
+        return page.line(&format!(
+            "No stack has {min_percent}% of the {} weight. Try --metric or --min-percent.",
+            tree.name(measure)
+        ));
+    }
+    let mut children = vec![0; totals.len()];
+    shown.iter().filter_map(|&(node, _)| tree.parent(node)).for_each(|parent| children[parent.0] += 1);
+    let amount = |weight: u64| if measure.is_time() { time(weight as f64 / 1e9) } else { count(weight) };
+    let column = |text: &str| if own_heading.is_some() { format!("{text:>11}") } else { String::new() };
+    let what = if own_heading.is_some() { "Function" } else { "Function, then its callers" };
+    page.line(&format!(
+        "{:>11} {:>6}{}  {what} ({})",
+        "Total",
+        "Share",
+        column(own_heading.unwrap_or("")),
+        tree.name(measure)
+    ));
+    let mut indents = vec![0; totals.len()];
+    for (node, _) in shown {
+        let is_branch = tree.parent(node).is_none_or(|parent| children[parent.0] > 1);
+        let indent = tree.parent(node).map_or(0, |parent| indents[parent.0] + usize::from(is_branch));
+        indents[node.0] = indent;
+        let own =
+            Some(tree.own_weight(node, measure)).filter(|&weight| weight > 0).map(amount).unwrap_or_default();
+        let level = if indent > MAX_INDENT { format!("{indent} ") } else { String::new() };
+        let lead =
+            format!("{}{level}{}", "  ".repeat(indent.min(MAX_INDENT)), if is_branch { "+ " } else { "  " });
+        let start = format!(
+            "{:>11} {:>6}{}  {lead}",
+            amount(totals[node.0]),
+            percent(totals[node.0] as f64, whole),
+            column(&own)
+        );
+        page.line(&format!(
+            "{start}{}",
+            fit(&tree.function(node).name, page.width.saturating_sub(start.len()).max(30))
+        ));
+    }
+}

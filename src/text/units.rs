@@ -1,0 +1,59 @@
+//! Numbers to three figures, in the unit that suits them.
+
+fn three_figures(value: f64) -> String {
+    let decimals = if value >= 99.95 {
+        0
+    } else if value >= 9.995 {
+        1
+    } else {
+        2
+    };
+    format!("{value:.decimals$}")
+}
+
+pub fn time(seconds: f64) -> String {
+    match [(1.0, "s"), (1e-3, "ms"), (1e-6, "us")].iter().find(|(unit, _)| seconds >= unit * 0.9995) {
+        Some((unit, name)) => format!("{} {name}", three_figures(seconds / unit)),
+        None if seconds > 0.0 => format!("{:.0} ns", seconds * 1e9),
+        None => "0".into(),
+    }
+}
+
+pub fn bytes(count: f64) -> String {
+    match [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")]
+        .iter()
+        .find(|(unit, _)| count >= unit * 0.9995)
+    {
+        Some((unit, name)) => format!("{} {name}", three_figures(count / unit)),
+        None => format!("{count:.0} B"),
+    }
+}
+
+pub fn count(number: u64) -> String {
+    let digits = number.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+pub fn counted(number: usize, one: &str, many: &str) -> String {
+    format!("{} {}", count(number as u64), if number == 1 { one } else { many })
+}
+
+pub fn percent(part: f64, whole: f64) -> String {
+    if whole > 0.0 { format!("{:.1}%", 100.0 * part / whole) } else { "-".into() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounding_moves_up_to_the_next_unit() {
+        assert_eq!(
+            [0.99996, 0.012345, 9.996e-6, 4e-8, 0.0, 4000.4].map(time),
+            ["1.00 s", "12.3 ms", "10.0 us", "40 ns", "0", "4000 s"]
+        );
+        assert_eq!([999.0, 999_999.0].map(bytes), ["999 B", "1.00 MB"]);
+        assert_eq!([0, 999, 1_234_567].map(count), ["0", "999", "1,234,567"]);
+    }
+}
