@@ -20,6 +20,9 @@ pub struct SpanRow {
     pub min_seconds: f64,
     pub max_seconds: f64,
     pub deviation_seconds: f64,
+    /// When the earliest began and the latest ended, for `--from` and `--to`.
+    pub first_start_seconds: f64,
+    pub last_end_seconds: f64,
     /// How many were still open when their thread or the recording ended.
     pub unfinished: u64,
     /// Kernels and copies that were launched inside it, on its thread.
@@ -43,6 +46,8 @@ struct Statistics {
     self_ns: u64,
     min_ns: u64,
     max_ns: u64,
+    first_start: u64,
+    last_end: u64,
     gpu_ns: u64,
     bytes: Option<u64>,
     /// Sums are of differences from the first length, or long and even spans would lose their deviation.
@@ -53,11 +58,13 @@ struct Statistics {
 
 impl Statistics {
     #[inline]
-    fn take(&mut self, ns: u64, inside: Inside) {
+    fn take(&mut self, span: &Span, ns: u64, inside: Inside) {
         if self.count == 0 {
-            (self.first_ns, self.min_ns) = (ns as f64, ns);
+            (self.first_ns, self.min_ns, self.first_start) = (ns as f64, ns, span.start);
         }
         self.count += 1;
+        self.unfinished += u64::from(span.is_unfinished);
+        (self.first_start, self.last_end) = (self.first_start.min(span.start), self.last_end.max(span.end));
         add(&mut self.total_ns, ns - inside.same_name_ns);
         add(&mut self.self_ns, ns - inside.children_ns);
         (self.min_ns, self.max_ns) = (self.min_ns.min(ns), self.max_ns.max(ns));
@@ -79,6 +86,8 @@ impl Statistics {
             min_seconds: seconds(self.min_ns),
             max_seconds: seconds(self.max_ns),
             deviation_seconds: variance.max(0.0).sqrt() / 1e9,
+            first_start_seconds: seconds(self.first_start),
+            last_end_seconds: seconds(self.last_end),
             unfinished: self.unfinished,
             gpu_seconds: seconds(self.gpu_ns),
             bytes: self.bytes,
@@ -128,8 +137,7 @@ impl Spans {
             _ => Inside::default(),
         };
         let statistics = &mut self.spans.values[row];
-        statistics.take(ns, inside);
-        statistics.unfinished += u64::from(span.is_unfinished);
+        statistics.take(span, ns, inside);
         let Some(detail) = &span.detail else { return };
         if let Some(Link::Effect { scope: Some(scope), .. }) = detail.link {
             add(self.gpu_ns_by_scope.entry(scope).or_default(), ns);

@@ -144,7 +144,10 @@ impl DebugInfo {
 
 fn open_package(binary: &Path) -> Option<DwarfPackage<Bytes>> {
     let package = Binary::open(&binary.with_added_extension("dwp")).ok()?;
-    DwarfPackage::load(|id| gimli::Result::Ok(section(&package, id, id.dwo_name())), empty()).ok()
+    // Its index has ranges in every section, so none can be left out.
+    let whole =
+        |id: SectionId| id.dwo_name().and_then(|name| package.section_bytes(name)).unwrap_or_else(empty);
+    DwarfPackage::load(|id| gimli::Result::Ok(whole(id)), empty()).ok()
 }
 
 fn split_unit(

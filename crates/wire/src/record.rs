@@ -178,7 +178,7 @@ messages! {
     /// Text: the kind of memory.
     23 GpuAllocation { time: u64, device: u32, correlation: u32, address: u64, bytes: u64, is_free: u8 }
     /// Ties a call to the stream and event that it recorded or waited for. Text: which of those it did.
-    24 GpuDependency { correlation: u32, context: u32, stream: u32, event: u32 }
+    24 GpuDependency { correlation: u32, context: u32, stream: u32, event: u64 }
     /// The launch with this id put no work on a device: it failed, or was captured into a graph.
     25 GpuNoWork { correlation: u32 }
     /// The vendor's library dropped this many records.
@@ -197,8 +197,8 @@ impl Field for GpuWork {
     }
 }
 
-/// Stands for no stream or no event in [`GpuDependency`].
-pub const NO_GPU_ID: u32 = u32::MAX;
+/// Stands for no stream in [`GpuDependency`], where 0 is no event.
+pub const NO_STREAM: u32 = u32::MAX;
 
 pub const fn message_words<F: Fields>(text_bytes: usize) -> u64 {
     (1 + F::WORDS + text_bytes.div_ceil(8)) as u64

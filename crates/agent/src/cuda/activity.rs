@@ -8,7 +8,7 @@ use crate::system;
 use crate::trace::{self, Name};
 use core::ffi::{c_char, c_void};
 use core::ptr::{null, null_mut};
-use taut_wire::record::{GpuAllocation, GpuCopy, GpuDependency, GpuDevice, GpuDropped, GpuKernel, GpuWork};
+use taut_wire::record::{GpuAllocation, GpuCopy, GpuDevice, GpuDropped, GpuKernel, GpuWork};
 
 mod kind {
     pub const COPY: u32 = 1;
@@ -16,14 +16,12 @@ mod kind {
     pub const DEVICE: u32 = 8;
     pub const KERNEL: u32 = 10;
     pub const PEER_COPY: u32 = 22;
-    pub const EVENT: u32 = 36;
-    pub const SYNCHRONIZATION: u32 = 38;
     pub const MEMORY: u32 = 49;
 }
 
-const KINDS: [u32; 8] = {
+const KINDS: [u32; 6] = {
     use kind::*;
-    [KERNEL, COPY, FILL, PEER_COPY, DEVICE, EVENT, SYNCHRONIZATION, MEMORY]
+    [KERNEL, COPY, FILL, PEER_COPY, DEVICE, MEMORY]
 };
 
 pub fn enable(cupti: &Cupti) -> Result<(), &'static str> {
@@ -35,17 +33,13 @@ pub fn enable(cupti: &Cupti) -> Result<(), &'static str> {
         if (cupti.set_clock)(now) != SUCCESS || (cupti.set_buffers)(on_request, on_completion) != SUCCESS {
             return Err("CUPTI refused to trace activity");
         }
-        // Both cost time in the program, and tell a timeline nothing.
-        for set in [cupti.record_unready_queries, cupti.time_events_on_device].into_iter().flatten() {
-            set(0);
-        }
         let [kernels, others @ ..] = KINDS.map(|kind| (cupti.enable)(kind) == SUCCESS);
         if !kernels {
             disable(cupti);
             return Err("CUPTI refused to trace kernels on this device or driver");
         }
         if others.contains(&false) {
-            trace::notice(b"CUPTI refused some kinds of record: copies, allocations or waits may be missing");
+            trace::notice(b"CUPTI refused some kinds of record: copies or allocations may be missing");
         }
     }
     Ok(())
@@ -142,8 +136,6 @@ impl Record {
             kind::DEVICE => {
                 trace::message(&GpuDevice { device: self.at(112), uuid: self.at(120) }, self.text(136))
             }
-            kind::EVENT => self.send_dependency(4, "record event"),
-            kind::SYNCHRONIZATION => self.send_dependency(24, wait_name(self.at(4))),
             _ => {}
         }
     }
@@ -177,11 +169,6 @@ impl Record {
         };
         trace::message(&allocation, memory_name(self.at(8)).as_bytes());
     }
-
-    fn send_dependency(&self, offset: usize, name: &str) {
-        let [correlation, context, stream, event] = self.at(offset);
-        trace::message(&GpuDependency { correlation, context, stream, event }, name.as_bytes());
-    }
 }
 
 fn copy_name(kind: u8) -> &'static str {
@@ -202,15 +189,5 @@ fn memory_name(kind: u32) -> &'static str {
         3 | 4 | 6 => "device",
         5 | 7 => "managed",
         _ => "other",
-    }
-}
-
-fn wait_name(kind: u32) -> &'static str {
-    match kind {
-        1 => "host waits for event",
-        2 => "stream waits for event",
-        3 => "host waits for stream",
-        4 => "host waits for context",
-        _ => "wait",
     }
 }

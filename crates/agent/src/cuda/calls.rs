@@ -4,6 +4,7 @@
 //! keeps Taut cheap. The runtime's calls end up in these, and are not traced a second time.
 
 use super::cupti::{Cupti, SUCCESS};
+use super::dependencies::{self, Dependency};
 use crate::trace::{self, Name};
 use core::ffi::{c_char, c_int, c_void};
 use core::ptr::{null, null_mut};
@@ -14,17 +15,16 @@ const DRIVER_DOMAIN: u32 = 1;
 /// Above the highest callback id, which is near 850 in CUDA 13.
 const CALLBACK_IDS: usize = 2048;
 
-#[derive(Clone, Copy, PartialEq)]
-#[repr(u8)]
 enum Role {
-    Plain = 1,
+    Plain,
+    Orders(Dependency),
     Launch,
     BeginCapture,
     EndCapture,
 }
 
 /// By the start of the name, so that `_v2`, `_ptsz` and `Async` forms of any version are covered.
-const TRACED: [(&str, Role); 27] = [
+static TRACED: [(&str, Role); 28] = [
     ("cuLaunchKernel", Role::Launch),
     ("cuLaunchCooperativeKernel", Role::Launch),
     ("cuGraphLaunch", Role::Launch),
@@ -44,32 +44,34 @@ const TRACED: [(&str, Role); 27] = [
     ("cuMemRelease", Role::Plain),
     ("cuMemMap", Role::Plain),
     ("cuMemUnmap", Role::Plain),
-    ("cuCtxSynchronize", Role::Plain),
-    ("cuStreamSynchronize", Role::Plain),
-    ("cuEventSynchronize", Role::Plain),
-    ("cuStreamWait", Role::Plain),
-    ("cuEventRecord", Role::Plain),
+    ("cuCtxSynchronize", Role::Orders(dependencies::HOST_FOR_CONTEXT)),
+    ("cuStreamSynchronize", Role::Orders(dependencies::HOST_FOR_STREAM)),
+    ("cuEventSynchronize", Role::Orders(dependencies::HOST_FOR_EVENT)),
+    ("cuStreamWaitEvent", Role::Orders(dependencies::STREAM_FOR_EVENT)),
+    ("cuStreamWaitValue", Role::Plain),
+    ("cuEventRecord", Role::Orders(dependencies::RECORD_EVENT)),
     ("cuCtxCreate", Role::Plain),
     ("cuDevicePrimaryCtxRetain", Role::Plain),
     ("cuModuleLoad", Role::Plain),
 ];
 
-static ROLES: [AtomicU8; CALLBACK_IDS] = [const { AtomicU8::new(0) }; CALLBACK_IDS];
+/// By callback id, a place in [`TRACED`].
+static ROLES: [AtomicU8; CALLBACK_IDS] = [const { AtomicU8::new(u8::MAX) }; CALLBACK_IDS];
 static SUBSCRIBER: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 static OPEN_CAPTURES: AtomicU32 = AtomicU32::new(0);
 
 /// `CUpti_CallbackData`.
 #[repr(C)]
-struct Call {
+pub struct Call {
     is_exit: u32,
-    function_name: *const c_char,
-    parameters: *const c_void,
+    pub function_name: *const c_char,
+    pub parameters: *const c_void,
     result: *const c_int,
     symbol_name: *const c_char,
-    context: *const c_void,
-    context_id: u32,
+    pub context: *const c_void,
+    pub context_id: u32,
     scratch: *mut u64,
-    correlation: u32,
+    pub correlation: u32,
 }
 
 pub fn subscribe(cupti: &Cupti) -> Result<(), &'static str> {
@@ -89,9 +91,9 @@ pub fn subscribe(cupti: &Cupti) -> Result<(), &'static str> {
             ((cupti.callback_name)(DRIVER_DOMAIN, id, &mut name) == SUCCESS).then(|| Name::new(name))
         };
         let is_it =
-            |(start, _): &&(&str, Role)| name.is_some_and(|name| name.bytes().starts_with(start.as_bytes()));
-        if let Some((_, traced_as)) = TRACED.iter().find(is_it) {
-            role.store(*traced_as as u8, Ordering::Relaxed);
+            |(start, _): &(&str, Role)| name.is_some_and(|name| name.bytes().starts_with(start.as_bytes()));
+        if let Some(place) = TRACED.iter().position(is_it) {
+            role.store(place as u8, Ordering::Relaxed);
             // SAFETY: the subscriber is CUPTI's own handle.
             unsafe { (cupti.enable_callback)(1, subscriber, DRIVER_DOMAIN, id) };
         }
@@ -109,11 +111,11 @@ unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, call: *const 
     let Some(call) = (unsafe { call.cast::<Call>().as_ref() }).filter(|_| domain == DRIVER_DOMAIN) else {
         return;
     };
-    let role = ROLES.get(id as usize).map_or(0, |role| role.load(Ordering::Relaxed));
-    let is = |wanted: Role| role == wanted as u8;
+    let place = ROLES.get(id as usize).map(|place| usize::from(place.load(Ordering::Relaxed)));
+    let Some((_, role)) = place.and_then(|place| TRACED.get(place)) else { return };
     if call.is_exit == 0 {
         // A launch into a stream under capture runs nothing, so no kernel is owed for it.
-        let runs = is(Role::Launch) && OPEN_CAPTURES.load(Ordering::Relaxed) == 0;
+        let runs = matches!(role, Role::Launch) && OPEN_CAPTURES.load(Ordering::Relaxed) == 0;
         let kind = if runs { CallKind::Launch } else { CallKind::Other };
         // SAFETY: CUPTI's function names are static strings.
         return trace::begin_gpu_call(unsafe { Name::new(call.function_name) }, kind, call.correlation);
@@ -121,11 +123,15 @@ unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, call: *const 
     trace::end(family::GPU_CALL);
     // SAFETY: on exit, CUPTI points at the driver's result.
     let has_failed = unsafe { call.result.as_ref() }.is_some_and(|&result| result != 0);
-    if is(Role::Launch) && has_failed {
-        trace::message(&GpuNoWork { correlation: call.correlation }, &[]);
-    } else if is(Role::BeginCapture) && !has_failed {
-        OPEN_CAPTURES.fetch_add(1, Ordering::Relaxed);
-    } else if is(Role::EndCapture) {
-        let _ = OPEN_CAPTURES.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |open| open.checked_sub(1));
+    match role {
+        Role::Launch if has_failed => trace::message(&GpuNoWork { correlation: call.correlation }, &[]),
+        // SAFETY: the table pairs each dependency with the calls that have its arguments.
+        Role::Orders(dependency) if !has_failed => unsafe { dependency.send(call) },
+        Role::BeginCapture if !has_failed => _ = OPEN_CAPTURES.fetch_add(1, Ordering::Relaxed),
+        Role::EndCapture => {
+            let _ =
+                OPEN_CAPTURES.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |open| open.checked_sub(1));
+        }
+        _ => {}
     }
 }

@@ -19,10 +19,9 @@ pub type BufferRequested = extern "C" fn(&mut *mut u8, &mut usize, &mut usize);
 pub type BufferCompleted = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
 
 macro_rules! interface {
-    ($($field:ident = $symbol:literal ($($argument:ty),*);)* @optional $($extra:ident = $extra_symbol:literal ($($extra_argument:ty),*);)*) => {
+    ($($field:ident = $symbol:literal ($($argument:ty),*);)*) => {
         pub struct Cupti {
             $(pub $field: unsafe extern "C" fn($($argument),*) -> Status,)*
-            $(pub $extra: Option<unsafe extern "C" fn($($extra_argument),*) -> Status>,)*
         }
 
         impl Cupti {
@@ -31,7 +30,6 @@ macro_rules! interface {
                 unsafe {
                     Some(Self {
                         $($field: system::function(library.as_ptr(), $symbol)?,)*
-                        $($extra: system::function(library.as_ptr(), $extra_symbol),)*
                     })
                 }
             }
@@ -52,9 +50,7 @@ interface! {
     flush = c"cuptiActivityFlushAll" (u32);
     next_record = c"cuptiActivityGetNextRecord" (*mut u8, usize, &mut *const u8);
     dropped_records = c"cuptiActivityGetNumDroppedRecords" (*mut c_void, u32, &mut usize);
-    @optional
-    record_unready_queries = c"cuptiActivityEnableAllSyncRecords" (u8);
-    time_events_on_device = c"cuptiActivityEnableCudaEventDeviceTimestamps" (u8);
+    stream_id = c"cuptiGetStreamIdEx" (*const c_void, *mut c_void, u8, &mut u32);
 }
 
 static LOADED: AtomicPtr<Cupti> = AtomicPtr::new(null_mut());

@@ -7,6 +7,7 @@ mod activity;
 mod buffers;
 mod calls;
 mod cupti;
+mod dependencies;
 mod flusher;
 mod handover;
 

@@ -8,7 +8,7 @@ use taut_recording::{
     Series, SeriesId, Span, StringId, Track, TrackId, TrackKind, Writer,
 };
 use taut_symbols::demangle;
-use taut_wire::record::{GpuAllocation, GpuDependency, GpuDevice, GpuWork, Message, NO_GPU_ID};
+use taut_wire::record::{GpuAllocation, GpuDependency, GpuDevice, GpuWork, Message, NO_STREAM};
 
 /// Calls are remembered until their work has had this long to arrive, and up to this many.
 const CALL_MEMORY_NS: u64 = 3 * SECOND;
@@ -331,13 +331,11 @@ impl Gpu {
         });
     }
 
-    /// A query, which waits for nothing, has no call and is left out.
     fn write_dependency(&mut self, dependency: &GpuDependency, name: &[u8], writer: &mut Writer) {
         let Some(call) = self.calls.get(&dependency.correlation) else { return };
-        let ids =
-            [("context", dependency.context), ("stream", dependency.stream), ("event", dependency.event)];
-        let ids: Vec<_> =
-            ids.into_iter().filter(|&(_, id)| id != NO_GPU_ID).map(|(name, id)| (name, id.into())).collect();
+        let mut ids = vec![("context", dependency.context.into())];
+        ids.extend((dependency.stream != NO_STREAM).then_some(("stream", dependency.stream.into())));
+        ids.extend((dependency.event != 0).then_some(("event", dependency.event)));
         let (name, detail) =
             (writer.string_from_bytes(name), detail(self.link(dependency.correlation), &ids, writer));
         writer.mark(&Mark {

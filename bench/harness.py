@@ -1,0 +1,71 @@
+"""Running commands in interleaved rounds, since a machine's speed drifts."""
+
+import json
+import random
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[1]
+Command = Sequence[str | Path]
+
+
+@dataclass
+class Bench:
+    taut: Path
+    folder: Path
+    rounds: int
+
+    def run(self, command: Command) -> str:
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, errors="replace", timeout=600)
+        if done.returncode != 0:
+            sys.exit(f"{command[0]} ended with status {done.returncode}:\n{done.stderr}")
+        return done.stdout
+
+    def seconds(self, *commands: Command) -> float:
+        start = time.monotonic()
+        for command in commands:
+            self.run(command)
+        return time.monotonic() - start
+
+    def build(self, name: str) -> Path:
+        source = ROOT / f"bench/programs/{name}.c"
+        self.run(["gcc", "-O2", "-g", "-fomit-frame-pointer", "-pthread", "-I", ROOT / "include", source, "-o", name])
+        return self.folder / name
+
+    def record(self, command: Command, *options: str) -> Command:
+        return [self.taut, "record", "-fo", "bench.rec", *options, "--", *command]
+
+    def report(self) -> Any:
+        return json.loads(self.run([self.taut, "report", "bench.rec", "--json"]))
+
+    def recording_bytes(self) -> int:
+        return sum(part.stat().st_size for part in (self.folder / "bench.rec").iterdir())
+
+    def interleave(self, trials: Mapping[str, Callable[[], float]]) -> dict[str, list[float]]:
+        results: dict[str, list[float]] = {name: [] for name in trials}
+        shuffler = random.Random(1)
+        for _ in range(self.rounds):
+            for name in shuffler.sample(list(trials), len(trials)):
+                results[name].append(trials[name]())
+        return results
+
+
+def spread(values: Iterable[float], digits: int = 3) -> str:
+    """The median, and the range."""
+    listed = list(values)
+    return f"{statistics.median(listed):.{digits}f} ({min(listed):.{digits}f} to {max(listed):.{digits}f})"
+
+
+def ratios(results: Mapping[str, list[float]], name: str, base: str = "bare") -> list[float]:
+    return [value / base_value for value, base_value in zip(results[name], results[base], strict=True)]
+
+
+def show(measure: str, figure: str, target: str = "", is_met: bool | None = None) -> None:
+    verdict = {None: "", True: "met", False: "MISSED"}[is_met]
+    print(f"| {measure} | {figure} | {target} | {verdict} |", flush=True)

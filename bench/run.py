@@ -1,0 +1,152 @@
+#!/usr/bin/env python3
+"""Measures Taut beside its peers, and prints the rows of a Markdown table. docs/performance.md has the method."""
+
+import argparse
+import json
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median, stdev
+
+from harness import ROOT, Bench, Command, ratios, show, spread
+
+
+def perf(command: Command, frequency: int) -> Command:
+    options = ["-q", "-N", "--no-bpf-event", "--call-graph", "dwarf", "-F", str(frequency), "-o", "perf.data"]
+    return ["perf", "record", *options, "--", *command]
+
+
+def two_second_program(bench: Bench) -> Command:
+    program, trial = bench.build("deep"), 200_000_000
+    return [program, str(int(2 * trial / float(bench.run([program, str(trial)]))))]
+
+
+def sampling(bench: Bench) -> None:
+    program = two_second_program(bench)
+    for frequency in (1000, 10_000):
+        commands = {
+            "bare": program,
+            "taut": bench.record(program, f"--freq={frequency}"),
+            "perf": perf(program, frequency),
+        }
+        results = bench.interleave({name: partial(lambda c: float(bench.run(c)), c) for name, c in commands.items()})
+        against_perf = ratios(results, "taut", "perf")
+        noise = 2 * stdev(against_perf) / len(against_perf) ** 0.5
+        figure = f"{spread(ratios(results, 'taut'))}, {bench.report()['lost_events']} lost"
+        target = f"perf's {spread(ratios(results, 'perf'))}"
+        show(f"Slowdown at {frequency} Hz", figure, target, median(against_perf) <= 1 + noise)
+
+
+def turnaround(bench: Bench) -> None:
+    program = two_second_program(bench)
+    results = bench.interleave(
+        {
+            "bare": lambda: bench.seconds(program),
+            "taut": lambda: bench.seconds(bench.record(program), [bench.taut, "report", "bench.rec"]),
+            "perf": lambda: bench.seconds(perf(program, 1000), ["perf", "report", "--stdio"]),
+        }
+    )
+    ours, theirs = (
+        median(t - b for t, b in zip(results[name], results["bare"], strict=True)) for name in ("taut", "perf")
+    )
+    figure = f"{ours / theirs:.2f} of perf's ({ours:.3f} s against {theirs:.3f} s)"
+    show("Time added from launch to report", figure, "0.25", ours <= 0.25 * theirs)
+    size, their_size = bench.recording_bytes(), (bench.folder / "perf.data").stat().st_size
+    show("Recording", f"{their_size / size:.0f} times smaller ({size / 1e3:.0f} kB)", "200", their_size >= 200 * size)
+
+
+def regions(bench: Bench) -> None:
+    program, count = bench.build("regions"), 10_000_000
+    costs, floors, kept = [], [], []
+    for _ in range(bench.rounds):
+        cost, floor, _ = map(float, bench.run(bench.record([program, str(count)])).split())
+        costs.append(cost)
+        floors.append(floor)
+        kept.append(bench.report()["spans"][0]["count"])
+    times = ratios({"region": costs, "bare": floors}, "region")
+    figure = f"{spread(times, 2)} times two `rdtsc`: {median(costs):.1f} ns, {count - min(kept)} lost"
+    show("One region, over 10 million", figure, "1.6, none lost", median(times) <= 1.6 and min(kept) == count)
+
+
+def length(bench: Bench) -> None:
+    program, peaks = bench.build("regions"), []
+    for millions in (1, 10, 100):
+        program_end = float(bench.run(bench.record([program, str(millions * 1_000_000)])).split()[2])
+        after, start = time.monotonic() - program_end, time.monotonic()
+        peaks.append(bench.report()["overhead"]["collector_peak_bytes"] / 1e6)
+        figure = (
+            f"ends {after:.2f} s after the program, {peaks[-1]:.0f} MB of memory, "
+            f"{bench.recording_bytes() / millions / 1e6:.1f} bytes each, report in {time.monotonic() - start:.2f} s"
+        )
+        show(f"{millions} million regions", figure, "1 s, memory flat", after < 1 and peaks[-1] < 1.5 * max(peaks[:2]))
+
+
+def real(bench: Bench) -> None:
+    melt = Path("/usr/share/lammps/examples/melt/in.melt")
+    if not melt.exists():
+        raise SystemExit("This needs Debian's lammps and lammps-examples.")
+    (bench.folder / "in.melt").write_text(melt.read_text().replace("run\t\t250", "run 1500"))
+    (bench.folder / "input").write_bytes(bench.taut.read_bytes()[:4_000_000] * 15)
+    build = f"rm -rf build; cargo build -q --offline --manifest-path {ROOT}/Cargo.toml -p taut-wire --tests --target-dir build"
+    programs: dict[str, Command] = {
+        "pigz": ["pigz", "-kf", "input"],
+        "LAMMPS": ["lmp", "-in", "in.melt"],
+        "cargo build": ["sh", "-c", build],
+    }
+    for name, command in programs.items():
+        results = bench.interleave(
+            {"bare": partial(bench.seconds, command), "taut": partial(bench.seconds, bench.record(command))}
+        )
+        report = bench.report()
+        whole = report["stacks"]["reach_root"] / report["stacks"]["samples"]
+        figure = f"{spread(ratios(results, 'taut'))} of {median(results['bare']):.1f} s; {whole:.1%} whole stacks, {report['lost_events']} lost"
+        show(f"{name}, launch to exit", figure, "99% whole", whole >= 0.99)
+
+
+def pytorch(bench: Bench) -> None:
+    nsys = shutil.which(os.environ.get("NSYS", "nsys"))
+    if nsys is None:
+        raise SystemExit("This needs nsys. Put it on PATH, or name it in NSYS.")
+    train: Command = ["python3", ROOT / "bench/programs/train.py"]
+    options = ["-t", "cuda", "-s", "none", "--cpuctxsw=none", "-f", "true", "-o", "nsys"]
+    commands = {"bare": train, "taut": bench.record(train), "nsys": [nsys, "profile", *options, *train]}
+
+    def step_seconds(command: Command) -> float:
+        return float(json.loads(next(line for line in bench.run(command).splitlines() if line.startswith("{")))["mean"])
+
+    results = bench.interleave({name: partial(step_seconds, command) for name, command in commands.items()})
+    bare, ours, theirs = (median(results[name]) for name in commands)
+    steps = ", ".join(f"{name} {spread((step * 1e3 for step in steps), 2)} ms" for name, steps in results.items())
+    share = (ours - bare) / (theirs - bare)
+    show(
+        "PyTorch step",
+        f"adds {share:.2f} of what nsys adds: {steps}; {bench.report()['lost_events']} lost",
+        "0.5",
+        share <= 0.5,
+    )
+
+
+DEFAULT: list[Callable[[Bench], None]] = [sampling, turnaround, regions, length]
+ALL = {benchmark.__name__: benchmark for benchmark in [*DEFAULT, real, pytorch]}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(ALL)}; by default all but the last two")
+    parser.add_argument("--taut", type=Path, default=ROOT / "target/release/taut")
+    parser.add_argument("--rounds", type=int, default=7)
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(ALL):
+        parser.error(f"there is no benchmark {unknown.pop()}; choose from {', '.join(ALL)}")
+    print("| Measure | Taut | Target | |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        for benchmark in [ALL[name] for name in options.names] or DEFAULT:
+            benchmark(Bench(options.taut.resolve(), Path(folder), max(options.rounds, 2)))
+
+
+if __name__ == "__main__":
+    main()

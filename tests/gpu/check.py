@@ -1,0 +1,125 @@
+#!/usr/bin/env python3
+"""The tests that need an NVIDIA GPU, nvcc and PyTorch: `TAUT=path/to/taut tests/gpu/check.py`.
+
+TAUT_KEEP names a folder in which to leave the recordings and traces.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+TAUT = Path(os.environ.get("TAUT", ROOT / "target/release/taut")).resolve()
+SCRATCH = tempfile.TemporaryDirectory()
+FOLDER = Path(os.environ.get("TAUT_KEEP", SCRATCH.name))
+KERNELS = Path(SCRATCH.name) / "kernels"
+TRAIN = [sys.executable, ROOT / "bench/programs/train.py", "--steps", "50"]
+
+
+def setUpModule():
+    source = ROOT / "tests/gpu/kernels.cu"
+    subprocess.run(["nvcc", "-arch=native", "-I", ROOT / "include", source, "-o", KERNELS], check=True)
+
+
+def record(name, command, status=0):
+    path = FOLDER / f"{name}.rec"
+    run = subprocess.run([TAUT, "record", "-qfo", path, "--", *command], stdout=subprocess.PIPE, timeout=120)
+    assert run.returncode == status, run
+    return path, run.stdout
+
+
+def report(path, *options):
+    return json.loads(subprocess.check_output([TAUT, "report", path, "--json", *options]))
+
+
+def spans(summary, category):
+    return {span["name"]: span for span in summary["spans"] if span["category"] == category}
+
+
+class Cuda(unittest.TestCase):
+    def test_counts_sizes_and_times_are_the_true_ones(self):
+        summary = report(record("known", [KERNELS, "known"])[0])
+        self.assertEqual((summary["lost_events"], summary["warnings"]), (0, []))
+        kernels, copies, regions = (spans(summary, category) for category in ("gpu_kernel", "gpu_copy", "region"))
+        nodes = {f"node<{number}>()": 5 for number in (1, 2, 3)}
+        counts = {name: kernel["count"] for name, kernel in kernels.items()}
+        self.assertEqual(counts, {"spin(long)": 100, "beside(long)": 2, **nodes})
+        self.assertAlmostEqual(kernels["spin(long)"]["mean_seconds"], 1e-3, delta=2e-5)
+        mebibytes = {name: (copy["count"], copy["bytes"] >> 20) for name, copy in copies.items()}
+        self.assertEqual(mebibytes, {"copy host to device": (10, 10), "copy device to host": (3, 3), "memset": (1, 2)})
+        # The region ends long before its kernels do.
+        self.assertAlmostEqual(regions["spins"]["gpu_seconds"], kernels["spin(long)"]["total_seconds"])
+        self.assertAlmostEqual(regions["two streams"]["gpu_seconds"], 0.1, delta=0.002)
+        self.assertAlmostEqual(regions["replays"]["gpu_seconds"], sum(kernels[name]["total_seconds"] for name in nodes))
+        [gpu] = summary["gpus"]
+        self.assertIn("NVIDIA", gpu["name"])
+        self.assertAlmostEqual(gpu["busy_seconds"], 0.15, delta=0.005)
+        marks = {mark["name"]: mark["count"] for mark in summary["marks"]}
+        for name in ("record event", "stream waits for event", "host waits for stream", "free device memory"):
+            self.assertEqual(marks[name], 1, name)
+        [memory] = (metric for metric in summary["metrics"] if metric["name"] == "GPU 0 memory")
+        self.assertAlmostEqual(memory["max"], 64 << 20, delta=1 << 20)
+        self.assertEqual(summary["processes"][0]["threads"], len(summary["threads"]))
+
+    def test_h24_kernels_around_an_idle_and_overlapping_on_one_stream(self):
+        path, _ = record("idle", [KERNELS, "idle"])
+        summary = report(path)
+        counts = {name: kernel["count"] for name, kernel in spans(summary, "gpu_kernel").items()}
+        self.assertEqual((counts, summary["lost_events"]), ({"tiny()": 2000, "overlapped(long)": 50}, 0))
+        self.assertLess(
+            summary["gpus"][0]["busy_seconds"],
+            0.9 * sum(k["total_seconds"] for k in spans(summary, "gpu_kernel").values()),
+        )
+        subprocess.run([TAUT, "export", path, "--format", "perfetto", "-fo", FOLDER / "idle.pftrace"], check=True)
+
+    def test_h11_a_kill_loses_under_a_second_and_counts_it(self):
+        summary = report(record("kill", [KERNELS, "kill"], status=-9)[0])
+        kept = spans(summary, "gpu_kernel")["spin(long)"]["count"]
+        self.assertEqual(kept + summary["lost_events"], 30_000)
+        self.assertGreater(kept, 20_000)
+
+    def test_h11_exit_without_handlers_loses_nothing(self):
+        summary = report(record("exit", [KERNELS, "_exit"])[0])
+        self.assertEqual((spans(summary, "gpu_kernel")["spin(long)"]["count"], summary["lost_events"]), (30_000, 0))
+
+    def test_a_million_launches_are_all_kept(self):
+        summary = report(record("flood", [KERNELS, "flood"])[0])
+        self.assertEqual((spans(summary, "gpu_kernel")["tiny()"]["count"], summary["lost_events"]), (1_000_000, 0))
+
+
+class PyTorch(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        cls.theirs = json.loads(subprocess.check_output([*TRAIN, "--torch-profiler"]))
+
+    def test_kernels_agree_with_torch_profiler(self):
+        path, _ = record("train", TRAIN)
+        whole = report(path)
+        self.assertEqual((whole["lost_events"], whole["warnings"]), (0, []))
+        measured = spans(whole, "region")["measured"]
+        window = ["--from", str(measured["first_start_seconds"])]
+        ours = spans(report(path, *window), "gpu_kernel")
+        # The two demanglers spell some names differently.
+        self.assertEqual(sorted(k["count"] for k in ours.values()), sorted(count for count, _ in self.theirs.values()))
+        our_seconds = sum(kernel["total_seconds"] for kernel in ours.values())
+        their_seconds = sum(seconds for _, seconds in self.theirs.values())
+        print(
+            f"{sum(k['count'] for k in ours.values())} kernels: {our_seconds:.4f} s, torch.profiler {their_seconds:.4f} s"
+        )
+        self.assertAlmostEqual(our_seconds / their_seconds, 1, delta=0.03)
+
+    def test_h25_the_programs_own_profiler_gets_its_data_and_the_report_says_so(self):
+        path, output = record("handover", [*TRAIN, "--torch-profiler"])
+        counts = [{name: count for name, (count, _) in run.items()} for run in (json.loads(output), self.theirs)]
+        self.assertEqual(*counts)
+        summary = report(path)
+        self.assertTrue(any("torch.profiler" in warning for warning in summary["warnings"]), summary["warnings"])
+        self.assertGreater(summary["gpus"][0]["kernels"], 20 * 100)
+
+
+if __name__ == "__main__":
+    unittest.main(verbosity=2)

@@ -1,0 +1,153 @@
+/* Stands in for CUPTI, and for the driver behind it, with the structures of NVIDIA's real headers.
+ * The build names the newest version of each record, as in -DKERNEL=CUpti_ActivityKernel10. */
+#include "work.h"
+
+#include <cupti.h>
+
+static CUpti_CallbackFunc callback;
+static CUpti_BuffersCallbackRequestFunc request;
+static CUpti_BuffersCallbackCompleteFunc complete;
+static CUpti_TimestampCallbackFunc now;
+static char is_call_on[CUPTI_DRIVER_TRACE_CBID_SIZE], is_kind_on[CUPTI_ACTIVITY_KIND_COUNT];
+static uint32_t correlation;
+
+typedef union {
+    CUpti_Activity any;
+    KERNEL kernel;
+    COPY copy;
+    PEER_COPY peer;
+    FILL fill;
+    MEMORY memory;
+    DEVICE device;
+} Record;
+
+static Record pending[64];
+static size_t pending_count;
+static int is_holding_back;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+#define CALLS(X)                                                                                        \
+    X(cuLaunchKernel) X(cuGraphLaunch) X(cuMemcpyHtoD_v2) X(cuMemcpyPeer) X(cuMemsetD8_v2)              \
+    X(cuMemAlloc_v2) X(cuEventRecord) X(cuStreamWaitEvent_ptsz) X(cuStreamSynchronize) X(cuCtxGetDevice)
+#define ID(name) CUPTI_DRIVER_TRACE_CBID_##name
+#define OK CUPTI_SUCCESS
+
+CUptiResult cuptiGetVersion(uint32_t *version) { return *version = CUPTI_API_VERSION, OK; }
+
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc function, void *data) {
+    return callback ? CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED : (callback = function, OK);
+}
+
+CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
+    memset(is_call_on, 0, sizeof is_call_on);
+    return callback = 0, OK;
+}
+
+CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle handle, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+    return is_call_on[id] = on && domain == CUPTI_CB_DOMAIN_DRIVER_API, OK;
+}
+
+CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char **name) {
+#define NAME_OF(call) if (id == ID(call)) return *name = #call, OK;
+    CALLS(NAME_OF)
+    return CUPTI_ERROR_INVALID_PARAMETER;
+}
+
+CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc clock) { return now = clock, OK; }
+
+CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc first, CUpti_BuffersCallbackCompleteFunc second) {
+    return request = first, complete = second, OK;
+}
+
+CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) { return is_kind_on[kind] = 1, OK; }
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return is_kind_on[kind] = 0, OK; }
+CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream, size_t *count) { return *count = 0, OK; }
+
+CUptiResult cuptiGetStreamIdEx(CUcontext context, CUstream stream, uint8_t per_thread, uint32_t *id) {
+    return *id = stream ? (uintptr_t)stream / 16 : per_thread ? 14 : 7, OK;
+}
+
+CUptiResult cuptiActivityGetNextRecord(uint8_t *buffer, size_t bytes, CUpti_Activity **record) {
+    *record = *record ? &((Record *)*record + 1)->any : (CUpti_Activity *)buffer;
+    return (uint8_t *)*record < buffer + bytes ? OK : CUPTI_ERROR_MAX_LIMIT_REACHED;
+}
+
+CUptiResult cuptiActivityFlushAll(uint32_t flags) {
+    uint8_t *buffer;
+    size_t bytes, limit;
+    pthread_mutex_lock(&lock);
+    if (pending_count && !is_holding_back) {
+        request(&buffer, &bytes, &limit);
+        complete(0, 0, memcpy(buffer, pending, pending_count * sizeof(Record)), bytes, pending_count * sizeof(Record));
+        pending_count = 0;
+    }
+    pthread_mutex_unlock(&lock);
+    return OK;
+}
+
+static void emit(Record record) {
+    pthread_mutex_lock(&lock);
+    if (is_kind_on[record.any.kind]) pending[pending_count++] = record;
+    pthread_mutex_unlock(&lock);
+}
+
+static void call(CUpti_CallbackId id, const void *parameters, CUresult result) {
+    CUpti_CallbackData data = {.functionParams = parameters, .functionReturnValue = &result, .contextUid = 1};
+    data.correlationId = ++correlation;
+    cuptiGetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &data.functionName);
+    for (data.callbackSite = CUPTI_API_ENTER; is_call_on[id] && data.callbackSite <= CUPTI_API_EXIT; data.callbackSite++)
+        callback(0, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+}
+
+#define WORK(from, length) \
+    .start = (from), .end = (from) + (length), .deviceId = 2, .contextId = 1, .streamId = 7, .correlationId = correlation
+
+static void kernel(const char *symbol, uint64_t start, uint64_t length, uint32_t graph) {
+    emit((Record){.kernel = {.kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, WORK(start, length), .name = symbol,
+        .gridX = 4, .gridY = 3, .gridZ = 2, .blockX = 128, .blockY = 5, .blockZ = 6, .registersPerThread = 40,
+        .staticSharedMemory = 1000, .dynamicSharedMemory = 24, .graphId = graph, .graphNodeId = graph * 11}});
+}
+
+void stand_in_start(void) {
+    REQUIRE(((int (*)(void))dlsym(dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_NOW), "InitializeInjection"))());
+    emit((Record){.device = {.kind = CUPTI_ACTIVITY_KIND_DEVICE, .id = 2, .uuid.bytes = {0x12, [15] = 0x34}, .name = "Stand-in"}});
+}
+
+/* The device's clock is a little behind, so the kernel seems to start before its launch. */
+void stand_in_launch(void) {
+    uint64_t too_early = now() - 5000;
+    call(ID(cuCtxGetDevice), 0, CUDA_SUCCESS);
+    call(ID(cuLaunchKernel), 0, CUDA_SUCCESS);
+    kernel("_Z5scalePfi", too_early, 1000, 0);
+}
+
+void stand_in_hold_back(void) {
+    cuptiActivityFlushAll(0);
+    is_holding_back = 1;
+}
+
+/* Three kernels that overlap on one stream, 40 microseconds in all. */
+void stand_in_graph(void) {
+    call(ID(cuGraphLaunch), 0, CUDA_SUCCESS);
+    uint64_t start = now();
+    for (int node = 0; node < 3; node++) kernel("node", start + node * 10000, 20000, 9);
+}
+
+void stand_in_the_rest(void) {
+    call(ID(cuLaunchKernel), 0, CUDA_ERROR_INVALID_VALUE);
+    call(ID(cuMemAlloc_v2), 0, CUDA_SUCCESS);
+    emit((Record){.memory = {.kind = CUPTI_ACTIVITY_KIND_MEMORY2, .correlationId = correlation, .deviceId = 2,
+        .memoryOperationType = CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_ALLOCATION, .memoryKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE,
+        .address = 0x7000, .bytes = 4096, .timestamp = now()}});
+    call(ID(cuMemcpyHtoD_v2), 0, CUDA_SUCCESS);
+    uint64_t start = now();
+    emit((Record){.copy = {.kind = CUPTI_ACTIVITY_KIND_MEMCPY, WORK(start, 2000), .bytes = 100,
+        .copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_HTOD, .graphId = 9, .graphNodeId = 99}});
+    call(ID(cuMemcpyPeer), 0, CUDA_SUCCESS);
+    emit((Record){.peer = {.kind = CUPTI_ACTIVITY_KIND_MEMCPY2, WORK(start + 50000000, 3000), .bytes = 200, .graphId = 9, .graphNodeId = 99}});
+    call(ID(cuMemsetD8_v2), 0, CUDA_SUCCESS);
+    emit((Record){.fill = {.kind = CUPTI_ACTIVITY_KIND_MEMSET, WORK(start + 60000000, 4000), .bytes = 300, .graphId = 9, .graphNodeId = 99}});
+    call(ID(cuEventRecord), &(cuEventRecord_params){.hEvent = (CUevent)555, .hStream = (CUstream)(21 * 16)}, CUDA_SUCCESS);
+    call(ID(cuStreamWaitEvent_ptsz), &(cuStreamWaitEvent_ptsz_params){.hEvent = (CUevent)555}, CUDA_SUCCESS);
+    call(ID(cuStreamSynchronize), &(cuStreamSynchronize_params){0}, CUDA_SUCCESS);
+}

@@ -1,0 +1,28 @@
+/* Drives the stand-in for CUPTI as a CUDA program drives the real one. */
+#include "work.h"
+
+void stand_in_start(void), stand_in_launch(void), stand_in_graph(void), stand_in_the_rest(void), stand_in_hold_back(void);
+int cuptiSubscribe(void **, void (*)(void), void *);
+
+int main(int count, char **arguments) {
+    void *subscriber;
+    stand_in_start();
+    taut_begin("outer");
+    for (int i = 0; i < 4; i++) {
+        taut_begin("inner");
+        stand_in_launch();
+        taut_end();
+        nap(1);
+    }
+    stand_in_graph();
+    taut_end();
+    nap(1);
+    stand_in_the_rest();
+    nap(70);
+    if (SCENARIO("_exit")) _exit(0);
+    if (SCENARIO("kill")) stand_in_hold_back(), stand_in_launch(), stand_in_launch(), raise(SIGKILL);
+    if (SCENARIO("own-profiler")) {
+        REQUIRE(cuptiSubscribe(&subscriber, abort, 0) == 0);
+        stand_in_launch();
+    }
+}

@@ -1,0 +1,41 @@
+/* One thread computes, sleeps and calls the kernel for known times, then a second computes. */
+#include "work.h"
+
+APART void heavy(void) { burn(300); }
+APART void light(void) { burn(100); }
+APART void recurse(int depth) { depth ? recurse(depth - 1) : light(); }
+APART void doze(void) { nap(400); }
+APART void aside(void) { burn(200); }
+
+APART void in_kernel(void) {
+    static char bytes[1 << 20];
+    int random = open("/dev/urandom", O_RDONLY);
+    double end = milliseconds(CLOCK_THREAD_CPUTIME_ID) + 200;
+    while (milliseconds(CLOCK_THREAD_CPUTIME_ID) < end) REQUIRE(read(random, bytes, sizeof bytes) > 0);
+}
+
+APART void touch_pages(void) {
+    const long pages = 20000;
+    char *memory = mmap(0, pages << 12, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    madvise(memory, pages << 12, MADV_NOHUGEPAGE);
+    for (long page = 0; page < pages; page++) memory[page << 12] = 1;
+}
+
+static void *second(void *unused) {
+    pthread_setname_np(pthread_self(), "second");
+    aside();
+    return unused;
+}
+
+int main(int count, char **arguments) {
+    if (SCENARIO("faults")) touch_pages(), light(), nap(300);
+    if (SCENARIO("kernel")) in_kernel();
+    if (SCENARIO("short")) heavy();
+    if (count > 1) return 0;
+    taut_begin("heavy");
+    heavy();
+    taut_end();
+    recurse(5);
+    doze();
+    pthread_join(start(second, 0), 0);
+}

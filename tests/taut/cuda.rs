@@ -1,0 +1,107 @@
+//! The CUDA back end against a stand-in for CUPTI, built with NVIDIA's real headers.
+//! `tests/gpu/check.py` has the tests that need a GPU.
+
+use crate::lab::{Lab, Report, assert_near};
+use serde_json::json;
+
+fn lab_with_cupti(version: &str) -> Lab {
+    let (lab, major) = (Lab::with(&[]), &version[..2]);
+    let headers = format!(r#""$ROOT/target/tools/cupti-{version}""#);
+    let records = [
+        ("KERNEL", "Kernel"),
+        ("COPY", "Memcpy"),
+        ("PEER_COPY", "MemcpyPtoP"),
+        ("FILL", "Memset"),
+        ("MEMORY", "Memory"),
+        ("DEVICE", "Device"),
+    ];
+    let newest = records.map(|(role, record)| {
+        format!("-D{role}=$(grep -oE 'CUpti_Activity{record}[0-9]+;' {headers}/cupti_activity.h | tr -d ';' | sort -V | tail -1)")
+    });
+    let library = format!("-shared -fPIC -Wl,-Bsymbolic,-soname,libcupti.so.{major} -o libcupti.so.{major}");
+    lab.build("gcc", "cupti_stand_in.c", &format!("-I{headers} {} {library}", newest.join(" ")));
+    lab.build("gcc", "cupti_user.c", &format!("libcupti.so.{major} -Wl,-rpath,$PWD -o user"));
+    lab
+}
+
+#[track_caller]
+fn assert_has_all_work(report: &Report) {
+    let work = ["scale(float*, int)", "node", "copy host to device", "copy device to peer", "memset"];
+    let microseconds = work.map(|name| (report.of("spans", name, "total_seconds") * 1e6).round() as u64);
+    assert_eq!((work.map(|name| report.count(name)), microseconds), ([4, 3, 1, 1, 1], [4, 60, 2, 3, 4]));
+}
+
+#[test]
+fn h24_records_of_each_cupti_version_decode_link_and_reach_perfetto() {
+    for version in ["12.0", "12.9", "13.0", "13.5"] {
+        let lab = lab_with_cupti(version);
+        let report = lab.record("", "user");
+        report.assert_clean();
+        assert_has_all_work(&report);
+        assert_eq!(
+            ["cuLaunchKernel", "cuGraphLaunch", "cuCtxGetDevice"].map(|call| report.count(call)),
+            [5, 1, 0]
+        );
+        assert_near(report.of("spans", "inner", "gpu_seconds"), 4e-6, 1e-6);
+        assert_near(report.of("spans", "outer", "gpu_seconds"), 64e-6, 1e-6);
+        assert_near(report.number("/gpus/0/busy_seconds"), 53e-6, 1e-6);
+        assert_eq!(
+            (&report["gpus"][0]["name"], &report["gpus"][0]["uuid"]),
+            (&"Stand-in".into(), &format!("12{:030x}", 0x34).into())
+        );
+        assert_eq!(
+            (report.of("metrics", "GPU 2 memory", "max"), report.number("/processes/0/threads")),
+            (4096.0, 1.0)
+        );
+
+        let [arrows, arguments] = lab.perfetto([
+            "select call.name, work.name, count(*), min(work.ts >= call.ts) from flow
+             join slice call on call.id = slice_out join slice work on work.id = slice_in group by 1, 2 order by 1",
+            "select name, group_concat(pair, ' ') from (select distinct name, substr(key, 7) || '=' || int_value as pair
+             from slice join args using (arg_set_id) where category glob 'gpu*' and key glob 'debug.*' order by 1, 2) group by 1",
+        ]);
+        let expected = json!([
+            ["cuGraphLaunch", "node", 3, 1],
+            ["cuLaunchKernel", "scale(float*, int)", 4, 1],
+            ["cuMemcpyHtoD_v2", "copy host to device", 1, 1],
+            ["cuMemcpyPeer", "copy device to peer", 1, 1],
+            ["cuMemsetD8_v2", "memset", 1, 1],
+        ]);
+        assert_eq!(arrows, expected, "{version}");
+        let shape = |graph| {
+            format!(
+                "block_x=128 block_y=5 block_z=6 {graph}grid_x=4 grid_y=3 grid_z=2 registers=40 shared_bytes=1024"
+            )
+        };
+        let expected = json!([
+            ["allocate device memory", "address=28672 bytes=4096"],
+            ["copy device to peer", "bytes=200 graph=9 graph_node=99"],
+            ["copy host to device", "bytes=100 graph=9 graph_node=99"],
+            ["host waits for stream", "context=1 stream=7"],
+            ["memset", "bytes=300 graph=9 graph_node=99"],
+            ["node", shape("graph=9 graph_node=99 ")],
+            ["record event", "context=1 event=555 stream=21"],
+            ["scale(float*, int)", shape("")],
+            ["stream waits for event", "context=1 event=555 stream=14"],
+        ]);
+        assert_eq!(arguments, expected, "{version}");
+    }
+}
+
+#[test]
+fn h11_buffered_work_survives_exit_and_a_killed_tail_is_counted() {
+    let lab = lab_with_cupti("13.0");
+    assert_has_all_work(&lab.record("", "user _exit"));
+    lab.attempt("taut record -fo r.rec -- user kill");
+    let report = lab.report("");
+    assert_has_all_work(&report);
+    assert_eq!(report["losses"][0]["count"], 2);
+    assert!(report["losses"][0]["cause"].as_str().unwrap().starts_with("GPU launches"));
+}
+
+#[test]
+fn h25_taut_steps_aside_for_the_programs_own_profiler() {
+    let report = lab_with_cupti("13.0").record("", "user own-profiler");
+    assert_has_all_work(&report);
+    report.assert_warns("started a CUPTI profiler of its own");
+}

@@ -1,0 +1,70 @@
+//! Each mistake gets its cause and its remedy, and nothing is overwritten.
+
+use crate::lab::{Lab, text};
+
+#[track_caller]
+fn assert_refused(lab: &Lab, line: &str, status: i32, words: &[&str]) {
+    let listing = || lab.run("find . -type f -printf '%p %s %T@\\n' -o -print");
+    let before = listing();
+    let output = lab.attempt(line);
+    let message = text(&output.stderr);
+    assert!(
+        output.status.code() == Some(status) && words.iter().all(|word| message.contains(word)),
+        "{line}: {output:?}"
+    );
+    assert_eq!(listing(), before, "{line}");
+}
+
+#[test]
+fn mistakes_in_recording() {
+    let lab = Lab::with(&[]);
+    lab.record("", "true");
+    lab.run("echo precious > notes; mkdir -m 500 locked; mkdir data; touch data/file");
+    for (arguments, status, words) in [
+        ("-- nowhere", 127, &["`nowhere`", "./NAME"][..]),
+        ("-fo r.rec -- nowhere", 127, &["`nowhere`"]),
+        ("-- ./notes", 126, &["`./notes`", "execute"]),
+        ("-o r.rec -- touch ran", 1, &["r.rec already holds", "--force"]),
+        ("-fo notes -- touch ran", 1, &["notes exists and is not a recording"]),
+        ("-fo data -- touch ran", 1, &["data exists and is not a recording"]),
+        ("-o locked/r.rec -- touch ran", 1, &["cannot write locked/r.rec", "Permission denied"]),
+        ("--disable cudda -- touch ran", 2, &["Did you mean `cuda`?"]),
+        ("--enable nvtx --disable NVTX -- touch ran", 2, &["both enabled and disabled"]),
+        ("--set agent.ring-kib=big -- touch ran", 2, &["whole number from 4"]),
+        ("--cpu-events cycels -- touch ran", 2, &["Did you mean `cycles`?"]),
+        ("--freq 0 -- touch ran", 2, &["1..=20000"]),
+    ] {
+        assert_refused(&lab, &format!("taut record {arguments}"), status, words);
+    }
+    assert_eq!(lab.record("", "sh -c :")["command"], "sh -c :");
+    assert_eq!(
+        lab.run("ls r.rec | wc -l; taut record true; taut record true; ls -d taut-*"),
+        "1\ntaut-1.rec\ntaut-2.rec\n"
+    );
+}
+
+#[test]
+fn mistakes_in_reading() {
+    let lab = Lab::with(&["shares.c"]);
+    assert_refused(&lab, "taut report", 1, &["no recording", "taut record"]);
+    lab.record("", "shares short");
+    lab.run("echo precious > notes; cp -r r.rec newer; cp -r r.rec broken; truncate -s 150 broken/*");
+    lab.run("printf '\\x63' | dd of=$(echo newer/*) bs=1 seek=8 conv=notrunc");
+    for (arguments, status, words) in [
+        ("report absent", 1, &["cannot read absent"][..]),
+        ("report notes", 1, &["notes is not a Taut recording"]),
+        ("report newer", 1, &["version 99", "up to version 1", "newer Taut"]),
+        ("report broken", 1, &["damaged"]),
+        ("report --pid 1", 1, &["no process", "--threads"]),
+        ("report --thread nobody", 1, &["`nobody`"]),
+        ("report --from 1h", 1, &["after the recording"]),
+        ("report --from soon", 2, &["such as 1.5"]),
+        ("report --callers haevy", 1, &["Did you mean `heavy`?"]),
+        ("export --format folded -o notes", 1, &["notes exists", "--force"]),
+        ("export --format folded --metric cycles -fo notes", 1, &["no metric `cycles`", "cpu, blocked"]),
+        ("export --format perfetto -o absent/trace", 1, &["cannot write absent/trace"]),
+        ("export --format svg -o picture", 2, &["perfetto", "folded"]),
+    ] {
+        assert_refused(&lab, &format!("taut {arguments}"), status, words);
+    }
+}

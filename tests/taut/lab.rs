@@ -1,0 +1,244 @@
+//! A scratch folder in which to build and record programs, and questions to ask of the result.
+
+use serde_json::Value;
+use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdout, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+/// Far beyond what any step takes. It only turns a hang into a failure.
+const HANG_SECONDS: u64 = 120;
+const NOBODY: u32 = 65534;
+
+/// The options that choose each of the two ways of sampling.
+pub const SAMPLERS: [&str; 2] = ["--enable perf-events", "--disable perf-events"];
+
+pub fn repository(path: &str) -> PathBuf {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(path);
+    assert!(path.exists(), "{} is missing. Run scripts/setup", path.display());
+    path
+}
+
+#[track_caller]
+pub fn succeed(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}. Run scripts/setup"));
+    assert!(output.status.success(), "{command:?}: {}\n{}", output.status, text(&output.stderr));
+    String::from_utf8(output.stdout).expect("the output is UTF-8")
+}
+
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into()
+}
+
+/// Asks until there is an answer, for what no pipe can signal.
+#[track_caller]
+pub fn eventually<T>(mut ask: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(answer) = ask() {
+            return answer;
+        }
+        assert!(start.elapsed().as_secs() < HANG_SECONDS, "it never happened");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[track_caller]
+pub fn assert_near(found: f64, truth: f64, share: f64) {
+    assert!((found - truth).abs() <= share * truth, "{found} is not within {}% of {truth}", share * 100.0);
+}
+
+pub struct Lab(tempfile::TempDir);
+
+impl Lab {
+    /// Builds each of `tests/programs/SOURCES` under its own stem.
+    pub fn with(sources: &[&str]) -> Self {
+        let lab = Self(tempfile::tempdir().unwrap());
+        fs::set_permissions(lab.path(""), Permissions::from_mode(0o777)).unwrap();
+        // Written by another process, since a file that a forking test holds open cannot be executed.
+        succeed(Command::new("cp").arg(env!("CARGO_BIN_EXE_taut")).arg(lab.path("taut")));
+        for source in sources {
+            let (stem, language) = source.split_once('.').unwrap();
+            lab.build(if language == "c" { "gcc" } else { "g++" }, source, &format!("-g -o {stem}"));
+        }
+        lab
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// Runs a line of shell with the tester's own rights. `$ROOT` is the repository.
+    #[track_caller]
+    pub fn prepare(&self, line: &str) -> String {
+        succeed(Command::new("sh").args(["-ec", line]).env("ROOT", repository("")).current_dir(self.path("")))
+    }
+
+    #[track_caller]
+    pub fn build(&self, compiler: &str, source: &str, flags: &str) {
+        self.prepare(&format!(
+            r#"{compiler} -O2 -pthread -I"$ROOT/include" "$ROOT/tests/programs/{source}" {flags}"#
+        ));
+    }
+
+    pub fn plugin(&self, file: &str, function: &str, flags: &str) {
+        self.build("gcc", "plugin.c", &format!("-shared -fPIC -DNAME={function} -o {file} {flags}"));
+    }
+
+    fn as_user(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.path("")).env_clear().stdin(Stdio::null());
+        command.env("HOME", self.path("")).env("PATH", format!("{}:/usr/bin:/bin", self.0.path().display()));
+        // SAFETY: `geteuid` has no preconditions.
+        if unsafe { libc::geteuid() } == 0 {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+
+    /// A line of shell, as an ordinary user, with `taut` and the built programs on its path.
+    pub fn shell(&self, line: &str) -> Command {
+        let mut command = self.as_user("timeout");
+        command.args(["-sKILL", &HANG_SECONDS.to_string(), "bash", "-c", line]);
+        command
+    }
+
+    pub fn attempt(&self, line: &str) -> Output {
+        self.shell(line).output().unwrap()
+    }
+
+    #[track_caller]
+    pub fn run(&self, line: &str) -> String {
+        succeed(&mut self.shell(line))
+    }
+
+    /// Starts one command in a process group of its own, with pipes to it.
+    pub fn start(&self, line: &str) -> Running {
+        let mut command = self.as_user("bash");
+        command.args(["-c", &format!("exec {line}")]).process_group(0);
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        Running { output: BufReader::new(child.stdout.take().unwrap()), child }
+    }
+
+    /// Records into `r.rec`.
+    #[track_caller]
+    pub fn record(&self, options: &str, command: &str) -> Report {
+        self.run(&format!("taut record -fo r.rec {options} -- {command}"));
+        self.report("")
+    }
+
+    #[track_caller]
+    pub fn report(&self, options: &str) -> Report {
+        Report(serde_json::from_str(&self.run(&format!("taut report r.rec --json {options}"))).unwrap())
+    }
+
+    /// The report of a recording that is still being written, once `is_there` holds of it.
+    #[track_caller]
+    pub fn report_when(&self, is_there: impl Fn(&Report) -> bool) -> Report {
+        let so_far =
+            || serde_json::from_slice(&self.attempt("taut report r.rec --json").stdout).ok().map(Report);
+        eventually(|| so_far().filter(&is_there))
+    }
+
+    /// Exports `r.rec`, checks that Perfetto's own trace processor finds no fault, and returns its answers.
+    #[track_caller]
+    pub fn perfetto<const N: usize>(&self, queries: [&str; N]) -> [Value; N] {
+        self.run("taut export r.rec --format perfetto -fo r.pftrace");
+        let mut reader = Command::new(repository("target/tools/python/bin/python"));
+        reader.arg(repository("tests/tools/perfetto_query.py")).arg(self.path("r.pftrace")).args(queries);
+        reader.arg("select name, value from stats where value > 0 and severity != 'info'");
+        let mut tables: Vec<Value> = serde_json::from_str(&succeed(&mut reader)).unwrap();
+        assert_eq!(tables.pop(), Some(Value::Array(vec![])), "the import had errors");
+        tables.try_into().unwrap()
+    }
+}
+
+/// Kills its process group when dropped, so that a failed test leaves nothing running.
+pub struct Running {
+    pub child: Child,
+    output: BufReader<ChildStdout>,
+}
+
+impl Running {
+    /// Empty at the end of the output.
+    pub fn line(&mut self) -> String {
+        let mut line = String::new();
+        self.output.read_line(&mut line).unwrap();
+        line.trim_end().into()
+    }
+
+    pub fn signal_leader(&self, signal: i32) {
+        // SAFETY: `kill` touches no memory.
+        unsafe { libc::kill(self.child.id() as i32, signal) };
+    }
+
+    pub fn signal_group(&self, signal: i32) {
+        // SAFETY: `kill` touches no memory.
+        unsafe { libc::kill(-(self.child.id() as i32), signal) };
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.signal_group(libc::SIGKILL);
+        let _ = self.child.wait();
+    }
+}
+
+/// The JSON of `taut report`.
+pub struct Report(Value);
+
+impl std::ops::Deref for Report {
+    type Target = Value;
+    fn deref(&self) -> &Value {
+        &self.0
+    }
+}
+
+impl Report {
+    pub fn list(&self, key: &str) -> &[Value] {
+        self[key].as_array().unwrap()
+    }
+
+    /// A number of the row with that name, or 0 if there is none.
+    pub fn of(&self, list: &str, name: &str, key: &str) -> f64 {
+        self.list(list).iter().filter(|row| row["name"] == name).map(|row| row[key].as_f64().unwrap()).sum()
+    }
+
+    pub fn cpu(&self, function: &str) -> f64 {
+        self.of("functions", function, "total_seconds")
+    }
+
+    pub fn count(&self, span: &str) -> u64 {
+        self.of("spans", span, "count") as u64
+    }
+
+    pub fn number(&self, pointer: &str) -> f64 {
+        self.pointer(pointer).and_then(Value::as_f64).unwrap_or_else(|| panic!("no number at {pointer}"))
+    }
+
+    pub fn share_of_whole_stacks(&self) -> f64 {
+        self.number("/stacks/reach_root") / self.number("/stacks/samples")
+    }
+
+    #[track_caller]
+    pub fn assert_warns(&self, words: &str) {
+        let warnings = self.list("warnings");
+        assert!(
+            warnings.iter().any(|warning| warning.as_str().unwrap().contains(words)),
+            "{words}: {warnings:?}"
+        );
+    }
+
+    /// A busy test machine may keep the collector from the kernel's samples, but nothing else may be lost.
+    #[track_caller]
+    pub fn assert_clean(&self) {
+        let is_of_samples = |loss: &Value| loss["cause"].as_str().unwrap().starts_with("samples");
+        assert!(self.list("losses").iter().all(is_of_samples), "{}", self["losses"]);
+        assert_eq!((&self["complete"], self.list("warnings")), (&Value::Bool(true), &[][..]));
+    }
+}

@@ -1,0 +1,16 @@
+//! The `taut` binary, run as an ordinary user on programs whose true answers are known.
+//!
+//! A name that starts with `h` and a number is a hazard of `docs/hazards.md`. `scripts/setup` installs
+//! the tools that these tests call.
+
+mod cuda;
+mod errors;
+mod exports;
+mod harm;
+mod lab;
+mod loss;
+mod permissions;
+mod processes;
+mod regions;
+mod report;
+mod stacks;
