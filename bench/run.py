@@ -2,9 +2,6 @@
 """Measures Taut beside its peers, and prints the rows of a Markdown table. docs/performance.md has the method."""
 
 import argparse
-import json
-import os
-import shutil
 import tempfile
 import time
 from collections.abc import Callable
@@ -12,11 +9,24 @@ from functools import partial
 from pathlib import Path
 from statistics import median, stdev
 
+from gpu import pytorch
 from harness import ROOT, Bench, Command, ratios, show, spread
 
 
 def perf(command: Command, frequency: int) -> Command:
-    options = ["-q", "-N", "--no-bpf-event", "--call-graph", "dwarf", "-F", str(frequency), "-o", "perf.data"]
+    options = [
+        "-qN",
+        "-e",
+        "cpu-clock:u",
+        "--user-callchains",
+        "--no-bpf-event",
+        "--call-graph",
+        "dwarf",
+        "-F",
+        str(frequency),
+        "-o",
+        "perf.data",
+    ]
     return ["perf", "record", *options, "--", *command]
 
 
@@ -91,11 +101,11 @@ def real(bench: Bench) -> None:
         raise SystemExit("This needs Debian's lammps and lammps-examples.")
     (bench.folder / "in.melt").write_text(melt.read_text().replace("run\t\t250", "run 1500"))
     (bench.folder / "input").write_bytes(bench.taut.read_bytes()[:4_000_000] * 15)
-    build = f"rm -rf build; cargo build -q --offline --manifest-path {ROOT}/Cargo.toml -p taut-wire --tests --target-dir build"
+    cargo = f"cargo build -q --locked --manifest-path {ROOT}/Cargo.toml -p taut-wire --tests --target-dir build"
     programs: dict[str, Command] = {
         "pigz": ["pigz", "-kf", "input"],
         "LAMMPS": ["lmp", "-in", "in.melt"],
-        "cargo build": ["sh", "-c", build],
+        "cargo build": ["sh", "-c", f"rm -rf build; {cargo}"],
     }
     for name, command in programs.items():
         results = bench.interleave(
@@ -103,31 +113,9 @@ def real(bench: Bench) -> None:
         )
         report = bench.report()
         whole = report["stacks"]["reach_root"] / report["stacks"]["samples"]
-        figure = f"{spread(ratios(results, 'taut'))} of {median(results['bare']):.1f} s; {whole:.1%} whole stacks, {report['lost_events']} lost"
+        figure = f"{spread(ratios(results, 'taut'))} of {median(results['bare']):.1f} s; "
+        figure += f"{whole:.1%} whole stacks, {report['lost_events']} lost"
         show(f"{name}, launch to exit", figure, "99% whole", whole >= 0.99)
-
-
-def pytorch(bench: Bench) -> None:
-    nsys = shutil.which(os.environ.get("NSYS", "nsys"))
-    if nsys is None:
-        raise SystemExit("This needs nsys. Put it on PATH, or name it in NSYS.")
-    train: Command = ["python3", ROOT / "bench/programs/train.py"]
-    options = ["-t", "cuda", "-s", "none", "--cpuctxsw=none", "-f", "true", "-o", "nsys"]
-    commands = {"bare": train, "taut": bench.record(train), "nsys": [nsys, "profile", *options, *train]}
-
-    def step_seconds(command: Command) -> float:
-        return float(json.loads(next(line for line in bench.run(command).splitlines() if line.startswith("{")))["mean"])
-
-    results = bench.interleave({name: partial(step_seconds, command) for name, command in commands.items()})
-    bare, ours, theirs = (median(results[name]) for name in commands)
-    steps = ", ".join(f"{name} {spread((step * 1e3 for step in steps), 2)} ms" for name, steps in results.items())
-    share = (ours - bare) / (theirs - bare)
-    show(
-        "PyTorch step",
-        f"adds {share:.2f} of what nsys adds: {steps}; {bench.report()['lost_events']} lost",
-        "0.5",
-        share <= 0.5,
-    )
 
 
 DEFAULT: list[Callable[[Bench], None]] = [sampling, turnaround, regions, length]

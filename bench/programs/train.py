@@ -1,9 +1,9 @@
-"""A training step that is bound by kernel launches. Prints one line of JSON."""
+"""A training step that is bound by kernel launches. Prints its result as a line of JSON."""
 
 import argparse
 import collections
 import json
-import statistics
+import sys
 import time
 from collections.abc import Callable
 
@@ -27,13 +27,12 @@ def make_step() -> Callable[[], None]:
     return step
 
 
-def timed(step: Callable[[], None], steps: int) -> dict[str, float]:
-    ends = [time.perf_counter()]
+def timed(step: Callable[[], None], steps: int) -> float:
+    """The mean, so that a profiler's occasional work counts too."""
+    start = time.perf_counter()
     for _ in range(steps):
         step()
-        ends.append(time.perf_counter())
-    lengths = [end - start for start, end in zip(ends, ends[1:], strict=False)]
-    return {"mean": statistics.mean(lengths), "median": statistics.median(lengths)}
+    return (time.perf_counter() - start) / steps
 
 
 def profiled(step: Callable[[], None], steps: int) -> dict[str, list[float]]:
@@ -52,12 +51,14 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--torch-profiler", action="store_true")
+    parser.add_argument("--turns", action="store_true", help="time the steps again for each line of input")
     options = parser.parse_args()
     step = make_step()
     timed(step, 20)
-    with torch.cuda.nvtx.range("measured"):
-        result = (profiled if options.torch_profiler else timed)(step, options.steps)
-    print(json.dumps(result))
+    for _ in sys.stdin if options.turns else ["once"]:
+        with torch.cuda.nvtx.range("measured"):
+            result = (profiled if options.torch_profiler else timed)(step, options.steps)
+        print(json.dumps({"result": result}), flush=True)
 
 
 if __name__ == "__main__":

@@ -50,9 +50,9 @@ pub fn footing(page: &mut Page, summary: &Summary) {
     page.gap();
     let stacks = &summary.stacks;
     let loss = if summary.lost_events == 0 && summary.complete { " No event was lost." } else { "" };
-    if stacks.samples > 0 {
-        // Rounded down, so that 100% means all.
-        let whole = percent((stacks.reach_root * 1000 / stacks.samples) as f64, 1000.0);
+    // Rounded down, so that 100% means all.
+    if let Some(thousandths) = (stacks.reach_root * 1000).checked_div(stacks.samples) {
+        let whole = percent(thousandths as f64, 1000.0);
         let inferred = match stacks.inferred {
             0 => String::new(),
             inferred => {

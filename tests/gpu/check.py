@@ -94,27 +94,28 @@ class Cuda(unittest.TestCase):
 class PyTorch(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
-        cls.theirs = json.loads(subprocess.check_output([*TRAIN, "--torch-profiler"]))
+        cls.theirs = json.loads(subprocess.check_output([*TRAIN, "--torch-profiler"]))["result"]
 
     def test_kernels_agree_with_torch_profiler(self):
         path, _ = record("train", TRAIN)
         whole = report(path)
         self.assertEqual((whole["lost_events"], whole["warnings"]), (0, []))
         measured = spans(whole, "region")["measured"]
+        self.assertGreater(spans(whole, "region")["step"]["gpu_seconds"], 0.9 * whole["gpus"][0]["busy_seconds"])
         window = ["--from", str(measured["first_start_seconds"])]
         ours = spans(report(path, *window), "gpu_kernel")
         # The two demanglers spell some names differently.
         self.assertEqual(sorted(k["count"] for k in ours.values()), sorted(count for count, _ in self.theirs.values()))
         our_seconds = sum(kernel["total_seconds"] for kernel in ours.values())
         their_seconds = sum(seconds for _, seconds in self.theirs.values())
-        print(
-            f"{sum(k['count'] for k in ours.values())} kernels: {our_seconds:.4f} s, torch.profiler {their_seconds:.4f} s"
-        )
+        print(f"kernel time: {our_seconds:.4f} s, torch.profiler {their_seconds:.4f} s")
         self.assertAlmostEqual(our_seconds / their_seconds, 1, delta=0.03)
 
     def test_h25_the_programs_own_profiler_gets_its_data_and_the_report_says_so(self):
         path, output = record("handover", [*TRAIN, "--torch-profiler"])
-        counts = [{name: count for name, (count, _) in run.items()} for run in (json.loads(output), self.theirs)]
+        counts = [
+            {name: count for name, (count, _) in run.items()} for run in (json.loads(output)["result"], self.theirs)
+        ]
         self.assertEqual(*counts)
         summary = report(path)
         self.assertTrue(any("torch.profiler" in warning for warning in summary["warnings"]), summary["warnings"])

@@ -31,6 +31,16 @@ APART void through_deep(int depth) {
     depth ? through_deep(depth - 1) : (leaf(padding), leaf(padding), leaf(padding));
 }
 
+/* One frame fills the copy, and the frames inside it are gone a moment later. */
+APART void brief(int depth) { depth ? brief(depth - 1) : burn(0.1); }
+
+APART void through_large(void) {
+    volatile char padding[70000];
+    padding[0] = 0;
+    nap(200);
+    for (double end = milliseconds(CLOCK_THREAD_CPUTIME_ID) + 100; milliseconds(CLOCK_THREAD_CPUTIME_ID) < end;) brief(rand() % 8);
+}
+
 APART void through_stripped(void) {
     ((void (*)(double))dlsym(dlopen("./plugin.so", RTLD_NOW), "preloaded"))(100);
 }
@@ -42,6 +52,7 @@ int main(void) {
     through_libc();
     through_realigned(100, 2, 3, 4, 5, 6, 7);
     through_stripped();
+    through_large();
     taut_end();
     through_deep(100);
 }

@@ -89,6 +89,13 @@ fn h24_records_of_each_cupti_version_decode_link_and_reach_perfetto() {
 }
 
 #[test]
+fn pytorchs_backward_pass_is_charged_to_the_regions_of_its_caller() {
+    let report = lab_with_cupti("13.0").record("", "user backward");
+    assert_near(report.of("spans", "backward", "gpu_seconds"), 60e-6, 1e-6);
+    assert_near(report.of("spans", "outer", "gpu_seconds"), 64e-6, 1e-6);
+}
+
+#[test]
 fn h11_buffered_work_survives_exit_and_a_killed_tail_is_counted() {
     let lab = lab_with_cupti("13.0");
     assert_has_all_work(&lab.record("", "user _exit"));

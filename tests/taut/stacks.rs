@@ -10,13 +10,13 @@ fn h9_stacks_reach_their_root_through_hard_frames() {
     for (compiler, sampler) in [("gcc", SAMPLERS[0]), ("gcc", SAMPLERS[1]), ("clang", SAMPLERS[0])] {
         lab.build(compiler, "frames.c", "-fomit-frame-pointer -o frames");
         let report = lab.record(sampler, "frames");
-        for way in ["signal", "vdso", "libc", "realigned", "stripped"] {
+        for way in ["signal", "vdso", "libc", "realigned", "stripped", "large"] {
             assert_near(report.cpu(&format!("through_{way}")), 0.1, 0.3);
         }
         // A stack deeper than the copy is whole only if it still stands when it is unwound.
         let shallow = lab.report(&format!("--to {}", report.of("spans", "shallow", "last_end_seconds")));
         assert!(shallow.share_of_whole_stacks() >= 0.99, "{compiler} {sampler}: {}", shallow["stacks"]);
-        assert_near(report.cpu("main"), 0.8, 0.15);
+        assert_near(report.cpu("main"), 0.9, 0.15);
         assert!(lab.run("taut report").contains("% reach their root"));
     }
 }

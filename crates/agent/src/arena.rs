@@ -39,21 +39,29 @@ pub fn records(feature: u32) -> bool {
     fn after_attaching(feature: u32) -> bool {
         get().is_some_and(|_| FEATURES.load(Ordering::Relaxed) & feature != 0)
     }
-    FEATURES.load(Ordering::Relaxed) & feature != 0 || after_attaching(feature)
+    is_known_to_record(feature) || after_attaching(feature)
+}
+
+/// False too before the arena is attached.
+#[inline(always)]
+pub fn is_known_to_record(feature: u32) -> bool {
+    FEATURES.load(Ordering::Relaxed) & feature != 0
+}
+
+#[inline(always)]
+pub fn ticks_are_cycles() -> bool {
+    is_known_to_record(feature::CYCLE_CLOCK)
 }
 
 /// The agent's fast clock. Only meaningful once the arena is attached.
 #[inline(always)]
 pub fn ticks() -> u64 {
-    match FEATURES.load(Ordering::Relaxed) & feature::CYCLE_CLOCK {
-        0 => system::monotonic_ns(),
-        _ => crate::arch::cycles(),
-    }
+    if ticks_are_cycles() { crate::arch::cycles() } else { system::monotonic_ns() }
 }
 
 /// Once the collector has left, every entry point returns at its first check.
 pub fn stop_recording() {
-    FEATURES.store(0, Ordering::Relaxed);
+    FEATURES.fetch_and(feature::CYCLE_CLOCK, Ordering::Relaxed);
 }
 
 /// A copy of the variable, which the program is free to clear.

@@ -1,9 +1,9 @@
 //! The writing end of one ring: room, waiting, and counting what is dropped.
 
-use crate::{arena, system};
+use crate::{arch, arena, system};
 use core::cell::Cell;
 use core::mem::MaybeUninit;
-use core::sync::atomic::{AtomicU32, Ordering, compiler_fence};
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering, compiler_fence};
 use taut_wire::record::{Fields, Word, message_words, write_message};
 use taut_wire::ring::{Lane, Ring, Slot};
 
@@ -11,14 +11,23 @@ const WAIT_STEP_NS: u64 = 100_000;
 /// After failing to get a ring, a thread drops this many events before it tries again.
 const CLAIM_RETRY_EVENTS: u32 = 10_000;
 
+/// Values of [`Channel::quick_limit`] that no write passes.
+const NOT_QUICK: u64 = 0;
+/// A write is under way, so one from a signal handler must not start.
+const BUSY: u64 = 1;
+
 /// All zero is a channel with no ring, which is how a forked child finds it.
+#[repr(C)]
 pub struct Channel {
     head: Cell<u64>,
+    /// While the head stays below this, a word needs no other check: there is room, and no wrap.
+    quick_limit: Cell<u64>,
+    /// Where word 0 would be if the ring had never wrapped.
+    quick_base: Cell<*const AtomicU64>,
     /// Writing up to here needs no look at the reader. Zero until there is a ring.
     limit: Cell<u64>,
     /// Words held back for the ends of open regions, so that no end is ever dropped.
     pub reserved: Cell<u64>,
-    is_busy: Cell<bool>,
     has_ring: Cell<bool>,
     ring: Cell<MaybeUninit<Ring<'static>>>,
     /// One more than the tail at which a wait ran out. No wait follows until the reader moves.
@@ -40,14 +49,57 @@ impl Channel {
     /// Runs `write`, unless a signal handler has interrupted another write on this thread.
     #[inline(always)]
     pub fn exclusively<T>(&self, write: impl FnOnce() -> T) -> Option<T> {
-        if self.is_busy.replace(true) {
-            return None;
-        }
+        self.while_busy(|before| if before == BUSY { (None, BUSY) } else { (Some(write()), NOT_QUICK) })
+    }
+
+    /// Writes the word that `make` gives, if there is room left from [`Self::allow_quick_writes`].
+    #[inline(always)]
+    pub fn quickly<T>(&self, make: impl FnOnce() -> Option<(Word, T)>) -> Option<T> {
+        self.while_busy(|limit| {
+            let head = self.head.get();
+            let written = (head + 1 < limit).then(make).flatten().map(|(word, result)| {
+                // SAFETY: below the limit there is a ring, and this word lies in it.
+                unsafe {
+                    (*self.quick_base.get().wrapping_add(head as usize)).store(word.0, Ordering::Relaxed);
+                    self.ring.get().assume_init().publish(head + 1);
+                }
+                self.head.set(head + 1);
+                result
+            });
+            (written, limit)
+        })
+    }
+
+    /// The collector has read every line of the ring, so each must be fetched back before it is written.
+    #[inline(always)]
+    pub fn look_ahead(&self) {
+        const AHEAD_WORDS: usize = 64;
+        arch::prepare_to_write(self.quick_base.get().wrapping_add(self.head.get() as usize + AHEAD_WORDS));
+    }
+
+    /// Allows only half of the room that there is, since each word may open a region that needs another.
+    pub fn allow_quick_writes(&self) {
+        self.while_busy(|before| {
+            let head = self.head.get();
+            let Some(ring) = self.ring().filter(|_| before != BUSY && head > BUSY) else {
+                return ((), before);
+            };
+            let lap_start = head & !ring.capacity().wrapping_sub(1);
+            let room = self.limit.get().saturating_sub(head + self.reserved.get());
+            self.quick_base.set(ring.words.as_ptr().wrapping_sub(lap_start as usize));
+            ((), (head + room / 2).min(lap_start + ring.capacity()))
+        });
+    }
+
+    /// `write` gets the quick limit, and returns the one to follow.
+    #[inline(always)]
+    fn while_busy<T>(&self, write: impl FnOnce(u64) -> (T, u64)) -> T {
+        let before = self.quick_limit.replace(BUSY);
         compiler_fence(Ordering::SeqCst);
-        let result = write();
+        let (result, afterwards) = write(before);
         compiler_fence(Ordering::SeqCst);
-        self.is_busy.set(false);
-        Some(result)
+        self.quick_limit.set(afterwards);
+        result
     }
 
     #[inline(always)]
@@ -58,6 +110,7 @@ impl Channel {
     /// Sends the next write through [`Self::make_room`].
     pub fn forget_room(&self) {
         self.limit.set(0);
+        self.exclusively(|| ());
     }
 
     /// Claims a ring if need be, wakes the collector if it is behind, and waits a bounded time for it.
@@ -160,6 +213,7 @@ impl Channel {
 
     pub fn close(&self) {
         if let Some(ring) = self.ring() {
+            self.quick_limit.set(NOT_QUICK);
             self.has_ring.set(false);
             self.forget_room();
             // SAFETY: the channel held the only copy, and has just let go of it.

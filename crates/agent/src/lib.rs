@@ -14,6 +14,7 @@ mod arena;
 mod channel;
 mod cuda;
 mod lifecycle;
+mod names;
 mod system;
 mod thread;
 mod timers;

@@ -12,10 +12,12 @@ use core::ffi::c_void;
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 
+#[repr(C)]
 pub struct Thread {
+    /// First, so that its hottest fields have the shortest offsets.
+    pub trace: Trace,
     pub process_lane: Channel,
     pub timer: Timer,
-    pub trace: Trace,
 }
 
 static SPARES: [AtomicPtr<Thread>; 16] = [const { AtomicPtr::new(null_mut()) }; 16];

@@ -1,48 +1,15 @@
 //! Regions, marks and messages on a thread's trace lane. `begin` and `end` are the hot path.
 
 use crate::channel::{Channel, count_lost_without_ring};
-use crate::{arena, system, thread};
+use crate::names::Known;
+pub use crate::names::Name;
+use crate::{arch, arena, system, thread};
 use core::cell::Cell;
-use core::ffi::{CStr, c_char};
 use core::sync::atomic::{AtomicU64, Ordering};
 use taut_wire::record::{self, CallKind, Fields, NAME_SLOTS, Tag, Word, family, message_words};
 use taut_wire::ring::Lane;
 
-/// Longer names are sent with every event.
-const CACHED_NAME_BYTES: usize = 64;
-
-/// A name as the program gave it: a string that may change after the call.
-#[derive(Clone, Copy)]
-pub struct Name<'a>(&'a c_char);
-
-impl<'a> Name<'a> {
-    /// # Safety
-    /// `text` is null, or a string that lives for `'a`.
-    #[inline(always)]
-    pub unsafe fn new(text: *const c_char) -> Self {
-        // SAFETY: the caller's promise.
-        unsafe { text.as_ref() }.filter(|&&first| first != 0).map_or(Self::from(c"(unnamed)"), Self)
-    }
-
-    pub fn bytes(self) -> &'a [u8] {
-        // SAFETY: a `Name` starts a string.
-        unsafe { CStr::from_ptr(self.0) }.to_bytes()
-    }
-
-    /// The address picks the place in the cache; only the text decides whether it is a hit.
-    #[inline(always)]
-    fn slot(self) -> u8 {
-        ((core::ptr::from_ref(self.0) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8
-    }
-}
-
-impl<'a> From<&'a CStr> for Name<'a> {
-    fn from(text: &'a CStr) -> Self {
-        // SAFETY: a C string has at least its final zero.
-        Self(unsafe { &*text.as_ptr() })
-    }
-}
-
+#[repr(C)]
 pub struct Trace {
     pub channel: Channel,
     is_introduced: Cell<bool>,
@@ -51,8 +18,7 @@ pub struct Trace {
     dropped_depth: Cell<u32>,
     /// Open regions of each family, recorded or not.
     depths: [Cell<u32>; family::COUNT as usize],
-    /// What the collector takes each name slot for. An empty one matches nothing: names are never empty.
-    names: [Cell<[u8; CACHED_NAME_BYTES]>; NAME_SLOTS],
+    names: [Known; NAME_SLOTS],
 }
 
 impl Trace {
@@ -75,27 +41,29 @@ impl Trace {
     }
 
     /// Makes room for `words`, and returns a slot that the collector reads as `name`.
-    #[inline(always)]
     fn prepare(&self, name: Name, words: u64) -> Option<u8> {
         let slot = name.slot();
-        let cached = self.names.get(usize::from(slot))?;
-        // SAFETY: both are strings: the last byte of a cached name is always zero.
-        let is_known = unsafe { libc::strcmp(cached.as_ptr().cast(), name.0) } == 0;
-        (if is_known { self.room(words) } else { self.send_name(name, cached, words) }).then_some(slot)
+        let known = self.names.get(usize::from(slot))?;
+        if known.is(name) {
+            return self.room(words).then_some(slot);
+        }
+        self.send(&record::Name { slot }, name.bytes(), words).then(|| known.remember(name)).map(|()| slot)
     }
 
-    #[inline(never)]
-    fn send_name(&self, name: Name, cached: &Cell<[u8; CACHED_NAME_BYTES]>, words: u64) -> bool {
-        let text = name.bytes();
-        if !self.send(&record::Name { slot: name.slot() }, text, words) {
-            return false;
-        }
-        let mut copy = [0; CACHED_NAME_BYTES];
-        if text.len() < CACHED_NAME_BYTES {
-            copy.iter_mut().zip(text).for_each(|(place, &byte)| *place = byte);
-        }
-        cached.set(copy);
-        true
+    /// Regions that were recorded and have not ended.
+    fn open_regions(&self) -> u64 {
+        self.depths
+            .iter()
+            .fold(0u32, |sum, depth| sum.wrapping_add(depth.get()))
+            .saturating_sub(self.dropped_depth.get())
+            .into()
+    }
+
+    fn exclusively<T>(&self, write: impl FnOnce() -> T) -> Option<T> {
+        self.channel.exclusively(|| {
+            self.channel.reserved.set(self.open_regions());
+            write()
+        })
     }
 
     fn send<F: Fields>(&self, fields: &F, text: &[u8], words_after: u64) -> bool {
@@ -113,9 +81,28 @@ impl Trace {
         self.depths.get(usize::from(family % family::COUNT)).unwrap_or(first)
     }
 
+    /// The common case in as few instructions as will do: a known name, room, and nothing being dropped.
     #[inline(always)]
+    fn begin_quickly(&self, family: u8, name: Name) -> Option<u32> {
+        self.channel.quickly(|| {
+            let slot = name.slot();
+            self.names.get(usize::from(slot))?.is_surely(name).then_some(())?;
+            let depth = self.depth(family).replace(self.depth(family).get().wrapping_add(1));
+            Some((Word::new(Tag::Begin, family, slot, arch::cycles()), depth))
+        })
+    }
+
+    #[inline(always)]
+    fn end_quickly(&self, family: u8) -> Option<u32> {
+        self.channel.quickly(|| {
+            let depth = self.depth(family).get().checked_sub(1)?;
+            self.depth(family).set(depth);
+            self.channel.look_ahead();
+            Some((Word::new(Tag::End, family, 0, arch::cycles()), depth))
+        })
+    }
+
     fn begin(&self, family: u8, name: Name, correlation: Option<Word>) -> u32 {
-        let depth = self.depth(family).replace(self.depth(family).get().wrapping_add(1));
         let write = || {
             let slot = self.prepare(name, 3)?;
             self.channel.reserved.set(self.channel.reserved.get() + 1);
@@ -125,14 +112,18 @@ impl Trace {
             self.channel.put_word(Word::new(Tag::Begin, family, slot, arena::ticks()));
             Some(())
         };
-        if self.dropped_depth.get() > 0 || self.channel.exclusively(write).flatten().is_none() {
+        let is_dropped = self.dropped_depth.get() > 0 || self.exclusively(write).flatten().is_none();
+        let depth = self.depth(family).replace(self.depth(family).get().wrapping_add(1));
+        if is_dropped {
             self.dropped_depth.set(self.dropped_depth.get().wrapping_add(1));
             self.channel.count_lost();
+        } else if arena::ticks_are_cycles() {
+            self.channel.allow_quick_writes();
         }
         depth
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn end(&self, family: u8) -> Option<u32> {
         let depth = self.depth(family).get().checked_sub(1)?;
         self.depth(family).set(depth);
@@ -140,18 +131,13 @@ impl Trace {
             self.dropped_depth.set(dropped);
             return Some(depth);
         }
-        self.channel.exclusively(|| {
-            if let Some(reserved) = self.channel.reserved.get().checked_sub(1) {
-                self.channel.reserved.set(reserved);
-                self.channel.put_word(Word::new(Tag::End, family, 0, arena::ticks()));
-            }
-        });
+        self.channel.exclusively(|| self.channel.put_word(Word::new(Tag::End, family, 0, arena::ticks())));
         Some(depth)
     }
 
     /// Readies the lane for another thread.
     pub fn disown(&self) {
-        if self.channel.reserved.replace(0) > 0 {
+        if self.open_regions() > 0 {
             self.channel.put_word(Word::new(Tag::Abandon, 0, 0, arena::ticks()));
         }
         self.depths.iter().for_each(|depth| depth.set(0));
@@ -164,7 +150,7 @@ impl Trace {
     /// Tells the collector that this thread is Taut's, not the program's.
     pub fn introduce_as_helper(&self) {
         self.is_helper.set(true);
-        self.channel.exclusively(|| self.room(1));
+        self.exclusively(|| self.room(1));
     }
 }
 
@@ -180,6 +166,17 @@ fn current<'a>() -> Option<&'a Trace> {
 /// Opens a region, and returns how many of its family were open already.
 #[inline(always)]
 pub fn begin(family: u8, name: Name) -> u32 {
+    begin_quickly(family, name).unwrap_or_else(|| begin_carefully(family, name))
+}
+
+/// Does nothing, and returns none, unless all is ready for it.
+#[inline(always)]
+pub fn begin_quickly(family: u8, name: Name) -> Option<u32> {
+    thread::existing()?.trace.begin_quickly(family, name)
+}
+
+#[inline(never)]
+fn begin_carefully(family: u8, name: Name) -> u32 {
     current().map_or(0, |trace| trace.begin(family, name, None))
 }
 
@@ -191,12 +188,13 @@ pub fn begin_gpu_call(name: Name, kind: CallKind, correlation: u32) {
 /// Closes the family's innermost region, if there is one, and returns how many stay open.
 #[inline(always)]
 pub fn end(family: u8) -> Option<u32> {
-    thread::existing()?.trace.end(family)
+    let trace = &thread::existing()?.trace;
+    trace.end_quickly(family).or_else(|| trace.end(family))
 }
 
 fn write_or_count(write: impl FnOnce(&Trace) -> bool) {
     if let Some(trace) = current()
-        && trace.channel.exclusively(|| write(trace)) != Some(true)
+        && trace.exclusively(|| write(trace)) != Some(true)
     {
         trace.channel.count_lost();
     }

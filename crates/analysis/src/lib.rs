@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+mod autograd;
 mod call_tree;
 mod filter;
 mod gpu;

@@ -41,11 +41,18 @@ impl Nesting {
             Some((_, siblings)) => siblings.ns = siblings.ns.saturating_add(adopted.ns),
             None => self.levels.push((depth, adopted)),
         }
-        let runs = self.by_name.entry(name).or_default();
+        let Some(runs) = self.by_name.get_mut(&name) else {
+            self.by_name.insert(name, vec![Run { first_start: start, ns }]);
+            return inside;
+        };
         while let Some(run) = runs.pop_if(|run| run.first_start >= start) {
             inside.same_name_ns = inside.same_name_ns.saturating_add(run.ns).min(ns);
         }
-        runs.push(Run { first_start: start, ns });
+        let siblings_start = self.levels.last().map_or(start, |(_, siblings)| siblings.first_start);
+        match runs.last_mut().filter(|run| run.first_start >= siblings_start) {
+            Some(among_siblings) => among_siblings.ns = among_siblings.ns.saturating_add(ns),
+            None => runs.push(Run { first_start: start, ns }),
+        }
         if runs.len() > 2 * self.levels.len() + 16 {
             // Runs that the same open spans enclose can never be told apart again.
             let level_of =

@@ -25,7 +25,7 @@ pub struct SpanRow {
     pub last_end_seconds: f64,
     /// How many were still open when their thread or the recording ended.
     pub unfinished: u64,
-    /// Kernels and copies that were launched inside it, on its thread.
+    /// Kernels and copies that were launched inside it, by its thread or by PyTorch's backward pass for it.
     pub gpu_seconds: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,
@@ -68,7 +68,7 @@ impl Statistics {
         add(&mut self.total_ns, ns - inside.same_name_ns);
         add(&mut self.self_ns, ns - inside.children_ns);
         (self.min_ns, self.max_ns) = (self.min_ns.min(ns), self.max_ns.max(ns));
-        let difference = ns as f64 - self.first_ns;
+        let difference = ns as i64 as f64 - self.first_ns;
         self.sum += difference;
         self.sum_of_squares += difference * difference;
     }
@@ -100,18 +100,28 @@ impl Statistics {
 struct Rows<T> {
     values: Vec<T>,
     by_text: BTreeMap<(String, Category), usize>,
-    in_part: FxHashMap<(StringId, Category), usize>,
+    /// By the name's number: the category that it last came with, and that row.
+    in_part: Vec<Option<(Category, u32)>>,
 }
 
 impl<T: Default> Rows<T> {
     #[inline]
     fn index(&mut self, name: StringId, category: Category, catalog: &Catalog) -> usize {
-        *self.in_part.entry((name, category)).or_insert_with(|| {
-            *self.by_text.entry((catalog[name].into(), category)).or_insert_with(|| {
-                self.values.push(T::default());
-                self.values.len() - 1
-            })
-        })
+        match self.in_part.get(name.0 as usize) {
+            Some(&Some((known, row))) if known == category => row as usize,
+            _ => self.index_by_text(name, category, catalog),
+        }
+    }
+
+    #[cold]
+    fn index_by_text(&mut self, name: StringId, category: Category, catalog: &Catalog) -> usize {
+        let row = *self.by_text.entry((catalog[name].into(), category)).or_insert_with(|| {
+            self.values.push(T::default());
+            self.values.len() - 1
+        });
+        self.in_part.resize(catalog.strings.len(), None);
+        self.in_part[name.0 as usize] = Some((category, row as u32));
+        row
     }
 }
 
@@ -131,7 +141,9 @@ impl Spans {
         let row = self.spans.index(span.name, span.category, catalog);
         let inside = match catalog[span.track].kind {
             TrackKind::Thread(_) => {
-                self.nestings.resize_with(catalog.tracks.len(), Nesting::default);
+                if self.nestings.is_empty() {
+                    self.nestings.resize_with(catalog.tracks.len(), Nesting::default);
+                }
                 self.nestings[span.track.0 as usize].end(row, span.depth, span.start, ns)
             }
             _ => Inside::default(),
@@ -147,6 +159,14 @@ impl Spans {
         {
             add(statistics.bytes.get_or_insert(0), bytes);
         }
+    }
+
+    /// For a second pass over the regions, with [`Self::end_part`] before and after it.
+    pub fn charge(&mut self, region: &Span, gpu_ns: u64, catalog: &Catalog) {
+        let row = self.spans.index(region.name, region.category, catalog);
+        self.nestings.resize_with(catalog.tracks.len(), Nesting::default);
+        let inside = self.nestings[region.track.0 as usize].end(row, region.depth, region.start, gpu_ns);
+        add(&mut self.spans.values[row].gpu_ns, gpu_ns - inside.same_name_ns);
     }
 
     pub fn take_mark(&mut self, mark: &Mark, selection: &Selection) {

@@ -1,5 +1,6 @@
 //! Where the time went: every table of the report, and the JSON that `taut report --json` prints.
 
+use crate::autograd::Autograd;
 use crate::call_tree::CallTree;
 use crate::filter::{Filter, NoMatch, Selection};
 use crate::gpu::{GpuRow, Gpus};
@@ -9,7 +10,9 @@ use crate::series::{Series, SeriesRow};
 use crate::spans::{MarkRow, SpanRow, Spans};
 use crate::threads::{ProcessRow, ThreadRow, Threads, Times};
 use serde::Serialize;
-use taut_recording::{COUNTER_REFRESH_NS, Event, Exit, Progress, Recording, TrackKind, Window};
+use taut_recording::{
+    COUNTER_REFRESH_NS, Category, Event, Exit, Progress, Recording, Span, TrackKind, Window,
+};
 
 /// Keys may be added under the same number. None is ever removed or given another meaning.
 const JSON_VERSION: u32 = 1;
@@ -85,6 +88,7 @@ struct Tallies {
     spans: Spans,
     threads: Threads,
     gpus: Gpus,
+    autograd: Autograd,
     series: Series,
 }
 
@@ -98,6 +102,7 @@ impl Tallies {
                 self.spans.take(span, end - start, catalog);
                 if let TrackKind::Stream { device, .. } = catalog[span.track].kind {
                     self.gpus.take(device, span.category, (start, end), catalog);
+                    self.autograd.take(span, end - start, catalog);
                 }
             }
             Event::Mark(mark) if selection.has_work(mark.track, mark.detail.as_deref()) => {
@@ -126,6 +131,16 @@ impl Summary {
             part.read(Window { from, ..filter.window }, progress, |event| tallies.take(event, &selection))?;
             tallies.samples.end_part(&part.catalog);
             tallies.spans.end_part(&part.catalog);
+            if let Some(backward) = tallies.autograd.end_part() {
+                part.read(Window { from, ..filter.window }, &|_| (), |event| {
+                    if let Event::Span(region @ Span { category: Category::Region, .. }) = event
+                        && let Some(gpu_ns) = backward.during(region)
+                    {
+                        tallies.spans.charge(region, gpu_ns, &part.catalog);
+                    }
+                })?;
+                tallies.spans.end_part(&part.catalog);
+            }
             tallies.threads.end_part(&selection);
             tallies.series.end_part(&selection);
         }
@@ -138,7 +153,7 @@ impl Summary {
     }
 
     fn from_tallies(recording: &Recording, window: Window, tallies: Tallies) -> Self {
-        let Tallies { samples, spans, threads, gpus, series } = tallies;
+        let Tallies { samples, spans, threads, gpus, series, .. } = tallies;
         let first = &recording.parts[0].catalog;
         let launch = first.processes.first().map_or(0, |process| process.start);
         let wall_ns = window.clip(launch, recording.end()).map_or(0, |(from, to)| to.saturating_sub(from));

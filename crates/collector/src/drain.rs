@@ -13,6 +13,8 @@ const LONGEST_PAUSE_NS: u64 = 10 * MILLISECOND;
 const SHORTEST_PAUSE_NS: u64 = MILLISECOND / 4;
 /// With more than this waiting to be recorded, the rings are left to fill and their writers to count.
 const MAX_BACKLOG_BYTES: usize = 64 << 20;
+/// The agents' rings are left sooner, since their writers can wait and the kernel cannot.
+const MAX_TRACE_BACKLOG_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub struct Round {
@@ -59,13 +61,15 @@ impl<'a> Drain<'a> {
         self.backlog.load(Ordering::Relaxed) > MAX_BACKLOG_BYTES
     }
 
-    pub fn round(&mut self) -> Round {
+    pub fn round(&mut self, is_last: bool) -> Round {
         let mut round = Round::default();
-        self.rings.drain(Lane::Trace, |batch| {
-            round.count(&batch);
-            round.bytes += batch.bytes.len();
-            round.traces.push(batch);
-        });
+        if is_last || self.backlog.load(Ordering::Relaxed) < MAX_TRACE_BACKLOG_BYTES {
+            self.rings.drain(Lane::Trace, |batch| {
+                round.count(&batch);
+                round.bytes += batch.bytes.len();
+                round.traces.push(batch);
+            });
+        }
         round.watermark = clock::now();
         if let Some(perf) = &mut self.perf {
             let fullest = perf.drain(&mut round.observations);

@@ -133,17 +133,17 @@ fn drain_until_end(
 ) -> Option<Perf> {
     while ending.get().is_none() {
         if !drain.is_backed_up() {
-            let _ = rounds.send(drain.round());
+            let _ = rounds.send(drain.round(false));
         }
         drain.pause();
     }
     arena.request(Request::Detach);
     let deadline = clock::now() + DETACH_PATIENCE_NS;
     while !arena.is_acknowledged() && clock::now() < deadline {
-        let _ = rounds.send(drain.round());
+        let _ = rounds.send(drain.round(false));
         drain.pause();
     }
-    let mut last = drain.round();
+    let mut last = drain.round(true);
     let losses = drain.perf.iter().flat_map(Perf::unreported_losses);
     last.observations.extend(losses.map(|what| Observation { time: last.watermark, pid: 0, tid: 0, what }));
     let _ = rounds.send(last);

@@ -1,6 +1,6 @@
 //! Events as bytes: a tag, then variable-length integers, with times as differences within a chunk.
 
-use crate::chunk::Contents;
+use crate::chunk::{Contents, Extent};
 use crate::clock::Clock;
 use crate::definition::{MetricId, SeriesId, StackId, StringId, ThreadId, TrackId};
 use crate::event::{Activity, Category, Counter, Detail, Event, Mark, Sample, Span, StackQuality, State};
@@ -38,22 +38,123 @@ pub struct Encoder {
     previous: Previous,
 }
 
+#[inline(always)]
 fn difference(time: u64, previous: &mut u64) -> u64 {
     let signed = time.wrapping_sub(std::mem::replace(previous, time)) as i64;
     ((signed << 1) ^ (signed >> 63)) as u64
 }
 
+/// A tag and five numbers, and a byte to spare for [`put_number`].
+const LONGEST_EVENT: usize = 1 + 5 * 10 + 1;
+const STAGE_BYTES: usize = 256;
+
+/// A byte can index it with no check, even for a whole word.
+type Stage = [u8; STAGE_BYTES + 8];
+
+/// The bytes of a number below 2^14, and how many they are. Which it is cannot be predicted, so no branch.
+#[inline(always)]
+fn short_number(number: u64) -> (u64, u8) {
+    let is_long = number >= 0x80;
+    ((number + (number & !0x7f)) | u64::from(is_long) << 7, 1 + u8::from(is_long))
+}
+
+#[inline(always)]
+fn put_number(stage: &mut Stage, at: &mut u8, mut number: u64) {
+    while number >= 1 << 14 {
+        stage[usize::from(*at)] = number as u8 | 0x80;
+        (*at, number) = (at.wrapping_add(1), number >> 7);
+    }
+    let (pair, length) = short_number(number);
+    stage[usize::from(*at)] = pair as u8;
+    stage[usize::from(at.wrapping_add(1))] = (pair >> 8) as u8;
+    *at = at.wrapping_add(length);
+}
+
+#[inline(always)]
+fn put_event<const N: usize>(stage: &mut Stage, at: &mut u8, tag: u8, numbers: [u64; N]) {
+    stage[usize::from(*at)] = tag;
+    *at = at.wrapping_add(1);
+    for number in numbers {
+        put_number(stage, at, number);
+    }
+}
+
+/// Writes spans of one track and category that have no detail. It is several times as fast as
+/// [`Encoder::span`], since its state stays in registers.
+pub struct SpanRun<'a> {
+    encoder: &'a mut Encoder,
+    stage: &'a mut Stage,
+    tag: u8,
+    at: u8,
+    previous: u64,
+    extent: Extent,
+    count: u64,
+}
+
+impl SpanRun<'_> {
+    #[inline(always)]
+    pub fn put(&mut self, name: StringId, depth: u32, start: u64, end: u64) {
+        let end = end.max(start);
+        self.extent.cover(start, end);
+        self.count += 1;
+        let (name, depth, since, length) =
+            (u64::from(name.0), u64::from(depth), difference(end, &mut self.previous), end - start);
+        if name | depth << 7 | since | length < 1 << 14 {
+            // The usual span fits one word.
+            let [(name, first), (since, second), (length, third)] =
+                [short_number(name), short_number(since), short_number(length)];
+            let rest = depth | (since | length << (8 * second)) << 8;
+            let word = u64::from(self.tag) | (name | rest << (8 * first)) << 8;
+            self.stage[usize::from(self.at)..][..8].copy_from_slice(&word.to_le_bytes());
+            self.at += 2 + first + second + third;
+        } else {
+            put_event(self.stage, &mut self.at, self.tag, [name, depth, since, length]);
+        }
+        if usize::from(self.at) >= STAGE_BYTES - LONGEST_EVENT {
+            self.encoder.bytes.extend_from_slice(&self.stage[..std::mem::take(&mut self.at).into()]);
+        }
+    }
+}
+
 impl Encoder {
     #[inline(always)]
-    fn put<const N: usize>(&mut self, tag: u8, numbers: [u64; N]) {
-        self.bytes.push(tag);
-        for mut number in numbers {
-            while number >= 0x80 {
-                self.bytes.push(number as u8 | 0x80);
-                number >>= 7;
-            }
-            self.bytes.push(number as u8);
+    pub fn span_run(
+        &mut self,
+        track: TrackId,
+        clock: Clock,
+        category: Category,
+        write: impl FnOnce(&mut SpanRun),
+    ) {
+        let (mut stage, tag, previous) =
+            ([0; size_of::<Stage>()], tag::SPAN | category as u8, self.previous.on_track);
+        let (length_before, track_before) = (self.bytes.len(), self.previous.track);
+        self.enter(track, clock, u64::MAX, 0);
+        let mut run = SpanRun {
+            encoder: self,
+            stage: &mut stage,
+            tag,
+            at: 0,
+            previous,
+            extent: Extent::default(),
+            count: 0,
+        };
+        write(&mut run);
+        let SpanRun { at, previous, extent, count, .. } = run;
+        if count == 0 {
+            self.previous.track = track_before;
+            return self.bytes.truncate(length_before);
         }
+        self.bytes.extend_from_slice(&stage[..at.into()]);
+        self.enter(track, clock, extent.0, extent.1);
+        self.previous.on_track = previous;
+        self.contents.counts.spans += count;
+    }
+
+    #[inline(always)]
+    fn put<const N: usize>(&mut self, tag: u8, numbers: [u64; N]) {
+        let (mut stage, mut at) = ([0; size_of::<Stage>()], 0);
+        put_event(&mut stage, &mut at, tag, numbers);
+        self.bytes.extend_from_slice(&stage[..at.into()]);
     }
 
     #[inline(always)]
@@ -130,6 +231,21 @@ pub struct Decoder<'a> {
     previous: Previous,
 }
 
+pub fn blank_event() -> Event {
+    let (track, name, category) = (TrackId(0), StringId(0), Category::Region);
+    Event::Span(Span {
+        track,
+        name,
+        category,
+        start: 0,
+        end: 0,
+        depth: 0,
+        is_unfinished: false,
+        detail: None,
+    })
+}
+
+#[inline(always)]
 fn undo_difference(coded: u64, previous: &mut u64) -> u64 {
     *previous = previous.wrapping_add((coded >> 1) ^ (coded & 1).wrapping_neg());
     *previous
@@ -151,6 +267,18 @@ impl<'a> Decoder<'a> {
 
     #[inline(always)]
     fn number(&mut self) -> Option<u64> {
+        if let [first, second, ..] = *self.bytes
+            && first & second < 0x80
+        {
+            let is_long = first >> 7;
+            self.bytes = &self.bytes[1 + usize::from(is_long)..];
+            return Some(u64::from(first & 0x7f) | u64::from(second * is_long) << 7);
+        }
+        self.long_number()
+    }
+
+    #[inline(always)]
+    fn long_number(&mut self) -> Option<u64> {
         let mut number = 0;
         for shift in (0..64).step_by(7) {
             let byte = self.byte()?;
@@ -167,7 +295,7 @@ impl<'a> Decoder<'a> {
         self.number()?.try_into().ok()
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn detail(&mut self, flags: u8) -> Option<Option<Box<Detail>>> {
         if flags & tag::DETAILED == 0 {
             return Some(None);
@@ -181,31 +309,35 @@ impl<'a> Decoder<'a> {
         Some(undo_difference(self.number()?, &mut self.previous.elsewhere))
     }
 
-    /// The next event, or none if the bytes are not one.
+    /// Replaces `event` with the next one, or returns none if the bytes are not one. Spans are by far the
+    /// commonest, and are filled in where they lie.
     #[inline(always)]
-    pub fn event(&mut self) -> Option<Event> {
+    pub fn next_into(&mut self, event: &mut Event) -> Option<()> {
         let mut tag = self.byte()?;
         if tag == tag::TRACK {
             self.previous.track = Some(TrackId(self.small()?));
             tag = self.byte()?;
         }
         if tag & tag::SPAN == 0 {
-            return self.other_than_span(tag);
+            *event = self.other_than_span(tag)?;
+            return Some(());
         }
-        let (name, depth) = (StringId(self.small()?), self.small()?);
-        let end = undo_difference(self.number()?, &mut self.previous.on_track);
-        Some(Event::Span(Span {
-            track: self.previous.track?,
-            name,
-            category: Category::from_number(tag & tag::CATEGORY)?,
-            start: end.checked_sub(self.number()?)?,
-            end,
-            depth,
-            is_unfinished: tag & tag::UNFINISHED != 0,
-            detail: self.detail(tag)?,
-        }))
+        if !matches!(event, Event::Span(Span { detail: None, .. })) {
+            *event = blank_event();
+        }
+        let Event::Span(span) = event else { return None };
+        (span.track, span.category) = (self.previous.track?, Category::from_number(tag & tag::CATEGORY)?);
+        (span.name, span.depth) = (StringId(self.small()?), self.small()?);
+        span.end = undo_difference(self.number()?, &mut self.previous.on_track);
+        span.start = span.end.checked_sub(self.number()?)?;
+        span.is_unfinished = tag & tag::UNFINISHED != 0;
+        if tag & tag::DETAILED != 0 {
+            span.detail = self.detail(tag)?;
+        }
+        Some(())
     }
 
+    #[inline(never)]
     fn other_than_span(&mut self, tag: u8) -> Option<Event> {
         Some(match tag {
             tag::MARK => {

@@ -21,6 +21,7 @@ mod writer;
 pub use catalog::*;
 pub use chunk::FORMAT_VERSION;
 pub use clock::{Clock, SyncPoint};
+pub use codec::SpanRun;
 pub use definition::*;
 pub use error::Error;
 pub use event::*;

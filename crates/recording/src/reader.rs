@@ -3,7 +3,7 @@
 use crate::catalog::Catalog;
 use crate::chunk::{self, CHUNK_HEADER_BYTES, Extent, FILE_HEADER_BYTES, Header, Kind, Status};
 use crate::clock::Clock;
-use crate::codec::Decoder;
+use crate::codec::{Decoder, blank_event};
 use crate::definition::{Definition, Run};
 use crate::error::Error;
 use crate::event::Event;
@@ -123,13 +123,16 @@ impl Part {
     ) -> Result<(), Error> {
         let failed = |cause| Error::Read { path: self.path.clone(), cause };
         let mut source = Source::new(File::open(&self.path).map_err(failed)?).map_err(failed)?;
+        let mut event = blank_event();
         for chunk in &self.chunks {
             if self.may_meet(&chunk.header, window) {
                 let malformed = || failed(io::Error::other(format!("bad events at byte {}", chunk.offset)));
                 let mut decoder = Decoder::new(source.plain(chunk).map_err(failed)?.ok_or_else(malformed)?);
                 while !decoder.is_done() {
-                    let mut event = decoder.event().ok_or_else(malformed)?;
-                    self.catalog.place(&mut event).ok_or_else(malformed)?;
+                    decoder
+                        .next_into(&mut event)
+                        .and_then(|()| self.catalog.place(&mut event))
+                        .ok_or_else(malformed)?;
                     visit(&event);
                 }
             }

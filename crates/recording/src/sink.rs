@@ -6,9 +6,14 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::JoinHandle;
+use zstd::zstd_safe::{CParameter, ParamSwitch};
 
 /// Time stamps are mostly noise, which higher levels spend time on for little gain.
 const COMPRESSION_LEVEL: i32 = 1;
+/// Chunks this large come only in a flood of events. They are entropy-coded with hardly any search for
+/// repeats, which takes a quarter of the time.
+const FLOOD_BYTES: usize = 512 << 10;
+const FLOOD_STRIDE: u32 = 1024;
 const QUEUED_BATCHES: usize = 4;
 
 pub struct Chunk {
@@ -71,6 +76,15 @@ impl Appender {
     fn append(&mut self, batch: &[Chunk]) -> io::Result<()> {
         let mut bytes = Vec::new();
         for chunk in batch.iter().filter(|chunk| !chunk.bytes.is_empty()) {
+            let is_flood = chunk.kind == Kind::Events
+                && chunk.bytes.len() >= FLOOD_BYTES
+                && chunk.contents.counts.spans > chunk.bytes.len() as u64 / 12;
+            self.compressor.set_parameter(CParameter::TargetLength(if is_flood {
+                FLOOD_STRIDE
+            } else {
+                0
+            }))?;
+            self.compressor.set_parameter(CParameter::LiteralCompressionMode(ParamSwitch::Enable))?;
             let stored = self.compressor.compress(&chunk.bytes)?;
             let header = Header {
                 kind: chunk.kind,

@@ -2,9 +2,9 @@
 
 use crate::chunk::{Contents, Kind};
 use crate::clock::{Clock, SyncPoint};
-use crate::codec::Encoder;
+use crate::codec::{Encoder, SpanRun};
 use crate::definition::*;
-use crate::event::{Counter, Mark, Sample, Span, State};
+use crate::event::{Category, Counter, Mark, Sample, Span, State};
 use crate::sink::{Chunk, Sink};
 use rustc_hash::FxHashMap;
 use std::fs::File;
@@ -128,9 +128,13 @@ impl Writer {
         id
     }
 
-    #[inline(always)]
     pub fn span(&mut self, span: &Span) {
         self.events.span(span, self.track_clocks[span.track.index()]);
+    }
+
+    #[inline(always)]
+    pub fn span_run(&mut self, track: TrackId, category: Category, write: impl FnOnce(&mut SpanRun)) {
+        self.events.span_run(track, self.track_clocks[track.index()], category, write);
     }
 
     pub fn mark(&mut self, mark: &Mark) {

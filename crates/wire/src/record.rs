@@ -53,6 +53,11 @@ impl Word {
     }
 
     #[inline(always)]
+    pub const fn is(self, tag: Tag) -> bool {
+        self.0 & 15 == tag as u64
+    }
+
+    #[inline(always)]
     pub const fn family(self) -> u8 {
         (self.0 >> 4 & 15) as u8
     }

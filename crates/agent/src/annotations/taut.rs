@@ -1,6 +1,6 @@
 //! The functions that `taut.h` and the `taut-annotate` crate look up.
 
-use crate::arena::records;
+use crate::arena::{is_known_to_record, records};
 use crate::trace::{self, Name};
 use core::ffi::c_char;
 use taut_wire::control::feature::REGIONS;
@@ -8,9 +8,17 @@ use taut_wire::record::{Tag, family};
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn taut_begin(name: *const c_char) {
-    if records(REGIONS) {
-        // SAFETY: the interface takes a string.
-        trace::begin(family::TAUT, unsafe { Name::new(name) });
+    // Apart, so that the common case needs no stack frame.
+    #[inline(never)]
+    fn otherwise(name: Name) {
+        if records(REGIONS) {
+            trace::begin(family::TAUT, name);
+        }
+    }
+    // SAFETY: the interface takes a string.
+    let name = unsafe { Name::new(name) };
+    if !is_known_to_record(REGIONS) || trace::begin_quickly(family::TAUT, name).is_none() {
+        otherwise(name);
     }
 }
 

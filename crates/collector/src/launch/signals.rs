@@ -190,10 +190,10 @@ impl Drop for Signals {
 fn be_witness(mut line: UnixStream, other_end: &UnixStream) -> ! {
     // Not named after Taut, so that `pkill taut` counts as a signal to Taut alone.
     let _ = rustix::thread::set_name(c"signal-witness");
-    // SAFETY: this process never returns to the code that owns these descriptors.
-    [0, 1, 2, other_end.as_raw_fd()]
-        .into_iter()
-        .for_each(|descriptor| _ = unsafe { libc::close(descriptor) });
+    for descriptor in [0, 1, 2, other_end.as_raw_fd()] {
+        // SAFETY: this process never returns to the code that owns it.
+        unsafe { libc::close(descriptor) };
+    }
     let mut signal = [0];
     while line.read_exact(&mut signal).is_ok() {
         let _ = line.write_all(&[take_pending(&set_of([signal[0].into()]), &WITNESS_PATIENCE).into()]);

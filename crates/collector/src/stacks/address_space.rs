@@ -1,6 +1,7 @@
 //! Which code a process has where, at the moment that the recorder has reached.
 
 use super::modules::{Module, Modules};
+use super::outer_frames::OuterFrames;
 use crate::clock::MILLISECOND;
 use crate::observation::Mapping;
 use std::rc::Rc;
@@ -23,6 +24,7 @@ pub struct Region {
 pub struct AddressSpace {
     regions: Rc<Vec<Region>>,
     listed_at: u64,
+    pub(super) outer_frames: OuterFrames,
 }
 
 impl AddressSpace {
@@ -59,7 +61,7 @@ impl AddressSpace {
         modules: &mut Modules,
         writer: &mut Writer,
     ) {
-        let old = std::mem::replace(self, Self { regions: Rc::default(), listed_at: time });
+        let old = std::mem::replace(self, Self { listed_at: time, ..Self::default() });
         for mapping in mappings {
             let kept = old.find(mapping.start).filter(|region| {
                 (region.start, region.end) == (mapping.start, mapping.end)

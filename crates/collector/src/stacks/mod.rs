@@ -4,6 +4,7 @@ mod address_space;
 mod lines;
 mod memory;
 mod modules;
+mod outer_frames;
 mod walk;
 
 pub use address_space::AddressSpace;
@@ -14,6 +15,7 @@ use crate::observation::StackSample;
 use lines::Lines;
 use memory::Memory;
 use modules::Modules;
+use outer_frames::{LARGE_FRAME_BYTES, OuterFrames, Place};
 use taut_recording::{Frame, FrameKind, Location, LocationId, StackId, StackQuality, Writer, marker};
 use taut_symbols::Registers;
 use walk::{Ending, Walker};
@@ -46,7 +48,7 @@ pub struct Stacks {
     pub modules: Modules,
     pub lines: Lines,
     pub markers: Markers,
-    frames: Vec<LocationId>,
+    frames: Vec<(LocationId, Option<Place>)>,
 }
 
 impl Stacks {
@@ -87,7 +89,7 @@ impl Stacks {
             let stack = writer.stack(None, self.markers.kernel);
             return Walk { stack, quality: StackQuality::Absent, met_unknown_code: ending.met_unknown_code };
         }
-        let walk = self.define(ending, writer);
+        let walk = self.define(ending, &space.outer_frames, writer);
         Walk {
             stack: if sample.in_kernel {
                 writer.stack(Some(walk.stack), self.markers.kernel)
@@ -107,7 +109,7 @@ impl Stacks {
     ) -> Walk {
         self.frames.clear();
         let ending = self.walk(space, Memory::new(pid, 0, &[]), registers, writer);
-        self.define(ending, writer)
+        self.define(ending, &space.outer_frames, writer)
     }
 
     fn walk(
@@ -120,15 +122,28 @@ impl Stacks {
         Walker { space, memory, lines: &mut self.lines, writer, frames: &mut self.frames }.walk(registers)
     }
 
-    fn define(&mut self, Ending { quality, met_unknown_code }: Ending, writer: &mut Writer) -> Walk {
+    fn define(&mut self, ending: Ending, outer_frames: &OuterFrames, writer: &mut Writer) -> Walk {
+        let Ending { mut quality, met_unknown_code } = ending;
         if self.frames.is_empty() {
-            self.frames.push(self.markers.unknown);
+            self.frames.push((self.markers.unknown, None));
         }
+        let mut stack = None;
         if quality == StackQuality::Cut {
-            self.frames.push(self.markers.cut);
+            let remembered = self.frames.last().and_then(|&(_, place)| outer_frames.callers(place?));
+            quality = remembered.map_or(quality, |_| StackQuality::Inferred);
+            stack = Some(remembered.unwrap_or_else(|| writer.stack(None, self.markers.cut)));
         }
-        let stack =
-            self.frames.iter().rev().fold(None, |callers, &location| Some(writer.stack(callers, location)));
+        let mut above = None;
+        for &(location, place) in self.frames.iter().rev() {
+            if let (Some(callers), Some(place), Some(Place { stack_pointer: top, .. })) =
+                (stack, place, above)
+                && ending.quality != StackQuality::Cut
+                && top.saturating_sub(place.stack_pointer) >= LARGE_FRAME_BYTES
+            {
+                outer_frames.learn(place, callers);
+            }
+            (stack, above) = (Some(writer.stack(stack, location)), place);
+        }
         Walk { stack: stack.expect("there is at least one frame"), quality, met_unknown_code }
     }
 }

@@ -168,7 +168,7 @@ impl Modules {
     fn module(&mut self, pid: u32, time: u64, mapping: &Mapping, writer: &mut Writer) -> Rc<Module> {
         let path = display_path(&mapping.path);
         if path.is_absolute() {
-            match self.from_disk(pid, time, mapping) {
+            match self.find_file(pid, time, mapping) {
                 Ok(module) => return module,
                 // Compilers at run time map files that are no binaries.
                 Err(OpenError::Format(_)) => {}
@@ -196,7 +196,7 @@ impl Modules {
             .clone()
     }
 
-    fn from_disk(&mut self, pid: u32, time: u64, mapping: &Mapping) -> Result<Rc<Module>, OpenError> {
+    fn find_file(&mut self, pid: u32, time: u64, mapping: &Mapping) -> Result<Rc<Module>, OpenError> {
         let path = display_path(&mapping.path);
         if let Some(module) = self.known.get(&(path.into(), Version::BuildId(mapping.build_id.clone()))) {
             return Ok(module.clone());

@@ -6,6 +6,7 @@
 use super::address_space::{AddressSpace, Region};
 use super::lines::Lines;
 use super::memory::Memory;
+use super::outer_frames::Place;
 use taut_recording::{LocationId, StackQuality, Writer};
 use taut_symbols::{Call, Registers, StackMemory, Step, call_before, frame_bytes};
 
@@ -19,7 +20,7 @@ pub struct Walker<'a> {
     pub lines: &'a mut Lines,
     pub writer: &'a mut Writer,
     /// Innermost first.
-    pub frames: &'a mut Vec<LocationId>,
+    pub frames: &'a mut Vec<(LocationId, Option<Place>)>,
 }
 
 pub struct Ending {
@@ -50,7 +51,9 @@ impl<'a> Walker<'a> {
             let address = registers.instruction_pointer().wrapping_sub(u64::from(!was_interrupted));
             let Some(region) = self.space.find(address) else { break true };
             let (location, start, mut step) = self.step(region, address, &registers);
-            self.frames.push(location);
+            let stack_pointer = registers.stack_pointer();
+            let place = start.map(|start| Place { function: start.wrapping_add(region.bias), stack_pointer });
+            self.frames.push((location, place));
             let callee = Callee { region, start };
             if matches!(step, Step::NoRule | Step::NeedsFramePointer { .. }) || self.memory.is_late() {
                 sure_frames.get_or_insert(self.frames.len());

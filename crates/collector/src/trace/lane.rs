@@ -88,17 +88,58 @@ impl Context<'_> {
 impl Lane {
     /// Returns whether the batch was free of garbage.
     pub fn take(&mut self, batch: &Batch, context: &mut Context) -> bool {
-        Records(&batch.bytes).all(|record| {
-            let taken = match record {
-                Record::Word(tag, word) => self.word(tag, word, batch, context),
-                Record::Message(message, text) => self.message(message, text, batch, context),
-                Record::Garbage => None,
+        let mut records = Records(&batch.bytes);
+        loop {
+            records.0 = self.take_plain_regions(records.0, batch.ticks, context.writer);
+            let taken = match records.next() {
+                Some(Record::Word(tag, word)) => self.word(tag, word, batch, context),
+                Some(Record::Message(message, text)) => self.message(message, text, batch, context),
+                Some(Record::Garbage) => None,
+                None => return true,
             };
-            taken.is_some()
-        })
+            if taken.is_none() {
+                return false;
+            }
+        }
     }
 
-    #[inline(always)]
+    /// Takes the records up to the first that is not the start or the timely end of a region.
+    #[inline(never)]
+    fn take_plain_regions<'a>(&mut self, bytes: &'a [u8], near: u64, writer: &mut Writer) -> &'a [u8] {
+        let is_plain =
+            |word: Word| word.family() != family::GPU_CALL && (word.is(Tag::Begin) || word.is(Tag::End));
+        let first = |words: &[[u8; 8]]| words.first().map(|word| Word(u64::from_le_bytes(*word)));
+        let (mut words, Self { open, names, owner, .. }) = (bytes.as_chunks().0, self);
+        let Some(owner) = owner.filter(|_| first(words).is_some_and(is_plain)) else { return bytes };
+        writer.span_run(owner.track, Category::Region, |run| {
+            while let Some(word) = first(words).filter(|&word| is_plain(word)) {
+                let (family, ticks, depth) = (word.family(), word.ticks(near), open.len() as u32);
+                if word.is(Tag::End) {
+                    let uncovers_ended = matches!(open[..], [.., Open { family: ENDED, .. }, _]);
+                    let Some(ended) = open.pop_if(|open| open.family == family && !uncovers_ended) else {
+                        break;
+                    };
+                    run.put(ended.name, depth - 1, ended.start, ticks);
+                } else {
+                    let Some(name) = names[usize::from(word.name())].filter(|_| depth < MAX_SPAN_DEPTH)
+                    else {
+                        break;
+                    };
+                    if let Some(end) =
+                        first(&words[1..]).filter(|next| next.is(Tag::End) && next.family() == family)
+                    {
+                        run.put(name, depth, ticks, end.ticks(near));
+                        words = &words[1..];
+                    } else {
+                        open.push(Open { name, family, start: ticks, key: 0 });
+                    }
+                }
+                words = &words[1..];
+            }
+        });
+        words.as_flattened()
+    }
+
     fn word(&mut self, tag: Tag, word: Word, batch: &Batch, context: &mut Context) -> Option<()> {
         let (track, ticks) = (self.owner.as_ref()?.track, word.ticks(batch.ticks));
         let name = self.names[usize::from(word.name())];

@@ -1,0 +1,137 @@
+//! What is written reads back, and a damaged file never passes for whole.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use std::path::Path;
+use taut_recording::*;
+
+fn at(time: u64) -> SyncPoint {
+    SyncPoint { ticks: time, monotonic: time, ..SyncPoint::default() }
+}
+
+/// Numbers of every encoded length, as likely short as long.
+fn number(bits: u32) -> impl Strategy<Value = u64> {
+    (any::<u64>(), 1..=bits).prop_map(|(number, bits)| number >> (64 - bits))
+}
+
+const NAMES: u32 = 300;
+
+fn event() -> impl Strategy<Value = Event> {
+    (0..9, 0..2u32, 0..NAMES, number(20), number(40), number(30)).prop_map(
+        |(kind, track, name, small, start, length)| {
+            let (track, name, thread, end) = (TrackId(track), StringId(name), ThreadId(0), start + length);
+            let detail = Some(Box::new(Detail {
+                link: Some(Link::Cause { key: start }),
+                attributes: vec![(name, length)],
+            }));
+            let span = Span {
+                track,
+                name,
+                category: Category::Region,
+                start,
+                end,
+                depth: small as u32,
+                is_unfinished: false,
+                detail: None,
+            };
+            match kind {
+                0 => Event::Mark(Mark { track, name, category: Category::Progress, time: start, detail }),
+                1 => Event::Sample(Sample {
+                    thread,
+                    time: start,
+                    stack: StackId(0),
+                    metric: MetricId::BLOCKED,
+                    weight: length,
+                    quality: StackQuality::Cut,
+                }),
+                2 => Event::State(State {
+                    thread,
+                    start,
+                    end,
+                    activity: Activity::Runnable,
+                    cpu: small as u32,
+                    is_estimated: true,
+                }),
+                3 => Event::Counter(Counter { series: SeriesId(0), time: start, value: length as f64 / 3.0 }),
+                4 => Event::Span(Span { category: Category::GpuApi, is_unfinished: true, detail, ..span }),
+                5 => Event::Span(span),
+                _ => Event::Span(Span {
+                    start: start % 9000,
+                    end: start % 9000 + length % 9000,
+                    depth: span.depth % 130,
+                    ..span
+                }),
+            }
+        },
+    )
+}
+
+fn write(path: &Path, events: &[Event]) {
+    let mut writer = Writer::new(std::fs::File::create(path).unwrap(), Run::default()).unwrap();
+    (0..NAMES).for_each(|name| _ = writer.string(&name.to_string()));
+    let process = writer.define(Process { pid: 1, parent: None, start: 0 });
+    let thread = writer.define(Thread { process, tid: 1, index: 0, start: 0 });
+    for clock in [Clock::Ticks, Clock::Monotonic] {
+        writer.define(Track { process, kind: TrackKind::Thread(thread), clock });
+    }
+    let frames = vec![Frame { function: StringId(0), file: None, line: 0, kind: FrameKind::Native }];
+    let location = writer.define(Location { module: None, address: 0, frames });
+    writer.stack(None, location);
+    writer.define(Series { name: StringId(0), unit: StringId(1), process: None });
+    for (time, batch) in (1..).zip(events.chunks(40)) {
+        for event in batch {
+            match event {
+                Event::Span(span @ Span { detail: None, .. }) => {
+                    writer.span_run(TrackId(0), Category::Progress, |_| ());
+                    writer.span_run(span.track, span.category, |run| {
+                        run.put(span.name, span.depth, span.start, span.end)
+                    });
+                }
+                Event::Span(span) => writer.span(span),
+                Event::Mark(mark) => writer.mark(mark),
+                Event::Sample(sample) => writer.sample(sample),
+                Event::State(state) => writer.state(state),
+                Event::Counter(counter) => writer.counter(counter),
+            }
+        }
+        writer.flush(at(time), []);
+    }
+    writer.finish(at(1 << 41)).unwrap();
+}
+
+fn read(path: &Path) -> Result<(Vec<Event>, bool), Error> {
+    let (recording, mut events) = (Recording::open(path)?, Vec::new());
+    recording.parts[0].read(Window::default(), &|_| (), |event| events.push(event.clone()))?;
+    Ok((events, recording.is_complete()))
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn events_read_back_as_written(events in prop::collection::vec(event(), 0..200)) {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        write(file.path(), &events);
+        prop_assert_eq!(read(file.path()).unwrap(), (events, true));
+    }
+
+    #[test]
+    fn a_cut_file_gives_its_start_and_a_flipped_one_nothing_false(
+        events in prop::collection::vec(event(), 1..200), place: prop::sample::Index, bit in 0..8u8,
+    ) {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        write(file.path(), &events);
+        let mut bytes = std::fs::read(file.path()).unwrap();
+        let place = place.index(bytes.len());
+        std::fs::write(file.path(), &bytes[..place]).unwrap();
+        if let Ok((start, is_complete)) = read(file.path()) {
+            prop_assert!(events.starts_with(&start) && !is_complete);
+        }
+        bytes[place] ^= 1u8 << bit;
+        std::fs::write(file.path(), &bytes).unwrap();
+        if let Ok((kept, is_complete)) = read(file.path()) {
+            prop_assert!(kept.iter().all(|event| events.contains(event)));
+            prop_assert!(!is_complete || kept == events);
+        }
+    }
+}
