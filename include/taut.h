@@ -1,6 +1,6 @@
 /* Regions and progress points for programs profiled with Taut. C89 and C++98 or later, GCC or Clang.
  *
- * There is nothing to link. Each function looks for Taut's agent once, and does nothing without it.
+ * There is nothing to link. Taut's agent is looked for at load time, and without it the calls do nothing.
  * A name is its text: the buffer may be reused as soon as the call returns.
  * Define TAUT_DISABLE to compile the calls away.
  *
@@ -28,47 +28,41 @@ extern char *taut_dlerror_(void) __asm__("dlerror") __attribute__((weak, visibil
 
 typedef void (*taut_call_)(const char *);
 
-static __inline__ void taut_ignore_(const char *name) { (void)name; }
+static void taut_ignore_(const char *name) { (void)name; }
 
-static __attribute__((noinline, cold, unused)) taut_call_ taut_find_(const char *symbol, taut_call_ *cache) {
-    int saved_errno = errno;
+static struct {
+    taut_call_ begin, end, progress;
+} taut_calls_ = {taut_ignore_, taut_ignore_, taut_ignore_};
+
+static void taut_find_(const char *symbol, taut_call_ *call) {
     union {
         void *address;
         taut_call_ call;
     } found;
-    found.address = taut_dlsym_ ? taut_dlsym_(0, symbol) : 0;
-    if (!found.address) {
-        /* The program's next dlerror() must not see this failure. */
-        if (taut_dlerror_) taut_dlerror_();
-        found.call = taut_ignore_;
-    }
-    __atomic_store_n(cache, found.call, __ATOMIC_RELAXED);
-    errno = saved_errno;
-    return found.call;
+    found.address = taut_dlsym_(0, symbol);
+    /* The program's next dlerror() must not see a failure. */
+    if (found.address) *call = found.call;
+    else if (taut_dlerror_) taut_dlerror_();
 }
 
-static __inline__ void taut_forward_(const char *symbol, taut_call_ *cache, const char *name) {
-    taut_call_ call = __atomic_load_n(cache, __ATOMIC_RELAXED);
-    (call ? call : taut_find_(symbol, cache))(name);
+/* Not left to the first call: dlsym takes the loader's lock, which the caller's creator may hold. */
+static __attribute__((constructor(101))) void taut_find_all_(void) {
+    int saved_errno = errno;
+    if (!taut_dlsym_) return;
+    taut_find_("taut_begin", &taut_calls_.begin);
+    taut_find_("taut_end", &taut_calls_.end);
+    taut_find_("taut_progress", &taut_calls_.progress);
+    errno = saved_errno;
 }
 
 /* Opens a region on this thread. Regions nest. */
-static __inline__ void taut_begin(const char *name) {
-    static taut_call_ cache;
-    taut_forward_("taut_begin", &cache, name);
-}
+static __inline__ void taut_begin(const char *name) { taut_calls_.begin(name); }
 
 /* Closes this thread's innermost region. */
-static __inline__ void taut_end(void) {
-    static taut_call_ cache;
-    taut_forward_("taut_end", &cache, 0);
-}
+static __inline__ void taut_end(void) { taut_calls_.end(0); }
 
 /* Says that one unit of useful work, such as a step or a request, is done. */
-static __inline__ void taut_progress(const char *name) {
-    static taut_call_ cache;
-    taut_forward_("taut_progress", &cache, name);
-}
+static __inline__ void taut_progress(const char *name) { taut_calls_.progress(name); }
 
 #ifdef __cplusplus
 }

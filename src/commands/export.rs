@@ -4,7 +4,7 @@ use crate::progress::Meter;
 use anyhow::{anyhow, bail};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use taut_formats::{Error, FORMATS, Format, Request, printable};
 
@@ -36,6 +36,9 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let (path, (_, recording)) = (&arguments.output, super::open(arguments.recording.as_deref())?);
     if path.is_file() && !arguments.force {
         bail!("{} exists. Choose another name with -o, or replace it with --force", path.display());
+    }
+    if path == Path::new("-") && arguments.format.is_binary && io::stdout().is_terminal() {
+        bail!("the format {} is not text. Name a file with -o", arguments.format.name);
     }
     let meter = Meter::new("exporting", recording.event_bytes() * arguments.format.passes);
     let request = Request {

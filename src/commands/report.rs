@@ -15,13 +15,13 @@ pub struct Arguments {
     #[arg(long, group = "view")]
     json: bool,
     /// Show the call tree
-    #[arg(long, group = "view")]
+    #[arg(long, groups = ["view", "weighed"])]
     tree: bool,
     /// Show who calls this function: its whole name, or a part of it
-    #[arg(long, group = "view", value_name = "FUNCTION")]
+    #[arg(long, groups = ["view", "weighed"], value_name = "FUNCTION")]
     callers: Option<String>,
     /// Show the hottest source lines
-    #[arg(long, group = "view")]
+    #[arg(long, groups = ["view", "weighed"])]
     lines: bool,
     /// Show each process and thread
     #[arg(long, group = "view")]
@@ -30,15 +30,15 @@ pub struct Arguments {
     #[arg(long, group = "view")]
     metrics: bool,
     /// Rows in each table; 0 shows all [default: what fits one screen]
-    #[arg(short = 'n', long, value_name = "ROWS")]
+    #[arg(short = 'n', long, value_name = "ROWS", conflicts_with_all = ["tree", "callers"])]
     top: Option<usize>,
-    /// The weight in --tree and --callers: cpu, blocked, or a recorded CPU event [default: what was sampled]
-    #[arg(long, value_name = "NAME")]
+    /// The weight in --tree, --callers and --lines: cpu, blocked, or a recorded CPU event [default: what was sampled]
+    #[arg(long, value_name = "NAME", requires = "weighed")]
     metric: Option<String>,
     /// Leave out branches of --tree and --callers below this share
     #[arg(long, value_name = "PERCENT", default_value_t = 0.5)]
     min_percent: f64,
-    /// Only these processes, each a pid or a part of a command line
+    /// Only these processes, each a pid, "rank N", or a part of a command line
     #[arg(long, value_name = "PID|TEXT", help_heading = "Filters", visible_alias = "pid")]
     process: Vec<String>,
     /// Only these threads, each an id or a part of a name
@@ -87,11 +87,17 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let mut page = Page::with_prefix("");
     text::heading(&mut page, &summary, &path);
     if let Some(name) = &arguments.callers {
-        text::callers(&mut page, &summary.tree, name, measure, arguments.min_percent)?;
+        text::callers(
+            &mut page,
+            &summary.tree,
+            name,
+            arguments.metric.as_ref().map(|_| measure),
+            arguments.min_percent,
+        )?;
     } else if arguments.tree {
         text::call_tree(&mut page, &summary.tree, measure, arguments.min_percent);
     } else if arguments.lines {
-        text::lines(&mut page, &summary, rows);
+        text::lines(&mut page, &summary, measure, rows);
     } else if arguments.threads {
         text::threads(&mut page, &summary, rows);
     } else if arguments.metrics {

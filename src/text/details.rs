@@ -1,27 +1,33 @@
 //! The views that list source lines, threads and metrics.
 
-use super::units::{bytes, count, percent, time};
+use super::units::{amount, bytes, count, percent, time};
 use super::{Page, Table};
-use taut_analysis::{Summary, Times};
+use std::collections::HashMap;
+use taut_analysis::{Measure, ProcessRow, Summary, Times};
 
 const ROWS: usize = 40;
 
-pub fn lines(page: &mut Page, summary: &Summary, rows: Option<usize>) {
-    let sampled: f64 = summary.functions.iter().map(|row| row.self_seconds).sum();
-    let table = Table::new(["Self CPU", "Share", "<Line", "<Function"]);
-    page.top(table, summary.lines.iter().collect(), rows.unwrap_or(ROWS), |row| {
+pub fn lines(page: &mut Page, summary: &Summary, measure: Measure, rows: Option<usize>) {
+    let (tree, whole) = (&summary.tree, summary.tree.sum(measure));
+    let mut lines: Vec<_> = summary.lines.iter().filter(|line| line.weight(measure) > 0).collect();
+    lines.sort_by_key(|line| std::cmp::Reverse(line.weight(measure)));
+    let in_code = tree.nodes().filter(|&node| !tree.function(node).module.is_empty());
+    let without = in_code.map(|node| tree.own_weight(node, measure) as f64).sum::<f64>()
+        - lines.iter().map(|line| line.weight(measure) as f64).sum::<f64>();
+    let table = Table::new([&*format!("Self {}", tree.name(measure)), "Share", "<Line", "<Function"]);
+    page.top(table, lines, rows.unwrap_or(ROWS), |row| {
+        let weight = row.weight(measure);
         vec![
-            time(row.self_seconds),
-            percent(row.self_seconds, sampled),
+            amount(weight, measure),
+            percent(weight as f64, whole),
             format!("{}:{}", row.file, row.line),
             row.function.clone(),
         ]
     });
-    let without = sampled - summary.lines.iter().map(|row| row.self_seconds).sum::<f64>();
-    if without > 0.05 * sampled {
+    if without > 0.05 * whole {
         page.gap();
-        let share = percent(without, sampled);
-        page.line(&format!("{share} of the CPU time has no source line. Build with -g or install debug packages, and record again."));
+        let share = percent(without, whole);
+        page.line(&format!("{share} is in code with no source lines. Build with -g or install debug packages, and record again."));
     }
 }
 
@@ -60,8 +66,17 @@ pub fn metrics(page: &mut Page, summary: &Summary, rows: Option<usize>) {
         page.gap();
         page.line("No metrics were read: the run was too short, or their components were disabled.");
     }
-    let table = Table::new(["Pid", "Mean", "Peak", "<Metric"]);
-    page.top(table, summary.metrics.iter().collect(), rows.unwrap_or(ROWS), |series| {
+    let processes: HashMap<_, &ProcessRow> =
+        summary.processes.iter().map(|process| (process.pid, process)).collect();
+    let mut series: Vec<_> = summary
+        .metrics
+        .iter()
+        .map(|series| (series, series.pid.and_then(|pid| processes.get(&pid))))
+        .collect();
+    let cpu = |process: Option<&&ProcessRow>| process.map_or(f64::MAX, |process| process.times.cpu_seconds);
+    series.sort_by(|a, b| cpu(b.1).total_cmp(&cpu(a.1)).then(a.0.pid.cmp(&b.0.pid)));
+    let table = Table::new(["Pid", "Mean", "Peak", "<Metric", "<Command"]);
+    page.top(table, series, rows.unwrap_or(ROWS), |(series, process)| {
         let value = |value: f64| match series.unit.as_str() {
             "count" => count(value.round() as u64),
             unit if unit.starts_with("bytes") => bytes(value) + &unit["bytes".len()..],
@@ -72,6 +87,7 @@ pub fn metrics(page: &mut Page, summary: &Summary, rows: Option<usize>) {
             value(series.mean),
             value(series.max),
             series.name.clone(),
+            process.map(|process| process.command.clone()).unwrap_or_default(),
         ]
     });
 }

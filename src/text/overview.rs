@@ -4,7 +4,7 @@ use super::names::fit;
 use super::units::{bytes, count, counted, percent, time};
 use super::{Page, Table};
 use std::collections::BTreeMap;
-use taut_analysis::{FunctionRow, SpanRow, Summary, ThreadRow};
+use taut_analysis::{FunctionRow, Measure, SpanRow, Summary, ThreadRow};
 use taut_recording::Category;
 
 /// The rows that the tables share, so that the whole fits a terminal of about 50 lines.
@@ -27,7 +27,9 @@ pub fn overview(page: &mut Page, summary: &Summary, rows: Option<usize>) {
         + [&regions, &work, &calls].iter().filter(|spans| !spans.is_empty()).count()
         + summary.cpu_events.len();
     let (many, few) = (rows.unwrap_or((SCREEN_ROWS / tables).clamp(FEW_ROWS, 15)), rows.unwrap_or(FEW_ROWS));
-    functions(page, summary, many);
+    if summary.tree.measure(None).is_ok_and(Measure::is_time) {
+        functions(page, summary, many);
+    }
     events(page, summary, many);
     waits(page, summary, few);
     spans(page, "<Region", regions, many);
@@ -41,7 +43,7 @@ pub fn overview(page: &mut Page, summary: &Summary, rows: Option<usize>) {
             mark.name.clone(),
         ]
     });
-    if summary.exit_status.is_none() && summary.exit_signal.is_none() {
+    if summary.exit_status.is_none() {
         waiting_threads(page, summary, rows.unwrap_or(SCREEN_ROWS / 2));
     }
 }

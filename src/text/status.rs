@@ -4,7 +4,7 @@ use super::Page;
 use super::names::{cut_middle, fit};
 use super::units::{count, counted, percent, time};
 use std::path::Path;
-use taut_analysis::{GpuRow, Summary};
+use taut_analysis::{FunctionRow, GpuRow, Measure, Summary};
 
 fn ending(summary: &Summary) -> String {
     match (summary.exit_status, summary.exit_signal) {
@@ -73,7 +73,7 @@ fn why_no_samples(summary: &Summary) -> &'static str {
     if !summary.components.iter().any(|name| name == "sampling") {
         "the component `sampling` was disabled"
     } else if summary.times.cpu_seconds < 0.05 {
-        "there was too little CPU time. Record a longer run, or raise --freq"
+        "there was almost no CPU time to sample"
     } else {
         "the CPU time was spent where samples cannot see, such as in the kernel"
     }
@@ -96,13 +96,17 @@ pub fn caveats(page: &mut Page, summary: &Summary) {
 pub fn brief(page: &mut Page, summary: &Summary, path: &Path) {
     page.line(&totals(summary));
     summary.gpus.iter().for_each(|gpu| page.line(&gpu_totals(gpu)));
-    let sampled: f64 = summary.functions.iter().map(|row| row.self_seconds).sum();
-    let hottest = summary.functions.iter().take(3).filter(|row| row.self_seconds > 0.02 * sampled);
-    let hottest: Vec<_> = hottest
-        .map(|row| {
-            format!("{} {}", fit(&row.function.name, page.width / 3 - 14), percent(row.self_seconds, sampled))
-        })
-        .collect();
+    let measure = summary.tree.measure(None).unwrap_or(Measure::CPU);
+    let own = |row: &FunctionRow| match measure.is_time() {
+        true => row.self_seconds * 1e9,
+        false => row.events.get(summary.tree.name(measure)).map_or(0.0, |counts| counts.own as f64),
+    };
+    let whole = summary.tree.sum(measure);
+    let mut hottest: Vec<_> = summary.functions.iter().filter(|row| own(row) > 0.02 * whole).collect();
+    hottest.sort_by(|a, b| own(b).total_cmp(&own(a)));
+    let describe =
+        |row: &&FunctionRow| format!("{} {}", fit(&row.function.name, 32), percent(own(row), whole));
+    let hottest: Vec<_> = hottest.iter().take((page.width / 40).min(3)).map(describe).collect();
     if summary.stacks.samples > 0 && !hottest.is_empty() {
         page.line(&format!("hottest: {}", hottest.join(", ")));
     }

@@ -2,7 +2,7 @@
 
 use super::Page;
 use super::names::fit;
-use super::units::{count, percent, time};
+use super::units::{amount, percent};
 use taut_analysis::{CallTree, Measure, NoMatch};
 
 /// Deeper branches are indented no further, and numbered.
@@ -12,22 +12,30 @@ pub fn call_tree(page: &mut Page, tree: &CallTree, measure: Measure, min_percent
     draw(page, tree, measure, min_percent, Some("Self"));
 }
 
+/// With no measure given, a function that mostly waits is shown by its blocked time.
 pub fn callers(
     page: &mut Page,
     tree: &CallTree,
     name: &str,
-    measure: Measure,
+    measure: Option<Measure>,
     min_percent: f64,
 ) -> Result<(), NoMatch> {
-    draw(page, &tree.callers_of(name)?, measure, min_percent, None);
+    let (callers, sampled) = (tree.callers_of(name)?, tree.measure(None)?);
+    let mostly_waits = sampled.is_time() && callers.sum(Measure::BLOCKED) > 4.0 * callers.sum(sampled);
+    draw(
+        page,
+        &callers,
+        measure.unwrap_or(if mostly_waits { Measure::BLOCKED } else { sampled }),
+        min_percent,
+        None,
+    );
     Ok(())
 }
 
 /// An only child stays in its parent's column, so that a deep stack does not run off the page.
 fn draw(page: &mut Page, tree: &CallTree, measure: Measure, min_percent: f64, own_heading: Option<&str>) {
     let totals = tree.totals(measure);
-    let whole: f64 =
-        tree.nodes().filter(|&node| tree.parent(node).is_none()).map(|node| totals[node.0] as f64).sum();
+    let whole = tree.sum(measure);
     let mut shown = tree.depth_first(&totals);
     shown.retain(|(node, _)| totals[node.0] > 0 && totals[node.0] as f64 * 100.0 >= whole * min_percent);
     page.gap();
@@ -39,7 +47,7 @@ fn draw(page: &mut Page, tree: &CallTree, measure: Measure, min_percent: f64, ow
     }
     let mut children = vec![0; totals.len()];
     shown.iter().filter_map(|&(node, _)| tree.parent(node)).for_each(|parent| children[parent.0] += 1);
-    let amount = |weight: u64| if measure.is_time() { time(weight as f64 / 1e9) } else { count(weight) };
+    let amount = |weight| amount(weight, measure);
     let column = |text: &str| if own_heading.is_some() { format!("{text:>11}") } else { String::new() };
     let what = if own_heading.is_some() { "Function" } else { "Function, then its callers" };
     page.line(&format!(

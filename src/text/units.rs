@@ -1,5 +1,7 @@
 //! Numbers to three figures, in the unit that suits them.
 
+use taut_analysis::Measure;
+
 fn three_figures(value: f64) -> String {
     let decimals = if value >= 99.95 {
         0
@@ -33,6 +35,10 @@ pub fn count(number: u64) -> String {
     let digits = number.to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
     groups.join(",")
+}
+
+pub fn amount(weight: u64, measure: Measure) -> String {
+    if measure.is_time() { time(weight as f64 / 1e9) } else { count(weight) }
 }
 
 pub fn counted(number: usize, one: &str, many: &str) -> String {

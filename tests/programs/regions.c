@@ -52,6 +52,19 @@ static void roctx(void) {
     mark("here");
 }
 
+static void ranges(void) {
+    unsigned long (*range_start)(const char *) = dlsym(RTLD_DEFAULT, "roctxRangeStartA");
+    void (*range_stop)(unsigned long) = dlsym(RTLD_DEFAULT, "roctxRangeStop");
+    for (long i = 0; i < flood_count; i++) range_stop(range_start("tick"));
+}
+
+/* Each library's region ends inside the other's, for ever. */
+static void leapfrog(void) {
+    int (*push)(const char *) = dlsym(RTLD_DEFAULT, "roctxRangePushA"), (*pop)(void) = dlsym(RTLD_DEFAULT, "roctxRangePop");
+    taut_begin("tick");
+    for (long i = 0; i < flood_count; i++) push("tock"), taut_end(), taut_begin("tick"), pop();
+}
+
 int main(int count, char **arguments) {
     if (SCENARIO("nest")) nest();
     if (SCENARIO("names")) strange_names(), renamed();
@@ -59,6 +72,8 @@ int main(int count, char **arguments) {
     if (count < 3) return 0;
     flood_count = atol(arguments[2]);
     if (SCENARIO("flood")) return flood(0), say("done"), 0;
+    if (SCENARIO("ranges")) return ranges(), 0;
+    if (SCENARIO("leapfrog")) return leapfrog(), 0;
     taut_begin("open");
     flood(0);
     if (SCENARIO("kill")) raise(SIGKILL);

@@ -21,6 +21,18 @@ APART void touch_pages(void) {
     for (long page = 0; page < pages; page++) memory[page << 12] = 1;
 }
 
+/* A quarter of each millisecond, by the clock. */
+APART void first_quarter(double until) { while (milliseconds(CLOCK_MONOTONIC) < until) {} }
+APART void the_rest(double until) { while (milliseconds(CLOCK_MONOTONIC) < until) {} }
+
+static void paced(void) {
+    while (milliseconds(CLOCK_THREAD_CPUTIME_ID) < 1000) {
+        double start = (long)milliseconds(CLOCK_MONOTONIC);
+        first_quarter(start + 0.25);
+        the_rest(start + 1);
+    }
+}
+
 static void *second(void *unused) {
     pthread_setname_np(pthread_self(), "second");
     aside();
@@ -30,6 +42,7 @@ static void *second(void *unused) {
 int main(int count, char **arguments) {
     if (SCENARIO("faults")) touch_pages(), light(), nap(300);
     if (SCENARIO("kernel")) in_kernel();
+    if (SCENARIO("paced")) paced();
     if (SCENARIO("short")) heavy();
     if (count > 1) return 0;
     taut_begin("heavy");

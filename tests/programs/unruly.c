@@ -92,14 +92,14 @@ static void own_threads(void) {
     }
 }
 
-/* Prints each SIGUSR1 and SIGINT that it gets, until SIGTERM. */
+/* Prints each signal that it gets, until SIGTERM. */
 static void echo_signals(void) {
     sigset_t awaited;
     sigemptyset(&awaited);
-    sigaddset(&awaited, SIGUSR1), sigaddset(&awaited, SIGINT), sigaddset(&awaited, SIGTERM);
+    sigaddset(&awaited, SIGUSR1), sigaddset(&awaited, SIGINT), sigaddset(&awaited, SIGTERM), sigaddset(&awaited, SIGXCPU);
     sigprocmask(SIG_BLOCK, &awaited, 0);
     say("ready");
-    for (int number; (number = sigwaitinfo(&awaited, 0)) != SIGTERM;) say(number == SIGINT ? "INT" : "USR1");
+    for (int number; (number = sigwaitinfo(&awaited, 0)) != SIGTERM;) say(sigabbrev_np(number));
 }
 
 /* Fills Taut's shared memory with noise. */
@@ -119,6 +119,7 @@ static void scribble(void) {
 int main(int count, char **arguments) {
     if (SCENARIO("sleeps")) sleeps(), big_fork();
     if (SCENARIO("signals")) own_signals();
+    if (SCENARIO("small-stack")) sigaltstack(&(stack_t){.ss_sp = malloc(2048), .ss_size = 2048}, 0), burn(50);
     if (SCENARIO("descriptors")) own_descriptors();
     if (SCENARIO("threads")) own_threads();
     if (SCENARIO("preload")) printf("%d\n", dlsym(RTLD_DEFAULT, "preloaded") != 0);

@@ -1,6 +1,6 @@
 //! The program must not be able to tell that it is recorded.
 
-use crate::lab::{Lab, SAMPLERS, text};
+use crate::lab::{Lab, SAMPLERS, assert_near, text};
 use object::{Object, ObjectSymbol};
 use std::os::unix::process::ExitStatusExt;
 
@@ -45,6 +45,7 @@ fn h3_signals_timers_descriptors_and_threads_stay_the_programs_own() {
     let lab = Lab::with(&["unruly.c"]);
     lab.plugin("plugin.so", "preloaded", "");
     assert_same_as_bare(&lab, "", "unruly signals");
+    assert_same_as_bare(&lab, "", "unruly small-stack");
     assert_same_as_bare(&lab, "trap '' PIPE CHLD HUP;", "unruly signals");
     assert_same_as_bare(&lab, "LD_PRELOAD=./plugin.so", "unruly preload");
     assert_same_as_bare(&lab, "ulimit -Sn 200; exec 7</dev/null;", "unruly descriptors");
@@ -77,6 +78,8 @@ fn each_signal_reaches_the_program_once() {
     assert_eq!(job.line(), "ready");
     job.signal_group(libc::SIGINT);
     assert_eq!(job.line(), "INT");
+    job.signal_group(libc::SIGXCPU);
+    assert_eq!(job.line(), "XCPU");
     job.signal_leader(libc::SIGUSR1);
     assert_eq!(job.line(), "USR1");
     job.signal_leader(libc::SIGTERM);
@@ -97,8 +100,32 @@ fn the_agent_cannot_panic_and_needs_only_libc() {
         .collect();
     assert!(imports.contains(&"dlsym"));
     assert!(!imports.iter().any(|name| ["abort", "malloc", "__tls_get_addr"].contains(name)), "{imports:?}");
-    assert_eq!(
-        lab.prepare(&format!("objdump -p {} | awk '/NEEDED/ {{ print $2 }}'", path.trim())),
-        "libc.so.6\n"
+    let headers = lab.prepare(&format!("objdump -p {}", path.trim()));
+    let needed: Vec<_> =
+        headers.lines().filter_map(|line| Some(line.trim().strip_prefix("NEEDED")?.trim())).collect();
+    assert!(
+        needed.contains(&"libc.so.6")
+            && needed.iter().all(|name| ["libc.so.6", "libdl.so.2", "libpthread.so.0"].contains(name))
     );
+    assert!(!headers.contains("GLIBC_"), "a program with an older glibc would not start");
+}
+
+#[test]
+fn a_pipe_closes_when_the_program_closes_it() {
+    let lab = Lab::with(&[]);
+    // The program goes on only after the reader has seen the end of its descriptor 3.
+    lab.run("mkfifo seen; taut record -- bash -c 'exec 3>&-; read < seen' 3>&1 >/dev/null | { cat; echo > seen; }");
+}
+
+#[test]
+fn a_plug_in_whose_constructor_waits_for_an_annotated_thread_loads_and_is_sampled() {
+    let lab = Lab::with(&["crowd.c"]);
+    lab.plugin("eager.so", "eager", "-DEAGER");
+    lab.run("crowd plugins eager");
+    for sampler in SAMPLERS {
+        // Its constructor runs before the agent's.
+        let report = lab.record(sampler, "sh -c 'LD_PRELOAD=$LD_PRELOAD:./eager.so crowd'");
+        assert_eq!(report.count("early"), 1);
+        assert_near(report.cpu("early"), 0.2, 0.25);
+    }
 }

@@ -3,6 +3,7 @@
 use serde_json::Value;
 use std::fs::{self, Permissions};
 use std::io::{BufRead, BufReader};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -166,6 +167,12 @@ pub struct Running {
 impl Running {
     /// Empty at the end of the output.
     pub fn line(&mut self) -> String {
+        let mut output =
+            libc::pollfd { fd: self.output.get_ref().as_raw_fd(), events: libc::POLLIN, revents: 0 };
+        // SAFETY: the call is given one live structure.
+        let is_ready = !self.output.buffer().is_empty()
+            || unsafe { libc::poll(&mut output, 1, HANG_SECONDS as i32 * 1000) } > 0;
+        assert!(is_ready, "the program said nothing");
         let mut line = String::new();
         self.output.read_line(&mut line).unwrap();
         line.trim_end().into()

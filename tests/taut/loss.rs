@@ -56,7 +56,7 @@ fn h12_the_program_runs_on_when_only_the_recorder_is_killed() {
                 .is_empty()
                 .then_some(())
         });
-        assert_eq!(lab.run("ls -A . /dev/shm | grep -e taut -e tmp"), "taut\n");
+        assert_eq!(lab.run("ls -A /dev/shm | grep taut; ls -A | grep -e taut -e tmp"), "taut\n");
     }
 }
 
@@ -149,4 +149,43 @@ fn a_cut_or_flipped_recording_reads_in_part_and_says_so() {
         report.assert_warns("damaged");
         assert!(report["complete"] == false && (1..1_000_000).contains(&report.count("tick")));
     }
+}
+
+#[test]
+fn h14_a_range_whose_stop_was_dropped_is_lost_and_not_endless() {
+    let lab = Lab::with(&["regions.c"]);
+    let report = lab.record("--set agent.ring-kib=4 --set agent.patience-ms=0", "regions ranges 300000");
+    assert_eq!(report.count("tick") + lost(&report, "events that found their ring full"), 300_000);
+    assert!(report.of("spans", "tick", "total_seconds") < report.number("/wall_seconds"));
+}
+
+#[test]
+fn regions_that_never_stop_overlapping_are_all_kept() {
+    let report =
+        Lab::with(&["regions.c"]).record("--set agent.patience-ms=60000", "regions leapfrog 9000000");
+    assert_eq!((report.count("tick"), report.count("tock")), (9_000_001, 9_000_000));
+}
+
+#[test]
+fn h13_a_deadlocked_job_that_a_time_limit_ends_shows_where_it_waited() {
+    let lab = Lab::with(&["crowd.c"]);
+    let mut job = lab.start("taut record -o r.rec -- crowd deadlock");
+    lab.report_when(|report| {
+        report
+            .list("threads")
+            .iter()
+            .filter(|thread| thread["waiting"]["seconds"].as_f64() > Some(0.3))
+            .count()
+            == 2
+    });
+    assert!(crate::lab::text(&lab.attempt("taut record -fo r.rec true").stderr).contains("still writing"));
+    job.signal_group(libc::SIGTERM);
+    job.child.wait().unwrap();
+    let page = lab.run("taut report");
+    assert!(
+        page.contains("killed by signal 15")
+            && page.contains("left_then_right")
+            && page.contains("right_then_left"),
+        "{page}"
+    );
 }

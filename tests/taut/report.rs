@@ -29,6 +29,12 @@ fn cpu_and_blocked_time_go_to_the_right_functions() {
 }
 
 #[test]
+fn samples_do_not_fall_into_step_with_work_that_a_clock_paces() {
+    let report = Lab::with(&["shares.c"]).record("", "shares paced");
+    assert_near(report.cpu("first_quarter") / report.cpu("main"), 0.25, 0.4);
+}
+
+#[test]
 fn time_in_the_kernel_is_shown_to_an_ordinary_user() {
     let lab = Lab::with(&["shares.c"]);
     for sampler in SAMPLERS {
@@ -54,7 +60,7 @@ fn views_and_filters_show_their_part() {
     in_order(view("--tree --metric blocked"), &["main", "doze"]);
     in_order(view("--callers burn"), &["burn", "+ heavy", "main", "+ aside", "+ light", "recurse"]);
     in_order(view("--threads"), &["Command", "shares", "Thread", "second"]);
-    in_order(view("--metrics"), &["resident memory", "host CPU use"]);
+    in_order(view("--metrics"), &["host CPU use", "resident memory"]);
     let hot_line = lab.prepare(r#"grep -n HOT "$ROOT/tests/programs/work.h" | cut -d: -f1"#);
     in_order(view("--lines -n 1"), &[&format!("work.h:{}", hot_line.trim()), "burn"]);
 

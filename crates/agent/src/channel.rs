@@ -4,6 +4,7 @@ use crate::{arch, arena, system};
 use core::cell::Cell;
 use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering, compiler_fence};
+use taut_wire::control::Control;
 use taut_wire::record::{Fields, Word, message_words, write_message};
 use taut_wire::ring::{Lane, Ring, Slot};
 
@@ -107,10 +108,10 @@ impl Channel {
         self.head.get() + self.reserved.get() + words <= self.limit.get()
     }
 
-    /// Sends the next write through [`Self::make_room`].
+    /// Sends the next write through [`Self::make_room`], even if a `longjmp` left one unfinished.
     pub fn forget_room(&self) {
         self.limit.set(0);
-        self.exclusively(|| ());
+        self.quick_limit.set(NOT_QUICK);
     }
 
     /// Claims a ring if need be, wakes the collector if it is behind, and waits a bounded time for it.
@@ -206,6 +207,12 @@ impl Channel {
     #[cold]
     pub fn count_lost(&self) {
         match self.slot() {
+            Some(slot)
+                if self.quick_limit.get() == BUSY
+                    && slot.lane.load(Ordering::Relaxed) == Lane::Trace as u32 =>
+            {
+                count_in(|control| &control.lost_while_busy)
+            }
             Some(slot) => drop(slot.lost.fetch_add(1, Ordering::Relaxed)),
             None => count_lost_without_ring(),
         }
@@ -213,7 +220,6 @@ impl Channel {
 
     pub fn close(&self) {
         if let Some(ring) = self.ring() {
-            self.quick_limit.set(NOT_QUICK);
             self.has_ring.set(false);
             self.forget_room();
             // SAFETY: the channel held the only copy, and has just let go of it.
@@ -224,7 +230,9 @@ impl Channel {
 
 #[cold]
 pub fn count_lost_without_ring() {
-    if let Some(arena) = arena::get() {
-        arena.control.lost_without_ring.fetch_add(1, Ordering::Relaxed);
-    }
+    count_in(|control| &control.lost_without_ring);
+}
+
+fn count_in(counter: fn(&Control) -> &AtomicU64) {
+    arena::get().map(|arena| counter(arena.control).fetch_add(1, Ordering::Relaxed));
 }

@@ -3,6 +3,7 @@
 use crate::system::{self, File, Next};
 use crate::{arena, cuda, thread, timers};
 use core::ffi::{CStr, c_int};
+use core::sync::atomic::{AtomicBool, Ordering};
 use taut_wire::record::{Attach, Forked};
 
 /// Longer command lines are cut.
@@ -26,7 +27,12 @@ fn parent() -> u32 {
     rustix::process::getppid().map_or(0, |pid| pid.as_raw_pid() as u32)
 }
 
-extern "C" fn on_load() {
+/// Also called at the first `pthread_create`, which another library's constructor can make sooner.
+pub extern "C" fn on_load() {
+    static HAS_RUN: AtomicBool = AtomicBool::new(false);
+    if HAS_RUN.load(Ordering::Relaxed) || HAS_RUN.swap(true, Ordering::Relaxed) {
+        return;
+    }
     system::keeping_errno(|| {
         // `_exit` is called where `dlsym` is not safe: in signal handlers and after `vfork`.
         EXIT.get();

@@ -158,14 +158,23 @@ extern "C" fn on_signal(signal: c_int, info: &siginfo_t, context: &ucontext_t) {
     }
 }
 
-/// glibc installs its handler when the first thread is made, so this runs after each.
+/// glibc installs its handler when the first thread is made, so this runs around each.
+///
+/// A program's alternate stack may be too small for any handler. But Go's own stacks are, so Go moves this
+/// handler to the alternate one, and that is kept.
 fn install_handler() {
-    let ours = KernelSigaction::exclusive(on_signal as Handler as usize);
+    static IS_ON_ALTERNATE_STACK: AtomicBool = AtomicBool::new(false);
+    let ours = KernelSigaction::exclusive(
+        on_signal as Handler as usize,
+        IS_ON_ALTERNATE_STACK.load(Ordering::Relaxed),
+    );
     let mut present = KernelSigaction::default();
     // SAFETY: both pointers are null or lead to the kernel's structure, whose mask has 8 bytes.
     unsafe {
         libc::syscall(libc::SYS_rt_sigaction, SIGSETXID, null::<c_void>(), &mut present, 8);
-        if present.handler != ours.handler {
+        if present.handler == ours.handler {
+            IS_ON_ALTERNATE_STACK.store(present.is_on_alternate_stack(), Ordering::Relaxed);
+        } else {
             LIBC_HANDLER.store(present.handler, Ordering::Release);
             libc::syscall(libc::SYS_rt_sigaction, SIGSETXID, &ours, null::<c_void>(), 8);
         }
@@ -223,17 +232,36 @@ unsafe extern "C" fn pthread_create(
     argument: *mut c_void,
 ) -> c_int {
     let Some(create) = CREATE_THREAD.get() else { return libc::EAGAIN };
+    crate::lifecycle::on_load();
     let launch = if are_on() { system::map_zeroed(size_of::<Launch>()) } else { None };
     // SAFETY: the program's own call, passed on. `launch` is fresh memory that `run_timed` takes over.
     unsafe {
         let Some(launch) = launch else { return create(handle, attributes, routine, argument) };
         launch.cast().write(Launch { routine, argument, stack_bytes: stack_bytes(attributes) });
+        install_handler();
         let error = create(handle, attributes, run_timed, launch.as_ptr());
         if error != 0 {
             system::unmap(launch.as_ptr(), size_of::<Launch>());
         }
         install_handler();
         error
+    }
+}
+
+/// glibc's own does not go through `pthread_create`.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn thrd_create(handle: *mut pthread_t, routine: Routine, argument: *mut c_void) -> c_int {
+    const THRD_ERROR: c_int = 2;
+    type CreateC11 = unsafe extern "C" fn(*mut pthread_t, Routine, *mut c_void) -> c_int;
+    // SAFETY: this is its signature, but for the routine's result, which is the low half of a pointer.
+    static CREATE: Next<CreateC11> = unsafe { Next::new(c"thrd_create") };
+    crate::lifecycle::on_load();
+    // SAFETY: the program's own call, passed on. glibc's two kinds of thread are the same.
+    unsafe {
+        match are_on() {
+            true => THRD_ERROR * c_int::from(pthread_create(handle, null(), routine, argument) != 0),
+            false => CREATE.get().map_or(THRD_ERROR, |create| create(handle, routine, argument)),
+        }
     }
 }
 

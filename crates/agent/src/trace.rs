@@ -192,12 +192,14 @@ pub fn end(family: u8) -> Option<u32> {
     trace.end_quickly(family).or_else(|| trace.end(family))
 }
 
-fn write_or_count(write: impl FnOnce(&Trace) -> bool) {
-    if let Some(trace) = current()
-        && trace.exclusively(|| write(trace)) != Some(true)
-    {
+/// Returns whether it was written.
+fn write_or_count(write: impl FnOnce(&Trace) -> bool) -> bool {
+    let Some(trace) = current() else { return false };
+    let is_written = trace.exclusively(|| write(trace)) == Some(true);
+    if !is_written {
         trace.channel.count_lost();
     }
+    is_written
 }
 
 pub fn instant(tag: Tag, name: Name) {
@@ -215,13 +217,18 @@ pub fn notice(text: &[u8]) {
     message(&record::Notice { ticks: arena::ticks() }, text);
 }
 
+/// The id of a range whose start was dropped, and counted.
+const DROPPED_RANGE: u64 = u64::MAX - 1;
+
 pub fn start_range(name: Name) -> u64 {
     static LAST_ID: AtomicU64 = AtomicU64::new(0);
     let id = LAST_ID.fetch_add(1, Ordering::Relaxed) + 1;
-    message(&record::RangeStart { id, ticks: arena::ticks() }, name.bytes());
-    id
+    let start = record::RangeStart { id, ticks: arena::ticks() };
+    if write_or_count(|trace| trace.send(&start, name.bytes(), 0)) { id } else { DROPPED_RANGE }
 }
 
 pub fn stop_range(id: u64) {
-    message(&record::RangeStop { id, ticks: arena::ticks() }, &[]);
+    if id != DROPPED_RANGE {
+        message(&record::RangeStop { id, ticks: arena::ticks() }, &[]);
+    }
 }

@@ -109,6 +109,10 @@ impl CallTree {
         self.measures[measure.0].1.get(node.0).copied().unwrap_or(0)
     }
 
+    pub fn sum(&self, measure: Measure) -> f64 {
+        self.measures[measure.0].1.iter().map(|&weight| weight as f64).sum()
+    }
+
     /// Each node's weight with its callees.
     pub fn totals(&self, measure: Measure) -> Vec<u64> {
         let mut totals: Vec<_> = self.nodes().map(|node| self.own_weight(node, measure)).collect();

@@ -5,7 +5,7 @@ use taut_recording::{Catalog, Detail, Link, ProcessId, Recording, ThreadId, Trac
 /// An empty list selects all.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
-    /// Each a pid, or a part of a command line.
+    /// Each a pid, `rank N`, or a part of a command line.
     pub processes: Vec<String>,
     /// Each a thread id, or a part of a thread's name.
     pub threads: Vec<String>,
@@ -49,6 +49,10 @@ fn matches(pattern: &str, id: u32, name: &str) -> bool {
     pattern.trim().parse().map_or_else(|_| name.contains(pattern), |number: u32| number == id)
 }
 
+fn is_rank(pattern: &str, rank: Option<u32>) -> bool {
+    rank.is_some() && pattern.strip_prefix("rank").and_then(|number| number.trim().parse().ok()) == rank
+}
+
 impl Filter {
     pub(crate) fn check(&self, recording: &Recording) -> Result<(), NoMatch> {
         let finds = |filter: Filter, found: fn(Selection) -> Vec<bool>| {
@@ -79,7 +83,10 @@ impl Filter {
         let mut processes: Vec<_> = catalog
             .processes
             .iter()
-            .map(|process| any(&self.processes, process.pid, process.command))
+            .map(|process| {
+                any(&self.processes, process.pid, process.command)
+                    || self.processes.iter().any(|pattern| is_rank(pattern, process.rank))
+            })
             .collect();
         let threads: Vec<_> = (catalog.threads.iter())
             .map(|thread| {

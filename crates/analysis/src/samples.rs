@@ -33,6 +33,15 @@ pub struct LineRow {
     pub line: u32,
     pub function: String,
     pub self_seconds: f64,
+    /// By measure, as [`CallTree`] counts them.
+    #[serde(skip)]
+    weights: Vec<u64>,
+}
+
+impl LineRow {
+    pub fn weight(&self, measure: Measure) -> u64 {
+        self.weights.get(measure.0).copied().unwrap_or(0)
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -65,7 +74,7 @@ pub struct StackShares {
 pub(crate) struct Samples {
     pub tree: CallTree,
     pub shares: StackShares,
-    lines: FxHashMap<(String, u32, String), u64>,
+    lines: BTreeMap<(String, u32, String), Vec<u64>>,
     events: BTreeMap<String, Result<u64, String>>,
     in_part: FxHashMap<(StackId, MetricId), u64>,
 }
@@ -103,14 +112,16 @@ impl Samples {
             self.tree.add_weight(node, measures[metric.0 as usize], weight);
             // Time in the kernel belongs to the line that entered it.
             let code = catalog.unwind(stack).take(2).find(|&location| catalog[location].module.is_some());
-            if let Some(location) = code.filter(|_| metric == MetricId::CPU) {
-                add(by_location.entry(location).or_default(), weight);
+            if let Some(location) = code {
+                add(by_location.entry((location, measures[metric.0 as usize])).or_default(), weight);
             }
         }
-        for (location, weight) in by_location {
+        for ((location, measure), weight) in by_location {
             if let Some(frame) = catalog[location].frames.last().filter(|frame| frame.file.is_some()) {
                 let line = (catalog.text(frame.file).into(), frame.line, catalog[frame.function].into());
-                add(self.lines.entry(line).or_default(), weight);
+                let weights = self.lines.entry(line).or_default();
+                weights.resize(weights.len().max(measure.0 + 1), 0);
+                add(&mut weights[measure.0], weight);
             }
         }
         for (&metric, count) in &catalog.totals {
@@ -146,9 +157,16 @@ impl Samples {
     }
 
     pub fn lines(&self) -> Vec<LineRow> {
-        let rows = heaviest_first(self.lines.clone());
-        rows.map(|((file, line, function), ns)| LineRow { file, line, function, self_seconds: seconds(ns) })
-            .collect()
+        let row = |((file, line, function), weights): ((String, u32, String), Vec<u64>)| LineRow {
+            file,
+            line,
+            function,
+            self_seconds: seconds(weights[Measure::CPU.0]),
+            weights,
+        };
+        let mut rows: Vec<_> = self.lines.clone().into_iter().map(row).collect();
+        rows.sort_by(|a, b| b.self_seconds.total_cmp(&a.self_seconds));
+        rows
     }
 
     pub fn events(&self) -> Vec<EventRow> {

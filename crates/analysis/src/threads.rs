@@ -4,7 +4,7 @@ use crate::filter::Selection;
 use crate::seconds;
 use serde::Serialize;
 use taut_recording::{
-    Activity, Catalog, MetricId, ProcessId, Sample, StackId, StackQuality, State, ThreadId, marker,
+    Activity, Catalog, Exit, MetricId, ProcessId, Sample, StackId, StackQuality, State, ThreadId, marker,
 };
 
 /// From the scheduler, not from samples.
@@ -46,7 +46,7 @@ pub struct ThreadRow {
     pub name: String,
     #[serde(flatten)]
     pub times: Times,
-    /// Set if it was blocked when the recording stopped.
+    /// Set if it was blocked when the recording stopped, or when a signal ended the program.
     pub waiting: Option<Waiting>,
 }
 
@@ -60,9 +60,19 @@ pub struct Waiting {
 #[derive(Clone, Default)]
 struct Life {
     times: Times,
-    blocked_since: Option<u64>,
-    last_seen: u64,
+    /// The last wait, or the last long one if only short ones came after it.
+    wait: (u64, u64),
+    is_blocked: bool,
     last_wait: Option<(u64, StackId)>,
+}
+
+/// A signal wakes a waiting thread to end it. Within this time of the end, it counts as still waiting.
+const DYING_NS: u64 = 200_000_000;
+
+impl Life {
+    fn is_just_after_long_wait(&self, time: u64) -> bool {
+        self.wait.1.saturating_sub(self.wait.0) > DYING_NS && time.saturating_sub(self.wait.1) < DYING_NS
+    }
 }
 
 #[derive(Default)]
@@ -86,20 +96,29 @@ impl Threads {
             Activity::Runnable => &mut life.times.runnable_seconds,
             Activity::Blocked => &mut life.times.blocked_seconds,
         } += seconds(to.saturating_sub(from));
-        life.blocked_since =
-            (state.activity == Activity::Blocked).then(|| life.blocked_since.unwrap_or(from));
-        life.last_seen = to;
+        if state.activity == Activity::Blocked {
+            let is_same = life.is_blocked && life.wait.1 == from;
+            if is_same || !life.is_just_after_long_wait(to) {
+                life.wait = (if is_same { life.wait.0 } else { from }, to);
+            }
+        }
+        life.is_blocked = state.activity == Activity::Blocked;
     }
 
     pub fn take_sample(&mut self, sample: &Sample, catalog: &Catalog) {
         if sample.metric == MetricId::BLOCKED && sample.quality != StackQuality::Absent {
-            self.life(sample.thread, catalog).last_wait = Some((sample.time, sample.stack));
+            let life = self.life(sample.thread, catalog);
+            if sample.time <= life.wait.1 {
+                life.last_wait = Some((sample.time, sample.stack));
+            }
         }
     }
 
     pub fn end_part(&mut self, selection: &Selection) {
         let catalog = selection.catalog;
         let lived = |start, end: Option<u64>| selection.window.clip(start, end.unwrap_or(u64::MAX)).is_some();
+        let was_killed =
+            catalog.outcome.as_ref().is_some_and(|outcome| matches!(outcome.exit, Exit::Signal(_)));
         let mut sums = vec![(0, Times::default()); catalog.processes.len()];
         for (id, thread) in (0..).map(ThreadId).zip(&catalog.threads) {
             if !selection.has_thread(id) || !lived(thread.start, thread.end) {
@@ -109,8 +128,11 @@ impl Threads {
             let (count, times) = &mut sums[thread.process.0 as usize];
             *count += 1;
             *times += life.times;
-            let waiting = life.blocked_since.filter(|_| thread.end.is_none()).map(|since| Waiting {
-                seconds: seconds(life.last_seen.saturating_sub(since)),
+            let (since, until) = life.wait;
+            let is_waiting = thread.end.is_none() && life.is_blocked
+                || was_killed && life.is_just_after_long_wait(catalog.end());
+            let waiting = is_waiting.then(|| Waiting {
+                seconds: seconds(until.saturating_sub(since)),
                 stack: life
                     .last_wait
                     .filter(|&(time, _)| time > since)

@@ -30,6 +30,17 @@ static AGENT: LazyLock<Option<Agent>> = LazyLock::new(|| {
     }
 });
 
+/// Not left to the first call: `dlsym` takes the loader's lock, which the caller's creator may hold.
+#[cfg(target_os = "linux")]
+#[used]
+#[unsafe(link_section = ".init_array")]
+static FIND_AT_LOAD: extern "C" fn() = {
+    extern "C" fn find_agent() {
+        LazyLock::force(&AGENT);
+    }
+    find_agent
+};
+
 /// # Safety
 /// `F` is the type of the function called `name`.
 #[cfg(target_os = "linux")]

@@ -108,6 +108,15 @@ impl Arena {
         let _ = futex::wake(&self.control().doorbell, futex::Flags::empty(), 1);
     }
 
+    /// What was dropped since the last call, other than for want of room.
+    pub fn take_losses(&self) -> [(&'static str, u64); 2] {
+        let counters = [
+            ("events of threads that could get no ring", &self.control().lost_without_ring),
+            ("events made while a signal handler had interrupted another", &self.control().lost_while_busy),
+        ];
+        counters.map(|(cause, counter)| (cause, counter.swap(0, Ordering::Relaxed)))
+    }
+
     pub fn request(&self, request: Request) {
         self.control().request.store(request as u32, Ordering::Release);
     }

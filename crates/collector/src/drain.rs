@@ -23,6 +23,10 @@ pub struct Round {
     pub observations: Vec<Observation>,
     /// All older than the watermark, so their threads are known once the observations are taken in.
     pub traces: Vec<Batch>,
+    /// The trace lanes were left to fill, so they may hold events of any age.
+    pub has_skipped_traces: bool,
+    /// By cause.
+    pub losses: [(&'static str, u64); 2],
     pub lost_in_rings: u64,
     pub ring_wait_ns: u64,
     pub scribbled_pids: Vec<u32>,
@@ -62,8 +66,9 @@ impl<'a> Drain<'a> {
     }
 
     pub fn round(&mut self, is_last: bool) -> Round {
-        let mut round = Round::default();
-        if is_last || self.backlog.load(Ordering::Relaxed) < MAX_TRACE_BACKLOG_BYTES {
+        let has_skipped_traces = !is_last && self.backlog.load(Ordering::Relaxed) > MAX_TRACE_BACKLOG_BYTES;
+        let mut round = Round { has_skipped_traces, losses: self.arena.take_losses(), ..Round::default() };
+        if !has_skipped_traces {
             self.rings.drain(Lane::Trace, |batch| {
                 round.count(&batch);
                 round.bytes += batch.bytes.len();

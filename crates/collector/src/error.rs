@@ -5,7 +5,7 @@ pub enum Error {
     /// Something on the command line, with its remedy.
     #[error("{0}")]
     Usage(String),
-    #[error("cannot run `{program}`: {cause}. {}", remedy(cause))]
+    #[error("cannot run `{program}`: {cause}. {}", remedy(program, cause))]
     Launch { program: String, cause: io::Error },
     #[error("cannot {what}: {cause}")]
     System { what: &'static str, cause: io::Error },
@@ -13,8 +13,11 @@ pub enum Error {
     Recording(#[from] taut_recording::Error),
 }
 
-fn remedy(cause: &io::Error) -> &'static str {
+fn remedy(program: &str, cause: &io::Error) -> &'static str {
     match cause.kind() {
+        io::ErrorKind::NotFound if program.contains('=') => {
+            "To set a variable, put it before `taut`, or write `env` before it"
+        }
         io::ErrorKind::NotFound => "Check the name, and write ./NAME for a program in this folder",
         _ => "Check that it is a program, and that you may execute it",
     }

@@ -55,7 +55,9 @@ impl Recorder {
             round.lost_in_rings,
         );
         self.ring_wait_ns = self.ring_wait_ns.saturating_add(round.ring_wait_ns);
-        for (end, process) in self.history.tasks.forget_before(round.watermark) {
+        round.losses.into_iter().for_each(|(cause, count)| self.writer.lose(cause, count));
+        let taken_until = if round.has_skipped_traces { 0 } else { round.watermark };
+        for (end, process) in self.history.tasks.forget_before(taken_until) {
             self.traces.forget(process, self.pace.ticks_at(end), &mut self.writer);
         }
         self.pollers.poll_due(self.pace.latest.monotonic, &self.history.tasks, &mut self.writer);

@@ -6,7 +6,7 @@ use crate::component::Config;
 use crate::drain::{Drain, Round};
 use crate::error::Error;
 use crate::history::History;
-use crate::launch::{self, Ending, Signals};
+use crate::launch::{self, Descriptors, Ending, Signals};
 use crate::observation::Observation;
 use crate::perf::{EventChoice, Perf};
 use crate::recorder::Recorder;
@@ -48,13 +48,14 @@ pub struct Finished {
 
 /// Runs the program to its end. Call it before starting any thread: it takes over the process's signals.
 pub fn record(mut options: Options, mut show: impl FnMut(Stage)) -> Result<Finished, Error> {
+    let inherited = Descriptors::inherited();
     let mut destination = match &options.output {
         Some(path) => Destination::at(path, options.may_replace)?,
         None => Destination::numbered()?,
     };
     let path = destination.folder().to_owned();
     let failed_to_write = |cause| taut_recording::Error::Write { path: path.clone(), cause };
-    let signals = Signals::take_over().map_err(Error::system("start a helper process"))?;
+    let signals = Signals::take_over(&inherited).map_err(Error::system("start a helper process"))?;
     let open_files = launch::raise_open_file_limit();
     let mut sources = Sources::choose(&mut options);
     let arena = Arena::create(&sources.config, sources.period_ns.unwrap_or(0))
@@ -80,6 +81,7 @@ pub fn record(mut options: Options, mut show: impl FnMut(Stage)) -> Result<Finis
 
     let launched_at = clock::now();
     let pid = launch::start(command)?;
+    inherited.let_go();
     if let Err(error) = destination.keep() {
         writer.warn(format!("the recording that was to be replaced could not be removed: {error}"));
     }
@@ -91,8 +93,12 @@ pub fn record(mut options: Options, mut show: impl FnMut(Stage)) -> Result<Finis
     if let Some(perf) = perf {
         write_totals(&perf, &sources.events, &event_metrics, &mut recorder.writer);
     }
-    let lost_without_ring = arena.control().lost_without_ring.load(Ordering::Relaxed);
-    recorder.writer.lose("events of threads that could get no ring", lost_without_ring);
+    if ending.stopped_ns > 0 {
+        let seconds = ending.stopped_ns as f64 / 1e9;
+        recorder.writer.warn(format!(
+            "the job was stopped for {seconds:.1} s, which counts as wall time and as blocked time"
+        ));
+    }
     recorder.close(ending.time);
     finish(recorder, &ending, &signals, &mut show).map_err(failed_to_write)?;
     Ok(Finished { path, exit: ending.exit })

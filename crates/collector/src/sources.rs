@@ -21,6 +21,12 @@ pub struct Sources {
     pub warnings: Vec<String>,
 }
 
+/// A little longer than asked. A round period falls into step with work that is paced by a clock, and then
+/// samples the same part of it every time.
+fn period_ns(frequency: u32) -> u64 {
+    (SECOND + 6_180_340) / u64::from(frequency)
+}
+
 impl Sources {
     pub fn choose(options: &mut Options) -> Self {
         let mut config = std::mem::take(&mut options.config);
@@ -44,7 +50,7 @@ impl Sources {
         {
             events.extend(events.iter().all(|chosen| chosen.name != event.name).then(|| event.clone()));
         }
-        let period_ns = config.is_on(&stacks::SAMPLING).then_some(SECOND / u64::from(options.frequency));
+        let period_ns = config.is_on(&stacks::SAMPLING).then_some(period_ns(options.frequency));
         let mut sources = Self { config, perf: None, period_ns, events, agent, warnings };
         sources.choose_sampler(options.trigger.is_some());
         sources

@@ -212,11 +212,11 @@ impl Tasks {
     pub fn finish(&mut self, now: u64, writer: &mut Writer) {
         let living: Vec<_> = self.processes.keys().copied().collect();
         living.iter().for_each(|&pid| self.end_image(pid, now));
-        if !living.is_empty() {
-            let count = living.len();
-            writer.warn(format!(
-                "{count} of the program's processes outlived it, and are recorded only until it ended"
-            ));
+        let names: BTreeSet<_> =
+            self.processes.values().map(|process| format!("`{}`", process.name)).collect();
+        if !names.is_empty() {
+            let names = Vec::from_iter(names.into_iter().take(MAX_NAMED_PROGRAMS)).join(", ");
+            writer.warn(format!("{names} outlived the program; the recording stops where the program ended"));
         }
         if !self.without_agent.is_empty() {
             let programs = Vec::from_iter(self.without_agent.iter().map(String::as_str)).join(", ");

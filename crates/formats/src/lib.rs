@@ -13,12 +13,14 @@ pub static FORMATS: [Format; 2] = [
     Format {
         name: "perfetto",
         summary: "The whole timeline, for ui.perfetto.dev",
+        is_binary: true,
         passes: 2,
         write: perfetto::write,
     },
     Format {
         name: "folded",
         summary: "One line for each stack, for flame graph tools",
+        is_binary: false,
         passes: 1,
         write: folded::write,
     },
@@ -27,6 +29,7 @@ pub static FORMATS: [Format; 2] = [
 pub struct Format {
     pub name: &'static str,
     pub summary: &'static str,
+    pub is_binary: bool,
     /// How many times it reads the events.
     pub passes: u64,
     pub write: fn(&Request, &mut dyn Write) -> Result<(), Error>,

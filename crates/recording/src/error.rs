@@ -9,6 +9,8 @@ pub enum Error {
     Write { path: PathBuf, cause: io::Error },
     #[error("{} already holds a recording. Choose another name with -o, or replace it with --force", .0.display())]
     Exists(PathBuf),
+    #[error("another Taut is still writing {}. Choose another name with -o", .0.display())]
+    InUse(PathBuf),
     #[error("{} exists and is not a recording, so not even --force replaces it. Choose another name with -o", .0.display())]
     Occupied(PathBuf),
     #[error("{} is not a Taut recording. Name a folder that `taut record` wrote", .0.display())]

@@ -2,7 +2,7 @@
 
 use crate::chunk::EXTENSION;
 use crate::error::Error;
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -15,6 +15,11 @@ fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     paths.sort();
     Ok(paths)
+}
+
+/// A writer holds its file's lock.
+pub(crate) fn is_being_written(part: &File) -> bool {
+    matches!(part.try_lock_shared(), Err(TryLockError::WouldBlock))
 }
 
 /// At least one path. A part may also be named by itself.
@@ -68,6 +73,9 @@ impl Destination {
             present.iter().filter(|path| has_extension(path, EXTENSION)).cloned().collect();
         match (replaced.is_empty(), present.is_empty()) {
             (true, false) => Err(Error::Occupied(folder.into())),
+            _ if replaced.iter().any(|part| File::open(part).is_ok_and(|file| is_being_written(&file))) => {
+                Err(Error::InUse(folder.into()))
+            }
             (false, _) if !may_replace => Err(Error::Exists(folder.into())),
             _ => Ok(Self { folder: folder.into(), made_folder: false, part: None, replaced }),
         }

@@ -8,7 +8,7 @@ use crate::definition::{Definition, Run};
 use crate::error::Error;
 use crate::event::Event;
 use crate::folder;
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -210,7 +210,7 @@ impl PartFile {
     fn open(path: PathBuf) -> Result<Self, Error> {
         let failed = |cause| Error::Read { path: path.clone(), cause };
         let mut source = Source::new(File::open(&path).map_err(failed)?).map_err(failed)?;
-        let is_growing = matches!(source.file.try_lock_shared(), Err(TryLockError::WouldBlock));
+        let is_growing = folder::is_being_written(&source.file);
         let mut header = vec![0; FILE_HEADER_BYTES.min(source.length as usize)];
         source.file.read_exact_at(&mut header, 0).map_err(failed)?;
         if !header.starts_with(&chunk::MAGIC) {

@@ -38,6 +38,8 @@ pub struct Control {
     pub patience_ns: AtomicU64,
     /// Events of threads that could get no ring.
     pub lost_without_ring: AtomicU64,
+    /// Events of signal handlers that had interrupted another write.
+    pub lost_while_busy: AtomicU64,
     /// A futex that the collector sleeps on, and that a writer with a filling ring sets to 1.
     pub doorbell: AtomicU32,
     /// One more than the highest slot ever claimed.

@@ -5,6 +5,7 @@ use crate::arena::records;
 use crate::system::Text;
 use crate::trace::{self, Name};
 use core::ffi::{c_char, c_int, c_uint, c_void};
+use core::sync::atomic::{AtomicU64, Ordering};
 use libc::wchar_t;
 use taut_wire::control::feature::NVTX;
 use taut_wire::record::{Tag, ThreadName, family};
@@ -150,8 +151,19 @@ extern "C" fn register<M: Message>(_: Domain, message: M) -> *const c_char {
 
 /// Domains of the same name are the same domain.
 extern "C" fn create_domain<M: Message>(message: M) -> Domain {
-    let hash = |name: Name| name.bytes().iter().fold(0u32, |hash, &b| hash.wrapping_mul(31) ^ u32::from(b));
-    Domain(1 + message.with_name(hash) as usize % usize::from(family::COUNT - family::NVTX - 1))
+    const NAMED: usize = (family::COUNT - family::NVTX - 1) as usize;
+    static HASHES: [AtomicU64; NAMED] = [const { AtomicU64::new(0) }; NAMED];
+    let step = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    let hash = message.with_name(|name| name.bytes().iter().fold(1, step)) | 1 << 63;
+    let is_ours = |place: &AtomicU64| {
+        place
+            .compare_exchange(0, hash, Ordering::Relaxed, Ordering::Relaxed)
+            .map_or_else(|other| other == hash, |_| true)
+    };
+    Domain(1 + HASHES.iter().position(is_ours).unwrap_or_else(|| {
+        trace::notice(b"NVTX domains beyond the twelfth share its stack, so their ranges may swap ends if they overlap");
+        NAMED - 1
+    }))
 }
 
 /// # Safety

@@ -118,10 +118,15 @@ pub struct KernelSigaction {
 }
 
 impl KernelSigaction {
-    /// Runs `handler` with every signal blocked, on the alternate stack if there is one (Go needs that).
-    pub fn exclusive(handler: usize) -> Self {
+    pub fn is_on_alternate_stack(&self) -> bool {
+        self.flags & libc::SA_ONSTACK as u64 != 0
+    }
+
+    /// Runs `handler` with every signal blocked.
+    pub fn exclusive(handler: usize, is_on_alternate_stack: bool) -> Self {
+        let stack = if is_on_alternate_stack { libc::SA_ONSTACK } else { 0 };
         const SA_RESTORER: u64 = 0x0400_0000;
-        let flags = (libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK) as u64 | SA_RESTORER;
+        let flags = (libc::SA_SIGINFO | libc::SA_RESTART | stack) as u64 | SA_RESTORER;
         Self { handler, flags, restorer: return_from_signal as *const () as usize, mask: u64::MAX }
     }
 }

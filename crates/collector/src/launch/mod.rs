@@ -1,10 +1,12 @@
 //! Starting the program just as a shell would have, but for the agent, and waiting for it.
 
 mod agent_file;
+mod descriptors;
 mod signals;
 mod usage;
 
 pub use agent_file::agent_path;
+pub use descriptors::Descriptors;
 pub use signals::{Ending, Signals, exit_like};
 pub use usage::own_usage;
 
@@ -72,10 +74,5 @@ pub fn preload(command: &mut Command, agent: &Path, arena: &Arena, config: &Conf
 /// Returns the program's pid.
 pub fn start(mut command: Command) -> Result<u32, Error> {
     let program = command.get_program().display().to_string();
-    let pid = command.spawn().map_err(|cause| Error::Launch { program, cause })?.id();
-    // The other end of a pipe must see it close when the program closes it.
-    if let Ok(null) = std::fs::File::options().read(true).write(true).open("/dev/null") {
-        let _ = (rustix::stdio::dup2_stdin(&null), rustix::stdio::dup2_stdout(&null));
-    }
-    Ok(pid)
+    command.spawn().map(|child| child.id()).map_err(|cause| Error::Launch { program, cause })
 }

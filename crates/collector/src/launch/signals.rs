@@ -4,6 +4,7 @@
 //! `kill PID` reaches Taut alone and must be passed on. A signal does not say which way it came. So an idle
 //! *witness* process sits in the same group: what it received too, the program already has.
 
+use super::Descriptors;
 use super::usage::Usage;
 use crate::clock;
 use libc::{c_int, sigset_t};
@@ -14,13 +15,15 @@ use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering};
 use taut_recording::Exit;
 
-const PASSED_ON: [c_int; 12] = {
+fn passed_on() -> impl Iterator<Item = c_int> {
     use libc::*;
-    [
-        SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGCONT, SIGTSTP, SIGTTIN,
-        SIGTTOU,
-    ]
-};
+    let ending = [
+        SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU, SIGVTALRM, SIGPROF, SIGIO,
+        SIGPWR,
+    ];
+    let others = [SIGURG, SIGWINCH, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU];
+    ending.into_iter().chain(others).chain(SIGRTMIN()..=SIGRTMAX())
+}
 
 /// A batch system signals a job's processes one after another.
 const WITNESS_PATIENCE: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 30_000_000 };
@@ -88,6 +91,8 @@ pub struct Ending {
     pub time: u64,
     pub exit: Exit,
     pub usage: Usage,
+    /// By job control, with Taut.
+    pub stopped_ns: u64,
 }
 
 pub struct Signals {
@@ -98,8 +103,8 @@ pub struct Signals {
 
 impl Signals {
     /// The process must have only one thread.
-    pub fn take_over() -> io::Result<Self> {
-        let mask = change_mask(libc::SIG_BLOCK, &set_of(PASSED_ON.into_iter().chain([libc::SIGCHLD])));
+    pub fn take_over(descriptors: &Descriptors) -> io::Result<Self> {
+        let mask = change_mask(libc::SIG_BLOCK, &set_of(passed_on().chain([libc::SIGCHLD])));
         let dispositions = [
             (
                 libc::SIGPIPE,
@@ -113,7 +118,10 @@ impl Signals {
         // SAFETY: with one thread, the child finds no lock held.
         match unsafe { libc::fork() } {
             -1 => Err(io::Error::last_os_error()),
-            0 => be_witness(its_end, &witness),
+            0 => {
+                descriptors.let_go();
+                be_witness(its_end, &witness)
+            }
             pid => Ok(Self { inherited: Inherited { mask, dispositions }, witness, witness_pid: pid as u32 }),
         }
     }
@@ -129,8 +137,8 @@ impl Signals {
 
     /// Passes signals on, and stops when job control stops the program, until the program ends.
     pub fn supervise(&self, pid: u32) -> Ending {
-        let awaited = set_of(PASSED_ON.into_iter().chain([libc::SIGCHLD]));
-        let (mut is_told_to_stop, mut has_stopped) = (false, false);
+        let awaited = set_of(passed_on().chain([libc::SIGCHLD]));
+        let (mut is_told_to_stop, mut has_stopped, mut stopped_ns) = (false, false, 0);
         loop {
             // SAFETY: all zero is valid for these structures, and each call gets pointers to live ones.
             let (signal, sender, changed, status, usage) = unsafe {
@@ -154,10 +162,10 @@ impl Signals {
                 let time = clock::now();
                 // What ended the program was not meant to cut the recording short as well.
                 while self.is_interrupted() {}
-                return Ending { time, exit, usage: usage.into() };
+                return Ending { time, exit, usage: usage.into(), stopped_ns };
             }
             has_stopped = if changed { libc::WIFSTOPPED(status) } else { has_stopped };
-            if PASSED_ON.contains(&signal) {
+            if passed_on().any(|passed| passed == signal) {
                 // SAFETY: `getpgid` touches no memory.
                 let shares_group = unsafe { libc::getpgid(pid as i32) == libc::getpgid(0) };
                 if !(self.came_to_whole_group(signal) && shares_group) && sender != pid {
@@ -167,7 +175,10 @@ impl Signals {
             }
             if is_told_to_stop && has_stopped {
                 (is_told_to_stop, has_stopped) = (false, false);
-                send(std::process::id(), libc::SIGSTOP);
+                let before = clock::now();
+                // SAFETY: `raise` touches no memory. Unlike `kill`, it returns only after the stop.
+                unsafe { libc::raise(libc::SIGSTOP) };
+                stopped_ns += clock::now() - before;
             }
         }
     }
@@ -190,7 +201,7 @@ impl Drop for Signals {
 fn be_witness(mut line: UnixStream, other_end: &UnixStream) -> ! {
     // Not named after Taut, so that `pkill taut` counts as a signal to Taut alone.
     let _ = rustix::thread::set_name(c"signal-witness");
-    for descriptor in [0, 1, 2, other_end.as_raw_fd()] {
+    for descriptor in [2, other_end.as_raw_fd()] {
         // SAFETY: this process never returns to the code that owns it.
         unsafe { libc::close(descriptor) };
     }

@@ -88,6 +88,14 @@ impl Context<'_> {
 impl Lane {
     /// Returns whether the batch was free of garbage.
     pub fn take(&mut self, batch: &Batch, context: &mut Context) -> bool {
+        let is_sound = self.take_records(batch, context);
+        if let Some(owner) = self.owner.filter(|_| batch.lost > 0) {
+            context.image(owner, batch).0.ranges.has_lost_events = true;
+        }
+        is_sound
+    }
+
+    fn take_records(&mut self, batch: &Batch, context: &mut Context) -> bool {
         let mut records = Records(&batch.bytes);
         loop {
             records.0 = self.take_plain_regions(records.0, batch.ticks, context.writer);
@@ -188,6 +196,10 @@ impl Lane {
         let track = image.ranges.track(owner.identity.process, writer);
         writer.span(&open.span(track, 0, ticks, false));
         open.family = ENDED;
+        // Regions that keep overlapping would otherwise pile these up without end.
+        if let Some(position) = position.filter(|&at| at > 0 && self.open[at - 1].family == ENDED) {
+            self.open.remove(position);
+        }
         while self.open.pop_if(|open| open.family == ENDED).is_some() {}
         Some(())
     }

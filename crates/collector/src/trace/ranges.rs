@@ -9,6 +9,8 @@ const MAX_OPEN: usize = 1 << 16;
 pub struct Ranges {
     open: FxHashMap<u64, Span>,
     track: Option<TrackId>,
+    /// A stop may have been dropped, and counted, so a range that seems open may not be.
+    pub has_lost_events: bool,
 }
 
 impl Ranges {
@@ -29,6 +31,9 @@ impl Ranges {
     /// The two ends come through different rings, so either can be read first.
     fn meet(&mut self, process: ProcessId, id: u64, name: Option<StringId>, ticks: u64, writer: &mut Writer) {
         let track = self.track(process, writer);
+        if self.has_lost_events && self.open.len() == MAX_OPEN {
+            self.open.clear();
+        }
         match (self.open.remove(&id), name) {
             (Some(stopped), Some(name)) if !stopped.is_unfinished => {
                 writer.span(&Span { name, start: ticks, ..stopped })
@@ -66,7 +71,7 @@ impl Ranges {
     pub fn open_spans(&self, ticks: u64) -> impl Iterator<Item = Span> {
         self.open
             .values()
-            .filter(|span| span.is_unfinished)
+            .filter(|span| span.is_unfinished && !self.has_lost_events)
             .map(move |span| Span { end: ticks, ..span.clone() })
     }
 }

@@ -1,0 +1,30 @@
+//! The descriptors that Taut inherits and passes on. The other end of a pipe must see it close when the
+//! program closes it, so Taut keeps none of them but standard error.
+
+use rustix::io::FdFlags;
+use std::fs;
+use std::os::fd::{BorrowedFd, RawFd};
+
+pub struct Descriptors(Vec<RawFd>);
+
+impl Descriptors {
+    /// Rust opens everything with close-on-exec, so whatever lacks it was inherited.
+    pub fn inherited() -> Self {
+        let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+        let numbers = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        // SAFETY: each was open a moment ago, and there is no other thread to close it.
+        let flags = |number| rustix::io::fcntl_getfd(unsafe { BorrowedFd::borrow_raw(number) });
+        Self(numbers.filter(|&number| number > 2 && flags(number) == Ok(FdFlags::empty())).collect())
+    }
+
+    /// Call it once in each process.
+    pub fn let_go(&self) {
+        if let Ok(null) = fs::File::options().read(true).write(true).open("/dev/null") {
+            let _ = (rustix::stdio::dup2_stdin(&null), rustix::stdio::dup2_stdout(&null));
+        }
+        for &number in &self.0 {
+            // SAFETY: nothing in this process owns it.
+            unsafe { libc::close(number) };
+        }
+    }
+}
