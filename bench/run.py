@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median, stdev
 
+from causal import causal, causal_overhead, causal_timers, causal_waits, coz
 from gpu import pytorch
 from harness import ROOT, Bench, Command, ratios, show, spread
 
@@ -119,12 +120,13 @@ def real(bench: Bench) -> None:
 
 
 DEFAULT: list[Callable[[Bench], None]] = [sampling, turnaround, regions, length]
-ALL = {benchmark.__name__: benchmark for benchmark in [*DEFAULT, real, pytorch]}
+OTHERS = [real, pytorch, causal, causal_waits, causal_timers, causal_overhead, coz]
+ALL = {benchmark.__name__: benchmark for benchmark in [*DEFAULT, *OTHERS]}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"any of {', '.join(ALL)}; by default all but the last two")
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(ALL)}; by default the first four")
     parser.add_argument("--taut", type=Path, default=ROOT / "target/release/taut")
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()

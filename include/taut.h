@@ -13,6 +13,8 @@
 static __inline__ void taut_begin(const char *name) { (void)name; }
 static __inline__ void taut_end(void) {}
 static __inline__ void taut_progress(const char *name) { (void)name; }
+static __inline__ void taut_latency_begin(const char *name) { (void)name; }
+static __inline__ void taut_latency_end(const char *name) { (void)name; }
 
 #else
 
@@ -31,8 +33,8 @@ typedef void (*taut_call_)(const char *);
 static void taut_ignore_(const char *name) { (void)name; }
 
 static struct {
-    taut_call_ begin, end, progress;
-} taut_calls_ = {taut_ignore_, taut_ignore_, taut_ignore_};
+    taut_call_ begin, end, progress, latency_begin, latency_end;
+} taut_calls_ = {taut_ignore_, taut_ignore_, taut_ignore_, taut_ignore_, taut_ignore_};
 
 static void taut_find_(const char *symbol, taut_call_ *call) {
     union {
@@ -52,6 +54,8 @@ static __attribute__((constructor(101))) void taut_find_all_(void) {
     taut_find_("taut_begin", &taut_calls_.begin);
     taut_find_("taut_end", &taut_calls_.end);
     taut_find_("taut_progress", &taut_calls_.progress);
+    taut_find_("taut_latency_begin", &taut_calls_.latency_begin);
+    taut_find_("taut_latency_end", &taut_calls_.latency_end);
     errno = saved_errno;
 }
 
@@ -63,6 +67,10 @@ static __inline__ void taut_end(void) { taut_calls_.end(0); }
 
 /* Says that one unit of useful work, such as a step or a request, is done. */
 static __inline__ void taut_progress(const char *name) { taut_calls_.progress(name); }
+
+/* For `taut causal`: a request of this kind has arrived, or is done. The two may be on different threads. */
+static __inline__ void taut_latency_begin(const char *name) { taut_calls_.latency_begin(name); }
+static __inline__ void taut_latency_end(const char *name) { taut_calls_.latency_end(name); }
 
 #ifdef __cplusplus
 }

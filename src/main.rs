@@ -1,11 +1,12 @@
 //! The `taut` command: arguments and terminal output. The work is done in `crates/`.
 
 mod commands;
+mod director;
 mod progress;
 mod text;
 
 use clap::Parser;
-use commands::{avail, export, record, report};
+use commands::{avail, causal, export, import, record, report};
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -17,8 +18,12 @@ enum Command {
     Record(record::Arguments),
     /// Show where the time went
     Report(report::Arguments),
+    /// Find which code is worth speeding up, by making it seem faster as the program runs
+    Causal(causal::Arguments),
     /// Write a recording in another tool's format
     Export(export::Arguments),
+    /// Make a recording from another tool's files
+    Import(import::Arguments),
     /// List the data sources, their metrics and settings, and whether each works here
     Avail(avail::Arguments),
 }
@@ -28,6 +33,8 @@ fn main() -> ExitCode {
         Command::Record(arguments) => record::run(arguments),
         Command::Report(arguments) => report::run(&arguments),
         Command::Export(arguments) => export::run(&arguments),
+        Command::Causal(arguments) => causal::run(arguments),
+        Command::Import(arguments) => import::run(&arguments),
         Command::Avail(arguments) => avail::run(&arguments),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };

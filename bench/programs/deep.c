@@ -4,17 +4,22 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "taut.h"
+
 static long steps;
 
 __attribute__((noipa)) static unsigned long descend(int depth) {
     volatile unsigned long kept = depth;
     if (depth > 0) return descend(depth - 1) + kept;
     unsigned long value = 3;
-    for (long step = 0; step < steps; step++) value = value * value + 1;
+    for (long done = 0; done < steps; done += 5000000) {
+        for (long step = 0; step < 5000000; step++) value = value * value + 1;
+        taut_progress("steps");
+    }
     return value;
 }
 
-static void *work(void *unused) { return (void *)descend(31); }
+__attribute__((noipa)) static void *work(void *unused) { return (void *)(descend(31) + 1); }
 
 static double now(void) {
     struct timespec time;

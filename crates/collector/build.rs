@@ -5,6 +5,15 @@ use std::path::PathBuf;
 use std::process::Command;
 
 fn main() {
+    build("TAUT_AGENT_LIBRARY", "");
+    build("TAUT_CAUSAL_AGENT_LIBRARY", "causal");
+    for input in ["../agent", "../wire", "../../Cargo.toml", "../../Cargo.lock"] {
+        println!("cargo::rerun-if-changed={input}");
+    }
+}
+
+/// Sets `name` to the path of the library.
+fn build(name: &str, features: &str) {
     let variable = |name| env::var(name).expect("cargo sets it");
     let (target, folder) = (variable("TARGET"), PathBuf::from(variable("OUT_DIR")).join("agent"));
     let status = Command::new(variable("CARGO"))
@@ -18,6 +27,7 @@ fn main() {
             "--target",
             &target,
         ])
+        .args(["--features", features])
         // The outer build holds the lock on its own folder.
         .arg("--target-dir")
         .arg(&folder)
@@ -28,9 +38,8 @@ fn main() {
         .status()
         .expect("cargo can be run");
     assert!(status.success(), "the agent did not build");
-    let library = folder.join(target).join("agent/libtaut_agent.so");
-    println!("cargo::rustc-env=TAUT_AGENT_LIBRARY={}", library.display());
-    for input in ["../agent", "../wire", "../../Cargo.toml", "../../Cargo.lock"] {
-        println!("cargo::rerun-if-changed={input}");
-    }
+    let library = folder.join(name);
+    std::fs::copy(folder.join(target).join("agent/libtaut_agent.so"), &library)
+        .expect("the agent can be copied");
+    println!("cargo::rustc-env={name}={}", library.display());
 }

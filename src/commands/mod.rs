@@ -1,7 +1,9 @@
 //! One module for each subcommand.
 
 pub mod avail;
+pub mod causal;
 pub mod export;
+pub mod import;
 pub mod record;
 pub mod report;
 

@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use taut_analysis::{Filter, Summary};
-use taut_collector::{Config, Error, EventChoice, Options, Stage};
+use taut_collector::{Causal, Config, Error, EventChoice, Finished, Options, Stage};
 use taut_recording::Recording;
 
 /// A larger recording is not read back for the closing lines, so that Taut ends when the program does.
@@ -14,64 +14,88 @@ const SUMMARISED_BYTES: u64 = 8 << 20;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The recording to write, a folder [default: the first free taut-N.rec]
-    #[arg(short, long, value_name = "REC")]
-    output: Option<PathBuf>,
-    /// Replace the recording if it exists
-    #[arg(short, long)]
-    force: bool,
     /// Samples for each second of a thread's CPU time
     #[arg(long, value_name = "HZ", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=20_000))]
     freq: u32,
-    /// Components that must work, or be reported; `taut avail` lists them
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
-    enable: Vec<String>,
-    /// Components to leave out
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
-    disable: Vec<String>,
     /// CPU events to count and charge to functions, each NAME[:PERIOD] or rHEX[:PERIOD]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     cpu_events: Vec<EventChoice>,
     /// Sample on this CPU event in place of the clock
     #[arg(long, value_name = "EVENT[:PERIOD]")]
     sample_on: Option<EventChoice>,
+    #[command(flatten)]
+    launch: Launch,
+}
+
+/// What every subcommand that runs a program takes.
+#[derive(clap::Args)]
+pub struct Launch {
+    /// The recording to write, a folder [default: the first free taut-N.rec]
+    #[arg(short, long, value_name = "REC")]
+    output: Option<PathBuf>,
+    /// Replace the recording if it exists
+    #[arg(short, long)]
+    force: bool,
+    /// Components that must work, or be reported; `taut avail` lists them
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    enable: Vec<String>,
+    /// Components to leave out
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    disable: Vec<String>,
     /// Change a component's setting
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
     /// Print only losses and warnings at the end
     #[arg(short, long)]
-    quiet: bool,
+    pub quiet: bool,
     /// The program and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let mut config = Config::default();
-    for (names, is_on) in [(&arguments.enable, true), (&arguments.disable, false)] {
-        names
-            .iter()
-            .filter(|name| !name.trim().is_empty())
-            .try_for_each(|name| config.choose(name, is_on))?;
+impl Launch {
+    pub fn options(self, frequency: u32) -> Result<Options, Error> {
+        let mut config = Config::default();
+        for (names, is_on) in [(&self.enable, true), (&self.disable, false)] {
+            names
+                .iter()
+                .filter(|name| !name.trim().is_empty())
+                .try_for_each(|name| config.choose(name, is_on))?;
+        }
+        self.set.iter().try_for_each(|assignment| config.set(assignment))?;
+        Ok(Options {
+            command: self.command,
+            output: self.output,
+            may_replace: self.force,
+            may_append: false,
+            runs: 1,
+            frequency,
+            cpu_events: Vec::new(),
+            trigger: None,
+            config,
+        })
     }
-    arguments.set.iter().try_for_each(|assignment| config.set(assignment))?;
-    let options = Options {
-        command: arguments.command,
-        output: arguments.output,
-        may_replace: arguments.force,
-        frequency: arguments.freq,
-        cpu_events: arguments.cpu_events,
-        trigger: arguments.sample_on,
-        config,
-    };
+}
+
+pub fn run_program(options: &Options, causal: Option<Causal>) -> Result<Finished, Error> {
     let mut meter = None;
-    let finished = taut_collector::record(options, |Stage::ReadingDebugInfo { addresses_left }| {
+    taut_collector::record(options, causal, |Stage::ReadingDebugInfo { addresses_left }| {
         let left = addresses_left as u64;
-        meter.get_or_insert_with(|| Meter::new("reading source lines (Ctrl-C skips them)", left)).leave(left);
-    })?;
-    drop(meter);
-    let closing =
-        closing_lines(&finished.path, arguments.quiet).unwrap_or_else(|error| format!("taut: {error}\n"));
+        if options.runs == 1 {
+            meter
+                .get_or_insert_with(|| Meter::new("reading source lines (Ctrl-C skips them)", left))
+                .leave(left);
+        }
+    })
+}
+
+pub fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let (is_quiet, options) = (arguments.launch.quiet, arguments.launch.options(arguments.freq)?);
+    let finished = run_program(
+        &Options { cpu_events: arguments.cpu_events, trigger: arguments.sample_on, ..options },
+        None,
+    )?;
+    let closing = closing_lines(&finished.path, is_quiet).unwrap_or_else(|error| format!("taut: {error}\n"));
     let _ = io::stderr().write_all(closing.as_bytes());
     taut_collector::exit_like(finished.exit)
 }

@@ -85,6 +85,18 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let measure = summary.tree.measure(arguments.metric.as_deref())?;
     let rows = arguments.top.map(|rows| if rows == 0 { usize::MAX } else { rows });
     let mut page = Page::with_prefix("");
+    let has_view = arguments.callers.is_some()
+        || arguments.tree
+        || arguments.lines
+        || arguments.threads
+        || arguments.metrics;
+    // The pauses of the experiments make the usual totals misleading.
+    if !summary.causal.is_empty() && !has_view {
+        page.line(&format!("{}: {}", path.display(), summary.command));
+        text::causal(&mut page, &summary.causal, rows);
+        text::caveats(&mut page, &summary);
+        return super::print(&page.finish());
+    }
     text::heading(&mut page, &summary, &path);
     if let Some(name) = &arguments.callers {
         text::callers(

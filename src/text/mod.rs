@@ -1,5 +1,6 @@
 //! Reports as text for a terminal.
 
+mod causal;
 mod details;
 mod names;
 mod overview;
@@ -8,6 +9,7 @@ mod status;
 mod tree;
 mod units;
 
+pub use causal::{causal, findings};
 pub use details::{lines, metrics, threads};
 pub use overview::overview;
 pub use page::{Page, Table};

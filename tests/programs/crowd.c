@@ -74,11 +74,19 @@ static void plugins(char **names) {
     }
 }
 
+static void rounds(const char *name) {
+    char path[64];
+    sprintf(path, "./%s.so", name);
+    burn(300);
+    for (void (*late)(double) = dlsym(dlopen(path, RTLD_NOW), name);; taut_end()) taut_begin("round"), late(5);
+}
+
 int main(int count, char **arguments) {
     if (SCENARIO("threads")) threads(atoi(arguments[2]), atoi(arguments[3]));
     if (SCENARIO("spawn")) spawn_all(arguments[0]);
     if (SCENARIO("worker")) brief(arguments[2]);
     if (SCENARIO("last")) the_last();
     if (SCENARIO("deadlock")) deadlock();
+    if (SCENARIO("rounds")) rounds(arguments[2]);
     if (SCENARIO("plugins")) plugins(arguments + 2);
 }

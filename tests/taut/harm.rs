@@ -89,8 +89,12 @@ fn each_signal_reaches_the_program_once() {
 
 #[test]
 fn the_agent_cannot_panic_and_needs_only_libc() {
+    ["record", "causal"].into_iter().for_each(assert_agent_is_plain);
+}
+
+fn assert_agent_is_plain(subcommand: &str) {
     let lab = Lab::with(&[]);
-    let path = lab.run("taut record -q -- printenv LD_PRELOAD");
+    let path = lab.run(&format!("taut {subcommand} -q -- printenv LD_PRELOAD"));
     let bytes = std::fs::read(path.trim()).unwrap();
     let agent = object::File::parse(&*bytes).unwrap();
     let imports: Vec<_> = agent

@@ -1,6 +1,7 @@
 //! A scratch folder in which to build and record programs, and questions to ask of the result.
 
 use serde_json::Value;
+use std::cell::RefCell;
 use std::fs::{self, Permissions};
 use std::io::{BufRead, BufReader};
 use std::os::fd::AsRawFd;
@@ -8,6 +9,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Output, Stdio};
+use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 use std::time::{Duration, Instant};
 
 /// Far beyond what any step takes. It only turns a hang into a failure.
@@ -43,7 +45,7 @@ pub fn eventually<T>(mut ask: impl FnMut() -> Option<T>) -> T {
             return answer;
         }
         assert!(start.elapsed().as_secs() < HANG_SECONDS, "it never happened");
-        std::thread::sleep(Duration::from_millis(20));
+        std::thread::sleep(Duration::from_millis(200));
     }
 }
 
@@ -52,11 +54,19 @@ pub fn assert_near(found: f64, truth: f64, share: f64) {
     assert!((found - truth).abs() <= share * truth, "{found} is not within {}% of {truth}", share * 100.0);
 }
 
+/// Every test holds a share of the machine. Causal experiments are unsound unless they have all of it.
+static MACHINE: RwLock<()> = RwLock::new(());
+
+thread_local! {
+    static SHARE: RefCell<Option<RwLockReadGuard<'static, ()>>> = RefCell::new(Some(MACHINE.read().unwrap_or_else(PoisonError::into_inner)));
+}
+
 pub struct Lab(tempfile::TempDir);
 
 impl Lab {
     /// Builds each of `tests/programs/SOURCES` under its own stem.
     pub fn with(sources: &[&str]) -> Self {
+        SHARE.with(|_| ());
         let lab = Self(tempfile::tempdir().unwrap());
         fs::set_permissions(lab.path(""), Permissions::from_mode(0o777)).unwrap();
         // Written by another process, since a file that a forking test holds open cannot be executed.
@@ -66,6 +76,12 @@ impl Lab {
             lab.build(if language == "c" { "gcc" } else { "g++" }, source, &format!("-g -o {stem}"));
         }
         lab
+    }
+
+    /// Keeps other tests from running until the result is dropped.
+    pub fn alone() -> impl Sized {
+        SHARE.take();
+        MACHINE.write().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -3,6 +3,7 @@
 //! A name that starts with `h` and a number is a hazard of `docs/hazards.md`. `scripts/setup` installs
 //! the tools that these tests call.
 
+mod causal;
 mod cuda;
 mod errors;
 mod exports;

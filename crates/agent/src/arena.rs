@@ -5,7 +5,7 @@ use core::ffi::CStr;
 use core::mem::MaybeUninit;
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
-use taut_wire::control::{ARENA_VARIABLE, Control, Layout, MAGIC, PAGE_BYTES, feature};
+use taut_wire::control::{ARENA_VARIABLE, Control, Layout, MAGIC, feature};
 use taut_wire::ring::{Lane, Ring, Slot, state};
 
 pub struct Arena {
@@ -14,6 +14,8 @@ pub struct Arena {
     layout: Layout,
     address: Address,
 }
+
+const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 
 static ARENA: AtomicPtr<Arena> = AtomicPtr::new(null_mut());
 static IS_ABSENT: AtomicBool = AtomicBool::new(false);
@@ -59,6 +61,16 @@ pub fn ticks() -> u64 {
     if ticks_are_cycles() { crate::arch::cycles() } else { system::monotonic_ns() }
 }
 
+#[cfg(feature = "causal")]
+pub fn lab() -> Option<&'static taut_wire::causal::Lab> {
+    let control = core::ptr::from_ref(get()?.control);
+    // SAFETY: the control page's mapping goes on to hold the lab, which is all atomics.
+    unsafe {
+        core::ptr::with_exposed_provenance::<taut_wire::causal::Lab>(control.addr() + Layout::LAB_OFFSET)
+            .as_ref()
+    }
+}
+
 /// Once the collector has left, every entry point returns at its first check.
 pub fn stop_recording() {
     FEATURES.fetch_and(feature::CYCLE_CLOCK, Ordering::Relaxed);
@@ -100,13 +112,14 @@ fn attach() -> Option<*mut Arena> {
     (read_link(c"/proc/self", system::parse_decimal)? == system::pid()).then_some(())?;
     let file = address.open()?;
     // SAFETY: the arena starts with a control page, which is all atomics and stays mapped.
-    let control = unsafe { &*file.map_shared(0, PAGE_BYTES)?.cast::<Control>() };
+    let control = unsafe { &*file.map_shared(0, Layout::SLOTS_OFFSET, READ_WRITE)?.cast::<Control>() };
     (control.magic.load(Ordering::Acquire) == MAGIC && !control.is_detached()).then_some(())?;
     let layout = Layout {
         slot_count: control.slot_count.load(Ordering::Relaxed) as usize,
         ring_bytes: control.ring_bytes.load(Ordering::Relaxed) as usize,
     };
-    let directory = file.map_shared(Layout::SLOTS_OFFSET, layout.header_bytes() - Layout::SLOTS_OFFSET)?;
+    let directory =
+        file.map_shared(Layout::SLOTS_OFFSET, layout.header_bytes() - Layout::SLOTS_OFFSET, READ_WRITE)?;
     // SAFETY: the mapping holds that many slots, which are all atomics, and stays mapped.
     let slots = unsafe { core::slice::from_raw_parts(directory.cast(), layout.slot_count) };
     let arena = system::map_zeroed(size_of::<Arena>())?.cast::<Arena>();
@@ -125,7 +138,9 @@ impl Arena {
             slot.pid.load(Ordering::Relaxed) == 0
                 && slot.pid.compare_exchange(0, pid, Ordering::Acquire, Ordering::Relaxed).is_ok()
         })?;
-        let Some(memory) = file.map_shared(self.layout.ring_offset(index), self.layout.ring_bytes) else {
+        let Some(memory) =
+            file.map_shared(self.layout.ring_offset(index), self.layout.ring_bytes, READ_WRITE)
+        else {
             slot.pid.store(0, Ordering::Release);
             return None;
         };

@@ -11,6 +11,8 @@
 mod annotations;
 mod arch;
 mod arena;
+#[cfg(feature = "causal")]
+mod causal;
 mod channel;
 mod cuda;
 mod lifecycle;

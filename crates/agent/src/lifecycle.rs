@@ -40,6 +40,8 @@ pub extern "C" fn on_load() {
             thread::watch_exits();
             announce();
             watch_forks();
+            #[cfg(feature = "causal")]
+            crate::causal::on_process_start();
             timers::on_process_start();
         }
     });
@@ -74,7 +76,7 @@ fn watch_forks() {
 extern "C" fn in_forked_child() {
     thread::forget_parent();
     if timers::are_on() {
-        if let Some(thread) = thread::current() {
+        if let Some(thread) = thread::current().filter(|_| timers::are_sampling()) {
             thread.process_lane.send(&Forked { parent: parent(), time: system::monotonic_ns() }, &[]);
         }
         system::keeping_errno(timers::on_fork);

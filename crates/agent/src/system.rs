@@ -58,10 +58,20 @@ impl File {
     pub fn open(path: &CStr, access: c_int) -> Option<Self> {
         let flags = access | libc::O_CLOEXEC;
         // SAFETY: `path` is a string.
-        let result = keeping_errno(|| unsafe {
-            libc::syscall(libc::SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags)
-        });
+        keeping_errno(|| unsafe {
+            Self::adopt(libc::syscall(libc::SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags))
+        })
+    }
+
+    /// # Safety
+    /// `result` is negative, or a descriptor that nothing else owns.
+    pub unsafe fn adopt(result: libc::c_long) -> Option<Self> {
         (result >= 0).then(|| Self(result as c_int))
+    }
+
+    #[cfg(feature = "causal")]
+    pub fn descriptor(&self) -> c_int {
+        self.0
     }
 
     /// What was read, which is empty at the end and on failure.
@@ -73,8 +83,7 @@ impl File {
         buffer.get(..length as usize).unwrap_or_default()
     }
 
-    pub fn map_shared(&self, offset: usize, bytes: usize) -> Option<*mut c_void> {
-        let access = libc::PROT_READ | libc::PROT_WRITE;
+    pub fn map_shared(&self, offset: usize, bytes: usize, access: c_int) -> Option<*mut c_void> {
         // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
         let map = || unsafe {
             libc::syscall(libc::SYS_mmap, 0usize, bytes, access, libc::MAP_SHARED, self.0, offset)

@@ -18,6 +18,16 @@ pub struct Thread {
     pub trace: Trace,
     pub process_lane: Channel,
     pub timer: Timer,
+    #[cfg(feature = "causal")]
+    pub participant: crate::causal::Participant,
+}
+
+impl Thread {
+    pub fn stop_ticking(&self) {
+        #[cfg(feature = "causal")]
+        self.participant.stop();
+        self.timer.stop(&self.process_lane);
+    }
 }
 
 static SPARES: [AtomicPtr<Thread>; 16] = [const { AtomicPtr::new(null_mut()) }; 16];
@@ -64,7 +74,7 @@ pub fn watch_exits() {
 
 extern "C" fn on_exit(state: *mut c_void) {
     let Some(thread) = existing() else { return };
-    thread.timer.stop(&thread.process_lane);
+    thread.stop_ticking();
     thread.trace.disown();
     arch::set_thread_slot(null_mut());
     let keep = |spare: &AtomicPtr<Thread>| {

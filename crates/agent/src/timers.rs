@@ -37,12 +37,22 @@ pub struct Timer {
     stack: Cell<(usize, usize)>,
 }
 
+/// Whether threads get the signal: for samples, for causal experiments, or for both.
 pub fn are_on() -> bool {
-    TIMED_PID.load(Ordering::Relaxed) != 0 && arena::records(feature::TIMERS)
+    TIMED_PID.load(Ordering::Relaxed) != 0 && are_wanted()
+}
+
+fn are_wanted() -> bool {
+    are_sampling()
+        || cfg!(feature = "causal") && arena::get().is_some_and(|arena| !arena.control.is_detached())
+}
+
+pub fn are_sampling() -> bool {
+    arena::records(feature::TIMERS)
 }
 
 pub fn on_process_start() {
-    if !arena::records(feature::TIMERS) {
+    if !are_wanted() {
         return;
     }
     // SAFETY: glibc alone has this variable, and points it at the top of the first thread's frames.
@@ -72,15 +82,21 @@ pub extern "C" fn on_process_exit() {
         if HAS_SAMPLED.load(Ordering::Relaxed) {
             send_maps();
         }
-        thread.timer.stop(&thread.process_lane);
+        thread.stop_ticking();
     }
 }
 
 fn start(stack: Range<usize>) {
     let (Some(arena), Some(thread)) = (arena::get(), thread::current()) else { return };
     let (timer, tid) = (&thread.timer, system::tid());
-    // This also claims the ring, which the handler should not have to do.
-    thread.process_lane.send(&ThreadStart { tid, time: system::monotonic_ns() }, &[]);
+    #[cfg(feature = "causal")]
+    if thread.participant.start(stack.clone(), SIGSETXID) {
+        return;
+    }
+    if are_sampling() {
+        // This also claims the ring, which the handler should not have to do.
+        thread.process_lane.send(&ThreadStart { tid, time: system::monotonic_ns() }, &[]);
+    }
     let period = system::timespec(arena.control.timer_period_ns.load(Ordering::Relaxed));
     let schedule = libc::itimerspec { it_interval: period, it_value: period };
     // SAFETY: all zero is a valid `sigevent`, and each call gets pointers to live values of its types.
@@ -114,7 +130,9 @@ impl Timer {
         });
         let cpu_ns = system::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID);
         let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
-        lane.exclusively(|| lane.send(&ThreadEnd { tid, time: system::monotonic_ns(), cpu_ns }, name));
+        if are_sampling() {
+            lane.exclusively(|| lane.send(&ThreadEnd { tid, time: system::monotonic_ns(), cpu_ns }, name));
+        }
     }
 
     fn sample(&self, lane: &Channel, at: &Interrupted) {
@@ -142,19 +160,24 @@ impl Timer {
 type Handler = extern "C" fn(c_int, &siginfo_t, &ucontext_t);
 
 extern "C" fn on_signal(signal: c_int, info: &siginfo_t, context: &ucontext_t) {
-    if info.si_code != libc::SI_TIMER {
+    // What a descriptor with `O_ASYNC` sends, as the perf event of a causal experiment does.
+    const POLL_IN: c_int = 1;
+    if ![libc::SI_TIMER, POLL_IN].contains(&info.si_code) {
         let handler = LIBC_HANDLER.load(Ordering::Acquire);
         if handler > libc::SIG_IGN {
             // SAFETY: glibc installed this address as a handler with `SA_SIGINFO`.
             unsafe { core::mem::transmute::<usize, Handler>(handler)(signal, info, context) };
         }
-    } else if let Some(thread) = thread::existing().filter(|thread| thread.timer.tid.get() != 0) {
-        let lane = &thread.process_lane;
+    } else if let Some(thread) = thread::existing() {
         if arena::get().is_some_and(|arena| arena.control.is_detached()) {
-            thread.timer.stop(lane);
-        } else {
-            lane.exclusively(|| thread.timer.sample(lane, &Interrupted::at(context)));
+            return thread.stop_ticking();
         }
+        let (lane, at) = (&thread.process_lane, Interrupted::at(context));
+        if thread.timer.tid.get() != 0 && are_sampling() {
+            lane.exclusively(|| thread.timer.sample(lane, &at));
+        }
+        #[cfg(feature = "causal")]
+        thread.participant.tick(&at);
     }
 }
 
@@ -183,7 +206,9 @@ fn install_handler() {
 
 /// Without perf events, nothing else tells the collector what code was where before it went.
 fn send_maps() {
-    let Some(lane) = thread::current().map(|thread| &thread.process_lane) else { return };
+    let Some(lane) = thread::current().filter(|_| are_sampling()).map(|thread| &thread.process_lane) else {
+        return;
+    };
     let Some(file) = File::open(c"/proc/self/maps", libc::O_RDONLY) else { return };
     lane.exclusively(|| {
         let mut piece = [0; 1024];

@@ -103,6 +103,8 @@ impl Trace {
     }
 
     fn begin(&self, family: u8, name: Name, correlation: Option<Word>) -> u32 {
+        #[cfg(feature = "causal")]
+        crate::causal::note_span(name);
         let write = || {
             let slot = self.prepare(name, 3)?;
             self.channel.reserved.set(self.channel.reserved.get() + 1);
@@ -117,7 +119,7 @@ impl Trace {
         if is_dropped {
             self.dropped_depth.set(self.dropped_depth.get().wrapping_add(1));
             self.channel.count_lost();
-        } else if arena::ticks_are_cycles() {
+        } else if arena::ticks_are_cycles() && !cfg!(feature = "causal") {
             self.channel.allow_quick_writes();
         }
         depth
@@ -221,6 +223,8 @@ pub fn notice(text: &[u8]) {
 const DROPPED_RANGE: u64 = u64::MAX - 1;
 
 pub fn start_range(name: Name) -> u64 {
+    #[cfg(feature = "causal")]
+    crate::causal::note_span(name);
     static LAST_ID: AtomicU64 = AtomicU64::new(0);
     let id = LAST_ID.fetch_add(1, Ordering::Relaxed) + 1;
     let start = record::RangeStart { id, ticks: arena::ticks() };

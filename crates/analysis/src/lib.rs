@@ -5,6 +5,7 @@
 
 mod autograd;
 mod call_tree;
+pub mod causal;
 mod filter;
 mod gpu;
 mod nesting;

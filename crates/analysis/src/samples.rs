@@ -183,7 +183,9 @@ impl Samples {
         let tree = &self.tree;
         let mut places = FxHashMap::default();
         for node in tree.nodes().filter(|&node| tree.own_weight(node, Measure::BLOCKED) > 0) {
-            let caller = tree.path(node).find(|&node| !is_system(tree.function(node)));
+            let caller = tree
+                .path(node)
+                .find(|&node| !is_system(&tree.function(node).name, &tree.function(node).module));
             let inside = |step: &NodeId| Some(*step) != caller && tree.function(*step).name != marker::CUT;
             let call = tree.path(node).take_while(inside).last().filter(|_| caller.is_some()).unwrap_or(node);
             let place = (
@@ -201,12 +203,12 @@ impl Samples {
     }
 }
 
-fn is_system(function: &Function) -> bool {
+pub(crate) fn is_system(function: &str, module: &str) -> bool {
     const LIBRARIES: [&str; 7] = ["libc.", "libc-", "libpthread", "libstdc++", "libc++", "ld-", "taut-agent"];
     const NAMESPACES: [&str; 5] = ["std::", "<std::", "core::", "__gthread", "runtime."];
-    function.module.is_empty()
-        || LIBRARIES.iter().any(|start| function.module.starts_with(start))
-        || NAMESPACES.iter().any(|start| function.name.starts_with(start))
+    module.is_empty()
+        || LIBRARIES.iter().any(|start| module.starts_with(start))
+        || NAMESPACES.iter().any(|start| function.starts_with(start))
 }
 
 fn heaviest_first<K: Ord>(weights: FxHashMap<K, u64>) -> impl Iterator<Item = (K, u64)> {

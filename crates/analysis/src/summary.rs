@@ -2,6 +2,7 @@
 
 use crate::autograd::Autograd;
 use crate::call_tree::CallTree;
+use crate::causal::{Curve, curves};
 use crate::filter::{Filter, NoMatch, Selection};
 use crate::gpu::{GpuRow, Gpus};
 use crate::samples::{EventRow, FunctionRow, LineRow, Samples, StackShares, WaitRow};
@@ -53,8 +54,8 @@ pub struct Summary {
     pub gpus: Vec<GpuRow>,
     pub cpu_events: Vec<EventRow>,
     pub metrics: Vec<SeriesRow>,
-    /// No source records causal experiments or unified memory, so these two hold nothing.
-    causal: [(); 0],
+    pub causal: Vec<Curve>,
+    /// No source records it, so it holds nothing.
     unified_memory: UnifiedMemory,
     #[serde(skip)]
     pub tree: CallTree,
@@ -192,7 +193,7 @@ impl Summary {
             marks,
             gpus: gpus.finish(wall_ns),
             metrics: series.rows,
-            causal: [],
+            causal: curves(&recording.experiments()),
             unified_memory: UnifiedMemory::default(),
             tree: samples.tree,
         }

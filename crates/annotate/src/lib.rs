@@ -17,6 +17,8 @@ struct Agent {
     begin: Named,
     end: unsafe extern "C" fn(),
     progress: Named,
+    /// Only under `taut causal`.
+    latency: Option<(Named, Named)>,
 }
 
 static AGENT: LazyLock<Option<Agent>> = LazyLock::new(|| {
@@ -26,6 +28,7 @@ static AGENT: LazyLock<Option<Agent>> = LazyLock::new(|| {
             begin: find(c"taut_begin")?,
             end: find(c"taut_end")?,
             progress: find(c"taut_progress")?,
+            latency: find(c"taut_latency_begin").zip(find(c"taut_latency_end")),
         })
     }
 });
@@ -98,5 +101,19 @@ impl Drop for Region {
 pub fn progress(name: &str) {
     if let Some(agent) = &*AGENT {
         call(agent.progress, name);
+    }
+}
+
+/// For `taut causal`: a request of this kind has arrived.
+pub fn latency_begin(name: &str) {
+    if let Some(Agent { latency: Some((begin, _)), .. }) = &*AGENT {
+        call(*begin, name);
+    }
+}
+
+/// For `taut causal`: a request of this kind is done. It may have arrived on another thread.
+pub fn latency_end(name: &str) {
+    if let Some(Agent { latency: Some((_, end)), .. }) = &*AGENT {
+        call(*end, name);
     }
 }

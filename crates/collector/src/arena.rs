@@ -12,6 +12,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU64, Ordering};
+use taut_wire::causal::Lab;
 use taut_wire::control::{Control, Layout, MAGIC, PAGE_BYTES, Request, feature};
 use taut_wire::ring::{Lane, Ring, Slot, state};
 
@@ -19,7 +20,7 @@ pub const COMPONENT: Component = Component {
     name: "agent",
     summary: "The library preloaded into each process, which regions, CUDA and timers need",
     settings: &[RING_KIB, PATIENCE_MS],
-    probe: |_| crate::launch::agent_path().map(|path| path.display().to_string()),
+    probe: |_| crate::launch::agent_path(false).map(|path| path.display().to_string()),
     ..Component::BLANK
 };
 
@@ -87,6 +88,11 @@ impl Arena {
     pub fn control(&self) -> &Control {
         // SAFETY: the mapping starts with a control page, which is all atomics.
         unsafe { &*self.header.as_ptr().cast() }
+    }
+
+    pub fn lab(&self) -> &Lab {
+        // SAFETY: the mapping holds the lab there, which is all atomics.
+        unsafe { &*self.header.as_ptr().add(Layout::LAB_OFFSET).cast() }
     }
 
     fn used_slots(&self) -> &[Slot] {

@@ -82,7 +82,7 @@ pub struct Setting {
 }
 
 /// Which components are on, and their settings. All are on unless disabled, and idle if not needed.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Config {
     choices: BTreeMap<&'static str, bool>,
     values: BTreeMap<&'static str, String>,

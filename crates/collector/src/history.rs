@@ -7,8 +7,8 @@ use crate::observation::{Observation, StackSample, What};
 use crate::schedule::{BLOCKED_STACKS, Ledger, Polling, Waits, list_maps};
 use crate::stacks::{Stacks, Walk};
 use crate::tasks::{Process, Tasks};
-use rustc_hash::FxHashSet;
-use taut_recording::{Activity, MetricId, Sample, ThreadId, Writer};
+use rustc_hash::{FxHashMap, FxHashSet};
+use taut_recording::{Activity, LocationId, MetricId, Sample, ThreadId, Writer};
 
 /// A timer in the agent fires at the kernel's tick, which can be as slow as 10 ms.
 const TIMER_SLACK_NS: u64 = 20 * MILLISECOND;
@@ -25,6 +25,8 @@ pub enum Sight {
 pub struct History {
     pub tasks: Tasks,
     pub stacks: Stacks,
+    /// Samples by address, kept only for causal experiments.
+    pub tally: Option<FxHashMap<LocationId, u32>>,
     ledger: Ledger,
     waits: Waits,
     wants_wait_stacks: bool,
@@ -66,6 +68,7 @@ impl History {
         Self {
             tasks: Tasks::new(config.is_on(&crate::arena::COMPONENT)),
             stacks,
+            tally: None,
             ledger,
             waits: Waits::default(),
             wants_wait_stacks: config.is_on(&BLOCKED_STACKS),
@@ -288,6 +291,9 @@ impl History {
         let thread = thread.id;
         let Some(process) = self.tasks.processes.get_mut(&pid) else { return };
         let walk = self.stacks.walk_sample(pid, &process.space, &sample, writer);
+        if let Some((tally, leaf)) = self.tally.as_mut().zip(walk.leaf) {
+            *tally.entry(leaf).or_default() += 1;
+        }
         let may_be_new_code = walk.met_unknown_code && self.may_miss_maps;
         if may_be_new_code && process.parked.len() < MAX_PARKED_SAMPLES {
             self.wanting_maps.insert(pid);

@@ -5,6 +5,7 @@
 //! information and writing to disk have a thread each. `docs/architecture.md` has the reasons.
 
 mod arena;
+mod causal;
 mod clock;
 mod component;
 mod drain;
@@ -24,8 +25,9 @@ mod tasks;
 mod timers;
 mod trace;
 
+pub use causal::{Causal, Director, Trial};
 pub use component::{COMPONENTS, Component, Config, Measure, Setting};
 pub use error::Error;
-pub use launch::{agent_path, exit_like};
+pub use launch::exit_like;
 pub use perf::{CPU_EVENTS, CpuEvent, EventChoice};
 pub use session::{Finished, Options, Stage, record};

@@ -1,6 +1,7 @@
 //! One `taut record`, from choosing the sources to closing the recording.
 
 use crate::arena::Arena;
+use crate::causal::{Causal, Conductor};
 use crate::clock::{self, MILLISECOND};
 use crate::component::Config;
 use crate::drain::{Drain, Round};
@@ -11,6 +12,7 @@ use crate::observation::Observation;
 use crate::perf::{EventChoice, Perf};
 use crate::recorder::Recorder;
 use crate::sources::Sources;
+use rustix::process::Rlimit;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -18,6 +20,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Sender, channel};
 use taut_recording::{Cost, Definition, Destination, Exit, MetricId, Outcome, Writer};
+use taut_wire::causal::TICK_NS;
 use taut_wire::control::Request;
 
 /// How long agents in processes that outlive the program get to hand in what they hold.
@@ -29,6 +32,9 @@ pub struct Options {
     /// None picks a free name in the current folder.
     pub output: Option<PathBuf>,
     pub may_replace: bool,
+    pub may_append: bool,
+    /// How many times to run the program, each into a part of its own. A run that fails is the last.
+    pub runs: u32,
     pub frequency: u32,
     pub cpu_events: Vec<EventChoice>,
     /// Takes the clock's place as the trigger of samples.
@@ -47,61 +53,113 @@ pub struct Finished {
 }
 
 /// Runs the program to its end. Call it before starting any thread: it takes over the process's signals.
-pub fn record(mut options: Options, mut show: impl FnMut(Stage)) -> Result<Finished, Error> {
+pub fn record(
+    options: &Options,
+    causal: Option<Causal>,
+    mut show: impl FnMut(Stage),
+) -> Result<Finished, Error> {
     let inherited = Descriptors::inherited();
-    let mut destination = match &options.output {
+    let destination = match &options.output {
+        Some(path) if options.may_append => Destination::joining(path)?,
         Some(path) => Destination::at(path, options.may_replace)?,
         None => Destination::numbered()?,
     };
-    let path = destination.folder().to_owned();
-    let failed_to_write = |cause| taut_recording::Error::Write { path: path.clone(), cause };
     let signals = Signals::take_over(&inherited).map_err(Error::system("start a helper process"))?;
     let open_files = launch::raise_open_file_limit();
-    let mut sources = Sources::choose(&mut options);
-    let arena = Arena::create(&sources.config, sources.period_ns.unwrap_or(0))
-        .map_err(Error::system("create shared memory"))?;
+    let mut session =
+        Session { options, causal, destination, inherited, signals, open_files, parts: Vec::new() };
+    loop {
+        let (exit, is_last) = session.run(&mut show)?;
+        if is_last {
+            return Ok(Finished { path: session.destination.folder().into(), exit });
+        }
+    }
+}
 
-    let run = sources.describe(&options.command, clock::sync_point());
-    let file = destination.create_part(&format!(
-        "{}-{}-{:08x}",
-        run.host.replace('/', "_"),
-        std::process::id(),
-        fastrand::u32(..)
-    ))?;
-    let start = run.start;
-    let mut writer = Writer::new(file, run).map_err(failed_to_write)?;
-    let mut command = launch::command(&options.command, &signals, open_files);
-    if let Some(agent) = &sources.agent {
-        sources.warnings.extend(launch::preload(&mut command, agent, &arena, &sources.config));
-    }
-    sources.warnings.iter().for_each(|warning| writer.warn(warning));
-    let event_metrics = sources.define_events(&mut writer);
-    let mut history =
-        History::new(&sources.config, sources.sight(), sources.period_ns, event_metrics.clone(), &mut writer);
+struct Session<'a, 'b> {
+    options: &'a Options,
+    causal: Option<Causal<'b>>,
+    destination: Destination,
+    inherited: Descriptors,
+    signals: Signals,
+    open_files: Rlimit,
+    /// Those of the runs so far.
+    parts: Vec<PathBuf>,
+}
 
-    let launched_at = clock::now();
-    let pid = launch::start(command)?;
-    inherited.let_go();
-    if let Err(error) = destination.keep() {
-        writer.warn(format!("the recording that was to be replaced could not be removed: {error}"));
-    }
-    history.tasks.thread(pid, pid, launched_at, &mut writer);
-    history.tasks.set_command(pid, options.command.join("\0".as_ref()).as_bytes(), None, &mut writer);
-    let mut recorder = Recorder::new(&sources.config, start, history, writer);
+impl Session<'_, '_> {
+    /// Returns how the program ended, and whether no run is to follow.
+    fn run(&mut self, show: &mut impl FnMut(Stage)) -> Result<(Exit, bool), Error> {
+        let (options, folder) = (self.options, self.destination.folder().to_owned());
+        let failed_to_write = |cause| taut_recording::Error::Write { path: folder.clone(), cause };
+        let mut sources = Sources::choose(options, self.causal.is_some());
+        if self.causal.is_some() && sources.agent.is_none() {
+            let why = sources.warnings.pop().unwrap_or("Leave `agent` out of --disable".into());
+            return Err(Error::Usage(format!("causal experiments need the agent. {why}")));
+        }
+        let timer_period_ns = if self.causal.is_some() { TICK_NS } else { sources.period_ns.unwrap_or(0) };
+        let arena =
+            Arena::create(&sources.config, timer_period_ns).map_err(Error::system("create shared memory"))?;
 
-    let (ending, perf) = follow(pid, &signals, &arena, sources.perf.take(), &mut recorder);
-    if let Some(perf) = perf {
-        write_totals(&perf, &sources.events, &event_metrics, &mut recorder.writer);
+        let run = sources.describe(&options.command, clock::sync_point());
+        let name = format!("{}-{}-{:08x}", run.host.replace('/', "_"), std::process::id(), fastrand::u32(..));
+        let ((part, file), start) = (self.destination.create_part(&name)?, run.start);
+        let mut writer = Writer::new(file, run).map_err(failed_to_write)?;
+        let mut command = launch::command(&options.command, &self.signals, self.open_files);
+        if let Some(agent) = &sources.agent {
+            sources.warnings.extend(launch::preload(&mut command, agent, &arena, &sources.config));
+        }
+        sources.warnings.iter().for_each(|warning| writer.warn(warning));
+        let event_metrics = sources.define_events(&mut writer);
+        let mut history = History::new(
+            &sources.config,
+            sources.sight(),
+            sources.period_ns,
+            event_metrics.clone(),
+            &mut writer,
+        );
+        let mut conductor =
+            self.causal.as_mut().map(|causal| Conductor::new(causal, arena.lab(), &part, &self.parts));
+
+        let launched_at = clock::now();
+        let pid = launch::start(command)?;
+        let is_last_planned = self.parts.len() + 1 >= options.runs as usize;
+        if is_last_planned {
+            self.inherited.let_go();
+        }
+        if let Err(error) = self.destination.keep() {
+            writer.warn(format!("the recording that was to be replaced could not be removed: {error}"));
+        }
+        history.tasks.thread(pid, pid, launched_at, &mut writer);
+        history.tasks.set_command(pid, options.command.join("\0".as_ref()).as_bytes(), None, &mut writer);
+        let mut recorder = Recorder::new(&sources.config, start, history, writer);
+
+        let (ending, perf) = follow(pid, &self.signals, &arena, sources.perf.take(), |round| {
+            recorder.take(round);
+            if let Some(conductor) = &mut conductor {
+                conductor.step(recorder.history.tally.get_or_insert_default(), &mut recorder.writer);
+            }
+        });
+        if let Some(perf) = perf {
+            write_totals(&perf, &sources.events, &event_metrics, &mut recorder.writer);
+        }
+        recorder.close(ending.time);
+        let is_sound = ending.exit == Exit::Status(0) && !ending.was_signalled;
+        if let Some(conductor) = &mut conductor {
+            let samples = recorder.history.tally.get_or_insert_default();
+            conductor.end_run((launched_at, ending.time), is_sound, samples, &mut recorder.writer);
+        }
+        let mut writer = finish(recorder, &ending, &self.signals, show);
+        let is_last = is_last_planned || !is_sound;
+        if let Some(conductor) = conductor.filter(|_| is_last) {
+            writer.flush(clock::sync_point(), []);
+            writer.wait_until_written();
+            conductor.conclude(&mut writer);
+        }
+        writer.finish(clock::sync_point()).map_err(failed_to_write)?;
+        self.parts.push(part);
+        Ok((ending.exit, is_last))
     }
-    if ending.stopped_ns > 0 {
-        let seconds = ending.stopped_ns as f64 / 1e9;
-        recorder.writer.warn(format!(
-            "the job was stopped for {seconds:.1} s, which counts as wall time and as blocked time"
-        ));
-    }
-    recorder.close(ending.time);
-    finish(recorder, &ending, &signals, &mut show).map_err(failed_to_write)?;
-    Ok(Finished { path, exit: ending.exit })
 }
 
 fn follow(
@@ -109,7 +167,7 @@ fn follow(
     signals: &Signals,
     arena: &Arena,
     perf: Option<Perf>,
-    recorder: &mut Recorder,
+    mut take: impl FnMut(Round),
 ) -> (Ending, Option<Perf>) {
     let (ending, backlog, (rounds, queue)) = (OnceLock::new(), AtomicUsize::new(0), channel());
     let perf = std::thread::scope(|scope| {
@@ -123,7 +181,7 @@ fn follow(
         named("taut-signals").spawn_scoped(scope, supervise).expect("a thread can be started");
         for round in queue {
             let bytes = round.bytes;
-            recorder.take(round);
+            take(round);
             backlog.fetch_sub(bytes, Ordering::Relaxed);
         }
         drain.join().expect("the draining thread does not panic")
@@ -172,7 +230,13 @@ fn finish(
     ending: &Ending,
     signals: &Signals,
     show: &mut impl FnMut(Stage),
-) -> std::io::Result<()> {
+) -> Writer {
+    if ending.stopped_ns > 0 {
+        let seconds = ending.stopped_ns as f64 / 1e9;
+        recorder.writer.warn(format!(
+            "the job was stopped for {seconds:.1} s, which counts as wall time and as blocked time"
+        ));
+    }
     // Debug information can take long, so all else is safe on disk first.
     recorder.flush();
     let Recorder { mut writer, mut history, ring_wait_ns, .. } = recorder;
@@ -196,5 +260,5 @@ fn finish(
             ring_wait_ns,
         },
     }));
-    writer.finish(clock::sync_point())
+    writer
 }

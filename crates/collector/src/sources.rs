@@ -28,8 +28,8 @@ fn period_ns(frequency: u32) -> u64 {
 }
 
 impl Sources {
-    pub fn choose(options: &mut Options) -> Self {
-        let mut config = std::mem::take(&mut options.config);
+    pub fn choose(options: &Options, is_causal: bool) -> Self {
+        let mut config = options.config.clone();
         let mut warnings = Vec::new();
         for component in config.on().filter(|component| config.is_asked_for(component)) {
             warnings.extend(
@@ -38,8 +38,11 @@ impl Sources {
                     .map(|why| format!("{} is unavailable: {why}", component.name)),
             );
         }
-        let agent =
-            config.is_on(&arena::COMPONENT).then(launch::agent_path).transpose().unwrap_or_else(|why| {
+        let agent = config
+            .is_on(&arena::COMPONENT)
+            .then(|| launch::agent_path(is_causal))
+            .transpose()
+            .unwrap_or_else(|why| {
                 warnings.push(format!("regions, CUDA and timers are not recorded: {why}"));
                 config.switch_off(&arena::COMPONENT);
                 None

@@ -1,15 +1,18 @@
-//! Exports, one module each. A new one is a module and a line in [`FORMATS`].
+//! Exports and imports, one module for each format. A new export is a module and a line in [`FORMATS`].
 
 #![forbid(unsafe_code)]
 
+mod coz;
 mod folded;
 mod perfetto;
+
+pub use coz::{ImportError, read as read_coz};
 
 use std::borrow::Cow;
 use std::io::{self, Write};
 use taut_recording::{Progress, Recording};
 
-pub static FORMATS: [Format; 2] = [
+pub static FORMATS: [Format; 3] = [
     Format {
         name: "perfetto",
         summary: "The whole timeline, for ui.perfetto.dev",
@@ -23,6 +26,13 @@ pub static FORMATS: [Format; 2] = [
         is_binary: false,
         passes: 1,
         write: folded::write,
+    },
+    Format {
+        name: "coz",
+        summary: "Causal experiments, for Coz's viewer",
+        is_binary: false,
+        passes: 0,
+        write: coz::write,
     },
 ];
 
@@ -50,6 +60,8 @@ pub enum Error {
     Analysis(#[from] taut_analysis::Error),
     #[error(transparent)]
     Write(#[from] io::Error),
+    #[error("the recording holds no causal experiment. Make one with `taut causal -- CMD`")]
+    NoExperiments,
 }
 
 /// What a reader of any export has to know: each loss and each warning, as a sentence.

@@ -3,6 +3,7 @@
 use crate::clock::{Clock, Timeline};
 use crate::definition::*;
 use crate::event::{Detail, Event, Link};
+use crate::experiment::Experiment;
 use std::collections::BTreeMap;
 use std::ops::Index;
 
@@ -25,6 +26,7 @@ pub struct Catalog {
     pub metrics: Vec<Metric>,
     pub series: Vec<Series>,
     pub totals: BTreeMap<MetricId, Result<u64, String>>,
+    pub experiments: Vec<Experiment>,
     pub warnings: Vec<String>,
     /// Events lost, by cause.
     pub losses: BTreeMap<String, u64>,
@@ -227,6 +229,11 @@ impl Catalog {
             Definition::Refine { location, frames } => {
                 self.check_frames(&frames)?;
                 self.locations.get_mut(location.index())?.frames = frames;
+            }
+            Definition::Experiment(experiment) => {
+                self.check_all(experiment.samples.iter().map(|&(location, _)| location))?;
+                let (start, end) = (self.at(experiment.start), self.at(experiment.end));
+                self.experiments.push(Experiment { start, end, ..experiment });
             }
             Definition::Warning(text) => self.warnings.push(text),
             Definition::Loss { cause, count } => self.lose(cause, count),

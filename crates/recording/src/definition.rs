@@ -4,6 +4,7 @@
 //! change or reorder what is here; add a variant at the end.
 
 use crate::clock::{Clock, SyncPoint};
+use crate::experiment::Experiment;
 use serde::{Deserialize, Serialize};
 
 /// Something that gets a number when it is defined.
@@ -112,6 +113,7 @@ pub enum Definition {
         count: Result<u64, String>,
     },
     Outcome(Outcome),
+    Experiment(Experiment),
 }
 
 /// One collector's run of one command.

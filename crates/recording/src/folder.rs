@@ -81,6 +81,13 @@ impl Destination {
         }
     }
 
+    /// As [`Self::at`], but a recording that is there is added to.
+    pub fn joining(folder: &Path) -> Result<Self, Error> {
+        let mut destination = Self::at(folder, true)?;
+        destination.replaced.clear();
+        Ok(destination)
+    }
+
     fn fresh(folder: &Path) -> Result<Option<Self>, Error> {
         let parents = folder.parent().map_or(Ok(()), fs::create_dir_all);
         let failed = |cause| Error::Write { path: folder.into(), cause };
@@ -98,12 +105,12 @@ impl Destination {
         &self.folder
     }
 
-    pub fn create_part(&mut self, name: &str) -> Result<File, Error> {
+    pub fn create_part(&mut self, name: &str) -> Result<(PathBuf, File), Error> {
         let path = self.folder.join(format!("{name}.{EXTENSION}"));
         let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
         let file = file.map_err(|cause| Error::Write { path: self.folder.clone(), cause })?;
-        self.part = Some(path);
-        Ok(file)
+        self.part = Some(path.clone());
+        Ok((path, file))
     }
 
     /// Only now does a recording that is to be replaced go.

@@ -95,6 +95,11 @@ impl Recording {
             .sum()
     }
 
+    /// In the order in which they ran.
+    pub fn experiments(&self) -> Vec<&crate::Experiment> {
+        self.parts.iter().flat_map(|part| &part.catalog.experiments).collect()
+    }
+
     /// Without repeats, in the order in which they arose.
     pub fn warnings(&self) -> Vec<String> {
         let files = self.unreadable.iter().map(Error::to_string);

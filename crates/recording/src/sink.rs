@@ -53,7 +53,10 @@ impl Sink {
         appender.append(&[first])?;
         let (batches, queue) = sync_channel::<Vec<Chunk>>(QUEUED_BATCHES);
         let thread = std::thread::Builder::new().name("taut-write".into()).spawn(move || {
-            queue.into_iter().for_each(|batch| appender.append_or_count(&batch));
+            queue
+                .into_iter()
+                .filter(|batch| !batch.is_empty())
+                .for_each(|batch| appender.append_or_count(&batch));
             appender
         })?;
         Ok(Self { batches, thread })
@@ -62,6 +65,11 @@ impl Sink {
     /// The chunks of a batch reach the file together or not at all.
     pub fn send(&self, batch: Vec<Chunk>) {
         self.batches.send(batch).expect("the writing thread runs until the sink is finished");
+    }
+
+    /// The last of these empty batches fits the queue only once the thread has taken the first.
+    pub fn wait_until_written(&self) {
+        (0..=QUEUED_BATCHES).for_each(|_| self.send(Vec::new()));
     }
 
     pub fn finish(self) -> io::Result<()> {

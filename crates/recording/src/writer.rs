@@ -175,6 +175,11 @@ impl Writer {
         ]);
     }
 
+    /// Waits until all that was flushed is in the file.
+    pub fn wait_until_written(&self) {
+        self.sink.wait_until_written();
+    }
+
     pub fn finish(mut self, now: SyncPoint) -> io::Result<()> {
         self.flush(now, []);
         self.sink.finish()

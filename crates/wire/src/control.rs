@@ -1,5 +1,6 @@
 //! The first page of the arena: settings, the doorbell, and requests from collector to agents.
 
+use crate::causal::Lab;
 use crate::ring::Slot;
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
@@ -79,9 +80,10 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub const SLOTS_OFFSET: usize = PAGE_BYTES;
+    pub const LAB_OFFSET: usize = PAGE_BYTES;
+    pub const SLOTS_OFFSET: usize = Self::LAB_OFFSET + size_of::<Lab>().next_multiple_of(PAGE_BYTES);
 
-    /// The control page and the slot directory.
+    /// All that comes before the rings.
     pub const fn header_bytes(&self) -> usize {
         Self::SLOTS_OFFSET + (self.slot_count * size_of::<Slot>()).next_multiple_of(PAGE_BYTES)
     }

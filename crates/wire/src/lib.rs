@@ -1,6 +1,7 @@
 //! The contract between the agent, inside the profiled program, and the collector.
 //!
-//! The two share one memory file, the *arena*: a [`control::Control`] page, a directory of
+//! The two share one memory file, the *arena*: a [`control::Control`] page, a
+//! [`causal::Lab`], a directory of
 //! [`ring::Slot`]s, and one ring per slot. Both sides come from the same build, so the layout needs no
 //! compatibility, only a check. The program can scribble on all of it: the collector trusts no length.
 
@@ -8,6 +9,7 @@
 #![forbid(unsafe_code)]
 #![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::unwrap_used, clippy::panic))]
 
+pub mod causal;
 pub mod control;
 pub mod record;
 pub mod ring;

@@ -29,8 +29,11 @@ extern "C" fn taut_end() {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn taut_progress(name: *const c_char) {
+    // SAFETY: the interface takes a string.
+    let name = unsafe { Name::new(name) };
+    #[cfg(feature = "causal")]
+    crate::causal::visit(name);
     if records(REGIONS) {
-        // SAFETY: the interface takes a string.
-        trace::instant(Tag::Progress, unsafe { Name::new(name) });
+        trace::instant(Tag::Progress, name);
     }
 }

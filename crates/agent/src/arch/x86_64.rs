@@ -82,6 +82,14 @@ pub unsafe fn equal_bytes(text: *const c_char, aligned: *const u8) -> u32 {
     low | high << 16
 }
 
+/// DWARF's numbers for the registers that unwinding needs.
+#[cfg(feature = "causal")]
+pub mod register {
+    pub const FRAME_POINTER: u64 = 6;
+    pub const STACK_POINTER: u64 = 7;
+    pub const INSTRUCTION_POINTER: u64 = 16;
+}
+
 /// Where a signal interrupted a thread.
 pub struct Interrupted {
     /// In DWARF order, with the instruction pointer last.

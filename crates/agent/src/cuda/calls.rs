@@ -117,6 +117,11 @@ unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, call: *const 
         // A launch into a stream under capture runs nothing, so no kernel is owed for it.
         let runs = matches!(role, Role::Launch) && OPEN_CAPTURES.load(Ordering::Relaxed) == 0;
         let kind = if runs { CallKind::Launch } else { CallKind::Other };
+        #[cfg(feature = "causal")]
+        if runs {
+            // SAFETY: for a launch, CUPTI gives null or the kernel's symbol.
+            crate::causal::note_launch(unsafe { Name::new(call.symbol_name) });
+        }
         // SAFETY: CUPTI's function names are static strings.
         return trace::begin_gpu_call(unsafe { Name::new(call.function_name) }, kind, call.correlation);
     }

@@ -7,12 +7,14 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::{env, path};
 
-static AGENT: &[u8] = include_bytes!(env!("TAUT_AGENT_LIBRARY"));
+static PLAIN_AGENT: &[u8] = include_bytes!(env!("TAUT_AGENT_LIBRARY"));
+/// It also wraps the calls that sleep, which a plain recording leaves alone.
+static CAUSAL_AGENT: &[u8] = include_bytes!(env!("TAUT_CAUSAL_AGENT_LIBRARY"));
 
 const FOLDER_VARIABLE: &str = "TAUT_CACHE_DIR";
 
 /// Or why there is none, and what would help.
-pub fn agent_path() -> Result<PathBuf, String> {
+pub fn agent_path(is_causal: bool) -> Result<PathBuf, String> {
     let set = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let folders = match set(FOLDER_VARIABLE) {
         Some(chosen) => vec![chosen],
@@ -24,7 +26,7 @@ pub fn agent_path() -> Result<PathBuf, String> {
     };
     let mut failures = Vec::new();
     for folder in folders {
-        match unpack(&folder) {
+        match unpack(if is_causal { CAUSAL_AGENT } else { PLAIN_AGENT }, &folder) {
             Ok(path) => return Ok(path),
             Err(error) => failures.push(format!("{}: {error}", folder.display())),
         }
@@ -35,7 +37,7 @@ pub fn agent_path() -> Result<PathBuf, String> {
     ))
 }
 
-fn unpack(folder: &Path) -> io::Result<PathBuf> {
+fn unpack(agent: &[u8], folder: &Path) -> io::Result<PathBuf> {
     let folder = path::absolute(folder)?;
     if folder.to_str().is_none_or(|text| text.contains([' ', ':'])) {
         return Err(io::Error::other("LD_PRELOAD cannot hold such a path"));
@@ -52,10 +54,10 @@ fn unpack(folder: &Path) -> io::Result<PathBuf> {
     if rustix::fs::statvfs(&folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
         return Err(io::Error::other("it is mounted noexec"));
     }
-    let path = folder.join(format!("taut-agent-{:08x}.so", crc32fast::hash(AGENT)));
-    if fs::read(&path).ok().as_deref() != Some(AGENT) {
+    let path = folder.join(format!("taut-agent-{:08x}.so", crc32fast::hash(agent)));
+    if fs::read(&path).ok().as_deref() != Some(agent) {
         let mut file = tempfile::NamedTempFile::new_in(&folder)?;
-        file.write_all(AGENT)?;
+        file.write_all(agent)?;
         file.as_file().set_permissions(Permissions::from_mode(0o555))?;
         file.persist(&path)?;
     }

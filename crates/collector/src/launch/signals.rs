@@ -93,6 +93,8 @@ pub struct Ending {
     pub usage: Usage,
     /// By job control, with Taut.
     pub stopped_ns: u64,
+    /// Someone asked the job to end, however the program took it.
+    pub was_signalled: bool,
 }
 
 pub struct Signals {
@@ -139,6 +141,7 @@ impl Signals {
     pub fn supervise(&self, pid: u32) -> Ending {
         let awaited = set_of(passed_on().chain([libc::SIGCHLD]));
         let (mut is_told_to_stop, mut has_stopped, mut stopped_ns) = (false, false, 0);
+        let mut was_signalled = false;
         loop {
             // SAFETY: all zero is valid for these structures, and each call gets pointers to live ones.
             let (signal, sender, changed, status, usage) = unsafe {
@@ -153,6 +156,7 @@ impl Signals {
                 );
                 (signal, info.si_pid() as u32, changed > 0, status, usage)
             };
+            was_signalled |= [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT].contains(&signal);
             if changed && (libc::WIFEXITED(status) || libc::WIFSIGNALED(status)) {
                 let exit = if libc::WIFEXITED(status) {
                     Exit::Status(libc::WEXITSTATUS(status))
@@ -162,7 +166,7 @@ impl Signals {
                 let time = clock::now();
                 // What ended the program was not meant to cut the recording short as well.
                 while self.is_interrupted() {}
-                return Ending { time, exit, usage: usage.into(), stopped_ns };
+                return Ending { time, exit, usage: usage.into(), stopped_ns, was_signalled };
             }
             has_stopped = if changed { libc::WIFSTOPPED(status) } else { has_stopped };
             if passed_on().any(|passed| passed == signal) {

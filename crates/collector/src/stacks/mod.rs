@@ -33,6 +33,8 @@ pub const SAMPLING: Component = Component {
 
 pub struct Walk {
     pub stack: StackId,
+    /// The innermost location of the program.
+    pub leaf: Option<LocationId>,
     pub quality: StackQuality,
     pub met_unknown_code: bool,
 }
@@ -87,7 +89,12 @@ impl Stacks {
         if sample.in_kernel && self.frames.is_empty() {
             // In `exec` and `exit`, a thread has no user stack.
             let stack = writer.stack(None, self.markers.kernel);
-            return Walk { stack, quality: StackQuality::Absent, met_unknown_code: ending.met_unknown_code };
+            return Walk {
+                stack,
+                leaf: None,
+                quality: StackQuality::Absent,
+                met_unknown_code: ending.met_unknown_code,
+            };
         }
         let walk = self.define(ending, &space.outer_frames, writer);
         Walk {
@@ -144,6 +151,11 @@ impl Stacks {
             }
             (stack, above) = (Some(writer.stack(stack, location)), place);
         }
-        Walk { stack: stack.expect("there is at least one frame"), quality, met_unknown_code }
+        Walk {
+            stack: stack.expect("there is at least one frame"),
+            leaf: Some(self.frames[0].0),
+            quality,
+            met_unknown_code,
+        }
     }
 }

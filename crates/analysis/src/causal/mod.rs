@@ -1,0 +1,10 @@
+//! Causal profiles: which experiments to run, and what their results say.
+
+mod candidates;
+mod curves;
+mod planner;
+mod statistics;
+
+pub use candidates::{Candidate, Code, Scope, candidates};
+pub use curves::{Curve, CurvePoint, curves};
+pub use planner::Planner;

@@ -1,0 +1,82 @@
+//! Spending experiments where the answer is still uncertain and matters.
+//!
+//! Every candidate is first probed at one speed-up. Only those that may gain, or that the user named, get
+//! a whole curve.
+
+use super::{Candidate, CurvePoint, curves};
+use rustc_hash::FxHashMap;
+use taut_recording::Experiment;
+
+const PROBE_PERCENT: u32 = 50;
+/// Stands in for the uncertainty of an estimate with too few experiments, in points.
+const UNKNOWN_MARGIN: f64 = 12.0;
+/// Even code that seems to gain nothing is looked at again now and then.
+const LEAST_INTEREST: f64 = 0.02;
+
+pub struct Planner {
+    speedups: Vec<u32>,
+    /// The user named the candidates, so all matter alike.
+    is_chosen: bool,
+    experiments: Vec<Experiment>,
+    /// By target and speed-up. A trial need not come back as an experiment.
+    trials: FxHashMap<(String, u32), u32>,
+    estimates: FxHashMap<(String, u32), CurvePoint>,
+    estimated_from: usize,
+}
+
+impl Planner {
+    pub fn new(speedups: &[u32], is_chosen: bool) -> Self {
+        let speedups = speedups.iter().copied().filter(|&speedup| speedup > 0).collect();
+        let (trials, estimates) = Default::default();
+        Self { speedups, is_chosen, experiments: Vec::new(), trials, estimates, estimated_from: 0 }
+    }
+
+    pub fn learn(&mut self, experiment: &Experiment) {
+        self.experiments.push(Experiment { samples: Vec::new(), ..experiment.clone() });
+    }
+
+    /// Done less and less often, so that a long run does not take quadratic time.
+    fn estimate(&mut self) {
+        if self.experiments.len() <= self.estimated_from + self.estimated_from / 32 {
+            return;
+        }
+        self.estimated_from = self.experiments.len();
+        self.estimates.clear();
+        // Of a target's curves for several progress points, the one that gains most comes first.
+        for curve in curves(&Vec::from_iter(&self.experiments)) {
+            curve.curve.iter().for_each(|&point| {
+                _ = self.estimates.entry((curve.target.clone(), point.speedup)).or_insert(point)
+            });
+        }
+    }
+
+    pub fn choose<'a>(&mut self, candidates: &'a [Candidate]) -> Option<(&'a Candidate, u32)> {
+        self.estimate();
+        let probe = self.speedups.iter().copied().min_by_key(|speedup| speedup.abs_diff(PROBE_PERCENT))?;
+        let estimate = |candidate: &Candidate, speedup| {
+            self.estimates.get(&(candidate.name.clone(), speedup)).filter(|point| point.experiments > 2)
+        };
+        let worth = |&(candidate, speedup): &(&Candidate, u32)| {
+            // As a share of the most that any code can gain.
+            let hope = |gain: f64| (gain / f64::from(probe)).clamp(0.0, 1.0);
+            let interest = match estimate(candidate, probe) {
+                _ if self.is_chosen => 1.0,
+                None if speedup == probe => 1.0 + candidate.share,
+                None => 0.0,
+                Some(probed) if speedup == probe => hope(probed.high.max(-probed.low)) + LEAST_INTEREST,
+                Some(probed) => hope(probed.low.max(-probed.high)),
+            };
+            let margin = estimate(candidate, speedup)
+                .map_or(UNKNOWN_MARGIN, |point| point.margin().min(UNKNOWN_MARGIN));
+            let trials = self.trials.get(&(candidate.name.clone(), speedup)).copied().unwrap_or(0);
+            // A margin that is small by luck must not end the experiments that would correct it.
+            interest * (margin + UNKNOWN_MARGIN / 4.0) / f64::from(trials + 1)
+        };
+        let all = candidates
+            .iter()
+            .flat_map(|candidate| self.speedups.iter().map(move |&speedup| (candidate, speedup)));
+        let (candidate, speedup) = all.rev().max_by(|a, b| worth(a).total_cmp(&worth(b)))?;
+        *self.trials.entry((candidate.name.clone(), speedup)).or_default() += 1;
+        Some((candidate, speedup))
+    }
+}

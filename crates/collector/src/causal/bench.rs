@@ -1,0 +1,122 @@
+//! The collector's side of the memory that experiments share with the agents.
+
+use super::Trial;
+use crate::clock::{self, SECOND};
+use rustc_hash::FxHashMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::Ordering::Relaxed;
+use taut_recording::{Checks, Experiment, Visits};
+use taut_wire::causal::{FINGERPRINT_BYTES, Lab, PointKind, Reading, Tallies, fingerprint};
+
+const LEASE_NS: u64 = 2 * SECOND;
+
+pub struct Bench<'a> {
+    lab: &'a Lab,
+    fingerprints: FxHashMap<String, Option<u64>>,
+}
+
+pub struct Snapshot {
+    pub time: u64,
+    delay_ns: u64,
+    tallies: [u64; 5],
+    points: Vec<Reading>,
+}
+
+fn fingerprint_of(binary: &str) -> Option<u64> {
+    let mut start = [0; FINGERPRINT_BYTES];
+    File::open(binary).ok()?.read_exact_at(&mut start, 0).ok().map(|()| fingerprint(&start))
+}
+
+impl<'a> Bench<'a> {
+    pub fn new(lab: &'a Lab) -> Self {
+        Self { lab, fingerprints: FxHashMap::default() }
+    }
+
+    /// A check that meets a half-written target can be wrong, but it falls in the settling time.
+    pub fn set_up(&mut self, trial: &Trial) {
+        self.lab.range_count.store(0, Relaxed);
+        self.lab.speedup_percent.store(trial.speedup_percent, Relaxed);
+        let readable = trial.code.iter().filter_map(|(binary, start, end)| {
+            Some((
+                (*self.fingerprints.entry(binary.clone()).or_insert_with(|| fingerprint_of(binary)))?,
+                *start,
+                end.unwrap_or(0),
+            ))
+        });
+        for (range, (fingerprint, start, end)) in self.lab.ranges.iter().zip(readable) {
+            range.fingerprint.store(fingerprint, Relaxed);
+            range.start.store(start, Relaxed);
+            range.end.store(end, Relaxed);
+            self.lab.range_count.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Also renews the lease.
+    pub fn snapshot(&self) -> Snapshot {
+        let (lab, time) = (self.lab, clock::now());
+        lab.lease.store(time + LEASE_NS, Relaxed);
+        let Tallies { ticks, hits, wakes, busy_ns, preempted_ns } = &lab.tallies;
+        Snapshot {
+            time,
+            delay_ns: lab.delays.total.load(Relaxed),
+            tallies: [ticks, hits, wakes, busy_ns, preempted_ns].map(|tally| tally.load(Relaxed)),
+            points: lab
+                .points
+                .iter()
+                .take_while(|point| point.kind().is_some())
+                .map(|point| point.read())
+                .collect(),
+        }
+    }
+}
+
+impl Snapshot {
+    pub fn has_visits(&self) -> bool {
+        self.points.iter().any(|point| point.visits > 0)
+    }
+
+    /// For each point that had a visit to count from: its place, its visits since, and their time.
+    fn visits_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = (usize, u64, u64)> + 'a {
+        let pairs =
+            self.points.iter().zip(&earlier.points).enumerate().filter(|(_, (_, before))| before.visits > 0);
+        pairs.map(|(index, (now, &before))| {
+            (index, now.visits.saturating_sub(before.visits), now.ns_since(before))
+        })
+    }
+
+    pub fn most_visits_since(&self, earlier: &Self) -> u64 {
+        let before = earlier.points.iter().map(|point| point.visits).chain(std::iter::repeat(0));
+        self.points
+            .iter()
+            .zip(before)
+            .map(|(now, before)| now.visits.saturating_sub(before))
+            .max()
+            .unwrap_or(0)
+    }
+
+    /// Of the first point that was visited.
+    pub fn period_since(&self, earlier: &Self) -> Option<f64> {
+        self.visits_since(earlier)
+            .find(|&(_, count, _)| count > 0)
+            .map(|(_, count, ns)| ns as f64 / count as f64)
+    }
+
+    pub fn experiment_since(&self, earlier: &Self, bench: &Bench) -> Experiment {
+        let [count, hits, wakes, busy_ns, preempted_ns] =
+            std::array::from_fn(|at| self.tallies[at].saturating_sub(earlier.tallies[at]));
+        let visits = |(index, count, ns): (usize, u64, u64)| {
+            let point = &bench.lab.points[index];
+            let name = String::from_utf8_lossy(&Vec::from_iter(point.name.bytes())).into();
+            Visits { point: name, is_latency: point.kind() == Some(PointKind::Latency), count, ns }
+        };
+        Experiment {
+            start: earlier.time,
+            end: self.time,
+            delay_ns: self.delay_ns.saturating_sub(earlier.delay_ns),
+            checks: Checks { count, hits, wakes, busy_ns, preempted_ns },
+            progress: self.visits_since(earlier).filter(|&(_, count, _)| count > 0).map(visits).collect(),
+            ..Experiment::default()
+        }
+    }
+}

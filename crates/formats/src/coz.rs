@@ -1,0 +1,132 @@
+//! Coz's profiles: lines of a type and tab-separated `key=value` fields, or in later versions, of JSON.
+
+use crate::{Error, Request, printable};
+use std::collections::HashMap;
+use std::io::Write;
+use std::path::Path;
+use taut_recording::{Experiment, Visits};
+
+/// Coz's experiment has one duration and Taut's has one for each point, so each point gets its own.
+pub fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
+    let experiments = request.recording.experiments();
+    if experiments.is_empty() {
+        return Err(Error::NoExperiments);
+    }
+    writeln!(output, "startup\ttime={}", request.recording.parts[0].catalog.run.start.realtime)?;
+    for (index, experiment) in experiments.iter().enumerate() {
+        // Coz compares only within a target, so a baseline with none goes to the next that has one.
+        let Some(target) =
+            experiments[index..].iter().map(|later| &later.target).find(|target| !target.is_empty())
+        else {
+            break;
+        };
+        let (target, speedup, hits) =
+            (printable(target), f64::from(experiment.speedup_percent) / 100.0, experiment.checks.hits);
+        for Visits { point, is_latency, count, ns } in &experiment.progress {
+            writeln!(
+                output,
+                "experiment\tselected={target}\tspeedup={speedup:.2}\tduration={ns}\tselected-samples={hits}"
+            )?;
+            match (printable(point), is_latency) {
+                // Its readers take a whole number in flight, and divide by the rate of arrivals.
+                (name, true) => writeln!(
+                    output,
+                    "latency-point\tname={name}\tarrivals={count}\tdepartures={count}\tdifference=1"
+                )?,
+                (name, false) => writeln!(output, "throughput-point\tname={name}\tdelta={count}")?,
+            }
+        }
+    }
+    Ok(writeln!(output, "runtime\ttime={}", request.recording.end())?)
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{place}: {problem}")]
+pub struct ImportError {
+    place: String,
+    problem: String,
+}
+
+struct Line(HashMap<String, String>);
+
+impl Line {
+    fn parse(line: &str) -> Result<Self, String> {
+        if line.starts_with('{') {
+            let fields: HashMap<String, serde_json::Value> =
+                serde_json::from_str(line).map_err(|error| error.to_string())?;
+            let text =
+                |value: serde_json::Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+            return Ok(Self(fields.into_iter().map(|(key, value)| (key, text(value))).collect()));
+        }
+        let mut fields = line.split('\t').map(str::trim);
+        let kind = fields.next().map(|kind| ("type", kind));
+        // The type comes last, since an old progress point has a field of that name.
+        let pairs = fields.filter_map(|field| field.split_once('=')).chain(kind);
+        Ok(Self(pairs.map(|(key, value)| (key.to_lowercase(), value.into())).collect()))
+    }
+
+    fn text(&self, key: &str) -> Result<&str, String> {
+        self.0.get(key).map(String::as_str).ok_or_else(|| format!("it has no `{key}`"))
+    }
+
+    fn number(&self, key: &str) -> Result<f64, String> {
+        let text = self.text(key)?;
+        text.parse()
+            .ok()
+            .filter(|number: &f64| number.is_finite())
+            .ok_or_else(|| format!("`{key}={text}` is not a number"))
+    }
+}
+
+pub fn read(path: &Path) -> Result<Vec<Experiment>, ImportError> {
+    let failed = |line: Option<usize>, problem: String| ImportError {
+        place: line.map_or_else(
+            || path.display().to_string(),
+            |index| format!("{}, line {}", path.display(), index + 1),
+        ),
+        problem: format!("{problem}. Name a profile as Coz wrote it"),
+    };
+    let text = std::fs::read_to_string(path).map_err(|cause| failed(None, cause.to_string()))?;
+    let mut experiments = Vec::new();
+    for (index, line) in text.trim_start_matches('\u{feff}').lines().map(str::trim).enumerate() {
+        if !line.is_empty() {
+            Line::parse(line)
+                .and_then(|line| take(&line, &mut experiments))
+                .map_err(|problem| failed(Some(index), problem))?;
+        }
+    }
+    if experiments.is_empty() { Err(failed(None, "it holds no experiment".into())) } else { Ok(experiments) }
+}
+
+/// An imported experiment starts at 0 and ends at its virtual duration.
+fn take(line: &Line, experiments: &mut Vec<Experiment>) -> Result<(), String> {
+    let kind = line.text("type")?.to_lowercase().replace('_', "-");
+    match kind.as_str() {
+        "experiment" => {
+            let speedup = Some(line.number("speedup")?).filter(|speedup| (0.0..=1.0).contains(speedup));
+            let speedup_percent =
+                (100.0 * speedup.ok_or("its speedup is not between 0 and 1")?).round() as u32;
+            let (target, end) = (line.text("selected")?.into(), line.number("duration")? as u64);
+            experiments.push(Experiment { target, speedup_percent, end, ..Experiment::default() });
+        }
+        "throughput-point" | "progress-point" | "latency-point" => {
+            let experiment = experiments.last_mut().ok_or("a progress point comes before any experiment")?;
+            let is_latency = kind == "latency-point";
+            let (count, in_flight) = if is_latency {
+                (line.number("arrivals")?, line.number("difference")?)
+            } else {
+                (line.number("delta")?, 1.0)
+            };
+            let (point, ns) = (line.text("name")?.into(), (in_flight * experiment.end as f64) as u64);
+            experiment.progress.push(Visits { point, is_latency, count: count as u64, ns });
+        }
+        "startup" | "shutdown" | "runtime" | "samples" => {}
+        _ => {
+            let start: String = kind.chars().take(40).collect();
+            return Err(format!(
+                "`{start}` is no type of line that Coz writes; its fields are separated by tabs"
+            ));
+        }
+    }
+    Ok(())
+}

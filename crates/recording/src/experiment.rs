@@ -1,0 +1,52 @@
+//! Causal experiments. Like all definitions these types are the file format, and never change.
+
+use crate::definition::LocationId;
+use serde::{Deserialize, Serialize};
+
+/// A stretch of a run in which one piece of code was made to seem faster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Experiment {
+    /// A function's name, or `FILE:LINE`. Empty in a baseline that had none.
+    pub target: String,
+    /// How much less time the target seemed to take. 0 is a baseline.
+    pub speedup_percent: u32,
+    pub start: u64,
+    pub end: u64,
+    /// What the virtual clock lost against the real one.
+    pub delay_ns: u64,
+    pub checks: Checks,
+    pub progress: Vec<Visits>,
+    /// How many samples fell on each address.
+    pub samples: Vec<(LocationId, u32)>,
+}
+
+/// Sums over the moments at which a thread looked for the target on its stack.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Checks {
+    pub count: u64,
+    pub hits: u64,
+    /// Those before which the thread had been woken.
+    pub wakes: u64,
+    /// Time running or waiting for a CPU, and the second alone.
+    pub busy_ns: u64,
+    pub preempted_ns: u64,
+}
+
+/// What one progress point saw of an experiment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Visits {
+    pub point: String,
+    pub is_latency: bool,
+    pub count: u64,
+    /// Virtual time: from visit to visit, or for latency, spent in flight.
+    pub ns: u64,
+}
+
+/// The point of an experiment that lasts a whole run.
+pub const END_TO_END: &str = "end-to-end";
+
+impl Visits {
+    pub fn ns_each(&self) -> f64 {
+        self.ns as f64 / self.count as f64
+    }
+}

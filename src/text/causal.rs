@@ -1,0 +1,81 @@
+//! Causal profiles: a ranking, each entry with its sentence and its curve.
+
+use super::Page;
+use super::names::fit;
+use super::units::{counted, time};
+use taut_analysis::causal::{Curve, CurvePoint};
+
+const DRAWN_CURVES: usize = 5;
+const PLOT_COLUMNS: usize = 41;
+
+fn sentence(curve: &Curve, page: &Page) -> String {
+    curve.finding.replacen(&curve.target, &fit(&curve.target, page.width / 2), 1)
+}
+
+pub fn findings(page: &mut Page, curves: &[Curve], count: usize) {
+    let has_one_point = curves.iter().all(|curve| curve.progress_point == curves[0].progress_point);
+    for curve in curves.iter().take(count) {
+        let point = if has_one_point { String::new() } else { format!("{}: ", curve.progress_point) };
+        page.line(&(point + &sentence(curve, page)));
+    }
+    cautions(page, curves.iter().take(count), "");
+}
+
+fn cautions<'a>(page: &mut Page, curves: impl Iterator<Item = &'a Curve>, indent: &str) {
+    let distinct: std::collections::BTreeSet<_> = curves.flat_map(|curve| &curve.cautions).collect();
+    distinct.into_iter().for_each(|caution| page.line(&format!("{indent}caution: {caution}")));
+}
+
+pub fn causal(page: &mut Page, curves: &[Curve], rows: Option<usize>) {
+    let drawn = |(rank, curve): &(usize, &Curve)| {
+        rows.map_or(*rank == 0 || *rank < DRAWN_CURVES && curve.matters(), |rows| *rank < rows)
+    };
+    let gains =
+        curves.iter().enumerate().filter(drawn).flat_map(|(_, curve)| &curve.curve).map(|point| point.gain);
+    let scale = gains
+        .fold((-5.0, 10.0), |(least, most): (f64, f64), gain| (least.min(gain - 5.0), most.max(gain + 5.0)));
+    page.gap();
+    for (rank, curve) in curves.iter().enumerate() {
+        page.line(&format!("{:>2}. {}", rank + 1, sentence(curve, page)));
+        let what = format!(
+            "{} of `{}`, now {} a visit",
+            curve.kind,
+            curve.progress_point,
+            time(curve.baseline_seconds)
+        );
+        if drawn(&(rank, curve)) {
+            page.line(&format!("    faster  {:PLOT_COLUMNS$}  gain in {what}", ""));
+            curve.curve[1..].iter().for_each(|point| page.line(&row(point, scale)));
+        } else if curve.progress_point != curves[0].progress_point {
+            page.line(&format!("    ({what})"));
+        }
+        cautions(page, [curve].into_iter(), "    ");
+        if drawn(&(rank, curve)) {
+            page.gap();
+        }
+    }
+    page.gap();
+    page.line("A gain is the share by which the time for each visit would fall; ranges are 95% intervals.");
+}
+
+/// `|` is no gain, `o` the estimate, and the dashes its interval.
+fn row(point: &CurvePoint, (least, most): (f64, f64)) -> String {
+    let column = |gain: f64| {
+        (((gain - least) / (most - least)).clamp(0.0, 1.0) * (PLOT_COLUMNS - 1) as f64).round() as usize
+    };
+    let mut plot = [' '; PLOT_COLUMNS];
+    plot[column(point.low)..=column(point.high)].fill('-');
+    (plot[column(0.0)], plot[column(point.gain)]) = ('|', 'o');
+    let range = if point.experiments > 1 {
+        format!("{:.1} to {:.1}, ", point.low, point.high)
+    } else {
+        String::new()
+    };
+    let experiments = counted(point.experiments, "experiment", "experiments");
+    format!(
+        "    {:>5}%  {}  {:5.1}% ({range}{experiments})",
+        point.speedup,
+        String::from_iter(plot),
+        point.gain
+    )
+}
