@@ -90,6 +90,13 @@ class Cuda(unittest.TestCase):
         summary = report(record("flood", [KERNELS, "flood"])[0])
         self.assertEqual((spans(summary, "gpu_kernel")["tiny()"]["count"], summary["lost_events"]), (1_000_000, 0))
 
+    def test_the_launches_of_a_kernel_can_be_the_progress_of_causal_experiments(self):
+        path, options = FOLDER / "causal.rec", ["--progress", "tiny", "--function", "prepare", "--speedups", "50"]
+        subprocess.run([TAUT, "causal", "-fo", path, *options, "--", KERNELS, "host"], check=True, timeout=120)
+        [curve] = report(path)["causal"]
+        self.assertEqual(curve["progress_point"], "tiny")
+        self.assertAlmostEqual(curve["curve"][1]["gain"], 50, delta=8)
+
 
 class PyTorch(unittest.TestCase):
     @classmethod

@@ -2,6 +2,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <ctime>
 #include <string>
 #include <unistd.h>
 
@@ -100,6 +101,15 @@ static void steady() {
     for (int i = 0; i < 30000; i++) spin<<<1, 1>>>(100000);
 }
 
+__attribute__((noinline)) static void prepare() {
+    for (volatile long step = 0; step < 10000000; step = step + 1) {}
+}
+
+// The host's work is all that limits the launches.
+static void host_bound() {
+    for (time_t end = time(0) + 5; time(0) < end;) prepare(), tiny<<<1, 1>>>();
+}
+
 int main(int, char **arguments) {
     const std::string scenario = arguments[1];
     cudaStream_t first, second;
@@ -109,6 +119,7 @@ int main(int, char **arguments) {
     if (scenario == "idle") around_idle(first);
     if (scenario == "kill" || scenario == "_exit") steady();
     if (scenario == "kill") raise(SIGKILL);
+    if (scenario == "host") host_bound();
     if (scenario == "flood") for (int i = 0; i < 1000000; i++) tiny<<<1, 1>>>();
     CHECK(cudaDeviceSynchronize());
     if (scenario == "_exit") _exit(0);

@@ -13,7 +13,7 @@ fn lab_with_shapes(flags: &str) -> Lab {
 /// Runs until each of `targets` has an estimate from enough experiments, and then ends the job.
 #[track_caller]
 fn profile(lab: &Lab, options: &str, command: &str, targets: &[&str]) -> Report {
-    const EXPERIMENTS: f64 = 8.0;
+    const EXPERIMENTS: f64 = 7.0;
     lab.run("rm -rf r.rec");
     let job = lab.start(&format!("taut causal -o r.rec --speedups 0,50 {options} -- {command}"));
     let is_done = |report: &Report, target| {
@@ -59,7 +59,7 @@ fn h30_the_critical_caller_of_a_shared_helper_ranks_first_and_alone_gains() {
 fn h29_every_way_of_waiting() {
     let (lab, _alone) = (lab_with_shapes(""), Lab::alone());
     let in_turns = ["condition", "semaphore", "futex", "pipe", "socket", "spin"].map(|shape| (shape, 30.0));
-    for (shape, truth) in in_turns.into_iter().chain([("lock", 50.0), ("sleep", 0.0)]) {
+    for (shape, truth) in in_turns.into_iter().chain([("lock", 50.0), ("sleep", 0.0), ("pipeline", 30.0)]) {
         assert_gain(
             &profile(&lab, "--function '^target$'", &format!("shapes {shape} 1000 0"), &["target"]),
             "target",

@@ -14,6 +14,8 @@ pub struct Experiment {
     pub end: u64,
     /// What the virtual clock lost against the real one.
     pub delay_ns: u64,
+    /// How many visits were left to pass between the change and the start.
+    pub settling_visits: u64,
     pub checks: Checks,
     pub progress: Vec<Visits>,
     /// How many samples fell on each address.

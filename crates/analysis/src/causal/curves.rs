@@ -16,6 +16,7 @@ const FINE_GRAINED_SHARE: f64 = 0.5;
 const ERROR_PER_WAKE: f64 = 0.25;
 /// The least half-width of an interval, in points, for what the method itself costs the program.
 const LEAST_MARGIN: f64 = 0.5;
+const ENOUGH_EXPERIMENTS: usize = 3;
 /// A gain within this many points counts as none.
 const NEGLIGIBLE: f64 = 2.0;
 /// With wider intervals than this, nothing is concluded.
@@ -54,8 +55,10 @@ impl CurvePoint {
 
 #[derive(Default)]
 struct Evidence {
-    /// By speed-up: the time that each experiment's visits took, and what they would have taken.
-    pairs: BTreeMap<u32, Vec<(f64, f64)>>,
+    /// By speed-up: the time that each experiment's visits took, and what they would have taken, by how
+    /// long it had settled.
+    pairs: BTreeMap<u32, BTreeMap<u64, Vec<(f64, f64)>>>,
+    baseline_ns: f64,
     visits: f64,
     checks: [f64; 5],
 }
@@ -88,7 +91,14 @@ pub fn curves(experiments: &[&Experiment]) -> Vec<Curve> {
                 around.iter().map(|(_, visits)| visits.ns_each()).sum::<f64>() / around.len() as f64;
             let evidence = evidence.entry((&experiment.target, point)).or_default();
             let pair = (visits.ns as f64, visits.count as f64 * baseline_ns);
-            evidence.pairs.entry(experiment.speedup_percent).or_default().push(pair);
+            evidence
+                .pairs
+                .entry(experiment.speedup_percent)
+                .or_default()
+                .entry(experiment.settling_visits)
+                .or_default()
+                .push(pair);
+            evidence.baseline_ns += pair.1;
             evidence.visits += visits.count as f64;
             let Checks { count, hits, wakes, busy_ns, preempted_ns } = experiment.checks;
             evidence
@@ -108,8 +118,15 @@ impl Evidence {
     fn curve(self, target: &str, (point, is_latency): PointKey) -> Curve {
         let [checks, hits, wakes, busy_ns, preempted_ns] = self.checks;
         let wake_share = wakes / checks.max(1.0);
-        let estimate = |(&speedup, pairs): (&u32, &Vec<(f64, f64)>)| {
-            let (ratio, error) = statistics::ratio(pairs);
+        let estimate = |(&speedup, by_settling): (&u32, &BTreeMap<u64, Vec<(f64, f64)>>)| {
+            // Settling is lengthened because it was too short, so the earlier ones only fill in.
+            let mut pairs = Vec::new();
+            for longest in by_settling.values().rev() {
+                if pairs.len() < ENOUGH_EXPERIMENTS {
+                    pairs.extend(longest);
+                }
+            }
+            let (ratio, error) = statistics::ratio(&pairs);
             let of_method = LEAST_MARGIN + ERROR_PER_WAKE * wake_share * f64::from(speedup);
             let (gain, margin) =
                 (100.0 * (1.0 - ratio), error.map_or(100.0, |error| 100.0 * error + of_method).min(100.0));
@@ -138,9 +155,7 @@ impl Evidence {
             target: target.into(),
             progress_point: point.into(),
             kind: if is_latency { "latency" } else { "throughput" },
-            baseline_seconds: self.pairs.values().flatten().map(|pair| pair.1).sum::<f64>()
-                / self.visits
-                / 1e9,
+            baseline_seconds: self.baseline_ns / self.visits / 1e9,
             finding: finding(target, &curve[1..]),
             cautions: cautions
                 .into_iter()

@@ -118,8 +118,9 @@ impl<'a> Conductor<'a> {
                 if has(MEASURED_VISITS, SHORTEST_MEASURE_NS) && now.most_visits_since(first_half) > 0 =>
             {
                 let halves = [first_half.period_since(&self.since), now.period_since(first_half)];
-                if self.settling.accepts(self.trial.speedup_percent, halves) {
-                    self.write(now.experiment_since(&self.since, &self.bench), samples, writer);
+                let experiment = self.experiment(&now, samples);
+                if self.settling.accepts(&experiment, halves) {
+                    self.write(experiment, writer);
                     self.begin_next();
                 } else {
                     self.begin(self.trial.clone(), Phase::Settling);
@@ -146,10 +147,17 @@ impl<'a> Conductor<'a> {
         (self.trial, self.phase, self.since) = (trial, phase, self.bench.snapshot());
     }
 
-    fn write(&mut self, measured: Experiment, samples: &mut FxHashMap<LocationId, u32>, writer: &mut Writer) {
-        let Trial { target, speedup_percent, .. } = self.trial.clone();
-        let experiment =
-            Experiment { target, speedup_percent, samples: samples.drain().collect(), ..measured };
+    fn experiment(&self, now: &Snapshot, samples: &mut FxHashMap<LocationId, u32>) -> Experiment {
+        Experiment {
+            target: self.trial.target.clone(),
+            speedup_percent: self.trial.speedup_percent,
+            settling_visits: self.settling.visits(),
+            samples: samples.drain().collect(),
+            ..now.experiment_since(&self.since, &self.bench)
+        }
+    }
+
+    fn write(&mut self, experiment: Experiment, writer: &mut Writer) {
         self.director.learn(&experiment);
         writer.note(Definition::Experiment(experiment));
     }
@@ -163,14 +171,17 @@ impl<'a> Conductor<'a> {
         writer: &mut Writer,
     ) {
         if matches!(self.phase, Phase::WholeRun) && has_succeeded {
-            let measured = self.bench.snapshot().experiment_since(&self.since, &self.bench);
+            let measured = self.experiment(&self.bench.snapshot(), samples);
             let whole = Visits {
                 point: END_TO_END.into(),
                 is_latency: false,
                 count: 1,
                 ns: (end - start).saturating_sub(measured.delay_ns),
             };
-            self.write(Experiment { start, end, progress: vec![whole], ..measured }, samples, writer);
+            self.write(
+                Experiment { start, end, settling_visits: 0, progress: vec![whole], ..measured },
+                writer,
+            );
         }
         self.bench.set_up(&Trial::default());
     }
