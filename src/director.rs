@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use taut_analysis::causal::{Candidate, Planner, Scope, candidates};
+use taut_analysis::{Filter, Summary, near_matches};
 use taut_collector::Trial;
 use taut_recording::{Experiment, Recording};
 
@@ -13,6 +14,7 @@ const SURVEY_DUTY_DIVISOR: u32 = 100;
 
 pub struct Director {
     scope: Scope,
+    progress_span: Option<String>,
     planner: Planner,
     candidates: Vec<Candidate>,
     /// The part that they came from, when it was first read, and when it is to be read again.
@@ -22,10 +24,11 @@ pub struct Director {
 }
 
 impl Director {
-    pub fn new(scope: Scope, speedups: &[u32]) -> Self {
+    pub fn new(scope: Scope, speedups: &[u32], progress_span: Option<String>) -> Self {
         let planner = Planner::new(speedups, scope.is_chosen());
         Self {
             scope,
+            progress_span,
             planner,
             candidates: Vec::new(),
             survey: None,
@@ -66,6 +69,14 @@ impl taut_collector::Director for Director {
     fn conclude(&mut self, part: &Path, has_seen_progress: bool) -> Vec<String> {
         let Ok(recording) = Recording::open(part) else { return Vec::new() };
         let mut warnings = self.scope.unmatched(&recording.parts[0].catalog, &self.candidates);
+        if let Some(name) = self.progress_span.as_ref().filter(|_| !has_seen_progress) {
+            let spans = Summary::of(&recording, &Filter::default(), &|_| ())
+                .map(|summary| summary.spans)
+                .unwrap_or_default();
+            let hint = near_matches(name, spans.iter().map(|span| span.name.as_str()))
+                .unwrap_or("`taut report` lists those that did".into());
+            warnings.push(format!("no region, GPU call or kernel called `{name}` began. {hint}"));
+        }
         self.has_unmatched_pattern = !warnings.is_empty();
         let has_candidates =
             || candidates(&recording.parts[0], &self.scope).is_ok_and(|found| !found.is_empty());

@@ -82,7 +82,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         excluded_binaries: arguments.exclude_binary,
         excluded_sources: arguments.exclude_source,
     };
-    let (mut director, is_quiet) = (Director::new(scope, &speedups), arguments.launch.quiet);
+    let (mut director, is_quiet) =
+        (Director::new(scope, &speedups, arguments.progress.clone()), arguments.launch.quiet);
     let mut options = arguments.launch.options(SAMPLING_HZ)?;
     (options.runs, options.may_append) = (arguments.runs.unwrap_or(default_runs as u32), arguments.append);
     if options.runs > 1 && !is_quiet {

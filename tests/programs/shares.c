@@ -7,12 +7,15 @@ APART void recurse(int depth) { depth ? recurse(depth - 1) : light(); }
 APART void doze(void) { nap(400); }
 APART void aside(void) { burn(200); }
 
-APART void in_kernel(void) {
-    static char bytes[1 << 20];
-    int random = open("/dev/urandom", O_RDONLY);
-    double end = milliseconds(CLOCK_THREAD_CPUTIME_ID) + 200;
+APART void load(double length) {
+    static char bytes[1 << 18];
+    static int random;
+    if (!random) random = open("/dev/urandom", O_RDONLY);
+    double end = milliseconds(CLOCK_THREAD_CPUTIME_ID) + length;
     while (milliseconds(CLOCK_THREAD_CPUTIME_ID) < end) REQUIRE(read(random, bytes, sizeof bytes) > 0);
 }
+
+APART void parse(void) { burn(2); }
 
 APART void touch_pages(void) {
     const long pages = 20000;
@@ -41,7 +44,8 @@ static void *second(void *unused) {
 
 int main(int count, char **arguments) {
     if (SCENARIO("faults")) touch_pages(), light(), nap(300);
-    if (SCENARIO("kernel")) in_kernel();
+    if (SCENARIO("kernel")) load(200);
+    while (SCENARIO("rounds")) load(8), parse(), taut_progress("rounds");
     if (SCENARIO("paced")) paced();
     if (SCENARIO("short")) heavy();
     if (count > 1) return 0;

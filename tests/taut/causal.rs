@@ -125,6 +125,7 @@ fn h28_no_result_comes_with_its_cause_and_remedy() {
         ("-- shapes futex 0.05 0", 0, "the run was too short"),
         ("--function traget -- shapes futex 0.5 0", 2, "Did you mean `target`?"),
         ("--function '(' -- shapes futex 0.5 0", 2, "unclosed group"),
+        ("--progress haevy -- shares", 2, "Did you mean `heavy`?"),
         ("--speedups 0 -- shapes futex 0.5 0", 2, "needs one above 0"),
         ("--end-to-end -- sh -c 'echo ran >> runs; exit 5'", 5, "no experiment was finished"),
     ] {
@@ -154,19 +155,28 @@ fn more_threads_than_cores_is_flagged() {
 
 #[test]
 fn h3_a_program_cannot_tell_that_it_takes_part() {
-    let lab = Lab::with(&["unruly.c"]);
+    let lab = Lab::with(&["unruly.c", "shares.c"]);
     for scenario in ["sleeps", "signals", "descriptors", "threads"] {
-        let bare = lab.attempt(&format!("unruly {scenario}"));
+        let job = format!("sh -c 'shares short & unruly {scenario}; echo $?; wait'");
+        let bare = lab.run(&job);
         for sampler in SAMPLERS {
-            let tried = lab.attempt(&format!("taut causal -fo r.rec {sampler} -- unruly {scenario}"));
-            assert_eq!(
-                (tried.status, text(&tried.stdout)),
-                (bare.status, text(&bare.stdout)),
-                "{}",
-                text(&tried.stderr)
+            // In the second run, the program pauses for the one beside it.
+            let causal = format!(
+                "taut causal -fo r.rec --end-to-end --runs 2 --function heavy --speedups 50 {sampler}"
             );
+            let tried = lab.run(&format!("{causal} -- {job}"));
+            assert_eq!(tried, bare.repeat(2), "{scenario} {sampler}");
+            assert_eq!(lab.report("")["causal"][0]["curve"][1]["experiments"], 1);
         }
     }
+}
+
+#[test]
+fn time_in_system_calls_belongs_to_the_function_that_makes_them() {
+    let (lab, _alone) = (Lab::with(&["shares.c"]), Lab::alone());
+    let report = profile(&lab, "--function '^(load|parse)$'", "shares rounds", &["load", "parse"]);
+    assert_gain(&report, "load", 40.0);
+    assert_gain(&report, "parse", 10.0);
 }
 
 const PROFILE: &str = "startup\ttime=1\n\

@@ -90,9 +90,7 @@ fn start(stack: Range<usize>) {
     let (Some(arena), Some(thread)) = (arena::get(), thread::current()) else { return };
     let (timer, tid) = (&thread.timer, system::tid());
     #[cfg(feature = "causal")]
-    if thread.participant.start(stack.clone(), SIGSETXID) {
-        return;
-    }
+    thread.participant.start(stack.clone(), SIGSETXID);
     if are_sampling() {
         // This also claims the ring, which the handler should not have to do.
         thread.process_lane.send(&ThreadStart { tid, time: system::monotonic_ns() }, &[]);
@@ -177,7 +175,7 @@ extern "C" fn on_signal(signal: c_int, info: &siginfo_t, context: &ucontext_t) {
             lane.exclusively(|| thread.timer.sample(lane, &at));
         }
         #[cfg(feature = "causal")]
-        thread.participant.tick(&at);
+        thread.participant.tick(&at, info.si_code == libc::SI_TIMER);
     }
 }
 

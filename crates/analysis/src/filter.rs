@@ -34,7 +34,7 @@ impl NoMatch {
 }
 
 /// A question that offers the functions whose own name is most like `wanted`.
-pub(crate) fn near_matches<'a>(wanted: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
+pub fn near_matches<'a>(wanted: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
     let wanted: String =
         wanted.to_lowercase().chars().filter(|character| !"^$".contains(*character)).collect();
     let closeness = |known: &str| {

@@ -16,7 +16,7 @@ mod summary;
 mod threads;
 
 pub use call_tree::{CallTree, Function, FunctionId, Measure, NodeId};
-pub use filter::{Filter, NoMatch};
+pub use filter::{Filter, NoMatch, near_matches};
 pub use gpu::GpuRow;
 pub use samples::{EventRow, FunctionRow, LineRow, StackShares, WaitRow};
 pub use series::SeriesRow;

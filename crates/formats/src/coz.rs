@@ -6,6 +6,8 @@ use std::io::Write;
 use std::path::Path;
 use taut_recording::{Experiment, Visits};
 
+const COZ_SAMPLE_NS: u64 = 1_000_000;
+
 /// Coz's experiment has one duration and Taut's has one for each point, so each point gets its own.
 pub fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
     let experiments = request.recording.experiments();
@@ -20,8 +22,11 @@ pub fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
         else {
             break;
         };
-        let (target, speedup, hits) =
-            (printable(target), f64::from(experiment.speedup_percent) / 100.0, experiment.checks.hits);
+        let (target, speedup, hits) = (
+            printable(target),
+            f64::from(experiment.speedup_percent) / 100.0,
+            experiment.checks.target_ns / COZ_SAMPLE_NS,
+        );
         for Visits { point, is_latency, count, ns } in &experiment.progress {
             writeln!(
                 output,
@@ -88,7 +93,13 @@ pub fn read(path: &Path) -> Result<Vec<Experiment>, ImportError> {
     };
     let text = std::fs::read_to_string(path).map_err(|cause| failed(None, cause.to_string()))?;
     let mut experiments = Vec::new();
-    for (index, line) in text.trim_start_matches('\u{feff}').lines().map(str::trim).enumerate() {
+    for (index, line) in text
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .split(['\n', '\r'])
+        .map(str::trim)
+        .enumerate()
+    {
         if !line.is_empty() {
             Line::parse(line)
                 .and_then(|line| take(&line, &mut experiments))

@@ -26,7 +26,8 @@ pub struct Experiment {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Checks {
     pub count: u64,
-    pub hits: u64,
+    /// The time that those which found it stand for.
+    pub target_ns: u64,
     /// Those before which the thread had been woken.
     pub wakes: u64,
     /// Time running or waiting for a CPU, and the second alone.

@@ -18,10 +18,12 @@ use core::cell::Cell;
 use core::ops::Range;
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering, compiler_fence};
 use switches::Switches;
-use taut_wire::causal::{Account, Lab};
+use taut_wire::causal::{Account, Lab, TICK_NS};
 
 /// The longest pause at one check. A thread takes no signal meanwhile.
 const MAX_PAUSE_NS: u64 = 100_000_000;
+/// A core that has been idle is slow for a moment, which would count against the gain. So short pauses spin.
+const LONGEST_SPIN_NS: u64 = 2_000_000;
 /// A sleep ends about this much later than asked, by the kernel's timer slack and the wake-up.
 const USUAL_OVERSLEEP_NS: u64 = 70_000;
 
@@ -32,6 +34,7 @@ pub struct Participant {
     account: Cell<Account>,
     switches: Switches,
     stack: Cell<(usize, usize)>,
+    cpu_ns_at_timer: Cell<u64>,
     /// Since the last tick.
     busy_ns: Cell<u64>,
     preempted_ns: Cell<u64>,
@@ -46,10 +49,12 @@ pub fn on_process_start() {
 }
 
 impl Participant {
-    /// Returns whether perf events tick for it. If not, the caller must set a timer.
-    pub fn start(&self, stack: Range<usize>, signal: i32) -> bool {
+    /// The caller also sets a timer on the thread's CPU time.
+    pub fn start(&self, stack: Range<usize>, signal: i32) {
         static HAS_WARNED: AtomicBool = AtomicBool::new(false);
-        let Some(lab) = arena::lab() else { return true };
+        let Some(lab) = arena::lab() else { return };
+        self.is_busy.set(false);
+        self.cpu_ns_at_timer.set(system::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID));
         self.account.set(Account::open(system::tid(), system::monotonic_ns(), &lab.delays));
         self.stack.set((stack.start, stack.end));
         let wants_perf = !crate::timers::are_sampling();
@@ -61,7 +66,6 @@ impl Participant {
         }
         compiler_fence(Ordering::SeqCst);
         self.is_on.set(true);
-        has_perf
     }
 
     pub fn stop(&self) {
@@ -97,23 +101,35 @@ impl Participant {
         now
     }
 
-    pub fn tick(&self, at: &Interrupted) {
+    /// Perf events tick only in the program's own code. The timer is coarser, but also fires in system calls,
+    /// so where there are both it stands for the time in those.
+    pub fn tick(&self, at: &Interrupted, is_timer: bool) {
         self.exclusively(|lab, account| {
+            let in_kernel_ns = (is_timer && self.switches.has_clock()).then(|| {
+                let cpu_ns = system::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID);
+                cpu_ns.saturating_sub(self.cpu_ns_at_timer.replace(cpu_ns))
+            });
+            if in_kernel_ns.is_some() && !at.in_system_call {
+                return;
+            }
             let (bottom, top) = self.stack.get();
             let is_hit = target::is_on_stack(lab, at, bottom..top);
             let now = self.catch_up(true, lab, account);
-            let busy_ns = self.busy_ns.take();
+            let (busy_ns, preempted_ns) = (self.busy_ns.take(), self.preempted_ns.take());
+            let has_skipped_ticks = !is_timer && busy_ns.saturating_sub(preempted_ns) > TICK_NS * 3 / 2;
+            let weight_ns =
+                in_kernel_ns.or(has_skipped_ticks.then_some(TICK_NS)).map_or(busy_ns, |ns| ns + preempted_ns);
             if is_hit && now < lab.lease.load(Ordering::Relaxed) {
                 let percent = lab.speedup_percent.load(Ordering::Relaxed).min(100);
-                account.earn(busy_ns / 100 * u64::from(percent), &lab.delays);
+                account.earn(weight_ns / 100 * u64::from(percent), &lab.delays);
             }
             let tallies = &lab.tallies;
             for (tally, more) in [
                 (&tallies.ticks, 1),
-                (&tallies.hits, is_hit.into()),
+                (&tallies.target_ns, if is_hit { weight_ns } else { 0 }),
                 (&tallies.wakes, self.was_woken.take().into()),
                 (&tallies.busy_ns, busy_ns),
-                (&tallies.preempted_ns, self.preempted_ns.take()),
+                (&tallies.preempted_ns, preempted_ns),
             ] {
                 tally.fetch_add(more, Ordering::Relaxed);
             }
@@ -123,17 +139,25 @@ impl Participant {
     }
 
     fn pause(&self, mut now: u64, lab: &Lab, account: &mut Account) {
-        let start = now;
+        let (start, mut spun_ns) = (now, 0);
         while let Some(wanted) = account.debt(&lab.delays).checked_sub(USUAL_OVERSLEEP_NS)
             && let Some(allowed) = (start + MAX_PAUSE_NS).checked_sub(now)
         {
             account.publish(now, true, &lab.delays);
-            system::wait_while(&AtomicU32::new(0), 0, wanted.min(allowed).max(1));
+            if wanted < LONGEST_SPIN_NS && self.switches.has_clock() {
+                while system::monotonic_ns() < now + wanted + USUAL_OVERSLEEP_NS {
+                    core::hint::spin_loop();
+                }
+                spun_ns += wanted + USUAL_OVERSLEEP_NS;
+            } else {
+                system::wait_while(&AtomicU32::new(0), 0, wanted.min(allowed).max(1));
+            }
             let before = core::mem::replace(&mut now, system::monotonic_ns());
             account.pay(now - before);
         }
         if now != start {
             self.switches.since_last_time(now);
+            self.cpu_ns_at_timer.set(self.cpu_ns_at_timer.get().wrapping_add(spun_ns));
         }
         account.publish(now, false, &lab.delays);
     }
@@ -154,21 +178,49 @@ fn virtual_now(lab: &Lab) -> u64 {
     own.unwrap_or_else(|| system::monotonic_ns().wrapping_sub(lab.delays.total.load(Ordering::Relaxed)))
 }
 
-/// Runs a call that may wait for a time to pass. If it did, nobody woke the thread, and the wait is
-/// lengthened by all the delay that there was meanwhile.
+/// How a call that can wait for a time to pass has ended.
+#[derive(PartialEq)]
+enum Ending {
+    Woken,
+    TimedOut,
+    /// It returns with the program's mutex held, so the thread pays at its next tick and not now.
+    TimedOutWithLock,
+}
+
+/// After a timeout nobody woke the thread, so its wait is lengthened by all the delay that there was meanwhile.
 fn around_wait<F: Copy>(
     real: &Next<F>,
     call: impl FnOnce(F) -> i32,
-    has_timed_out: impl FnOnce(i32) -> bool,
+    ending: impl FnOnce(i32) -> Ending,
 ) -> i32 {
     let Some(real) = real.get() else { return -1 };
     this_thread().and_then(|thread| thread.exclusively(|lab, account| thread.catch_up(true, lab, account)));
     let result = call(real);
-    if let Some(thread) = this_thread().filter(|_| has_timed_out(result)) {
+    let ending = ending(result);
+    if let Some(thread) = this_thread().filter(|_| ending != Ending::Woken) {
+        let mut owes = false;
         thread.exclusively(|lab, account| {
-            let now = thread.catch_up(false, lab, account);
-            thread.pause(now, lab, account);
+            thread.catch_up(false, lab, account);
+            owes = account.debt(&lab.delays) > USUAL_OVERSLEEP_NS;
         });
+        if owes && ending == Ending::TimedOut {
+            // A handler that left by `longjmp` would leave the thread busy for good.
+            without_signals(|| {
+                thread.exclusively(|lab, account| thread.pause(system::monotonic_ns(), lab, account))
+            });
+        }
     }
     result
+}
+
+fn without_signals<T>(work: impl FnOnce() -> T) {
+    let set_mask = |mask: u64| {
+        let mut before = 0u64;
+        // SAFETY: both pointers lead to the kernel's 8-byte mask.
+        unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &mask, &mut before, 8) };
+        before
+    };
+    let before = set_mask(u64::MAX);
+    work();
+    set_mask(before);
 }

@@ -1,11 +1,11 @@
 //! The calls that can end because a time has passed, and not because another thread did something.
 
-use super::around_wait;
+use super::{Ending, around_wait};
 use crate::system::Next;
 use core::ffi::c_int;
 
 macro_rules! timed_waits {
-    ($($function:ident $symbol:literal ($($argument:ident),*) => $has_timed_out:expr;)*) => {
+    ($($function:ident $symbol:literal ($($argument:ident),*) => $ending:expr;)*) => {
         $(
             mod $function {
                 use super::*;
@@ -16,7 +16,7 @@ macro_rules! timed_waits {
                 #[unsafe(no_mangle)]
                 unsafe extern "C" fn $function($($argument: usize),*) -> c_int {
                     // SAFETY: the program's own call, passed on.
-                    around_wait(&REAL, |real| unsafe { real($($argument),*) }, $has_timed_out)
+                    around_wait(&REAL, |real| unsafe { real($($argument),*) }, $ending)
                 }
             }
         )*
@@ -28,23 +28,36 @@ macro_rules! timed_waits {
     };
 }
 
-fn fails_by_timeout(result: c_int) -> bool {
+fn timed_out_if_zero(result: c_int) -> Ending {
+    if result == 0 { Ending::TimedOut } else { Ending::Woken }
+}
+
+fn timed_out_by_errno(result: c_int) -> Ending {
     // SAFETY: libc gives each thread a valid `errno`.
-    result == -1 && unsafe { *libc::__errno_location() } == libc::ETIMEDOUT
+    let error = (result == -1).then(|| unsafe { *libc::__errno_location() });
+    if matches!(error, Some(libc::ETIMEDOUT | libc::EAGAIN)) { Ending::TimedOut } else { Ending::Woken }
+}
+
+fn timed_out_with_lock(result: c_int) -> Ending {
+    if result == libc::ETIMEDOUT { Ending::TimedOutWithLock } else { Ending::Woken }
 }
 
 timed_waits! {
-    sleep c"sleep" (seconds) => |_| true;
-    usleep c"usleep" (microseconds) => |result| result == 0;
-    nanosleep c"nanosleep" (length, left) => |result| result == 0;
-    clock_nanosleep c"clock_nanosleep" (clock, flags, length, left) => |result| result == 0;
-    poll c"poll" (descriptors, count, timeout) => |result| result == 0;
-    ppoll c"ppoll" (descriptors, count, timeout, mask) => |result| result == 0;
-    select c"select" (count, read, write, except, timeout) => |result| result == 0;
-    pselect c"pselect" (count, read, write, except, timeout, mask) => |result| result == 0;
-    epoll_wait c"epoll_wait" (epoll, events, count, timeout) => |result| result == 0;
-    epoll_pwait c"epoll_pwait" (epoll, events, count, timeout, mask) => |result| result == 0;
-    sem_timedwait c"sem_timedwait" (semaphore, deadline) => fails_by_timeout;
-    sem_clockwait c"sem_clockwait" (semaphore, clock, deadline) => fails_by_timeout;
-    pthread_cond_clockwait c"pthread_cond_clockwait" (condition, mutex, clock, deadline) => |result| result == libc::ETIMEDOUT;
+    sleep c"sleep" (seconds) => timed_out_if_zero;
+    usleep c"usleep" (microseconds) => timed_out_if_zero;
+    nanosleep c"nanosleep" (length, left) => timed_out_if_zero;
+    clock_nanosleep c"clock_nanosleep" (clock, flags, length, left) => timed_out_if_zero;
+    thrd_sleep c"thrd_sleep" (length, left) => timed_out_if_zero;
+    poll c"poll" (descriptors, count, timeout) => timed_out_if_zero;
+    __poll_chk c"__poll_chk" (descriptors, count, timeout, bytes) => timed_out_if_zero;
+    ppoll c"ppoll" (descriptors, count, timeout, mask) => timed_out_if_zero;
+    __ppoll_chk c"__ppoll_chk" (descriptors, count, timeout, mask, bytes) => timed_out_if_zero;
+    select c"select" (count, read, write, except, timeout) => timed_out_if_zero;
+    pselect c"pselect" (count, read, write, except, timeout, mask) => timed_out_if_zero;
+    epoll_wait c"epoll_wait" (epoll, events, count, timeout) => timed_out_if_zero;
+    epoll_pwait c"epoll_pwait" (epoll, events, count, timeout, mask) => timed_out_if_zero;
+    sigtimedwait c"sigtimedwait" (signals, information, timeout) => timed_out_by_errno;
+    sem_timedwait c"sem_timedwait" (semaphore, deadline) => timed_out_by_errno;
+    sem_clockwait c"sem_clockwait" (semaphore, clock, deadline) => timed_out_by_errno;
+    pthread_cond_clockwait c"pthread_cond_clockwait" (condition, mutex, clock, deadline) => timed_out_with_lock;
 }

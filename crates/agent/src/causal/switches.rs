@@ -5,6 +5,7 @@
 use crate::system::{self, File};
 use core::cell::Cell;
 use core::sync::atomic::{AtomicU64, Ordering};
+use rustix::process::{Resource, getrlimit};
 use taut_wire::causal::TICK_NS;
 use taut_wire::control::PAGE_BYTES;
 
@@ -17,6 +18,7 @@ const EXCLUDE_KERNEL_AND_HV: u64 = 0b11 << 5;
 const SAMPLE_ID_ALL: u64 = 1 << 18;
 const USE_CLOCKID: u64 = 1 << 25;
 const CONTEXT_SWITCH: u64 = 1 << 26;
+const REMOVE_ON_EXEC: u64 = 1 << 36;
 const CLOSE_ON_EXEC: u64 = 8;
 const RECORD_SWITCH: u32 = 14;
 const SWITCH_OUT: u64 = 1 << 13 << 32;
@@ -85,7 +87,16 @@ impl Switches {
         self.pages.set(signal.and_then(|_| open(DUMMY, 0, SAMPLE_ID_ALL | CONTEXT_SWITCH, None)));
         self.head.set(0);
         self.since_last_time(system::monotonic_ns());
-        self.clock.set(signal.and_then(|_| open(TASK_CLOCK, TICK_NS, 0, signal)));
+        // A signal that cannot be queued becomes SIGIO, which kills.
+        let signal =
+            signal.filter(|_| getrlimit(Resource::Sigpending).current.is_none_or(|limit| limit >= 256));
+        // The flag is Linux 5.13's. Without it, a fork at the wrong moment can keep the event past an `exec`.
+        let clock = |flags| signal.and_then(|_| open(TASK_CLOCK, TICK_NS, flags, signal));
+        self.clock.set(clock(REMOVE_ON_EXEC).or_else(|| clock(0)));
+        self.has_clock()
+    }
+
+    pub fn has_clock(&self) -> bool {
         self.clock.get().is_some()
     }
 

@@ -129,6 +129,17 @@ pub fn candidates(part: &Part, scope: &Scope) -> Result<Vec<Candidate>, taut_rec
             *weights.entry(sample.stack).or_default() += sample.weight as f64;
         }
     })?;
+    let is_agents = |location: LocationId| {
+        catalog[location].module.is_some_and(|module| catalog[module].file_name().starts_with("taut-agent"))
+    };
+    let is_in_library = |&location: &LocationId| {
+        !is_agents(location)
+            && is_runtime("", catalog[location].module.map_or("", |module| &catalog[module].path))
+    };
+    // Pauses spin in the agent's signal handler, and are no time of the code that they interrupt.
+    weights.retain(|&stack, _| {
+        !catalog.unwind(stack).find(|location| !is_in_library(location)).is_some_and(is_agents)
+    });
     let (mut names, mut tallies) = (BTreeMap::new(), Vec::<Tally>::new());
     let mut targets_at = |id: LocationId| {
         let binary = catalog[id].module.map(|module| catalog[module].path.as_str());

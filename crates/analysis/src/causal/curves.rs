@@ -53,11 +53,13 @@ impl CurvePoint {
     }
 }
 
+/// The time that each experiment's visits took and would have taken, by how long it had settled.
+type BySettling = BTreeMap<u64, Vec<(f64, f64)>>;
+
 #[derive(Default)]
 struct Evidence {
-    /// By speed-up: the time that each experiment's visits took, and what they would have taken, by how
-    /// long it had settled.
-    pairs: BTreeMap<u32, BTreeMap<u64, Vec<(f64, f64)>>>,
+    /// By speed-up.
+    pairs: BTreeMap<u32, BySettling>,
     baseline_ns: f64,
     visits: f64,
     checks: [f64; 5],
@@ -100,11 +102,11 @@ pub fn curves(experiments: &[&Experiment]) -> Vec<Curve> {
                 .push(pair);
             evidence.baseline_ns += pair.1;
             evidence.visits += visits.count as f64;
-            let Checks { count, hits, wakes, busy_ns, preempted_ns } = experiment.checks;
+            let Checks { count, target_ns, wakes, busy_ns, preempted_ns } = experiment.checks;
             evidence
                 .checks
                 .iter_mut()
-                .zip([count, hits, wakes, busy_ns, preempted_ns])
+                .zip([count, target_ns, wakes, busy_ns, preempted_ns])
                 .for_each(|(sum, more)| *sum += more as f64);
         }
     }
@@ -116,9 +118,9 @@ pub fn curves(experiments: &[&Experiment]) -> Vec<Curve> {
 
 impl Evidence {
     fn curve(self, target: &str, (point, is_latency): PointKey) -> Curve {
-        let [checks, hits, wakes, busy_ns, preempted_ns] = self.checks;
+        let [checks, target_ns, wakes, busy_ns, preempted_ns] = self.checks;
         let wake_share = wakes / checks.max(1.0);
-        let estimate = |(&speedup, by_settling): (&u32, &BTreeMap<u64, Vec<(f64, f64)>>)| {
+        let estimate = |(&speedup, by_settling): (&u32, &BySettling)| {
             // Settling is lengthened because it was too short, so the earlier ones only fill in.
             let mut pairs = Vec::new();
             for longest in by_settling.values().rev() {
@@ -149,7 +151,7 @@ impl Evidence {
                 wake_share > FINE_GRAINED_SHARE,
                 "Threads wake each other about as often as they check for delays, so this gain may be far off.",
             ),
-            (checks > 0.0 && hits == 0.0, "The code was never found running during its experiments."),
+            (checks > 0.0 && target_ns == 0.0, "The code was never found running during its experiments."),
         ];
         Curve {
             target: target.into(),
@@ -214,7 +216,7 @@ fn finding(target: &str, points: &[CurvePoint]) -> String {
             figure(point, 1.0)
         ),
         None => {
-            format!("There is too little data on `{target}`. Run for longer, or choose it with --function.")
+            format!("There is too little data on `{target}`. Run for longer, or try fewer targets.")
         }
     }
 }

@@ -21,6 +21,8 @@ pub struct Snapshot {
     delay_ns: u64,
     tallies: [u64; 5],
     points: Vec<Reading>,
+    /// The points whose last visit is too old to count from.
+    stale: Vec<bool>,
 }
 
 fn fingerprint_of(binary: &str) -> Option<u64> {
@@ -56,11 +58,12 @@ impl<'a> Bench<'a> {
     pub fn snapshot(&self) -> Snapshot {
         let (lab, time) = (self.lab, clock::now());
         lab.lease.store(time + LEASE_NS, Relaxed);
-        let Tallies { ticks, hits, wakes, busy_ns, preempted_ns } = &lab.tallies;
+        let Tallies { ticks, target_ns, wakes, busy_ns, preempted_ns } = &lab.tallies;
         Snapshot {
             time,
+            stale: Vec::new(),
             delay_ns: lab.delays.total.load(Relaxed),
-            tallies: [ticks, hits, wakes, busy_ns, preempted_ns].map(|tally| tally.load(Relaxed)),
+            tallies: [ticks, target_ns, wakes, busy_ns, preempted_ns].map(|tally| tally.load(Relaxed)),
             points: lab
                 .points
                 .iter()
@@ -72,14 +75,26 @@ impl<'a> Bench<'a> {
 }
 
 impl Snapshot {
+    /// Leaves out of what is measured from here the points that have had no visit since `change`.
+    pub fn after(self, change: &Self) -> Self {
+        Self {
+            stale: self.points.iter().zip(&change.points).map(|(now, before)| now == before).collect(),
+            ..self
+        }
+    }
+
     pub fn has_visits(&self) -> bool {
         self.points.iter().any(|point| point.visits > 0)
     }
 
     /// For each point that had a visit to count from: its place, its visits since, and their time.
     fn visits_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = (usize, u64, u64)> + 'a {
-        let pairs =
-            self.points.iter().zip(&earlier.points).enumerate().filter(|(_, (_, before))| before.visits > 0);
+        let pairs = self
+            .points
+            .iter()
+            .zip(&earlier.points)
+            .enumerate()
+            .filter(|(index, (_, before))| before.visits > 0 && earlier.stale.get(*index) != Some(&true));
         pairs.map(|(index, (now, &before))| {
             (index, now.visits.saturating_sub(before.visits), now.ns_since(before))
         })
@@ -103,7 +118,7 @@ impl Snapshot {
     }
 
     pub fn experiment_since(&self, earlier: &Self, bench: &Bench) -> Experiment {
-        let [count, hits, wakes, busy_ns, preempted_ns] =
+        let [count, target_ns, wakes, busy_ns, preempted_ns] =
             std::array::from_fn(|at| self.tallies[at].saturating_sub(earlier.tallies[at]));
         let visits = |(index, count, ns): (usize, u64, u64)| {
             let point = &bench.lab.points[index];
@@ -114,7 +129,7 @@ impl Snapshot {
             start: earlier.time,
             end: self.time,
             delay_ns: self.delay_ns.saturating_sub(earlier.delay_ns),
-            checks: Checks { count, hits, wakes, busy_ns, preempted_ns },
+            checks: Checks { count, target_ns, wakes, busy_ns, preempted_ns },
             progress: self.visits_since(earlier).filter(|&(_, count, _)| count > 0).map(visits).collect(),
             ..Experiment::default()
         }

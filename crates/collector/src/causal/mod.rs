@@ -15,9 +15,10 @@ use taut_wire::causal::Lab;
 
 const MEASURED_VISITS: u64 = 6;
 const SHORTEST_MEASURE_NS: u64 = 50 * MILLISECOND;
-/// With visits this far apart, an experiment makes do with fewer, and then gives up.
+/// After this long, an experiment makes do with a third of the visits.
 const LONG_NS: u64 = SECOND;
-const STALLED_NS: u64 = 60 * SECOND;
+/// With visits this far apart, it gives up.
+const STALLED_NS: u64 = 600 * SECOND;
 
 /// Decides what to try, from the recording as it grows.
 pub trait Director {
@@ -106,10 +107,13 @@ impl<'a> Conductor<'a> {
             Phase::WholeRun => {}
             Phase::Idle if visits > 0 => self.begin_next(),
             Phase::Idle => {}
-            _ if elapsed > STALLED_NS => self.begin(Trial::default(), Phase::Idle),
+            _ if elapsed > STALLED_NS * (visits + 1) => {
+                self.upcoming = None;
+                self.begin(Trial::default(), Phase::Idle);
+            }
             Phase::Settling if has(self.settling.visits(), self.settling.ns()) => {
                 samples.clear();
-                (self.phase, self.since) = (Phase::FirstHalf, now);
+                (self.phase, self.since) = (Phase::FirstHalf, now.after(&self.since));
             }
             Phase::FirstHalf if has(MEASURED_VISITS / 2, SHORTEST_MEASURE_NS / 2) => {
                 self.phase = Phase::SecondHalf { first_half: now }

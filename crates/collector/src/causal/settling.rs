@@ -48,7 +48,7 @@ impl Settling {
     /// `halves` has the time for each visit in the two halves of the experiment. If it refuses, measure again.
     pub fn accepts(&mut self, experiment: &Experiment, halves: [Option<f64>; 2]) -> bool {
         let [Some(first), Some(second)] = halves else { return true };
-        let share = experiment.checks.hits as f64 / experiment.checks.count.max(1) as f64;
+        let share = experiment.checks.target_ns as f64 / experiment.checks.busy_ns.max(1) as f64;
         if experiment.speedup_percent > 0 {
             self.sped_up = Some(first.midpoint(second));
             self.watch_share(&experiment.target, share - self.usual_share);
@@ -85,17 +85,17 @@ mod tests {
     use super::*;
     use taut_recording::Checks;
 
-    /// The wait after twenty rounds of a baseline and an experiment, each a period and a count of hits.
-    fn visits_after(baseline: impl Fn(u64) -> f64, hits: impl Fn(u64) -> u64) -> u64 {
+    /// The wait after twenty rounds of a baseline and an experiment, each a period and a share.
+    fn visits_after(baseline: impl Fn(u64) -> f64, share: impl Fn(u64) -> u64) -> u64 {
         let mut settling = Settling::default();
-        let measured = |speedup_percent, hits| Experiment {
+        let measured = |speedup_percent, target_ns| Experiment {
             speedup_percent,
-            checks: Checks { count: 100, hits, ..Checks::default() },
+            checks: Checks { busy_ns: 100, target_ns, ..Checks::default() },
             ..Experiment::default()
         };
         settling.accepts(&measured(0, 60), [Some(10.0); 2]);
         for _ in 0..20 {
-            settling.accepts(&measured(50, hits(settling.visits())), [Some(7.0); 2]);
+            settling.accepts(&measured(50, share(settling.visits())), [Some(7.0); 2]);
             settling.accepts(&measured(0, 60), [Some(baseline(settling.visits())), Some(10.0)]);
         }
         settling.visits()

@@ -42,7 +42,7 @@ pub struct CodeRange {
 #[repr(C, align(64))]
 pub struct Tallies {
     pub ticks: AtomicU64,
-    pub hits: AtomicU64,
+    pub target_ns: AtomicU64,
     /// Ticks before which the thread had been woken.
     pub wakes: AtomicU64,
     pub busy_ns: AtomicU64,
