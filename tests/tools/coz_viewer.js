@@ -4,7 +4,7 @@ const { readFileSync } = require("node:fs");
 const { runInNewContext } = require("node:vm");
 
 const viewer = readFileSync("/usr/share/coz-profiler/viewer/js/profile.js", "utf8");
-const Profile = runInNewContext(`${viewer}; Profile`);
+const Profile = runInNewContext(`${viewer}\nProfile`);
 const refuse = (title, text) => {
   throw new Error(`${title}: ${text}`);
 };

@@ -194,7 +194,7 @@ fn around_wait<F: Copy>(
     ending: impl FnOnce(i32) -> Ending,
 ) -> i32 {
     let Some(real) = real.get() else { return -1 };
-    this_thread().and_then(|thread| thread.exclusively(|lab, account| thread.catch_up(true, lab, account)));
+    progress::catch_up();
     let result = call(real);
     let ending = ending(result);
     if let Some(thread) = this_thread().filter(|_| ending != Ending::Woken) {

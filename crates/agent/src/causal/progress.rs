@@ -65,6 +65,11 @@ unsafe extern "C" fn _coz_get_counter(role: c_int, name: *const c_char) -> Optio
 /// Later versions of `coz.h` call this after each count.
 #[unsafe(no_mangle)]
 extern "C" fn _coz_add_delays() {
+    catch_up();
+}
+
+/// Brings this thread's virtual time up to date, and dates what `coz.h` has counted by it.
+pub fn catch_up() {
     arena::lab().inspect(|lab| date_coz_visits(lab, virtual_now(lab)));
 }
 
