@@ -15,7 +15,8 @@ const FINE_GRAINED_SHARE: f64 = 0.5;
 /// A wake-up can misplace about this much of the delay of one check. Repeating does not average it out.
 const ERROR_PER_WAKE: f64 = 0.25;
 /// The least half-width of an interval, in points, for what the method itself costs the program.
-const LEAST_MARGIN: f64 = 0.5;
+/// That is about how far its estimates fall short of true gains, on average.
+const LEAST_MARGIN: f64 = 1.0;
 const ENOUGH_EXPERIMENTS: usize = 3;
 /// A gain within this many points counts as none.
 const NEGLIGIBLE: f64 = 2.0;
@@ -247,10 +248,10 @@ mod tests {
                 .zip([0.0, 10.0, 18.2, 18.2])
                 .all(|(point, truth)| (point.gain - truth).abs() < 0.01)
         );
-        assert_eq!(levelling.finding, "Making `solve` 30% faster gains 18% (18 to 19); more gains nothing.");
+        assert_eq!(levelling.finding, "Making `solve` 30% faster gains 18% (17 to 19); more gains nothing.");
         assert_eq!(
             profile(|speedup| speedup * 0.404, 20).finding,
-            "Making `solve` 50% faster gains 20% (20 to 21)."
+            "Making `solve` 50% faster gains 20% (19 to 21)."
         );
         assert!(profile(|speedup| -speedup / 5.0, 20).finding.contains("50% faster loses 10%"));
         assert!(profile(|_| 0.0, 20).finding.contains("no clear gain"));
