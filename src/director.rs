@@ -89,7 +89,7 @@ impl taut_collector::Director for Director {
         } else if !has_candidates() && recording.end() > 500_000_000 {
             "no code outside the system's libraries had 2% of the CPU time. Name some with --function or --binary"
         } else {
-            "the run was too short. Give the program more work, or use --end-to-end with several --runs"
+            "the run was too short, or the program failed. Give it more work, or more --runs"
         };
         warnings.push(format!("no experiment was finished: {why_none}"));
         warnings

@@ -136,6 +136,10 @@ fn h28_no_result_comes_with_its_cause_and_remedy() {
         );
     }
     assert_eq!(lab.run("cat runs"), "ran\n");
+    assert_eq!(
+        lab.run("taut causal --end-to-end --function absent -- sh -c 'shares short; echo ran' | wc -l"),
+        "2\n"
+    );
 }
 
 #[test]

@@ -144,13 +144,14 @@ impl Session<'_, '_> {
             write_totals(&perf, &sources.events, &event_metrics, &mut recorder.writer);
         }
         recorder.close(ending.time);
-        let is_sound = ending.exit == Exit::Status(0) && !ending.was_signalled;
+        let is_sound = ending.exit == Exit::Status(0) && !self.signals.was_told_to_end();
         if let Some(conductor) = &mut conductor {
             let samples = recorder.history.tally.get_or_insert_default();
             conductor.end_run((launched_at, ending.time), is_sound, samples, &mut recorder.writer);
         }
         let mut writer = finish(recorder, &ending, &self.signals, show);
-        let is_last = is_last_planned || !is_sound;
+        let is_in_vain = conductor.as_ref().is_some_and(|conductor| conductor.found_nothing_to_try);
+        let is_last = is_last_planned || !is_sound || is_in_vain || self.signals.was_told_to_end();
         if let Some(conductor) = conductor.filter(|_| is_last) {
             writer.flush(clock::sync_point(), []);
             writer.wait_until_written();

@@ -66,6 +66,8 @@ pub struct Conductor<'a> {
     /// When the settling, or else the measuring, began.
     since: Snapshot,
     settling: Settling,
+    /// This whole run was to be an experiment, and the run before showed no candidate.
+    pub found_nothing_to_try: bool,
 }
 
 impl<'a> Conductor<'a> {
@@ -78,13 +80,15 @@ impl<'a> Conductor<'a> {
     ) -> Self {
         lab.progress_span.set(causal.progress_span.as_deref().unwrap_or("").as_bytes());
         let (mut bench, mut trial) = (Bench::new(lab), Trial::default());
-        if causal.is_end_to_end && earlier_parts.len() % 2 == 1 {
+        let is_trial_run = causal.is_end_to_end && earlier_parts.len() % 2 == 1;
+        if is_trial_run {
             trial = earlier_parts.last().and_then(|part| causal.director.choose(part)).unwrap_or_default();
             bench.set_up(&trial);
         }
         let phase = if causal.is_end_to_end { Phase::WholeRun } else { Phase::Idle };
         let since = bench.snapshot();
         Self {
+            found_nothing_to_try: is_trial_run && trial.speedup_percent == 0,
             director: &mut *causal.director,
             bench,
             part,

@@ -93,14 +93,13 @@ pub struct Ending {
     pub usage: Usage,
     /// By job control, with Taut.
     pub stopped_ns: u64,
-    /// Someone asked the job to end, however the program took it.
-    pub was_signalled: bool,
 }
 
 pub struct Signals {
     pub inherited: Inherited,
     witness: UnixStream,
     witness_pid: u32,
+    was_told_to_end: AtomicBool,
 }
 
 impl Signals {
@@ -124,7 +123,12 @@ impl Signals {
                 descriptors.let_go();
                 be_witness(its_end, &witness)
             }
-            pid => Ok(Self { inherited: Inherited { mask, dispositions }, witness, witness_pid: pid as u32 }),
+            pid => Ok(Self {
+                inherited: Inherited { mask, dispositions },
+                witness,
+                witness_pid: pid as u32,
+                was_told_to_end: false.into(),
+            }),
         }
     }
 
@@ -141,7 +145,6 @@ impl Signals {
     pub fn supervise(&self, pid: u32) -> Ending {
         let awaited = set_of(passed_on().chain([libc::SIGCHLD]));
         let (mut is_told_to_stop, mut has_stopped, mut stopped_ns) = (false, false, 0);
-        let mut was_signalled = false;
         loop {
             // SAFETY: all zero is valid for these structures, and each call gets pointers to live ones.
             let (signal, sender, changed, status, usage) = unsafe {
@@ -156,7 +159,10 @@ impl Signals {
                 );
                 (signal, info.si_pid() as u32, changed > 0, status, usage)
             };
-            was_signalled |= [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT].contains(&signal);
+            self.was_told_to_end.fetch_or(
+                [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT].contains(&signal),
+                Ordering::Relaxed,
+            );
             if changed && (libc::WIFEXITED(status) || libc::WIFSIGNALED(status)) {
                 let exit = if libc::WIFEXITED(status) {
                     Exit::Status(libc::WEXITSTATUS(status))
@@ -166,7 +172,7 @@ impl Signals {
                 let time = clock::now();
                 // What ended the program was not meant to cut the recording short as well.
                 while self.is_interrupted() {}
-                return Ending { time, exit, usage: usage.into(), stopped_ns, was_signalled };
+                return Ending { time, exit, usage: usage.into(), stopped_ns };
             }
             has_stopped = if changed { libc::WIFSTOPPED(status) } else { has_stopped };
             if passed_on().any(|passed| passed == signal) {
@@ -189,7 +195,14 @@ impl Signals {
 
     /// Whether Ctrl-C has come since the last call.
     pub fn is_interrupted(&self) -> bool {
-        take_pending(&set_of([libc::SIGINT]), &libc::timespec { tv_sec: 0, tv_nsec: 0 })
+        let has_come = take_pending(&set_of([libc::SIGINT]), &libc::timespec { tv_sec: 0, tv_nsec: 0 });
+        self.was_told_to_end.fetch_or(has_come, Ordering::Relaxed);
+        has_come
+    }
+
+    /// Whether someone has asked the job to end, however the program took it.
+    pub fn was_told_to_end(&self) -> bool {
+        self.was_told_to_end.load(Ordering::Relaxed)
     }
 }
 

@@ -192,8 +192,6 @@ fn spawn(
             let _ =
                 answers.send(Answer { location: request.location, frames, warnings: info.take_warnings() });
         }
-        // Freeing it piece by piece would only hold up the exit.
-        std::mem::forget(read);
     };
     std::thread::Builder::new()
         .name("taut-lines".into())
