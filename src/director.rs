@@ -78,15 +78,16 @@ impl taut_collector::Director for Director {
             warnings.push(format!("no region, GPU call or kernel called `{name}` began. {hint}"));
         }
         self.has_unmatched_pattern = !warnings.is_empty();
-        let has_candidates =
-            || candidates(&recording.parts[0], &self.scope).is_ok_and(|found| !found.is_empty());
-        let why_none = if self.has_results || self.has_unmatched_pattern {
+        if self.has_results || self.has_unmatched_pattern {
             return warnings;
-        } else if !has_seen_progress {
+        }
+        let has_candidates =
+            candidates(&recording.parts[0], &self.scope).is_ok_and(|found| !found.is_empty());
+        let why_none = if !has_seen_progress {
             "no progress point was visited. Call taut_progress, name a region or a kernel with --progress, or use --end-to-end"
-        } else if self.scope.by_line && !has_candidates() {
+        } else if self.scope.by_line && !has_candidates {
             "no sampled code has source lines. Build with -g, or leave --lines out"
-        } else if !has_candidates() && recording.end() > 500_000_000 {
+        } else if !has_candidates && recording.end() > 500_000_000 {
             "no code outside the system's libraries had 2% of the CPU time. Name some with --function or --binary"
         } else {
             "the run was too short, or the program failed. Give it more work, or more --runs"

@@ -3,7 +3,9 @@
 use super::Page;
 use super::names::fit;
 use super::units::{counted, time};
+use std::collections::BTreeSet;
 use taut_analysis::causal::{Curve, CurvePoint};
+use taut_recording::END_TO_END;
 
 const DRAWN_CURVES: usize = 5;
 const PLOT_COLUMNS: usize = 41;
@@ -18,12 +20,8 @@ pub fn findings(page: &mut Page, curves: &[Curve], count: usize) {
         let point = if has_one_point { String::new() } else { format!("{}: ", curve.progress_point) };
         page.line(&(point + &sentence(curve, page)));
     }
-    cautions(page, curves.iter().take(count), "");
-}
-
-fn cautions<'a>(page: &mut Page, curves: impl Iterator<Item = &'a Curve>, indent: &str) {
-    let distinct: std::collections::BTreeSet<_> = curves.flat_map(|curve| &curve.cautions).collect();
-    distinct.into_iter().for_each(|caution| page.line(&format!("{indent}caution: {caution}")));
+    let distinct: BTreeSet<_> = curves.iter().take(count).flat_map(|curve| &curve.cautions).collect();
+    distinct.into_iter().for_each(|caution| page.line(&format!("caution: {caution}")));
 }
 
 pub fn causal(page: &mut Page, curves: &[Curve], rows: Option<usize>) {
@@ -34,27 +32,30 @@ pub fn causal(page: &mut Page, curves: &[Curve], rows: Option<usize>) {
         curves.iter().enumerate().filter(drawn).flat_map(|(_, curve)| &curve.curve).map(|point| point.gain);
     let scale = gains
         .fold((-5.0, 10.0), |(least, most): (f64, f64), gain| (least.min(gain - 5.0), most.max(gain + 5.0)));
+    let is_common = |caution: &&str| curves.iter().all(|curve| curve.cautions.contains(caution));
     page.gap();
     for (rank, curve) in curves.iter().enumerate() {
         page.line(&format!("{:>2}. {}", rank + 1, sentence(curve, page)));
-        let what = format!(
-            "{} of `{}`, now {} a visit",
-            curve.kind,
-            curve.progress_point,
-            time(curve.baseline_seconds)
-        );
+        let usual = time(curve.baseline_seconds);
+        let what = match curve.progress_point.as_str() {
+            END_TO_END => format!("the time of a run, now {usual}"),
+            point => format!("{} of `{point}`, now {usual} a visit", curve.kind),
+        };
         if drawn(&(rank, curve)) {
             page.line(&format!("    faster  {:PLOT_COLUMNS$}  gain in {what}", ""));
             curve.curve[1..].iter().for_each(|point| page.line(&row(point, scale)));
         } else if curve.progress_point != curves[0].progress_point {
             page.line(&format!("    ({what})"));
         }
-        cautions(page, [curve].into_iter(), "    ");
+        let own = curve.cautions.iter().filter(|caution| !is_common(caution));
+        own.for_each(|caution| page.line(&format!("    caution: {caution}")));
         if drawn(&(rank, curve)) {
             page.gap();
         }
     }
     page.gap();
+    let common = curves.iter().take(1).flat_map(|curve| &curve.cautions).filter(|caution| is_common(caution));
+    common.for_each(|caution| page.line(&format!("caution: {caution}")));
     page.line("A gain is the share by which the time for each visit would fall; ranges are 95% intervals.");
 }
 

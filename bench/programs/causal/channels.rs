@@ -6,7 +6,13 @@ use std::time::Instant;
 
 #[inline(never)]
 fn work(units: f64) {
-    black_box((0..(units * 600_000.0) as u64).fold(black_box(3u64), |value, _| value.wrapping_mul(value) | 3));
+    // SAFETY: `rdtsc` touches no memory.
+    let ticks = || unsafe { std::arch::x86_64::_rdtsc() } as i64;
+    let (mut left, mut last) = ((units * 2e6) as i64, ticks());
+    while left > 0 {
+        let passed = -std::mem::replace(&mut last, ticks()) + last;
+        left -= if passed < 500 { passed } else { 0 };
+    }
 }
 
 #[inline(never)]

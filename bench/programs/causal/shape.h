@@ -27,14 +27,21 @@ static void read_arguments(char **arguments) {
     length = atof(arguments[2]), scale = 1 - atof(arguments[3]) / 100, began = now();
 }
 
-/* A unit is about a millisecond of dependent multiplications. */
-APART static void work(double units) {
-    unsigned long value = 3;
-    for (long step = units * 600000; step > 0; step--) value = value * value + 1;
-    __asm__ volatile("" : : "r"(value));
-}
+/* A unit is two million ticks of the time-stamp counter, about a millisecond, of running undisturbed. A fixed number
+ * of instructions would not do: the cores of a virtual machine change speed apart from each other, which moves the
+ * true gain. An interruption counts for almost nothing, so pauses and signals lengthen this as they do any work. */
+#define WORK(units)                                                                                   \
+    for (long left = (units) * 2e6, last = __builtin_ia32_rdtsc(), tick; left > 0; last = tick)       \
+        tick = __builtin_ia32_rdtsc(), left -= tick - last < 500 ? tick - last : 0
 
+APART static void work(double units) { WORK(units); }
+
+/* Coz counts a sample only for its innermost line. */
+#ifdef WITH_COZ
+#define work WORK
+#endif
 APART static void target(double units) { work(units * scale); } /* TARGET */
+#undef work
 APART static void other(double units) { work(units); }
 
 /* Takes the length of one visit. The first quarter of the run lets queues fill. */

@@ -183,9 +183,10 @@ impl Samples {
         let tree = &self.tree;
         let mut places = FxHashMap::default();
         for node in tree.nodes().filter(|&node| tree.own_weight(node, Measure::BLOCKED) > 0) {
-            let caller = tree
-                .path(node)
-                .find(|&node| !is_system(&tree.function(node).name, &tree.function(node).module));
+            let is_system = |function: &Function| {
+                is_system_library(&function.module) || is_system_function(&function.name)
+            };
+            let caller = tree.path(node).find(|&node| !is_system(tree.function(node)));
             let inside = |step: &NodeId| Some(*step) != caller && tree.function(*step).name != marker::CUT;
             let call = tree.path(node).take_while(inside).last().filter(|_| caller.is_some()).unwrap_or(node);
             let place = (
@@ -203,12 +204,13 @@ impl Samples {
     }
 }
 
-pub(crate) fn is_system(function: &str, module: &str) -> bool {
+pub(crate) fn is_system_library(module: &str) -> bool {
     const LIBRARIES: [&str; 7] = ["libc.", "libc-", "libpthread", "libstdc++", "libc++", "ld-", "taut-agent"];
-    const NAMESPACES: [&str; 5] = ["std::", "<std::", "core::", "__gthread", "runtime."];
-    module.is_empty()
-        || LIBRARIES.iter().any(|start| module.starts_with(start))
-        || NAMESPACES.iter().any(|start| function.starts_with(start))
+    module.is_empty() || LIBRARIES.iter().any(|start| module.starts_with(start))
+}
+
+pub(crate) fn is_system_function(name: &str) -> bool {
+    ["std::", "<std::", "core::", "__gthread", "runtime."].iter().any(|start| name.starts_with(start))
 }
 
 fn heaviest_first<K: Ord>(weights: FxHashMap<K, u64>) -> impl Iterator<Item = (K, u64)> {

@@ -126,14 +126,15 @@ impl Summary {
     pub fn of(recording: &Recording, filter: &Filter, progress: Progress) -> Result<Self, Error> {
         filter.check(recording)?;
         let mut tallies = Tallies::default();
+        let window =
+            Window { from: filter.window.from.saturating_sub(2 * COUNTER_REFRESH_NS), ..filter.window };
         for part in &recording.parts {
             let selection = filter.select(&part.catalog);
-            let from = filter.window.from.saturating_sub(2 * COUNTER_REFRESH_NS);
-            part.read(Window { from, ..filter.window }, progress, |event| tallies.take(event, &selection))?;
+            part.read(window, progress, |event| tallies.take(event, &selection))?;
             tallies.samples.end_part(&part.catalog);
             tallies.spans.end_part(&part.catalog);
             if let Some(backward) = tallies.autograd.end_part() {
-                part.read(Window { from, ..filter.window }, &|_| (), |event| {
+                part.read(window, &|_| (), |event| {
                     if let Event::Span(region @ Span { category: Category::Region, .. }) = event
                         && let Some(gpu_ns) = backward.during(region)
                     {

@@ -19,7 +19,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Sender, channel};
-use taut_recording::{Cost, Definition, Destination, Exit, MetricId, Outcome, Writer};
+use taut_recording::{Cost, Definition, Destination, Exit, MetricId, Outcome, Recording, Writer};
 use taut_wire::causal::TICK_NS;
 use taut_wire::control::Request;
 
@@ -102,6 +102,16 @@ impl Session<'_, '_> {
             Arena::create(&sources.config, timer_period_ns).map_err(Error::system("create shared memory"))?;
 
         let run = sources.describe(&options.command, clock::sync_point());
+        if options.may_append
+            && self.parts.is_empty()
+            && Recording::open(&folder)
+                .is_ok_and(|earlier| earlier.parts[0].catalog.run.command != run.command)
+        {
+            sources.warnings.push(format!(
+                "`{}` was added to a recording of another command, and their experiments are pooled",
+                run.command
+            ));
+        }
         let name = format!("{}-{}-{:08x}", run.host.replace('/', "_"), std::process::id(), fastrand::u32(..));
         let ((part, file), start) = (self.destination.create_part(&name)?, run.start);
         let mut writer = Writer::new(file, run).map_err(failed_to_write)?;

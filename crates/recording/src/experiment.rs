@@ -35,6 +35,19 @@ pub struct Checks {
     pub preempted_ns: u64,
 }
 
+impl Checks {
+    /// Combines each sum with the same one of `other`.
+    pub fn zip(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
+        Self {
+            count: combine(self.count, other.count),
+            target_ns: combine(self.target_ns, other.target_ns),
+            wakes: combine(self.wakes, other.wakes),
+            busy_ns: combine(self.busy_ns, other.busy_ns),
+            preempted_ns: combine(self.preempted_ns, other.preempted_ns),
+        }
+    }
+}
+
 /// What one progress point saw of an experiment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Visits {

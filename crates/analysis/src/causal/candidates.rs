@@ -1,5 +1,6 @@
 //! The code that is worth an experiment, found in a recording's samples.
 
+use crate::samples::{is_system_function, is_system_library};
 use regex::Regex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
@@ -102,11 +103,17 @@ impl Scope {
 
 /// Code that users cannot change.
 fn is_runtime(function: &str, binary: &str) -> bool {
+    is_runtime_library(binary)
+        || is_system_function(function)
+        || ["_start", "<core::", "<alloc::", "alloc::", "__rust"]
+            .iter()
+            .any(|start| function.starts_with(start))
+}
+
+fn is_runtime_library(binary: &str) -> bool {
     let module = binary.rsplit('/').next().unwrap_or_default();
-    let is_in = |names: &[&str], text: &str| names.iter().any(|start| text.starts_with(start));
-    crate::samples::is_system(function, module)
-        || is_in(&["libgomp", "libomp", "libgcc_s", "["], module)
-        || is_in(&["_start", "<core::", "<alloc::", "alloc::", "__rust"], function)
+    is_system_library(module)
+        || ["libgomp", "libomp", "libgcc_s", "["].iter().any(|start| module.starts_with(start))
 }
 
 #[derive(Default)]
@@ -134,7 +141,7 @@ pub fn candidates(part: &Part, scope: &Scope) -> Result<Vec<Candidate>, taut_rec
     };
     let is_in_library = |&location: &LocationId| {
         !is_agents(location)
-            && is_runtime("", catalog[location].module.map_or("", |module| &catalog[module].path))
+            && is_runtime_library(catalog[location].module.map_or("", |module| &catalog[module].path))
     };
     // Pauses spin in the agent's signal handler, and are no time of the code that they interrupt.
     weights.retain(|&stack, _| {

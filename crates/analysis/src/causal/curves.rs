@@ -63,7 +63,7 @@ struct Evidence {
     pairs: BTreeMap<u32, BySettling>,
     baseline_ns: f64,
     visits: f64,
-    checks: [f64; 5],
+    checks: Checks,
 }
 
 type PointKey<'a> = (&'a str, bool);
@@ -103,12 +103,7 @@ pub fn curves(experiments: &[&Experiment]) -> Vec<Curve> {
                 .push(pair);
             evidence.baseline_ns += pair.1;
             evidence.visits += visits.count as f64;
-            let Checks { count, target_ns, wakes, busy_ns, preempted_ns } = experiment.checks;
-            evidence
-                .checks
-                .iter_mut()
-                .zip([count, target_ns, wakes, busy_ns, preempted_ns])
-                .for_each(|(sum, more)| *sum += more as f64);
+            evidence.checks = evidence.checks.zip(experiment.checks, u64::saturating_add);
         }
     }
     let mut curves: Vec<_> =
@@ -119,8 +114,8 @@ pub fn curves(experiments: &[&Experiment]) -> Vec<Curve> {
 
 impl Evidence {
     fn curve(self, target: &str, (point, is_latency): PointKey) -> Curve {
-        let [checks, target_ns, wakes, busy_ns, preempted_ns] = self.checks;
-        let wake_share = wakes / checks.max(1.0);
+        let checks = self.checks;
+        let wake_share = checks.wakes as f64 / checks.count.max(1) as f64;
         let estimate = |(&speedup, by_settling): (&u32, &BySettling)| {
             // Settling is lengthened because it was too short, so the earlier ones only fill in.
             let mut pairs = Vec::new();
@@ -145,14 +140,17 @@ impl Evidence {
         let curve: Vec<_> = [origin].into_iter().chain(self.pairs.iter().map(estimate)).collect();
         let cautions = [
             (
-                preempted_ns > CROWDED_SHARE * busy_ns,
+                checks.preempted_ns as f64 > CROWDED_SHARE * checks.busy_ns as f64,
                 "More threads were runnable than there were cores, which makes the method unsound. Use fewer threads or an idle machine.",
             ),
             (
                 wake_share > FINE_GRAINED_SHARE,
                 "Threads wake each other about as often as they check for delays, so this gain may be far off.",
             ),
-            (checks > 0.0 && target_ns == 0.0, "The code was never found running during its experiments."),
+            (
+                checks.count > 0 && checks.target_ns == 0,
+                "The code was never found running during its experiments.",
+            ),
         ];
         Curve {
             target: target.into(),

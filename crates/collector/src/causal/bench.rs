@@ -7,7 +7,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::Relaxed;
 use taut_recording::{Checks, Experiment, Visits};
-use taut_wire::causal::{FINGERPRINT_BYTES, Lab, PointKind, Reading, Tallies, fingerprint};
+use taut_wire::causal::{FINGERPRINT_BYTES, Lab, PointKind, Reading, fingerprint};
 
 const LEASE_NS: u64 = 2 * SECOND;
 
@@ -19,7 +19,7 @@ pub struct Bench<'a> {
 pub struct Snapshot {
     pub time: u64,
     delay_ns: u64,
-    tallies: [u64; 5],
+    checks: Checks,
     points: Vec<Reading>,
     /// The points whose last visit is too old to count from.
     stale: Vec<bool>,
@@ -54,16 +54,28 @@ impl<'a> Bench<'a> {
         }
     }
 
+    /// Whether the span named as progress was visited, or if none is named, any point.
+    pub fn has_seen_progress(&self) -> bool {
+        let wanted = self.lab.progress_span.bytes();
+        let is_wanted = |name| wanted.clone().next().is_none() || wanted.clone().eq(name);
+        self.lab.points.iter().any(|point| point.read().visits > 0 && is_wanted(point.name.bytes()))
+    }
+
     /// Also renews the lease.
     pub fn snapshot(&self) -> Snapshot {
         let (lab, time) = (self.lab, clock::now());
         lab.lease.store(time + LEASE_NS, Relaxed);
-        let Tallies { ticks, target_ns, wakes, busy_ns, preempted_ns } = &lab.tallies;
         Snapshot {
             time,
             stale: Vec::new(),
             delay_ns: lab.delays.total.load(Relaxed),
-            tallies: [ticks, target_ns, wakes, busy_ns, preempted_ns].map(|tally| tally.load(Relaxed)),
+            checks: Checks {
+                count: lab.tallies.ticks.load(Relaxed),
+                target_ns: lab.tallies.target_ns.load(Relaxed),
+                wakes: lab.tallies.wakes.load(Relaxed),
+                busy_ns: lab.tallies.busy_ns.load(Relaxed),
+                preempted_ns: lab.tallies.preempted_ns.load(Relaxed),
+            },
             points: lab
                 .points
                 .iter()
@@ -81,10 +93,6 @@ impl Snapshot {
             stale: self.points.iter().zip(&change.points).map(|(now, before)| now == before).collect(),
             ..self
         }
-    }
-
-    pub fn has_visits(&self) -> bool {
-        self.points.iter().any(|point| point.visits > 0)
     }
 
     /// For each point that had a visit to count from: its place, its visits since, and their time.
@@ -118,8 +126,6 @@ impl Snapshot {
     }
 
     pub fn experiment_since(&self, earlier: &Self, bench: &Bench) -> Experiment {
-        let [count, target_ns, wakes, busy_ns, preempted_ns] =
-            std::array::from_fn(|at| self.tallies[at].saturating_sub(earlier.tallies[at]));
         let visits = |(index, count, ns): (usize, u64, u64)| {
             let point = &bench.lab.points[index];
             let name = String::from_utf8_lossy(&Vec::from_iter(point.name.bytes())).into();
@@ -129,7 +135,7 @@ impl Snapshot {
             start: earlier.time,
             end: self.time,
             delay_ns: self.delay_ns.saturating_sub(earlier.delay_ns),
-            checks: Checks { count, target_ns, wakes, busy_ns, preempted_ns },
+            checks: self.checks.zip(earlier.checks, u64::saturating_sub),
             progress: self.visits_since(earlier).filter(|&(_, count, _)| count > 0).map(visits).collect(),
             ..Experiment::default()
         }

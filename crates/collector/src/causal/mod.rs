@@ -195,7 +195,7 @@ impl<'a> Conductor<'a> {
     }
 
     pub fn conclude(self, writer: &mut Writer) {
-        let has_seen_progress = matches!(self.phase, Phase::WholeRun) || self.bench.snapshot().has_visits();
+        let has_seen_progress = matches!(self.phase, Phase::WholeRun) || self.bench.has_seen_progress();
         self.director
             .conclude(self.part, has_seen_progress)
             .into_iter()
