@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Callable
+from collections import Counter
 from pathlib import Path
 from statistics import mean, median
 
@@ -35,26 +35,16 @@ def build(bench: Bench, source: str, *flags: str) -> Path:
     return program
 
 
-def printing(bench: Bench, command: Command) -> Callable[[], float]:
-    return lambda: float(bench.run(command))
-
-
 def measured(bench: Bench, program: Path, shape: str) -> Gains:
-    trials = {str(percent): printing(bench, [program, shape, "0.4", str(percent)]) for percent in (0, *SPEEDUPS)}
-    results = bench.interleave(trials)
+    results = bench.compare_printed({str(less): [program, shape, "0.4", str(less)] for less in (0, *SPEEDUPS)})
     return {percent: 100 * (1 - median(ratios(results, str(percent), "0"))) for percent in SPEEDUPS}
-
-
-def curve(bench: Bench) -> dict[int, dict[str, float]]:
-    curves = bench.report()["causal"]
-    return {point["speedup"]: point for point in curves[0]["curve"]} if curves else {}
 
 
 def by_taut(bench: Bench, program: Path, shape: str, *options: str) -> dict[int, dict[str, float]]:
     speedups = ",".join(map(str, SPEEDUPS))
     targets = ["--function", r"\btarget\b", "--speedups", speedups]
     bench.run([bench.taut, "causal", "-fo", "bench.rec", *targets, *options, "--", program, shape, SECONDS, "0"])
-    return curve(bench)
+    return {point["speedup"]: point for point in bench.report()["causal"][0]["curve"]}
 
 
 def by_coz(bench: Bench, source: str, shape: str) -> Gains:
@@ -66,10 +56,23 @@ def by_coz(bench: Bench, source: str, shape: str) -> Gains:
     for percent in (0, *SPEEDUPS):
         fixed = ["--fixed-line", f"shape.h:{line}", "--fixed-speedup", str(percent)]
         bench.run(["coz", "run", *fixed, "---", program, shape, str(int(SECONDS) / (1 + len(SPEEDUPS))), "0"])
-    if "experiment" not in profile.read_text():
-        return {}
-    bench.run([bench.taut, "import", profile, "-fo", "bench.rec"])
-    return {percent: point["gain"] for percent, point in curve(bench).items() if percent > 0}
+    return coz_gains(profile.read_text())
+
+
+def coz_gains(profile: str) -> Gains:
+    """As Coz's viewer reads a profile: all the time at a speed-up over all its visits, and latency by Little's law."""
+    times, visits = Counter[int](), Counter[int]()
+    speedup = duration = 0
+    for line in profile.splitlines():
+        kind, *pairs = line.split("\t")
+        fields = dict(pair.split("=", 1) for pair in pairs)
+        if kind == "experiment":
+            speedup, duration = round(100 * float(fields["speedup"])), int(fields["duration"])
+        elif kind.endswith("-point") and int(fields.get("delta", fields.get("arrivals", 0))) > 0:
+            times[speedup] += duration * int(fields.get("difference", 1))
+            visits[speedup] += int(fields.get("delta", fields.get("arrivals", 0)))
+    periods = {percent: times[percent] / visits[percent] for percent in visits if times[percent] > 0}
+    return {percent: 100 * (1 - period / periods[0]) for percent, period in periods.items() if percent and 0 in periods}
 
 
 def compare(bench: Bench, title: str, shapes: dict[str, str], *options: str) -> dict[str, Gains]:
@@ -110,6 +113,7 @@ def coz(bench: Bench) -> None:
             truth = truths.get(shape) or measured(bench, build(bench, source), shape)
             gains = by_coz(bench, source, shape)
             errors += [abs(gains[int(percent)] - gain) for percent, gain in truth.items() if int(percent) in gains]
+            show(f"Coz on `{shape}`", ", ".join(f"{gain:.1f} at {percent}" for percent, gain in gains.items()))
             missing += [shape] * (len(gains) < len(SPEEDUPS))
     show("Error of Coz", f"mean {mean(errors):.1f} points, worst {max(errors):.1f}; no result for {missing}")
 
@@ -122,7 +126,7 @@ def causal_overhead(bench: Bench) -> None:
         "sampling": bench.record(program),
         "causal": [bench.taut, "causal", "-fo", "bench.rec", "--function=^work$", "--speedups=1", "--", *program],
     }
-    results = bench.interleave({name: printing(bench, command) for name, command in commands.items()})
+    results = bench.compare_printed(commands)
     extra = 100 * (median(ratios(results, "causal")) - median(ratios(results, "sampling")))
     figure = f"{extra:+.1f} points: {spread(ratios(results, 'causal'))}, sampling {spread(ratios(results, 'sampling'))}"
     show("Slowdown outside the delays", figure, "3 points above sampling", extra <= 3)

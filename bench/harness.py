@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,9 @@ class Bench:
         if done.returncode != 0:
             sys.exit(f"{command[0]} ended with status {done.returncode}:\n{done.stderr}")
         return done.stdout
+
+    def printed(self, command: Command) -> float:
+        return float(self.run(command))
 
     def seconds(self, *commands: Command) -> float:
         start = time.monotonic()
@@ -54,6 +58,13 @@ class Bench:
             for name in shuffler.sample(list(trials), len(trials)):
                 results[name].append(trials[name]())
         return results
+
+    def compare_printed(self, commands: Mapping[str, Command]) -> dict[str, list[float]]:
+        """Each command prints its own measure."""
+        return self.interleave({name: partial(self.printed, command) for name, command in commands.items()})
+
+    def compare_timed(self, commands: Mapping[str, Command]) -> dict[str, list[float]]:
+        return self.interleave({name: partial(self.seconds, command) for name, command in commands.items()})
 
 
 def spread(values: Iterable[float], digits: int = 3) -> str:

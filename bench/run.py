@@ -5,13 +5,13 @@ import argparse
 import tempfile
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from statistics import median, stdev
 
 from causal import causal, causal_overhead, causal_timers, causal_waits, coz
 from gpu import pytorch
 from harness import ROOT, Bench, Command, ratios, show, spread
+from tracing import calls, python_calls, python_sampling, start_up
 
 
 def perf(command: Command, frequency: int) -> Command:
@@ -44,7 +44,7 @@ def sampling(bench: Bench) -> None:
             "taut": bench.record(program, f"--freq={frequency}"),
             "perf": perf(program, frequency),
         }
-        results = bench.interleave({name: partial(lambda c: float(bench.run(c)), c) for name, c in commands.items()})
+        results = bench.compare_printed(commands)
         against_perf = ratios(results, "taut", "perf")
         noise = 2 * stdev(against_perf) / len(against_perf) ** 0.5
         figure = f"{spread(ratios(results, 'taut'))}, {bench.report()['lost_events']} lost"
@@ -109,9 +109,7 @@ def real(bench: Bench) -> None:
         "cargo build": ["sh", "-c", f"rm -rf build; {cargo}"],
     }
     for name, command in programs.items():
-        results = bench.interleave(
-            {"bare": partial(bench.seconds, command), "taut": partial(bench.seconds, bench.record(command))}
-        )
+        results = bench.compare_timed({"bare": command, "taut": bench.record(command)})
         report = bench.report()
         whole = report["stacks"]["reach_root"] / report["stacks"]["samples"]
         figure = f"{spread(ratios(results, 'taut'))} of {median(results['bare']):.1f} s; "
@@ -120,7 +118,19 @@ def real(bench: Bench) -> None:
 
 
 DEFAULT: list[Callable[[Bench], None]] = [sampling, turnaround, regions, length]
-OTHERS = [real, pytorch, causal, causal_waits, causal_timers, causal_overhead, coz]
+OTHERS = [
+    real,
+    calls,
+    start_up,
+    python_sampling,
+    python_calls,
+    pytorch,
+    causal,
+    causal_waits,
+    causal_timers,
+    causal_overhead,
+    coz,
+]
 ALL = {benchmark.__name__: benchmark for benchmark in [*DEFAULT, *OTHERS]}
 
 

@@ -20,7 +20,8 @@ def make_step() -> Callable[[], None]:
     def step() -> None:
         with torch.cuda.nvtx.range("step"):
             optimizer.zero_grad()
-            model(batch).float().square().mean().backward()
+            loss = model(batch).float().square().mean()
+            loss.backward()
             optimizer.step()
             torch.cuda.synchronize()
 

@@ -83,7 +83,8 @@ fn text(listing: &Listing) -> String {
     let mut page = Page::with_prefix("");
     for probed in &listing.components {
         let component = probed.item;
-        page.line(&format!("{}  ({})", component.name, probed.verdict()));
+        let default = if component.on_by_default { "" } else { "; off unless enabled" };
+        page.line(&format!("{}  ({}{default})", component.name, probed.verdict()));
         page.line(&format!("    {}", component.summary));
         let metrics: Vec<_> =
             component.metrics.iter().map(|metric| format!("{} ({})", metric.name, metric.unit)).collect();
@@ -127,9 +128,10 @@ fn section(component: &Component) -> String {
         let range = setting.range.map(|(least, most)| format!(" ({least} to {most})")).unwrap_or_default();
         [format!("`{}`", setting.key), setting.default.into(), format!("{}{range}", setting.summary)]
     });
+    let default = if component.on_by_default { "" } else { " Off unless enabled." };
     let tables = markdown_table(["Metric", "Unit", "Meaning"], metrics)
         + &markdown_table(["Setting", "Default", "Meaning"], settings);
-    format!("\n## `{}`\n\n{}.{categories}\n{tables}", component.name, component.summary)
+    format!("\n## `{}`\n\n{}.{categories}{default}\n{tables}", component.name, component.summary)
 }
 
 fn markdown() -> String {
@@ -139,8 +141,8 @@ fn markdown() -> String {
     format!(
         "# Components\n\n\
          `taut avail --markdown` writes this page; `taut avail` says which of these work on your machine.\n\n\
-         Each component is on by default, and idle where the program does not use it. `taut record --disable LIST`\n\
-         leaves some out, `--enable LIST` warns of any that cannot work, and `--set KEY=VALUE` changes a setting.\n\
+         Most components are on by default, and idle where the program does not use them. `taut record --disable LIST`\n\
+         leaves some out, `--enable LIST` adds others and warns of any that cannot work, and `--set KEY=VALUE` changes a setting.\n\
          {}\n## CPU events\n\n\
          For `--cpu-events` and `--sample-on`. Write `NAME:PERIOD` for another number of events between samples,\n\
          and `rHEX` for a raw event of your processor.\n{}",

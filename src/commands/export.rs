@@ -21,7 +21,7 @@ pub struct Arguments {
     /// Replace the file if it exists
     #[arg(short, long)]
     force: bool,
-    /// The weight of folded stacks: cpu, blocked, or a recorded CPU event [default: what was sampled]
+    /// The weight of folded stacks: cpu, blocked, gpu, or a recorded CPU event [default: what was sampled]
     #[arg(long, value_name = "NAME")]
     metric: Option<String>,
 }

@@ -6,6 +6,7 @@ pub mod export;
 pub mod import;
 pub mod record;
 pub mod report;
+mod tracing;
 
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};

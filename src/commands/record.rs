@@ -1,22 +1,24 @@
 //! `taut record`
 
+use super::tracing;
 use crate::progress::Meter;
 use crate::text::{self, Page};
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use taut_analysis::{Filter, Summary};
-use taut_collector::{Causal, Config, Error, EventChoice, Finished, Options, Stage};
+use taut_collector::{Causal, Config, Error, EventChoice, Finished, Options, Stage, Tracing};
 use taut_recording::Recording;
 
 /// A larger recording is not read back for the closing lines, so that Taut ends when the program does.
 const SUMMARISED_BYTES: u64 = 8 << 20;
+const DEFAULT_HZ: u32 = 1000;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Samples for each second of a thread's CPU time
-    #[arg(long, value_name = "HZ", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=20_000))]
-    freq: u32,
+    /// Samples for each second of a thread's CPU time [default: 1000, and in Python the kernel's tick]
+    #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..=20_000))]
+    freq: Option<u32>,
     /// CPU events to count and charge to functions, each NAME[:PERIOD] or rHEX[:PERIOD]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     cpu_events: Vec<EventChoice>,
@@ -25,6 +27,8 @@ pub struct Arguments {
     sample_on: Option<EventChoice>,
     #[command(flatten)]
     launch: Launch,
+    #[command(flatten)]
+    tracing: tracing::Arguments,
 }
 
 /// What every subcommand that runs a program takes.
@@ -36,7 +40,7 @@ pub struct Launch {
     /// Replace the recording if it exists
     #[arg(short, long)]
     force: bool,
-    /// Components that must work, or be reported; `taut avail` lists them
+    /// Components to add, or that must work or be reported; `taut avail` lists them
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     enable: Vec<String>,
     /// Components to leave out
@@ -72,6 +76,7 @@ impl Launch {
             frequency,
             cpu_events: Vec::new(),
             trigger: None,
+            tracing: Tracing::default(),
             config,
         })
     }
@@ -89,10 +94,18 @@ pub fn run_program(options: &Options, causal: Option<Causal>) -> Result<Finished
     })
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let (is_quiet, options) = (arguments.launch.quiet, arguments.launch.options(arguments.freq)?);
+pub fn run(mut arguments: Arguments) -> anyhow::Result<()> {
+    let (is_quiet, is_dry_run, tracing) =
+        (arguments.launch.quiet, arguments.tracing.dry_run, Tracing::from(arguments.tracing));
+    if is_dry_run {
+        return super::print(&tracing::dry_run(&arguments.launch.command[0], &tracing.selection)?);
+    }
+    if arguments.freq.is_some() {
+        arguments.launch.set.insert(0, "python.full-rate=1".into());
+    }
+    let options = arguments.launch.options(arguments.freq.unwrap_or(DEFAULT_HZ))?;
     let finished = run_program(
-        &Options { cpu_events: arguments.cpu_events, trigger: arguments.sample_on, ..options },
+        &Options { cpu_events: arguments.cpu_events, trigger: arguments.sample_on, tracing, ..options },
         None,
     )?;
     let closing = closing_lines(&finished.path, is_quiet).unwrap_or_else(|error| format!("taut: {error}\n"));
@@ -102,7 +115,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
 
 fn closing_lines(path: &Path, is_quiet: bool) -> anyhow::Result<String> {
     let recording = Recording::open(path)?;
-    let summary = match !is_quiet && recording.event_bytes() <= SUMMARISED_BYTES {
+    let summary = match !is_quiet && recording.untallied_bytes() <= SUMMARISED_BYTES {
         true => Summary::of(&recording, &Filter::default(), &|_| ())?,
         false => Summary::without_events(&recording),
     };

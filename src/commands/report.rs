@@ -20,6 +20,12 @@ pub struct Arguments {
     /// Show who calls this function: its whole name, or a part of it
     #[arg(long, groups = ["view", "weighed"], value_name = "FUNCTION")]
     callers: Option<String>,
+    /// Show the tree of regions and traced calls
+    #[arg(long, group = "view", conflicts_with_all = ["thread", "from", "to"])]
+    calls: bool,
+    /// Show which functions ran, in a recording made with --coverage
+    #[arg(long, group = "view")]
+    coverage: bool,
     /// Show the hottest source lines
     #[arg(long, groups = ["view", "weighed"])]
     lines: bool,
@@ -30,12 +36,12 @@ pub struct Arguments {
     #[arg(long, group = "view")]
     metrics: bool,
     /// Rows in each table; 0 shows all [default: what fits one screen]
-    #[arg(short = 'n', long, value_name = "ROWS", conflicts_with_all = ["tree", "callers"])]
+    #[arg(short = 'n', long, value_name = "ROWS", conflicts_with_all = ["tree", "callers", "calls"])]
     top: Option<usize>,
-    /// The weight in --tree, --callers and --lines: cpu, blocked, or a recorded CPU event [default: what was sampled]
+    /// The weight in --tree, --callers and --lines: cpu, blocked, gpu, or a recorded CPU event [default: what was sampled]
     #[arg(long, value_name = "NAME", requires = "weighed")]
     metric: Option<String>,
-    /// Leave out branches of --tree and --callers below this share
+    /// Leave out branches of --tree, --callers and --calls below this share
     #[arg(long, value_name = "PERCENT", default_value_t = 0.5)]
     min_percent: f64,
     /// Only these processes, each a pid, "rank N", or a part of a command line
@@ -87,6 +93,8 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let mut page = Page::with_prefix("");
     let has_view = arguments.callers.is_some()
         || arguments.tree
+        || arguments.calls
+        || arguments.coverage
         || arguments.lines
         || arguments.threads
         || arguments.metrics;
@@ -108,6 +116,10 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         )?;
     } else if arguments.tree {
         text::call_tree(&mut page, &summary.tree, measure, arguments.min_percent);
+    } else if arguments.calls {
+        text::span_tree(&mut page, &summary, arguments.min_percent);
+    } else if arguments.coverage {
+        text::coverage(&mut page, &summary, rows);
     } else if arguments.lines {
         text::lines(&mut page, &summary, measure, rows);
     } else if arguments.threads {

@@ -1,17 +1,22 @@
 //! Reports as text for a terminal.
 
 mod causal;
+mod coverage;
 mod details;
 mod names;
 mod overview;
 mod page;
+mod spans;
 mod status;
 mod tree;
 mod units;
 
 pub use causal::{causal, findings};
+pub use coverage::coverage;
 pub use details::{lines, metrics, threads};
 pub use overview::overview;
 pub use page::{Page, Table};
+pub use spans::span_tree;
 pub use status::{brief, caveats, footing, heading};
 pub use tree::{call_tree, callers};
+pub use units::counted;

@@ -1,8 +1,9 @@
 //! The default report: one screen that says where the time went.
 
+use super::coverage::coverage_by_module;
 use super::names::fit;
-use super::units::{bytes, count, counted, percent, time};
-use super::{Page, Table};
+use super::units::{count, counted, percent, time};
+use super::{Page, Table, spans};
 use std::collections::BTreeMap;
 use taut_analysis::{FunctionRow, Measure, SpanRow, Summary, ThreadRow};
 use taut_recording::Category;
@@ -22,19 +23,26 @@ pub fn overview(page: &mut Page, summary: &Summary, rows: Option<usize>) {
         )
     };
     let (work, calls) = (of(&[Category::GpuKernel, Category::GpuCopy]), of(&[Category::GpuApi]));
-    let regions = of(&[Category::Region]);
+    let (regions, mut traced) = (of(&[Category::Region]), of(&[Category::Function, Category::Python]));
+    traced.sort_by(|a, b| b.self_seconds.total_cmp(&a.self_seconds));
     let tables = 1
-        + [&regions, &work, &calls].iter().filter(|spans| !spans.is_empty()).count()
+        + [&regions, &traced, &work, &calls].iter().filter(|spans| !spans.is_empty()).count()
+        + usize::from(!summary.gpu_lines.is_empty())
         + summary.cpu_events.len();
     let (many, few) = (rows.unwrap_or((SCREEN_ROWS / tables).clamp(FEW_ROWS, 15)), rows.unwrap_or(FEW_ROWS));
-    if summary.tree.measure(None).is_ok_and(Measure::is_time) {
+    if summary.tree.measure(None).is_ok_and(Measure::is_time) && !summary.summary_only {
         functions(page, summary, many);
     }
     events(page, summary, many);
-    waits(page, summary, few);
-    spans(page, "<Region", regions, many);
-    spans(page, "<GPU kernel or copy", work, many);
-    spans(page, "<GPU call", calls, few);
+    if !summary.summary_only {
+        waits(page, summary, few);
+    }
+    spans::by_name(page, "<Region", regions, many);
+    spans::by_name(page, "<Traced function", traced, many);
+    coverage_by_module(page, summary, few);
+    gpu_lines(page, summary, &work, many);
+    spans::by_name(page, "<GPU kernel or copy", work, many);
+    spans::by_name(page, "<GPU call", calls, few);
     let marks = summary.marks.iter().filter(|mark| !mark.category.starts_with("gpu")).collect();
     page.top(Table::new(["Count", "Per second", "<Mark or progress point"]), marks, few, |mark| {
         vec![
@@ -116,34 +124,17 @@ fn waits(page: &mut Page, summary: &Summary, rows: usize) {
     });
 }
 
-fn spans(page: &mut Page, title: &str, spans: Vec<&SpanRow>, rows: usize) {
-    let has_self = spans.iter().any(|span| span.category == Category::Region.name());
-    let has_gpu = spans.iter().any(|span| span.gpu_seconds > 0.0);
-    let is_shown = [true, true, has_self, has_gpu, true, true, true, true, true];
-    let headings = ["Count", "Total", "Self", "GPU", "Mean", "Min", "Max", "Deviation", title];
-    let table = Table::new(
-        headings.into_iter().zip(is_shown).filter_map(|(heading, is_shown)| is_shown.then_some(heading)),
-    );
-    page.top(table, spans, rows, |span| {
-        let SpanRow {
-            total_seconds, self_seconds, gpu_seconds, mean_seconds, min_seconds, max_seconds, ..
-        } = *span;
-        let times = [
-            total_seconds,
-            self_seconds,
-            gpu_seconds,
-            mean_seconds,
-            min_seconds,
-            max_seconds,
-            span.deviation_seconds,
-        ];
-        let note = match span.bytes {
-            _ if span.unfinished > 0 => format!(" [{} unfinished]", count(span.unfinished)),
-            Some(size) => format!(" [{}]", bytes(size as f64)),
-            None => String::new(),
-        };
-        let cells = [count(span.count)].into_iter().chain(times.map(time)).chain([span.name.clone() + &note]);
-        cells.zip(is_shown).filter_map(|(cell, is_shown)| is_shown.then_some(cell)).collect()
+fn gpu_lines(page: &mut Page, summary: &Summary, work: &[&SpanRow], rows: usize) {
+    let whole: f64 = work.iter().map(|span| span.total_seconds).sum();
+    let table = Table::new(["GPU time", "Share", "<Launched by the Python line", "<Function"]);
+    page.top(table, Vec::from_iter(&summary.gpu_lines), rows, |line| {
+        let note = if line.sampled_seconds > 0.0 { " [backward pass, by sampling]" } else { "" };
+        vec![
+            time(line.gpu_seconds),
+            percent(line.gpu_seconds, whole),
+            format!("{}:{}", line.file, line.line),
+            line.function.clone() + note,
+        ]
     });
 }
 

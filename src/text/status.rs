@@ -70,7 +70,9 @@ pub fn footing(page: &mut Page, summary: &Summary) {
 }
 
 fn why_no_samples(summary: &Summary) -> &'static str {
-    if !summary.components.iter().any(|name| name == "sampling") {
+    if summary.summary_only {
+        "only totals were kept"
+    } else if !summary.components.iter().any(|name| name == "sampling") {
         "the component `sampling` was disabled"
     } else if summary.times.cpu_seconds < 0.05 {
         "there was almost no CPU time to sample"
@@ -82,6 +84,7 @@ fn why_no_samples(summary: &Summary) -> &'static str {
 pub fn caveats(page: &mut Page, summary: &Summary) {
     summary.losses.iter().for_each(|loss| page.line(&format!("lost: {} {}", count(loss.count), loss.cause)));
     summary.warnings.iter().for_each(|warning| page.line(&format!("warning: {warning}")));
+    super::spans::distortions(page, summary);
     if let Some(waited) = summary.overhead.as_ref().map(|overhead| overhead.ring_wait_seconds)
         && waited > 0.02 * summary.wall_seconds
     {
@@ -109,6 +112,22 @@ pub fn brief(page: &mut Page, summary: &Summary, path: &Path) {
     let hottest: Vec<_> = hottest.iter().take((page.width / 40).min(3)).map(describe).collect();
     if summary.stacks.samples > 0 && !hottest.is_empty() {
         page.line(&format!("hottest: {}", hottest.join(", ")));
+    }
+    let calls: u64 =
+        summary.spans.iter().filter(|span| span.overhead_seconds.is_some()).map(|span| span.count).sum();
+    if calls > 0 {
+        page.line(&format!(
+            "traced {}; `taut report --calls` shows their tree",
+            counted(calls as usize, "call", "calls")
+        ));
+    }
+    if !summary.coverage.is_empty() {
+        let ran = summary.coverage.iter().filter(|function| function.calls > Some(0)).count() as u64;
+        page.line(&format!(
+            "{} of {} ran; `taut report --coverage` lists them",
+            count(ran),
+            counted(summary.coverage.len(), "function", "functions")
+        ));
     }
     page.line(&format!("recorded; see more with `taut report {}`", path.display()));
 }

@@ -25,9 +25,9 @@ def setUpModule():
     subprocess.run(["nvcc", "-arch=native", "-I", ROOT / "include", source, "-o", KERNELS], check=True)
 
 
-def record(name, command, status=0):
+def record(name, command, status=0, options=()):
     path = FOLDER / f"{name}.rec"
-    run = subprocess.run([TAUT, "record", "-qfo", path, "--", *command], stdout=subprocess.PIPE, timeout=120)
+    run = subprocess.run([TAUT, "record", "-qfo", path, *options, "--", *command], stdout=subprocess.PIPE, timeout=200)
     assert run.returncode == status, run
     return path, run.stdout
 
@@ -117,6 +117,31 @@ class PyTorch(unittest.TestCase):
         their_seconds = sum(seconds for _, seconds in self.theirs.values())
         print(f"kernel time: {our_seconds:.4f} s, torch.profiler {their_seconds:.4f} s")
         self.assertAlmostEqual(our_seconds / their_seconds, 1, delta=0.03)
+
+    def test_gpu_time_falls_on_the_programs_own_lines(self):
+        path, _ = record("lines", TRAIN)
+        summary, source = report(path), TRAIN[1].read_text().splitlines()
+        by_text = {source[row["line"] - 1].strip(): row for row in summary["gpu_lines"] if row["file"] == str(TRAIN[1])}
+        whole = sum(
+            span["total_seconds"] for span in summary["spans"] if span["category"] in ("gpu_kernel", "gpu_copy")
+        )
+        self.assertGreater(sum(row["gpu_seconds"] for row in by_text.values()), 0.97 * whole)
+        self.assertGreater(by_text["loss.backward()"]["sampled_seconds"], by_text["optimizer.step()"]["gpu_seconds"])
+        self.assertEqual(by_text["loss = model(batch).float().square().mean()"]["sampled_seconds"], 0)
+        subprocess.run([TAUT, "report", path], check=True)
+
+    def test_h26_torch_compile_makes_the_same_graphs_and_each_replayed_kernel_has_its_line(self):
+        command = [sys.executable, ROOT / "tests/gpu/compiled.py"]
+        bare = subprocess.check_output(command)
+        for options in ([], ["--python-functions", "."]):
+            path, output = record("compiled", command, options=options)
+            self.assertEqual(output, bare)
+            summary = report(path)
+            self.assertGreaterEqual(spans(summary, "gpu_api")["cuGraphLaunch"]["count"], 40)
+            replays = spans(summary, "region")["replays"]["gpu_seconds"]
+            charged = sum(row["gpu_seconds"] for row in summary["gpu_lines"] if row["function"] in ("replay", "model"))
+            self.assertGreaterEqual(charged, 0.999 * replays)
+            self.assertGreater(replays, 0)
 
     def test_h25_the_programs_own_profiler_gets_its_data_and_the_report_says_so(self):
         path, output = record("handover", [*TRAIN, "--torch-profiler"])

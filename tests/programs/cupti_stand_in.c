@@ -133,6 +133,16 @@ void stand_in_graph(void) {
     for (int node = 0; node < 3; node++) kernel("node", start + node * 10000, 20000, 9);
 }
 
+static void *backward_pass(void *unused) {
+    pthread_setname_np(pthread_self(), "pt_autograd_0");
+    nap(300);
+    stand_in_graph();
+    return unused;
+}
+
+/* As PyTorch does, it launches from a thread of its own while the caller waits. */
+void stand_in_backward(void) { pthread_join(start(backward_pass, 0), 0); }
+
 void stand_in_the_rest(void) {
     call(ID(cuLaunchKernel), 0, CUDA_ERROR_INVALID_VALUE);
     call(ID(cuMemAlloc_v2), 0, CUDA_SUCCESS);

@@ -1,14 +1,9 @@
 /* Drives the stand-in for CUPTI as a CUDA program drives the real one. */
 #include "work.h"
 
-void stand_in_start(void), stand_in_launch(void), stand_in_graph(void), stand_in_the_rest(void), stand_in_hold_back(void);
+void stand_in_start(void), stand_in_launch(void), stand_in_graph(void), stand_in_the_rest(void), stand_in_hold_back(void),
+    stand_in_backward(void);
 int cuptiSubscribe(void **, void (*)(void), void *);
-
-static void *backward(void *unused) {
-    pthread_setname_np(pthread_self(), "pt_autograd_0");
-    stand_in_graph();
-    return unused;
-}
 
 int main(int count, char **arguments) {
     void *subscriber;
@@ -25,7 +20,7 @@ int main(int count, char **arguments) {
     nap(1);
     stand_in_the_rest();
     nap(70);
-    if (SCENARIO("backward")) taut_begin("backward"), taut_begin("backward"), pthread_join(start(backward, 0), 0), taut_end(), taut_end();
+    if (SCENARIO("backward")) taut_begin("backward"), taut_begin("backward"), stand_in_backward(), taut_end(), taut_end();
     if (SCENARIO("_exit")) _exit(0);
     if (SCENARIO("kill")) stand_in_hold_back(), stand_in_launch(), stand_in_launch(), raise(SIGKILL);
     if (SCENARIO("own-profiler")) {

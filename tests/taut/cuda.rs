@@ -2,6 +2,7 @@
 //! `tests/gpu/check.py` has the tests that need a GPU.
 
 use crate::lab::{Lab, Report, assert_near};
+use crate::python::line_of;
 use serde_json::json;
 
 fn lab_with_cupti(version: &str) -> Lab {
@@ -111,4 +112,29 @@ fn h25_taut_steps_aside_for_the_programs_own_profiler() {
     let report = lab_with_cupti("13.0").record("", "user own-profiler");
     assert_has_all_work(&report);
     report.assert_warns("started a CUPTI profiler of its own");
+}
+
+#[test]
+fn gpu_time_is_charged_to_the_python_line_that_launched_it() {
+    let lab = lab_with_cupti("13.0");
+    lab.prepare(
+        r#"cp "$ROOT/tests/programs/snake.py" . && mkdir -p site-packages/torch/autograd
+           echo 'def backward(driver): driver.stand_in_backward()' > site-packages/torch/autograd/__init__.py"#,
+    );
+    let report = lab.record("", "env PYTHONPATH=site-packages python3 snake.py gpu");
+    let microseconds = |seconds: &serde_json::Value| (seconds.as_f64().unwrap() * 1e6).round() as u64;
+    let lines = report.list("gpu_lines").iter().map(|row| {
+        [
+            row["line"].as_u64().unwrap(),
+            microseconds(&row["gpu_seconds"]),
+            microseconds(&row["sampled_seconds"]),
+        ]
+    });
+    assert_eq!(Vec::from_iter(lines), [[line_of(&lab, "BACKWARD"), 60, 60], [line_of(&lab, "LAUNCH"), 3, 0]]);
+    assert_near(report.of("functions", "gpu", "gpu_seconds"), 63e-6, 1e-6);
+    assert!(lab.run("taut report").contains("[backward pass, by sampling]"));
+    assert!(
+        lab.run("taut export --format folded --metric gpu -o -")
+            .contains("<module>;gpu;launch;scale(float*, int) 3")
+    );
 }

@@ -1,10 +1,8 @@
 //! Finding the collector's shared memory, and claiming rings in it.
 
-use crate::system::{self, File, Text};
+use crate::system::{self, File, Once, Text};
 use core::ffi::CStr;
-use core::mem::MaybeUninit;
-use core::ptr::null_mut;
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use taut_wire::control::{ARENA_VARIABLE, Control, Layout, MAGIC, feature};
 use taut_wire::ring::{Lane, Ring, Slot, state};
 
@@ -17,22 +15,18 @@ pub struct Arena {
 
 const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 
-static ARENA: AtomicPtr<Arena> = AtomicPtr::new(null_mut());
+static ARENA: Once<Arena> = Once::new();
 static IS_ABSENT: AtomicBool = AtomicBool::new(false);
 static FEATURES: AtomicU32 = AtomicU32::new(0);
 static IMAGE: AtomicU32 = AtomicU32::new(0);
 
 /// The arena, mapped on first use, since other libraries' constructors can run before the agent's.
 pub fn get() -> Option<&'static Arena> {
-    if ARENA.load(Ordering::Acquire).is_null() && !IS_ABSENT.load(Ordering::Relaxed) {
-        match attach() {
-            // Threads that race here each map it, and one mapping goes unused.
-            Some(arena) => ARENA.store(arena, Ordering::Release),
-            None => IS_ABSENT.store(true, Ordering::Relaxed),
-        }
+    // Threads that race here each map it, and one mapping goes unused.
+    if ARENA.get().is_none() && !IS_ABSENT.load(Ordering::Relaxed) && attach().is_none() {
+        IS_ABSENT.store(true, Ordering::Relaxed);
     }
-    // SAFETY: null, or an arena that `attach` filled in and that is never unmapped.
-    unsafe { ARENA.load(Ordering::Acquire).as_ref() }
+    ARENA.get()
 }
 
 #[inline(always)]
@@ -77,39 +71,30 @@ pub fn stop_recording() {
 }
 
 /// A copy of the variable, which the program is free to clear.
-struct Address {
+pub struct Address {
     path: Text<64>,
     link: Text<96>,
 }
 
 impl Address {
-    fn from_environment() -> Option<Self> {
-        let value = system::variable(ARENA_VARIABLE)?.to_bytes();
+    pub fn from_environment(variable: &CStr) -> Option<Self> {
+        let value = system::variable(variable)?.to_bytes();
         let (path, name) = value.split_at_checked(value.iter().rposition(|&byte| byte == b'/')?)?;
         Some(Self { path: Text::of(&[path]), link: Text::of(&[b"/memfd:", name.get(1..)?]) })
     }
 
-    fn open(&self) -> Option<File> {
+    pub fn open(&self) -> Option<File> {
         let path = self.path.as_c_str();
-        read_link(path, |target| Some(target.starts_with(self.link.as_bytes())))?.then_some(())?;
+        system::read_link::<128, _>(path, |target| Some(target.starts_with(self.link.as_bytes())))?
+            .then_some(())?;
         File::open(path, libc::O_RDWR)
     }
 }
 
-fn read_link<T>(path: &CStr, read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
-    let mut target = [MaybeUninit::uninit(); 128];
-    // SAFETY: both buffers are valid, and the call initialises as many bytes as it returns.
-    system::keeping_errno(|| unsafe {
-        let length = libc::readlink(path.as_ptr(), target.as_mut_ptr().cast(), target.len());
-        let start: *const MaybeUninit<u8> = target.as_ptr();
-        read(core::slice::from_raw_parts(start.cast(), usize::try_from(length).ok()?))
-    })
-}
-
-fn attach() -> Option<*mut Arena> {
-    let address = Address::from_environment()?;
+fn attach() -> Option<&'static Arena> {
+    let address = Address::from_environment(ARENA_VARIABLE)?;
     // In another pid namespace, the ids that this process knows mean nothing to the collector.
-    (read_link(c"/proc/self", system::parse_decimal)? == system::pid()).then_some(())?;
+    (system::read_link::<16, _>(c"/proc/self", system::parse_decimal)? == system::pid()).then_some(())?;
     let file = address.open()?;
     // SAFETY: the arena starts with a control page, which is all atomics and stays mapped.
     let control = unsafe { &*file.map_shared(0, Layout::SLOTS_OFFSET, READ_WRITE)?.cast::<Control>() };
@@ -122,12 +107,9 @@ fn attach() -> Option<*mut Arena> {
         file.map_shared(Layout::SLOTS_OFFSET, layout.header_bytes() - Layout::SLOTS_OFFSET, READ_WRITE)?;
     // SAFETY: the mapping holds that many slots, which are all atomics, and stays mapped.
     let slots = unsafe { core::slice::from_raw_parts(directory.cast(), layout.slot_count) };
-    let arena = system::map_zeroed(size_of::<Arena>())?.cast::<Arena>();
-    // SAFETY: fresh memory of the right size, aligned to a page.
-    unsafe { arena.write(Arena { control, slots, layout, address }) };
     IMAGE.store(control.images.fetch_add(1, Ordering::Relaxed), Ordering::Relaxed);
     FEATURES.store(control.features.load(Ordering::Relaxed), Ordering::Relaxed);
-    Some(arena.as_ptr())
+    ARENA.set(Arena { control, slots, layout, address })
 }
 
 impl Arena {

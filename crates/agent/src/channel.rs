@@ -15,7 +15,18 @@ const CLAIM_RETRY_EVENTS: u32 = 10_000;
 /// Values of [`Channel::quick_limit`] that no write passes.
 const NOT_QUICK: u64 = 0;
 /// A write is under way, so one from a signal handler must not start.
-const BUSY: u64 = 1;
+pub const BUSY: u64 = 1;
+
+/// For the machine code that does what [`Channel::quickly`] does.
+pub mod offset {
+    use super::Channel;
+    use core::mem::offset_of;
+
+    pub const HEAD: usize = offset_of!(Channel, head);
+    pub const QUICK_LIMIT: usize = offset_of!(Channel, quick_limit);
+    pub const QUICK_BASE: usize = offset_of!(Channel, quick_base);
+    pub const PUBLISHED_HEAD: usize = offset_of!(Channel, published_head);
+}
 
 /// All zero is a channel with no ring, which is how a forked child finds it.
 #[repr(C)]
@@ -25,6 +36,7 @@ pub struct Channel {
     quick_limit: Cell<u64>,
     /// Where word 0 would be if the ring had never wrapped.
     quick_base: Cell<*const AtomicU64>,
+    published_head: Cell<*const AtomicU64>,
     /// Writing up to here needs no look at the reader. Zero until there is a ring.
     limit: Cell<u64>,
     /// Words held back for the ends of open regions, so that no end is ever dropped.
@@ -62,7 +74,7 @@ impl Channel {
                 // SAFETY: below the limit there is a ring, and this word lies in it.
                 unsafe {
                     (*self.quick_base.get().wrapping_add(head as usize)).store(word.0, Ordering::Relaxed);
-                    self.ring.get().assume_init().publish(head + 1);
+                    (*self.published_head.get()).store(head + 1, Ordering::Release);
                 }
                 self.head.set(head + 1);
                 result
@@ -160,6 +172,7 @@ impl Channel {
             return None;
         };
         self.ring.set(MaybeUninit::new(ring));
+        self.published_head.set(&ring.slot.head);
         self.has_ring.set(true);
         Some(ring)
     }

@@ -1,7 +1,7 @@
 //! What the agent does when a process starts, forks and ends.
 
 use crate::system::{self, File, Next};
-use crate::{arena, cuda, thread, timers};
+use crate::{arena, cuda, functions, python, thread, timers};
 use core::ffi::{CStr, c_int};
 use core::sync::atomic::{AtomicBool, Ordering};
 use taut_wire::record::{Attach, Forked};
@@ -42,7 +42,9 @@ pub extern "C" fn on_load() {
             watch_forks();
             #[cfg(feature = "causal")]
             crate::causal::on_process_start();
+            python::on_process_start();
             timers::on_process_start();
+            functions::on_process_start();
         }
     });
 }
@@ -79,6 +81,7 @@ extern "C" fn in_forked_child() {
         if let Some(thread) = thread::current().filter(|_| timers::are_sampling()) {
             thread.process_lane.send(&Forked { parent: parent(), time: system::monotonic_ns() }, &[]);
         }
+        thread::current().inspect(|thread| python::tell_root(&thread.process_lane));
         system::keeping_errno(timers::on_fork);
     }
 }

@@ -69,9 +69,29 @@ impl File {
         (result >= 0).then(|| Self(result as c_int))
     }
 
-    #[cfg(feature = "causal")]
     pub fn descriptor(&self) -> c_int {
         self.0
+    }
+
+    /// Numbers that change when the file is replaced or written.
+    pub fn version(&self) -> Option<[u64; 4]> {
+        // SAFETY: all zero is a valid `stat`, and a valid place for the result.
+        keeping_errno(|| unsafe {
+            let mut file: libc::stat = core::mem::zeroed();
+            (libc::syscall(libc::SYS_fstat, self.0, &mut file) == 0).then_some([
+                file.st_ino,
+                file.st_size as u64,
+                file.st_mtime as u64,
+                file.st_mtime_nsec as u64,
+            ])
+        })
+    }
+
+    /// Passes `read` the file's absolute path.
+    pub fn with_path(&self, read: impl FnOnce(&[u8])) {
+        let mut link = Text::<32>::of(&[b"/proc/self/fd/"]);
+        link.push_decimal(self.0 as u32);
+        read_link::<{ taut_wire::probe::PATH_BYTES }, _>(link.as_c_str(), |path| Some(read(path)));
     }
 
     /// What was read, which is empty at the end and on failure.
@@ -99,6 +119,23 @@ impl Drop for File {
     }
 }
 
+pub fn read_link<const BYTES: usize, T>(path: &CStr, read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
+    let mut target = [0u8; BYTES];
+    // SAFETY: `path` is a string, and the call writes at most the buffer's length.
+    let length =
+        keeping_errno(|| unsafe { libc::readlink(path.as_ptr(), target.as_mut_ptr().cast(), BYTES) });
+    read(target.get(..usize::try_from(length).ok()?)?)
+}
+
+pub fn thread_usage() -> libc::rusage {
+    // SAFETY: all zero is a valid `rusage`, and a valid place for the result.
+    unsafe {
+        let mut usage = core::mem::zeroed();
+        libc::syscall(libc::SYS_getrusage, libc::RUSAGE_THREAD, &mut usage);
+        usage
+    }
+}
+
 pub fn variable(name: &CStr) -> Option<&'static CStr> {
     // SAFETY: `getenv` returns null or a string, which libc never frees.
     unsafe { c_string(libc::getenv(name.as_ptr())) }
@@ -112,9 +149,24 @@ pub unsafe fn c_string<'a>(text: *const c_char) -> Option<&'a CStr> {
 }
 
 pub fn map_zeroed(bytes: usize) -> Option<NonNull<c_void>> {
+    map_zeroed_near(0, bytes)
+}
+
+/// At `wish` if that is free, and else anywhere.
+pub fn map_zeroed_near(wish: usize, bytes: usize) -> Option<NonNull<c_void>> {
     let access = ProtFlags::READ | ProtFlags::WRITE;
-    // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
-    NonNull::new(unsafe { mm::mmap_anonymous(null_mut(), bytes, access, MapFlags::PRIVATE) }.ok()?)
+    // SAFETY: a new mapping that is not fixed disturbs nothing.
+    NonNull::new(unsafe { mm::mmap_anonymous(wish as *mut c_void, bytes, access, MapFlags::PRIVATE) }.ok()?)
+}
+
+/// Returns whether the kernel allowed it.
+///
+/// # Safety
+/// Nothing needs an access to these pages that this takes away.
+pub unsafe fn protect(pages: core::ops::Range<usize>, access: c_int) -> bool {
+    let access = mm::MprotectFlags::from_bits_retain(access as u32);
+    // SAFETY: the caller's promise.
+    unsafe { mm::mprotect(pages.start as *mut c_void, pages.len(), access) }.is_ok()
 }
 
 /// Zeroed memory that is zero again in the child of any fork, even one that bypasses libc.
@@ -173,6 +225,29 @@ impl<F: Copy> Next<F> {
     }
 }
 
+/// A value that is set once and never dropped. Unlike a lock, it is safe to read in a signal handler.
+pub struct Once<T: 'static>(AtomicPtr<T>);
+
+impl<T> Once<T> {
+    pub const fn new() -> Self {
+        Self(AtomicPtr::new(null_mut()))
+    }
+
+    pub fn set(&self, value: T) -> Option<&'static T> {
+        let place = map_zeroed(size_of::<T>())?.cast::<T>();
+        // SAFETY: fresh memory of the right size, aligned to a page.
+        unsafe { place.write(value) };
+        self.0.store(place.as_ptr(), Ordering::Release);
+        self.get()
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> Option<&'static T> {
+        // SAFETY: null, or a value that `set` wrote and that is never unmapped.
+        unsafe { self.0.load(Ordering::Acquire).as_ref() }
+    }
+}
+
 /// Text built on the stack. What does not fit is left off, and a zero always ends it.
 pub struct Text<const N: usize> {
     bytes: [u8; N],
@@ -191,6 +266,16 @@ impl<const N: usize> Text<N> {
             *place = byte;
             self.length += 1;
         }
+    }
+
+    pub fn push_decimal(&mut self, number: u32) {
+        let places =
+            core::iter::successors(10u32.checked_pow(number.checked_ilog10().unwrap_or(0)), |place| {
+                Some(place / 10)
+            });
+        places
+            .map_while(|place| number.checked_div(place))
+            .for_each(|digits| self.push(&[b'0' + (digits % 10) as u8]));
     }
 
     pub fn as_bytes(&self) -> &[u8] {

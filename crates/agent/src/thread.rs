@@ -18,6 +18,8 @@ pub struct Thread {
     pub trace: Trace,
     pub process_lane: Channel,
     pub timer: Timer,
+    pub python: crate::python::Reader,
+    pub calls: crate::functions::calls::Calls,
     #[cfg(feature = "causal")]
     pub participant: crate::causal::Participant,
 }

@@ -1,5 +1,6 @@
 //! Sampling where perf events are refused: each thread has a timer on its own CPU time, whose signal
-//! handler copies the registers and stack for the collector to unwind.
+//! handler copies the registers and stack for the collector to unwind. A thread that runs Python is always
+//! sampled so, since only it can read its frames in time.
 //!
 //! The signal is the one that glibc keeps for `setuid` across threads. glibc does not let a program
 //! handle, block or wait for it, and its own handler ignores what a timer sends, so the program's use of
@@ -9,7 +10,8 @@
 use crate::arch::{Interrupted, KernelSigaction};
 use crate::channel::Channel;
 use crate::system::{self, File, Next};
-use crate::{arena, thread};
+use crate::thread::{self, Thread};
+use crate::{arena, perf, python};
 use core::cell::Cell;
 use core::ffi::{c_int, c_void};
 use core::ops::Range;
@@ -35,6 +37,10 @@ pub struct Timer {
     tid: Cell<u32>,
     cpu_ns_sampled: Cell<u64>,
     stack: Cell<(usize, usize)>,
+    /// It has sent a sample, and so the collector no longer takes the kernel's.
+    is_python: Cell<bool>,
+    /// Ticks at the full rate, which the timer cannot.
+    clock: perf::Clock,
 }
 
 /// Whether threads get the signal: for samples, for causal experiments, or for both.
@@ -44,6 +50,7 @@ pub fn are_on() -> bool {
 
 fn are_wanted() -> bool {
     are_sampling()
+        || python::is_present() && arena::is_known_to_record(feature::PYTHON)
         || cfg!(feature = "causal") && arena::get().is_some_and(|arena| !arena.control.is_detached())
 }
 
@@ -86,8 +93,12 @@ pub extern "C" fn on_process_exit() {
     }
 }
 
+fn period_ns() -> u64 {
+    arena::get().map_or(0, |arena| arena.control.timer_period_ns.load(Ordering::Relaxed))
+}
+
 fn start(stack: Range<usize>) {
-    let (Some(arena), Some(thread)) = (arena::get(), thread::current()) else { return };
+    let Some(thread) = thread::current() else { return };
     let (timer, tid) = (&thread.timer, system::tid());
     #[cfg(feature = "causal")]
     thread.participant.start(stack.clone(), SIGSETXID);
@@ -95,7 +106,7 @@ fn start(stack: Range<usize>) {
         // This also claims the ring, which the handler should not have to do.
         thread.process_lane.send(&ThreadStart { tid, time: system::monotonic_ns() }, &[]);
     }
-    let period = system::timespec(arena.control.timer_period_ns.load(Ordering::Relaxed));
+    let period = system::timespec(period_ns());
     let schedule = libc::itimerspec { it_interval: period, it_value: period };
     // SAFETY: all zero is a valid `sigevent`, and each call gets pointers to live values of its types.
     unsafe {
@@ -120,6 +131,8 @@ impl Timer {
         if tid == 0 {
             return;
         }
+        self.clock.close();
+        self.is_python.set(false);
         let mut name = [0u8; 16];
         // SAFETY: the timer is this thread's own, and a thread's name takes at most 16 bytes.
         system::keeping_errno(|| unsafe {
@@ -133,16 +146,32 @@ impl Timer {
         }
     }
 
-    fn sample(&self, lane: &Channel, at: &Interrupted) {
+    /// The CPU time that a signal stands for, if any.
+    fn weight_ns(&self, at: &Interrupted, is_timer: bool) -> Option<u64> {
+        if !is_timer {
+            return Some(period_ns());
+        }
         // The timer fires only at the kernel's tick, so the clock says what a sample stands for.
         let cpu_ns = system::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID);
-        let sample = Sample {
-            tid: self.tid.get(),
-            time: system::monotonic_ns(),
-            weight_ns: cpu_ns.saturating_sub(self.cpu_ns_sampled.replace(cpu_ns)),
-            in_system_call: at.in_system_call.into(),
-            registers: at.registers,
-        };
+        let elapsed = cpu_ns.saturating_sub(self.cpu_ns_sampled.replace(cpu_ns));
+        (self.clock.get().is_none() || at.in_system_call).then_some(elapsed)
+    }
+
+    fn sample(&self, thread: &Thread, at: &Interrupted, is_timer: bool) {
+        let Some(weight_ns) = self.weight_ns(at, is_timer) else { return };
+        let time = system::monotonic_ns();
+        if python::send_interrupted_stack(thread)
+            && !self.is_python.replace(true)
+            && arena::is_known_to_record(feature::PYTHON_FULL_RATE)
+            && !are_sampling()
+        {
+            self.clock.keep(perf::clock(period_ns(), SIGSETXID));
+        }
+        if !self.is_python.get() && !are_sampling() {
+            return;
+        }
+        let (tid, in_system_call) = (self.tid.get(), at.in_system_call.into());
+        let sample = Sample { tid, time, weight_ns, in_system_call, registers: at.registers };
         let (bottom, top) = self.stack.get();
         let start = at.stack_pointer;
         // Of a stack that the program made itself, only the page in use is known to be there.
@@ -151,7 +180,7 @@ impl Timer {
         let stack =
             unsafe { core::slice::from_raw_parts(start as *const u8, (end - start).min(STACK_COPY_BYTES)) };
         HAS_SAMPLED.store(true, Ordering::Relaxed);
-        lane.send(&sample, stack);
+        thread.process_lane.send(&sample, stack);
     }
 }
 
@@ -170,12 +199,12 @@ extern "C" fn on_signal(signal: c_int, info: &siginfo_t, context: &ucontext_t) {
         if arena::get().is_some_and(|arena| arena.control.is_detached()) {
             return thread.stop_ticking();
         }
-        let (lane, at) = (&thread.process_lane, Interrupted::at(context));
-        if thread.timer.tid.get() != 0 && are_sampling() {
-            lane.exclusively(|| thread.timer.sample(lane, &at));
+        let (at, is_timer) = (Interrupted::at(context), info.si_code == libc::SI_TIMER);
+        if thread.timer.tid.get() != 0 && (are_sampling() || python::is_present()) {
+            thread.process_lane.exclusively(|| thread.timer.sample(thread, &at, is_timer));
         }
         #[cfg(feature = "causal")]
-        thread.participant.tick(&at, info.si_code == libc::SI_TIMER);
+        thread.participant.tick(&at, is_timer);
     }
 }
 

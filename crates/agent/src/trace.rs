@@ -1,6 +1,7 @@
 //! Regions, marks and messages on a thread's trace lane. `begin` and `end` are the hot path.
 
 use crate::channel::{Channel, count_lost_without_ring};
+use crate::measures::{self, Meter};
 use crate::names::Known;
 pub use crate::names::Name;
 use crate::{arch, arena, system, thread};
@@ -18,12 +19,19 @@ pub struct Trace {
     dropped_depth: Cell<u32>,
     /// Open regions of each family, recorded or not.
     depths: [Cell<u32>; family::COUNT as usize],
+    /// When an exception or a `longjmp` began that no event has followed yet, or 0.
+    pub leap: Cell<u64>,
+    meter: Meter,
     names: [Known; NAME_SLOTS],
+}
+
+pub const fn depth_offset(family: u8) -> usize {
+    core::mem::offset_of!(Trace, depths) + 4 * family as usize
 }
 
 impl Trace {
     #[inline(always)]
-    fn room(&self, words: u64) -> bool {
+    pub fn room(&self, words: u64) -> bool {
         self.channel.has_room(words) || self.make_room(words)
     }
 
@@ -59,7 +67,7 @@ impl Trace {
             .into()
     }
 
-    fn exclusively<T>(&self, write: impl FnOnce() -> T) -> Option<T> {
+    pub fn exclusively<T>(&self, write: impl FnOnce() -> T) -> Option<T> {
         self.channel.exclusively(|| {
             self.channel.reserved.set(self.open_regions());
             write()
@@ -76,20 +84,31 @@ impl Trace {
     }
 
     #[inline(always)]
-    fn depth(&self, family: u8) -> &Cell<u32> {
+    pub fn depth(&self, family: u8) -> &Cell<u32> {
         let [first, ..] = &self.depths;
         self.depths.get(usize::from(family % family::COUNT)).unwrap_or(first)
     }
 
-    /// The common case in as few instructions as will do: a known name, room, and nothing being dropped.
+    /// The common case in as few instructions as will do: a name that `known` finds, room, and nothing being dropped.
+    #[inline(always)]
+    pub fn open_quickly<T>(
+        &self,
+        family: u8,
+        known: impl FnOnce() -> Option<T>,
+        word: impl FnOnce(T, u64) -> Word,
+    ) -> Option<u32> {
+        self.channel.quickly(|| {
+            let name = known()?;
+            let depth = self.depth(family).replace(self.depth(family).get().wrapping_add(1));
+            Some((word(name, arch::cycles()), depth))
+        })
+    }
+
     #[inline(always)]
     fn begin_quickly(&self, family: u8, name: Name) -> Option<u32> {
-        self.channel.quickly(|| {
-            let slot = name.slot();
-            self.names.get(usize::from(slot))?.is_surely(name).then_some(())?;
-            let depth = self.depth(family).replace(self.depth(family).get().wrapping_add(1));
-            Some((Word::new(Tag::Begin, family, slot, arch::cycles()), depth))
-        })
+        let slot = name.slot();
+        let known = || self.names.get(usize::from(slot))?.is_surely(name).then_some(slot);
+        self.open_quickly(family, known, |slot, ticks| Word::new(Tag::Begin, family, slot, ticks))
     }
 
     #[inline(always)]
@@ -102,38 +121,74 @@ impl Trace {
         })
     }
 
+    fn put_measures(&self, words_after: u64) -> bool {
+        !measures::are_wanted() || self.send(&self.meter.read(), &[], words_after)
+    }
+
+    /// Opens a span if there is room for both of its ends. Call it [`Self::exclusively`].
+    pub fn put_begin(&self, family: u8, word: impl FnOnce(u64) -> Word) -> Option<()> {
+        (self.dropped_depth.get() == 0 && self.room(2) && self.put_measures(2)).then_some(())?;
+        self.channel.reserved.set(self.channel.reserved.get() + 1);
+        self.depth(family).set(self.depth(family).get().wrapping_add(1));
+        self.channel.put_word(word(arena::ticks()));
+        Some(())
+    }
+
+    /// Closes a span that [`Self::put_begin`] opened. Call it [`Self::exclusively`].
+    pub fn put_end(&self, family: u8, ticks: u64) {
+        if !self.put_measures(0) {
+            self.channel.count_lost();
+        }
+        self.channel.reserved.set(self.channel.reserved.get().saturating_sub(1));
+        self.depth(family).set(self.depth(family).get().saturating_sub(1));
+        self.channel.put_word(Word::new(Tag::End, family, 0, ticks));
+    }
+
+    /// Lets the next events take the quick path, if they need nothing that only the careful one does.
+    pub fn hurry(&self) {
+        let is_plain = arena::ticks_are_cycles() && !measures::are_wanted() && !cfg!(feature = "causal");
+        if is_plain && self.dropped_depth.get() == 0 {
+            self.leap.set(0);
+            self.channel.allow_quick_writes();
+        }
+    }
+
+    /// Opens a span, or drops it. `prepare` writes what its word refers to. Returns how many were open already.
+    pub fn open<T>(
+        &self,
+        family: u8,
+        prepare: impl FnOnce() -> Option<T>,
+        word: impl FnOnce(T, u64) -> Word,
+    ) -> u32 {
+        let depth = self.depth(family).get();
+        let write = || prepare().and_then(|name| self.put_begin(family, |ticks| word(name, ticks)));
+        if self.dropped_depth.get() > 0 || self.exclusively(write).flatten().is_none() {
+            self.depth(family).set(depth.wrapping_add(1));
+            self.dropped_depth.set(self.dropped_depth.get().wrapping_add(1));
+            self.channel.count_lost();
+        }
+        self.hurry();
+        depth
+    }
+
     fn begin(&self, family: u8, name: Name, correlation: Option<Word>) -> u32 {
         #[cfg(feature = "causal")]
         crate::causal::note_span(name);
-        let write = || {
-            let slot = self.prepare(name, 3)?;
-            self.channel.reserved.set(self.channel.reserved.get() + 1);
-            if let Some(word) = correlation {
-                self.channel.put_word(word);
-            }
-            self.channel.put_word(Word::new(Tag::Begin, family, slot, arena::ticks()));
-            Some(())
+        let prepare = || {
+            self.prepare(name, 3)
+                .inspect(|_| correlation.into_iter().for_each(|word| self.channel.put_word(word)))
         };
-        let is_dropped = self.dropped_depth.get() > 0 || self.exclusively(write).flatten().is_none();
-        let depth = self.depth(family).replace(self.depth(family).get().wrapping_add(1));
-        if is_dropped {
-            self.dropped_depth.set(self.dropped_depth.get().wrapping_add(1));
-            self.channel.count_lost();
-        } else if arena::ticks_are_cycles() && !cfg!(feature = "causal") {
-            self.channel.allow_quick_writes();
-        }
-        depth
+        self.open(family, prepare, |slot, ticks| Word::new(Tag::Begin, family, slot, ticks))
     }
 
     #[inline(never)]
     fn end(&self, family: u8) -> Option<u32> {
         let depth = self.depth(family).get().checked_sub(1)?;
-        self.depth(family).set(depth);
-        if let Some(dropped) = self.dropped_depth.get().checked_sub(1) {
-            self.dropped_depth.set(dropped);
-            return Some(depth);
+        match self.dropped_depth.get().checked_sub(1) {
+            Some(dropped) => self.dropped_depth.set(dropped),
+            None => drop(self.exclusively(|| self.put_end(family, arena::ticks()))),
         }
-        self.channel.exclusively(|| self.channel.put_word(Word::new(Tag::End, family, 0, arena::ticks())));
+        self.depth(family).set(depth);
         Some(depth)
     }
 
@@ -146,6 +201,8 @@ impl Trace {
         self.dropped_depth.set(0);
         self.is_introduced.set(false);
         self.is_helper.set(false);
+        self.leap.set(0);
+        self.meter.reset();
         self.channel.forget_room();
     }
 

@@ -4,15 +4,19 @@
 
 use crate::add;
 use crate::filter::NoMatch;
+use crate::gpu_lines::is_python_library;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
-use taut_recording::{Catalog, LocationId, StackId};
+use taut_recording::{Catalog, FrameKind, GPU_METRIC, LocationId, Module, StackId};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Function {
     pub name: String,
     /// The file name of its binary. Empty for a marker such as `[kernel]`.
     pub module: String,
+    /// It is Python's, and installed or generated.
+    #[serde(skip)]
+    pub is_python_library: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,10 +32,11 @@ pub struct Measure(pub(crate) usize);
 impl Measure {
     pub const CPU: Self = Self(0);
     pub const BLOCKED: Self = Self(1);
+    pub const GPU: Self = Self(2);
 
     /// In nanoseconds, and not a count of events.
     pub fn is_time(self) -> bool {
-        self == Self::CPU || self == Self::BLOCKED
+        self == Self::CPU || self == Self::BLOCKED || self == Self::GPU
     }
 }
 
@@ -58,7 +63,7 @@ impl Default for CallTree {
             function_ids: FxHashMap::default(),
             nodes: Vec::new(),
             node_ids: FxHashMap::default(),
-            measures: ["cpu", "blocked"].map(|name| (name.into(), Vec::new())).into(),
+            measures: ["cpu", "blocked", GPU_METRIC].map(|name| (name.into(), Vec::new())).into(),
             trigger: Measure::CPU,
         }
     }
@@ -68,8 +73,14 @@ impl CallTree {
     /// With no name, CPU time, or the event that was sampled in its place.
     pub fn measure(&self, name: Option<&str>) -> Result<Measure, NoMatch> {
         let Some(name) = name else { return Ok(self.trigger) };
-        let known = || self.measures().map(|(_, name)| name).collect::<Vec<_>>().join(", ");
-        self.find_measure(name).ok_or_else(|| NoMatch::Metric { name: name.into(), known: known() })
+        let is_there = |&measure: &Measure| measure != Measure::GPU || self.sum(measure) > 0.0;
+        let known = || {
+            Vec::from_iter(self.measures().filter(|(measure, _)| is_there(measure)).map(|(_, name)| name))
+                .join(", ")
+        };
+        self.find_measure(name)
+            .filter(is_there)
+            .ok_or_else(|| NoMatch::Metric { name: name.into(), known: known() })
     }
 
     fn find_measure(&self, name: &str) -> Option<Measure> {
@@ -239,6 +250,15 @@ impl CallTree {
     }
 }
 
+/// Every Python package has a file of the same name, so that one keeps its folder.
+fn short_name(module: &Module) -> &str {
+    let folder = module
+        .path
+        .strip_suffix("/__init__.py")
+        .map(|package| package.rfind('/').map_or(0, |slash| slash + 1));
+    folder.map_or(module.file_name(), |start| &module.path[start..])
+}
+
 /// Brings one part's stacks into a tree, each once.
 pub(crate) struct Grafter<'a> {
     catalog: &'a Catalog,
@@ -258,9 +278,16 @@ impl<'a> Grafter<'a> {
         let new: Vec<_> = outward.take_while(|&stack| known(&self.nodes, stack).is_none()).collect();
         for &stack in new.iter().rev() {
             let functions = self.functions.entry(catalog[stack].location).or_insert_with_key(|&location| {
-                let module = catalog[location].module.map_or("", |module| catalog[module].file_name());
+                let module = catalog[location].module.map(|module| &catalog[module]);
+                let is_python_library = catalog[location].frames[0].kind == FrameKind::Python
+                    && module.is_some_and(|module| is_python_library(&module.path));
+                let module = module.map_or("", short_name);
                 let names = catalog[location].frames.iter().map(|frame| catalog[frame.function].to_owned());
-                names.map(|name| tree.add_function(Function { name, module: module.into() })).collect()
+                names
+                    .map(|name| {
+                        tree.add_function(Function { name, module: module.into(), is_python_library })
+                    })
+                    .collect()
             });
             let callers = catalog[stack].callers.and_then(|callers| known(&self.nodes, callers));
             self.nodes[stack.0 as usize] =

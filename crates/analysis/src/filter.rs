@@ -1,6 +1,8 @@
 //! Narrowing an analysis to some processes, threads and a stretch of time.
 
-use taut_recording::{Catalog, Detail, Link, ProcessId, Recording, ThreadId, TrackId, TrackKind, Window};
+use taut_recording::{
+    Catalog, Detail, Link, ProcessId, Recording, ThreadId, TrackId, TrackKind, Window, near_matches,
+};
 
 /// An empty list selects all.
 #[derive(Clone, Debug, Default)]
@@ -20,6 +22,10 @@ pub enum NoMatch {
     Thread(String),
     #[error("the chosen time is empty or begins after the recording, which lasts {0:.3} s")]
     Time(f64),
+    #[error(
+        "the recording has only totals, which cannot be narrowed by thread or time. Record without --summary-only"
+    )]
+    OnlyTotals,
     #[error("the recording has no metric `{name}`. It has {known}")]
     Metric { name: String, known: String },
     #[error("no sampled function has `{name}` in its name. {hint}")]
@@ -33,28 +39,6 @@ impl NoMatch {
     }
 }
 
-/// A question that offers the functions whose own name is most like `wanted`.
-pub fn near_matches<'a>(wanted: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
-    let wanted: String =
-        wanted.to_lowercase().chars().filter(|character| !"^$".contains(*character)).collect();
-    let closeness = |known: &str| {
-        let last = known.split(['(', '<']).next().and_then(|path| path.rsplit("::").next()).unwrap_or(known);
-        strsim::jaro_winkler(&wanted, &last.to_lowercase())
-    };
-    let mut near: Vec<_> =
-        known.map(|known| (closeness(known), known)).filter(|(score, _)| *score > 0.8).collect();
-    near.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
-    near.dedup();
-    let best = near.first()?.0;
-    let names: Vec<_> = near
-        .iter()
-        .take(3)
-        .filter(|(score, _)| *score > best - 0.05)
-        .map(|(_, name)| format!("`{name}`"))
-        .collect();
-    Some(format!("Did you mean {}?", names.join(" or ")))
-}
-
 fn matches(pattern: &str, id: u32, name: &str) -> bool {
     pattern.trim().parse().map_or_else(|_| name.contains(pattern), |number: u32| number == id)
 }
@@ -64,7 +48,15 @@ fn is_rank(pattern: &str, rank: Option<u32>) -> bool {
 }
 
 impl Filter {
+    /// Whether it takes whole processes, of which the collectors have totals.
+    pub fn fits_totals(&self) -> bool {
+        self.threads.is_empty() && self.window == Window::default()
+    }
+
     pub(crate) fn check(&self, recording: &Recording) -> Result<(), NoMatch> {
+        if !self.fits_totals() && recording.parts.iter().any(|part| part.catalog.is_summary_only) {
+            return Err(NoMatch::OnlyTotals);
+        }
         let finds = |filter: Filter, found: fn(Selection) -> Vec<bool>| {
             recording.parts.iter().any(|part| found(filter.select(&part.catalog)).contains(&true))
         };

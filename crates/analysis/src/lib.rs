@@ -6,22 +6,31 @@
 mod autograd;
 mod call_tree;
 pub mod causal;
+mod coverage;
 mod filter;
 mod gpu;
+mod gpu_lines;
 mod nesting;
 mod samples;
 mod series;
+mod span_tree;
 mod spans;
+mod statistics;
 mod summary;
 mod threads;
 
 pub use call_tree::{CallTree, Function, FunctionId, Measure, NodeId};
-pub use filter::{Filter, NoMatch, near_matches};
+pub use coverage::{CoverageRow, coverage};
+pub use filter::{Filter, NoMatch};
 pub use gpu::GpuRow;
+pub use gpu_lines::GpuLineRow;
 pub use samples::{EventRow, FunctionRow, LineRow, StackShares, WaitRow};
 pub use series::SeriesRow;
-pub use spans::{MarkRow, SpanRow};
+pub use span_tree::CallRow;
+pub use spans::MarkRow;
+pub use statistics::SpanRow;
 pub use summary::{Error, LossRow, Summary};
+pub use taut_recording::near_matches;
 pub use threads::{ProcessRow, ThreadRow, Times};
 
 fn seconds(ns: u64) -> f64 {

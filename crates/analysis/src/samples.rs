@@ -2,11 +2,12 @@
 
 use crate::call_tree::{CallTree, Function, Grafter, Measure, NodeId};
 use crate::filter::Selection;
+use crate::gpu_lines::GpuLines;
 use crate::{add, seconds};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::collections::BTreeMap;
-use taut_recording::{Catalog, MetricId, Sample, StackId, StackQuality, marker};
+use taut_recording::{Catalog, GPU_METRIC, MetricId, Sample, StackId, StackQuality, marker};
 
 #[derive(Debug, Serialize)]
 pub struct FunctionRow {
@@ -15,6 +16,8 @@ pub struct FunctionRow {
     pub self_seconds: f64,
     pub total_seconds: f64,
     pub off_cpu_seconds: f64,
+    /// Of a Python function, with its callees.
+    pub gpu_seconds: f64,
     /// By CPU event: the count without and with callees, estimated from samples.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub events: BTreeMap<String, EventCounts>,
@@ -74,6 +77,7 @@ pub struct StackShares {
 pub(crate) struct Samples {
     pub tree: CallTree,
     pub shares: StackShares,
+    pub gpu_lines: GpuLines,
     lines: BTreeMap<(String, u32, String), Vec<u64>>,
     events: BTreeMap<String, Result<u64, String>>,
     in_part: FxHashMap<(StackId, MetricId), u64>,
@@ -91,7 +95,9 @@ impl Samples {
         };
         let Some(weight) = weight else { return };
         add(self.in_part.entry((sample.stack, sample.metric)).or_default(), weight);
-        if sample.metric != MetricId::BLOCKED && sample.quality != StackQuality::Absent {
+        if selection.catalog[sample.metric].name == GPU_METRIC {
+            self.gpu_lines.take(sample);
+        } else if sample.metric != MetricId::BLOCKED && sample.quality != StackQuality::Absent {
             self.shares.samples += 1;
             self.shares.reach_root += u64::from(sample.quality != StackQuality::Cut);
             self.shares.inferred += u64::from(sample.quality == StackQuality::Inferred);
@@ -99,10 +105,12 @@ impl Samples {
     }
 
     pub fn end_part(&mut self, catalog: &Catalog) {
+        self.gpu_lines.end_part(catalog);
         let measures: Vec<_> =
             catalog.metrics.iter().map(|metric| self.tree.add_measure(&metric.name)).collect();
         if catalog.run.sample_period_ns == 0 {
-            self.tree.trigger = measures.get(2).copied().unwrap_or(Measure::CPU);
+            self.tree.trigger =
+                measures.iter().copied().find(|measure| !measure.is_time()).unwrap_or(Measure::CPU);
         }
         let (mut grafter, mut weights) = (Grafter::new(catalog), Vec::from_iter(self.in_part.drain()));
         weights.sort_unstable();
@@ -134,12 +142,13 @@ impl Samples {
         let weights = self.tree.by_function();
         let row = |(id, function): (crate::FunctionId, &Function)| {
             let of = |measure: Measure| weights[measure.0][id.0];
-            let events = self.tree.measures().skip(2).filter(|&(measure, _)| of(measure).1 > 0);
+            let events = self.tree.measures().filter(|&(measure, _)| !measure.is_time() && of(measure).1 > 0);
             FunctionRow {
                 function: function.clone(),
                 self_seconds: seconds(of(Measure::CPU).0),
                 total_seconds: seconds(of(Measure::CPU).1),
                 off_cpu_seconds: seconds(of(Measure::BLOCKED).1),
+                gpu_seconds: seconds(of(Measure::GPU).1),
                 events: events
                     .map(|(measure, name)| {
                         (name.into(), EventCounts { own: of(measure).0, total: of(measure).1 })
@@ -147,7 +156,9 @@ impl Samples {
                     .collect(),
             }
         };
-        let mut rows: Vec<_> = self.tree.functions().map(row).collect();
+        // A kernel at the end of a Python stack is no function.
+        let is_code = |row: &FunctionRow| !row.function.module.is_empty() || row.gpu_seconds == 0.0;
+        let mut rows: Vec<_> = self.tree.functions().map(row).filter(is_code).collect();
         rows.sort_by(|a, b| {
             let by_time =
                 b.self_seconds.total_cmp(&a.self_seconds).then(b.total_seconds.total_cmp(&a.total_seconds));
@@ -184,7 +195,9 @@ impl Samples {
         let mut places = FxHashMap::default();
         for node in tree.nodes().filter(|&node| tree.own_weight(node, Measure::BLOCKED) > 0) {
             let is_system = |function: &Function| {
-                is_system_library(&function.module) || is_system_function(&function.name)
+                function.is_python_library
+                    || is_system_library(&function.module)
+                    || is_system_function(&function.name)
             };
             let caller = tree.path(node).find(|&node| !is_system(tree.function(node)));
             let inside = |step: &NodeId| Some(*step) != caller && tree.function(*step).name != marker::CUT;

@@ -1,98 +1,24 @@
 //! Statistics of spans and marks, by name and category.
 
+use crate::add;
 use crate::filter::Selection;
 use crate::nesting::{Inside, Nesting};
-use crate::{add, seconds};
+use crate::statistics::{SpanRow, Statistics};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use std::collections::BTreeMap;
-use taut_recording::{BYTES_ATTRIBUTE, Catalog, Category, Link, Mark, ScopeId, Span, StringId, TrackKind};
+use taut_recording::{
+    Catalog, Category, Link, Mark, RECURSIVE_ATTRIBUTE, ScopeId, Span, StringId, TrackKind,
+};
 
-#[derive(Debug, Serialize)]
-pub struct SpanRow {
-    pub name: String,
-    pub category: &'static str,
-    pub count: u64,
-    /// A span inside another of the same name adds nothing to it.
-    pub total_seconds: f64,
-    pub self_seconds: f64,
-    pub mean_seconds: f64,
-    pub min_seconds: f64,
-    pub max_seconds: f64,
-    pub deviation_seconds: f64,
-    /// When the earliest began and the latest ended, for `--from` and `--to`.
-    pub first_start_seconds: f64,
-    pub last_end_seconds: f64,
-    /// How many were still open when their thread or the recording ended.
-    pub unfinished: u64,
-    /// Kernels and copies that were launched inside it, by its thread or by PyTorch's backward pass for it.
-    pub gpu_seconds: f64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub bytes: Option<u64>,
-}
+/// The categories of the spans that GPU work is charged to.
+pub(crate) const ENCLOSING: [Category; 3] = [Category::Region, Category::Function, Category::Python];
 
 #[derive(Debug, Serialize)]
 pub struct MarkRow {
     pub name: String,
     pub category: &'static str,
     pub count: u64,
-}
-
-#[derive(Default)]
-struct Statistics {
-    count: u64,
-    unfinished: u64,
-    total_ns: u64,
-    self_ns: u64,
-    min_ns: u64,
-    max_ns: u64,
-    first_start: u64,
-    last_end: u64,
-    gpu_ns: u64,
-    bytes: Option<u64>,
-    /// Sums are of differences from the first length, or long and even spans would lose their deviation.
-    first_ns: f64,
-    sum: f64,
-    sum_of_squares: f64,
-}
-
-impl Statistics {
-    #[inline]
-    fn take(&mut self, span: &Span, ns: u64, inside: Inside) {
-        if self.count == 0 {
-            (self.first_ns, self.min_ns, self.first_start) = (ns as f64, ns, span.start);
-        }
-        self.count += 1;
-        self.unfinished += u64::from(span.is_unfinished);
-        (self.first_start, self.last_end) = (self.first_start.min(span.start), self.last_end.max(span.end));
-        add(&mut self.total_ns, ns - inside.same_name_ns);
-        add(&mut self.self_ns, ns - inside.children_ns);
-        (self.min_ns, self.max_ns) = (self.min_ns.min(ns), self.max_ns.max(ns));
-        let difference = ns as i64 as f64 - self.first_ns;
-        self.sum += difference;
-        self.sum_of_squares += difference * difference;
-    }
-
-    fn row(&self, name: String, category: Category) -> SpanRow {
-        let count = self.count as f64;
-        let variance = (self.sum_of_squares - self.sum * self.sum / count) / (count - 1.0).max(1.0);
-        SpanRow {
-            name,
-            category: category.name(),
-            count: self.count,
-            total_seconds: seconds(self.total_ns),
-            self_seconds: seconds(self.self_ns),
-            mean_seconds: (self.first_ns + self.sum / count) / 1e9,
-            min_seconds: seconds(self.min_ns),
-            max_seconds: seconds(self.max_ns),
-            deviation_seconds: variance.max(0.0).sqrt() / 1e9,
-            first_start_seconds: seconds(self.first_start),
-            last_end_seconds: seconds(self.last_end),
-            unfinished: self.unfinished,
-            gpu_seconds: seconds(self.gpu_ns),
-            bytes: self.bytes,
-        }
-    }
 }
 
 /// Gives each name a row. Parts, and even one part, can have several numbers for the same text.
@@ -154,10 +80,25 @@ impl Spans {
         if let Some(Link::Effect { scope: Some(scope), .. }) = detail.link {
             add(self.gpu_ns_by_scope.entry(scope).or_default(), ns);
         }
-        if let Some(&(_, bytes)) =
-            detail.attributes.iter().find(|&&(name, _)| &catalog[name] == BYTES_ATTRIBUTE)
-        {
-            add(statistics.bytes.get_or_insert(0), bytes);
+        let is_recursive =
+            detail.attributes.last().is_some_and(|&(name, _)| &catalog[name] == RECURSIVE_ATTRIBUTE);
+        statistics.take_attributes(&detail.attributes, is_recursive, catalog);
+    }
+
+    /// If the spans themselves are read, only the calls that have none are taken from the totals.
+    pub fn take_totals(&mut self, selection: &Selection, are_spans_read: bool) {
+        let catalog = selection.catalog;
+        for (call, totals) in catalog.calls.iter().filter(|(call, _)| selection.has_process(call.process)) {
+            if call.is_mark {
+                let row = self.marks.index(call.name, call.category, catalog);
+                add(&mut self.marks.values[row], totals.count);
+                continue;
+            }
+            let row = self.spans.index(call.name, call.category, catalog);
+            match are_spans_read {
+                true => add(&mut self.spans.values[row].untimed, totals.untimed),
+                false => self.spans.values[row].take_totals(totals, call.is_recursive, catalog),
+            }
         }
     }
 
@@ -178,10 +119,11 @@ impl Spans {
 
     pub fn end_part(&mut self, catalog: &Catalog) {
         for (scope, ns) in self.gpu_ns_by_scope.drain() {
-            let rows: FxHashSet<_> = catalog
+            // A scope has only names.
+            let keys = catalog
                 .regions(scope)
-                .map(|name| self.spans.index(name, Category::Region, catalog))
-                .collect();
+                .flat_map(|name| ENCLOSING.map(|category| (catalog[name].to_owned(), category)));
+            let rows: FxHashSet<_> = keys.filter_map(|key| self.spans.by_text.get(&key).copied()).collect();
             rows.into_iter().for_each(|row| add(&mut self.spans.values[row].gpu_ns, ns));
         }
         self.nestings.clear();
@@ -189,10 +131,13 @@ impl Spans {
         self.marks.in_part.clear();
     }
 
-    pub fn finish(self) -> (Vec<SpanRow>, Vec<MarkRow>) {
-        let seen = self.spans.by_text.into_iter().filter(|&(_, row)| self.spans.values[row].count > 0);
-        let mut spans: Vec<_> =
-            seen.map(|((name, category), row)| self.spans.values[row].row(name, category)).collect();
+    pub fn finish(self, costs_ns: &BTreeMap<Category, u64>) -> (Vec<SpanRow>, Vec<MarkRow>) {
+        let seen = self.spans.by_text.into_iter().filter(|&(_, row)| !self.spans.values[row].is_empty());
+        let mut spans: Vec<_> = seen
+            .map(|((name, category), row)| {
+                self.spans.values[row].row(name, category, costs_ns.get(&category).copied())
+            })
+            .collect();
         spans.sort_by(|a, b| b.total_seconds.total_cmp(&a.total_seconds));
         let mark = |((name, category), row): ((String, Category), usize)| MarkRow {
             name,

@@ -3,17 +3,19 @@
 use crate::autograd::Autograd;
 use crate::call_tree::CallTree;
 use crate::causal::{Curve, curves};
+use crate::coverage::{CoverageRow, coverage};
 use crate::filter::{Filter, NoMatch, Selection};
 use crate::gpu::{GpuRow, Gpus};
+use crate::gpu_lines::GpuLineRow;
 use crate::samples::{EventRow, FunctionRow, LineRow, Samples, StackShares, WaitRow};
 use crate::seconds;
 use crate::series::{Series, SeriesRow};
-use crate::spans::{MarkRow, SpanRow, Spans};
+use crate::span_tree::{CallRow, SpanTree};
+use crate::spans::{ENCLOSING, MarkRow, Spans};
+use crate::statistics::SpanRow;
 use crate::threads::{ProcessRow, ThreadRow, Threads, Times};
 use serde::Serialize;
-use taut_recording::{
-    COUNTER_REFRESH_NS, Category, Event, Exit, Progress, Recording, Span, TrackKind, Window,
-};
+use taut_recording::{COUNTER_REFRESH_NS, Event, Exit, Progress, Recording, TrackKind, Window};
 
 /// Keys may be added under the same number. None is ever removed or given another meaning.
 const JSON_VERSION: u32 = 1;
@@ -31,6 +33,7 @@ pub enum Error {
 pub struct Summary {
     pub version: u32,
     pub complete: bool,
+    pub summary_only: bool,
     pub command: String,
     /// How the program ended. Both are none if the recording does not reach its end.
     pub exit_status: Option<i32>,
@@ -50,7 +53,11 @@ pub struct Summary {
     pub lines: Vec<LineRow>,
     pub waits: Vec<WaitRow>,
     pub spans: Vec<SpanRow>,
+    /// The tree of spans. Empty under a filter by thread or time.
+    pub calls: Vec<CallRow>,
     pub marks: Vec<MarkRow>,
+    pub coverage: Vec<CoverageRow>,
+    pub gpu_lines: Vec<GpuLineRow>,
     pub gpus: Vec<GpuRow>,
     pub cpu_events: Vec<EventRow>,
     pub metrics: Vec<SeriesRow>,
@@ -87,6 +94,7 @@ struct UnifiedMemory {
 struct Tallies {
     samples: Samples,
     spans: Spans,
+    span_tree: SpanTree,
     threads: Threads,
     gpus: Gpus,
     autograd: Autograd,
@@ -130,12 +138,23 @@ impl Summary {
             Window { from: filter.window.from.saturating_sub(2 * COUNTER_REFRESH_NS), ..filter.window };
         for part in &recording.parts {
             let selection = filter.select(&part.catalog);
-            part.read(window, progress, |event| tallies.take(event, &selection))?;
+            let uses_totals = filter.fits_totals() && part.has_final_totals();
+            let take = |event: &Event| tallies.take(event, &selection);
+            if uses_totals {
+                part.read_untallied(progress, take)
+            } else {
+                part.read(window, progress, take)
+            }?;
+            if filter.fits_totals() {
+                tallies.spans.take_totals(&selection, !uses_totals);
+                tallies.span_tree.take_part(&selection);
+            }
             tallies.samples.end_part(&part.catalog);
             tallies.spans.end_part(&part.catalog);
             if let Some(backward) = tallies.autograd.end_part() {
                 part.read(window, &|_| (), |event| {
-                    if let Event::Span(region @ Span { category: Category::Region, .. }) = event
+                    if let Event::Span(region) = event
+                        && ENCLOSING.contains(&region.category)
                         && let Some(gpu_ns) = backward.during(region)
                     {
                         tallies.spans.charge(region, gpu_ns, &part.catalog);
@@ -155,7 +174,7 @@ impl Summary {
     }
 
     fn from_tallies(recording: &Recording, window: Window, tallies: Tallies) -> Self {
-        let Tallies { samples, spans, threads, gpus, series, .. } = tallies;
+        let Tallies { samples, spans, span_tree, threads, gpus, series, .. } = tallies;
         let first = &recording.parts[0].catalog;
         let launch = first.processes.first().map_or(0, |process| process.start);
         let wall_ns = window.clip(launch, recording.end()).map_or(0, |(from, to)| to.saturating_sub(from));
@@ -167,10 +186,11 @@ impl Summary {
             .collect();
         let mut times = Times::default();
         threads.processes.iter().for_each(|process| times += process.times);
-        let (spans, marks) = spans.finish();
+        let (spans, marks) = spans.finish(&first.span_costs);
         Self {
             version: JSON_VERSION,
             complete: recording.is_complete(),
+            summary_only: first.is_summary_only,
             command: first.run.command.clone(),
             exit_status: exit
                 .and_then(|exit| if let Exit::Status(status) = exit { Some(status) } else { None }),
@@ -191,7 +211,10 @@ impl Summary {
             cpu_events: samples.events(),
             stacks: samples.shares,
             spans,
+            calls: span_tree.finish(),
             marks,
+            coverage: coverage(recording),
+            gpu_lines: samples.gpu_lines.finish(),
             gpus: gpus.finish(wall_ns),
             metrics: series.rows,
             causal: curves(&recording.experiments()),

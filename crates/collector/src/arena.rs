@@ -2,6 +2,8 @@
 
 use crate::clock::{self, MILLISECOND};
 use crate::component::{Component, Config, Setting};
+use crate::perf::EventChoice;
+use crate::{python, trace};
 use memmap2::{MmapOptions, MmapRaw};
 use rustc_hash::FxHashMap;
 use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags};
@@ -40,49 +42,71 @@ const PATIENCE_MS: Setting = Setting {
 
 /// Rings in use at once. The file is sparse: only pages that were written take memory.
 const SLOTS: usize = 1 << 15;
+const FILE_SIZE_TOO_LOW: &str = "the file size limit is too low. Raise it with `ulimit -f`";
 const REAP_PERIOD_NS: u64 = 100 * MILLISECOND;
 
-pub struct Arena {
-    file: File,
+/// A memory file that the program's processes can open, and no other user's.
+pub struct SharedFile {
+    pub file: File,
     name: String,
+}
+
+impl SharedFile {
+    pub fn create(bytes: usize) -> io::Result<Self> {
+        if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < bytes as u64) {
+            return Err(io::Error::other(FILE_SIZE_TOO_LOW));
+        }
+        let name = format!("taut-{:016x}", fastrand::u64(..));
+        let file =
+            File::from(rustix::fs::memfd_create(&name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+        file.set_len(bytes as u64)?;
+        // A shorter file would make the collector's next access a bus error.
+        rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK)?;
+        Ok(Self { file, name })
+    }
+
+    /// As [`taut_wire::control::ARENA_VARIABLE`] has it.
+    pub fn address(&self) -> String {
+        format!("/proc/{}/fd/{}/{}", std::process::id(), self.file.as_raw_fd(), self.name)
+    }
+}
+
+pub struct Arena {
+    pub shared: SharedFile,
     layout: Layout,
     header: MmapRaw,
 }
 
 impl Arena {
-    pub fn create(config: &Config, timer_period_ns: u64) -> io::Result<Self> {
+    pub fn create(config: &Config, timer_period_ns: u64, events: &[EventChoice]) -> io::Result<Self> {
         let ring_bytes = (config.number(&RING_KIB) as usize * 1024).next_power_of_two();
         let layout = within_file_size_limit(Layout { slot_count: SLOTS, ring_bytes })?;
-        let name = format!("taut-{:016x}", fastrand::u64(..));
-        let file =
-            File::from(rustix::fs::memfd_create(&name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
-        file.set_len(layout.total_bytes() as u64)?;
-        // A shorter file would make the collector's next access a bus error.
-        rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK)?;
+        let shared = SharedFile::create(layout.total_bytes())?;
         let arena = Self {
-            header: MmapOptions::new().len(layout.header_bytes()).map_raw(&file)?,
-            file,
-            name,
+            header: MmapOptions::new().len(layout.header_bytes()).map_raw(&shared.file)?,
+            shared,
             layout,
         };
         let clock = if *clock::TICKS_ARE_CYCLES { feature::CYCLE_CLOCK } else { 0 };
+        let python_rate = if config.number(&python::FULL_RATE) == 1 { feature::PYTHON_FULL_RATE } else { 0 };
         let control = arena.control();
         control.features.store(
-            config.on().fold(clock, |all, component| all | component.agent_feature),
+            config.on().fold(clock | python_rate, |all, component| all | component.agent_feature),
             Ordering::Relaxed,
         );
         control.slot_count.store(layout.slot_count as u32, Ordering::Relaxed);
         control.ring_bytes.store(layout.ring_bytes as u64, Ordering::Relaxed);
         control.timer_period_ns.store(timer_period_ns, Ordering::Relaxed);
         control.patience_ns.store(config.number(&PATIENCE_MS) * MILLISECOND, Ordering::Relaxed);
+        for (place, event) in
+            control.span_counters.iter().zip(events).filter(|_| config.is_on(&trace::SPAN_EVENTS))
+        {
+            place[0].store(u64::from(event.kind) + 1, Ordering::Relaxed);
+            place[1].store(event.config, Ordering::Relaxed);
+        }
         control.request.store(Request::Record as u32, Ordering::Relaxed);
         control.magic.store(MAGIC, Ordering::Release);
         Ok(arena)
-    }
-
-    /// The value of [`taut_wire::control::ARENA_VARIABLE`].
-    pub fn address(&self) -> String {
-        format!("/proc/{}/fd/{}/{}", std::process::id(), self.file.as_raw_fd(), self.name)
     }
 
     pub fn control(&self) -> &Control {
@@ -147,7 +171,7 @@ fn within_file_size_limit(mut layout: Layout) -> io::Result<Layout> {
         } else if layout.ring_bytes > PAGE_BYTES {
             layout.ring_bytes /= 2;
         } else {
-            return Err(io::Error::other("the file size limit is too low. Raise it with `ulimit -f`"));
+            return Err(io::Error::other(FILE_SIZE_TOO_LOW));
         }
     }
     Ok(layout)
@@ -206,7 +230,7 @@ impl<'a> Rings<'a> {
             let place =
                 MmapOptions::new().offset(layout.ring_offset(index) as u64).len(layout.ring_bytes).clone();
             // A ring that cannot be mapped fills up, and its writer counts what it drops.
-            let Ok(memory) = place.map_raw(&self.arena.file) else { continue };
+            let Ok(memory) = place.map_raw(&self.arena.shared.file) else { continue };
             let lane = if slot.lane.load(Ordering::Relaxed) == Lane::Trace as u32 {
                 Lane::Trace
             } else {
@@ -257,7 +281,7 @@ impl<'a> Rings<'a> {
                 let (offset, bytes) =
                     (arena.layout.ring_offset(index) as u64, arena.layout.ring_bytes as u64);
                 let _ = rustix::fs::fallocate(
-                    &arena.file,
+                    &arena.shared.file,
                     FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
                     offset,
                     bytes,

@@ -47,7 +47,7 @@ pub struct Pace {
 }
 
 impl Pace {
-    fn ticks_per_ns(&self) -> f64 {
+    pub fn ticks_per_ns(&self) -> f64 {
         (self.latest.ticks - self.start.ticks) as f64
             / (self.latest.monotonic - self.start.monotonic).max(1) as f64
     }

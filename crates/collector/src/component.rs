@@ -3,11 +3,11 @@
 
 use crate::error::Error;
 use crate::metrics::Poller;
-use crate::{arena, metrics, perf, schedule, stacks, timers, trace};
+use crate::{arena, functions, metrics, perf, python, schedule, stacks, timers, trace};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
-pub static COMPONENTS: [&Component; 13] = [
+pub static COMPONENTS: [&Component; 21] = [
     &stacks::SAMPLING,
     &perf::COMPONENT,
     &timers::COMPONENT,
@@ -21,12 +21,22 @@ pub static COMPONENTS: [&Component; 13] = [
     &trace::ROCTX,
     &trace::NVTX,
     &trace::CUDA,
+    &functions::COMPONENT,
+    &python::COMPONENT,
+    &python::CALLS,
+    &trace::SPAN_CPU,
+    &trace::SPAN_MEMORY,
+    &trace::SPAN_FAULTS,
+    &trace::SPAN_IO,
+    &trace::SPAN_EVENTS,
 ];
 
 #[derive(Serialize)]
 pub struct Component {
     pub name: &'static str,
     pub summary: &'static str,
+    /// If not, it is costly, and `--enable` asks for it.
+    pub on_by_default: bool,
     /// The categories of the spans and marks that it records.
     pub categories: &'static [&'static str],
     pub metrics: &'static [Measure],
@@ -48,6 +58,7 @@ impl Component {
     pub(crate) const BLANK: Self = Self {
         name: "",
         summary: "",
+        on_by_default: true,
         categories: &[],
         metrics: &[],
         settings: &[],
@@ -81,7 +92,7 @@ pub struct Setting {
     pub range: Option<(u64, u64)>,
 }
 
-/// Which components are on, and their settings. All are on unless disabled, and idle if not needed.
+/// Which components are on, and their settings. Those that are on are idle if not needed.
 #[derive(Clone, Default)]
 pub struct Config {
     choices: BTreeMap<&'static str, bool>,
@@ -123,7 +134,7 @@ impl Config {
     }
 
     pub fn is_on(&self, component: &Component) -> bool {
-        self.choices.get(component.name) != Some(&false)
+        self.choices.get(component.name).copied().unwrap_or(component.on_by_default)
     }
 
     /// The user named it, so it must work or be reported.

@@ -1,17 +1,18 @@
 //! Applies observations, in the order of their times, to what is known of the program.
 
 use crate::arena::is_alive;
-use crate::clock::{self, MILLISECOND};
+use crate::clock::{self};
 use crate::component::Config;
 use crate::observation::{Observation, StackSample, What};
+use crate::python::Root;
 use crate::schedule::{BLOCKED_STACKS, Ledger, Polling, Waits, list_maps};
 use crate::stacks::{Stacks, Walk};
 use crate::tasks::{Process, Tasks};
 use rustc_hash::{FxHashMap, FxHashSet};
 use taut_recording::{Activity, LocationId, MetricId, Sample, ThreadId, Writer};
+use taut_wire::python::Interpreter;
+use taut_wire::record::Pause;
 
-/// A timer in the agent fires at the kernel's tick, which can be as slow as 10 ms.
-const TIMER_SLACK_NS: u64 = 20 * MILLISECOND;
 const MAX_PARKED_SAMPLES: usize = 256;
 
 /// Where samples and switches come from.
@@ -56,8 +57,9 @@ impl History {
         let is_blind_to_kernel = sight == Sight::PerfUserOnly && period_ns.is_some();
         let unsampled = writer.stack(None, stacks.markers.unsampled);
         let ledger = Ledger {
-            slack_ns: period_ns
-                .map_or(TIMER_SLACK_NS, |period| period + if is_polling { TIMER_SLACK_NS } else { 0 }),
+            slack_ns: period_ns.map_or(Ledger::TIMER_SLACK_NS, |period| {
+                period + if is_polling { Ledger::TIMER_SLACK_NS } else { 0 }
+            }),
             unclaimed: if is_blind_to_kernel { writer.stack(None, stacks.markers.kernel) } else { unsampled },
             unsampled,
             unknown: writer.stack(None, stacks.markers.unknown),
@@ -167,7 +169,34 @@ impl History {
                 self.tasks.rename(pid, writer.string_from_bytes(&name), writer);
                 self.wanting_commands.push(pid);
             }
-            What::Renamed { name } => self.tasks.rename(tid, writer.string_from_bytes(&name), writer),
+            What::Renamed { name } => {
+                self.tasks.rename(tid, writer.string_from_bytes(&name), writer);
+                self.tasks
+                    .threads
+                    .entry(tid)
+                    .and_modify(|thread| thread.runs_backward_pass = name.starts_with(b"pt_autograd"));
+            }
+            What::ReturnSite(site) => self
+                .tasks
+                .process(pid, None, time, writer)
+                .space
+                .detours_mut()
+                .add_thunk(site.thunk, site.address),
+            What::Stubs(stubs) => {
+                if let Some(origins) = self.stacks.stub_origins.get(&stubs.order) {
+                    self.tasks.process(pid, None, time, writer).space.detours_mut().add_stubs(
+                        stubs.start,
+                        stubs.bias,
+                        origins.clone(),
+                    );
+                }
+            }
+            What::PythonRoot(root) => {
+                let interpreter = Interpreter::new(root.minor, root.code_type);
+                self.tasks.process(pid, None, time, writer).space.python =
+                    interpreter.map(|interpreter| Root::new(interpreter, root.state).into());
+            }
+            What::Pause(pause) => self.set_paused(pid, pause, writer),
             What::AgentLoaded { parent, command, rank } => {
                 if self.polling.is_some()
                     && self.tasks.processes.get(&pid).is_some_and(|process| process.has_agent)
@@ -230,6 +259,17 @@ impl History {
         self.tasks.inherit_name(tid, parent.map_or(pid, |(_, tid)| tid), writer);
     }
 
+    fn set_paused(&mut self, pid: u32, pause: Pause, writer: &mut Writer) {
+        let Some(process) = self.tasks.processes.get(&pid) else { return };
+        self.tasks.pauses.set(process.id, pause.is_paused != 0, pause.ticks);
+        for tid in &process.tids {
+            if let Some(books) = self.tasks.threads.get_mut(tid).map(|thread| &mut thread.books) {
+                let time = if self.polling.is_some() { books.polled.until } else { pause.time };
+                books.set_paused(pause.is_paused != 0, time, &self.ledger, writer);
+            }
+        }
+    }
+
     fn welcome_agent(&mut self, pid: u32, parent: u32, time: u64, writer: &mut Writer) {
         self.tasks.process(pid, Some(parent), time, writer).has_agent = true;
         self.tasks.thread(pid, pid, time, writer);
@@ -239,6 +279,7 @@ impl History {
         self.unpark_living(pid, writer);
         let others = self.tasks.exec(pid, time, writer);
         let books = &mut self.tasks.thread(pid, pid, time, writer).books;
+        books.samples_itself = false;
         if self.polling.is_none() && books.activity() != Some(Activity::Running) {
             books.change(time, Some(Activity::Running), 0, &self.ledger, writer);
         }
@@ -269,6 +310,7 @@ impl History {
         self.close_books(tid, time, cpu_ns, writer);
         if let Some(mut process) = self.tasks.end_thread(tid, time, writer) {
             unpark(&mut process, &mut self.stacks, &self.event_metrics, writer);
+            self.stacks.python.backward_callers.remove(&tid);
         }
     }
 
@@ -286,7 +328,14 @@ impl History {
     fn take_sample(&mut self, pid: u32, tid: u32, time: u64, sample: Box<StackSample>, writer: &mut Writer) {
         let thread = self.tasks.thread(pid, tid, time, writer);
         if sample.event.is_none() {
+            thread.books.samples_itself |= sample.python.is_some();
+            if thread.books.samples_itself && sample.python.is_none() {
+                return;
+            }
             thread.books.claim(time, sample.weight, &self.ledger, writer);
+        }
+        if thread.books.is_paused {
+            return;
         }
         let thread = thread.id;
         let Some(process) = self.tasks.processes.get_mut(&pid) else { return };

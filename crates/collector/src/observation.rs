@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use taut_recording::{StackId, StackQuality};
 use taut_symbols::Registers;
+use taut_wire::record::{Pause, PythonRoot, ReturnSite, Stubs};
 
 pub struct Observation {
     pub time: u64,
@@ -56,6 +57,10 @@ pub enum What {
         are_samples: bool,
     },
     Throttled,
+    ReturnSite(ReturnSite),
+    Stubs(Stubs),
+    PythonRoot(PythonRoot),
+    Pause(Pause),
 }
 
 /// Executable memory.
@@ -78,6 +83,8 @@ pub struct StackSample {
     pub registers: Option<Registers>,
     /// From the stack pointer up.
     pub stack: Vec<u8>,
+    /// Set if the thread took the sample itself, though it may have had no frames.
+    pub python: Option<Vec<crate::python::Step>>,
 }
 
 impl Observation {

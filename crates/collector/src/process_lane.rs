@@ -2,6 +2,7 @@
 
 use crate::arena::Batch;
 use crate::observation::{Mapping, Observation, StackSample, What};
+use crate::python::PythonLane;
 use rustc_hash::FxHashMap;
 use taut_symbols::Registers;
 use taut_wire::record::{Message, Record, Records};
@@ -13,6 +14,7 @@ const MAX_MAPS_BYTES: usize = 32 << 20;
 pub struct ProcessLanes {
     /// By slot: when a listing of maps was begun, and its text so far.
     partial_maps: FxHashMap<usize, (u64, Vec<u8>)>,
+    python: FxHashMap<usize, PythonLane>,
 }
 
 impl ProcessLanes {
@@ -48,6 +50,9 @@ impl ProcessLanes {
                         in_kernel: sample.in_system_call != 0,
                         registers: Some(Registers::from_dwarf_order(sample.registers)),
                         stack: stack.into(),
+                        python: Some(
+                            self.python.get_mut(&batch.slot).map(PythonLane::take_stack).unwrap_or_default(),
+                        ),
                     }));
                     push(sample.time, sample.tid, what);
                 }
@@ -62,10 +67,22 @@ impl ProcessLanes {
                         self.partial_maps.remove(&batch.slot);
                     }
                 }
-                _ => batch.is_scribbled = true,
+                Record::Message(Message::ReturnSite(site), _) => push(site.time, pid, What::ReturnSite(site)),
+                Record::Message(Message::Stubs(stubs), _) => push(stubs.time, pid, What::Stubs(stubs)),
+                Record::Message(Message::PythonRoot(root), _) => push(root.time, pid, What::PythonRoot(root)),
+                Record::Message(Message::Pause(pause), _) => push(pause.time, pid, What::Pause(pause)),
+                Record::Message(message, text) => {
+                    batch.is_scribbled |=
+                        self.python.entry(batch.slot).or_default().message(message, text).is_none()
+                }
+                Record::Word(tag, word) => {
+                    batch.is_scribbled |= self.python.entry(batch.slot).or_default().word(tag, word).is_none()
+                }
+                Record::Garbage => batch.is_scribbled = true,
             }
         }
         if batch.is_last {
+            self.python.remove(&batch.slot);
             self.partial_maps.remove(&batch.slot);
         }
     }

@@ -11,6 +11,9 @@ use taut_recording::{SyncPoint, Writer};
 
 /// With the agent's own 250 ms between flushes of GPU records, a kill loses less than a second.
 const CHECKPOINT_PERIOD_NS: u64 = 400 * MILLISECOND;
+/// Totals are written ever less often, so that they take little room however long the run is: when it has
+/// doubled, or if they are all that is kept, grown by this part of itself.
+const SUMMARY_GROWTH_DIVISOR: u64 = 16;
 
 pub struct Recorder {
     pub writer: Writer,
@@ -20,30 +23,33 @@ pub struct Recorder {
     pollers: Pollers,
     pace: Pace,
     last_checkpoint: u64,
+    totals_due: u64,
     scribbled_pids: FxHashSet<u32>,
 }
 
 impl Recorder {
-    pub fn new(config: &Config, start: SyncPoint, history: History, writer: Writer) -> Self {
+    pub fn new(config: &Config, start: SyncPoint, history: History, traces: Traces, writer: Writer) -> Self {
         Self {
             writer,
             history,
             ring_wait_ns: 0,
-            traces: Traces::default(),
+            traces,
             pollers: Pollers::new(config),
             pace: Pace { start, latest: start },
             // The first comes early, so that even a run that is killed at once names its processes.
             last_checkpoint: start.monotonic.saturating_sub(CHECKPOINT_PERIOD_NS * 3 / 4),
+            totals_due: 0,
             scribbled_pids: FxHashSet::default(),
         }
     }
 
     pub fn take(&mut self, round: Round) {
         self.pace.latest = clock::sync_point();
+        self.traces.functions.receive(&mut self.history.stacks, &mut self.writer);
         self.history.advance(round.observations, round.watermark, &mut self.writer);
         self.history.look_around(&mut self.writer);
         for batch in &round.traces {
-            if !self.traces.take(batch, &mut self.history.tasks, self.pace, &mut self.writer) {
+            if !self.traces.take(batch, &mut self.history, self.pace, &mut self.writer) {
                 self.warn_of_scribbling(batch.pid);
             }
             self.flush_if_full();
@@ -58,15 +64,28 @@ impl Recorder {
         round.losses.into_iter().for_each(|(cause, count)| self.writer.lose(cause, count));
         let taken_until = if round.has_skipped_traces { 0 } else { round.watermark };
         for (end, process) in self.history.tasks.forget_before(taken_until) {
-            self.traces.forget(process, self.pace.ticks_at(end), &mut self.writer);
+            self.traces.forget(process, end, self.pace, &mut self.writer);
         }
         self.pollers.poll_due(self.pace.latest.monotonic, &self.history.tasks, &mut self.writer);
         if round.watermark.saturating_sub(self.last_checkpoint) >= CHECKPOINT_PERIOD_NS {
-            self.last_checkpoint = round.watermark;
-            self.history.checkpoint(round.watermark, &mut self.writer);
-            self.flush();
+            self.checkpoint(round.watermark);
         }
         self.flush_if_full();
+    }
+
+    fn checkpoint(&mut self, now: u64) {
+        let (keeps_events, are_totals_due) = (self.writer.keeps_events(), now >= self.totals_due);
+        self.last_checkpoint = now;
+        if are_totals_due {
+            self.totals_due = now
+                + now.saturating_sub(self.pace.start.monotonic)
+                    / if keeps_events { 1 } else { SUMMARY_GROWTH_DIVISOR };
+            self.traces.write_totals(self.pace, &mut self.writer);
+        }
+        if keeps_events || are_totals_due {
+            self.history.checkpoint(now, &mut self.writer);
+            self.flush();
+        }
     }
 
     fn warn_of_scribbling(&mut self, pid: u32) {
@@ -85,17 +104,13 @@ impl Recorder {
 
     pub fn flush(&mut self) {
         let now = clock::sync_point();
-        self.writer.flush(now, self.traces.open_spans(now.ticks));
+        let open = if self.writer.keeps_events() { self.traces.open_spans(now.ticks) } else { Vec::new() };
+        self.writer.flush(now, open);
     }
 
     /// Ends all that is still open, at the program's `end`.
     pub fn close(&mut self, end: u64) {
         self.history.finish(end, &mut self.writer);
-        let end_ticks = self.pace.ticks_at(end);
-        self.traces.interrupt_all(end_ticks, &self.history.tasks, self.pace, &mut self.writer);
-        for (end, process) in self.history.tasks.forget_before(u64::MAX) {
-            self.traces.forget(process, self.pace.ticks_at(end), &mut self.writer);
-        }
-        std::mem::take(&mut self.traces).finish(end_ticks, &mut self.writer);
+        self.traces.finish(end, &mut self.history, self.pace, &mut self.writer);
     }
 }

@@ -6,22 +6,26 @@ use crate::clock::{self, MILLISECOND};
 use crate::component::Config;
 use crate::drain::{Drain, Round};
 use crate::error::Error;
+use crate::functions::{self, Desk, Functions, Planned};
 use crate::history::History;
 use crate::launch::{self, Descriptors, Ending, Signals};
 use crate::observation::Observation;
 use crate::perf::{EventChoice, Perf};
 use crate::recorder::Recorder;
 use crate::sources::Sources;
+use crate::trace::{self, Measures, Traces};
 use rustix::process::Rlimit;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{Sender, channel};
-use taut_recording::{Cost, Definition, Destination, Exit, MetricId, Outcome, Recording, Writer};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, OnceLock};
+use taut_patching::Selection;
+use taut_recording::{Category, Cost, Definition, Destination, Exit, MetricId, Outcome, Recording, Writer};
 use taut_wire::causal::TICK_NS;
 use taut_wire::control::Request;
+use taut_wire::probe::DESK_VARIABLE;
 
 /// How long agents in processes that outlive the program get to hand in what they hold.
 const DETACH_PATIENCE_NS: u64 = 600 * MILLISECOND;
@@ -39,7 +43,17 @@ pub struct Options {
     pub cpu_events: Vec<EventChoice>,
     /// Takes the clock's place as the trigger of samples.
     pub trigger: Option<EventChoice>,
+    pub tracing: Tracing,
     pub config: Config,
+}
+
+#[derive(Clone, Default)]
+pub struct Tracing {
+    pub selection: Selection,
+    /// Small and frequent functions are only counted, once they are seen to be.
+    pub throttles: bool,
+    /// The recording has the totals of spans by call path, and no events.
+    pub is_summary_only: bool,
 }
 
 /// What the caller may want to show while it waits.
@@ -98,8 +112,8 @@ impl Session<'_, '_> {
             return Err(Error::Usage(format!("causal experiments need the agent. {why}")));
         }
         let timer_period_ns = if self.causal.is_some() { TICK_NS } else { sources.period_ns.unwrap_or(0) };
-        let arena =
-            Arena::create(&sources.config, timer_period_ns).map_err(Error::system("create shared memory"))?;
+        let arena = Arena::create(&sources.config, timer_period_ns, &sources.events)
+            .map_err(Error::system("create shared memory"))?;
 
         let run = sources.describe(&options.command, clock::sync_point());
         if options.may_append
@@ -119,6 +133,11 @@ impl Session<'_, '_> {
         if let Some(agent) = &sources.agent {
             sources.warnings.extend(launch::preload(&mut command, agent, &arena, &sources.config));
         }
+        let desk =
+            (sources.agent.is_some() && sources.config.is_on(&functions::COMPONENT)).then(Desk::create);
+        let desk = desk.transpose().map_err(Error::system("create shared memory"))?.map(Arc::new);
+        command
+            .envs(desk.iter().map(|desk| (OsStr::from_bytes(DESK_VARIABLE.to_bytes()), desk.file.address())));
         sources.warnings.iter().for_each(|warning| writer.warn(warning));
         let event_metrics = sources.define_events(&mut writer);
         let mut history = History::new(
@@ -128,6 +147,9 @@ impl Session<'_, '_> {
             event_metrics.clone(),
             &mut writer,
         );
+        let (plans, planned) = channel();
+        let traces =
+            prepare_traces(&options.tracing, &sources, desk.clone().map(|desk| (desk, planned)), &mut writer);
         let mut conductor =
             self.causal.as_mut().map(|causal| Conductor::new(causal, arena.lab(), &part, &self.parts));
 
@@ -142,7 +164,14 @@ impl Session<'_, '_> {
         }
         history.tasks.thread(pid, pid, launched_at, &mut writer);
         history.tasks.set_command(pid, options.command.join("\0".as_ref()).as_bytes(), None, &mut writer);
-        let mut recorder = Recorder::new(&sources.config, start, history, writer);
+        let mut recorder = Recorder::new(&sources.config, start, history, traces, writer);
+        if let Some((desk, selection)) = desk.clone().map(|desk| (desk, options.tracing.selection.clone())) {
+            let plan = move || functions::serve(&desk, &selection, &plans);
+            std::thread::Builder::new()
+                .name("taut-planner".into())
+                .spawn(plan)
+                .expect("a thread can be started");
+        }
 
         let (ending, perf) = follow(pid, &self.signals, &arena, sources.perf.take(), |round| {
             recorder.take(round);
@@ -150,6 +179,7 @@ impl Session<'_, '_> {
                 conductor.step(recorder.history.tally.get_or_insert_default(), &mut recorder.writer);
             }
         });
+        desk.inspect(|desk| desk.close());
         if let Some(perf) = perf {
             write_totals(&perf, &sources.events, &event_metrics, &mut recorder.writer);
         }
@@ -171,6 +201,27 @@ impl Session<'_, '_> {
         self.parts.push(part);
         Ok((ending.exit, is_last))
     }
+}
+
+fn prepare_traces(
+    tracing: &Tracing,
+    sources: &Sources,
+    link: Option<(Arc<Desk>, Receiver<Planned>)>,
+    writer: &mut Writer,
+) -> Traces {
+    /// Each traced Python call is also a native call of the interpreter.
+    const PYTHON_COST_FACTOR: u64 = 3;
+    if tracing.is_summary_only {
+        writer.keep_summary_only();
+    }
+    let ns = trace::span_cost_ns(&sources.config, sources.events.len());
+    let plain_ns = trace::span_cost_ns(&Config::default(), 0);
+    writer.note(Definition::SpanCost { category: Category::Function, ns });
+    writer.note(Definition::SpanCost {
+        category: Category::Python,
+        ns: ns + (PYTHON_COST_FACTOR - 1) * plain_ns,
+    });
+    Traces::new(Functions::new(tracing, &sources.config, link), Measures::new(&sources.events))
 }
 
 fn follow(

@@ -1,11 +1,11 @@
 //! Deciding which sources a run uses, and saying so wherever it is not what was asked for.
 
 use crate::clock::SECOND;
-use crate::component::Config;
+use crate::component::{Component, Config};
 use crate::history::Sight;
 use crate::perf::{self, EventChoice, Perf, Plan};
-use crate::session::Options;
-use crate::{arena, launch, stacks, tasks, timers};
+use crate::session::{Options, Tracing};
+use crate::{arena, functions, launch, metrics, python, schedule, stacks, tasks, timers, trace};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -27,10 +27,29 @@ fn period_ns(frequency: u32) -> u64 {
     (SECOND + 6_180_340) / u64::from(frequency)
 }
 
+/// The components that nothing asks for, or that the kind of run has no place for.
+fn unused(options: &Options, is_causal: bool) -> impl Iterator<Item = &'static Component> {
+    let Tracing { selection, is_summary_only, .. } = &options.tracing;
+    let growing =
+        [&stacks::SAMPLING, &schedule::BLOCKED_STACKS, &metrics::PROCESS, &metrics::SYSTEM, &trace::CUDA];
+    let is_sampled = options.config.is_on(&stacks::SAMPLING) || options.config.is_on(&trace::CUDA);
+    let conditions = [
+        (&functions::COMPONENT, !selection.wants_native()),
+        (&python::CALLS, selection.python_functions.is_empty()),
+        // An experiment finds its target among native frames.
+        (&python::COMPONENT, is_causal || *is_summary_only || !is_sampled),
+    ];
+    conditions
+        .into_iter()
+        .chain(growing.map(|component| (component, *is_summary_only)))
+        .filter_map(|(component, is_unused)| is_unused.then_some(component))
+}
+
 impl Sources {
     pub fn choose(options: &Options, is_causal: bool) -> Self {
         let mut config = options.config.clone();
         let mut warnings = Vec::new();
+        unused(options, is_causal).for_each(|component| config.switch_off(component));
         for component in config.on().filter(|component| config.is_asked_for(component)) {
             warnings.extend(
                 (component.probe)(&config)
@@ -43,7 +62,9 @@ impl Sources {
             .then(|| launch::agent_path(is_causal))
             .transpose()
             .unwrap_or_else(|why| {
-                warnings.push(format!("regions, CUDA and timers are not recorded: {why}"));
+                warnings.push(format!(
+                    "regions, traced calls, Python's frames, CUDA and timers are not recorded: {why}"
+                ));
                 config.switch_off(&arena::COMPONENT);
                 None
             });
@@ -52,6 +73,9 @@ impl Sources {
             options.trigger.iter().chain(&options.cpu_events).filter(|_| config.is_on(&perf::CPU_COUNTERS))
         {
             events.extend(events.iter().all(|chosen| chosen.name != event.name).then(|| event.clone()));
+        }
+        if config.is_on(&trace::SPAN_EVENTS) && events.is_empty() {
+            warnings.push("span-counters has nothing to count. Name events with --cpu-events".into());
         }
         let period_ns = config.is_on(&stacks::SAMPLING).then_some(period_ns(options.frequency));
         let mut sources = Self { config, perf: None, period_ns, events, agent, warnings };

@@ -3,6 +3,7 @@
 use crate::clock::{MILLISECOND, SECOND};
 use crate::history::Parked;
 use crate::observation::path_from;
+use crate::pauses::AllPauses;
 use crate::schedule::Books;
 use crate::stacks::AddressSpace;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -32,6 +33,8 @@ pub struct Thread {
     pub process: ProcessId,
     pub pid: u32,
     pub books: Books,
+    /// PyTorch launches the kernels of a backward pass from it.
+    pub runs_backward_pass: bool,
     start: u64,
     name: Option<StringId>,
 }
@@ -47,6 +50,7 @@ pub struct Identity {
 pub struct Tasks {
     pub processes: FxHashMap<u32, Process>,
     pub threads: FxHashMap<u32, Thread>,
+    pub pauses: AllPauses,
     ended: FxHashMap<u32, Identity>,
     ended_order: VecDeque<(u64, u32)>,
     ended_processes: VecDeque<(u64, ProcessId)>,
@@ -80,6 +84,9 @@ impl Tasks {
                 threads_made: 0,
                 name: parent.map(|parent| parent.name.clone()).unwrap_or_default(),
             };
+            if parent.is_some_and(|parent| self.pauses.of(parent.id).goes_on()) {
+                self.pauses.set(process.id, true, 0);
+            }
             self.processes.insert(pid, process);
         }
         self.processes.get_mut(&pid).expect("it was just put there")
@@ -97,8 +104,10 @@ impl Tasks {
             });
             process.threads_made += 1;
             process.tids.insert(tid);
+            let process = process.id;
+            let books = Books::new(id, time, self.pauses.of(process).goes_on());
             let thread =
-                Thread { id, process: process.id, pid, books: Books::new(id, time), start: time, name: None };
+                Thread { id, process, pid, books, runs_backward_pass: false, start: time, name: None };
             self.threads.insert(tid, thread);
         }
         self.threads.get_mut(&tid).expect("it was just put there")
@@ -205,7 +214,10 @@ impl Tasks {
         }
         let forgotten: Vec<_> =
             std::iter::from_fn(|| self.ended_processes.pop_front_if(|(time, _)| is_old(*time))).collect();
-        forgotten.iter().for_each(|(_, process)| _ = self.last_exec.remove(process));
+        for &(_, process) in &forgotten {
+            self.last_exec.remove(&process);
+            self.pauses.forget(process);
+        }
         forgotten
     }
 
@@ -218,10 +230,13 @@ impl Tasks {
             let names = Vec::from_iter(names.into_iter().take(MAX_NAMED_PROGRAMS)).join(", ");
             writer.warn(format!("{names} outlived the program; the recording stops where the program ended"));
         }
+        if self.pauses.were_any {
+            writer.warn("the program paused the recording, so all figures but the wall time and the metrics leave out the pauses");
+        }
         if !self.without_agent.is_empty() {
             let programs = Vec::from_iter(self.without_agent.iter().map(String::as_str)).join(", ");
             writer.warn(format!(
-                "the agent could not be loaded into {programs}, so regions, CUDA work and timer samples are missing there"
+                "the agent could not be loaded into {programs}, so regions, traced calls, CUDA work and timer samples are missing there"
             ));
         }
     }

@@ -4,6 +4,7 @@
 
 mod coz;
 mod folded;
+mod lcov;
 mod perfetto;
 
 pub use coz::{ImportError, read as read_coz};
@@ -12,7 +13,7 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 use taut_recording::{Progress, Recording};
 
-pub static FORMATS: [Format; 3] = [
+pub static FORMATS: [Format; 4] = [
     Format {
         name: "perfetto",
         summary: "The whole timeline, for ui.perfetto.dev",
@@ -33,6 +34,13 @@ pub static FORMATS: [Format; 3] = [
         is_binary: false,
         passes: 0,
         write: coz::write,
+    },
+    Format {
+        name: "lcov",
+        summary: "Which functions ran, for genhtml and coverage services",
+        is_binary: false,
+        passes: 0,
+        write: lcov::write,
     },
 ];
 
@@ -62,6 +70,14 @@ pub enum Error {
     Write(#[from] io::Error),
     #[error("the recording holds no causal experiment. Make one with `taut causal -- CMD`")]
     NoExperiments,
+    #[error("the recording holds no coverage. Make one with `taut record --coverage -- CMD`")]
+    NoCoverage,
+    #[error(
+        "no counted function has a source line. Build with -g and record again, or use `taut report --coverage`"
+    )]
+    NoSourceLines,
+    #[error("the recording has only totals, and no timeline. Record without --summary-only")]
+    NoTimeline,
 }
 
 /// What a reader of any export has to know: each loss and each warning, as a sentence.

@@ -2,8 +2,9 @@
 
 use crate::clock::{Clock, Timeline};
 use crate::definition::*;
-use crate::event::{Detail, Event, Link};
+use crate::event::{Category, Detail, Event, Link};
 use crate::experiment::Experiment;
+use crate::tally::{Call, Totals};
 use std::collections::BTreeMap;
 use std::ops::Index;
 
@@ -27,6 +28,10 @@ pub struct Catalog {
     pub series: Vec<Series>,
     pub totals: BTreeMap<MetricId, Result<u64, String>>,
     pub experiments: Vec<Experiment>,
+    pub calls: Vec<(Call, Totals)>,
+    pub is_summary_only: bool,
+    pub span_costs: BTreeMap<Category, u64>,
+    pub coverage: BTreeMap<LocationId, Result<u64, String>>,
     pub warnings: Vec<String>,
     /// Events lost, by cause.
     pub losses: BTreeMap<String, u64>,
@@ -85,7 +90,7 @@ macro_rules! tables {
 tables!(
     StringId strings str, ProcessId processes ProcessInfo, ThreadId threads ThreadInfo, DeviceId devices Device,
     TrackId tracks Track, ModuleId modules Module, LocationId locations Location, StackId stacks Stack,
-    ScopeId scopes Scope, MetricId metrics Metric, SeriesId series Series
+    ScopeId scopes Scope, MetricId metrics Metric, SeriesId series Series, CallId calls (Call, Totals)
 );
 
 impl Module {
@@ -234,6 +239,21 @@ impl Catalog {
                 self.check_all(experiment.samples.iter().map(|&(location, _)| location))?;
                 let (start, end) = (self.at(experiment.start), self.at(experiment.end));
                 self.experiments.push(Experiment { start, end, ..experiment });
+            }
+            Definition::Call(call) => {
+                self.check(call.process).and(self.check(call.name)).and(self.check_all(call.caller))?;
+                self.calls.push((call, Totals::default()));
+            }
+            Definition::CallTotals { call, totals } => {
+                self.check_all(totals.attributes.iter().map(|&(name, _)| name))?;
+                let [first_start, last_end] = [totals.first_start, totals.last_end]
+                    .map(|ticks| self.timeline.place(Clock::Ticks, ticks));
+                self.calls.get_mut(call.index())?.1 = Totals { first_start, last_end, ..totals };
+            }
+            Definition::SummaryOnly => self.is_summary_only = true,
+            Definition::SpanCost { category, ns } => drop(self.span_costs.insert(category, ns)),
+            Definition::Covered { location, calls } => {
+                drop(self.coverage.insert(self.check(location)?, calls))
             }
             Definition::Warning(text) => self.warnings.push(text),
             Definition::Loss { cause, count } => self.lose(cause, count),

@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 pub const MAGIC: [u8; 8] = *b"\x89taut\r\n\x1a";
 pub const EXTENSION: &str = "taut";
 
@@ -37,6 +37,8 @@ pub enum Kind {
     Events,
     /// Spans that had not ended when the chunks before were written. Void once more events follow.
     OpenSpans,
+    /// Spans that the totals of calls include.
+    TalliedSpans,
 }
 
 /// The earliest and latest time in a chunk. Empty when reversed.

@@ -79,12 +79,11 @@ fn put_event<const N: usize>(stage: &mut Stage, at: &mut u8, tag: u8, numbers: [
     }
 }
 
-/// Writes spans of one track and category that have no detail. It is several times as fast as
+/// Writes spans of one track that have no detail. It is several times as fast as
 /// [`Encoder::span`], since its state stays in registers.
 pub struct SpanRun<'a> {
     encoder: &'a mut Encoder,
     stage: &'a mut Stage,
-    tag: u8,
     at: u8,
     previous: u64,
     extent: Extent,
@@ -93,8 +92,8 @@ pub struct SpanRun<'a> {
 
 impl SpanRun<'_> {
     #[inline(always)]
-    pub fn put(&mut self, name: StringId, depth: u32, start: u64, end: u64) {
-        let end = end.max(start);
+    pub fn put(&mut self, name: StringId, category: Category, depth: u32, start: u64, end: u64) {
+        let (tag, end) = (tag::SPAN | category as u8, end.max(start));
         self.extent.cover(start, end);
         self.count += 1;
         let (name, depth, since, length) =
@@ -104,11 +103,11 @@ impl SpanRun<'_> {
             let [(name, first), (since, second), (length, third)] =
                 [short_number(name), short_number(since), short_number(length)];
             let rest = depth | (since | length << (8 * second)) << 8;
-            let word = u64::from(self.tag) | (name | rest << (8 * first)) << 8;
+            let word = u64::from(tag) | (name | rest << (8 * first)) << 8;
             self.stage[usize::from(self.at)..][..8].copy_from_slice(&word.to_le_bytes());
             self.at += 2 + first + second + third;
         } else {
-            put_event(self.stage, &mut self.at, self.tag, [name, depth, since, length]);
+            put_event(self.stage, &mut self.at, tag, [name, depth, since, length]);
         }
         if usize::from(self.at) >= STAGE_BYTES - LONGEST_EVENT {
             self.encoder.bytes.extend_from_slice(&self.stage[..std::mem::take(&mut self.at).into()]);
@@ -118,21 +117,13 @@ impl SpanRun<'_> {
 
 impl Encoder {
     #[inline(always)]
-    pub fn span_run(
-        &mut self,
-        track: TrackId,
-        clock: Clock,
-        category: Category,
-        write: impl FnOnce(&mut SpanRun),
-    ) {
-        let (mut stage, tag, previous) =
-            ([0; size_of::<Stage>()], tag::SPAN | category as u8, self.previous.on_track);
+    pub fn span_run(&mut self, track: TrackId, clock: Clock, write: impl FnOnce(&mut SpanRun)) {
+        let (mut stage, previous) = ([0; size_of::<Stage>()], self.previous.on_track);
         let (length_before, track_before) = (self.bytes.len(), self.previous.track);
         self.enter(track, clock, u64::MAX, 0);
         let mut run = SpanRun {
             encoder: self,
             stage: &mut stage,
-            tag,
             at: 0,
             previous,
             extent: Extent::default(),

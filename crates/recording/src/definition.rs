@@ -4,7 +4,9 @@
 //! change or reorder what is here; add a variant at the end.
 
 use crate::clock::{Clock, SyncPoint};
+use crate::event::Category;
 use crate::experiment::Experiment;
+use crate::tally::{Call, Totals};
 use serde::{Deserialize, Serialize};
 
 /// Something that gets a number when it is defined.
@@ -52,7 +54,7 @@ macro_rules! entities {
 entities!(
     0 String StringId, 1 Process ProcessId, 2 Thread ThreadId, 3 Device DeviceId, 4 Track TrackId,
     5 Module ModuleId, 6 Location LocationId, 7 Stack StackId, 8 Scope ScopeId, 9 Metric MetricId,
-    10 Series SeriesId
+    10 Series SeriesId, 11 Call CallId
 );
 
 /// Times are `CLOCK_MONOTONIC` in nanoseconds.
@@ -114,6 +116,24 @@ pub enum Definition {
     },
     Outcome(Outcome),
     Experiment(Experiment),
+    Call(Call),
+    /// Since the start, in place of any that came before.
+    CallTotals {
+        call: CallId,
+        totals: Totals,
+    },
+    /// The part has no spans or marks, only their totals, and its other events stand for long stretches.
+    SummaryOnly,
+    /// About what recording one span of this category costs the program.
+    SpanCost {
+        category: Category,
+        ns: u64,
+    },
+    /// How often the function that starts here has been called so far, or why that is not known.
+    Covered {
+        location: LocationId,
+        calls: Result<u64, String>,
+    },
 }
 
 /// One collector's run of one command.
@@ -249,6 +269,9 @@ impl MetricId {
     /// Nanoseconds blocked, ending at the sample's time. Every part defines it second.
     pub const BLOCKED: Self = Self(1);
 }
+
+/// The metric of a sample that stands for one piece of GPU work: its nanoseconds, at the Python stack that launched it.
+pub const GPU_METRIC: &str = "gpu";
 
 /// A quantity measured over time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

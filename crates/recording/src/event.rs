@@ -17,7 +17,7 @@ pub enum Event {
 
 macro_rules! categories {
     ($($number:literal $variant:ident $name:literal),*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         pub enum Category { $($variant = $number),* }
 
         impl Category {
@@ -34,7 +34,8 @@ macro_rules! categories {
 
 categories!(
     0 Region "region", 1 Progress "progress", 2 GpuApi "gpu_api", 3 GpuKernel "gpu_kernel",
-    4 GpuCopy "gpu_copy", 5 GpuMemory "gpu_memory", 6 GpuDependency "gpu_dependency"
+    4 GpuCopy "gpu_copy", 5 GpuMemory "gpu_memory", 6 GpuDependency "gpu_dependency",
+    7 Function "function", 8 Python "python"
 );
 
 #[derive(Clone, Debug, PartialEq)]
@@ -69,6 +70,10 @@ pub struct Detail {
 
 /// The attribute that holds the size of a copy or an allocation.
 pub const BYTES_ATTRIBUTE: &str = "bytes";
+/// Starts the name of each attribute that is a thread's use of something during the span, such as CPU time.
+pub const MEASURE_PREFIX: &str = "measure.";
+/// A span with measures has this if one of the same name encloses it.
+pub const RECURSIVE_ATTRIBUTE: &str = "recursive";
 
 /// Joins events by a key that is unique in the whole recording. Either end may come first, or be missing.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

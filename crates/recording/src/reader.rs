@@ -88,10 +88,14 @@ impl Recording {
     }
 
     pub fn event_bytes(&self) -> u64 {
+        self.parts.iter().map(|part| part.stored_bytes(|_| true)).sum()
+    }
+
+    /// What a summary of the whole has to read.
+    pub fn untallied_bytes(&self) -> u64 {
         self.parts
             .iter()
-            .flat_map(|part| &part.chunks)
-            .map(|chunk| u64::from(chunk.header.stored_bytes))
+            .map(|part| part.stored_bytes(|kind| kind != Kind::TalliedSpans || !part.has_final_totals()))
             .sum()
     }
 
@@ -120,9 +124,23 @@ impl Recording {
 
 impl Part {
     /// Passes `visit` every event that may lie in `window`, and some that do not, in the order written.
-    pub fn read(
+    pub fn read(&self, window: Window, progress: Progress, visit: impl FnMut(&Event)) -> Result<(), Error> {
+        self.read_chunks(|header| self.may_meet(header, window), progress, visit)
+    }
+
+    /// Passes `visit` the events that the totals of calls leave out.
+    pub fn read_untallied(&self, progress: Progress, visit: impl FnMut(&Event)) -> Result<(), Error> {
+        self.read_chunks(|header| header.kind != Kind::TalliedSpans, progress, visit)
+    }
+
+    /// Whether the totals of calls are all that there is to know, or lag behind the spans.
+    pub fn has_final_totals(&self) -> bool {
+        self.is_complete || self.catalog.is_summary_only
+    }
+
+    fn read_chunks(
         &self,
-        window: Window,
+        is_wanted: impl Fn(&Header) -> bool,
         progress: Progress,
         mut visit: impl FnMut(&Event),
     ) -> Result<(), Error> {
@@ -130,7 +148,7 @@ impl Part {
         let mut source = Source::new(File::open(&self.path).map_err(failed)?).map_err(failed)?;
         let mut event = blank_event();
         for chunk in &self.chunks {
-            if self.may_meet(&chunk.header, window) {
+            if is_wanted(&chunk.header) {
                 let malformed = || failed(io::Error::other(format!("bad events at byte {}", chunk.offset)));
                 let mut decoder = Decoder::new(source.plain(chunk).map_err(failed)?.ok_or_else(malformed)?);
                 while !decoder.is_done() {
@@ -144,6 +162,14 @@ impl Part {
             progress(chunk.header.stored_bytes.into());
         }
         Ok(())
+    }
+
+    fn stored_bytes(&self, is_wanted: impl Fn(Kind) -> bool) -> u64 {
+        self.chunks
+            .iter()
+            .filter(|chunk| is_wanted(chunk.header.kind))
+            .map(|chunk| u64::from(chunk.header.stored_bytes))
+            .sum()
     }
 
     fn may_meet(&self, header: &Header, window: Window) -> bool {
@@ -295,7 +321,7 @@ impl Part {
                     }
                 }
                 kind if !source.is_intact(&chunk)? => self.skip_damaged(&chunk, kind),
-                Kind::Events => self.chunks.push(chunk),
+                Kind::Events | Kind::TalliedSpans => self.chunks.push(chunk),
                 Kind::OpenSpans => open_spans = Some(chunk),
             }
             offset = next_offset;
@@ -319,7 +345,7 @@ impl Part {
 
     fn skip_damaged(&mut self, chunk: &Located, kind: Kind) {
         let counts = chunk.header.contents.counts;
-        if kind == Kind::Events {
+        if kind != Kind::OpenSpans {
             self.catalog.lose("events in damaged chunks".into(), counts.spans.saturating_add(counts.others));
         }
         self.catalog

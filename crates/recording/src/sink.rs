@@ -84,7 +84,7 @@ impl Appender {
     fn append(&mut self, batch: &[Chunk]) -> io::Result<()> {
         let mut bytes = Vec::new();
         for chunk in batch.iter().filter(|chunk| !chunk.bytes.is_empty()) {
-            let is_flood = chunk.kind == Kind::Events
+            let is_flood = chunk.kind == Kind::TalliedSpans
                 && chunk.bytes.len() >= FLOOD_BYTES
                 && chunk.contents.counts.spans > chunk.bytes.len() as u64 / 12;
             self.compressor.set_parameter(CParameter::TargetLength(if is_flood {
@@ -120,7 +120,8 @@ impl Appender {
             self.status.write_error = Some(error.raw_os_error().unwrap_or_default());
             let _ = self.file.set_len(self.length);
         }
-        let lost = counts(Kind::Events).unwrap_or_default();
+        let mut lost = counts(Kind::Events).unwrap_or_default();
+        lost.spans += counts(Kind::TalliedSpans).unwrap_or_default().spans;
         // Readers see those that were open as unfinished, so they are not lost as well.
         let kept = lost.spans.min(self.open_spans_on_disk);
         self.open_spans_on_disk -= kept;

@@ -4,7 +4,8 @@ use crate::chunk::{Contents, Kind};
 use crate::clock::{Clock, SyncPoint};
 use crate::codec::{Encoder, SpanRun};
 use crate::definition::*;
-use crate::event::{Category, Counter, Mark, Sample, Span, State};
+use crate::event::{Counter, Mark, Sample, Span, State};
+use crate::fold::Fold;
 use crate::sink::{Chunk, Sink};
 use rustc_hash::FxHashMap;
 use std::fs::File;
@@ -21,6 +22,8 @@ pub struct Writer {
     sink: Sink,
     definitions: Vec<u8>,
     events: Encoder,
+    tallied: Encoder,
+    fold: Option<Fold>,
     defined: [u32; TABLES],
     track_clocks: Vec<Clock>,
     strings: FxHashMap<Box<str>, StringId>,
@@ -50,6 +53,8 @@ impl Writer {
             sink: Sink::start(file, definitions_chunk(first))?,
             definitions: Vec::new(),
             events: Encoder::default(),
+            tallied: Encoder::default(),
+            fold: None,
             defined,
             track_clocks: Vec::new(),
             strings: FxHashMap::default(),
@@ -132,9 +137,27 @@ impl Writer {
         self.events.span(span, self.track_clocks[span.track.index()]);
     }
 
+    /// Writes a span that the caller adds to the totals of calls. All on its track must be written so.
+    pub fn tallied_span(&mut self, span: &Span) {
+        if self.keeps_events() {
+            self.tallied.span(span, self.track_clocks[span.track.index()]);
+        }
+    }
+
+    /// As [`Self::tallied_span`], for many. The caller checks [`Self::keeps_events`].
     #[inline(always)]
-    pub fn span_run(&mut self, track: TrackId, category: Category, write: impl FnOnce(&mut SpanRun)) {
-        self.events.span_run(track, self.track_clocks[track.index()], category, write);
+    pub fn span_run(&mut self, track: TrackId, write: impl FnOnce(&mut SpanRun)) {
+        self.tallied.span_run(track, self.track_clocks[track.index()], write);
+    }
+
+    /// From here on, samples and states are summed until each flush, and no tallied span is written.
+    pub fn keep_summary_only(&mut self) {
+        self.fold = Some(Fold::default());
+        self.note(Definition::SummaryOnly);
+    }
+
+    pub fn keeps_events(&self) -> bool {
+        self.fold.is_none()
     }
 
     pub fn mark(&mut self, mark: &Mark) {
@@ -142,11 +165,17 @@ impl Writer {
     }
 
     pub fn sample(&mut self, sample: &Sample) {
-        self.events.sample(sample);
+        match &mut self.fold {
+            Some(fold) => fold.sample(sample),
+            None => self.events.sample(sample),
+        }
     }
 
     pub fn state(&mut self, state: &State) {
-        self.events.state(state);
+        match &mut self.fold {
+            Some(fold) => fold.state(state),
+            None => self.events.state(state),
+        }
     }
 
     pub fn counter(&mut self, counter: &Counter) {
@@ -155,7 +184,7 @@ impl Writer {
 
     /// Whether enough has gathered that the caller should [`Self::flush`] soon.
     pub fn is_full(&self) -> bool {
-        self.events.bytes.len() + self.definitions.len() >= CHUNK_BYTES
+        self.events.bytes.len() + self.tallied.bytes.len() + self.definitions.len() >= CHUNK_BYTES
     }
 
     /// Ends the chunks under way. `open` are the spans that have begun and not ended: if the file stops
@@ -166,12 +195,17 @@ impl Writer {
         for span in open {
             open_spans.span(&span, self.track_clocks[span.track.index()]);
         }
-        let events = std::mem::take(&mut self.events);
-        self.events.bytes.reserve(events.bytes.len());
+        self.fold.iter_mut().for_each(|fold| fold.empty_into(&mut self.events));
+        let chunk = |kind, encoder: &mut Encoder| {
+            let Encoder { bytes, contents, .. } = std::mem::take(encoder);
+            encoder.bytes.reserve(bytes.len());
+            Chunk { kind, bytes, contents }
+        };
         self.sink.send(vec![
             definitions_chunk(std::mem::take(&mut self.definitions)),
-            Chunk { kind: Kind::Events, bytes: events.bytes, contents: events.contents },
-            Chunk { kind: Kind::OpenSpans, bytes: open_spans.bytes, contents: open_spans.contents },
+            chunk(Kind::Events, &mut self.events),
+            chunk(Kind::TalliedSpans, &mut self.tallied),
+            chunk(Kind::OpenSpans, &mut open_spans),
         ]);
     }
 

@@ -82,9 +82,9 @@ fn write(path: &Path, events: &[Event]) {
         for event in batch {
             match event {
                 Event::Span(span @ Span { detail: None, .. }) => {
-                    writer.span_run(TrackId(0), Category::Progress, |_| ());
-                    writer.span_run(span.track, span.category, |run| {
-                        run.put(span.name, span.depth, span.start, span.end)
+                    writer.span_run(TrackId(0), |_| ());
+                    writer.span_run(span.track, |run| {
+                        run.put(span.name, span.category, span.depth, span.start, span.end)
                     });
                 }
                 Event::Span(span) => writer.span(span),
@@ -97,6 +97,14 @@ fn write(path: &Path, events: &[Event]) {
         writer.flush(at(time), []);
     }
     writer.finish(at(1 << 41)).unwrap();
+}
+
+/// Each batch has its tallied spans last.
+fn in_file_order(mut events: Vec<Event>) -> Vec<Event> {
+    events
+        .chunks_mut(40)
+        .for_each(|batch| batch.sort_by_key(|event| matches!(event, Event::Span(Span { detail: None, .. }))));
+    events
 }
 
 fn read(path: &Path) -> Result<(Vec<Event>, bool), Error> {
@@ -112,7 +120,7 @@ proptest! {
     fn events_read_back_as_written(events in prop::collection::vec(event(), 0..200)) {
         let file = tempfile::NamedTempFile::new().unwrap();
         write(file.path(), &events);
-        prop_assert_eq!(read(file.path()).unwrap(), (events, true));
+        prop_assert_eq!(read(file.path()).unwrap(), (in_file_order(events), true));
     }
 
     #[test]
@@ -121,6 +129,7 @@ proptest! {
     ) {
         let file = tempfile::NamedTempFile::new().unwrap();
         write(file.path(), &events);
+        let events = in_file_order(events);
         let mut bytes = std::fs::read(file.path()).unwrap();
         let place = place.index(bytes.len());
         std::fs::write(file.path(), &bytes[..place]).unwrap();

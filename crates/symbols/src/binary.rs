@@ -42,6 +42,7 @@ pub(crate) struct Section {
     pub name: String,
     pub address: u64,
     pub stored: CompressedFileRange,
+    is_code: bool,
 }
 
 pub struct Binary {
@@ -106,6 +107,7 @@ impl Binary {
                 name: section.name().ok()?.replace(".zdebug", ".debug"),
                 address: section.address(),
                 stored,
+                is_code: section.kind() == object::SectionKind::Text,
             })
         });
         Ok(Self {
@@ -166,6 +168,15 @@ impl Binary {
 
     /// Up to `length` bytes of code from `address` on.
     pub(crate) fn code(&self, address: u64, length: u64) -> Option<Vec<u8>> {
+        self.read_loaded(address, length, |segment| segment.is_code)
+    }
+
+    /// Up to `length` bytes from `address` on, as they are before relocation.
+    pub fn bytes_at(&self, address: u64, length: u64) -> Option<Vec<u8>> {
+        self.read_loaded(address, length, |_| true)
+    }
+
+    fn read_loaded(&self, address: u64, length: u64, is_wanted: fn(&&Segment) -> bool) -> Option<Vec<u8>> {
         let offset_in = |segment: &Segment| {
             let offset = segment.file_range.start.checked_add(address.checked_sub(segment.address)?)?;
             segment
@@ -173,7 +184,7 @@ impl Binary {
                 .contains(&offset)
                 .then(|| (offset, length.min(segment.file_range.end - offset)))
         };
-        let (offset, length) = self.segments.iter().filter(|segment| segment.is_code).find_map(offset_in)?;
+        let (offset, length) = self.segments.iter().filter(is_wanted).find_map(offset_in)?;
         let mut code = vec![0; length as usize];
         self.read_into(offset, &mut code).map(|()| code)
     }
@@ -182,7 +193,25 @@ impl Binary {
         self.sections.iter().find(|section| section.name == name)
     }
 
-    pub(crate) fn is_in_linkage_table(&self, address: u64) -> bool {
+    pub fn has_section(&self, name: &str) -> bool {
+        self.section(name).is_some()
+    }
+
+    /// Each with its address.
+    pub fn code_sections(&self) -> impl Iterator<Item = (u64, Vec<u8>)> {
+        let sections = self.sections.iter().filter(|section| section.is_code);
+        sections.filter_map(|section| {
+            Some((section.address, self.code(section.address, section.stored.compressed_size)?))
+        })
+    }
+
+    /// The start of the file, which is also that of its first mapping.
+    pub fn start<const BYTES: usize>(&self) -> Option<[u8; BYTES]> {
+        let mut bytes = [0; BYTES];
+        self.read_into(0, &mut bytes).map(|()| bytes)
+    }
+
+    pub fn is_in_linkage_table(&self, address: u64) -> bool {
         let holds =
             |section: &Section| address.wrapping_sub(section.address) < section.stored.uncompressed_size;
         self.sections.iter().any(|section| section.name.starts_with(".plt") && holds(section))

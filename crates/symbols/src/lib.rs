@@ -11,6 +11,7 @@ mod debug_file;
 mod demangle;
 mod dwarf;
 mod expression;
+mod linkage;
 mod symbol_table;
 mod units;
 mod unwind;
@@ -19,7 +20,8 @@ pub use arch::{Call, Registers, call_before, frame_bytes};
 pub use binary::{Binary, OpenError};
 pub use demangle::demangle;
 pub use dwarf::{DebugInfo, SourceFrame};
-pub use symbol_table::{Symbol, SymbolTable};
-pub use unwind::{Rule, StackMemory, Step, UnwindTable};
+pub use linkage::{Import, Linkage};
+pub use symbol_table::{FunctionSymbol, Symbol, SymbolTable};
+pub use unwind::{FrameBase, Rule, StackMemory, Step, UnwindTable};
 
 type Bytes = gimli::EndianArcSlice<gimli::LittleEndian>;

@@ -12,6 +12,15 @@ struct Entry {
     /// Zero for code written in assembly that states no size.
     size: u32,
     name_offset: u32,
+    is_resolver: bool,
+}
+
+pub struct FunctionSymbol<'a> {
+    pub start: u64,
+    pub size: u64,
+    pub symbol: &'a [u8],
+    /// It is an indirect function's, and returns the address of the real one.
+    pub is_resolver: bool,
 }
 
 #[derive(Default)]
@@ -45,6 +54,7 @@ impl SymbolTable {
             start: symbol.st_value.get(LittleEndian),
             size: symbol.st_size.get(LittleEndian).try_into().unwrap_or(u32::MAX),
             name_offset: symbol.st_name.get(LittleEndian),
+            is_resolver: symbol.st_type() == elf::STT_GNU_IFUNC,
         };
         let mut entries: Vec<_> = functions.map(entry).collect();
         entries.sort_unstable_by_key(|entry| entry.start);
@@ -57,6 +67,13 @@ impl SymbolTable {
                 .ok()?
                 .to_bytes(),
         )
+    }
+
+    pub fn functions(&self) -> impl Iterator<Item = FunctionSymbol<'_>> {
+        self.entries.iter().filter_map(|entry| {
+            let Entry { start, size, is_resolver, .. } = *entry;
+            Some(FunctionSymbol { start, size: size.into(), symbol: self.name(entry)?, is_resolver })
+        })
     }
 
     /// The function that holds `address`. In a stripped library the nearest symbol is usually another

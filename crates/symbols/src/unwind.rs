@@ -12,6 +12,7 @@ use gimli::{
     ParsedEhFrameHdr, RegisterRule, UnwindContext, UnwindSection,
 };
 use std::cell::OnceCell;
+use std::ops::Range;
 
 /// The loader's entry code has no unwind information, and is about this long.
 const ENTRY_CODE_BYTES: u64 = 128;
@@ -154,16 +155,32 @@ impl UnwindTable {
     }
 
     pub fn rule(&mut self, binary: &Binary, address: u64) -> Rule {
-        let rule = self.rule_from_eh_frame(address).or_else(|| self.rule_from_debug_frame(binary, address));
-        rule.unwrap_or_else(|| match address.checked_sub(binary.entry) {
-            Some(..ENTRY_CODE_BYTES) if binary.entry != 0 => {
-                Rule { function_start: Some(binary.entry), kind: Kind::Outermost }
+        self.ask(binary, address, RuleAt(address)).unwrap_or_else(|| {
+            match address.checked_sub(binary.entry) {
+                Some(..ENTRY_CODE_BYTES) if binary.entry != 0 => {
+                    Rule { function_start: Some(binary.entry), kind: Kind::Outermost }
+                }
+                _ => Rule::MISSING,
             }
-            _ => Rule::MISSING,
         })
     }
 
-    fn rule_from_eh_frame(&mut self, address: u64) -> Option<Rule> {
+    /// From `address` to the end of its function. Empty if the tables do not cover it.
+    pub fn frame_bases(&mut self, binary: &Binary, address: u64) -> Vec<FrameBase> {
+        self.ask(binary, address, BasesFrom(address)).unwrap_or_default()
+    }
+
+    /// The code that each entry of `.eh_frame` covers.
+    pub fn functions(&self) -> impl Iterator<Item = Range<u64>> {
+        let entries = self.eh_frame.iter().flat_map(|section| entries(section, &self.bases));
+        entries.map(|entry| entry.initial_address()..entry.end_address())
+    }
+
+    fn ask<Q: Question>(&mut self, binary: &Binary, address: u64, question: Q) -> Option<Q::Answer> {
+        self.ask_eh_frame(address, &question).or_else(|| self.ask_debug_frame(binary, address, &question))
+    }
+
+    fn ask_eh_frame<Q: Question>(&mut self, address: u64, question: &Q) -> Option<Q::Answer> {
         let section = self.eh_frame.as_ref()?;
         let entry = match self.search_table.as_ref().and_then(ParsedEhFrameHdr::table) {
             Some(table) => {
@@ -176,33 +193,114 @@ impl UnwindTable {
                 address,
             )?,
         };
-        translate(&entry, section, &self.bases, &mut self.context, address)
+        question.answer(&entry, section, &self.bases, &mut self.context)
     }
 
-    fn rule_from_debug_frame(&mut self, binary: &Binary, address: u64) -> Option<Rule> {
+    fn ask_debug_frame<Q: Question>(
+        &mut self,
+        binary: &Binary,
+        address: u64,
+        question: &Q,
+    ) -> Option<Q::Answer> {
         let read = || {
             let section = DebugFrame::from(binary.section_bytes(".debug_frame")?);
             let entries = index(&section, &self.bases);
             Some((section, entries))
         };
         let (section, entries) = self.debug_frame.get_or_init(read).as_ref()?;
-        translate(
+        question.answer(
             &search(section, &self.bases, entries, address)?,
             section,
             &self.bases,
             &mut self.context,
-            address,
         )
     }
 }
 
-fn index<S: UnwindSection<Bytes>>(section: &S, bases: &BaseAddresses) -> Index {
+type Entry = FrameDescriptionEntry<Bytes>;
+type Context = UnwindContext<usize>;
+
+/// Something to find out from a function's entry, in either kind of section.
+trait Question {
+    type Answer;
+    fn answer(
+        &self,
+        entry: &Entry,
+        section: &impl UnwindSection<Bytes>,
+        bases: &BaseAddresses,
+        context: &mut Context,
+    ) -> Option<Self::Answer>;
+}
+
+struct RuleAt(u64);
+
+impl Question for RuleAt {
+    type Answer = Rule;
+    fn answer(
+        &self,
+        entry: &Entry,
+        section: &impl UnwindSection<Bytes>,
+        bases: &BaseAddresses,
+        context: &mut Context,
+    ) -> Option<Rule> {
+        translate(entry, section, bases, context, self.0)
+    }
+}
+
+/// Where the return address lies, for the instructions up to an address.
+pub struct FrameBase {
+    pub until: u64,
+    /// From the frame pointer or the stack pointer. None if it is found in another way.
+    pub return_address_at: Option<i64>,
+    pub is_frame_pointer: bool,
+    /// It is on top of the stack, and nothing is saved.
+    pub is_as_at_entry: bool,
+}
+
+struct BasesFrom(u64);
+
+impl Question for BasesFrom {
+    type Answer = Vec<FrameBase>;
+    fn answer(
+        &self,
+        entry: &Entry,
+        section: &impl UnwindSection<Bytes>,
+        bases: &BaseAddresses,
+        context: &mut Context,
+    ) -> Option<Self::Answer> {
+        let (mut rows, mut found) = (entry.rows(section, bases, context).ok()?, Vec::new());
+        while let Some(row) = rows.next_row().ok()? {
+            let (base, return_address_at) = match (row.cfa(), row.register(gimli::Register(RETURN_ADDRESS))) {
+                (CfaRule::RegisterAndOffset { register, offset }, Some(RegisterRule::Offset(at)))
+                    if [STACK_POINTER, FRAME_POINTER].contains(&register.0) =>
+                {
+                    (register.0, offset.checked_add(at))
+                }
+                _ => (STACK_POINTER, None),
+            };
+            found.extend((row.end_address() > self.0).then(|| FrameBase {
+                until: row.end_address(),
+                return_address_at,
+                is_frame_pointer: base == FRAME_POINTER,
+                is_as_at_entry: (base, return_address_at, row.registers().count())
+                    == (STACK_POINTER, Some(0), 1),
+            }));
+        }
+        Some(found)
+    }
+}
+
+fn entries<S: UnwindSection<Bytes>>(section: &S, bases: &BaseAddresses) -> impl Iterator<Item = Entry> {
     let mut entries = section.entries(bases);
-    let functions = std::iter::from_fn(|| entries.next().ok()?).filter_map(|entry| match entry {
+    std::iter::from_fn(move || entries.next().ok()?).filter_map(|entry| match entry {
         CieOrFde::Fde(partial) => partial.parse(S::cie_from_offset).ok(),
         CieOrFde::Cie(_) => None,
-    });
-    let mut index: Index = functions.map(|entry| (entry.initial_address(), entry.offset())).collect();
+    })
+}
+
+fn index<S: UnwindSection<Bytes>>(section: &S, bases: &BaseAddresses) -> Index {
+    let mut index: Index =
+        entries(section, bases).map(|entry| (entry.initial_address(), entry.offset())).collect();
     index.sort_unstable();
     index
 }

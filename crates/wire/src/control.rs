@@ -12,7 +12,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 pub const ARENA_VARIABLE: &CStr = c"TAUT_ARENA";
 
 /// Changes with any layout in this crate, so that a stray agent from another build stays out.
-pub const MAGIC: u64 = u64::from_le_bytes(*b"tautwir1");
+pub const MAGIC: u64 = u64::from_le_bytes(*b"tautwir2");
 
 pub const PAGE_BYTES: usize = 4096;
 
@@ -25,7 +25,21 @@ pub mod feature {
     pub const TIMERS: u32 = 1 << 4;
     /// Ticks are the processor's time-stamp counter, not monotonic nanoseconds.
     pub const CYCLE_CLOCK: u32 = 1 << 5;
+    pub const FUNCTIONS: u32 = 1 << 6;
+    pub const PYTHON: u32 = 1 << 7;
+    /// Threads that run Python sample themselves at the full rate, and not only at the kernel's tick.
+    pub const PYTHON_FULL_RATE: u32 = 1 << 8;
+    pub const PYTHON_CALLS: u32 = 1 << 9;
+    pub const SPAN_CPU: u32 = 1 << 10;
+    pub const SPAN_MEMORY: u32 = 1 << 11;
+    pub const SPAN_FAULTS: u32 = 1 << 12;
+    pub const SPAN_IO: u32 = 1 << 13;
+    pub const SPAN_COUNTERS: u32 = 1 << 14;
+    pub const SPAN_MEASURES: u32 = SPAN_CPU | SPAN_MEMORY | SPAN_FAULTS | SPAN_IO | SPAN_COUNTERS;
 }
+
+/// How many CPU events a span can carry.
+pub const SPAN_COUNTERS: usize = 4;
 
 #[repr(C)]
 #[derive(Default)]
@@ -49,6 +63,8 @@ pub struct Control {
     pub images: AtomicU32,
     /// The latest [`Request`]. Agents that listen copy it to [`Slot::acknowledged`] once it is done.
     pub request: AtomicU32,
+    /// The CPU events that spans carry: each one more than its perf type, or 0, and its config.
+    pub span_counters: [[AtomicU64; 2]; SPAN_COUNTERS],
 }
 
 const _: () = assert!(size_of::<Control>() <= PAGE_BYTES);

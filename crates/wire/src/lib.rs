@@ -11,5 +11,7 @@
 
 pub mod causal;
 pub mod control;
+pub mod probe;
+pub mod python;
 pub mod record;
 pub mod ring;

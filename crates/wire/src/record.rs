@@ -1,7 +1,7 @@
 //! The records in a ring.
 //!
-//! Frequent events are one word: `tag:4 | family:4 | name:8 | ticks:48`, from the low bits up. The rest
-//! are *messages*: a header word, fixed 64-bit fields, and bytes padded to a whole word.
+//! Frequent events are one word: `tag:4 | family:4 | name:8 | ticks:48`, from the low bits up, or if they are
+//! *wide*, `tag:4 | id:20 | value:40`. The rest are *messages*: a header word, fixed 64-bit fields, and bytes padded to a whole word.
 
 /// The tag of a one-word record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +15,18 @@ pub enum Tag {
     Correlate = 5,
     /// The thread ended inside a region.
     Abandon = 6,
+    /// Wide: a function's id and the time. An `End` of its family follows.
+    Enter = 7,
+    /// Wide: the id of a function whose calls are only counted.
+    Count = 8,
+    /// Wide: as `Enter`, with the slot of Python code.
+    PythonEnter = 9,
+    /// Wide: the slot of a frame's code, and its instruction.
+    PythonFrame = 10,
+    /// Has an address for ticks: see [`crate::python::Step::Entry`].
+    PythonEntry = 11,
+    /// Wide: its id says how many of the frames and entries before it are the stack of the next event.
+    PythonStack = 12,
 }
 
 const MESSAGE_TAG: u64 = 15;
@@ -24,9 +36,24 @@ pub mod family {
     pub const TAUT: u8 = 0;
     pub const ROCTX: u8 = 1;
     pub const GPU_CALL: u8 = 2;
+    pub const FUNCTION: u8 = 3;
+    pub const PYTHON: u8 = 4;
     /// NVTX's default domain. Named domains share the values above it.
-    pub const NVTX: u8 = 3;
+    pub const NVTX: u8 = 5;
     pub const COUNT: u8 = 16;
+}
+
+/// Places in [`Measures`].
+pub mod measure {
+    pub const CPU_NS: usize = 0;
+    pub const PEAK_BYTES: usize = 1;
+    pub const FAULTS: usize = 2;
+    pub const READ_BYTES: usize = 3;
+    pub const WRITTEN_BYTES: usize = 4;
+    pub const COUNTERS: usize = 5;
+    pub const COUNT: usize = COUNTERS + crate::control::SPAN_COUNTERS;
+    /// The value of one that was not asked for, or could not be read.
+    pub const ABSENT: u64 = u64::MAX;
 }
 
 /// What a call to a GPU driver leads to.
@@ -42,6 +69,9 @@ pub enum CallKind {
 pub const NAME_SLOTS: usize = 256;
 
 const TICK_BITS: u32 = 48;
+/// A wide word drops this many low bits of a time, which is a few nanoseconds.
+pub const COARSE_BITS: u32 = 3;
+pub const WIDE_VALUE_SHIFT: u32 = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Word(pub u64);
@@ -50,6 +80,35 @@ impl Word {
     #[inline(always)]
     pub const fn new(tag: Tag, family: u8, name: u8, ticks: u64) -> Self {
         Self(tag as u64 | ((family & 15) as u64) << 4 | (name as u64) << 8 | ticks << 16)
+    }
+
+    #[inline(always)]
+    pub const fn wide(tag: Tag, id: u32, value: u64) -> Self {
+        Self(tag as u64 | (id as u64 & 0xf_ffff) << 4 | value << WIDE_VALUE_SHIFT)
+    }
+
+    #[inline(always)]
+    pub const fn wide_at(tag: Tag, id: u32, ticks: u64) -> Self {
+        Self::wide(tag, id, ticks >> COARSE_BITS)
+    }
+
+    #[inline(always)]
+    pub const fn id(self) -> usize {
+        (self.0 >> 4 & 0xf_ffff) as usize
+    }
+
+    pub const fn wide_value(self) -> u64 {
+        self.0 >> WIDE_VALUE_SHIFT
+    }
+
+    /// The time of a wide word, given one from at most 45 minutes later. It is rounded up, so that a call
+    /// never seems to start before the one before it has ended.
+    #[inline(always)]
+    pub const fn wide_ticks(self, later: u64) -> u64 {
+        // The clocks of two processors may differ by a little.
+        let latest = later.wrapping_add(1 << 32) >> COARSE_BITS;
+        let age = latest.wrapping_sub(self.wide_value()) << WIDE_VALUE_SHIFT >> WIDE_VALUE_SHIFT;
+        latest.wrapping_sub(age) << COARSE_BITS | ((1 << COARSE_BITS) - 1)
     }
 
     #[inline(always)]
@@ -162,6 +221,8 @@ messages! {
     5 ThreadName { tid: u32 }
     /// Text: something that the user should know.
     6 Notice { ticks: u64 }
+    /// The thread's running totals, for the start or end of a span that follows. See [`measure`].
+    7 Measures { values: [u64; measure::COUNT] }
 
     /// The agent has loaded. Text: the command line, each argument ended by a zero.
     10 Attach { parent: u32, rank_plus_one: u32, time: u64 }
@@ -173,6 +234,12 @@ messages! {
     14 Sample { tid: u32, time: u64, weight_ns: u64, in_system_call: u8, registers: [u64; 17] }
     /// Text: the next piece of `/proc/self/maps`, as it was at `time`.
     15 Maps { time: u64, is_last: u8 }
+    /// A return to `thunk` stands for one to `address`.
+    16 ReturnSite { time: u64, thunk: u64, address: u64 }
+    /// The row of stubs for the plan of an order, and the bias of the binary.
+    17 Stubs { time: u64, order: u32, start: u64, bias: u64 }
+    /// The program has paused the recording of its process, or resumed it.
+    18 Pause { time: u64, ticks: u64, is_paused: u8 }
 
     /// Text: the device's name.
     20 GpuDevice { device: u32, uuid: [u64; 2] }
@@ -190,6 +257,13 @@ messages! {
     26 GpuDropped { count: u64 }
     /// Where and when a device did something. Part of other messages.
     27 GpuWork { start: u64, end: u64, device: u32, context: u32, stream: u32, correlation: u32, graph: u32, graph_node: u64 }
+
+    /// Python is running. `state` is that of its oldest thread.
+    30 PythonRoot { time: u64, minor: u8, code_type: u64, state: u64 }
+    /// From here on, `slot` stands for the code whose texts follow.
+    31 PythonCode { slot: u32, minor: u8, first_line: u32 }
+    /// Text: the next piece, as [`crate::python::Interpreter::texts`] gives it.
+    32 PythonText { slot: u32, part: u8, width: u8 }
 }
 
 impl Field for GpuWork {
@@ -265,6 +339,12 @@ impl<'a> Iterator for Records<'a> {
             4 => Tag::Progress,
             5 => Tag::Correlate,
             6 => Tag::Abandon,
+            7 => Tag::Enter,
+            8 => Tag::Count,
+            9 => Tag::PythonEnter,
+            10 => Tag::PythonFrame,
+            11 => Tag::PythonEntry,
+            12 => Tag::PythonStack,
             _ => {
                 return self.message(word).or_else(|| {
                     self.0 = &[];
@@ -301,6 +381,12 @@ mod tests {
         #[test]
         fn ticks_survive_the_wrap(ticks: u64, skew in -(1i64 << 46)..1 << 46) {
             prop_assert_eq!(Word::new(Tag::End, 0, 0, ticks).ticks(ticks.wrapping_add_signed(skew)), ticks);
+        }
+
+        #[test]
+        fn wide_words_keep_their_id_and_all_but_the_finest_time(id in 0..1u32 << 20, ticks in 0..1u64 << 62, age in 0..1u64 << 42) {
+            let word = Word::wide_at(Tag::Enter, id, ticks);
+            prop_assert_eq!((word.id(), word.wide_ticks(ticks + age)), (id as usize, ticks | 7));
         }
 
         #[test]

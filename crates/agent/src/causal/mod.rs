@@ -24,6 +24,8 @@ use taut_wire::causal::{Account, Lab, TICK_NS};
 const MAX_PAUSE_NS: u64 = 100_000_000;
 /// A core that has been idle is slow for a moment, which would count against the gain. So short pauses spin.
 const LONGEST_SPIN_NS: u64 = 2_000_000;
+/// A gap of this length in a spin is an interrupt.
+const INTERRUPT_NS: Range<u64> = 2_000..150_000;
 /// A sleep ends about this much later than asked, by the kernel's timer slack and the wake-up.
 const USUAL_OVERSLEEP_NS: u64 = 70_000;
 
@@ -39,6 +41,8 @@ pub struct Participant {
     busy_ns: Cell<u64>,
     preempted_ns: Cell<u64>,
     was_woken: Cell<bool>,
+    /// What an interrupt takes from the thread, as seen in its spins.
+    interrupt_ns: Cell<u64>,
 }
 
 pub fn on_process_start() {
@@ -138,6 +142,16 @@ impl Participant {
         });
     }
 
+    fn spin(&self, start: u64, ns: u64) {
+        let mut now = start;
+        while now < start + ns {
+            let before = core::mem::replace(&mut now, system::monotonic_ns());
+            if INTERRUPT_NS.contains(&(now - before)) {
+                self.interrupt_ns.set((15 * self.interrupt_ns.get() + now - before) / 16);
+            }
+        }
+    }
+
     fn pause(&self, mut now: u64, lab: &Lab, account: &mut Account) {
         let (start, mut spun_ns) = (now, 0);
         while let Some(wanted) = account.debt(&lab.delays).checked_sub(USUAL_OVERSLEEP_NS)
@@ -145,9 +159,7 @@ impl Participant {
         {
             account.publish(now, true, &lab.delays);
             if wanted < LONGEST_SPIN_NS && self.switches.has_clock() {
-                while system::monotonic_ns() < now + wanted + USUAL_OVERSLEEP_NS {
-                    core::hint::spin_loop();
-                }
+                self.spin(now, wanted + USUAL_OVERSLEEP_NS);
                 spun_ns += wanted + USUAL_OVERSLEEP_NS;
             } else {
                 system::wait_while(&AtomicU32::new(0), 0, wanted.min(allowed).max(1));
@@ -156,6 +168,8 @@ impl Participant {
             account.pay(now - before);
         }
         if now != start {
+            // Spinning runs the clock, so it brings a tick sooner, whose cost the real program would not have.
+            account.pay(self.interrupt_ns.get() * (spun_ns % TICK_NS) / TICK_NS);
             self.switches.since_last_time(now);
             self.cpu_ns_at_timer.set(self.cpu_ns_at_timer.get().wrapping_add(spun_ns));
         }

@@ -19,6 +19,7 @@ enum Role {
     Plain,
     Orders(Dependency),
     Launch,
+    Transfer,
     BeginCapture,
     EndCapture,
 }
@@ -32,8 +33,8 @@ static TRACED: [(&str, Role); 28] = [
     ("cuStreamEndCapture", Role::EndCapture),
     ("cuLaunchHostFunc", Role::Plain),
     ("cuGraphInstantiate", Role::Plain),
-    ("cuMemcpy", Role::Plain),
-    ("cuMemset", Role::Plain),
+    ("cuMemcpy", Role::Transfer),
+    ("cuMemset", Role::Transfer),
     ("cuMemPrefetch", Role::Plain),
     ("cuMemAlloc", Role::Plain),
     ("cuMemFree", Role::Plain),
@@ -121,6 +122,9 @@ unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, call: *const 
         if runs {
             // SAFETY: for a launch, CUPTI gives null or the kernel's symbol.
             crate::causal::note_launch(unsafe { Name::new(call.symbol_name) });
+        }
+        if matches!(role, Role::Launch | Role::Transfer) {
+            crate::python::send_calling_stack();
         }
         // SAFETY: CUPTI's function names are static strings.
         return trace::begin_gpu_call(unsafe { Name::new(call.function_name) }, kind, call.correlation);

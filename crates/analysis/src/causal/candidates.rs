@@ -75,7 +75,7 @@ impl Scope {
             for pattern in patterns.iter().filter(|pattern| !known.iter().any(|name| pattern.is_match(name)))
             {
                 let names = known.iter().filter_map(|name| name.rsplit('/').next());
-                let hint = crate::filter::near_matches(pattern.as_str(), names)
+                let hint = crate::near_matches(pattern.as_str(), names)
                     .unwrap_or("`taut report --tree` shows what ran".into());
                 messages
                     .push(format!("--{option} `{pattern}` matches no code that was seen running. {hint}"));

@@ -52,7 +52,7 @@ pub fn preload(command: &mut Command, agent: &Path, arena: &Arena, config: &Conf
     };
     // AddressSanitizer would stop the program on seeing any library loaded before its own.
     command.envs([appended("LD_PRELOAD", &agent), appended("ASAN_OPTIONS", "verify_asan_link_order=0")]);
-    command.env(OsStr::from_bytes(ARENA_VARIABLE.to_bytes()), arena.address());
+    command.env(OsStr::from_bytes(ARENA_VARIABLE.to_bytes()), arena.shared.address());
     let mut warnings = Vec::new();
     for component in config.on() {
         for (name, value) in (component.environment)(config, &agent) {

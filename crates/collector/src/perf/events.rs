@@ -81,8 +81,8 @@ impl CpuEvent {
 pub struct EventChoice {
     pub name: String,
     pub period: u64,
-    kind: u32,
-    config: u64,
+    pub(crate) kind: u32,
+    pub(crate) config: u64,
 }
 
 impl FromStr for EventChoice {

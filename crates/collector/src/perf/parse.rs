@@ -104,6 +104,7 @@ pub fn sample(record: &[u8], source: impl Fn(u64) -> Option<(Option<usize>, u64)
         in_kernel: flags & PERF_RECORD_MISC_CPUMODE_MASK == PERF_RECORD_MISC_KERNEL,
         registers: registers.filter(|_| abi == PERF_SAMPLE_REGS_ABI_64.into()),
         stack: stack.get(..Fields(rest).u64().unwrap_or(0) as usize)?.into(),
+        python: None,
     };
     Some(Observation { time, pid, tid, what: What::Sampled(Box::new(sample)) })
 }

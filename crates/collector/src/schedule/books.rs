@@ -29,6 +29,8 @@ pub struct Ledger {
 
 impl Ledger {
     pub const FIRST_LOOK_GAP_NS: u64 = 10 * MILLISECOND;
+    /// A timer in the agent fires at the kernel's tick, which can be as slow as 10 ms.
+    pub const TIMER_SLACK_NS: u64 = 20 * MILLISECOND;
 }
 
 pub struct Books {
@@ -44,11 +46,15 @@ pub struct Books {
     /// Up to when the present wait has been charged to a stack.
     wait_charged: u64,
     missed_waits_ns: u64,
+    /// It samples itself, at the kernel's tick, so the kernel's samples of it are not used.
+    pub samples_itself: bool,
+    /// Nothing is written while the recording is paused.
+    pub is_paused: bool,
     pub polled: super::polling::Progress,
 }
 
 impl Books {
-    pub fn new(thread: ThreadId, time: u64) -> Self {
+    pub fn new(thread: ThreadId, time: u64, is_paused: bool) -> Self {
         Self {
             thread,
             activity: None,
@@ -60,6 +66,8 @@ impl Books {
             wait_stack: None,
             wait_charged: time,
             missed_waits_ns: 0,
+            samples_itself: false,
+            is_paused,
             polled: super::polling::Progress::new(time),
         }
     }
@@ -103,6 +111,14 @@ impl Books {
         }
     }
 
+    /// What is owed for the time before is settled first, so that none of it crosses the edge.
+    pub fn set_paused(&mut self, is_paused: bool, time: u64, ledger: &Ledger, writer: &mut Writer) {
+        self.checkpoint(time, ledger, writer);
+        let missed_ns = std::mem::take(&mut self.missed_waits_ns);
+        self.write_stackless(time, MetricId::BLOCKED, ledger.unknown, missed_ns, writer);
+        (self.is_paused, self.wait_charged) = (is_paused, self.written);
+    }
+
     pub fn close(&mut self, time: u64, ledger: &mut Ledger, writer: &mut Writer) {
         self.change(time, None, 0, ledger, writer);
         let missed_ns = std::mem::take(&mut self.missed_waits_ns);
@@ -141,7 +157,7 @@ impl Books {
     fn write_state(&mut self, time: u64, ledger: &Ledger, writer: &mut Writer) {
         self.count_running(time, ledger, writer);
         let start = std::mem::replace(&mut self.written, time);
-        if let Some(activity) = self.activity.filter(|_| time > start) {
+        if let Some(activity) = self.activity.filter(|_| time > start && !self.is_paused) {
             let is_estimated = ledger.is_estimated;
             writer.state(&State {
                 thread: self.thread,
@@ -160,8 +176,10 @@ impl Books {
         if self.activity == Some(Activity::Running) {
             self.unclaimed_ns = self.unclaimed_ns.saturating_add_unsigned(elapsed);
         }
-        let excess = self.unclaimed_ns.saturating_sub_unsigned(ledger.slack_ns);
-        if excess >= ledger.slack_ns as i64 {
+        let slack_ns =
+            if self.samples_itself { ledger.slack_ns.max(Ledger::TIMER_SLACK_NS) } else { ledger.slack_ns };
+        let excess = self.unclaimed_ns.saturating_sub_unsigned(slack_ns);
+        if excess >= slack_ns as i64 {
             self.unclaimed_ns -= excess;
             self.write_stackless(time, MetricId::CPU, ledger.unclaimed, excess as u64, writer);
         }
@@ -187,19 +205,21 @@ impl Books {
     fn charge_wait(&mut self, time: u64, extra_ns: u64, writer: &mut Writer) {
         if let Some((stack, quality)) = self.wait_stack {
             let weight = time - std::mem::replace(&mut self.wait_charged, time) + extra_ns;
-            writer.sample(&Sample {
-                thread: self.thread,
-                time,
-                stack,
-                metric: MetricId::BLOCKED,
-                weight,
-                quality,
-            });
+            if !self.is_paused {
+                writer.sample(&Sample {
+                    thread: self.thread,
+                    time,
+                    stack,
+                    metric: MetricId::BLOCKED,
+                    weight,
+                    quality,
+                });
+            }
         }
     }
 
     fn write_stackless(&self, time: u64, metric: MetricId, stack: StackId, weight: u64, writer: &mut Writer) {
-        if weight > 0 {
+        if weight > 0 && !self.is_paused {
             writer.sample(&Sample {
                 thread: self.thread,
                 time,

@@ -1,9 +1,11 @@
 //! Which code a process has where, at the moment that the recorder has reached.
 
+use super::detours::Detours;
 use super::modules::{Module, Modules};
 use super::outer_frames::OuterFrames;
 use crate::clock::MILLISECOND;
 use crate::observation::Mapping;
+use crate::python::Root;
 use std::rc::Rc;
 use taut_recording::Writer;
 
@@ -25,6 +27,8 @@ pub struct AddressSpace {
     regions: Rc<Vec<Region>>,
     listed_at: u64,
     pub(super) outer_frames: OuterFrames,
+    pub(super) detours: Rc<Detours>,
+    pub python: Option<Rc<Root>>,
 }
 
 impl AddressSpace {
@@ -37,6 +41,9 @@ impl AddressSpace {
 
     /// The kernel reports no unmapping: new code just takes the place of what was there.
     pub fn map(&mut self, region: Region) {
+        if region.module.binary.is_some() && self.detours.has_stubs_in(region.start..region.end) {
+            self.detours_mut().forget_stubs(region.start..region.end);
+        }
         let regions = Rc::make_mut(&mut self.regions);
         let first = regions.partition_point(|old| old.end <= region.start);
         let last = first.max(regions.partition_point(|old| old.start < region.end));
@@ -52,6 +59,10 @@ impl AddressSpace {
         regions.splice(first..last, before.into_iter().chain([region]).chain(after));
     }
 
+    pub fn detours_mut(&mut self) -> &mut Detours {
+        Rc::make_mut(&mut self.detours)
+    }
+
     /// What stayed in place keeps its module, even if its file has gone since.
     pub fn replace(
         &mut self,
@@ -61,7 +72,8 @@ impl AddressSpace {
         modules: &mut Modules,
         writer: &mut Writer,
     ) {
-        let old = std::mem::replace(self, Self { listed_at: time, ..Self::default() });
+        let (detours, python) = (self.detours.clone(), self.python.clone());
+        let old = std::mem::replace(self, Self { listed_at: time, detours, python, ..Self::default() });
         for mapping in mappings {
             let kept = old.find(mapping.start).filter(|region| {
                 (region.start, region.end) == (mapping.start, mapping.end)

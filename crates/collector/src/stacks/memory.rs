@@ -27,6 +27,14 @@ pub struct Memory<'a> {
     block: Vec<u8>,
 }
 
+/// Returns how many bytes could be read.
+pub fn read_process(pid: u32, address: u64, into: &mut [u8]) -> usize {
+    let here = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+    let there = libc::iovec { iov_base: address as *mut _, iov_len: into.len() };
+    // SAFETY: the call writes at most the buffer's length, and only reads the other process.
+    unsafe { libc::process_vm_readv(pid as i32, &here, 1, &there, 1, 0) }.max(0) as usize
+}
+
 fn word_in(bytes: &[u8], start: u64, address: u64) -> Option<u64> {
     bytes.get(address.checked_sub(start)? as usize..)?.first_chunk().copied().map(u64::from_ne_bytes)
 }
@@ -60,11 +68,8 @@ impl<'a> Memory<'a> {
         word_in(&self.block, self.block_start, address).or_else(|| {
             self.block.resize(BLOCK_BYTES, 0);
             self.block_start = address.saturating_sub(256).max(address & !0xfff);
-            let here = libc::iovec { iov_base: self.block.as_mut_ptr().cast(), iov_len: BLOCK_BYTES };
-            let there = libc::iovec { iov_base: self.block_start as *mut _, iov_len: BLOCK_BYTES };
-            // SAFETY: the call writes at most `BLOCK_BYTES` into the block, and only reads the other process.
-            let length = unsafe { libc::process_vm_readv(self.pid as i32, &here, 1, &there, 1, 0) };
-            self.block.truncate(length.max(0) as usize);
+            let length = read_process(self.pid, self.block_start, &mut self.block);
+            self.block.truncate(length);
             word_in(&self.block, self.block_start, address)
         })
     }

@@ -1,6 +1,8 @@
 //! From registers and stack bytes to a named call stack in the recording.
 
 mod address_space;
+mod detours;
+mod interleave;
 mod lines;
 mod memory;
 mod modules;
@@ -9,13 +11,18 @@ mod walk;
 
 pub use address_space::AddressSpace;
 pub use lines::SOURCE_LINES;
+pub use memory::read_process;
 
 use crate::component::{Component, Config, Measure};
 use crate::observation::StackSample;
+use crate::python::{self, Step};
 use lines::Lines;
 use memory::Memory;
 use modules::Modules;
 use outer_frames::{LARGE_FRAME_BYTES, OuterFrames, Place};
+use rustc_hash::FxHashMap;
+use std::rc::Rc;
+use taut_patching::Origin;
 use taut_recording::{Frame, FrameKind, Location, LocationId, StackId, StackQuality, Writer, marker};
 use taut_symbols::Registers;
 use walk::{Ending, Walker};
@@ -50,7 +57,11 @@ pub struct Stacks {
     pub modules: Modules,
     pub lines: Lines,
     pub markers: Markers,
-    frames: Vec<(LocationId, Option<Place>)>,
+    pub python: python::Locations,
+    /// By the order that they were planned for.
+    pub stub_origins: FxHashMap<u32, Rc<[Origin]>>,
+    keeps_interpreter: bool,
+    frames: Vec<walk::Frame>,
 }
 
 impl Stacks {
@@ -66,7 +77,15 @@ impl Stacks {
                 writer.define(Location { module: None, address: 0, frames })
             });
         let markers = Markers { kernel, unsampled, unknown, cut };
-        Self { modules: Modules::default(), lines: Lines::new(config), markers, frames: Vec::new() }
+        Self {
+            modules: Modules::default(),
+            lines: Lines::new(config),
+            markers,
+            python: python::Locations::default(),
+            stub_origins: FxHashMap::default(),
+            keeps_interpreter: config.number(&python::INTERPRETER_FRAMES) == 1,
+            frames: Vec::new(),
+        }
     }
 
     pub fn walk_sample(
@@ -96,7 +115,7 @@ impl Stacks {
                 met_unknown_code: ending.met_unknown_code,
             };
         }
-        let walk = self.define(ending, &space.outer_frames, writer);
+        let walk = self.define(pid, ending, sample.python.as_deref().unwrap_or_default(), space, writer);
         Walk {
             stack: if sample.in_kernel {
                 writer.stack(Some(walk.stack), self.markers.kernel)
@@ -116,7 +135,11 @@ impl Stacks {
     ) -> Walk {
         self.frames.clear();
         let ending = self.walk(space, Memory::new(pid, 0, &[]), registers, writer);
-        self.define(ending, &space.outer_frames, writer)
+        let root = space.python.as_ref().filter(|_| self.frames.iter().any(|frame| frame.is_interpreter));
+        let python = root
+            .zip(self.frames.last())
+            .map(|(root, outermost)| root.frames(pid, registers.stack_pointer()..outermost.stack_pointer));
+        self.define(pid, ending, &python.unwrap_or_default(), space, writer)
     }
 
     fn walk(
@@ -129,33 +152,77 @@ impl Stacks {
         Walker { space, memory, lines: &mut self.lines, writer, frames: &mut self.frames }.walk(registers)
     }
 
-    fn define(&mut self, ending: Ending, outer_frames: &OuterFrames, writer: &mut Writer) -> Walk {
-        let Ending { mut quality, met_unknown_code } = ending;
+    fn define(
+        &mut self,
+        pid: u32,
+        ending: Ending,
+        python: &[Step],
+        space: &AddressSpace,
+        writer: &mut Writer,
+    ) -> Walk {
         if self.frames.is_empty() {
-            self.frames.push((self.markers.unknown, None));
+            self.frames.push(walk::Frame {
+                location: self.markers.unknown,
+                stack_pointer: 0,
+                function: None,
+                is_interpreter: false,
+            });
         }
+        let (stack, quality) = match python.iter().any(|step| matches!(step, Step::Frame { .. })) {
+            true => self.define_with_python(pid, ending.quality, python, writer),
+            false => self.define_native(ending.quality, &space.outer_frames, writer),
+        };
+        let stack = stack.expect("there is at least one frame");
+        Walk {
+            stack,
+            leaf: Some(self.frames[0].location),
+            quality,
+            met_unknown_code: ending.met_unknown_code,
+        }
+    }
+
+    fn define_with_python(
+        &mut self,
+        pid: u32,
+        found: StackQuality,
+        python: &[Step],
+        writer: &mut Writer,
+    ) -> (Option<StackId>, StackQuality) {
+        self.python.watch_for_backward(pid, python, writer);
+        let (locations, is_whole) =
+            interleave::interleave(&self.frames, python, self.keeps_interpreter, &mut self.python, writer);
+        let quality = if is_whole { found } else { StackQuality::Cut };
+        let root = (quality == StackQuality::Cut).then(|| writer.stack(None, self.markers.cut));
+        (
+            locations.into_iter().rev().fold(root, |callers, location| Some(writer.stack(callers, location))),
+            quality,
+        )
+    }
+
+    fn define_native(
+        &self,
+        found: StackQuality,
+        outer_frames: &OuterFrames,
+        writer: &mut Writer,
+    ) -> (Option<StackId>, StackQuality) {
+        let mut quality = found;
         let mut stack = None;
         if quality == StackQuality::Cut {
-            let remembered = self.frames.last().and_then(|&(_, place)| outer_frames.callers(place?));
+            let remembered = self.frames.last().and_then(|frame| outer_frames.callers(frame.place()?));
             quality = remembered.map_or(quality, |_| StackQuality::Inferred);
             stack = Some(remembered.unwrap_or_else(|| writer.stack(None, self.markers.cut)));
         }
         let mut above = None;
-        for &(location, place) in self.frames.iter().rev() {
+        for (location, place) in self.frames.iter().rev().map(|frame| (frame.location, frame.place())) {
             if let (Some(callers), Some(place), Some(Place { stack_pointer: top, .. })) =
                 (stack, place, above)
-                && ending.quality != StackQuality::Cut
+                && found != StackQuality::Cut
                 && top.saturating_sub(place.stack_pointer) >= LARGE_FRAME_BYTES
             {
                 outer_frames.learn(place, callers);
             }
             (stack, above) = (Some(writer.stack(stack, location)), place);
         }
-        Walk {
-            stack: stack.expect("there is at least one frame"),
-            leaf: Some(self.frames[0].0),
-            quality,
-            met_unknown_code,
-        }
+        (stack, quality)
     }
 }

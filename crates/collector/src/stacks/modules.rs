@@ -28,6 +28,8 @@ pub struct Module {
     path: PathBuf,
     /// None for generated code, and for a file that could not be read.
     pub binary: Option<Arc<Binary>>,
+    /// It is CPython itself, as a program or as a library.
+    pub is_interpreter: bool,
     last_mapped: Cell<u64>,
     /// Read when a stack first passes through it, which for most libraries is never.
     tables: RefCell<Option<Tables>>,
@@ -48,7 +50,10 @@ pub struct Site {
 
 impl Module {
     fn new(path: &Path, binary: Option<Binary>) -> Rc<Self> {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let version = name.trim_start_matches("lib").strip_prefix("python");
         Rc::new(Self {
+            is_interpreter: version.is_some_and(|version| version.is_empty() || version.starts_with('3')),
             path: path.into(),
             binary: binary.map(Arc::new),
             last_mapped: Cell::new(0),
@@ -163,6 +168,11 @@ impl Modules {
             bias: mapping.start.wrapping_sub(address.unwrap_or(mapping.offset)),
             module,
         }
+    }
+
+    /// For a binary that was opened for another purpose.
+    pub fn adopt(&self, binary: Binary) -> Rc<Module> {
+        Module::new(&binary.path.clone(), Some(binary))
     }
 
     fn module(&mut self, pid: u32, time: u64, mapping: &Mapping, writer: &mut Writer) -> Rc<Module> {

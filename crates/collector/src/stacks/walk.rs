@@ -20,7 +20,22 @@ pub struct Walker<'a> {
     pub lines: &'a mut Lines,
     pub writer: &'a mut Writer,
     /// Innermost first.
-    pub frames: &'a mut Vec<(LocationId, Option<Place>)>,
+    pub frames: &'a mut Vec<Frame>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Frame {
+    pub location: LocationId,
+    pub stack_pointer: u64,
+    /// Where it starts in the process, if that is known.
+    pub function: Option<u64>,
+    pub is_interpreter: bool,
+}
+
+impl Frame {
+    pub fn place(&self) -> Option<Place> {
+        Some(Place { function: self.function?, stack_pointer: self.stack_pointer })
+    }
 }
 
 pub struct Ending {
@@ -47,13 +62,20 @@ impl<'a> Walker<'a> {
         let (mut was_interrupted, mut is_inferred) = (true, false);
         let mut sure_frames = None;
         let met_unknown_code = loop {
+            (registers, was_interrupted) =
+                self.space.detours.undo(&registers, was_interrupted).unwrap_or((registers, was_interrupted));
             // A return address may lie past the end of the function that made the call.
             let address = registers.instruction_pointer().wrapping_sub(u64::from(!was_interrupted));
             let Some(region) = self.space.find(address) else { break true };
             let (location, start, mut step) = self.step(region, address, &registers);
-            let stack_pointer = registers.stack_pointer();
-            let place = start.map(|start| Place { function: start.wrapping_add(region.bias), stack_pointer });
-            self.frames.push((location, place));
+            let (function, is_interpreter) =
+                (start.map(|start| start.wrapping_add(region.bias)), region.module.is_interpreter);
+            self.frames.push(Frame {
+                location,
+                stack_pointer: registers.stack_pointer(),
+                function,
+                is_interpreter,
+            });
             let callee = Callee { region, start };
             if matches!(step, Step::NoRule | Step::NeedsFramePointer { .. }) || self.memory.is_late() {
                 sure_frames.get_or_insert(self.frames.len());
@@ -114,6 +136,7 @@ impl<'a> Walker<'a> {
 
     /// How well `word` would do as the callee's return address.
     fn evidence(&self, callee: Callee, word: u64) -> Evidence {
+        let word = self.space.detours.true_return_address(word).unwrap_or(word);
         let Some(region) = self.space.find(word) else { return Evidence::None };
         let Some(binary) = &region.module.binary else { return Evidence::CallsAnother };
         match call_before(binary, word.wrapping_sub(region.bias)) {

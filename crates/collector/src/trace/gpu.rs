@@ -1,11 +1,12 @@
 //! Work on GPUs, joined to the host calls that asked for it. Nothing here knows a vendor.
 
+use super::devices::Devices;
 use crate::clock::{Pace, SECOND};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use taut_recording::{
     BYTES_ATTRIBUTE, Category, Clock, Counter, Detail, Device, DeviceId, Link, Mark, ProcessId, ScopeId,
-    Series, SeriesId, Span, StringId, Track, TrackId, TrackKind, Writer,
+    Series, SeriesId, Span, StackId, StackQuality, StringId, ThreadId, Track, TrackId, TrackKind, Writer,
 };
 use taut_symbols::demangle;
 use taut_wire::record::{GpuAllocation, GpuDependency, GpuDevice, GpuWork, Message, NO_STREAM};
@@ -23,18 +24,19 @@ pub struct Call {
     pub track: TrackId,
     pub ticks: u64,
     pub scope: Option<ScopeId>,
+    pub launcher: Option<Launcher>,
+    /// The recording was paused, so its work is left out.
+    pub is_hidden: bool,
     pub is_owed_work: bool,
     pub effects: u32,
 }
 
-/// By UUID, since processes number devices differently.
-#[derive(Default)]
-pub struct Devices(FxHashMap<String, DeviceId>);
-
-impl Devices {
-    fn get(&mut self, device: Device, writer: &mut Writer) -> DeviceId {
-        *self.0.entry(device.uuid.clone()).or_insert_with(|| writer.define(device))
-    }
+/// The Python code that a call was made for.
+#[derive(Clone, Copy)]
+pub struct Launcher {
+    pub thread: ThreadId,
+    pub stack: StackId,
+    pub quality: StackQuality,
 }
 
 pub struct Gpu {
@@ -242,12 +244,17 @@ impl Gpu {
         writer: &mut Writer,
     ) {
         let link = self.link(work.correlation);
+        let mut launcher = None;
         if let Some(call) = self.calls.get_mut(&work.correlation) {
-            (call.effects, call.is_owed_work) = (call.effects + 1, false);
+            (call.effects, call.is_owed_work, launcher) = (call.effects + 1, false, call.launcher);
+            if call.is_hidden {
+                return;
+            }
         }
         if work.start == 0 || work.end < work.start {
             return writer.lose("GPU work that had not ended when its process did", 1);
         }
+        launcher.inspect(|&launcher| devices.charge(launcher, name, work, writer));
         if work.graph != 0 {
             attributes.extend([("graph", work.graph.into()), ("graph_node", work.graph_node)]);
         }
@@ -332,7 +339,9 @@ impl Gpu {
     }
 
     fn write_dependency(&mut self, dependency: &GpuDependency, name: &[u8], writer: &mut Writer) {
-        let Some(call) = self.calls.get(&dependency.correlation) else { return };
+        let Some(call) = self.calls.get(&dependency.correlation).filter(|call| !call.is_hidden) else {
+            return;
+        };
         let mut ids = vec![("context", dependency.context.into())];
         ids.extend((dependency.stream != NO_STREAM).then_some(("stream", dependency.stream.into())));
         ids.extend((dependency.event != 0).then_some(("event", dependency.event)));

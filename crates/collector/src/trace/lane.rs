@@ -1,88 +1,72 @@
-//! One thread's trace lane. Pairing begins with ends is the collector's hottest loop.
+//! One thread's trace lane.
 
-use super::gpu::{Call, Gpu};
+use super::gpu::{Call, Launcher};
+use super::nest::{Extra, Nest, Open};
+use super::tally::{Label, Tally};
 use super::{Context, Image};
 use crate::arena::Batch;
-use crate::clock::Pace;
-use crate::tasks::{Identity, Tasks};
+use crate::functions::Functions;
+use crate::pauses::Pauses;
+use crate::python::PythonLane;
+use crate::tasks::Identity;
 use taut_recording::{
-    Category, Clock, Definition, Detail, Link, MAX_SPAN_DEPTH, Mark, ScopeId, Span, StringId, Track, TrackId,
-    TrackKind, Writer,
+    Category, Clock, Definition, Detail, Link, Mark, RECURSIVE_ATTRIBUTE, ScopeId, SpanRun, StackQuality,
+    StringId, Track, TrackId, TrackKind,
 };
-use taut_wire::record::{self, CallKind, Message, NAME_SLOTS, Record, Records, Tag, Word, family};
+use taut_wire::record::{self, CallKind, Message, NAME_SLOTS, Record, Records, Tag, Word, family, measure};
 
-/// The family of a region that has ended before those inside it, and only holds their depth.
-const ENDED: u8 = u8::MAX;
 const MAX_SAME_NOTICES: u32 = 4;
 /// GPU work is charged to this many of the ranges that its thread has open.
 const MAX_OWN_RANGES: usize = 16;
+/// A function is looked at for throttling each time that it has had this many calls from one place.
+const THROTTLE_CALLS: u64 = 4096;
 
 #[derive(Clone, Copy)]
-struct Open {
-    name: StringId,
-    family: u8,
-    start: u64,
-    /// The link key of a GPU call, else 0.
-    key: u64,
-}
-
-#[derive(Clone, Copy)]
-struct Owner {
-    identity: Identity,
+pub struct Owner {
+    pub identity: Identity,
+    pub image: u32,
     tid: u32,
     since: u64,
     track: TrackId,
+    is_helper: bool,
 }
 
 pub struct Lane {
     names: Box<[Option<StringId>; NAME_SLOTS]>,
+    python: PythonLane,
+    /// By slot, once its code has been called: its name, or none if the filters leave it out.
+    python_names: Vec<Option<Option<StringId>>>,
     owner: Option<Owner>,
-    open: Vec<Open>,
+    nest: Nest,
     own_ranges: Vec<u64>,
+    /// For the event that follows.
     correlation: Option<Word>,
+    measures: Option<[u64; measure::COUNT]>,
 }
 
 impl Default for Lane {
     fn default() -> Self {
+        let (python, python_names, owner, nest, own_ranges, correlation, measures) = Default::default();
         Self {
             names: Box::new([None; NAME_SLOTS]),
-            owner: None,
-            open: Vec::new(),
-            own_ranges: Vec::new(),
-            correlation: None,
+            python,
+            python_names,
+            owner,
+            nest,
+            own_ranges,
+            correlation,
+            measures,
         }
     }
 }
 
-impl Open {
-    #[inline(always)]
-    fn span(&self, track: TrackId, depth: usize, end: u64, is_unfinished: bool) -> Span {
-        let (category, detail) = match self.family {
-            family::GPU_CALL => (
-                Category::GpuApi,
-                Some(Box::new(Detail { link: Some(Link::Cause { key: self.key }), attributes: Vec::new() })),
-            ),
-            _ => (Category::Region, None),
-        };
-        Span {
-            track,
-            name: self.name,
-            category,
-            start: self.start,
-            end,
-            depth: depth as u32,
-            is_unfinished,
-            detail,
-        }
-    }
-}
-
-impl Context<'_> {
-    fn image(&mut self, owner: Owner, batch: &Batch) -> (&mut Image, &mut super::gpu::Devices, &mut Writer) {
-        let process = owner.identity.process;
-        let new = || Image { ranges: Default::default(), gpu: Gpu::new(process) };
-        (self.images.entry((process, batch.image)).or_insert_with(new), self.devices, self.writer)
-    }
+/// What the loop over plain spans works with.
+struct Plain<'a> {
+    near: u64,
+    tally: &'a mut Tally,
+    functions: &'a mut Functions,
+    pauses: &'a Pauses,
+    small_ticks: u64,
 }
 
 impl Lane {
@@ -90,7 +74,7 @@ impl Lane {
     pub fn take(&mut self, batch: &Batch, context: &mut Context) -> bool {
         let is_sound = self.take_records(batch, context);
         if let Some(owner) = self.owner.filter(|_| batch.lost > 0) {
-            context.image(owner, batch).0.ranges.has_lost_events = true;
+            Image::of(owner, context.images).ranges.has_lost_events = true;
         }
         is_sound
     }
@@ -98,7 +82,7 @@ impl Lane {
     fn take_records(&mut self, batch: &Batch, context: &mut Context) -> bool {
         let mut records = Records(&batch.bytes);
         loop {
-            records.0 = self.take_plain_regions(records.0, batch.ticks, context.writer);
+            records.0 = self.take_plain_spans(records.0, batch.ticks, context);
             let taken = match records.next() {
                 Some(Record::Word(tag, word)) => self.word(tag, word, batch, context),
                 Some(Record::Message(message, text)) => self.message(message, text, batch, context),
@@ -111,117 +95,216 @@ impl Lane {
         }
     }
 
-    /// Takes the records up to the first that is not the start or the timely end of a region.
+    /// Takes the records up to the first that needs more than a name that is known.
     #[inline(never)]
-    fn take_plain_regions<'a>(&mut self, bytes: &'a [u8], near: u64, writer: &mut Writer) -> &'a [u8] {
+    fn take_plain_spans<'a>(&mut self, bytes: &'a [u8], near: u64, context: &mut Context) -> &'a [u8] {
+        let may_be_plain = |word: &[u8; 8]| {
+            [Tag::Begin, Tag::End, Tag::Enter, Tag::Count, Tag::PythonEnter]
+                .iter()
+                .any(|&tag| word[0] & 15 == tag as u8)
+        };
+        let mut words = bytes.as_chunks().0;
         let is_plain =
-            |word: Word| word.family() != family::GPU_CALL && (word.is(Tag::Begin) || word.is(Tag::End));
-        let first = |words: &[[u8; 8]]| words.first().map(|word| Word(u64::from_le_bytes(*word)));
-        let (mut words, Self { open, names, owner, .. }) = (bytes.as_chunks().0, self);
-        let Some(owner) = owner.filter(|_| first(words).is_some_and(is_plain)) else { return bytes };
-        writer.span_run(owner.track, Category::Region, |run| {
-            while let Some(word) = first(words).filter(|&word| is_plain(word)) {
-                let (family, ticks, depth) = (word.family(), word.ticks(near), open.len() as u32);
-                if word.is(Tag::End) {
-                    let uncovers_ended = matches!(open[..], [.., Open { family: ENDED, .. }, _]);
-                    let Some(ended) = open.pop_if(|open| open.family == family && !uncovers_ended) else {
-                        break;
-                    };
-                    run.put(ended.name, depth - 1, ended.start, ticks);
-                } else {
-                    let Some(name) = names[usize::from(word.name())].filter(|_| depth < MAX_SPAN_DEPTH)
-                    else {
-                        break;
-                    };
-                    if let Some(end) =
-                        first(&words[1..]).filter(|next| next.is(Tag::End) && next.family() == family)
-                    {
-                        run.put(name, depth, ticks, end.ticks(near));
-                        words = &words[1..];
-                    } else {
-                        open.push(Open { name, family, start: ticks, key: 0 });
-                    }
-                }
+            self.measures.is_none() && self.correlation.is_none() && words.first().is_some_and(may_be_plain);
+        let Some(owner) = self.owner.filter(|owner| is_plain && !owner.is_helper) else { return bytes };
+        let mut plain = Plain {
+            near,
+            tally: &mut Image::of(owner, context.images).tally,
+            small_ticks: context
+                .functions
+                .small_ns
+                .map_or(0, |ns| (ns as f64 * context.pace.ticks_per_ns()) as u64),
+            functions: context.functions,
+            pauses: context.tasks.pauses.of(owner.identity.process),
+        };
+        let mut take = |mut run: Option<&mut SpanRun>| {
+            while let Some(word) = words.first()
+                && self.plain_word(Word(u64::from_le_bytes(*word)), &mut plain, &mut run).is_some()
+            {
                 words = &words[1..];
             }
-        });
+        };
+        if context.writer.keeps_events() {
+            context.writer.span_run(owner.track, |run| take(Some(run)));
+        } else {
+            take(None);
+        }
         words.as_flattened()
     }
 
-    fn word(&mut self, tag: Tag, word: Word, batch: &Batch, context: &mut Context) -> Option<()> {
-        let (track, ticks) = (self.owner.as_ref()?.track, word.ticks(batch.ticks));
-        let name = self.names[usize::from(word.name())];
-        match tag {
-            Tag::Begin if self.open.len() < MAX_SPAN_DEPTH as usize => {
-                let key = if word.family() == family::GPU_CALL {
-                    self.begin_gpu_call(ticks, batch, context)?
-                } else {
-                    0
-                };
-                self.open.push(Open { name: name?, family: word.family(), start: ticks, key });
+    #[inline(always)]
+    fn plain_word(&mut self, word: Word, plain: &mut Plain, run: &mut Option<&mut SpanRun>) -> Option<()> {
+        if word.is(Tag::End) {
+            let end = word.ticks(plain.near);
+            let (ended, sums) = self.nest.end_plainly(word.family(), end, plain.tally)?;
+            let Some(Label { name, category }) = ended.label else { return Some(()) };
+            if let Some(run) = run {
+                run.put(name, category, ended.depth(), ended.start, end);
             }
-            Tag::Begin => return None,
-            Tag::End => match self.open.pop_if(|open| open.family == word.family()) {
-                Some(open) => {
-                    context.writer.span(&open.span(track, self.open.len(), ticks, false));
-                    while self.open.pop_if(|open| open.family == ENDED).is_some() {}
-                }
-                None => self.end_out_of_turn(word.family(), ticks, batch, context)?,
-            },
+            if sums.count % THROTTLE_CALLS == 0
+                && sums.total / sums.count < plain.small_ticks
+                && category == Category::Function
+            {
+                plain.functions.throttle(name);
+            }
+            return Some(());
+        }
+        if word.is(Tag::Count) {
+            return self.count(word.id(), plain.functions, plain.tally);
+        }
+        let (family, label, start) = self.beginning(word, plain.near, plain.functions)?;
+        self.nest.begin(family, label.filter(|_| !plain.pauses.covers(start)), start, plain.tally)
+    }
+
+    /// The family, the label and the time of a word that begins a span. None if its name is not known yet.
+    #[inline(always)]
+    fn beginning(&self, word: Word, near: u64, functions: &Functions) -> Option<(u8, Option<Label>, u64)> {
+        let label = |name, category| Label { name, category };
+        if word.is(Tag::Enter) {
+            let name = (*functions.strings.get(word.id())?)?;
+            Some((family::FUNCTION, Some(label(name, Category::Function)), word.wide_ticks(near)))
+        } else if word.is(Tag::Begin) {
+            let category =
+                if word.family() == family::GPU_CALL { Category::GpuApi } else { Category::Region };
+            Some((
+                word.family(),
+                Some(label(self.names[usize::from(word.name())]?, category)),
+                word.ticks(near),
+            ))
+        } else {
+            let name = self.python_names.get(word.id()).filter(|_| word.is(Tag::PythonEnter)).copied()??;
+            Some((family::PYTHON, name.map(|name| label(name, Category::Python)), word.wide_ticks(near)))
+        }
+    }
+
+    #[inline(always)]
+    fn count(&mut self, id: usize, functions: &mut Functions, tally: &mut Tally) -> Option<()> {
+        if !functions.cover(id) {
+            let node = self
+                .nest
+                .node(Label { name: (*functions.strings.get(id)?)?, category: Category::Function }, tally);
+            tally.sums(node).untimed += 1;
+        }
+        Some(())
+    }
+
+    fn word(&mut self, tag: Tag, word: Word, batch: &Batch, context: &mut Context) -> Option<()> {
+        let (owner, ticks) = (self.owner?, word.ticks(batch.ticks));
+        match tag {
+            Tag::Begin | Tag::Enter | Tag::PythonEnter => self.begin(word, batch.ticks, context)?,
+            Tag::End => self.end(word.family(), ticks, context)?,
+            Tag::Count => {
+                context.functions.name(word.id(), context.writer)?;
+                self.count(word.id(), context.functions, &mut Image::of(owner, context.images).tally)?;
+            }
             Tag::Mark | Tag::Progress => {
                 let category = if tag == Tag::Mark { Category::Region } else { Category::Progress };
-                context.writer.mark(&Mark { track, name: name?, category, time: ticks, detail: None });
+                let name = self.names[usize::from(word.name())]?;
+                match context.writer.keeps_events() {
+                    _ if context.is_hidden(owner, ticks) => {}
+                    true => context.writer.mark(&Mark {
+                        track: owner.track,
+                        name,
+                        category,
+                        time: ticks,
+                        detail: None,
+                    }),
+                    false => Image::of(owner, context.images).tally.add_mark(Label { name, category }, ticks),
+                }
             }
             Tag::Correlate => self.correlation = Some(word),
-            Tag::Abandon => self.abandon(ticks, context.writer),
+            Tag::Abandon => self.abandon(ticks, context),
+            Tag::PythonFrame | Tag::PythonEntry | Tag::PythonStack => self.python.word(tag, word)?,
         }
         Some(())
     }
 
-    /// Regions of different libraries or NVTX domains need not nest. One that does not becomes a range.
-    #[cold]
-    fn end_out_of_turn(
+    fn begin(&mut self, word: Word, near: u64, context: &mut Context) -> Option<()> {
+        if word.is(Tag::Enter) {
+            context.functions.name(word.id(), context.writer)?;
+        } else if word.is(Tag::PythonEnter) {
+            let code = self.python.code(word.id())?;
+            let name = || {
+                context
+                    .functions
+                    .wants_python(&code.name, &code.file)
+                    .then(|| context.writer.string(&code.name))
+            };
+            self.python_names.resize(self.python_names.len().max(word.id() + 1), None);
+            self.python_names[word.id()].get_or_insert_with(name);
+        }
+        let (owner, (family, label, start)) = (self.owner?, self.beginning(word, near, context.functions)?);
+        let is_hidden = owner.is_helper || context.is_hidden(owner, start);
+        let correlation = self.correlation.take().filter(|_| family == family::GPU_CALL);
+        let link =
+            correlation.map(|correlation| self.note_gpu_call(owner, correlation, start, is_hidden, context));
+        self.nest.begin(
+            family,
+            label.filter(|_| !is_hidden),
+            start,
+            &mut Image::of(owner, context.images).tally,
+        )?;
+        if link.is_some() || self.measures.is_some() {
+            self.nest.attach(Extra {
+                detail: Detail { link, attributes: Vec::new() },
+                measures: self.measures.take(),
+            });
+        }
+        Some(())
+    }
+
+    fn end(&mut self, family: u8, ticks: u64, context: &mut Context) -> Option<()> {
+        let (owner, measures) = (self.owner?, self.measures.take());
+        let (Image { tally, ranges, .. }, writer) = (Image::of(owner, context.images), &mut *context.writer);
+        if let Some((ended, Extra { mut detail, measures: before })) =
+            self.nest.end_in_turn(Some(family), ticks, tally)
+        {
+            if let Some((before, after)) = before.zip(measures).filter(|_| ended.label.is_some()) {
+                let used = context.measures.between(before, after, writer);
+                used.iter().for_each(|&(name, value)| tally.add_attribute(ended.node, name, value));
+                detail.attributes.extend(used);
+                detail
+                    .attributes
+                    .extend(tally.is_recursive(ended.node).then(|| (writer.string(RECURSIVE_ATTRIBUTE), 1)));
+            }
+            ended.span(owner.track, ticks, false, detail).inspect(|span| writer.tallied_span(span));
+        } else if let Some((ended @ Open { label: Some(_), .. }, extra)) =
+            self.nest.end_out_of_turn(family, ticks, tally)
+        {
+            let span = ended.span(ranges.track(writer), ticks, false, extra.detail)?;
+            tally.write_range(&taut_recording::Span { depth: 0, ..span }, writer);
+        }
+        Some(())
+    }
+
+    fn note_gpu_call(
         &mut self,
-        family: u8,
+        owner: Owner,
+        correlation: Word,
         ticks: u64,
-        batch: &Batch,
+        is_hidden: bool,
         context: &mut Context,
-    ) -> Option<()> {
-        let owner = self.owner?;
-        // While events are dropped, the agent's idea of the families can be off. Then any end will do.
-        let position =
-            self.open.iter().rposition(|open| open.family == family).or(self.open.len().checked_sub(1));
-        let Some(open) = position.map(|position| &mut self.open[position]) else { return Some(()) };
-        let (image, _, writer) = context.image(owner, batch);
-        let track = image.ranges.track(owner.identity.process, writer);
-        writer.span(&open.span(track, 0, ticks, false));
-        open.family = ENDED;
-        // Regions that keep overlapping would otherwise pile these up without end.
-        if let Some(position) = position.filter(|&at| at > 0 && self.open[at - 1].family == ENDED) {
-            self.open.remove(position);
-        }
-        while self.open.pop_if(|open| open.family == ENDED).is_some() {}
-        Some(())
-    }
-
-    #[inline(never)]
-    fn begin_gpu_call(&mut self, ticks: u64, batch: &Batch, context: &mut Context) -> Option<u64> {
-        let (owner, correlation) = (self.owner?, self.correlation.take()?);
-        let (image, _, writer) = context.image(owner, batch);
+    ) -> Link {
+        let (image, writer) = (Image::of(owner, context.images), &mut *context.writer);
         self.own_ranges.retain(|&id| image.ranges.name_if_open(id).is_some());
         let ranges = self.own_ranges.iter().filter_map(|&id| image.ranges.name_if_open(id));
-        let regions = self
-            .open
-            .iter()
-            .filter(|open| ![family::GPU_CALL, ENDED].contains(&open.family))
-            .map(|open| open.name);
-        let scope =
-            ranges.chain(regions).fold(None::<ScopeId>, |outer, region| Some(writer.scope(outer, region)));
-        let is_owed_work = correlation.name() == CallKind::Launch as u8;
-        Some(image.gpu.call(
-            correlation.value() as u32,
-            Call { track: owner.track, ticks, scope, is_owed_work, effects: 0 },
-        ))
+        let spans = self.nest.labels().filter(|label| label.category != Category::GpuApi);
+        let labels = ranges.chain(spans.map(|label| label.name));
+        let scope = labels.fold(None::<ScopeId>, |outer, region| Some(writer.scope(outer, region)));
+        let own_stack =
+            context.python.stack(&self.python.take_stack(), writer).map(|stack| (stack, StackQuality::Whole));
+        let backward = || {
+            let thread = context.tasks.threads.get(&owner.tid).filter(|thread| thread.runs_backward_pass)?;
+            Some((*context.python.backward_callers.get(&thread.pid)?, StackQuality::Inferred))
+        };
+        let launcher = own_stack.or_else(backward).map(|(stack, quality)| Launcher {
+            thread: owner.identity.thread,
+            stack,
+            quality,
+        });
+        let is_owed_work = correlation.name() == CallKind::Launch as u8 && !is_hidden;
+        let call = Call { track: owner.track, ticks, scope, launcher, is_hidden, is_owed_work, effects: 0 };
+        Link::Cause { key: image.gpu.call(correlation.value() as u32, call) }
     }
 
     #[inline(never)]
@@ -235,24 +318,32 @@ impl Lane {
             Message::Name(name) => {
                 self.names[usize::from(name.slot)] = Some(context.writer.string_from_bytes(text))
             }
+            Message::Measures(measures) => self.measures = Some(measures.values),
+            Message::PythonCode(record::PythonCode { slot, .. })
+            | Message::PythonText(record::PythonText { slot, .. }) => {
+                self.python_names.get_mut(slot as usize).map(Option::take);
+                self.python.message(message, text)?;
+            }
             Message::RangeStart(start) => {
-                let (image, _, writer) = context.image(owner, batch);
-                let name = writer.string_from_bytes(text);
-                image.ranges.start(owner.identity.process, start.id, name, start.ticks, writer);
-                self.own_ranges.retain(|&id| image.ranges.name_if_open(id).is_some());
+                let name =
+                    (!context.is_hidden(owner, start.ticks)).then(|| context.writer.string_from_bytes(text));
+                let Image { ranges, tally, .. } = Image::of(owner, context.images);
+                ranges.start(start.id, name, start.ticks, tally, context.writer);
+                self.own_ranges.retain(|&id| ranges.name_if_open(id).is_some());
                 self.own_ranges.extend((self.own_ranges.len() < MAX_OWN_RANGES).then_some(start.id));
             }
             Message::RangeStop(stop) => {
-                let (image, _, writer) = context.image(owner, batch);
-                image.ranges.stop(owner.identity.process, stop.id, stop.ticks, writer);
+                let Image { ranges, tally, .. } = Image::of(owner, context.images);
+                ranges.stop(stop.id, stop.ticks, tally, context.writer);
             }
             Message::ThreadName(record::ThreadName { tid }) => {
                 let name = context.writer.string_from_bytes(text);
                 // NVTX takes any number for a thread, and programs often pass one of their own.
-                let is_sibling =
-                    context.tasks.threads.get(&tid).is_some_and(|thread| thread.pid == batch.pid);
-                let thread = if is_sibling { context.tasks.threads[&tid].id } else { owner.identity.thread };
-                context.writer.note(Definition::ThreadName { thread, name });
+                let sibling = context.tasks.threads.get(&tid).filter(|thread| thread.pid == batch.pid);
+                context.writer.note(Definition::ThreadName {
+                    thread: sibling.map_or(owner.identity.thread, |thread| thread.id),
+                    name,
+                });
             }
             Message::Notice(notice) => {
                 let given = context.notices.entry(text.into()).or_default();
@@ -263,45 +354,48 @@ impl Lane {
                     context.writer.warn(format!("process {}, at {seconds:.2} s: {text}", batch.pid));
                 }
             }
-            _ => {
-                let (image, devices, writer) = context.image(owner, batch);
-                image.gpu.take(message, text, devices, writer)?;
-            }
+            _ => Image::of(owner, context.images).gpu.take(message, text, context.devices, context.writer)?,
         }
         Some(())
     }
 
     fn change_owner(&mut self, owner: record::Owner, batch: &Batch, context: &mut Context) {
-        self.interrupt(batch.ticks, context.tasks, context.pace, context.writer);
-        let identity = context.tasks.identify(batch.pid, owner.tid, owner.time, context.writer);
-        if owner.is_helper != 0 {
+        self.interrupt(batch.ticks, context);
+        let (identity, is_helper) =
+            (context.tasks.identify(batch.pid, owner.tid, owner.time, context.writer), owner.is_helper != 0);
+        if is_helper {
             context.writer.note(Definition::Helper(identity.thread));
         }
-        let track = Track {
+        let track = context.writer.define(Track {
             process: identity.process,
             kind: TrackKind::Thread(identity.thread),
             clock: Clock::Ticks,
-        };
+        });
         self.owner =
-            Some(Owner { identity, tid: owner.tid, since: owner.time, track: context.writer.define(track) });
+            Some(Owner { identity, image: batch.image, tid: owner.tid, since: owner.time, track, is_helper });
         self.own_ranges.clear();
     }
 
     /// Innermost first.
-    pub fn open_spans(&self, ticks: u64) -> impl Iterator<Item = Span> {
-        let end = self.open.last().map_or(ticks, |innermost| ticks.max(innermost.start));
-        let open = self.open.iter().enumerate().rev().filter(|(_, open)| open.family != ENDED);
-        open.filter_map(move |(depth, open)| Some(open.span(self.owner?.track, depth, end, true)))
+    pub fn open_spans(&self, ticks: u64) -> impl Iterator<Item = taut_recording::Span> {
+        self.owner.iter().flat_map(move |owner| self.nest.open_spans(owner.track, ticks))
     }
 
-    fn abandon(&mut self, ticks: u64, writer: &mut Writer) {
-        self.open_spans(ticks).for_each(|span| writer.span(&span));
-        self.open.clear();
+    fn abandon(&mut self, ticks: u64, context: &mut Context) {
+        let Some(owner) = self.owner.filter(|_| !self.nest.is_empty()) else { return };
+        let (tally, end) = (&mut Image::of(owner, context.images).tally, self.nest.earliest_end(ticks));
+        while let Some((ended, extra)) = self.nest.end_in_turn(None, end, tally) {
+            if let Some(span) = ended.span(owner.track, end, true, extra.detail) {
+                tally.sums(ended.node).unfinished += 1;
+                context.writer.tallied_span(&span);
+            }
+        }
     }
 
     /// Ends what is open at the thread's end, or at `ticks` if that is not known.
-    pub fn interrupt(&mut self, ticks: u64, tasks: &Tasks, pace: Pace, writer: &mut Writer) {
-        let end = self.owner.and_then(|owner| tasks.interruption(owner.tid, owner.identity, owner.since));
-        self.abandon(end.map_or(ticks, |end| pace.ticks_at(end)), writer);
+    pub fn interrupt(&mut self, ticks: u64, context: &mut Context) {
+        let end =
+            self.owner.and_then(|owner| context.tasks.interruption(owner.tid, owner.identity, owner.since));
+        self.abandon(end.map_or(ticks, |end| context.pace.ticks_at(end)), context);
     }
 }

@@ -1,20 +1,30 @@
-//! The agent's trace lanes: regions, marks and GPU work.
+//! The agent's trace lanes: regions, traced calls, marks and GPU work.
 
 mod cuda;
+mod devices;
 mod gpu;
 mod lane;
+mod measures;
+mod nest;
 mod ranges;
+mod tally;
 
 pub use cuda::CUDA;
+pub use measures::{Measures, SPAN_CPU, SPAN_EVENTS, SPAN_FAULTS, SPAN_IO, SPAN_MEMORY, span_cost_ns};
 
 use crate::arena::Batch;
 use crate::clock::Pace;
 use crate::component::Component;
+use crate::functions::Functions;
+use crate::history::History;
+use crate::python::Locations;
 use crate::tasks::Tasks;
+use devices::Devices;
 use gpu::Gpu;
-use lane::Lane;
+use lane::{Lane, Owner};
 use ranges::Ranges;
 use rustc_hash::FxHashMap;
+use tally::Tally;
 use taut_recording::{Category, ProcessId, Span, Writer};
 use taut_wire::control::feature;
 
@@ -47,50 +57,96 @@ pub const NVTX: Component = Component {
 struct Image {
     ranges: Ranges,
     gpu: Gpu,
+    tally: Tally,
 }
 
+type Images = FxHashMap<(ProcessId, u32), Image>;
+
 impl Image {
-    fn finish(self, end_ticks: u64, devices: &mut gpu::Devices, writer: &mut Writer) {
-        self.ranges.open_spans(end_ticks).for_each(|span| writer.span(&span));
+    fn of(owner: Owner, images: &mut Images) -> &mut Self {
+        let process = owner.identity.process;
+        let new =
+            || Self { ranges: Ranges::new(process), gpu: Gpu::new(process), tally: Tally::new(process) };
+        images.entry((process, owner.image)).or_insert_with(new)
+    }
+
+    fn finish(mut self, end: u64, pace: Pace, devices: &mut Devices, writer: &mut Writer) {
+        self.ranges.open_spans(pace.ticks_at(end)).for_each(|span| self.tally.write_range(&span, writer));
+        self.tally.write(pace, writer);
         self.gpu.finish(devices, writer);
     }
 }
 
 /// What a lane needs beyond its own state.
 struct Context<'a> {
-    images: &'a mut FxHashMap<(ProcessId, u32), Image>,
-    devices: &'a mut gpu::Devices,
+    images: &'a mut Images,
+    devices: &'a mut Devices,
     notices: &'a mut FxHashMap<Vec<u8>, u32>,
+    functions: &'a mut Functions,
+    measures: &'a Measures,
     tasks: &'a mut Tasks,
+    python: &'a mut Locations,
     pace: Pace,
     writer: &'a mut Writer,
 }
 
-#[derive(Default)]
+impl Context<'_> {
+    fn is_hidden(&self, owner: Owner, ticks: u64) -> bool {
+        self.tasks.pauses.of(owner.identity.process).covers(ticks)
+    }
+}
+
 pub struct Traces {
+    pub functions: Functions,
+    measures: Measures,
     lanes: FxHashMap<usize, Lane>,
-    images: FxHashMap<(ProcessId, u32), Image>,
-    devices: gpu::Devices,
+    images: Images,
+    devices: Devices,
     /// How many processes have given each.
     notices: FxHashMap<Vec<u8>, u32>,
 }
 
 impl Traces {
+    pub fn new(functions: Functions, measures: Measures) -> Self {
+        let (lanes, images, devices, notices) = Default::default();
+        Self { functions, measures, lanes, images, devices, notices }
+    }
+
+    fn with_context<T>(
+        &mut self,
+        history: &mut History,
+        pace: Pace,
+        writer: &mut Writer,
+        work: impl FnOnce(&mut FxHashMap<usize, Lane>, &mut Context) -> T,
+    ) -> T {
+        let Self { functions, measures, lanes, images, devices, notices } = self;
+        let (tasks, python) = (&mut history.tasks, &mut history.stacks.python);
+        work(
+            lanes,
+            &mut Context { images, devices, notices, functions, measures, tasks, python, pace, writer },
+        )
+    }
+
     /// Returns whether the batch was free of garbage.
-    pub fn take(&mut self, batch: &Batch, tasks: &mut Tasks, pace: Pace, writer: &mut Writer) -> bool {
-        let Self { lanes, images, devices, notices } = self;
-        let mut context = Context { images, devices, notices, tasks, pace, writer };
-        let lane = lanes.entry(batch.slot).or_default();
-        let is_sound = lane.take(batch, &mut context);
-        if batch.is_last {
-            lane.interrupt(batch.ticks, context.tasks, pace, context.writer);
-            lanes.remove(&batch.slot);
-        }
-        is_sound
+    pub fn take(&mut self, batch: &Batch, history: &mut History, pace: Pace, writer: &mut Writer) -> bool {
+        self.with_context(history, pace, writer, |lanes, context| {
+            let lane = lanes.entry(batch.slot).or_default();
+            let is_sound = lane.take(batch, context);
+            if batch.is_last {
+                lane.interrupt(batch.ticks, context);
+                lanes.remove(&batch.slot);
+            }
+            is_sound
+        })
     }
 
     pub fn end_round(&mut self, pace: Pace, writer: &mut Writer) {
         self.images.values_mut().for_each(|image| image.gpu.end_round(pace, &mut self.devices, writer));
+    }
+
+    pub fn write_totals(&mut self, pace: Pace, writer: &mut Writer) {
+        self.images.values_mut().for_each(|image| image.tally.write(pace, writer));
+        self.functions.write_coverage(writer);
     }
 
     /// The spans that are open, as if they ended at `ticks`.
@@ -99,17 +155,22 @@ impl Traces {
         regions.chain(self.images.values().flat_map(|image| image.ranges.open_spans(ticks))).collect()
     }
 
-    pub fn forget(&mut self, gone: ProcessId, end_ticks: u64, writer: &mut Writer) {
+    /// The process ended at `end`, and nothing more of it can arrive.
+    pub fn forget(&mut self, gone: ProcessId, end: u64, pace: Pace, writer: &mut Writer) {
         for (_, image) in self.images.extract_if(|(process, _), _| *process == gone) {
-            image.finish(end_ticks, &mut self.devices, writer);
+            image.finish(end, pace, &mut self.devices, writer);
         }
     }
 
-    pub fn finish(mut self, end_ticks: u64, writer: &mut Writer) {
-        self.images.into_values().for_each(|image| image.finish(end_ticks, &mut self.devices, writer));
-    }
-
-    pub fn interrupt_all(&mut self, ticks: u64, tasks: &Tasks, pace: Pace, writer: &mut Writer) {
-        self.lanes.values_mut().for_each(|lane| lane.interrupt(ticks, tasks, pace, writer));
+    /// Ends all that is still open, at the program's `end`.
+    pub fn finish(&mut self, end: u64, history: &mut History, pace: Pace, writer: &mut Writer) {
+        self.with_context(history, pace, writer, |lanes, context| {
+            lanes.drain().for_each(|(_, mut lane)| lane.interrupt(pace.ticks_at(end), context));
+        });
+        for (end, process) in history.tasks.forget_before(u64::MAX) {
+            self.forget(process, end, pace, writer);
+        }
+        self.images.drain().for_each(|(_, image)| image.finish(end, pace, &mut self.devices, writer));
+        self.functions.finish(writer);
     }
 }

@@ -1,77 +1,82 @@
 //! Ranges that one thread starts and any thread may stop.
 
+use super::tally::Tally;
 use rustc_hash::FxHashMap;
 use taut_recording::{Category, Clock, ProcessId, Span, StringId, Track, TrackId, TrackKind, Writer};
 
 const MAX_OPEN: usize = 1 << 16;
 
-#[derive(Default)]
+/// The two ends come through different rings, so either can be read first.
+#[derive(Clone, Copy)]
+enum Half {
+    /// It has no name if the recording was paused.
+    Start(Option<StringId>, u64),
+    Stop(u64),
+}
+
 pub struct Ranges {
-    open: FxHashMap<u64, Span>,
+    process: ProcessId,
+    halves: FxHashMap<u64, Half>,
     track: Option<TrackId>,
     /// A stop may have been dropped, and counted, so a range that seems open may not be.
     pub has_lost_events: bool,
 }
 
+fn span(track: TrackId, name: StringId, start: u64, end: u64, is_unfinished: bool) -> Span {
+    Span { track, name, category: Category::Region, start, end, depth: 0, is_unfinished, detail: None }
+}
+
 impl Ranges {
-    pub fn track(&mut self, process: ProcessId, writer: &mut Writer) -> TrackId {
+    pub fn new(process: ProcessId) -> Self {
+        Self { process, halves: FxHashMap::default(), track: None, has_lost_events: false }
+    }
+
+    pub fn track(&mut self, writer: &mut Writer) -> TrackId {
         *self.track.get_or_insert_with(|| {
-            writer.define(Track { process, kind: TrackKind::Ranges, clock: Clock::Ticks })
+            writer.define(Track { process: self.process, kind: TrackKind::Ranges, clock: Clock::Ticks })
         })
     }
 
-    pub fn start(&mut self, process: ProcessId, id: u64, name: StringId, ticks: u64, writer: &mut Writer) {
-        self.meet(process, id, Some(name), ticks, writer);
+    pub fn start(
+        &mut self,
+        id: u64,
+        name: Option<StringId>,
+        ticks: u64,
+        tally: &mut Tally,
+        writer: &mut Writer,
+    ) {
+        self.meet(id, Half::Start(name, ticks), tally, writer);
     }
 
-    pub fn stop(&mut self, process: ProcessId, id: u64, ticks: u64, writer: &mut Writer) {
-        self.meet(process, id, None, ticks, writer);
+    pub fn stop(&mut self, id: u64, ticks: u64, tally: &mut Tally, writer: &mut Writer) {
+        self.meet(id, Half::Stop(ticks), tally, writer);
     }
 
-    /// The two ends come through different rings, so either can be read first.
-    fn meet(&mut self, process: ProcessId, id: u64, name: Option<StringId>, ticks: u64, writer: &mut Writer) {
-        let track = self.track(process, writer);
-        if self.has_lost_events && self.open.len() == MAX_OPEN {
-            self.open.clear();
+    fn meet(&mut self, id: u64, half: Half, tally: &mut Tally, writer: &mut Writer) {
+        let track = self.track(writer);
+        if self.has_lost_events && self.halves.len() == MAX_OPEN {
+            self.halves.clear();
         }
-        match (self.open.remove(&id), name) {
-            (Some(stopped), Some(name)) if !stopped.is_unfinished => {
-                writer.span(&Span { name, start: ticks, ..stopped })
+        match (self.halves.remove(&id), half) {
+            (Some(Half::Stop(end)), Half::Start(name, start))
+            | (Some(Half::Start(name, start)), Half::Stop(end)) => {
+                name.inspect(|&name| tally.write_range(&span(track, name, start, end, false), writer));
             }
-            (Some(started), None) if started.is_unfinished => {
-                writer.span(&Span { end: ticks, is_unfinished: false, ..started })
+            _ if self.halves.len() == MAX_OPEN => {
+                writer.lose("ranges beyond 65,536 open at once", matches!(half, Half::Start(..)).into())
             }
-            _ if self.open.len() == MAX_OPEN => {
-                writer.lose("ranges beyond 65,536 open at once", name.is_some().into())
-            }
-            _ => {
-                let (category, is_unfinished) = (Category::Region, name.is_some());
-                let name = name.unwrap_or(StringId(0));
-                self.open.insert(
-                    id,
-                    Span {
-                        track,
-                        name,
-                        category,
-                        start: ticks,
-                        end: ticks,
-                        depth: 0,
-                        is_unfinished,
-                        detail: None,
-                    },
-                );
-            }
+            _ => drop(self.halves.insert(id, half)),
         }
     }
 
     pub fn name_if_open(&self, id: u64) -> Option<StringId> {
-        self.open.get(&id).filter(|span| span.is_unfinished).map(|span| span.name)
+        if let Half::Start(name, _) = self.halves.get(&id)? { *name } else { None }
     }
 
     pub fn open_spans(&self, ticks: u64) -> impl Iterator<Item = Span> {
-        self.open
-            .values()
-            .filter(|span| span.is_unfinished && !self.has_lost_events)
-            .map(move |span| Span { end: ticks, ..span.clone() })
+        self.halves.values().filter(|_| !self.has_lost_events).filter_map(move |half| match *half {
+            Half::Start(name, start) => Some(span(self.track?, name?, start, ticks, true)),
+            Half::Stop(_) => None,
+        })
     }
 }

@@ -13,12 +13,15 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Write;
 use stream::{Sequence, Stream};
 use taut_recording::{
-    Activity, Catalog, Category, Detail, Event, Link, Mark, MetricId, Sample, Span, StackQuality, State,
-    ThreadId, TrackKind, Window,
+    Activity, Catalog, Category, Detail, Event, GPU_METRIC, Link, Mark, MetricId, Sample, Span, StackQuality,
+    State, ThreadId, TrackKind, Window,
 };
 use tracks::{Ids, Row, Tracks};
 
 pub fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
+    if request.recording.parts.iter().any(|part| part.catalog.is_summary_only) {
+        return Err(Error::NoTimeline);
+    }
     let fan_outs = fan_outs(request)?;
     let (mut stream, mut ids) = (Stream::new(output), Ids::default());
     let mut sequence = stream.sequence(None);
@@ -84,6 +87,7 @@ impl Timeline<'_, '_> {
             Event::Mark(mark) => self.mark(mark),
             Event::State(state) => self.state(state),
             Event::Sample(sample) if sample.metric == MetricId::BLOCKED => self.wait(sample),
+            Event::Sample(sample) if self.catalog[sample.metric].name == GPU_METRIC => {}
             Event::Sample(sample) => {
                 let new = || Profile::new(self.catalog, sample.metric, self.stream);
                 self.profiles.entry(sample.metric).or_insert_with(new).sample(

@@ -1,3 +1,5 @@
+pub mod trampoline;
+
 use core::arch::{asm, global_asm, naked_asm};
 use core::ffi::{c_char, c_void};
 

@@ -1,0 +1,71 @@
+//! Perf events that a thread opens on itself. The constants are from `linux/perf_event.h` and `linux/fcntl.h`.
+
+use crate::system::{self, File};
+use core::cell::Cell;
+use core::sync::atomic::AtomicU64;
+use rustix::process::{Resource, getrlimit};
+use taut_wire::control::PAGE_BYTES;
+
+pub const SOFTWARE: u64 = 1;
+const TASK_CLOCK: u64 = 1;
+const SAMPLE_TIME: u64 = 1 << 2;
+pub const EXCLUDE_KERNEL_AND_HV: u64 = 0b11 << 5;
+const USE_CLOCKID: u64 = 1 << 25;
+const REMOVE_ON_EXEC: u64 = 1 << 36;
+const CLOSE_ON_EXEC: u64 = 8;
+const F_SETSIG: i32 = 10;
+const F_SETOWN_EX: i32 = 15;
+const F_OWNER_TID: u32 = 0;
+
+pub const PAGE_WORDS: usize = PAGE_BYTES / 8;
+
+pub fn open(kind: u64, config: u64, period: u64, flags: u64) -> Option<File> {
+    let clock = (libc::CLOCK_MONOTONIC as u64) << 32;
+    let attributes: [u64; 12] =
+        [kind | 96 << 32, config, period, SAMPLE_TIME, 0, flags | USE_CLOCKID, 0, 0, 0, 0, 0, clock];
+    // SAFETY: the attributes are the first 96 bytes of the kernel's structure, and a result is a new descriptor.
+    system::keeping_errno(|| unsafe {
+        File::adopt(libc::syscall(libc::SYS_perf_event_open, &attributes, 0, -1, -1, CLOSE_ON_EXEC))
+    })
+}
+
+/// An event whose descriptor is closed. Its mapping keeps it alive, out of the program's sight.
+pub struct Mapped<const WORDS: usize>(Cell<Option<&'static [AtomicU64; WORDS]>>);
+
+impl<const WORDS: usize> Mapped<WORDS> {
+    pub fn keep(&self, event: Option<File>) {
+        let memory = event.and_then(|event| event.map_shared(0, 8 * WORDS, libc::PROT_READ));
+        // SAFETY: the mapping is that long, holds only atomics, and stays until `close`.
+        self.0.set(memory.and_then(|memory| unsafe { memory.cast::<[AtomicU64; WORDS]>().as_ref() }));
+    }
+
+    pub fn get(&self) -> Option<&[AtomicU64; WORDS]> {
+        self.0.get()
+    }
+
+    pub fn close(&self) {
+        if let Some(words) = self.0.take() {
+            // SAFETY: `keep` mapped them, and no reference outlives the thread's use of the event.
+            unsafe { system::unmap(words.as_ptr().cast(), 8 * WORDS) };
+        }
+    }
+}
+
+/// Has no page for records: a filling ring also sends the signal, even to a thread that is about to sleep.
+pub type Clock = Mapped<PAGE_WORDS>;
+
+/// Sends this thread `signal` for each `period_ns` that it runs, except in the kernel.
+pub fn clock(period_ns: u64, signal: i32) -> Option<File> {
+    // A signal that cannot be queued becomes SIGIO, which kills.
+    getrlimit(Resource::Sigpending).current.is_none_or(|limit| limit >= 256).then_some(())?;
+    // The flag is Linux 5.13's. Without it, a fork at the wrong moment can keep the event past an `exec`.
+    let open = |flags| open(SOFTWARE, TASK_CLOCK, period_ns, flags | EXCLUDE_KERNEL_AND_HV);
+    let event = open(REMOVE_ON_EXEC).or_else(|| open(0))?;
+    // SAFETY: the descriptor is open, and the owner is the kernel's `f_owner_ex`.
+    system::keeping_errno(|| unsafe {
+        libc::syscall(libc::SYS_fcntl, event.descriptor(), F_SETOWN_EX, &[F_OWNER_TID, system::tid()]);
+        libc::syscall(libc::SYS_fcntl, event.descriptor(), F_SETSIG, signal);
+        libc::syscall(libc::SYS_fcntl, event.descriptor(), libc::F_SETFL, libc::O_ASYNC);
+    });
+    Some(event)
+}

@@ -1,0 +1,127 @@
+//! CPython. Its frames lie on the heap and change at once, so a thread reads its own, at the moment of a sample
+//! or of a GPU launch. No other thread is stopped, and the interpreter's lock is not taken.
+
+mod calls;
+mod memory;
+mod stack;
+
+pub use stack::Codes;
+
+use crate::channel::Channel;
+use crate::system::{self, Once, Text};
+use crate::{arena, thread, trace};
+use core::ffi::{CStr, c_char};
+use core::sync::atomic::{AtomicU64, Ordering};
+use libc::RTLD_DEFAULT;
+use memory::{Checked, Direct, Page};
+use taut_wire::control::feature;
+use taut_wire::python::{Interpreter, Memory};
+use taut_wire::record::PythonRoot;
+use taut_wire::ring::Lane;
+
+struct Python {
+    interpreter: Interpreter,
+    /// `PyGILState_GetThisThreadState`, which only reads a thread-specific value.
+    thread_state: extern "C" fn() -> u64,
+}
+
+static PYTHON: Once<Python> = Once::new();
+/// The thread state that the collector was last told of.
+static ROOT: AtomicU64 = AtomicU64::new(0);
+
+/// What a thread keeps. All zero is one that has sent nothing.
+pub struct Reader {
+    on_trace_lane: Codes,
+    on_process_lane: Codes,
+    page: Page,
+    tracer: calls::Tracer,
+}
+
+pub fn is_present() -> bool {
+    PYTHON.get().is_some()
+}
+
+pub fn on_process_start() {
+    if !arena::records(feature::PYTHON | feature::PYTHON_CALLS) {
+        return;
+    }
+    // SAFETY: this is its signature. It may be called at any time, and returns a static string.
+    let version = unsafe {
+        system::function::<extern "C" fn() -> *const c_char>(RTLD_DEFAULT, c"Py_GetVersion")
+            .and_then(|version| system::c_string(version()))
+    };
+    let Some(version) = version else { return };
+    match find(version) {
+        Some(python) => {
+            PYTHON.set(python);
+            if arena::records(feature::PYTHON_CALLS) {
+                calls::prepare();
+            }
+        }
+        None => {
+            let name = version.to_bytes().split(|&byte| byte == b'(').next().unwrap_or_default().trim_ascii();
+            let why = b" shows as its native frames. Taut knows CPython 3.10 to 3.14 with the global interpreter lock";
+            trace::notice(Text::<256>::of(&[b"Python ", name, why]).as_bytes());
+        }
+    }
+}
+
+fn find(version: &CStr) -> Option<Python> {
+    let version = version.to_bytes();
+    let minor = system::parse_decimal(version.strip_prefix(b"3.")?.split(|&byte| byte == b'.').next()?)?;
+    (!version.windows(14).any(|words| words == b"free-threading")).then_some(())?;
+    // SAFETY: only the address of the first is taken, and this is the signature of the second.
+    unsafe {
+        Some(Python {
+            interpreter: Interpreter::new(
+                minor.try_into().ok()?,
+                system::function(RTLD_DEFAULT, c"PyCode_Type")?,
+            )?,
+            thread_state: system::function(RTLD_DEFAULT, c"PyGILState_GetThisThreadState")?,
+        })
+    }
+}
+
+fn this_thread() -> Option<(&'static Interpreter, u64)> {
+    let python = PYTHON.get().filter(|_| arena::is_known_to_record(feature::PYTHON))?;
+    Some((&python.interpreter, (python.thread_state)())).filter(|&(_, state)| state != 0)
+}
+
+/// The collector finds every blocked thread's frames from the state of the oldest, which is a process's first.
+pub fn tell_root(lane: &Channel) {
+    if let Some((interpreter, state)) = this_thread()
+        && ROOT.load(Ordering::Relaxed) != state
+        && system::tid() == system::pid()
+    {
+        ROOT.store(state, Ordering::Relaxed);
+        let (minor, code_type) = (interpreter.layout.minor, interpreter.code_type);
+        lane.send(&PythonRoot { time: system::monotonic_ns(), minor, code_type, state }, &[]);
+    }
+}
+
+/// For a signal handler, which may have interrupted the interpreter anywhere. Returns whether the thread is Python's.
+pub fn send_interrupted_stack(thread: &thread::Thread) -> bool {
+    let Some((interpreter, state)) = this_thread() else { return false };
+    let (lane, reader) = (&thread.process_lane, &thread.python);
+    let mut memory = Checked::new(&reader.page);
+    // A security policy may forbid the checked read, and then the thread is left to the usual samples.
+    if memory.word(state).is_none() {
+        return false;
+    }
+    tell_root(lane);
+    let room = |words| lane.has_room(words) || lane.make_room(Lane::Process, words);
+    reader.on_process_lane.send_stack(interpreter, &mut memory, state, lane, &room);
+    true
+}
+
+/// For native code that Python has called, under which the thread's frames stand still.
+pub fn send_calling_stack() {
+    if let Some(((interpreter, state), thread)) = this_thread().zip(thread::existing()) {
+        let (trace, codes) = (&thread.trace, &thread.python.on_trace_lane);
+        // SAFETY: the frames of this thread are whole, and keep their code alive, until this call returns.
+        let mut memory = unsafe { Direct::new() };
+        trace.exclusively(|| {
+            codes.send_stack(interpreter, &mut memory, state, &trace.channel, &|words| trace.room(words))
+        });
+    }
+}

@@ -1,0 +1,80 @@
+//! The collector's side of the memory through which agents order plans.
+
+use crate::arena::SharedFile;
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::thread::futex;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use taut_wire::control::PAGE_BYTES;
+use taut_wire::probe::{self, Order, Patch, mode, state, watch};
+
+pub struct Desk {
+    pub file: SharedFile,
+    memory: MmapRaw,
+    is_closed: AtomicBool,
+}
+
+fn wake_all(word: &std::sync::atomic::AtomicU32) {
+    let _ = futex::wake(word, futex::Flags::empty(), i32::MAX as u32);
+}
+
+impl Desk {
+    pub fn create() -> io::Result<Self> {
+        let file = SharedFile::create(size_of::<probe::Desk>())?;
+        let desk =
+            Self { memory: MmapOptions::new().map_raw(&file.file)?, file, is_closed: AtomicBool::new(false) };
+        desk.set_mode(0..watch::COUNT as usize, mode::WATCH);
+        Ok(desk)
+    }
+
+    fn shared(&self) -> &probe::Desk {
+        // SAFETY: the mapping holds a desk, which is all atomics.
+        unsafe { &*self.memory.as_ptr().cast() }
+    }
+
+    pub fn set_mode(&self, ids: impl IntoIterator<Item = usize>, mode: u8) {
+        ids.into_iter()
+            .filter_map(|id| self.shared().modes.get(id))
+            .for_each(|place| place.store(mode, Ordering::Relaxed));
+    }
+
+    /// Waits for an order, and returns it with its number. None once the desk is closed.
+    pub fn next_order(&self) -> Option<(u32, &Order)> {
+        let desk = self.shared();
+        loop {
+            let bell = desk.bell.load(Ordering::Acquire);
+            if self.is_closed.load(Ordering::Acquire) {
+                return None;
+            }
+            let mut claimed =
+                (0..).zip(&desk.orders).take_while(|(_, order)| order.key.load(Ordering::Relaxed) != 0);
+            if let Some(placed) =
+                claimed.find(|(_, order)| order.state.load(Ordering::Acquire) == state::PLACED)
+            {
+                return Some(placed);
+            }
+            let _ = futex::wait(&desk.bell, futex::Flags::empty(), bell, None);
+        }
+    }
+
+    /// If the patches cannot be written, the order is served with none.
+    pub fn serve(&self, order: &Order, patches: &[Patch]) -> io::Result<()> {
+        let written = self.file.file.metadata().and_then(|file| {
+            let offset = file.len().next_multiple_of(PAGE_BYTES as u64);
+            self.file.file.write_all_at(&Vec::from_iter(patches.iter().flat_map(Patch::bytes)), offset)?;
+            order.offset.store(offset, Ordering::Relaxed);
+            order.patch_count.store(patches.len() as u64, Ordering::Relaxed);
+            Ok(())
+        });
+        order.state.store(state::SERVED, Ordering::Release);
+        wake_all(&order.state);
+        written
+    }
+
+    pub fn close(&self) {
+        self.is_closed.store(true, Ordering::Release);
+        self.shared().bell.fetch_add(1, Ordering::Release);
+        wake_all(&self.shared().bell);
+    }
+}

@@ -1,0 +1,81 @@
+//! What would be traced in a program and the libraries that it starts with.
+
+use crate::error::Error;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use taut_patching::{Finding, Selection, Survey};
+use taut_recording::near_matches;
+use taut_symbols::Binary;
+
+pub(super) fn no_match(option: &str, pattern: &str, state: &str, other_names: &[String]) -> String {
+    let hint = match other_names
+        .iter()
+        .any(|name| regex::Regex::new(pattern).is_ok_and(|pattern| pattern.is_match(name)))
+    {
+        true => "The filters leave out all that it matches".into(),
+        false => near_matches(pattern, other_names.iter().map(String::as_str)).unwrap_or(
+            "A function that is inlined everywhere, or whose symbol is stripped, has no name to match".into(),
+        ),
+    };
+    format!("{option} `{pattern}` matches no function that {state}. {hint}")
+}
+
+fn find(program: &OsStr) -> Option<PathBuf> {
+    let search_path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&search_path).filter(|_| !program.as_encoded_bytes().contains(&b'/'));
+    folders
+        .map(|folder| folder.join(program))
+        .chain([program.into()])
+        .find(|path| path.is_file())?
+        .canonicalize()
+        .ok()
+}
+
+fn libraries(program: &Path) -> Result<Vec<PathBuf>, Error> {
+    let listing = Command::new("ldd").arg(program).output().map_err(Error::system("run ldd"))?;
+    if !listing.status.success() {
+        return Err(Error::Usage(format!(
+            "{} is linked statically, so its functions cannot be traced",
+            program.display()
+        )));
+    }
+    let path = |line: &str| Path::new(line[line.find('/')?..].rsplit_once(" (")?.0).canonicalize().ok();
+    Ok(String::from_utf8_lossy(&listing.stdout).lines().filter_map(path).collect())
+}
+
+/// The program may be a library. Nothing of it is run.
+pub fn dry_run(program: &OsStr, selection: &Selection) -> Result<Vec<(PathBuf, Finding)>, Error> {
+    let missing = || Error::Launch {
+        program: program.display().to_string(),
+        cause: std::io::ErrorKind::NotFound.into(),
+    };
+    let program = find(program).ok_or_else(missing)?;
+    let open = |path: &Path| {
+        let remedy = "If it is a script, name the program or the library that it runs";
+        Binary::open(path)
+            .map_err(|error| Error::Usage(format!("cannot read {}: {error}. {remedy}", path.display())))
+    };
+    let (mut findings, mut other_names) = (Vec::new(), Vec::new());
+    for binary in
+        [open(&program)?].into_iter().map(Ok).chain(libraries(&program)?.iter().map(|library| open(library)))
+    {
+        let binary = binary?;
+        let survey = Survey::of(&binary, selection);
+        findings.extend(survey.findings.into_iter().map(|finding| (binary.path.clone(), finding)));
+        other_names.extend(survey.other_names);
+    }
+    match selection
+        .functions
+        .iter()
+        .find(|pattern| !findings.iter().any(|(_, finding)| pattern.is_match(&finding.name)))
+    {
+        Some(pattern) => Err(Error::Usage(no_match(
+            "--functions",
+            pattern.as_str(),
+            "the program starts with",
+            &other_names,
+        ))),
+        None => Ok(findings),
+    }
+}

@@ -1,0 +1,31 @@
+//! Tracing functions: planning patches for the agents, and knowing what their ids stand for.
+
+mod desk;
+mod dry_run;
+mod planner;
+mod table;
+
+pub use desk::Desk;
+pub use dry_run::dry_run;
+pub use planner::{Planned, serve};
+pub use table::Functions;
+
+use crate::component::{Component, Setting};
+use taut_recording::Category;
+use taut_wire::control::feature;
+
+pub const COMPONENT: Component = Component {
+    name: "functions",
+    summary: "Every call of the functions that --functions or --coverage selects, patched in memory",
+    categories: &[Category::Function.name()],
+    settings: &[SMALL_NS],
+    agent_feature: feature::FUNCTIONS,
+    ..Component::BLANK
+};
+
+const SMALL_NS: Setting = Setting {
+    key: "functions.small-ns",
+    default: "1000",
+    summary: "With --throttle, a function whose 4,096 calls from one place take less than this on average is only counted",
+    range: Some((1, 1_000_000_000)),
+};

@@ -1,0 +1,173 @@
+//! What the ids of traced functions stand for, and what the user is to be told of the selection.
+
+use super::{Desk, Planned, SMALL_NS};
+use crate::component::Config;
+use crate::session::Tracing;
+use crate::stacks::Stacks;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+use taut_patching::{Finding, Refusal, Selection};
+use taut_recording::{Definition, LocationId, StringId, Writer};
+use taut_wire::probe::{mode, watch};
+
+/// Enough to find the one that a mistyped pattern meant.
+const MAX_OTHER_NAMES: usize = 200_000;
+
+struct Covered {
+    location: LocationId,
+    calls: u64,
+    written: u64,
+}
+
+pub struct Functions {
+    selection: Selection,
+    /// None if no native function is wanted.
+    link: Option<(Arc<Desk>, Receiver<Planned>)>,
+    /// By id.
+    names: Vec<String>,
+    /// By id, once it has been called.
+    pub strings: Vec<Option<StringId>>,
+    covered: Vec<Option<Covered>>,
+    ids_by_name: FxHashMap<StringId, Vec<usize>>,
+    /// A function that is shorter on average is throttled.
+    pub small_ns: Option<u64>,
+    refused: Vec<(Refusal, String)>,
+    other_names: Vec<String>,
+    /// The places of the patterns that have matched Python code.
+    python_matches: FxHashSet<usize>,
+}
+
+impl Functions {
+    pub fn new(tracing: &Tracing, config: &Config, link: Option<(Arc<Desk>, Receiver<Planned>)>) -> Self {
+        Self {
+            selection: tracing.selection.clone(),
+            link,
+            names: vec![String::new(); watch::COUNT as usize],
+            strings: Vec::new(),
+            covered: Vec::new(),
+            ids_by_name: FxHashMap::default(),
+            small_ns: tracing.throttles.then(|| config.number(&SMALL_NS)),
+            refused: Vec::new(),
+            other_names: Vec::new(),
+            python_matches: FxHashSet::default(),
+        }
+    }
+
+    /// Takes in what has been planned since the last time.
+    pub fn receive(&mut self, stacks: &mut Stacks, writer: &mut Writer) {
+        while let Some(planned) = self.link.as_ref().and_then(|(_, planned)| planned.try_recv().ok()) {
+            match planned {
+                Planned::Failure(warning) => writer.warn(warning),
+                Planned::Binary { order, binary, survey, origins } => {
+                    if survey.is_mute_loader {
+                        writer.warn("the dynamic loader cannot be watched, so libraries that are loaded later are not traced");
+                    }
+                    stacks.stub_origins.insert(order, origins.into());
+                    let room = MAX_OTHER_NAMES.saturating_sub(self.other_names.len());
+                    self.other_names.extend(survey.other_names.into_iter().take(room));
+                    let module = stacks.modules.adopt(*binary);
+                    for finding in survey.findings {
+                        let address = finding.address.filter(|_| self.selection.is_coverage);
+                        let location = address.map(|address| {
+                            module.with_site(address, &mut stacks.lines, writer, |site| site.location)
+                        });
+                        self.add(finding, location, writer);
+                    }
+                }
+            }
+        }
+    }
+
+    fn add(&mut self, finding: Finding, location: Option<LocationId>, writer: &mut Writer) {
+        if let Some(location) = location {
+            writer.note(Definition::Covered {
+                location,
+                calls: finding.verdict.map(|_| 0).map_err(|why| why.to_string()),
+            });
+            self.covered.resize_with(self.names.len(), || None);
+            self.covered.push(Some(Covered { location, calls: 0, written: 0 }));
+        }
+        self.refused.extend(finding.verdict.err().map(|why| (why, finding.name.clone())));
+        self.names.push(finding.name);
+    }
+
+    /// None if no function has that id.
+    pub fn name(&mut self, id: usize, writer: &mut Writer) -> Option<StringId> {
+        let text = self.names.get(id).filter(|_| id >= watch::COUNT as usize)?;
+        self.strings.resize(self.names.len(), None);
+        Some(*self.strings[id].get_or_insert_with(|| {
+            let name = writer.string(text);
+            self.ids_by_name.entry(name).or_default().push(id);
+            name
+        }))
+    }
+
+    /// Counts a call, if coverage is what the function is traced for.
+    #[inline(always)]
+    pub fn cover(&mut self, id: usize) -> bool {
+        self.covered.get_mut(id).and_then(Option::as_mut).map(|covered| covered.calls += 1).is_some()
+    }
+
+    pub fn write_coverage(&mut self, writer: &mut Writer) {
+        for covered in self.covered.iter_mut().flatten().filter(|covered| covered.calls != covered.written) {
+            covered.written = covered.calls;
+            writer.note(Definition::Covered { location: covered.location, calls: Ok(covered.calls) });
+        }
+    }
+
+    #[cold]
+    pub fn throttle(&self, name: StringId) {
+        if let Some(((desk, _), ids)) = self.link.as_ref().zip(self.ids_by_name.get(&name)) {
+            desk.set_mode(ids.iter().copied(), mode::COUNT);
+        }
+    }
+
+    pub fn wants_python(&mut self, name: &str, file: &str) -> bool {
+        let is_wanted = self.selection.has_python(name, file);
+        let patterns = self.selection.python_functions.iter().enumerate();
+        self.python_matches.extend(
+            patterns.filter(|(_, pattern)| is_wanted && pattern.is_match(name)).map(|(place, _)| place),
+        );
+        if !is_wanted && self.other_names.len() < MAX_OTHER_NAMES {
+            self.other_names.push(name.into());
+        }
+        is_wanted
+    }
+
+    /// Processes that outlive the recording pay only for the jump from here on.
+    pub fn finish(&mut self, writer: &mut Writer) {
+        self.write_coverage(writer);
+        self.link.iter().for_each(|(desk, _)| desk.set_mode(0..self.names.len(), mode::OFF));
+        let names = &self.names[watch::COUNT as usize..];
+        let native = self
+            .selection
+            .functions
+            .iter()
+            .filter(|pattern| !names.iter().any(|name| pattern.is_match(name)));
+        let python = self
+            .selection
+            .python_functions
+            .iter()
+            .enumerate()
+            .filter(|(place, _)| !self.python_matches.contains(place));
+        let unmatched = native
+            .map(|pattern| ("--functions", pattern, "was loaded"))
+            .chain(python.map(|(_, pattern)| ("--python-functions", pattern, "ran")));
+        for (option, pattern, state) in unmatched {
+            writer.warn(super::dry_run::no_match(option, pattern.as_str(), state, &self.other_names));
+        }
+        if self.selection.is_coverage && self.selection.functions.is_empty() && names.is_empty() {
+            writer.warn(
+                "--coverage found no function outside the system's libraries. Name a library with --modules",
+            );
+        }
+        if let Some((why, name)) = self.refused.iter().min() {
+            let (refused, all) = (self.refused.len(), names.len());
+            writer.warn(match refused {
+                1 => format!("`{name}` is not traced: {why}"),
+                _ => format!("{refused} of the {all} selected functions are not traced, such as `{name}`: {why}. --dry-run lists them"),
+            });
+        }
+    }
+}

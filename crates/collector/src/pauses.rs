@@ -1,0 +1,55 @@
+//! When each process has paused its recording. What begins in a pause is left out.
+
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+use taut_recording::ProcessId;
+
+/// Spans are read a moment after the pauses around them, so only the latest are needed.
+const KEPT: usize = 1 << 16;
+
+/// In ticks, in order. One that goes on ends at the largest number.
+#[derive(Default)]
+pub struct Pauses(VecDeque<(u64, u64)>);
+
+impl Pauses {
+    #[inline(always)]
+    pub fn covers(&self, ticks: u64) -> bool {
+        !self.0.is_empty()
+            && self
+                .0
+                .get(self.0.partition_point(|&(_, end)| end <= ticks))
+                .is_some_and(|&(start, _)| start <= ticks)
+    }
+
+    pub fn goes_on(&self) -> bool {
+        self.0.back().is_some_and(|&(_, end)| end == u64::MAX)
+    }
+}
+
+#[derive(Default)]
+pub struct AllPauses {
+    by_process: FxHashMap<ProcessId, Pauses>,
+    none: Pauses,
+    pub were_any: bool,
+}
+
+impl AllPauses {
+    pub fn of(&self, process: ProcessId) -> &Pauses {
+        self.by_process.get(&process).unwrap_or(&self.none)
+    }
+
+    pub fn set(&mut self, process: ProcessId, is_paused: bool, ticks: u64) {
+        let pauses = self.by_process.entry(process).or_default();
+        if is_paused && !pauses.goes_on() {
+            pauses.0.drain(..(pauses.0.len() + 1).saturating_sub(KEPT));
+            pauses.0.push_back((ticks, u64::MAX));
+            self.were_any = true;
+        } else if !is_paused && let Some((_, end @ u64::MAX)) = pauses.0.back_mut() {
+            *end = ticks;
+        }
+    }
+
+    pub fn forget(&mut self, process: ProcessId) {
+        self.by_process.remove(&process);
+    }
+}

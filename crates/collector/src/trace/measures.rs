@@ -1,0 +1,109 @@
+//! What spans carry beside wall time. Each costs system calls at both ends of every span, so is off unless enabled.
+
+use crate::clock;
+use crate::component::{Component, Config, Measure};
+use crate::perf::EventChoice;
+use taut_recording::{MEASURE_PREFIX, StringId, Writer};
+use taut_wire::control::{SPAN_COUNTERS, feature};
+use taut_wire::record::measure;
+
+const ON_REQUEST: Component = Component { on_by_default: false, ..Component::BLANK };
+
+pub const SPAN_CPU: Component = Component {
+    name: "span-cpu-time",
+    summary: "Each span carries its thread's CPU time",
+    metrics: &[Measure::new("cpu_ns", "ns", "In the program or in the kernel for it")],
+    agent_feature: feature::SPAN_CPU,
+    ..ON_REQUEST
+};
+
+pub const SPAN_MEMORY: Component = Component {
+    name: "span-memory",
+    summary: "Each span carries how far the peak of its process's resident memory rose",
+    metrics: &[Measure::new("peak_growth_bytes", "bytes", "Whichever thread of the process caused it")],
+    agent_feature: feature::SPAN_MEMORY,
+    ..ON_REQUEST
+};
+
+pub const SPAN_FAULTS: Component = Component {
+    name: "span-faults",
+    summary: "Each span carries its thread's page faults",
+    metrics: &[Measure::new("faults", "count", "Minor and major")],
+    agent_feature: feature::SPAN_FAULTS,
+    ..ON_REQUEST
+};
+
+pub const SPAN_IO: Component = Component {
+    name: "span-io",
+    summary: "Each span carries the bytes that its thread read and wrote",
+    metrics: &[
+        Measure::new("read_bytes", "bytes", "By read and its kin, from files, pipes or sockets"),
+        Measure::new("written_bytes", "bytes", "By write and its kin"),
+    ],
+    probe: |_| {
+        std::fs::metadata("/proc/thread-self/io")
+            .map(|_| String::new())
+            .map_err(|_| "this kernel does not count I/O by thread".into())
+    },
+    agent_feature: feature::SPAN_IO,
+    ..ON_REQUEST
+};
+
+pub const SPAN_EVENTS: Component = Component {
+    name: "span-counters",
+    summary: "Each span carries its thread's exact counts of the first four --cpu-events",
+    probe: crate::perf::CPU_COUNTERS.probe,
+    agent_feature: feature::SPAN_COUNTERS,
+    ..ON_REQUEST
+};
+
+/// The attributes' names, in the agent's order.
+pub struct Measures(Vec<String>);
+
+impl Measures {
+    pub fn new(events: &[EventChoice]) -> Self {
+        let fixed = [&SPAN_CPU, &SPAN_MEMORY, &SPAN_FAULTS, &SPAN_IO]
+            .into_iter()
+            .flat_map(|component| component.metrics);
+        let names = fixed
+            .map(|metric| metric.name)
+            .chain(events.iter().take(SPAN_COUNTERS).map(|event| event.name.as_str()));
+        Self(names.map(|name| format!("{MEASURE_PREFIX}{name}")).collect())
+    }
+
+    pub fn between(
+        &self,
+        before: [u64; measure::COUNT],
+        after: [u64; measure::COUNT],
+        writer: &mut Writer,
+    ) -> Vec<(StringId, u64)> {
+        let pairs = self.0.iter().zip(before.into_iter().zip(after));
+        let known = pairs.filter(|(_, (before, after))| ![before, after].contains(&&measure::ABSENT));
+        known.map(|(name, (before, after))| (writer.string(name), after.saturating_sub(before))).collect()
+    }
+}
+
+/// About what one traced call costs the program, from what its parts cost the collector here.
+pub fn span_cost_ns(config: &Config, events: usize) -> u64 {
+    const BOOKKEEPING_NS: u64 = 15;
+    let fastest = |work: &dyn Fn()| {
+        let time = |_| {
+            let start = clock::now();
+            (0..50).for_each(|_| work());
+            (clock::now() - start) / 50
+        };
+        (0..4).map(time).min().unwrap_or(0)
+    };
+    let calls = [
+        (&SPAN_CPU, 1),
+        (&SPAN_MEMORY, 1),
+        (&SPAN_FAULTS, 1),
+        (&SPAN_IO, 12),
+        (&SPAN_EVENTS, 3 * events.min(SPAN_COUNTERS) as u64),
+    ];
+    let calls: u64 =
+        calls.iter().filter(|(component, _)| config.is_on(component)).map(|(_, calls)| calls).sum();
+    let system_call = || _ = clock::read(rustix::time::ClockId::ThreadCPUTime);
+    BOOKKEEPING_NS
+        + 2 * (fastest(&|| _ = std::hint::black_box(clock::ticks())) + calls * fastest(&system_call))
+}

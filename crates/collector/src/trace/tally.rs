@@ -1,0 +1,199 @@
+//! One program image's spans, summed by call path as they end.
+
+use crate::clock::Pace;
+use rustc_hash::FxHashMap;
+use taut_recording::{Call, CallId, Category, Definition, ProcessId, Span, StringId, Totals, Writer};
+
+/// Further paths are summed by name alone, under one node.
+const MAX_NODES: usize = 1 << 17;
+const OVERFLOW_NAME: &str = "[more call paths]";
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct NodeId(u32);
+
+impl NodeId {
+    pub const ROOT: Self = Self(0);
+    const OVERFLOW: Self = Self(1);
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Label {
+    pub name: StringId,
+    pub category: Category,
+}
+
+/// Times are in ticks.
+#[derive(Default)]
+pub struct Sums {
+    pub count: u64,
+    pub total: u64,
+    children: u64,
+    min: u64,
+    max: u64,
+    first_start: u64,
+    last_end: u64,
+    /// Squares are of differences from the first length, or long and even spans would lose their deviation.
+    first: u64,
+    squares: f64,
+    pub untimed: u64,
+    pub unfinished: u64,
+}
+
+/// What the hot path does not touch.
+#[derive(Default)]
+struct Description {
+    caller: u32,
+    label: Option<Label>,
+    is_recursive: bool,
+    is_mark: bool,
+    attributes: Vec<(StringId, u64)>,
+    written: Option<(CallId, u64)>,
+}
+
+pub struct Tally {
+    process: ProcessId,
+    sums: Vec<Sums>,
+    descriptions: Vec<Description>,
+    nodes: FxHashMap<u64, NodeId>,
+}
+
+#[inline(always)]
+fn key(caller: NodeId, label: Label, flags: u64) -> u64 {
+    u64::from(label.name.0) | u64::from(caller.0) << 32 | (label.category as u64) << 56 | flags << 62
+}
+
+impl Sums {
+    #[inline(always)]
+    pub fn add(&mut self, start: u64, end: u64, children: u64) {
+        let length = end.saturating_sub(start);
+        if self.count == 0 {
+            (self.first, self.min, self.first_start) = (length, length, start);
+        }
+        self.count += 1;
+        self.total = self.total.wrapping_add(length);
+        self.children = self.children.wrapping_add(children.min(length));
+        (self.min, self.max) = (self.min.min(length), self.max.max(length));
+        (self.first_start, self.last_end) = (self.first_start.min(start), self.last_end.max(end));
+        let difference = length.wrapping_sub(self.first) as i64 as f64;
+        self.squares += difference * difference;
+    }
+
+    fn totals(&self, attributes: &[(StringId, u64)], pace: Pace) -> Totals {
+        let ns = |ticks: u64| (ticks as f64 / pace.ticks_per_ns()).round() as u64;
+        let sum = self.total.wrapping_sub(self.first.wrapping_mul(self.count)) as i64 as f64;
+        Totals {
+            count: self.count,
+            unfinished: self.unfinished,
+            untimed: self.untimed,
+            total_ns: ns(self.total),
+            self_ns: ns(self.total.wrapping_sub(self.children)),
+            min_ns: ns(self.min),
+            max_ns: ns(self.max),
+            squared_deviations: (self.squares - sum * sum / self.count.max(1) as f64).max(0.0)
+                / pace.ticks_per_ns().powi(2),
+            first_start: self.first_start,
+            last_end: self.last_end,
+            attributes: attributes.into(),
+        }
+    }
+}
+
+impl Tally {
+    pub fn new(process: ProcessId) -> Self {
+        Self {
+            process,
+            sums: Vec::from(<[Sums; 2]>::default()),
+            descriptions: Vec::from(<[Description; 2]>::default()),
+            nodes: FxHashMap::default(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn node(&mut self, caller: NodeId, label: Label, is_recursive: impl FnOnce() -> bool) -> NodeId {
+        match self.nodes.get(&key(caller, label, 0)) {
+            Some(&node) => node,
+            None => self.add_node(caller, label, is_recursive(), false),
+        }
+    }
+
+    #[cold]
+    fn add_node(&mut self, caller: NodeId, label: Label, is_recursive: bool, is_mark: bool) -> NodeId {
+        let is_full =
+            self.sums.len() >= MAX_NODES || self.descriptions[caller.0 as usize].caller == NodeId::OVERFLOW.0;
+        let caller = if is_full { NodeId::OVERFLOW } else { caller };
+        let flags = u64::from(is_mark) << 1 | u64::from(is_full && is_recursive);
+        *self.nodes.entry(key(caller, label, flags)).or_insert_with(|| {
+            self.sums.push(Sums::default());
+            self.descriptions.push(Description {
+                caller: caller.0,
+                label: Some(label),
+                is_recursive,
+                is_mark,
+                ..Description::default()
+            });
+            NodeId(self.sums.len() as u32 - 1)
+        })
+    }
+
+    #[inline(always)]
+    pub fn sums(&mut self, node: NodeId) -> &mut Sums {
+        &mut self.sums[node.0 as usize]
+    }
+
+    pub fn is_recursive(&self, node: NodeId) -> bool {
+        self.descriptions[node.0 as usize].is_recursive
+    }
+
+    pub fn add_attribute(&mut self, node: NodeId, name: StringId, value: u64) {
+        let attributes = &mut self.descriptions[node.0 as usize].attributes;
+        match attributes.iter_mut().find(|(known, _)| *known == name) {
+            Some((_, sum)) => *sum = sum.saturating_add(value),
+            None => attributes.push((name, value)),
+        }
+    }
+
+    pub fn add_mark(&mut self, label: Label, ticks: u64) {
+        let node = self.add_node(NodeId::ROOT, label, false, true);
+        self.sums(node).add(ticks, ticks, 0);
+    }
+
+    /// Writes a span that nests in nothing.
+    pub fn write_range(&mut self, span: &Span, writer: &mut Writer) {
+        let node = self.node(NodeId::ROOT, Label { name: span.name, category: span.category }, || false);
+        self.sums(node).add(span.start, span.end, 0);
+        self.sums(node).unfinished += u64::from(span.is_unfinished);
+        writer.tallied_span(span);
+    }
+
+    /// Writes the totals that have changed.
+    pub fn write(&mut self, pace: Pace, writer: &mut Writer) {
+        let has_overflowed = self.sums.len() > MAX_NODES;
+        for index in if has_overflowed { NodeId::OVERFLOW.0 as usize } else { 2 }..self.sums.len() {
+            let (sums, Description { caller, label, is_recursive, is_mark, written, .. }) =
+                (&self.sums[index], &self.descriptions[index]);
+            let (call, calls_before) = written.unwrap_or_else(|| {
+                let overflow = || Label { name: writer.string(OVERFLOW_NAME), category: Category::Function };
+                let Label { name, category } = label.unwrap_or_else(overflow);
+                let caller = self.descriptions[*caller as usize].written.map(|(call, _)| call);
+                (
+                    writer.define(Call {
+                        process: self.process,
+                        caller,
+                        name,
+                        category,
+                        is_recursive: *is_recursive,
+                        is_mark: *is_mark,
+                    }),
+                    0,
+                )
+            });
+            if sums.count + sums.untimed != calls_before {
+                writer.note(Definition::CallTotals {
+                    call,
+                    totals: sums.totals(&self.descriptions[index].attributes, pace),
+                });
+            }
+            self.descriptions[index].written = Some((call, sums.count + sums.untimed));
+        }
+    }
+}

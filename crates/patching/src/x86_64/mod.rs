@@ -1,0 +1,6 @@
+//! What depends on the processor.
+
+pub mod inspect;
+mod prologue;
+pub mod stub;
+pub mod sweep;

@@ -1,0 +1,136 @@
+"""Python whose true answers are known: `snake.py SCENE`. A comment names each line that a test looks for."""
+
+import asyncio
+import ctypes
+import multiprocessing
+import sys
+import threading
+import time
+
+
+def spin(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        sum(i * i for i in range(2000))
+
+
+class Solver:
+    def long(self):
+        end = time.thread_time() + 0.6
+        while time.thread_time() < end:
+            for i in range(20000):
+                i = i * i % 7  # LONG  # fmt: skip  # noqa: E701
+
+    def short(self):
+        spin(0.2)
+
+
+def größe():
+    time.sleep(0.3)  # SLEEP
+
+
+def shares():
+    Solver().long()
+    Solver().short()
+    waiter = threading.Thread(target=größe)
+    waiter.start()
+    waiter.join()
+
+
+def inner():
+    spin(0.3)
+
+
+def outer():
+    library = ctypes.CDLL("./bridge.so")
+    library.start_idle_threads(200)
+    library.bridge(ctypes.CFUNCTYPE(None)(inner))
+
+
+def worker():
+    spin(0.2)
+    größe()
+
+
+def workers():
+    contexts = map(multiprocessing.get_context, ["fork", "spawn", "forkserver"])
+    processes = [context.Process(target=worker) for context in contexts]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+
+
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+
+def three():
+    yield from range(3)
+
+
+def fail():
+    raise ValueError
+
+
+def descend(depth):
+    return depth and descend(depth - 1) + 1
+
+
+def calls():
+    print(fibonacci(15), list(three()))
+    for _ in range(5):
+        try:
+            fail()
+        except ValueError:
+            Solver().short()
+
+
+def deep():
+    sys.setrecursionlimit(100_000)
+    print(descend(50_000 if sys.version_info >= (3, 11) else 5000), fibonacci(15))
+
+
+def marked():
+    import tautprof
+
+    @tautprof.region
+    def decorated():
+        with tautprof.region("inside"):
+            time.sleep(0.01)
+
+    @tautprof.region("task")
+    async def task(seconds):
+        await asyncio.sleep(seconds)
+
+    async def tasks():
+        await asyncio.gather(task(0.05), task(0.2))
+
+    for _ in range(3):
+        decorated()
+        tautprof.progress("rounds")
+    asyncio.run(tasks())
+    tautprof.pause()
+    decorated()
+    Solver().long()
+    tautprof.resume()
+    Solver().short()
+    print(tautprof.is_recording(), list(tautprof.region(three)()))
+
+
+def launch(driver):
+    for _ in range(3):
+        driver.stand_in_launch()  # LAUNCH
+
+
+def gpu():
+    from torch.autograd import backward
+
+    driver = ctypes.CDLL("./libcupti.so.13")
+    driver.stand_in_start()
+    launch(driver)
+    backward(driver)  # BACKWARD
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

@@ -1,0 +1,150 @@
+//! Python's frames and calls, in each version of CPython that Taut knows.
+
+use crate::lab::{Lab, Report, SAMPLERS, assert_near, repository};
+
+const DEBIAN: &str = "/usr/bin/python3";
+
+fn lab_with_python() -> Lab {
+    let lab = Lab::with(&[]);
+    lab.prepare(r#"cp -r "$ROOT/tests/programs/snake.py" "$ROOT/python/tautprof" ."#);
+    lab
+}
+
+/// Debian's and conda-forge's, which have the interpreter in the program, and a program that uses the shared library.
+fn interpreters(lab: &Lab) -> Vec<String> {
+    // An ordinary user may not be able to reach the repository.
+    let tools = repository("target/tools").display().to_string();
+    lab.prepare(&format!("cp -al '{tools}'/python3.* . 2>/dev/null || cp -rn '{tools}'/python3.* ."));
+    let conda = (10..=14).map(|minor| format!("python3.{minor}/bin/python3"));
+    let source = "int Py_BytesMain(int, char **); int main(int n, char **a) { return Py_BytesMain(n, a); }";
+    lab.prepare(&format!("echo '{source}' | gcc -xc - $({DEBIAN}-config --embed --ldflags) -o embedder"));
+    conda.chain([DEBIAN.into(), "./embedder".into()]).collect()
+}
+
+pub fn line_of(lab: &Lab, comment: &str) -> u64 {
+    lab.run(&format!("grep -n '# {comment}' snake.py | cut -d: -f1")).trim().parse().unwrap()
+}
+
+fn blocked(report: &Report, function: &str) -> f64 {
+    report.of("functions", function, "off_cpu_seconds")
+}
+
+#[test]
+fn samples_and_waits_have_names_files_and_lines_in_every_version() {
+    let lab = lab_with_python();
+    let others = [(DEBIAN.into(), SAMPLERS[1]), (DEBIAN.into(), "--freq 1000")];
+    for (python, options) in interpreters(&lab).into_iter().map(|python| (python, "")).chain(others) {
+        let report = lab.record(options, &format!("{python} snake.py shares"));
+        report.assert_clean();
+        // Before 3.11, code does not know its class.
+        let class = if python.contains("3.10") { "" } else { "Solver." };
+        assert_near(report.of("functions", &format!("{class}long"), "self_seconds"), 0.6, 0.25);
+        assert_near(report.cpu(&format!("{class}short")), 0.2, 0.3);
+        assert!(blocked(&report, "größe") > 0.28 && blocked(&report, "shares") > 0.28, "{python}");
+        assert_eq!(
+            (&report["functions"][0]["module"], &report["lines"][0]["line"]),
+            (&"snake.py".into(), &line_of(&lab, "LONG").into()),
+            "{python}"
+        );
+        assert!(
+            lab.run("taut report --lines --metric blocked")
+                .contains(&format!("snake.py:{}", line_of(&lab, "SLEEP"))),
+            "{python}"
+        );
+        assert!(options != "--freq 1000" || report.number("/stacks/samples") > 600.0);
+    }
+}
+
+#[test]
+fn h27_python_calls_c_calls_python_among_200_idle_threads() {
+    let lab = lab_with_python();
+    lab.build("gcc", "bridge.c", "-shared -fPIC -o bridge.so");
+    for python in interpreters(&lab) {
+        let report = lab.record("", &format!("{python} snake.py outer"));
+        assert_near(report.cpu("inner"), 0.3, 0.3);
+        for line in lab.run("taut export --format folded -o -").lines().filter(|line| line.contains(";inner"))
+        {
+            let own: Vec<_> = line
+                .split([';', ' '])
+                .filter(|name| ["outer", "bridge", "inner", "_PyEval_EvalFrameDefault"].contains(name))
+                .collect();
+            assert_eq!(own, ["outer", "bridge", "inner"], "{python}: {line}");
+        }
+        assert!(report.list("threads").len() > 200 && report.share_of_whole_stacks() > 0.9, "{python}");
+    }
+    let report = lab.record("--set python.interpreter-frames=1", &format!("{DEBIAN} snake.py outer"));
+    assert!(report.cpu("_PyEval_EvalFrameDefault") >= report.cpu("inner"));
+}
+
+#[test]
+fn h27_an_unknown_version_has_native_stacks_and_a_notice() {
+    let lab = Lab::with(&[]);
+    let source = r#"const char *Py_GetVersion(void) { return "3.27.1 (main)"; } int main(void) { for (volatile int i = 0; i < 1e8; i++); }"#;
+    lab.prepare(&format!("echo '{source}' | gcc -rdynamic -xc - -o future"));
+    let report = lab.record("", "future");
+    report.assert_warns("Python 3.27.1 shows as its native frames");
+    assert!(report.cpu("main") > 0.0);
+}
+
+#[test]
+fn workers_of_each_start_method_have_their_frames() {
+    let lab = lab_with_python();
+    let report = lab.record("", &format!("{DEBIAN} snake.py workers"));
+    assert_near(report.cpu("worker"), 0.6, 0.25);
+    assert_near(blocked(&report, "größe"), 0.9, 0.25);
+}
+
+#[test]
+fn traced_calls_are_exact_in_every_version_and_follow_the_filters() {
+    let lab = lab_with_python();
+    for python in interpreters(&lab) {
+        let report = lab.record(
+            "--python-functions . --modules snake --exclude-functions genexpr",
+            &format!("{python} -X dev snake.py calls"),
+        );
+        report.assert_clean();
+        // A generator has a span each time that it is resumed.
+        assert_eq!(
+            ["fibonacci", "three", "fail", "spin", "<module>"].map(|name| report.count(name)),
+            [1973, 4, 5, 5, 1],
+            "{python}"
+        );
+        assert!(
+            report.list("spans").iter().all(|span| span["category"] == "python" && span["unfinished"] == 0)
+        );
+        assert!(report.of("spans", "spin", "self_seconds") >= 1.0 && report.cpu("spin") > 0.7, "{python}");
+
+        let traced = lab.run(&format!(
+            "taut record -fo r.rec --python-functions 'descend|fibonacci' -- {python} snake.py deep"
+        ));
+        assert_eq!(
+            (traced, lab.report("").count("fibonacci")),
+            (lab.run(&format!("{python} snake.py deep")), 1973)
+        );
+    }
+    lab.report("").assert_warns("more than 200 calls deep");
+}
+
+#[test]
+fn the_module_marks_regions_pauses_and_does_nothing_outside_taut() {
+    let lab = lab_with_python();
+    assert_eq!(lab.run(&format!("{DEBIAN} snake.py marked")), "False [0, 1, 2]\n");
+    for sampler in SAMPLERS {
+        assert_eq!(
+            lab.run(&format!("taut record -fo r.rec {sampler} -- {DEBIAN} snake.py marked")),
+            "True [0, 1, 2]\n"
+        );
+        let report = lab.report("");
+        assert_eq!(
+            ["marked.<locals>.decorated", "inside", "task", "three"].map(|name| report.count(name)),
+            [3, 3, 2, 1]
+        );
+        assert!(
+            report.of("spans", "task", "min_seconds") >= 0.05
+                && report.of("spans", "task", "max_seconds") >= 0.2
+        );
+        assert_eq!((report.of("marks", "rounds", "count"), report.cpu("Solver.long")), (3.0, 0.0));
+        assert!(report.cpu("Solver.short") > 0.1 && report.number("/cpu_seconds") < 0.7);
+        report.assert_warns("paused");
+    }
+}
