@@ -152,8 +152,10 @@ fn counts_times_and_the_tree_are_true_and_the_totals_agree_with_the_spans() {
 fn threads_forks_and_execs_lose_no_call_and_samples_still_reach_their_root() {
     let lab = Lab::with(&["calls.c"]);
     for sampler in SAMPLERS {
-        let report =
-            lab.record(&format!("{sampler} --functions '^(tiny|flood|flooder)$'"), "calls workers 1000000");
+        let report = lab.record(
+            &format!("{sampler} --set agent.patience-ms=60000 --functions '^(tiny|flood|flooder)$'"),
+            "calls workers 1000000",
+        );
         assert_eq!(["tiny", "flood"].map(|name| report.count(name)), [8_000_020, 8]);
         let in_calls = report.cpu("taut_function_enter") + report.cpu("taut_function_exit");
         assert!(

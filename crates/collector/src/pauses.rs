@@ -12,13 +12,16 @@ const KEPT: usize = 1 << 16;
 pub struct Pauses(VecDeque<(u64, u64)>);
 
 impl Pauses {
-    #[inline(always)]
     pub fn covers(&self, ticks: u64) -> bool {
         !self.0.is_empty()
             && self
                 .0
                 .get(self.0.partition_point(|&(_, end)| end <= ticks))
                 .is_some_and(|&(start, _)| start <= ticks)
+    }
+
+    pub fn any_since(&self, ticks: u64) -> bool {
+        self.0.back().is_some_and(|&(_, end)| end > ticks)
     }
 
     pub fn goes_on(&self) -> bool {

@@ -44,6 +44,13 @@ pub struct Identity {
     pub thread: ThreadId,
     pub process: ProcessId,
     pub end: Option<u64>,
+    pub runs_backward_pass: bool,
+}
+
+impl Thread {
+    fn identity(&self, end: Option<u64>) -> Identity {
+        Identity { thread: self.id, process: self.process, end, runs_backward_pass: self.runs_backward_pass }
+    }
 }
 
 #[derive(Default)]
@@ -167,7 +174,7 @@ impl Tasks {
     pub fn end_thread(&mut self, tid: u32, time: u64, writer: &mut Writer) -> Option<Process> {
         let thread = self.threads.remove(&tid)?;
         writer.note(Definition::ThreadEnd { thread: thread.id, time });
-        self.ended.insert(tid, Identity { thread: thread.id, process: thread.process, end: Some(time) });
+        self.ended.insert(tid, thread.identity(Some(time)));
         self.ended_order.push_back((time, tid));
         let process = self.processes.get_mut(&thread.pid)?;
         process.tids.remove(&tid);
@@ -189,10 +196,7 @@ impl Tasks {
         let is_living = self.threads.get(&tid).is_some_and(|thread| thread.start <= time);
         match self.ended.get(&tid) {
             Some(&ended) if !is_living => ended,
-            _ => {
-                let thread = self.thread(pid, tid, time, writer);
-                Identity { thread: thread.id, process: thread.process, end: None }
-            }
+            _ => self.thread(pid, tid, time, writer).identity(None),
         }
     }
 

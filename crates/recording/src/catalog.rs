@@ -246,9 +246,7 @@ impl Catalog {
             }
             Definition::CallTotals { call, totals } => {
                 self.check_all(totals.attributes.iter().map(|&(name, _)| name))?;
-                let [first_start, last_end] = [totals.first_start, totals.last_end]
-                    .map(|ticks| self.timeline.place(Clock::Ticks, ticks));
-                self.calls.get_mut(call.index())?.1 = Totals { first_start, last_end, ..totals };
+                self.calls.get_mut(call.index())?.1 = totals;
             }
             Definition::SummaryOnly => self.is_summary_only = true,
             Definition::SpanCost { category, ns } => drop(self.span_costs.insert(category, ns)),
@@ -263,6 +261,14 @@ impl Catalog {
             }
         }
         Some(())
+    }
+
+    /// Ticks can be placed only once the sync points after them are in.
+    pub(crate) fn place_totals(&mut self) {
+        for (_, totals) in &mut self.calls {
+            [totals.first_start, totals.last_end] =
+                [totals.first_start, totals.last_end].map(|ticks| self.timeline.place(Clock::Ticks, ticks));
+        }
     }
 
     pub(crate) fn lose(&mut self, cause: String, count: u64) {

@@ -274,6 +274,7 @@ impl PartFile {
         let catalog = Catalog::new(self.run.clone(), origin as i64);
         let mut part = Part { catalog, is_complete: true, path: self.path.clone(), chunks: Vec::new() };
         let length = part.scan().map_err(|cause| Error::Read { path: self.path.clone(), cause })?;
+        part.catalog.place_totals();
         self.explain_ending(&mut part, length);
         Ok(part)
     }

@@ -190,10 +190,24 @@ impl Interpreter {
             Entries::Chained { head, .. } => memory.word(state.wrapping_add(head))?,
             Entries::Marked { .. } => 0,
         };
+        // A frame and its link are not added or removed at the same instant, so they are paired from the outside.
+        let mut unlinked_frames = 0;
+        if let Entries::Chained { previous, flag: None, .. } = layout.entries {
+            let mut length = |first: u64, next: u64| {
+                let chain = core::iter::successors(Some(first), |&at| memory.word(at.wrapping_add(next)));
+                chain.take_while(|&at| at != 0).take(MAX_FRAMES).count()
+            };
+            // The last link is the thread's own, and stands for no call.
+            let (frames, links) = (length(frame, layout.frame_previous as u64), length(link, previous));
+            unlinked_frames = usize::from(frames == links && frames < MAX_FRAMES);
+            if links == frames + 2 {
+                link = memory.word(link.wrapping_add(previous))?;
+            }
+        }
         let length = layout.frame_owner.map_or(layout.frame_position + 8, |owner| owner + 1);
         let mut buffer = [0; 104];
         let fields = buffer.get_mut(..length)?;
-        for _ in 0..MAX_FRAMES {
+        for depth in 0..MAX_FRAMES {
             if frame == 0 {
                 break;
             }
@@ -212,6 +226,7 @@ impl Interpreter {
             if let Entries::Chained { previous, flag, .. } = layout.entries
                 && flag.is_none_or(|flag| fields.get(flag) != Some(&0))
                 && link != 0
+                && depth >= unlinked_frames
             {
                 visit(memory, Step::Entry { address: link })?;
                 link = memory.word(link.wrapping_add(previous))?;

@@ -135,10 +135,12 @@ impl Stacks {
     ) -> Walk {
         self.frames.clear();
         let ending = self.walk(space, Memory::new(pid, 0, &[]), registers, writer);
+        // A stack that is cut goes on for a little, and no other thread's lies that close.
+        let unseen_bytes = if ending.quality == StackQuality::Cut { 32 << 10 } else { 0 };
         let root = space.python.as_ref().filter(|_| self.frames.iter().any(|frame| frame.is_interpreter));
-        let python = root
-            .zip(self.frames.last())
-            .map(|(root, outermost)| root.frames(pid, registers.stack_pointer()..outermost.stack_pointer));
+        let python = root.zip(self.frames.last()).map(|(root, outermost)| {
+            root.frames(pid, registers.stack_pointer()..outermost.stack_pointer.saturating_add(unseen_bytes))
+        });
         self.define(pid, ending, &python.unwrap_or_default(), space, writer)
     }
 

@@ -2,29 +2,28 @@
 
 use super::gpu::{Call, Launcher};
 use super::nest::{Extra, Nest, Open};
-use super::tally::{Label, Tally};
+use super::plain::{Plain, Shortcuts};
+use super::tally::Label;
 use super::{Context, Image};
 use crate::arena::Batch;
 use crate::functions::Functions;
-use crate::pauses::Pauses;
 use crate::python::PythonLane;
 use crate::tasks::Identity;
 use taut_recording::{
-    Category, Clock, Definition, Detail, Link, Mark, RECURSIVE_ATTRIBUTE, ScopeId, SpanRun, StackQuality,
-    StringId, Track, TrackId, TrackKind,
+    Category, Clock, Definition, Detail, Link, Mark, RECURSIVE_ATTRIBUTE, ScopeId, StackQuality, StringId,
+    Track, TrackId, TrackKind,
 };
 use taut_wire::record::{self, CallKind, Message, NAME_SLOTS, Record, Records, Tag, Word, family, measure};
 
 const MAX_SAME_NOTICES: u32 = 4;
 /// GPU work is charged to this many of the ranges that its thread has open.
 const MAX_OWN_RANGES: usize = 16;
-/// A function is looked at for throttling each time that it has had this many calls from one place.
-const THROTTLE_CALLS: u64 = 4096;
 
 #[derive(Clone, Copy)]
 pub struct Owner {
     pub identity: Identity,
     pub image: u32,
+    pid: u32,
     tid: u32,
     since: u64,
     track: TrackId,
@@ -38,7 +37,10 @@ pub struct Lane {
     python_names: Vec<Option<Option<StringId>>>,
     owner: Option<Owner>,
     nest: Nest,
+    shortcuts: Shortcuts,
     own_ranges: Vec<u64>,
+    /// No later word has an earlier time.
+    latest: u64,
     /// For the event that follows.
     correlation: Option<Word>,
     measures: Option<[u64; measure::COUNT]>,
@@ -46,27 +48,21 @@ pub struct Lane {
 
 impl Default for Lane {
     fn default() -> Self {
-        let (python, python_names, owner, nest, own_ranges, correlation, measures) = Default::default();
+        let (python, python_names, owner, nest, shortcuts, own_ranges, latest, correlation, measures) =
+            Default::default();
         Self {
             names: Box::new([None; NAME_SLOTS]),
             python,
             python_names,
             owner,
             nest,
+            shortcuts,
             own_ranges,
+            latest,
             correlation,
             measures,
         }
     }
-}
-
-/// What the loop over plain spans works with.
-struct Plain<'a> {
-    near: u64,
-    tally: &'a mut Tally,
-    functions: &'a mut Functions,
-    pauses: &'a Pauses,
-    small_ticks: u64,
 }
 
 impl Lane {
@@ -95,69 +91,36 @@ impl Lane {
         }
     }
 
-    /// Takes the records up to the first that needs more than a name that is known.
-    #[inline(never)]
+    /// Returns the rest.
     fn take_plain_spans<'a>(&mut self, bytes: &'a [u8], near: u64, context: &mut Context) -> &'a [u8] {
-        let may_be_plain = |word: &[u8; 8]| {
-            [Tag::Begin, Tag::End, Tag::Enter, Tag::Count, Tag::PythonEnter]
-                .iter()
-                .any(|&tag| word[0] & 15 == tag as u8)
-        };
-        let mut words = bytes.as_chunks().0;
-        let is_plain =
-            self.measures.is_none() && self.correlation.is_none() && words.first().is_some_and(may_be_plain);
-        let Some(owner) = self.owner.filter(|owner| is_plain && !owner.is_helper) else { return bytes };
-        let mut plain = Plain {
-            near,
+        let plain_tags =
+            [Tag::Begin, Tag::End, Tag::Enter, Tag::Count, Tag::PythonEnter].map(|tag| tag as u8);
+        let is_plain = self.measures.is_none()
+            && self.correlation.is_none()
+            && bytes.first().is_some_and(|first| plain_tags.contains(&(first & 15)));
+        let is_paused =
+            |owner: &Owner| context.tasks.pauses.of(owner.identity.process).any_since(self.latest);
+        let Some(owner) = self.owner.filter(|owner| is_plain && !is_paused(owner)) else { return bytes };
+        let plain = Plain {
+            nest: &mut self.nest,
             tally: &mut Image::of(owner, context.images).tally,
             small_ticks: context
                 .functions
                 .small_ns
                 .map_or(0, |ns| (ns as f64 * context.pace.ticks_per_ns()) as u64),
             functions: context.functions,
-            pauses: context.tasks.pauses.of(owner.identity.process),
+            near,
         };
-        let mut take = |mut run: Option<&mut SpanRun>| {
-            while let Some(word) = words.first()
-                && self.plain_word(Word(u64::from_le_bytes(*word)), &mut plain, &mut run).is_some()
-            {
-                words = &words[1..];
-            }
-        };
+        let mut words = bytes.as_chunks().0;
         if context.writer.keeps_events() {
-            context.writer.span_run(owner.track, |run| take(Some(run)));
+            context.writer.span_run(owner.track, |run| words = self.shortcuts.take(words, plain, run));
         } else {
-            take(None);
+            words = self.shortcuts.take(words, plain, &mut ());
         }
         words.as_flattened()
     }
 
-    #[inline(always)]
-    fn plain_word(&mut self, word: Word, plain: &mut Plain, run: &mut Option<&mut SpanRun>) -> Option<()> {
-        if word.is(Tag::End) {
-            let end = word.ticks(plain.near);
-            let (ended, sums) = self.nest.end_plainly(word.family(), end, plain.tally)?;
-            let Some(Label { name, category }) = ended.label else { return Some(()) };
-            if let Some(run) = run {
-                run.put(name, category, ended.depth(), ended.start, end);
-            }
-            if sums.count % THROTTLE_CALLS == 0
-                && sums.total / sums.count < plain.small_ticks
-                && category == Category::Function
-            {
-                plain.functions.throttle(name);
-            }
-            return Some(());
-        }
-        if word.is(Tag::Count) {
-            return self.count(word.id(), plain.functions, plain.tally);
-        }
-        let (family, label, start) = self.beginning(word, plain.near, plain.functions)?;
-        self.nest.begin(family, label.filter(|_| !plain.pauses.covers(start)), start, plain.tally)
-    }
-
-    /// The family, the label and the time of a word that begins a span. None if its name is not known yet.
-    #[inline(always)]
+    /// The family, the label and the time of a word that begins a span.
     fn beginning(&self, word: Word, near: u64, functions: &Functions) -> Option<(u8, Option<Label>, u64)> {
         let label = |name, category| Label { name, category };
         if word.is(Tag::Enter) {
@@ -177,14 +140,20 @@ impl Lane {
         }
     }
 
-    #[inline(always)]
-    fn count(&mut self, id: usize, functions: &mut Functions, tally: &mut Tally) -> Option<()> {
-        if !functions.cover(id) {
-            let node = self
-                .nest
-                .node(Label { name: (*functions.strings.get(id)?)?, category: Category::Function }, tally);
+    fn count(&mut self, word: Word, context: &mut Context) -> Option<()> {
+        let label = Some(Label {
+            name: context.functions.name(word.id(), context.writer)?,
+            category: Category::Function,
+        });
+        let tally = &mut Image::of(self.owner?, context.images).tally;
+        let node = if context.functions.cover(word.id()) {
+            self.nest.top().node
+        } else {
+            let node = self.nest.node(label, tally);
             tally.sums(node).untimed += 1;
-        }
+            node
+        };
+        self.shortcuts.learn(word, self.nest.top().node, family::FUNCTION, label, node);
         Some(())
     }
 
@@ -193,10 +162,7 @@ impl Lane {
         match tag {
             Tag::Begin | Tag::Enter | Tag::PythonEnter => self.begin(word, batch.ticks, context)?,
             Tag::End => self.end(word.family(), ticks, context)?,
-            Tag::Count => {
-                context.functions.name(word.id(), context.writer)?;
-                self.count(word.id(), context.functions, &mut Image::of(owner, context.images).tally)?;
-            }
+            Tag::Count => self.count(word, context)?,
             Tag::Mark | Tag::Progress => {
                 let category = if tag == Tag::Mark { Category::Region } else { Category::Progress };
                 let name = self.names[usize::from(word.name())]?;
@@ -238,17 +204,15 @@ impl Lane {
         let correlation = self.correlation.take().filter(|_| family == family::GPU_CALL);
         let link =
             correlation.map(|correlation| self.note_gpu_call(owner, correlation, start, is_hidden, context));
-        self.nest.begin(
-            family,
-            label.filter(|_| !is_hidden),
-            start,
-            &mut Image::of(owner, context.images).tally,
-        )?;
+        let (label, caller) = (label.filter(|_| !is_hidden), self.nest.top().node);
+        let node = self.nest.node(label, &mut Image::of(owner, context.images).tally);
+        self.nest.begin(family, label, node, start)?;
+        self.latest = start;
         if link.is_some() || self.measures.is_some() {
-            self.nest.attach(Extra {
-                detail: Detail { link, attributes: Vec::new() },
-                measures: self.measures.take(),
-            });
+            *self.nest.extra()? =
+                Extra { detail: Detail { link, attributes: Vec::new() }, measures: self.measures.take() };
+        } else if !is_hidden {
+            self.shortcuts.learn(word, caller, family, label, node);
         }
         Some(())
     }
@@ -294,8 +258,9 @@ impl Lane {
         let own_stack =
             context.python.stack(&self.python.take_stack(), writer).map(|stack| (stack, StackQuality::Whole));
         let backward = || {
-            let thread = context.tasks.threads.get(&owner.tid).filter(|thread| thread.runs_backward_pass)?;
-            Some((*context.python.backward_callers.get(&thread.pid)?, StackQuality::Inferred))
+            let caller =
+                context.python.backward_callers.get(&owner.pid).filter(|_| owner.identity.runs_backward_pass);
+            caller.map(|&stack| (stack, StackQuality::Inferred))
         };
         let launcher = own_stack.or_else(backward).map(|(stack, quality)| Launcher {
             thread: owner.identity.thread,
@@ -316,12 +281,15 @@ impl Lane {
         let owner = self.owner?;
         match message {
             Message::Name(name) => {
+                self.shortcuts.forget();
                 self.names[usize::from(name.slot)] = Some(context.writer.string_from_bytes(text))
             }
             Message::Measures(measures) => self.measures = Some(measures.values),
             Message::PythonCode(record::PythonCode { slot, .. })
             | Message::PythonText(record::PythonText { slot, .. }) => {
-                self.python_names.get_mut(slot as usize).map(Option::take);
+                if self.python_names.get_mut(slot as usize).and_then(Option::take).is_some() {
+                    self.shortcuts.forget();
+                }
                 self.python.message(message, text)?;
             }
             Message::RangeStart(start) => {
@@ -371,9 +339,17 @@ impl Lane {
             kind: TrackKind::Thread(identity.thread),
             clock: Clock::Ticks,
         });
-        self.owner =
-            Some(Owner { identity, image: batch.image, tid: owner.tid, since: owner.time, track, is_helper });
+        self.owner = Some(Owner {
+            identity,
+            image: batch.image,
+            pid: batch.pid,
+            tid: owner.tid,
+            since: owner.time,
+            track,
+            is_helper,
+        });
         self.own_ranges.clear();
+        self.shortcuts.forget();
     }
 
     /// Innermost first.
@@ -383,7 +359,7 @@ impl Lane {
 
     fn abandon(&mut self, ticks: u64, context: &mut Context) {
         let Some(owner) = self.owner.filter(|_| !self.nest.is_empty()) else { return };
-        let (tally, end) = (&mut Image::of(owner, context.images).tally, self.nest.earliest_end(ticks));
+        let (tally, end) = (&mut Image::of(owner, context.images).tally, ticks.max(self.nest.top().start));
         while let Some((ended, extra)) = self.nest.end_in_turn(None, end, tally) {
             if let Some(span) = ended.span(owner.track, end, true, extra.detail) {
                 tally.sums(ended.node).unfinished += 1;

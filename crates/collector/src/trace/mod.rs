@@ -6,6 +6,7 @@ mod gpu;
 mod lane;
 mod measures;
 mod nest;
+mod plain;
 mod ranges;
 mod tally;
 

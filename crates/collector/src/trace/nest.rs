@@ -1,19 +1,21 @@
-//! The open spans of one thread. Pairing their starts and ends is the collector's hottest loop.
+//! The open spans of one thread.
 
 use super::tally::{Label, NodeId, Sums, Tally};
 use taut_recording::{Detail, MAX_SPAN_DEPTH, Span, TrackId};
-use taut_wire::record::measure;
+use taut_wire::record::{family, measure};
 
 /// The family of a span that has ended before those inside it, and only holds their place.
 const ENDED: u8 = u8::MAX;
+/// The family of what lies under all spans.
+const GROUND: u8 = u8::MAX - 1;
+/// Added to the family of a span that has an entry among the extras.
+const HAS_EXTRA: u8 = family::COUNT;
 
 #[derive(Clone, Copy)]
 pub struct Open {
     /// None if it is not recorded: a filter left it out, or the recording was paused.
     pub label: Option<Label>,
-    pub family: u8,
-    /// It has an entry among the extras.
-    has_extra: bool,
+    family: u8,
     /// What a span inside it has for its caller and its depth.
     pub node: NodeId,
     inner_depth: u32,
@@ -28,14 +30,47 @@ pub struct Extra {
     pub measures: Option<[u64; measure::COUNT]>,
 }
 
-#[derive(Default)]
 pub struct Nest {
-    open: Vec<Open>,
-    /// Each with the place of its span.
+    /// The innermost, kept apart so that the hot loop can hold it in registers.
+    top: Open,
+    outer: Vec<Open>,
+    /// Each with the number of spans under its own.
     extras: Vec<(usize, Extra)>,
 }
 
+impl Default for Nest {
+    fn default() -> Self {
+        let top =
+            Open { label: None, family: GROUND, node: NodeId::ROOT, inner_depth: 0, start: 0, children: 0 };
+        Self { top, outer: Vec::new(), extras: Vec::new() }
+    }
+}
+
 impl Open {
+    #[inline(always)]
+    pub fn inside(outer: &Self, family: u8, label: Option<Label>, node: NodeId, start: u64) -> Self {
+        Self {
+            label,
+            family,
+            node,
+            inner_depth: outer.inner_depth + u32::from(label.is_some()),
+            start,
+            children: 0,
+        }
+    }
+
+    /// Accounts for a span that has ended directly inside it. `sums` are those of that span's node.
+    #[inline(always)]
+    pub fn take_in(&mut self, ended: &Self, end: u64, sums: &mut Sums) {
+        let inside =
+            if ended.label.is_some() { sums.add(ended.start, end, ended.children) } else { ended.children };
+        self.children = self.children.wrapping_add(inside);
+    }
+
+    fn is_of(&self, family: u8) -> bool {
+        self.family & !HAS_EXTRA == family
+    }
+
     pub fn depth(&self) -> u32 {
         self.inner_depth - 1
     }
@@ -57,62 +92,51 @@ impl Open {
 }
 
 impl Nest {
-    /// The caller and the depth of a span that begins now.
-    #[inline(always)]
-    fn inside(&self) -> (NodeId, u32) {
-        self.open.last().map_or((NodeId::ROOT, 0), |outer| (outer.node, outer.inner_depth))
+    pub fn top(&self) -> Open {
+        self.top
     }
 
+    pub fn set_top(&mut self, top: Open) {
+        self.top = top;
+    }
+
+    /// For a caller that holds the top itself. None if spans are nested too deeply.
     #[inline(always)]
-    pub fn node(&self, label: Label, tally: &mut Tally) -> NodeId {
-        tally.node(self.inside().0, label, || self.open.iter().rev().any(|open| open.label == Some(label)))
+    pub fn push_plain(&mut self, top: &Open) -> Option<()> {
+        (self.outer.len() < MAX_SPAN_DEPTH as usize).then(|| self.outer.push(*top))
+    }
+
+    /// For a caller that holds the top itself: the next, if the top is of that family and needs nothing more.
+    #[inline(always)]
+    pub fn pop_plain(&mut self, top: &Open, family: u8) -> Option<Open> {
+        self.outer.pop_if(|outer| top.family == family && outer.family != ENDED)
+    }
+
+    /// Outermost first.
+    fn all(&self) -> impl DoubleEndedIterator<Item = &Open> {
+        self.outer.iter().chain([&self.top])
+    }
+
+    /// Of a span that begins now. One that is not recorded has its caller's.
+    pub fn node(&self, label: Option<Label>, tally: &mut Tally) -> NodeId {
+        let is_recursive = || self.all().rev().any(|open| open.label == label);
+        label.map_or(self.top.node, |label| tally.node(self.top.node, label, is_recursive))
     }
 
     /// None if spans are nested too deeply.
-    #[inline(always)]
-    pub fn begin(&mut self, family: u8, label: Option<Label>, start: u64, tally: &mut Tally) -> Option<()> {
-        (self.open.len() < MAX_SPAN_DEPTH as usize).then_some(())?;
-        let (caller, depth) = self.inside();
-        let (node, inner_depth) = label.map_or((caller, depth), |label| (self.node(label, tally), depth + 1));
-        self.open.push(Open { label, family, has_extra: false, node, inner_depth, start, children: 0 });
+    pub fn begin(&mut self, family: u8, label: Option<Label>, node: NodeId, start: u64) -> Option<()> {
+        self.push_plain(&self.top())?;
+        self.top = Open::inside(&self.top, family, label, node, start);
         Some(())
     }
 
-    /// Of the span that has just begun.
-    pub fn attach(&mut self, extra: Extra) {
-        if let Some(open) = self.open.last_mut() {
-            open.has_extra = true;
-            self.extras.push((self.open.len() - 1, extra));
+    /// Of the innermost span. None if there is none.
+    pub fn extra(&mut self) -> Option<&mut Extra> {
+        if self.top.family < HAS_EXTRA {
+            self.top.family |= HAS_EXTRA;
+            self.extras.push((self.outer.len(), Extra::default()));
         }
-    }
-
-    /// Ends the innermost span, if it is of that family and needs nothing more than to be written.
-    #[inline(always)]
-    pub fn end_plainly<'a>(
-        &mut self,
-        family: u8,
-        end: u64,
-        tally: &'a mut Tally,
-    ) -> Option<(Open, &'a Sums)> {
-        let uncovers_ended = matches!(self.open[..], [.., Open { family: ENDED, .. }, _]);
-        let ended = self.open.pop_if(|open| open.family == family && !open.has_extra && !uncovers_ended)?;
-        Some((ended, self.account(&ended, end, tally)))
-    }
-
-    #[inline(always)]
-    fn account<'a>(&mut self, ended: &Open, end: u64, tally: &'a mut Tally) -> &'a mut Sums {
-        let sums = tally.sums(ended.node);
-        if ended.label.is_some() {
-            sums.add(ended.start, end, ended.children);
-        }
-        if let Some(outer) = self.open.last_mut() {
-            outer.children = outer.children.wrapping_add(if ended.label.is_some() {
-                end.saturating_sub(ended.start)
-            } else {
-                ended.children
-            });
-        }
-        sums
+        self.extras.last_mut().filter(|(place, _)| *place == self.outer.len()).map(|(_, extra)| extra)
     }
 
     fn take_extra(&mut self, place: usize) -> Extra {
@@ -124,57 +148,59 @@ impl Nest {
         position.map(|position| self.extras.remove(position).1).unwrap_or_default()
     }
 
+    fn pop(&mut self, end: u64, tally: &mut Tally) -> Option<Open> {
+        let ended = std::mem::replace(&mut self.top, self.outer.pop()?);
+        self.top.take_in(&ended, end, tally.sums(ended.node));
+        Some(ended)
+    }
+
     /// Ends the innermost span, if it is of that family, or with none given, of any.
     pub fn end_in_turn(&mut self, family: Option<u8>, end: u64, tally: &mut Tally) -> Option<(Open, Extra)> {
-        let ended = self.open.pop_if(|open| family.is_none_or(|family| open.family == family))?;
-        let extra = self.take_extra(self.open.len());
-        self.account(&ended, end, tally);
+        family.is_none_or(|family| self.top.is_of(family)).then_some(())?;
+        let ended = (self.take_extra(self.outer.len()), self.pop(end, tally)?);
         self.drop_ended(end, tally);
-        Some((ended, extra))
+        Some((ended.1, ended.0))
     }
 
     /// Spans of different families need not nest. Takes out the innermost of that family, for the caller to
     /// write elsewhere.
     #[cold]
     pub fn end_out_of_turn(&mut self, family: u8, end: u64, tally: &mut Tally) -> Option<(Open, Extra)> {
-        // While events are dropped, the agent's idea of the families can be off. Then any end will do.
-        let place =
-            self.open.iter().rposition(|open| open.family == family).or(self.open.len().checked_sub(1))?;
-        let (ended, extra) = (self.open[place], self.take_extra(place));
-        (self.open[place].family, self.open[place].label) = (ENDED, None);
+        let Some(place) = self.outer.iter().rposition(|open| open.is_of(family)) else {
+            // While events are dropped, the agent's idea of the families can be off. Then any end will do.
+            let (ended, extra) = (self.top, self.take_extra(self.outer.len()));
+            self.outer.last()?;
+            (self.top.family, self.top.label) = (ENDED, None);
+            self.drop_ended(end, tally);
+            return Some((ended, extra));
+        };
+        let (ended, extra) = (self.outer[place], self.take_extra(place));
+        (self.outer[place].family, self.outer[place].label) = (ENDED, None);
         // Spans that keep overlapping would otherwise pile these up without end.
-        if place > 0 && self.open[place - 1].family == ENDED {
-            self.open[place - 1].children += self.open.remove(place).children;
+        if self.outer[place - 1].family == ENDED {
+            self.outer[place - 1].children += self.outer.remove(place).children;
             self.extras.iter_mut().rev().take_while(|(at, _)| *at > place).for_each(|(at, _)| *at -= 1);
         }
-        self.drop_ended(end, tally);
         Some((ended, extra))
     }
 
     fn drop_ended(&mut self, end: u64, tally: &mut Tally) {
-        while let Some(ended) = self.open.pop_if(|open| open.family == ENDED) {
-            self.account(&ended, end, tally);
-        }
+        while self.top.family == ENDED && self.pop(end, tally).is_some() {}
     }
 
     pub fn is_empty(&self) -> bool {
-        self.open.is_empty()
+        self.outer.is_empty()
     }
 
     /// Outermost first.
     pub fn labels(&self) -> impl Iterator<Item = Label> {
-        self.open.iter().filter_map(|open| open.label)
-    }
-
-    /// No open span ends before the innermost has begun.
-    pub fn earliest_end(&self, ticks: u64) -> u64 {
-        self.open.last().map_or(ticks, |innermost| ticks.max(innermost.start))
+        self.all().filter_map(|open| open.label)
     }
 
     /// Innermost first, as if they ended at `ticks`.
     pub fn open_spans(&self, track: TrackId, ticks: u64) -> impl Iterator<Item = Span> {
-        let (end, mut extras) = (self.earliest_end(ticks), self.extras.iter().rev().peekable());
-        self.open.iter().enumerate().rev().filter_map(move |(place, open)| {
+        let (end, mut extras) = (ticks.max(self.top.start), self.extras.iter().rev().peekable());
+        self.all().rev().zip((0..=self.outer.len()).rev()).filter_map(move |(open, place)| {
             let detail = extras.next_if(|(at, _)| *at == place).map(|(_, extra)| extra.detail.clone());
             open.span(track, end, true, detail.unwrap_or_default())
         })

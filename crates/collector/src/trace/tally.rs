@@ -14,6 +14,11 @@ pub struct NodeId(u32);
 impl NodeId {
     pub const ROOT: Self = Self(0);
     const OVERFLOW: Self = Self(1);
+
+    #[inline(always)]
+    pub fn number(self) -> u64 {
+        self.0.into()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -23,7 +28,6 @@ pub struct Label {
 }
 
 /// Times are in ticks.
-#[derive(Default)]
 pub struct Sums {
     pub count: u64,
     pub total: u64,
@@ -32,9 +36,7 @@ pub struct Sums {
     max: u64,
     first_start: u64,
     last_end: u64,
-    /// Squares are of differences from the first length, or long and even spans would lose their deviation.
-    first: u64,
-    squares: f64,
+    squares: u128,
     pub untimed: u64,
     pub unfinished: u64,
 }
@@ -63,34 +65,48 @@ fn key(caller: NodeId, label: Label, flags: u64) -> u64 {
 }
 
 impl Sums {
+    const NONE: Self = Self {
+        count: 0,
+        total: 0,
+        children: 0,
+        min: u64::MAX,
+        max: 0,
+        first_start: u64::MAX,
+        last_end: 0,
+        squares: 0,
+        untimed: 0,
+        unfinished: 0,
+    };
+
+    /// Returns its length.
     #[inline(always)]
-    pub fn add(&mut self, start: u64, end: u64, children: u64) {
+    pub fn add(&mut self, start: u64, end: u64, children: u64) -> u64 {
         let length = end.saturating_sub(start);
-        if self.count == 0 {
-            (self.first, self.min, self.first_start) = (length, length, start);
-        }
         self.count += 1;
         self.total = self.total.wrapping_add(length);
-        self.children = self.children.wrapping_add(children.min(length));
+        self.children = self.children.wrapping_add(children);
         (self.min, self.max) = (self.min.min(length), self.max.max(length));
         (self.first_start, self.last_end) = (self.first_start.min(start), self.last_end.max(end));
-        let difference = length.wrapping_sub(self.first) as i64 as f64;
-        self.squares += difference * difference;
+        self.squares = self.squares.wrapping_add(u128::from(length).pow(2));
+        length
     }
 
     fn totals(&self, attributes: &[(StringId, u64)], pace: Pace) -> Totals {
+        if self.count == 0 {
+            return Totals { untimed: self.untimed, ..Totals::default() };
+        }
         let ns = |ticks: u64| (ticks as f64 / pace.ticks_per_ns()).round() as u64;
-        let sum = self.total.wrapping_sub(self.first.wrapping_mul(self.count)) as i64 as f64;
+        let squared_deviations =
+            self.squares.saturating_sub(u128::from(self.total).pow(2) / u128::from(self.count));
         Totals {
             count: self.count,
             unfinished: self.unfinished,
             untimed: self.untimed,
             total_ns: ns(self.total),
-            self_ns: ns(self.total.wrapping_sub(self.children)),
+            self_ns: ns(self.total.saturating_sub(self.children)),
             min_ns: ns(self.min),
             max_ns: ns(self.max),
-            squared_deviations: (self.squares - sum * sum / self.count.max(1) as f64).max(0.0)
-                / pace.ticks_per_ns().powi(2),
+            squared_deviations: squared_deviations as f64 / pace.ticks_per_ns().powi(2),
             first_start: self.first_start,
             last_end: self.last_end,
             attributes: attributes.into(),
@@ -102,13 +118,12 @@ impl Tally {
     pub fn new(process: ProcessId) -> Self {
         Self {
             process,
-            sums: Vec::from(<[Sums; 2]>::default()),
+            sums: vec![Sums::NONE, Sums::NONE],
             descriptions: Vec::from(<[Description; 2]>::default()),
             nodes: FxHashMap::default(),
         }
     }
 
-    #[inline(always)]
     pub fn node(&mut self, caller: NodeId, label: Label, is_recursive: impl FnOnce() -> bool) -> NodeId {
         match self.nodes.get(&key(caller, label, 0)) {
             Some(&node) => node,
@@ -123,7 +138,7 @@ impl Tally {
         let caller = if is_full { NodeId::OVERFLOW } else { caller };
         let flags = u64::from(is_mark) << 1 | u64::from(is_full && is_recursive);
         *self.nodes.entry(key(caller, label, flags)).or_insert_with(|| {
-            self.sums.push(Sums::default());
+            self.sums.push(Sums::NONE);
             self.descriptions.push(Description {
                 caller: caller.0,
                 label: Some(label),

@@ -133,7 +133,10 @@ impl Timeline<'_, '_> {
             TrackKind::Thread(thread) => (self.tracks.thread(thread).uuid, self.start_before_children(span)),
             _ => (self.tracks.lane(Row::Track(span.track), (span.start, span.end), self.stream), span.start),
         };
-        self.sequence.slice(track, (start, span.end), event, self.stream);
+        // Perfetto drops an arrow whose end it meets before its start.
+        let link = span.detail.as_ref().and_then(|detail| detail.link);
+        let delay = u64::from(matches!(link, Some(Link::Effect { caused_at, .. }) if caused_at == start));
+        self.sequence.slice(track, (start + delay, span.end.saturating_add(delay)), event, self.stream);
     }
 
     /// A child is written first, so with equal starts Perfetto would take it for the parent.

@@ -1,0 +1,133 @@
+//! The collector's hottest loop: spans that have been seen in the same place before, and carry nothing but times.
+//!
+//! It must take a call in less time than the program makes one, so it only recognises what the careful path
+//! has done before, and leaves all else to that.
+
+use super::nest::{Nest, Open};
+use super::tally::{Label, NodeId, Tally};
+use crate::functions::Functions;
+use taut_recording::{Category, SpanRun};
+use taut_wire::record::{Tag, Word};
+
+const PLACES: usize = 1024;
+/// A function is looked at for throttling each time that it has had this many calls from one place.
+const THROTTLE_CALLS: u64 = 4096;
+
+#[derive(Clone, Copy)]
+struct Seen {
+    key: u64,
+    node: NodeId,
+    label: Option<Label>,
+    family: u8,
+}
+
+/// What a word that begins a span, or counts a call, has meant under each caller.
+#[derive(Default)]
+pub struct Shortcuts {
+    seen: Option<Box<[Seen; PLACES]>>,
+    /// Goes up when a slot gets another meaning.
+    generation: u64,
+}
+
+/// Where spans go, if they are kept.
+pub trait Sink {
+    fn put(&mut self, label: Label, depth: u32, start: u64, end: u64);
+}
+
+impl Sink for SpanRun<'_> {
+    #[inline(always)]
+    fn put(&mut self, label: Label, depth: u32, start: u64, end: u64) {
+        SpanRun::put(self, label.name, label.category, depth, start, end);
+    }
+}
+
+impl Sink for () {
+    fn put(&mut self, _: Label, _: u32, _: u64, _: u64) {}
+}
+
+pub struct Plain<'a> {
+    pub nest: &'a mut Nest,
+    pub tally: &'a mut Tally,
+    pub functions: &'a mut Functions,
+    /// A time just after those of the words.
+    pub near: u64,
+    /// A function that is shorter on average is throttled.
+    pub small_ticks: u64,
+}
+
+#[inline(always)]
+fn place(word: Word, caller: NodeId, generation: u64) -> (usize, u64) {
+    let meaning = word.0 & if word.is(Tag::Begin) { 0xffff } else { 0xff_ffff };
+    let key = meaning | caller.number() << 24 | generation << 42;
+    ((key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 54) as usize % PLACES, key)
+}
+
+impl Shortcuts {
+    pub fn learn(&mut self, word: Word, caller: NodeId, family: u8, label: Option<Label>, node: NodeId) {
+        let (place, key) = place(word, caller, self.generation);
+        let blank = Seen { key: 0, node, label: None, family };
+        self.seen.get_or_insert_with(|| Box::new([blank; PLACES]))[place] = Seen { key, node, label, family };
+    }
+
+    pub fn forget(&mut self) {
+        self.generation += 1;
+        if self.generation == 1 << 22 {
+            *self = Self::default();
+        }
+    }
+
+    /// Returns the words that it did not take.
+    #[inline(never)]
+    pub fn take<'a>(&self, mut words: &'a [[u8; 8]], plain: Plain, sink: &mut impl Sink) -> &'a [[u8; 8]] {
+        let (Some(seen), generation) = (&self.seen, self.generation) else { return words };
+        let Plain { nest, tally, functions, near, small_ticks } = plain;
+        let word_of = |bytes: &[u8; 8]| Word(u64::from_le_bytes(*bytes));
+        let mut top = nest.top();
+        while let [word, rest @ ..] = words {
+            let word = word_of(word);
+            let (ended, end, rest) = if word.is(Tag::End) {
+                let Some(outer) = nest.pop_plain(&top, word.family()) else { break };
+                (std::mem::replace(&mut top, outer), word.ticks(near), rest)
+            } else {
+                let (place, key) = place(word, top.node, generation);
+                let Seen { key: known, node, label, family } = seen[place];
+                if word.is(Tag::Count) && functions.cover(word.id()) {
+                    words = rest;
+                    continue;
+                } else if known != key {
+                    break;
+                } else if word.is(Tag::Count) {
+                    tally.sums(node).untimed += 1;
+                    words = rest;
+                    continue;
+                }
+                let start = if word.is(Tag::Begin) { word.ticks(near) } else { word.wide_ticks(near) };
+                let begun = Open::inside(&top, family, label, node, start);
+                match rest {
+                    [next, rest @ ..] if next[0] == Tag::End as u8 | family << 4 => {
+                        (begun, word_of(next).ticks(near), rest)
+                    }
+                    _ if nest.push_plain(&top).is_none() => break,
+                    _ => {
+                        (top, words) = (begun, rest);
+                        continue;
+                    }
+                }
+            };
+            words = rest;
+            let sums = tally.sums(ended.node);
+            top.take_in(&ended, end, sums);
+            if let Some(label) = ended.label {
+                sink.put(label, ended.depth(), ended.start, end);
+                if sums.count % THROTTLE_CALLS == 0
+                    && sums.total / sums.count < small_ticks
+                    && label.category == Category::Function
+                {
+                    functions.throttle(label.name);
+                }
+            }
+        }
+        nest.set_top(top);
+        words
+    }
+}
