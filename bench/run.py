@@ -11,6 +11,7 @@ from statistics import median, stdev
 from causal import causal, causal_overhead, causal_timers, causal_waits, coz
 from gpu import pytorch
 from harness import ROOT, Bench, Command, ratios, show, spread
+from ranks import lammps, many_ranks, mpi_calls
 from tracing import calls, python_calls, python_sampling, start_up
 
 
@@ -124,6 +125,9 @@ OTHERS = [
     start_up,
     python_sampling,
     python_calls,
+    mpi_calls,
+    lammps,
+    many_ranks,
     pytorch,
     causal,
     causal_waits,

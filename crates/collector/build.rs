@@ -7,6 +7,7 @@ use std::process::Command;
 fn main() {
     build("TAUT_AGENT_LIBRARY", "");
     build("TAUT_CAUSAL_AGENT_LIBRARY", "causal");
+    build("TAUT_ON_REQUEST_AGENT_LIBRARY", "on-request");
     for input in ["../agent", "../wire", "../../Cargo.toml", "../../Cargo.lock"] {
         println!("cargo::rerun-if-changed={input}");
     }

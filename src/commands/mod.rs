@@ -18,7 +18,9 @@ fn open(path: Option<&Path>) -> Result<(PathBuf, Recording), Error> {
         Some(path) => path.into(),
         None => taut_recording::newest_in(".".as_ref())?.file_name().unwrap_or_default().into(),
     };
-    Recording::open(PathBuf::as_path(&path)).map(|recording| (path, recording))
+    let mut recording = Recording::open(PathBuf::as_path(&path))?;
+    taut_analysis::align_clocks(&mut recording)?;
+    Ok((path, recording))
 }
 
 fn print(text: &str) -> anyhow::Result<()> {

@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use taut_analysis::{Filter, Summary};
-use taut_collector::{Causal, Config, Error, EventChoice, Finished, Options, Stage, Tracing};
+use taut_collector::{Causal, Config, Error, EventChoice, Finished, Options, Share, Stage, Tracing};
 use taut_recording::Recording;
 
 /// A larger recording is not read back for the closing lines, so that Taut ends when the program does.
@@ -108,7 +108,11 @@ pub fn run(mut arguments: Arguments) -> anyhow::Result<()> {
         &Options { cpu_events: arguments.cpu_events, trigger: arguments.sample_on, tracing, ..options },
         None,
     )?;
-    let closing = closing_lines(&finished.path, is_quiet).unwrap_or_else(|error| format!("taut: {error}\n"));
+    let closing = match &finished.share {
+        Some(share) => closing_lines_of_rank(&finished.path, share, is_quiet),
+        None => closing_lines(&finished.path, is_quiet),
+    };
+    let closing = closing.unwrap_or_else(|error| format!("taut: {error}\n"));
     let _ = io::stderr().write_all(closing.as_bytes());
     taut_collector::exit_like(finished.exit)
 }
@@ -124,6 +128,25 @@ fn closing_lines(path: &Path, is_quiet: bool) -> anyhow::Result<String> {
         text::brief(&mut page, &summary, path);
     }
     text::caveats(&mut page, &summary);
+    Ok(page.finish())
+}
+
+/// The other ranks may still be writing, and a thousand must not all say the same.
+fn closing_lines_of_rank(path: &Path, share: &Share, is_quiet: bool) -> anyhow::Result<String> {
+    let mut page = Page::with_prefix("taut: ");
+    if share.speaks_for_job {
+        let own = Recording::open(&share.part)?;
+        if !is_quiet {
+            page.line(&format!(
+                "recorded a job of {} ranks; see it with `taut report {}`",
+                share.ranks,
+                path.display()
+            ));
+        }
+        let mut summary = Summary::without_events(&own);
+        summary.warnings = own.warnings();
+        text::caveats(&mut page, &summary);
+    }
     Ok(page.finish())
 }
 

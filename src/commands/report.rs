@@ -32,6 +32,9 @@ pub struct Arguments {
     /// Show each process and thread
     #[arg(long, group = "view")]
     threads: bool,
+    /// Compare the ranks of a job, and show who sent what to whom
+    #[arg(long, group = "view")]
+    ranks: bool,
     /// Show the mean and peak of each process and system metric
     #[arg(long, group = "view")]
     metrics: bool,
@@ -97,6 +100,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         || arguments.coverage
         || arguments.lines
         || arguments.threads
+        || arguments.ranks
         || arguments.metrics;
     // The pauses of the experiments make the usual totals misleading.
     if !summary.causal.is_empty() && !has_view {
@@ -124,6 +128,8 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         text::lines(&mut page, &summary, measure, rows);
     } else if arguments.threads {
         text::threads(&mut page, &summary, rows);
+    } else if arguments.ranks {
+        text::ranks(&mut page, &summary, rows);
     } else if arguments.metrics {
         text::metrics(&mut page, &summary, rows);
     } else {

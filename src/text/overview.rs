@@ -3,15 +3,25 @@
 use super::coverage::coverage_by_module;
 use super::names::fit;
 use super::units::{count, counted, percent, time};
-use super::{Page, Table, spans};
+use super::{Page, Table, ranks, spans};
 use std::collections::BTreeMap;
-use taut_analysis::{FunctionRow, Measure, SpanRow, Summary, ThreadRow};
+use taut_analysis::{FunctionRow, LockThread, Measure, SpanRow, Summary, ThreadRow};
 use taut_recording::Category;
 
 /// The rows that the tables share, so that the whole fits a terminal of about 50 lines.
 const SCREEN_ROWS: usize = 26;
 const FEW_ROWS: usize = 4;
 const STACK_FRAMES: usize = 12;
+
+const LIBRARIES: [(Category, &str); 7] = [
+    (Category::Mpi, "<MPI call"),
+    (Category::Nccl, "<NCCL call"),
+    (Category::OpenMp, "<OpenMP, on each thread"),
+    (Category::Kokkos, "<Kokkos"),
+    (Category::Thread, "<Thread call"),
+    (Category::Io, "<File"),
+    (Category::Numa, "<NUMA call"),
+];
 
 pub fn overview(page: &mut Page, summary: &Summary, rows: Option<usize>) {
     let of = |wanted: &[Category]| {
@@ -25,11 +35,21 @@ pub fn overview(page: &mut Page, summary: &Summary, rows: Option<usize>) {
     let (work, calls) = (of(&[Category::GpuKernel, Category::GpuCopy]), of(&[Category::GpuApi]));
     let (regions, mut traced) = (of(&[Category::Region]), of(&[Category::Function, Category::Python]));
     traced.sort_by(|a, b| b.self_seconds.total_cmp(&a.self_seconds));
+    // Nearly every program makes a thread, and its waits are in the table of blocked time.
+    let is_shown = |span: &&SpanRow| {
+        rows.is_some() || span.category != Category::Thread.name() || span.name.contains("barrier")
+    };
+    let libraries = LIBRARIES
+        .map(|(category, title)| (title, Vec::from_iter(of(&[category]).into_iter().filter(is_shown))));
     let tables = 1
+        + libraries.iter().filter(|(_, spans)| !spans.is_empty()).count()
+        + usize::from(summary.job.is_some())
+        + usize::from(!summary.locks.is_empty())
         + [&regions, &traced, &work, &calls].iter().filter(|spans| !spans.is_empty()).count()
         + usize::from(!summary.gpu_lines.is_empty())
         + summary.cpu_events.len();
     let (many, few) = (rows.unwrap_or((SCREEN_ROWS / tables).clamp(FEW_ROWS, 15)), rows.unwrap_or(FEW_ROWS));
+    summary.job.iter().for_each(|job| ranks::job_overview(page, job));
     if summary.tree.measure(None).is_ok_and(Measure::is_time) && !summary.summary_only {
         functions(page, summary, many);
     }
@@ -39,6 +59,8 @@ pub fn overview(page: &mut Page, summary: &Summary, rows: Option<usize>) {
     }
     spans::by_name(page, "<Region", regions, many);
     spans::by_name(page, "<Traced function", traced, many);
+    libraries.into_iter().for_each(|(title, spans)| spans::by_name(page, title, spans, many));
+    locks(page, summary, many);
     coverage_by_module(page, summary, few);
     gpu_lines(page, summary, &work, many);
     spans::by_name(page, "<GPU kernel or copy", work, many);
@@ -124,6 +146,26 @@ fn waits(page: &mut Page, summary: &Summary, rows: usize) {
     });
 }
 
+fn locks(page: &mut Page, summary: &Summary, rows: usize) {
+    let name = |thread: &LockThread| format!("{} ({})", thread.tid, thread.name);
+    page.top(
+        Table::new(["Waited", "Count", "<Thread", "<For thread", "<In", "<At"]),
+        Vec::from_iter(&summary.locks),
+        rows,
+        |lock| {
+            let holder = lock.holder.as_ref().map_or("-".into(), name);
+            vec![
+                time(lock.seconds),
+                count(lock.count),
+                name(&lock.waiter),
+                holder,
+                lock.call.clone(),
+                format!("{:#x}", lock.address),
+            ]
+        },
+    );
+}
+
 fn gpu_lines(page: &mut Page, summary: &Summary, work: &[&SpanRow], rows: usize) {
     let whole: f64 = work.iter().map(|span| span.total_seconds).sum();
     let table = Table::new(["GPU time", "Share", "<Launched by the Python line", "<Function"]);
@@ -158,10 +200,10 @@ fn waiting_threads(page: &mut Page, summary: &Summary, rows: usize) {
         };
         page.gap();
         page.line(&format!(
-            "Thread {} ({}) of process {}{others} has been waiting for {} in",
+            "Thread {} ({}) of {}{others} has been waiting for {} in",
             first.tid,
             first.name,
-            first.pid,
+            first.rank.map_or(format!("process {}", first.pid), |rank| format!("rank {rank}")),
             time(shortest)
         ));
         let shown = if rows > SCREEN_ROWS { stack.len() } else { STACK_FRAMES };

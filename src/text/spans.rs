@@ -13,6 +13,9 @@ const DISTORTING_SHARE_OF_CALL: f64 = 0.1;
 const DISTORTING_SHARE_OF_RUN: f64 = 0.02;
 const NAMED_DISTORTIONS: usize = 3;
 
+/// The categories of spans that have none inside them.
+const LEAVES: [&str; 4] = ["mpi", "thread", "io", "numa"];
+
 type Cell = Box<dyn Fn(&SpanRow) -> String>;
 
 /// Only those that say something of these spans.
@@ -28,12 +31,14 @@ fn columns<'a>(spans: impl Iterator<Item = &'a SpanRow> + Clone) -> Vec<(String,
     columns.extend(
         spans
             .clone()
-            .any(|span| !span.category.starts_with("gpu"))
+            .any(|span| !span.category.starts_with("gpu") && !LEAVES.contains(&span.category))
             .then(|| timed("Self", |span| span.self_seconds)),
     );
     columns.extend(
         spans.clone().any(|span| span.gpu_seconds > 0.0).then(|| timed("GPU", |span| span.gpu_seconds)),
     );
+    let waiting = || timed("Waiting", |span| span.waiting_seconds.unwrap_or(0.0));
+    columns.extend(spans.clone().any(|span| span.waiting_seconds.is_some()).then(waiting));
     columns.extend([
         timed("Mean", |span| span.mean_seconds),
         timed("Min", |span| span.min_seconds),

@@ -3,8 +3,12 @@
 use super::Page;
 use super::names::{cut_middle, fit};
 use super::units::{count, counted, percent, time};
+use std::collections::BTreeSet;
 use std::path::Path;
 use taut_analysis::{FunctionRow, GpuRow, Measure, Summary};
+
+/// Each of a thousand ranks can have its own.
+const SHOWN_WARNINGS: usize = 40;
 
 fn ending(summary: &Summary) -> String {
     match (summary.exit_status, summary.exit_signal) {
@@ -41,7 +45,11 @@ pub fn heading(page: &mut Page, summary: &Summary, path: &Path) {
     let state = if summary.complete { "" } else { ", INCOMPLETE" };
     let [processes, threads] =
         [counted(processes, "process", "processes"), counted(threads, "thread", "threads")];
-    page.line(&format!("{processes}, {threads}, {}{state}", ending(summary)));
+    let ranks = summary.job.as_ref().map(|job| {
+        let hosts = BTreeSet::from_iter(job.ranks.iter().map(|rank| &rank.host)).len();
+        format!("{} on {}, ", counted(job.ranks.len(), "rank", "ranks"), counted(hosts, "host", "hosts"))
+    });
+    page.line(&format!("{}{processes}, {threads}, {}{state}", ranks.unwrap_or_default(), ending(summary)));
     page.line(&totals(summary));
     summary.gpus.iter().for_each(|gpu| page.line(&gpu_totals(gpu)));
 }
@@ -66,6 +74,7 @@ pub fn footing(page: &mut Page, summary: &Summary) {
     } else {
         page.line(&format!("No samples: {}.{loss}", why_no_samples(summary)));
     }
+    super::ranks::clock_errors(page, summary);
     caveats(page, summary);
 }
 
@@ -83,7 +92,14 @@ fn why_no_samples(summary: &Summary) -> &'static str {
 
 pub fn caveats(page: &mut Page, summary: &Summary) {
     summary.losses.iter().for_each(|loss| page.line(&format!("lost: {} {}", count(loss.count), loss.cause)));
-    summary.warnings.iter().for_each(|warning| page.line(&format!("warning: {warning}")));
+    summary
+        .warnings
+        .iter()
+        .take(SHOWN_WARNINGS)
+        .for_each(|warning| page.line(&format!("warning: {warning}")));
+    if let Some(more @ 1..) = summary.warnings.len().checked_sub(SHOWN_WARNINGS) {
+        page.line(&format!("  … {} more warnings; --json has all", count(more as u64)));
+    }
     super::spans::distortions(page, summary);
     if let Some(waited) = summary.overhead.as_ref().map(|overhead| overhead.ring_wait_seconds)
         && waited > 0.02 * summary.wall_seconds

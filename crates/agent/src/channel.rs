@@ -83,6 +83,27 @@ impl Channel {
         })
     }
 
+    /// As [`Self::quickly`], for a message with no text. Returns whether it was written.
+    #[inline(always)]
+    pub fn put_message_quickly<F: Fields>(&self, fields: &F) -> bool {
+        self.while_busy(|limit| {
+            let (mut head, base) = (self.head.get(), self.quick_base.get());
+            let has_room = head + message_words::<F>(0) < limit;
+            if has_room {
+                write_message(fields, &[], |word| {
+                    // SAFETY: below the limit there is a ring, and this word lies in it.
+                    unsafe { (*base.wrapping_add(head as usize)).store(word, Ordering::Relaxed) };
+                    head += 1;
+                });
+                // SAFETY: there is a ring, so this points to its head.
+                unsafe { (*self.published_head.get()).store(head, Ordering::Release) };
+                self.head.set(head);
+                self.look_ahead();
+            }
+            (has_room, limit)
+        })
+    }
+
     /// The collector has read every line of the ring, so each must be fetched back before it is written.
     #[inline(always)]
     pub fn look_ahead(&self) {

@@ -25,6 +25,7 @@ mod system;
 mod thread;
 mod timers;
 mod trace;
+mod wrappers;
 
 /// Nothing calls this: a test checks that the optimiser left no import of `abort`.
 #[cfg(panic = "abort")]

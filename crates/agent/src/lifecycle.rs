@@ -1,7 +1,7 @@
 //! What the agent does when a process starts, forks and ends.
 
 use crate::system::{self, File, Next};
-use crate::{arena, cuda, functions, python, thread, timers};
+use crate::{arena, cuda, functions, python, thread, timers, wrappers};
 use core::ffi::{CStr, c_int};
 use core::sync::atomic::{AtomicBool, Ordering};
 use taut_wire::record::{Attach, Forked};
@@ -36,6 +36,7 @@ pub extern "C" fn on_load() {
     system::keeping_errno(|| {
         // `_exit` is called where `dlsym` is not safe: in signal handlers and after `vfork`.
         EXIT.get();
+        wrappers::on_process_start();
         if arena::get().is_some() {
             thread::watch_exits();
             announce();

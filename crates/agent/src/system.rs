@@ -89,9 +89,7 @@ impl File {
 
     /// Passes `read` the file's absolute path.
     pub fn with_path(&self, read: impl FnOnce(&[u8])) {
-        let mut link = Text::<32>::of(&[b"/proc/self/fd/"]);
-        link.push_decimal(self.0 as u32);
-        read_link::<{ taut_wire::probe::PATH_BYTES }, _>(link.as_c_str(), |path| Some(read(path)));
+        path_of::<{ taut_wire::probe::PATH_BYTES }, _>(self.0, |path| Some(read(path)));
     }
 
     /// What was read, which is empty at the end and on failure.
@@ -117,6 +115,13 @@ impl Drop for File {
         // SAFETY: the descriptor is this value's own.
         keeping_errno(|| unsafe { libc::syscall(libc::SYS_close, self.0) });
     }
+}
+
+/// Passes `read` what `/proc` says that a descriptor is of: for a file, its absolute path.
+pub fn path_of<const BYTES: usize, T>(descriptor: c_int, read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
+    let mut link = Text::<32>::of(&[b"/proc/self/fd/"]);
+    link.push_decimal(descriptor as u32);
+    read_link::<BYTES, _>(link.as_c_str(), read)
 }
 
 pub fn read_link<const BYTES: usize, T>(path: &CStr, read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {

@@ -20,6 +20,7 @@ pub struct Thread {
     pub timer: Timer,
     pub python: crate::python::Reader,
     pub calls: crate::functions::calls::Calls,
+    pub wrapped: crate::wrappers::State,
     #[cfg(feature = "causal")]
     pub participant: crate::causal::Participant,
 }
@@ -78,6 +79,7 @@ extern "C" fn on_exit(state: *mut c_void) {
     let Some(thread) = existing() else { return };
     thread.stop_ticking();
     thread.trace.disown();
+    thread.wrapped.reset();
     arch::set_thread_slot(null_mut());
     let keep = |spare: &AtomicPtr<Thread>| {
         spare.compare_exchange(null_mut(), state.cast(), Ordering::Release, Ordering::Relaxed).is_ok()

@@ -285,6 +285,21 @@ unsafe extern "C" fn pthread_create(
 ) -> c_int {
     let Some(create) = CREATE_THREAD.get() else { return libc::EAGAIN };
     crate::lifecycle::on_load();
+    // SAFETY: the program's own call, passed on.
+    crate::wrappers::threads::creating(|| unsafe {
+        create_timed(create, handle, attributes, routine, argument)
+    })
+}
+
+/// # Safety
+/// As for `pthread_create`.
+unsafe fn create_timed(
+    create: Create,
+    handle: *mut pthread_t,
+    attributes: *const pthread_attr_t,
+    routine: Routine,
+    argument: *mut c_void,
+) -> c_int {
     let launch = if are_on() { system::map_zeroed(size_of::<Launch>()) } else { None };
     // SAFETY: the program's own call, passed on. `launch` is fresh memory that `run_timed` takes over.
     unsafe {
@@ -332,7 +347,7 @@ unsafe fn stack_bytes(attributes: *const pthread_attr_t) -> usize {
 
 /// Holds nothing that needs dropping, since cancellation unwinds through it.
 unsafe extern "C" fn run_timed(launch: *mut c_void) -> *mut c_void {
-    // SAFETY: `pthread_create` above passes a `Launch` in a mapping of its own.
+    // SAFETY: `create_timed` passes a `Launch` in a mapping of its own.
     unsafe {
         let Launch { routine, argument, stack_bytes } = launch.cast::<Launch>().read();
         system::unmap(launch, size_of::<Launch>());

@@ -15,6 +15,9 @@ pub struct Trace {
     pub channel: Channel,
     is_introduced: Cell<bool>,
     is_helper: Cell<bool>,
+    /// 0 until it is asked for.
+    #[cfg(feature = "on-request")]
+    tid: Cell<u32>,
     /// Depth inside a region whose beginning was dropped. All of its inside is dropped with it.
     dropped_depth: Cell<u32>,
     /// Open regions of each family, recorded or not.
@@ -74,7 +77,7 @@ impl Trace {
         })
     }
 
-    fn send<F: Fields>(&self, fields: &F, text: &[u8], words_after: u64) -> bool {
+    pub fn send<F: Fields>(&self, fields: &F, text: &[u8], words_after: u64) -> bool {
         let text = text.get(..Channel::text_limit()).unwrap_or(text);
         let has_room = self.room(message_words::<F>(text.len()) + words_after);
         if has_room {
@@ -192,6 +195,23 @@ impl Trace {
         Some(depth)
     }
 
+    /// Writes something about the innermost span, unless that was dropped. `write` returns whether it had room.
+    #[inline(never)]
+    pub fn add_detail(&self, write: impl FnOnce() -> bool) {
+        if self.dropped_depth.get() == 0 && self.exclusively(write) != Some(true) {
+            self.channel.count_lost();
+        }
+        self.hurry();
+    }
+
+    #[cfg(feature = "on-request")]
+    pub fn tid(&self) -> u32 {
+        if self.tid.get() == 0 {
+            self.tid.set(system::tid());
+        }
+        self.tid.get()
+    }
+
     /// Readies the lane for another thread.
     pub fn disown(&self) {
         if self.open_regions() > 0 {
@@ -201,6 +221,8 @@ impl Trace {
         self.dropped_depth.set(0);
         self.is_introduced.set(false);
         self.is_helper.set(false);
+        #[cfg(feature = "on-request")]
+        self.tid.set(0);
         self.leap.set(0);
         self.meter.reset();
         self.channel.forget_room();

@@ -107,6 +107,10 @@ impl CallTree {
         &self.functions[self.nodes[node.0].function.0]
     }
 
+    pub(crate) fn function_id(&self, node: NodeId) -> FunctionId {
+        self.nodes[node.0].function
+    }
+
     pub fn parent(&self, node: NodeId) -> Option<NodeId> {
         self.nodes[node.0].parent
     }

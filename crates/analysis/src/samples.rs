@@ -3,11 +3,12 @@
 use crate::call_tree::{CallTree, Function, Grafter, Measure, NodeId};
 use crate::filter::Selection;
 use crate::gpu_lines::GpuLines;
+use crate::job::{ByRank, Spread};
 use crate::{add, seconds};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::collections::BTreeMap;
-use taut_recording::{Catalog, GPU_METRIC, MetricId, Sample, StackId, StackQuality, marker};
+use taut_recording::{Catalog, GPU_METRIC, LocationId, MetricId, Sample, StackId, StackQuality, marker};
 
 #[derive(Debug, Serialize)]
 pub struct FunctionRow {
@@ -21,6 +22,9 @@ pub struct FunctionRow {
     /// By CPU event: the count without and with callees, estimated from samples.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub events: BTreeMap<String, EventCounts>,
+    /// Of its own time, if there are several ranks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ranks: Option<Spread>,
 }
 
 #[derive(Debug, Serialize)]
@@ -80,7 +84,9 @@ pub(crate) struct Samples {
     pub gpu_lines: GpuLines,
     lines: BTreeMap<(String, u32, String), Vec<u64>>,
     events: BTreeMap<String, Result<u64, String>>,
-    in_part: FxHashMap<(StackId, MetricId), u64>,
+    /// With the rank.
+    in_part: FxHashMap<(StackId, MetricId, Option<u32>), u64>,
+    by_rank: ByRank<crate::FunctionId>,
 }
 
 impl Samples {
@@ -94,7 +100,8 @@ impl Samples {
             _ => window.clip(sample.time, sample.time).map(|_| sample.weight),
         };
         let Some(weight) = weight else { return };
-        add(self.in_part.entry((sample.stack, sample.metric)).or_default(), weight);
+        let rank = selection.catalog[selection.catalog[sample.thread].process].rank;
+        add(self.in_part.entry((sample.stack, sample.metric, rank)).or_default(), weight);
         if selection.catalog[sample.metric].name == GPU_METRIC {
             self.gpu_lines.take(sample);
         } else if sample.metric != MetricId::BLOCKED && sample.quality != StackQuality::Absent {
@@ -115,15 +122,24 @@ impl Samples {
         let (mut grafter, mut weights) = (Grafter::new(catalog), Vec::from_iter(self.in_part.drain()));
         weights.sort_unstable();
         let mut by_location = FxHashMap::default();
-        for ((stack, metric), weight) in weights {
+        for ((stack, metric, rank), weight) in weights {
             let node = grafter.node(stack, &mut self.tree);
+            self.by_rank.add(self.tree.function_id(node), rank.filter(|_| metric == MetricId::CPU), weight);
             self.tree.add_weight(node, measures[metric.0 as usize], weight);
-            // Time in the kernel belongs to the line that entered it.
-            let code = catalog.unwind(stack).take(2).find(|&location| catalog[location].module.is_some());
+            // Time in the kernel belongs to the line that entered it, and a wait to the line that asked for it.
+            let is_code = |&location: &LocationId| catalog[location].module.is_some();
+            let is_own = |&location: &LocationId| {
+                catalog[location].module.is_some_and(|module| !is_system_library(catalog[module].file_name()))
+            };
+            let code = match metric {
+                MetricId::BLOCKED => catalog.unwind(stack).find(is_own),
+                _ => catalog.unwind(stack).take(2).find(is_code),
+            };
             if let Some(location) = code {
                 add(by_location.entry((location, measures[metric.0 as usize])).or_default(), weight);
             }
         }
+        self.by_rank.end_part(|_, _, _| ());
         for ((location, measure), weight) in by_location {
             if let Some(frame) = catalog[location].frames.last().filter(|frame| frame.file.is_some()) {
                 let line = (catalog.text(frame.file).into(), frame.line, catalog[frame.function].into());
@@ -138,13 +154,14 @@ impl Samples {
         }
     }
 
-    pub fn functions(&self) -> Vec<FunctionRow> {
+    pub fn functions(&self, ranks: &[u32]) -> Vec<FunctionRow> {
         let weights = self.tree.by_function();
         let row = |(id, function): (crate::FunctionId, &Function)| {
             let of = |measure: Measure| weights[measure.0][id.0];
             let events = self.tree.measures().filter(|&(measure, _)| !measure.is_time() && of(measure).1 > 0);
             FunctionRow {
                 function: function.clone(),
+                ranks: self.by_rank.spread(id, ranks),
                 self_seconds: seconds(of(Measure::CPU).0),
                 total_seconds: seconds(of(Measure::CPU).1),
                 off_cpu_seconds: seconds(of(Measure::BLOCKED).1),

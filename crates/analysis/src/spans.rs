@@ -1,9 +1,10 @@
 //! Statistics of spans and marks, by name and category.
 
-use crate::add;
 use crate::filter::Selection;
+use crate::job::ByRank;
 use crate::nesting::{Inside, Nesting};
 use crate::statistics::{SpanRow, Statistics};
+use crate::{add, seconds};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -12,7 +13,14 @@ use taut_recording::{
 };
 
 /// The categories of the spans that GPU work is charged to.
-pub(crate) const ENCLOSING: [Category; 3] = [Category::Region, Category::Function, Category::Python];
+pub(crate) const ENCLOSING: [Category; 6] = [
+    Category::Region,
+    Category::Function,
+    Category::Python,
+    Category::Kokkos,
+    Category::Nccl,
+    Category::OpenMp,
+];
 
 #[derive(Debug, Serialize)]
 pub struct MarkRow {
@@ -58,6 +66,8 @@ pub(crate) struct Spans {
     /// By track.
     nestings: Vec<Nesting>,
     gpu_ns_by_scope: FxHashMap<ScopeId, u64>,
+    by_rank: ByRank<(usize, Category)>,
+    pub mpi_ns: FxHashMap<u32, u64>,
 }
 
 impl Spans {
@@ -74,6 +84,11 @@ impl Spans {
             }
             _ => Inside::default(),
         };
+        self.by_rank.add(
+            (row, span.category),
+            catalog[catalog[span.track].process].rank,
+            ns - inside.same_name_ns,
+        );
         let statistics = &mut self.spans.values[row];
         statistics.take(span, ns, inside);
         let Some(detail) = &span.detail else { return };
@@ -95,6 +110,9 @@ impl Spans {
                 continue;
             }
             let row = self.spans.index(call.name, call.category, catalog);
+            if !are_spans_read && !call.is_recursive {
+                self.by_rank.add((row, call.category), catalog[call.process].rank, totals.total_ns);
+            }
             match are_spans_read {
                 true => add(&mut self.spans.values[row].untimed, totals.untimed),
                 false => self.spans.values[row].take_totals(totals, call.is_recursive, catalog),
@@ -126,16 +144,32 @@ impl Spans {
             let rows: FxHashSet<_> = keys.filter_map(|key| self.spans.by_text.get(&key).copied()).collect();
             rows.into_iter().for_each(|row| add(&mut self.spans.values[row].gpu_ns, ns));
         }
+        self.by_rank.end_part(|(_, category), rank, ns| {
+            if category == Category::Mpi {
+                add(self.mpi_ns.entry(rank).or_default(), ns);
+            }
+        });
         self.nestings.clear();
         self.spans.in_part.clear();
         self.marks.in_part.clear();
     }
 
-    pub fn finish(self, costs_ns: &BTreeMap<Category, u64>) -> (Vec<SpanRow>, Vec<MarkRow>) {
+    pub fn finish(
+        self,
+        costs_ns: &BTreeMap<Category, u64>,
+        ranks: &[u32],
+        waiting_ns: &FxHashMap<String, u64>,
+    ) -> (Vec<SpanRow>, Vec<MarkRow>) {
         let seen = self.spans.by_text.into_iter().filter(|&(_, row)| !self.spans.values[row].is_empty());
         let mut spans: Vec<_> = seen
-            .map(|((name, category), row)| {
-                self.spans.values[row].row(name, category, costs_ns.get(&category).copied())
+            .map(|((name, category), row)| SpanRow {
+                waiting_seconds: waiting_ns
+                    .get(&name)
+                    .filter(|_| category == Category::Mpi)
+                    .copied()
+                    .map(seconds),
+                ranks: self.by_rank.spread((row, category), ranks),
+                ..self.spans.values[row].row(name, category, costs_ns.get(&category).copied())
             })
             .collect();
         spans.sort_by(|a, b| b.total_seconds.total_cmp(&a.total_seconds));

@@ -1,5 +1,6 @@
 //! The sums of one row of spans, whether they come one by one or as the collector's totals.
 
+use crate::job::Spread;
 use crate::nesting::Inside;
 use crate::{add, seconds};
 use serde::Serialize;
@@ -35,6 +36,12 @@ pub struct SpanRow {
     /// About how much tracing its calls has slowed the program.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub overhead_seconds: Option<f64>,
+    /// The part of an MPI call's time that it waited for a late partner.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting_seconds: Option<f64>,
+    /// Of the total, if there are several ranks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ranks: Option<Spread>,
 }
 
 #[derive(Default)]
@@ -141,6 +148,8 @@ impl Statistics {
             bytes: self.bytes,
             measures: self.measures.clone(),
             overhead_seconds: cost_ns.map(|ns| seconds(ns.saturating_mul(self.count))),
+            waiting_seconds: None,
+            ranks: None,
         }
     }
 }

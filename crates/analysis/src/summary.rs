@@ -7,6 +7,8 @@ use crate::coverage::{CoverageRow, coverage};
 use crate::filter::{Filter, NoMatch, Selection};
 use crate::gpu::{GpuRow, Gpus};
 use crate::gpu_lines::GpuLineRow;
+use crate::job::{self, ClockRow, Job, Waits};
+use crate::locks::{self, LockRow, Locks};
 use crate::samples::{EventRow, FunctionRow, LineRow, Samples, StackShares, WaitRow};
 use crate::seconds;
 use crate::series::{Series, SeriesRow};
@@ -15,7 +17,7 @@ use crate::spans::{ENCLOSING, MarkRow, Spans};
 use crate::statistics::SpanRow;
 use crate::threads::{ProcessRow, ThreadRow, Threads, Times};
 use serde::Serialize;
-use taut_recording::{COUNTER_REFRESH_NS, Event, Exit, Progress, Recording, TrackKind, Window};
+use taut_recording::{COUNTER_REFRESH_NS, Category, Event, Exit, Progress, Recording, TrackKind, Window};
 
 /// Keys may be added under the same number. None is ever removed or given another meaning.
 const JSON_VERSION: u32 = 1;
@@ -62,6 +64,10 @@ pub struct Summary {
     pub cpu_events: Vec<EventRow>,
     pub metrics: Vec<SeriesRow>,
     pub causal: Vec<Curve>,
+    pub job: Option<Job>,
+    /// Empty if there is one host.
+    pub clocks: Vec<ClockRow>,
+    pub locks: Vec<LockRow>,
     /// No source records it, so it holds nothing.
     unified_memory: UnifiedMemory,
     #[serde(skip)]
@@ -99,6 +105,8 @@ struct Tallies {
     gpus: Gpus,
     autograd: Autograd,
     series: Series,
+    locks: Locks,
+    waits: Waits,
 }
 
 impl Tallies {
@@ -112,6 +120,8 @@ impl Tallies {
                 if let TrackKind::Stream { device, .. } = catalog[span.track].kind {
                     self.gpus.take(device, span.category, (start, end), catalog);
                     self.autograd.take(span, end - start, catalog);
+                } else if span.category == Category::Thread {
+                    self.locks.take(span, end - start, catalog);
                 }
             }
             Event::Mark(mark) if selection.has_work(mark.track, mark.detail.as_deref()) => {
@@ -133,12 +143,14 @@ impl Tallies {
 impl Summary {
     pub fn of(recording: &Recording, filter: &Filter, progress: Progress) -> Result<Self, Error> {
         filter.check(recording)?;
-        let mut tallies = Tallies::default();
+        let mut tallies = Tallies { waits: Waits::of(recording, filter)?, ..Tallies::default() };
         let window =
             Window { from: filter.window.from.saturating_sub(2 * COUNTER_REFRESH_NS), ..filter.window };
         for part in &recording.parts {
             let selection = filter.select(&part.catalog);
-            let uses_totals = filter.fits_totals() && part.has_final_totals();
+            let has_locks = part.catalog.run.components.iter().any(|name| name == locks::COMPONENT);
+            let needs_spans = has_locks && !part.catalog.is_summary_only;
+            let uses_totals = filter.fits_totals() && part.has_final_totals() && !needs_spans;
             let take = |event: &Event| tallies.take(event, &selection);
             if uses_totals {
                 part.read_untallied(progress, take)
@@ -164,6 +176,7 @@ impl Summary {
             }
             tallies.threads.end_part(&selection);
             tallies.series.end_part(&selection);
+            tallies.locks.end_part(&part.catalog);
         }
         Ok(Self::from_tallies(recording, filter.window, tallies))
     }
@@ -174,11 +187,18 @@ impl Summary {
     }
 
     fn from_tallies(recording: &Recording, window: Window, tallies: Tallies) -> Self {
-        let Tallies { samples, spans, span_tree, threads, gpus, series, .. } = tallies;
+        let Tallies { samples, spans, span_tree, threads, gpus, series, locks, waits, .. } = tallies;
         let first = &recording.parts[0].catalog;
-        let launch = first.processes.first().map_or(0, |process| process.start);
+        let catalogs = || recording.parts.iter().map(|part| &part.catalog);
+        let launch =
+            catalogs().filter_map(|catalog| Some(catalog.processes.first()?.start)).min().unwrap_or(0);
         let wall_ns = window.clip(launch, recording.end()).map_or(0, |(from, to)| to.saturating_sub(from));
-        let exit = first.outcome.as_ref().map(|outcome| outcome.exit);
+        // A job ends as its first rank to fail does.
+        let failures = catalogs().filter_map(|catalog| catalog.own_rank.and(catalog.outcome.as_ref()));
+        let failure =
+            failures.filter(|outcome| outcome.exit != Exit::Status(0)).min_by_key(|outcome| outcome.end);
+        let has_ended = catalogs().all(|catalog| catalog.own_rank.is_none() || catalog.outcome.is_some());
+        let exit = failure.or(first.outcome.as_ref().filter(|_| has_ended)).map(|outcome| outcome.exit);
         let losses: Vec<_> = recording
             .losses()
             .into_iter()
@@ -186,7 +206,16 @@ impl Summary {
             .collect();
         let mut times = Times::default();
         threads.processes.iter().for_each(|process| times += process.times);
-        let (spans, marks) = spans.finish(&first.span_costs);
+        let job = Job::of(recording, &threads.processes, &spans.mpi_ns, &waits);
+        let ranks: Vec<_> = job.iter().flat_map(|job| &job.ranks).map(|rank| rank.rank).collect();
+        let (spans, marks) = spans.finish(&first.span_costs, &ranks, &waits.by_call);
+        let mut warnings = job::warnings(recording);
+        if waits.early > 0 {
+            warnings.push(format!(
+                "{} receives seem to end before their send starts, so some waits are wrong. A host's clock changed its pace, or a message bypassed Taut",
+                waits.early
+            ));
+        }
         Self {
             version: JSON_VERSION,
             complete: recording.is_complete(),
@@ -200,12 +229,16 @@ impl Summary {
             times,
             lost_events: losses.iter().fold(0, |sum, loss| loss.count.saturating_add(sum)),
             losses,
-            warnings: recording.warnings(),
-            components: first.run.components.clone(),
+            warnings,
+            components: catalogs()
+                .map(|catalog| &catalog.run.components)
+                .max_by_key(|all| all.len())
+                .cloned()
+                .unwrap_or_default(),
             overhead: overhead(recording),
             processes: threads.processes,
             threads: threads.threads,
-            functions: samples.functions(),
+            functions: samples.functions(&ranks),
             lines: samples.lines(),
             waits: samples.waits(),
             cpu_events: samples.events(),
@@ -218,6 +251,9 @@ impl Summary {
             gpus: gpus.finish(wall_ns),
             metrics: series.rows,
             causal: curves(&recording.experiments()),
+            job,
+            clocks: job::clock_rows(recording),
+            locks: locks.finish(),
             unified_memory: UnifiedMemory::default(),
             tree: samples.tree,
         }

@@ -37,11 +37,15 @@ pub struct ProcessRow {
     pub end_seconds: Option<f64>,
     #[serde(flatten)]
     pub times: Times,
+    /// When it was alive, within the chosen time.
+    #[serde(skip)]
+    pub(crate) life: (u64, u64),
 }
 
 #[derive(Debug, Serialize)]
 pub struct ThreadRow {
     pub pid: u32,
+    pub rank: Option<u32>,
     pub tid: u32,
     pub name: String,
     #[serde(flatten)]
@@ -140,7 +144,14 @@ impl Threads {
                     .unwrap_or_default(),
             });
             let (pid, name) = (catalog[thread.process].pid, catalog.text(thread.name).into());
-            self.threads.push(ThreadRow { pid, tid: thread.tid, name, times: life.times, waiting });
+            self.threads.push(ThreadRow {
+                pid,
+                rank: catalog[thread.process].rank,
+                tid: thread.tid,
+                name,
+                times: life.times,
+                waiting,
+            });
         }
         for ((id, process), (threads, times)) in (0..).map(ProcessId).zip(&catalog.processes).zip(sums) {
             if selection.has_process(id) && lived(process.start, process.end) {
@@ -154,6 +165,10 @@ impl Threads {
                     start_seconds: seconds(process.start),
                     end_seconds: process.end.map(seconds),
                     times,
+                    life: selection
+                        .window
+                        .clip(process.start, process.end.unwrap_or(catalog.end()))
+                        .unwrap_or_default(),
                 });
             }
         }

@@ -22,7 +22,9 @@ pub const COMPONENT: Component = Component {
     name: "agent",
     summary: "The library preloaded into each process, which regions, CUDA and timers need",
     settings: &[RING_KIB, PATIENCE_MS],
-    probe: |_| crate::launch::agent_path(false).map(|path| path.display().to_string()),
+    probe: |_| {
+        crate::launch::agent_path(crate::launch::AgentBuild::Plain).map(|path| path.display().to_string())
+    },
     ..Component::BLANK
 };
 

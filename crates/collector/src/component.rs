@@ -7,7 +7,7 @@ use crate::{arena, functions, metrics, perf, python, schedule, stacks, timers, t
 use serde::Serialize;
 use std::collections::BTreeMap;
 
-pub static COMPONENTS: [&Component; 21] = [
+pub static COMPONENTS: [&Component; 29] = [
     &stacks::SAMPLING,
     &perf::COMPONENT,
     &timers::COMPONENT,
@@ -21,6 +21,14 @@ pub static COMPONENTS: [&Component; 21] = [
     &trace::ROCTX,
     &trace::NVTX,
     &trace::CUDA,
+    &trace::MPI,
+    &trace::OPENMP,
+    &trace::THREADS,
+    &trace::KOKKOS,
+    &trace::NCCL,
+    &trace::LOCKS,
+    &trace::FILES,
+    &trace::NUMA,
     &functions::COMPONENT,
     &python::COMPONENT,
     &python::CALLS,
@@ -97,6 +105,8 @@ pub struct Setting {
 pub struct Config {
     choices: BTreeMap<&'static str, bool>,
     values: BTreeMap<&'static str, String>,
+    /// If the collector is one of many in a job.
+    pub(crate) rank: Option<crate::job::Rank>,
 }
 
 impl Config {

@@ -23,6 +23,7 @@ pub struct Recorder {
     pollers: Pollers,
     pace: Pace,
     last_checkpoint: u64,
+    last_watermark: u64,
     totals_due: u64,
     scribbled_pids: FxHashSet<u32>,
 }
@@ -38,6 +39,7 @@ impl Recorder {
             pace: Pace { start, latest: start },
             // The first comes early, so that even a run that is killed at once names its processes.
             last_checkpoint: start.monotonic.saturating_sub(CHECKPOINT_PERIOD_NS * 3 / 4),
+            last_watermark: 0,
             totals_due: 0,
             scribbled_pids: FxHashSet::default(),
         }
@@ -54,7 +56,12 @@ impl Recorder {
             }
             self.flush_if_full();
         }
-        self.traces.end_round(self.pace, &mut self.writer);
+        let emptied_since = if round.has_skipped_traces {
+            0
+        } else {
+            std::mem::replace(&mut self.last_watermark, round.watermark)
+        };
+        self.traces.end_round(emptied_since, &mut self.history, self.pace, &mut self.writer);
         round.scribbled_pids.into_iter().for_each(|pid| self.warn_of_scribbling(pid));
         self.writer.lose(
             "events that found their ring full (raise agent.ring-kib or agent.patience-ms)",

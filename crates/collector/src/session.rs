@@ -8,6 +8,7 @@ use crate::drain::{Drain, Round};
 use crate::error::Error;
 use crate::functions::{self, Desk, Functions, Planned};
 use crate::history::History;
+use crate::job::Rank;
 use crate::launch::{self, Descriptors, Ending, Signals};
 use crate::observation::Observation;
 use crate::perf::{EventChoice, Perf};
@@ -64,6 +65,15 @@ pub enum Stage {
 pub struct Finished {
     pub path: PathBuf,
     pub exit: Exit,
+    /// If the collector was one of a job's ranks.
+    pub share: Option<Share>,
+}
+
+pub struct Share {
+    pub part: PathBuf,
+    pub ranks: u32,
+    /// True of about one collector in the job.
+    pub speaks_for_job: bool,
 }
 
 /// Runs the program to its end. Call it before starting any thread: it takes over the process's signals.
@@ -73,19 +83,42 @@ pub fn record(
     mut show: impl FnMut(Stage),
 ) -> Result<Finished, Error> {
     let inherited = Descriptors::inherited();
-    let destination = match &options.output {
-        Some(path) if options.may_append => Destination::joining(path)?,
-        Some(path) => Destination::at(path, options.may_replace)?,
-        None => Destination::numbered()?,
+    let rank = Rank::from_environment();
+    if rank.is_some() && causal.is_some() {
+        return Err(Error::Usage(
+            "an experiment must pause all ranks, so start the launcher under Taut: `taut causal -- mpirun ...`".into(),
+        ));
+    }
+    let destination = match (&options.output, &rank) {
+        (output, Some(rank)) => rank.destination(output.as_deref(), options.may_replace)?,
+        (Some(path), _) if options.may_append => Destination::joining(path)?,
+        (Some(path), _) => Destination::at(path, options.may_replace)?,
+        (None, _) => Destination::numbered()?,
     };
     let signals = Signals::take_over(&inherited).map_err(Error::system("start a helper process"))?;
     let open_files = launch::raise_open_file_limit();
-    let mut session =
-        Session { options, causal, destination, inherited, signals, open_files, parts: Vec::new() };
+    let mut session = Session {
+        options,
+        causal,
+        destination,
+        inherited,
+        signals,
+        open_files,
+        parts: Vec::new(),
+        rank,
+        has_host_duty: false,
+    };
     loop {
         let (exit, is_last) = session.run(&mut show)?;
         if is_last {
-            return Ok(Finished { path: session.destination.folder().into(), exit });
+            let share = session.rank.zip(session.parts.pop()).map(|(rank, part)| Share {
+                part,
+                ranks: rank.size,
+                speaks_for_job: rank
+                    .local_size
+                    .map_or(rank.rank == 0, |here| session.has_host_duty && rank.rank < here),
+            });
+            return Ok(Finished { path: session.destination.folder().into(), exit, share });
         }
     }
 }
@@ -99,6 +132,8 @@ struct Session<'a, 'b> {
     open_files: Rlimit,
     /// Those of the runs so far.
     parts: Vec<PathBuf>,
+    rank: Option<Rank>,
+    has_host_duty: bool,
 }
 
 impl Session<'_, '_> {
@@ -106,7 +141,8 @@ impl Session<'_, '_> {
     fn run(&mut self, show: &mut impl FnMut(Stage)) -> Result<(Exit, bool), Error> {
         let (options, folder) = (self.options, self.destination.folder().to_owned());
         let failed_to_write = |cause| taut_recording::Error::Write { path: folder.clone(), cause };
-        let mut sources = Sources::choose(options, self.causal.is_some());
+        let mut sources = Sources::choose(options, self.causal.is_some(), self.rank.as_ref());
+        self.has_host_duty = sources.host_duty.is_some();
         if self.causal.is_some() && sources.agent.is_none() {
             let why = sources.warnings.pop().unwrap_or("Leave `agent` out of --disable".into());
             return Err(Error::Usage(format!("causal experiments need the agent. {why}")));
@@ -126,9 +162,16 @@ impl Session<'_, '_> {
                 run.command
             ));
         }
-        let name = format!("{}-{}-{:08x}", run.host.replace('/', "_"), std::process::id(), fastrand::u32(..));
+        let prefix = self.rank.as_ref().map(Rank::part_prefix).unwrap_or_default();
+        let name = format!(
+            "{prefix}{}-{}-{:08x}",
+            run.host.replace('/', "_"),
+            std::process::id(),
+            fastrand::u32(..)
+        );
         let ((part, file), start) = (self.destination.create_part(&name)?, run.start);
         let mut writer = Writer::new(file, run).map_err(failed_to_write)?;
+        self.rank.as_ref().inspect(|&&Rank { rank, size, .. }| writer.note(Definition::Rank { rank, size }));
         let mut command = launch::command(&options.command, &self.signals, self.open_files);
         if let Some(agent) = &sources.agent {
             sources.warnings.extend(launch::preload(&mut command, agent, &arena, &sources.config));
@@ -221,7 +264,7 @@ fn prepare_traces(
         category: Category::Python,
         ns: ns + (PYTHON_COST_FACTOR - 1) * plain_ns,
     });
-    Traces::new(Functions::new(tracing, &sources.config, link), Measures::new(&sources.events))
+    Traces::new(Functions::new(tracing, &sources.config, link), Measures::new(&sources.events), writer)
 }
 
 fn follow(
@@ -300,6 +343,7 @@ fn finish(
         ));
     }
     // Debug information can take long, so all else is safe on disk first.
+    recorder.writer.note(outcome(ending, recorder.ring_wait_ns));
     recorder.flush();
     let Recorder { mut writer, mut history, ring_wait_ns, .. } = recorder;
     history.stacks.lines.finish(&mut writer, |addresses_left, writer| {
@@ -309,8 +353,13 @@ fn finish(
         show(Stage::ReadingDebugInfo { addresses_left });
         !signals.is_interrupted()
     });
+    writer.note(outcome(ending, ring_wait_ns));
+    writer
+}
+
+fn outcome(ending: &Ending, ring_wait_ns: u64) -> Definition {
     let own = launch::own_usage();
-    writer.note(Definition::Outcome(Outcome {
+    Definition::Outcome(Outcome {
         end: ending.time,
         exit: ending.exit,
         user_ns: ending.usage.user_ns,
@@ -321,6 +370,5 @@ fn finish(
             collector_peak_memory_bytes: own.peak_memory_bytes,
             ring_wait_ns,
         },
-    }));
-    writer
+    })
 }

@@ -3,6 +3,8 @@
 use crate::clock::SECOND;
 use crate::component::{Component, Config};
 use crate::history::Sight;
+use crate::job::Rank;
+use crate::launch::AgentBuild;
 use crate::perf::{self, EventChoice, Perf, Plan};
 use crate::session::{Options, Tracing};
 use crate::{arena, functions, launch, metrics, python, schedule, stacks, tasks, timers, trace};
@@ -19,6 +21,8 @@ pub struct Sources {
     pub events: Vec<EventChoice>,
     pub agent: Option<PathBuf>,
     pub warnings: Vec<String>,
+    /// This collector polls the host for all of its job there.
+    pub host_duty: Option<std::os::unix::net::UnixListener>,
 }
 
 /// A little longer than asked. A round period falls into step with work that is paced by a clock, and then
@@ -41,13 +45,19 @@ fn unused(options: &Options, is_causal: bool) -> impl Iterator<Item = &'static C
     ];
     conditions
         .into_iter()
+        .chain(trace::ON_REQUEST.map(|component| (component, is_causal)))
         .chain(growing.map(|component| (component, *is_summary_only)))
         .filter_map(|(component, is_unused)| is_unused.then_some(component))
 }
 
 impl Sources {
-    pub fn choose(options: &Options, is_causal: bool) -> Self {
+    pub fn choose(options: &Options, is_causal: bool, rank: Option<&Rank>) -> Self {
         let mut config = options.config.clone();
+        config.rank = rank.cloned();
+        let host_duty = rank.and_then(|rank| rank.duty("polling").claim());
+        if rank.is_some() && host_duty.is_none() {
+            config.switch_off(&metrics::SYSTEM);
+        }
         let mut warnings = Vec::new();
         unused(options, is_causal).for_each(|component| config.switch_off(component));
         for component in config.on().filter(|component| config.is_asked_for(component)) {
@@ -57,17 +67,21 @@ impl Sources {
                     .map(|why| format!("{} is unavailable: {why}", component.name)),
             );
         }
-        let agent = config
-            .is_on(&arena::COMPONENT)
-            .then(|| launch::agent_path(is_causal))
-            .transpose()
-            .unwrap_or_else(|why| {
-                warnings.push(format!(
-                    "regions, traced calls, Python's frames, CUDA and timers are not recorded: {why}"
-                ));
-                config.switch_off(&arena::COMPONENT);
-                None
-            });
+        let build = match trace::ON_REQUEST.iter().any(|component| config.is_on(component)) {
+            true => AgentBuild::OnRequest,
+            false if is_causal => AgentBuild::Causal,
+            false => AgentBuild::Plain,
+        };
+        let agent =
+            config.is_on(&arena::COMPONENT).then(|| launch::agent_path(build)).transpose().unwrap_or_else(
+                |why| {
+                    warnings.push(format!(
+                        "regions, traced calls, Python's frames, CUDA and timers are not recorded: {why}"
+                    ));
+                    config.switch_off(&arena::COMPONENT);
+                    None
+                },
+            );
         let mut events: Vec<EventChoice> = Vec::new();
         for event in
             options.trigger.iter().chain(&options.cpu_events).filter(|_| config.is_on(&perf::CPU_COUNTERS))
@@ -78,7 +92,7 @@ impl Sources {
             warnings.push("span-counters has nothing to count. Name events with --cpu-events".into());
         }
         let period_ns = config.is_on(&stacks::SAMPLING).then_some(period_ns(options.frequency));
-        let mut sources = Self { config, perf: None, period_ns, events, agent, warnings };
+        let mut sources = Self { config, perf: None, period_ns, events, agent, warnings, host_duty };
         sources.choose_sampler(options.trigger.is_some());
         sources
     }
@@ -134,7 +148,9 @@ impl Sources {
     }
 
     pub fn describe(&self, command: &[OsString], start: SyncPoint) -> Run {
-        let job = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"].iter().find_map(|name| std::env::var(name).ok());
+        let batch_job =
+            || ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"].iter().find_map(|name| std::env::var(name).ok());
+        let job = self.config.rank.as_ref().map(|rank| rank.job.clone()).or_else(batch_job);
         Run {
             job: job.unwrap_or_else(|| format!("{:016x}", fastrand::u64(..))),
             host: rustix::system::uname().nodename().to_string_lossy().into(),

@@ -61,6 +61,8 @@ pub struct Tasks {
     ended: FxHashMap<u32, Identity>,
     ended_order: VecDeque<(u64, u32)>,
     ended_processes: VecDeque<(u64, ProcessId)>,
+    /// Of those, since the code that their last events name must still be found.
+    ended_spaces: FxHashMap<ProcessId, AddressSpace>,
     /// By process: when it last called `exec`, which ended whatever the image before had open.
     last_exec: FxHashMap<ProcessId, u64>,
     expects_agent: bool,
@@ -183,8 +185,13 @@ impl Tasks {
         }
         writer.note(Definition::ProcessEnd { process: thread.process, time });
         self.ended_processes.push_back((time, thread.process));
+        self.ended_spaces.insert(thread.process, process.space.clone());
         self.end_image(thread.pid, time);
         self.processes.remove(&thread.pid)
+    }
+
+    pub fn space(&self, pid: u32, process: ProcessId) -> Option<&AddressSpace> {
+        self.ended_spaces.get(&process).or_else(|| Some(&self.processes.get(&pid)?.space))
     }
 
     pub fn has_just_ended(&self, tid: u32) -> bool {
@@ -220,6 +227,7 @@ impl Tasks {
             std::iter::from_fn(|| self.ended_processes.pop_front_if(|(time, _)| is_old(*time))).collect();
         for &(_, process) in &forgotten {
             self.last_exec.remove(&process);
+            self.ended_spaces.remove(&process);
             self.pauses.forget(process);
         }
         forgotten

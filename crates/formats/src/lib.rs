@@ -83,7 +83,12 @@ pub enum Error {
 /// What a reader of any export has to know: each loss and each warning, as a sentence.
 pub fn caveats(recording: &Recording) -> Vec<String> {
     let losses = recording.losses().into_iter().map(|(cause, count)| format!("lost {count} {cause}"));
-    losses.chain(recording.warnings()).collect()
+    let clocks = taut_analysis::clock_rows(recording).into_iter().skip(1).map(|clock| clock.error_seconds);
+    let clocks = clocks.reduce(|a, b| Some(a?.max(b?))).map(|worst| match worst {
+        Some(seconds) => format!("the hosts' clocks are aligned to within {:.1} us", seconds * 1e6),
+        None => "no bound is known for some hosts' clocks, so times across hosts may be off".into(),
+    });
+    losses.chain(taut_analysis::warnings(recording)).chain(clocks).collect()
 }
 
 /// Spells out the characters that would end a line, steer a terminal or reorder the text around them.

@@ -1,10 +1,11 @@
 //! A part's definitions, gathered. Every number in a catalog has been checked, so indexing cannot fail.
 
-use crate::clock::{Clock, Timeline};
+use crate::clock::{Clock, Correction, Timeline};
 use crate::definition::*;
 use crate::event::{Category, Detail, Event, Link};
 use crate::experiment::Experiment;
 use crate::tally::{Call, Totals};
+use crate::transfer::{Communicator, CommunicatorKind, Route, Transfer};
 use std::collections::BTreeMap;
 use std::ops::Index;
 
@@ -29,6 +30,12 @@ pub struct Catalog {
     pub totals: BTreeMap<MetricId, Result<u64, String>>,
     pub experiments: Vec<Experiment>,
     pub calls: Vec<(Call, Totals)>,
+    pub communicators: Vec<Communicator>,
+    pub routes: Vec<Route>,
+    /// If the collector was started as one rank of a job.
+    pub own_rank: Option<u32>,
+    /// How many ranks the job has, or 0 if that is not known.
+    pub job_size: u32,
     pub is_summary_only: bool,
     pub span_costs: BTreeMap<Category, u64>,
     pub coverage: BTreeMap<LocationId, Result<u64, String>>,
@@ -90,7 +97,8 @@ macro_rules! tables {
 tables!(
     StringId strings str, ProcessId processes ProcessInfo, ThreadId threads ThreadInfo, DeviceId devices Device,
     TrackId tracks Track, ModuleId modules Module, LocationId locations Location, StackId stacks Stack,
-    ScopeId scopes Scope, MetricId metrics Metric, SeriesId series Series, CallId calls (Call, Totals)
+    ScopeId scopes Scope, MetricId metrics Metric, SeriesId series Series, CallId calls (Call, Totals),
+    CommunicatorId communicators Communicator, RouteId routes Route
 );
 
 impl Module {
@@ -161,7 +169,8 @@ impl Catalog {
             Definition::Metric(metric) => self.metrics.push(metric),
             Definition::Process(Process { pid, parent, start }) => {
                 self.check_all(parent)?;
-                let (command, rank) = parent.map_or((None, None), |id| (self[id].command, self[id].rank));
+                let (command, rank) =
+                    parent.map_or((None, self.own_rank), |id| (self[id].command, self[id].rank));
                 let start = self.at(start);
                 self.processes.push(ProcessInfo {
                     pid,
@@ -217,7 +226,7 @@ impl Catalog {
                 self.processes.get_mut(process.index())?.execs.push(time);
             }
             Definition::Command { process, command, rank } => {
-                let command = Some(self.check(command)?);
+                let (command, rank) = (Some(self.check(command)?), rank.or(self.own_rank));
                 let process = self.processes.get_mut(process.index())?;
                 (process.command, process.rank) = (command, rank);
             }
@@ -248,6 +257,19 @@ impl Catalog {
                 self.check_all(totals.attributes.iter().map(|&(name, _)| name))?;
                 self.calls.get_mut(call.index())?.1 = totals;
             }
+            Definition::Communicator(communicator) => {
+                let process = self.processes.get_mut(communicator.process.index())?;
+                if communicator.kind == CommunicatorKind::MpiWorld && communicator.size > 1 {
+                    (process.rank, self.job_size) =
+                        (Some(communicator.rank), self.job_size.max(communicator.size));
+                }
+                self.communicators.push(communicator);
+            }
+            Definition::Route(route) => {
+                self.check(route.communicator)?;
+                self.routes.push(route);
+            }
+            Definition::Rank { rank, size } => (self.own_rank, self.job_size) = (Some(rank), size),
             Definition::SummaryOnly => self.is_summary_only = true,
             Definition::SpanCost { category, ns } => drop(self.span_costs.insert(category, ns)),
             Definition::Covered { location, calls } => {
@@ -269,6 +291,41 @@ impl Catalog {
             [totals.first_start, totals.last_end] =
                 [totals.first_start, totals.last_end].map(|ticks| self.timeline.place(Clock::Ticks, ticks));
         }
+    }
+
+    pub fn correction(&self) -> Option<Correction> {
+        self.timeline.correction
+    }
+
+    /// Moves every time in the part. Call it once.
+    pub fn correct(&mut self, correction: Correction) {
+        let mut apply = |time: &mut u64| *time = correction.apply(*time);
+        for process in &mut self.processes {
+            process.execs.iter_mut().chain([&mut process.start]).chain(&mut process.end).for_each(&mut apply);
+        }
+        for thread in &mut self.threads {
+            thread.end.iter_mut().chain([&mut thread.start]).for_each(&mut apply);
+        }
+        for (_, totals) in &mut self.calls {
+            [&mut totals.first_start, &mut totals.last_end].into_iter().for_each(&mut apply);
+        }
+        for experiment in &mut self.experiments {
+            [&mut experiment.start, &mut experiment.end].into_iter().for_each(&mut apply);
+        }
+        self.outcome.iter_mut().for_each(|outcome| apply(&mut outcome.end));
+        self.timeline.correction = Some(correction);
+    }
+
+    #[inline(always)]
+    pub(crate) fn place_transfer(&self, transfer: &mut Transfer) -> Option<()> {
+        let call = &mut transfer.call;
+        self.check(transfer.route).and(self.check(call.track)).and(self.check(call.name))?;
+        let (place, is_posted_now) =
+            (|ticks| self.timeline.place(Clock::Ticks, ticks), transfer.posted == call.start);
+        call.start = place(call.start);
+        call.end = place(call.end).max(call.start);
+        transfer.posted = if is_posted_now { call.start } else { place(transfer.posted) };
+        Some(())
     }
 
     pub(crate) fn lose(&mut self, cause: String, count: u64) {

@@ -39,6 +39,7 @@ pub enum Kind {
     OpenSpans,
     /// Spans that the totals of calls include.
     TalliedSpans,
+    Transfers,
 }
 
 /// The earliest and latest time in a chunk. Empty when reversed.

@@ -1,7 +1,7 @@
 //! Clocks are stored raw, with sync points, and aligned only when read.
 
 use serde::{Deserialize, Serialize};
-use std::cell::Cell;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Clock {
@@ -21,21 +21,41 @@ pub struct SyncPoint {
     pub realtime: u64,
 }
 
+/// What is added to a host's times to align them with those of the others.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Correction {
+    /// When the recording began.
+    pub offset_ns: i64,
+    /// Nanoseconds more for each nanosecond since.
+    pub drift: f64,
+    /// The most that it can still be off by, if that is known.
+    pub error_ns: Option<u64>,
+}
+
+impl Correction {
+    #[inline(always)]
+    pub fn apply(&self, time: u64) -> u64 {
+        time.saturating_add_signed(self.offset_ns.saturating_add((time as i64 as f64 * self.drift) as i64))
+    }
+}
+
 /// Maps a part's clocks onto nanoseconds since the recording began.
 #[derive(Debug, Default)]
 pub(crate) struct Timeline {
-    /// Rising in both ticks and monotonic time.
-    points: Vec<SyncPoint>,
+    /// One for each sync point. They rise in both ticks and monotonic time.
+    segments: Vec<Segment>,
     /// The part's monotonic time at which the recording began.
     pub origin: i64,
-    last_used: Cell<Segment>,
+    pub correction: Option<Correction>,
+    last_used: AtomicUsize,
 }
 
-/// A straight line between two sync points, carried on past the first and the last.
+/// A straight line from one sync point to the next, carried on past the first and the last.
 #[derive(Clone, Copy, Debug, Default)]
 struct Segment {
     valid: (u64, u64),
-    through: SyncPoint,
+    ticks: u64,
+    monotonic: u64,
     /// Nanoseconds per tick, times 2^48.
     slope: u64,
 }
@@ -43,53 +63,47 @@ struct Segment {
 const SLOPE_BITS: u32 = 48;
 
 impl Timeline {
-    pub fn add(&mut self, point: SyncPoint) {
-        if self.points.last().is_none_or(|last| last.ticks < point.ticks && last.monotonic < point.monotonic)
-        {
-            self.points.push(point);
+    pub fn add(&mut self, SyncPoint { ticks, monotonic, .. }: SyncPoint) {
+        let mut new = Segment { valid: (0, u64::MAX), ticks, monotonic, slope: 0 };
+        match self.segments.last_mut() {
+            Some(last) if last.ticks >= ticks || last.monotonic >= monotonic => return,
+            Some(last) => {
+                let slope =
+                    (u128::from(monotonic - last.monotonic) << SLOPE_BITS) / u128::from(ticks - last.ticks);
+                (last.slope, last.valid.1) = (slope as u64, ticks);
+                (new.slope, new.valid.0) = (slope as u64, ticks);
+            }
+            None => {}
         }
+        self.segments.push(new);
     }
 
     pub fn last_monotonic(&self) -> u64 {
-        self.points.last().map_or(0, |point| point.monotonic)
+        self.segments.last().map_or(0, |segment| segment.monotonic)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn place(&self, clock: Clock, time: u64) -> u64 {
         let monotonic = if clock == Clock::Ticks { self.monotonic_at(time) } else { time };
-        monotonic.saturating_add_signed(self.origin.saturating_neg())
+        let placed = monotonic.saturating_add_signed(self.origin.saturating_neg());
+        self.correction.as_ref().map_or(placed, |correction| correction.apply(placed))
     }
 
-    #[inline]
+    #[inline(always)]
     fn monotonic_at(&self, ticks: u64) -> u64 {
-        let mut segment = self.last_used.get();
-        if !(segment.valid.0..segment.valid.1).contains(&ticks) {
-            segment = self.segment_at(ticks);
-            self.last_used.set(segment);
-        }
-        let elapsed = i128::from(ticks.wrapping_sub(segment.through.ticks) as i64);
-        segment
-            .through
-            .monotonic
-            .saturating_add_signed(((elapsed * i128::from(segment.slope)) >> SLOPE_BITS) as i64)
+        let segment = match self.segments.get(self.last_used.load(Relaxed)) {
+            Some(&segment) if (segment.valid.0..segment.valid.1).contains(&ticks) => segment,
+            _ => self.segment_at(ticks),
+        };
+        let elapsed = i128::from(ticks.wrapping_sub(segment.ticks) as i64);
+        segment.monotonic.saturating_add_signed(((elapsed * i128::from(segment.slope)) >> SLOPE_BITS) as i64)
     }
 
     #[cold]
     fn segment_at(&self, ticks: u64) -> Segment {
-        let Some(last) = self.points.len().checked_sub(2) else {
-            return Segment {
-                through: self.points.first().copied().unwrap_or_default(),
-                ..Segment::default()
-            };
-        };
-        let index = self.points.partition_point(|point| point.ticks <= ticks).saturating_sub(1).min(last);
-        let (from, to) = (self.points[index], self.points[index + 1]);
-        Segment {
-            valid: (if index == 0 { 0 } else { from.ticks }, if index == last { u64::MAX } else { to.ticks }),
-            through: from,
-            slope: ((u128::from(to.monotonic - from.monotonic) << SLOPE_BITS)
-                / u128::from(to.ticks - from.ticks)) as u64,
-        }
+        let index = self.segments.partition_point(|segment| segment.ticks <= ticks).saturating_sub(1);
+        self.last_used.store(index, Relaxed);
+        self.segments.get(index).copied().unwrap_or_default()
     }
 }
 

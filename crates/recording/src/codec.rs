@@ -39,7 +39,7 @@ pub struct Encoder {
 }
 
 #[inline(always)]
-fn difference(time: u64, previous: &mut u64) -> u64 {
+pub fn difference(time: u64, previous: &mut u64) -> u64 {
     let signed = time.wrapping_sub(std::mem::replace(previous, time)) as i64;
     ((signed << 1) ^ (signed >> 63)) as u64
 }
@@ -76,6 +76,17 @@ fn put_event<const N: usize>(stage: &mut Stage, at: &mut u8, tag: u8, numbers: [
     *at = at.wrapping_add(1);
     for number in numbers {
         put_number(stage, at, number);
+    }
+}
+
+#[inline(always)]
+pub fn put_numbers<const N: usize>(bytes: &mut Vec<u8>, numbers: [u64; N]) {
+    for mut number in numbers {
+        while number >= 0x80 {
+            bytes.push(number as u8 | 0x80);
+            number >>= 7;
+        }
+        bytes.push(number as u8);
     }
 }
 
@@ -143,9 +154,8 @@ impl Encoder {
 
     #[inline(always)]
     fn put<const N: usize>(&mut self, tag: u8, numbers: [u64; N]) {
-        let (mut stage, mut at) = ([0; size_of::<Stage>()], 0);
-        put_event(&mut stage, &mut at, tag, numbers);
-        self.bytes.extend_from_slice(&stage[..at.into()]);
+        self.bytes.push(tag);
+        put_numbers(&mut self.bytes, numbers);
     }
 
     #[inline(always)]
@@ -165,19 +175,32 @@ impl Encoder {
 
     #[inline(always)]
     pub fn span(&mut self, span: &Span, clock: Clock) {
+        self.bare_span(span, clock, span.detail.is_some());
+        if let Some(detail) = &span.detail {
+            self.put_detail(detail);
+        }
+    }
+
+    /// The bytes that postcard makes of a detail with these and no link, in a fraction of the time.
+    #[inline(always)]
+    pub fn span_with(&mut self, span: &Span, clock: Clock, attributes: &[(StringId, u64)]) {
+        self.bare_span(span, clock, true);
+        put_numbers(&mut self.bytes, [0, attributes.len() as u64]);
+        attributes.iter().for_each(|&(name, value)| put_numbers(&mut self.bytes, [name.0.into(), value]));
+    }
+
+    #[inline(always)]
+    fn bare_span(&mut self, span: &Span, clock: Clock, has_detail: bool) {
         let end = span.end.max(span.start);
         self.enter(span.track, clock, span.start, end);
         self.contents.counts.spans += 1;
-        let flags = if span.is_unfinished { tag::UNFINISHED } else { 0 }
-            | if span.detail.is_some() { tag::DETAILED } else { 0 };
+        let flags =
+            if span.is_unfinished { tag::UNFINISHED } else { 0 } | if has_detail { tag::DETAILED } else { 0 };
         let since = difference(end, &mut self.previous.on_track);
         self.put(
             tag::SPAN | flags | span.category as u8,
             [span.name.0.into(), span.depth.into(), since, end - span.start],
         );
-        if let Some(detail) = &span.detail {
-            self.put_detail(detail);
-        }
     }
 
     pub fn mark(&mut self, mark: &Mark, clock: Clock) {
@@ -237,7 +260,7 @@ pub fn blank_event() -> Event {
 }
 
 #[inline(always)]
-fn undo_difference(coded: u64, previous: &mut u64) -> u64 {
+pub fn undo_difference(coded: u64, previous: &mut u64) -> u64 {
     *previous = previous.wrapping_add((coded >> 1) ^ (coded & 1).wrapping_neg());
     *previous
 }
@@ -247,17 +270,21 @@ impl<'a> Decoder<'a> {
         Self { bytes, previous: Previous::default() }
     }
 
+    pub fn rest(&self) -> &'a [u8] {
+        self.bytes
+    }
+
     pub fn is_done(&self) -> bool {
         self.bytes.is_empty()
     }
 
     #[inline(always)]
-    fn byte(&mut self) -> Option<u8> {
+    pub fn byte(&mut self) -> Option<u8> {
         self.bytes.split_off_first().copied()
     }
 
     #[inline(always)]
-    fn number(&mut self) -> Option<u64> {
+    pub fn number(&mut self) -> Option<u64> {
         if let [first, second, ..] = *self.bytes
             && first & second < 0x80
         {
@@ -282,7 +309,7 @@ impl<'a> Decoder<'a> {
     }
 
     #[inline(always)]
-    fn small(&mut self) -> Option<u32> {
+    pub fn small(&mut self) -> Option<u32> {
         self.number()?.try_into().ok()
     }
 

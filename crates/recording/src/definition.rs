@@ -7,6 +7,7 @@ use crate::clock::{Clock, SyncPoint};
 use crate::event::Category;
 use crate::experiment::Experiment;
 use crate::tally::{Call, Totals};
+use crate::transfer::{Communicator, Route};
 use serde::{Deserialize, Serialize};
 
 /// Something that gets a number when it is defined.
@@ -54,7 +55,7 @@ macro_rules! entities {
 entities!(
     0 String StringId, 1 Process ProcessId, 2 Thread ThreadId, 3 Device DeviceId, 4 Track TrackId,
     5 Module ModuleId, 6 Location LocationId, 7 Stack StackId, 8 Scope ScopeId, 9 Metric MetricId,
-    10 Series SeriesId, 11 Call CallId
+    10 Series SeriesId, 11 Call CallId, 12 Communicator CommunicatorId, 13 Route RouteId
 );
 
 /// Times are `CLOCK_MONOTONIC` in nanoseconds.
@@ -133,6 +134,13 @@ pub enum Definition {
     Covered {
         location: LocationId,
         calls: Result<u64, String>,
+    },
+    Communicator(Communicator),
+    Route(Route),
+    /// The collector was started as this rank of a job.
+    Rank {
+        rank: u32,
+        size: u32,
     },
 }
 

@@ -35,7 +35,8 @@ macro_rules! categories {
 categories!(
     0 Region "region", 1 Progress "progress", 2 GpuApi "gpu_api", 3 GpuKernel "gpu_kernel",
     4 GpuCopy "gpu_copy", 5 GpuMemory "gpu_memory", 6 GpuDependency "gpu_dependency",
-    7 Function "function", 8 Python "python"
+    7 Function "function", 8 Python "python", 9 Mpi "mpi", 10 OpenMp "openmp", 11 Thread "thread",
+    12 Kokkos "kokkos", 13 Nccl "nccl", 14 Io "io", 15 Numa "numa"
 );
 
 #[derive(Clone, Debug, PartialEq)]
@@ -70,6 +71,9 @@ pub struct Detail {
 
 /// The attribute that holds the size of a copy or an allocation.
 pub const BYTES_ATTRIBUTE: &str = "bytes";
+/// Of a wait for a lock or a condition: its address, and the id of the thread that held or signalled it.
+pub const OBJECT_ATTRIBUTE: &str = "object";
+pub const HOLDER_ATTRIBUTE: &str = "holder";
 /// Starts the name of each attribute that is a thread's use of something during the span, such as CPU time.
 pub const MEASURE_PREFIX: &str = "measure.";
 /// A span with measures has this if one of the same name encloses it.

@@ -22,6 +22,10 @@ pub(crate) fn is_being_written(part: &File) -> bool {
     matches!(part.try_lock_shared(), Err(TryLockError::WouldBlock))
 }
 
+fn any_is_being_written(parts: &[PathBuf]) -> bool {
+    parts.iter().any(|part| File::open(part).is_ok_and(|file| is_being_written(&file)))
+}
+
 /// At least one path. A part may also be named by itself.
 pub(crate) fn parts_of(recording: &Path) -> Result<Vec<PathBuf>, Error> {
     if recording.is_file() {
@@ -73,11 +77,45 @@ impl Destination {
             present.iter().filter(|path| has_extension(path, EXTENSION)).cloned().collect();
         match (replaced.is_empty(), present.is_empty()) {
             (true, false) => Err(Error::Occupied(folder.into())),
-            _ if replaced.iter().any(|part| File::open(part).is_ok_and(|file| is_being_written(&file))) => {
-                Err(Error::InUse(folder.into()))
-            }
+            _ if any_is_being_written(&replaced) => Err(Error::InUse(folder.into())),
             (false, _) if !may_replace => Err(Error::Exists(folder.into())),
             _ => Ok(Self { folder: folder.into(), made_folder: false, part: None, replaced }),
+        }
+    }
+
+    /// For one of the ranks that all come here at about the same time. The names of its parts must start with
+    /// `rank_prefix`, and that with `job_prefix`. Any other part is an older job's, and so is one of this rank.
+    pub fn for_rank(
+        folder: &Path,
+        job_prefix: &str,
+        rank_prefix: &str,
+        may_replace: bool,
+    ) -> Result<Self, Error> {
+        /// A thousand ranks must not each open a thousand files.
+        const PROBED_PARTS: usize = 4;
+        // Whichever rank made the folder, another may be about to use it.
+        if let Some(mut fresh) = Self::fresh(folder)? {
+            fresh.made_folder = false;
+            return Ok(fresh);
+        }
+        if !folder.is_dir() {
+            return Err(Error::Occupied(folder.into()));
+        }
+        let present = entries(folder).map_err(|cause| Error::Write { path: folder.into(), cause })?;
+        let parts = || present.iter().filter(|path| has_extension(path, EXTENSION));
+        let starts = |path: &Path, prefix: &str| {
+            path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+        };
+        let own = parts().filter(|path| starts(path, rank_prefix));
+        let replaced: Vec<_> = own.chain(parts().filter(|path| !starts(path, job_prefix))).cloned().collect();
+        if parts().next().is_none() && !present.is_empty() {
+            Err(Error::Occupied(folder.into()))
+        } else if any_is_being_written(&replaced[..replaced.len().min(PROBED_PARTS)]) {
+            Err(Error::InUse(folder.into()))
+        } else if !replaced.is_empty() && !may_replace {
+            Err(Error::Exists(folder.into()))
+        } else {
+            Ok(Self { folder: folder.into(), made_folder: false, part: None, replaced })
         }
     }
 
@@ -116,7 +154,11 @@ impl Destination {
     /// Only now does a recording that is to be replaced go.
     pub fn keep(&mut self) -> io::Result<()> {
         (self.part, self.made_folder) = (None, false);
-        self.replaced.drain(..).try_for_each(fs::remove_file)
+        match self.replaced.drain(..).try_for_each(fs::remove_file) {
+            // Another rank is ahead in the same list, and goes on to its end.
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        }
     }
 }
 

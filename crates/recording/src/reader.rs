@@ -1,14 +1,16 @@
 //! Reading a recording: whole, cut off, damaged or still growing.
 
 use crate::catalog::Catalog;
-use crate::chunk::{self, CHUNK_HEADER_BYTES, Extent, FILE_HEADER_BYTES, Header, Kind, Status};
+use crate::chunk::{self, Extent, FILE_HEADER_BYTES, Header, Kind, Status};
 use crate::clock::Clock;
 use crate::codec::{Decoder, blank_event};
 use crate::definition::{Definition, Run};
 use crate::error::Error;
 use crate::event::Event;
 use crate::folder;
-use std::fs::File;
+use crate::source::{Located, Source};
+use rayon::prelude::*;
+use std::collections::HashMap;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -52,13 +54,9 @@ pub struct Part {
     pub catalog: Catalog,
     /// The collector ended in good order, and all that it wrote is here.
     pub is_complete: bool,
-    path: PathBuf,
+    pub(crate) path: PathBuf,
     chunks: Vec<Located>,
-}
-
-struct Located {
-    offset: u64,
-    header: Header,
+    pub(crate) transfer_chunks: Vec<Located>,
 }
 
 impl Recording {
@@ -75,7 +73,17 @@ impl Recording {
         let Some(first) = files.first().map(|file| file.run.clone()) else {
             return Err(unreadable.swap_remove(0));
         };
-        let parts = files.into_iter().map(|file| file.into_part(&first)).collect::<Result<_, _>>()?;
+        // By boot: its monotonic time at which the recording began, going by the wall clocks.
+        let mut origins = HashMap::new();
+        for Run { boot_id, start, .. } in files.iter().map(|file| &file.run) {
+            let origin = start.monotonic.wrapping_sub(start.realtime.wrapping_sub(first.start.realtime));
+            origins.entry(boot_id.clone()).or_insert(origin as i64);
+        }
+        let open = |file: PartFile| file.read_with(origins[&file.run.boot_id]);
+        let parts = match files.len() {
+            1 => files.into_iter().map(open).collect::<Result<_, _>>(),
+            _ => files.into_par_iter().map(open).collect(),
+        }?;
         Ok(Self { parts, unreadable })
     }
 
@@ -145,7 +153,7 @@ impl Part {
         mut visit: impl FnMut(&Event),
     ) -> Result<(), Error> {
         let failed = |cause| Error::Read { path: self.path.clone(), cause };
-        let mut source = Source::new(File::open(&self.path).map_err(failed)?).map_err(failed)?;
+        let mut source = Source::open(&self.path).map_err(failed)?;
         let mut event = blank_event();
         for chunk in &self.chunks {
             if is_wanted(&chunk.header) {
@@ -181,54 +189,6 @@ impl Part {
     }
 }
 
-/// Reads chunks from a file into buffers that it reuses.
-struct Source {
-    file: File,
-    length: u64,
-    decompressor: zstd::bulk::Decompressor<'static>,
-    stored: Vec<u8>,
-    plain: Vec<u8>,
-}
-
-impl Source {
-    fn new(file: File) -> io::Result<Self> {
-        let (length, decompressor) = (file.metadata()?.len(), zstd::bulk::Decompressor::new()?);
-        Ok(Self { file, length, decompressor, stored: Vec::new(), plain: Vec::new() })
-    }
-
-    /// The chunk that starts at `offset`, if its header is sound and all of it is there.
-    fn locate(&self, offset: u64) -> io::Result<Option<Located>> {
-        let mut block = [0; CHUNK_HEADER_BYTES];
-        let Some(left) = self.length.checked_sub(offset + block.len() as u64) else { return Ok(None) };
-        self.file.read_exact_at(&mut block, offset)?;
-        let fits = |header: &Header| {
-            u64::from(header.stored_bytes) <= left
-                && header.stored_bytes.max(header.plain_bytes) <= chunk::MAX_CHUNK_BYTES
-        };
-        Ok(chunk::unseal(&block).filter(fits).map(|header| Located { offset, header }))
-    }
-
-    fn is_intact(&mut self, chunk: &Located) -> io::Result<bool> {
-        self.stored.resize(chunk.header.stored_bytes as usize, 0);
-        self.file.read_exact_at(&mut self.stored, chunk.offset + CHUNK_HEADER_BYTES as u64)?;
-        Ok(crc32fast::hash(&self.stored) == chunk.header.checksum)
-    }
-
-    fn plain(&mut self, chunk: &Located) -> io::Result<Option<&[u8]>> {
-        self.plain.clear();
-        self.plain.reserve(chunk.header.plain_bytes as usize);
-        let is_sound = self.is_intact(chunk)?
-            && self.decompressor.decompress_to_buffer(&self.stored, &mut self.plain).is_ok();
-        Ok(is_sound.then_some(&self.plain))
-    }
-}
-
-impl Located {
-    fn next_offset(&self) -> u64 {
-        self.offset + CHUNK_HEADER_BYTES as u64 + u64::from(self.header.stored_bytes)
-    }
-}
-
 /// A part whose start has been read, which is enough to align it with the others.
 struct PartFile {
     path: PathBuf,
@@ -240,7 +200,7 @@ struct PartFile {
 impl PartFile {
     fn open(path: PathBuf) -> Result<Self, Error> {
         let failed = |cause| Error::Read { path: path.clone(), cause };
-        let mut source = Source::new(File::open(&path).map_err(failed)?).map_err(failed)?;
+        let mut source = Source::open(&path).map_err(failed)?;
         let is_growing = folder::is_being_written(&source.file);
         let mut header = vec![0; FILE_HEADER_BYTES.min(source.length as usize)];
         source.file.read_exact_at(&mut header, 0).map_err(failed)?;
@@ -264,15 +224,10 @@ impl PartFile {
         }
     }
 
-    fn into_part(self, first: &Run) -> Result<Part, Error> {
-        let (start, first_start) = (self.run.start, first.start);
-        let origin = if self.run.boot_id == first.boot_id {
-            first_start.monotonic
-        } else {
-            start.monotonic.wrapping_sub(start.realtime.wrapping_sub(first_start.realtime))
-        };
-        let catalog = Catalog::new(self.run.clone(), origin as i64);
-        let mut part = Part { catalog, is_complete: true, path: self.path.clone(), chunks: Vec::new() };
+    fn read_with(&self, origin: i64) -> Result<Part, Error> {
+        let (catalog, path) = (Catalog::new(self.run.clone(), origin), self.path.clone());
+        let mut part =
+            Part { catalog, is_complete: true, path, chunks: Vec::new(), transfer_chunks: Vec::new() };
         let length = part.scan().map_err(|cause| Error::Read { path: self.path.clone(), cause })?;
         part.catalog.place_totals();
         self.explain_ending(&mut part, length);
@@ -309,7 +264,7 @@ impl PartFile {
 impl Part {
     /// Takes in the definitions and notes where sound events lie. Returns how far the file can be read.
     fn scan(&mut self) -> io::Result<u64> {
-        let mut source = Source::new(File::open(&self.path)?)?;
+        let mut source = Source::open(&self.path)?;
         let (mut offset, mut open_spans) = (FILE_HEADER_BYTES as u64, None);
         while let Some(chunk) = source.locate(offset)? {
             let next_offset = chunk.next_offset();
@@ -323,6 +278,7 @@ impl Part {
                 }
                 kind if !source.is_intact(&chunk)? => self.skip_damaged(&chunk, kind),
                 Kind::Events | Kind::TalliedSpans => self.chunks.push(chunk),
+                Kind::Transfers => self.transfer_chunks.push(chunk),
                 Kind::OpenSpans => open_spans = Some(chunk),
             }
             offset = next_offset;

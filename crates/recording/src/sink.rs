@@ -84,9 +84,10 @@ impl Appender {
     fn append(&mut self, batch: &[Chunk]) -> io::Result<()> {
         let mut bytes = Vec::new();
         for chunk in batch.iter().filter(|chunk| !chunk.bytes.is_empty()) {
-            let is_flood = chunk.kind == Kind::TalliedSpans
-                && chunk.bytes.len() >= FLOOD_BYTES
-                && chunk.contents.counts.spans > chunk.bytes.len() as u64 / 12;
+            let is_flood = chunk.kind == Kind::Transfers
+                || chunk.kind == Kind::TalliedSpans
+                    && chunk.bytes.len() >= FLOOD_BYTES
+                    && chunk.contents.counts.spans > chunk.bytes.len() as u64 / 12;
             self.compressor.set_parameter(CParameter::TargetLength(if is_flood {
                 FLOOD_STRIDE
             } else {
@@ -122,6 +123,8 @@ impl Appender {
         }
         let mut lost = counts(Kind::Events).unwrap_or_default();
         lost.spans += counts(Kind::TalliedSpans).unwrap_or_default().spans;
+        let transfers = batch.iter().filter(|chunk| chunk.kind == Kind::Transfers);
+        lost.others += transfers.map(|chunk| chunk.contents.counts.others).sum::<u64>();
         // Readers see those that were open as unfinished, so they are not lost as well.
         let kept = lost.spans.min(self.open_spans_on_disk);
         self.open_spans_on_disk -= kept;

@@ -7,6 +7,7 @@ use crate::definition::*;
 use crate::event::{Counter, Mark, Sample, Span, State};
 use crate::fold::Fold;
 use crate::sink::{Chunk, Sink};
+use crate::transfer::{Transfer, TransferEncoder};
 use rustc_hash::FxHashMap;
 use std::fs::File;
 use std::io;
@@ -23,6 +24,7 @@ pub struct Writer {
     definitions: Vec<u8>,
     events: Encoder,
     tallied: Encoder,
+    transfers: TransferEncoder,
     fold: Option<Fold>,
     defined: [u32; TABLES],
     track_clocks: Vec<Clock>,
@@ -54,6 +56,7 @@ impl Writer {
             definitions: Vec::new(),
             events: Encoder::default(),
             tallied: Encoder::default(),
+            transfers: TransferEncoder::default(),
             fold: None,
             defined,
             track_clocks: Vec::new(),
@@ -144,6 +147,20 @@ impl Writer {
         }
     }
 
+    /// As [`Self::tallied_span`], with these in place of its detail.
+    #[inline]
+    pub fn tallied_span_with(&mut self, span: &Span, attributes: &[(StringId, u64)]) {
+        if self.keeps_events() {
+            self.tallied.span_with(span, self.track_clocks[span.track.index()], attributes);
+        }
+    }
+
+    /// Those of one call are written together, and calls in about the order in which they ended.
+    #[inline]
+    pub fn transfer(&mut self, transfer: &Transfer) {
+        self.transfers.put(transfer);
+    }
+
     /// As [`Self::tallied_span`], for many. The caller checks [`Self::keeps_events`].
     #[inline(always)]
     pub fn span_run(&mut self, track: TrackId, write: impl FnOnce(&mut SpanRun)) {
@@ -184,7 +201,8 @@ impl Writer {
 
     /// Whether enough has gathered that the caller should [`Self::flush`] soon.
     pub fn is_full(&self) -> bool {
-        self.events.bytes.len() + self.tallied.bytes.len() + self.definitions.len() >= CHUNK_BYTES
+        let events = self.events.bytes.len() + self.tallied.bytes.len() + self.transfers.pending_bytes();
+        events + self.definitions.len() >= CHUNK_BYTES
     }
 
     /// Ends the chunks under way. `open` are the spans that have begun and not ended: if the file stops
@@ -201,12 +219,14 @@ impl Writer {
             encoder.bytes.reserve(bytes.len());
             Chunk { kind, bytes, contents }
         };
-        self.sink.send(vec![
+        let mut batch = vec![
             definitions_chunk(std::mem::take(&mut self.definitions)),
             chunk(Kind::Events, &mut self.events),
             chunk(Kind::TalliedSpans, &mut self.tallied),
             chunk(Kind::OpenSpans, &mut open_spans),
-        ]);
+        ];
+        batch.extend(self.transfers.take_chunks());
+        self.sink.send(batch);
     }
 
     /// Waits until all that was flushed is in the file.

@@ -12,7 +12,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 pub const ARENA_VARIABLE: &CStr = c"TAUT_ARENA";
 
 /// Changes with any layout in this crate, so that a stray agent from another build stays out.
-pub const MAGIC: u64 = u64::from_le_bytes(*b"tautwir2");
+pub const MAGIC: u64 = u64::from_le_bytes(*b"tautwir3");
 
 pub const PAGE_BYTES: usize = 4096;
 
@@ -36,6 +36,14 @@ pub mod feature {
     pub const SPAN_IO: u32 = 1 << 13;
     pub const SPAN_COUNTERS: u32 = 1 << 14;
     pub const SPAN_MEASURES: u32 = SPAN_CPU | SPAN_MEMORY | SPAN_FAULTS | SPAN_IO | SPAN_COUNTERS;
+    pub const MPI: u32 = 1 << 15;
+    pub const OPENMP: u32 = 1 << 16;
+    pub const THREADS: u32 = 1 << 17;
+    pub const KOKKOS: u32 = 1 << 18;
+    pub const NCCL: u32 = 1 << 19;
+    pub const LOCKS: u32 = 1 << 20;
+    pub const FILES: u32 = 1 << 21;
+    pub const NUMA: u32 = 1 << 22;
 }
 
 /// How many CPU events a span can carry.

@@ -15,3 +15,4 @@ pub mod probe;
 pub mod python;
 pub mod record;
 pub mod ring;
+pub mod wrapped;

@@ -3,6 +3,8 @@
 //! Frequent events are one word: `tag:4 | family:4 | name:8 | ticks:48`, from the low bits up, or if they are
 //! *wide*, `tag:4 | id:20 | value:40`. The rest are *messages*: a header word, fixed 64-bit fields, and bytes padded to a whole word.
 
+use crate::wrapped::{Library, Mode, Scope, Step, TeamStep};
+
 /// The tag of a one-word record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -27,6 +29,10 @@ pub enum Tag {
     PythonEntry = 11,
     /// Wide: its id says how many of the frames and entries before it are the stack of the next event.
     PythonStack = 12,
+    /// Wide: as `Enter`, with the id that a [`CallName`] has given.
+    Call = 13,
+    /// Holds a [`crate::wrapped::Attribute`] for a name and its value for ticks.
+    Attribute = 14,
 }
 
 const MESSAGE_TAG: u64 = 15;
@@ -38,8 +44,9 @@ pub mod family {
     pub const GPU_CALL: u8 = 2;
     pub const FUNCTION: u8 = 3;
     pub const PYTHON: u8 = 4;
+    pub const WRAPPED: u8 = 5;
     /// NVTX's default domain. Named domains share the values above it.
-    pub const NVTX: u8 = 5;
+    pub const NVTX: u8 = 6;
     pub const COUNT: u8 = 16;
 }
 
@@ -146,7 +153,7 @@ pub trait Fields: Sized {
     fn read(next: &mut impl FnMut() -> u64) -> Self;
 }
 
-trait Field {
+pub(crate) trait Field {
     const WORDS: usize;
     fn write(&self, put: &mut impl FnMut(u64));
     fn read(next: &mut impl FnMut() -> u64) -> Self;
@@ -157,7 +164,7 @@ macro_rules! integer_fields {
         impl Field for $integer {
             const WORDS: usize = 1;
             fn write(&self, put: &mut impl FnMut(u64)) {
-                put(u64::from(*self));
+                put(*self as u64);
             }
             fn read(next: &mut impl FnMut() -> u64) -> Self {
                 next() as Self
@@ -165,7 +172,7 @@ macro_rules! integer_fields {
         }
     )*};
 }
-integer_fields!(u8, u32, u64);
+integer_fields!(u8, i32, u32, u64);
 
 impl<T: Field, const N: usize> Field for [T; N] {
     const WORDS: usize = N * T::WORDS;
@@ -264,6 +271,16 @@ messages! {
     31 PythonCode { slot: u32, minor: u8, first_line: u32 }
     /// Text: the next piece, as [`crate::python::Interpreter::texts`] gives it.
     32 PythonText { slot: u32, part: u8, width: u8 }
+
+    /// From here on, `id` stands for the text.
+    40 CallName { id: u32, library: Library }
+    /// Text: what the call that follows, which has this id, works on.
+    41 Subject { id: u32 }
+    /// Like an attribute, it comes just before its call's end. The first two numbers are the library's handles.
+    42 Transfer { step: Step, mode: Mode, communicator: u64, request: u64, peer: i32, tag: i32, bytes: u64 }
+    /// From here on, `handle` stands for a new communicator. With a parent, the key is unique only within that.
+    43 Members { scope: Scope, handle: u64, key: u64, parent: u64, rank: u32, size: u32, side: u8 }
+    44 Team { step: TeamStep, team: u64, place: u64, ticks: u64 }
 }
 
 impl Field for GpuWork {
@@ -345,6 +362,8 @@ impl<'a> Iterator for Records<'a> {
             10 => Tag::PythonFrame,
             11 => Tag::PythonEntry,
             12 => Tag::PythonStack,
+            13 => Tag::Call,
+            14 => Tag::Attribute,
             _ => {
                 return self.message(word).or_else(|| {
                     self.0 = &[];

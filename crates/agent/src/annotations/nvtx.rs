@@ -161,7 +161,7 @@ extern "C" fn create_domain<M: Message>(message: M) -> Domain {
             .map_or_else(|other| other == hash, |_| true)
     };
     Domain(1 + HASHES.iter().position(is_ours).unwrap_or_else(|| {
-        trace::notice(b"NVTX domains beyond the twelfth share its stack, so their ranges may swap ends if they overlap");
+        trace::notice(b"NVTX domains beyond the ninth share its stack, so their ranges may swap ends if they overlap");
         NAMED - 1
     }))
 }

@@ -11,10 +11,25 @@ static PLAIN_AGENT: &[u8] = include_bytes!(env!("TAUT_AGENT_LIBRARY"));
 /// It also wraps the calls that sleep, which a plain recording leaves alone.
 static CAUSAL_AGENT: &[u8] = include_bytes!(env!("TAUT_CAUSAL_AGENT_LIBRARY"));
 
+/// It also wraps locks, files and libnuma.
+static ON_REQUEST_AGENT: &[u8] = include_bytes!(env!("TAUT_ON_REQUEST_AGENT_LIBRARY"));
+
+#[derive(Clone, Copy)]
+pub enum AgentBuild {
+    Plain,
+    Causal,
+    OnRequest,
+}
+
 const FOLDER_VARIABLE: &str = "TAUT_CACHE_DIR";
 
 /// Or why there is none, and what would help.
-pub fn agent_path(is_causal: bool) -> Result<PathBuf, String> {
+pub fn agent_path(build: AgentBuild) -> Result<PathBuf, String> {
+    let agent = match build {
+        AgentBuild::Plain => PLAIN_AGENT,
+        AgentBuild::Causal => CAUSAL_AGENT,
+        AgentBuild::OnRequest => ON_REQUEST_AGENT,
+    };
     let set = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let folders = match set(FOLDER_VARIABLE) {
         Some(chosen) => vec![chosen],
@@ -26,7 +41,7 @@ pub fn agent_path(is_causal: bool) -> Result<PathBuf, String> {
     };
     let mut failures = Vec::new();
     for folder in folders {
-        match unpack(if is_causal { CAUSAL_AGENT } else { PLAIN_AGENT }, &folder) {
+        match unpack(agent, &folder) {
             Ok(path) => return Ok(path),
             Err(error) => failures.push(format!("{}: {error}", folder.display())),
         }

@@ -22,7 +22,9 @@ impl Descriptors {
         if let Ok(null) = fs::File::options().read(true).write(true).open("/dev/null") {
             let _ = (rustix::stdio::dup2_stdin(&null), rustix::stdio::dup2_stdout(&null));
         }
-        for &number in &self.0 {
+        // MPICH's launcher kills all ranks when this one closes early, and would leave no time to record why.
+        let to_launcher = std::env::var("PMI_FD").ok().and_then(|number| number.parse().ok());
+        for &number in self.0.iter().filter(|&&number| Some(number) != to_launcher) {
             // SAFETY: nothing in this process owns it.
             unsafe { libc::close(number) };
         }

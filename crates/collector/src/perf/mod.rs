@@ -55,6 +55,7 @@ const SMALLEST_RING_BYTES: usize = 32 << 10;
 const TOTAL_RING_BYTES: usize = 64 << 20;
 const USUAL_ALLOWANCE_BYTES: usize = 512 << 10;
 /// How long the collector may be kept off the CPUs before a ring of samples overflows.
+const CROWDED_RANKS: u32 = 16;
 const RING_SPAN_NS: u64 = 50 * MILLISECOND;
 
 pub struct Plan<'a> {
@@ -127,6 +128,18 @@ impl Perf {
             kib => kib << 10,
         };
         let stack_bytes = stack_bytes.min(ring_bytes as u64 / 4) as u32;
+        // With every rank of a large host watching every CPU, those that a rank is bound away from get small rings.
+        let is_crowded =
+            config.rank.as_ref().is_some_and(|rank| rank.local_size.unwrap_or(rank.size) >= CROWDED_RANKS);
+        let own_cpus = rustix::thread::sched_getaffinity(None).ok().filter(|_| is_crowded);
+        let is_foreign = |cpu: u32| {
+            own_cpus.is_some_and(|own| {
+                (cpu as usize) < rustix::thread::CpuSet::MAX_CPU && !own.is_set(cpu as usize)
+            })
+        };
+        let ring_on = |cpu| if is_foreign(cpu) { SMALLEST_RING_BYTES } else { ring_bytes };
+        let stack_on = |cpu| stack_bytes.min(ring_on(cpu) as u32 / 4);
+        let rings: Vec<_> = cpus.iter().map(|&cpu| ring_on(cpu)).collect();
         let mut perf = Self {
             sees_kernel: abilities.sees_kernel,
             lifecycle: Vec::new(),
@@ -141,37 +154,38 @@ impl Perf {
         let software = |config: u32| attributes(abilities, PERF_TYPE_SOFTWARE, config.into());
         for &cpu in cpus {
             let descriptor = software(PERF_COUNT_SW_DUMMY).lifecycle().open(Some(cpu))?;
-            let ring = Ring::map(&descriptor, (ring_bytes / 2).min(256 << 10))?;
+            let ring = Ring::map(&descriptor, (ring_on(cpu) / 2).min(256 << 10))?;
             perf.lifecycle.push((cpu, descriptor, ring));
         }
         if let Some(period) = plan.clock_period_ns {
-            let open = |&cpu| software(PERF_COUNT_SW_CPU_CLOCK).sampling(period, stack_bytes).open(Some(cpu));
+            let open =
+                |&cpu| software(PERF_COUNT_SW_CPU_CLOCK).sampling(period, stack_on(cpu)).open(Some(cpu));
             perf.add(
                 Source {
                     event: None,
                     period,
                     descriptors: cpus.iter().map(open).collect::<io::Result<_>>()?,
                 },
-                ring_bytes,
+                &rings,
             )?;
         }
         for (index, choice) in plan.events.iter().enumerate() {
             let opened: Result<_, _> =
-                cpus.iter().map(|&cpu| choice.open(abilities, stack_bytes, Some(cpu))).collect();
+                cpus.iter().map(|&cpu| choice.open(abilities, stack_on(cpu), Some(cpu))).collect();
             perf.refusals.push(opened.as_ref().err().cloned());
             if let Ok(descriptors) = opened {
-                perf.add(Source { event: Some(index), period: choice.period, descriptors }, ring_bytes)?;
+                perf.add(Source { event: Some(index), period: choice.period, descriptors }, &rings)?;
             }
         }
         perf.ids.sort_unstable();
         Ok(perf)
     }
 
-    fn add(&mut self, source: Source, ring_bytes: usize) -> io::Result<()> {
+    fn add(&mut self, source: Source, ring_bytes: &[usize]) -> io::Result<()> {
         for (position, descriptor) in source.descriptors.iter().enumerate() {
             match self.sources.first() {
                 Some(first) => descriptor.write_into(&first.descriptors[position])?,
-                None => self.sample_rings.push(Ring::map(descriptor, ring_bytes)?),
+                None => self.sample_rings.push(Ring::map(descriptor, ring_bytes[position])?),
             }
             self.ids.push((descriptor.id()?, self.sources.len()));
         }

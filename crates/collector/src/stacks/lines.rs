@@ -3,15 +3,16 @@
 //! Reading DWARF can take seconds. Locations are written at once under their symbol's name, and refined
 //! when the answer comes, so neither the program nor a recording that is cut off depends on it.
 
+use super::shared_lines::{Found, Library, Office, Role, STACK_BYTES};
 use crate::component::{Component, Config, Setting};
 use std::collections::VecDeque;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 use taut_recording::{Definition, Frame, FrameKind, LocationId, StringId, Writer};
-use taut_symbols::{Binary, DebugInfo, SourceFrame};
+use taut_symbols::{Binary, SourceFrame};
 
 pub const SOURCE_LINES: Component = Component {
     name: "source-lines",
@@ -62,6 +63,7 @@ struct Worker {
     answers: Receiver<Answer>,
     is_dismissed: Arc<AtomicBool>,
     thread_id: Receiver<u32>,
+    office: Option<Arc<Office>>,
 }
 
 impl Lines {
@@ -69,9 +71,15 @@ impl Lines {
         let worker = config.is_on(&SOURCE_LINES).then(|| {
             let folders: Vec<_> = std::env::split_paths(config.text(&DEBUG_FOLDERS)).collect();
             let ((answer_sender, answers), is_dismissed) = (channel(), Arc::default());
-            let (requests, thread_id) =
-                spawn(folders.clone(), answer_sender.clone(), Arc::clone(&is_dismissed), true);
-            Worker { folders, requests, answer_sender, answers, is_dismissed, thread_id }
+            let office = config.rank.as_ref().map(|rank| Office::new(rank.duty("lines"), folders.clone()));
+            let (requests, thread_id) = spawn(
+                folders.clone(),
+                office.clone(),
+                answer_sender.clone(),
+                Arc::clone(&is_dismissed),
+                true,
+            );
+            Worker { folders, requests, answer_sender, answers, is_dismissed, thread_id, office }
         });
         Self { worker, ..Self::default() }
     }
@@ -108,12 +116,14 @@ impl Lines {
                 Ok(answer) => self.write(answer, writer),
                 Err(RecvTimeoutError::Timeout) if !is_relieved => {
                     // On a busy machine the idle thread starves, and a user cannot raise its priority again.
-                    let cpu = idle_thread.map_or(0, cpu_ns);
+                    let reader = worker.office.as_ref().map(|office| office.server.load(Ordering::Relaxed));
+                    let cpu = reader.map_or_else(|| idle_thread.map_or(0, cpu_ns), process_cpu_ns);
                     if cpu.saturating_sub(std::mem::replace(&mut cpu_before, cpu))
                         < PATIENCE.as_nanos() as u64 / 2
                     {
                         let (requests, _) = spawn(
                             worker.folders.clone(),
+                            None,
                             worker.answer_sender.clone(),
                             Arc::default(),
                             false,
@@ -127,6 +137,8 @@ impl Lines {
             }
         }
         worker.is_dismissed.store(true, Ordering::Relaxed);
+        drop(worker.requests);
+        worker.office.inspect(|office| office.linger(|| carry_on(0, writer)));
     }
 
     fn write(&mut self, answer: Answer, writer: &mut Writer) {
@@ -164,13 +176,20 @@ fn cpu_ns(tid: u32) -> u64 {
         .map_or(0, |totals| totals.sum_exec_runtime)
 }
 
+/// Of this process, if `pid` is 0.
+fn process_cpu_ns(pid: u32) -> u64 {
+    let process = procfs::process::Process::new(if pid == 0 { std::process::id() } else { pid } as i32);
+    let ticks = process.and_then(|process| process.stat()).map_or(0, |stat| stat.utime + stat.stime);
+    ticks * crate::clock::SECOND / procfs::ticks_per_second()
+}
+
 fn spawn(
     folders: Vec<PathBuf>,
+    office: Option<Arc<Office>>,
     answers: Sender<Answer>,
     is_dismissed: Arc<AtomicBool>,
     is_idle: bool,
 ) -> (Sender<Vec<Request>>, Receiver<u32>) {
-    const STACK_BYTES: usize = 64 << 20;
     let ((requests, queue), (announce, thread_id)) = (channel::<Vec<Request>>(), channel());
     let work = move || {
         let tid = rustix::thread::gettid();
@@ -178,19 +197,13 @@ fn spawn(
         if is_idle {
             let _ = rustix::process::setpriority_process(Some(tid), 19);
         }
-        let mut read: Vec<(Weak<Binary>, DebugInfo)> = Vec::new();
+        let (mut library, mut role) = (Library::new(folders), Role::Undecided);
         for request in queue.into_iter().flatten().take_while(|_| !is_dismissed.load(Ordering::Relaxed)) {
-            let position =
-                read.iter().position(|(binary, _)| binary.as_ptr() == Arc::as_ptr(&request.binary));
-            let position = position.unwrap_or_else(|| {
-                read.retain(|(binary, _)| binary.strong_count() > 0);
-                read.push((Arc::downgrade(&request.binary), DebugInfo::read(&request.binary, &folders)));
-                read.len() - 1
-            });
-            let info = &mut read[position].1;
-            let frames = info.frames(request.address);
-            let _ =
-                answers.send(Answer { location: request.location, frames, warnings: info.take_warnings() });
+            let shared =
+                office.as_ref().and_then(|office| office.find(&mut role, &request.binary, request.address));
+            let Found { frames, warnings } =
+                shared.unwrap_or_else(|| library.find(&request.binary, request.address));
+            let _ = answers.send(Answer { location: request.location, frames, warnings });
         }
     };
     std::thread::Builder::new()

@@ -7,6 +7,7 @@ mod lines;
 mod memory;
 mod modules;
 mod outer_frames;
+mod shared_lines;
 mod walk;
 
 pub use address_space::AddressSpace;
@@ -168,8 +169,12 @@ impl Stacks {
                 stack_pointer: 0,
                 function: None,
                 is_interpreter: false,
+                is_wrapper: false,
             });
         }
+        // A wrapper shows only where the time is its own.
+        let mut is_leaf = true;
+        self.frames.retain(|frame| std::mem::take(&mut is_leaf) || !frame.is_wrapper);
         let (stack, quality) = match python.iter().any(|step| matches!(step, Step::Frame { .. })) {
             true => self.define_with_python(pid, ending.quality, python, writer),
             false => self.define_native(ending.quality, &space.outer_frames, writer),

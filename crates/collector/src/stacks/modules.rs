@@ -46,6 +46,8 @@ struct Tables {
 pub struct Site {
     pub location: LocationId,
     pub rule: Rule,
+    /// It is the agent's, between a call of the program and the library that it wraps.
+    pub is_wrapper: bool,
 }
 
 impl Module {
@@ -82,6 +84,16 @@ impl Module {
         }
         let site = self.new_site(tables, address, lines, writer);
         read(tables.sites.entry(address).or_insert(site))
+    }
+
+    pub fn function_at(&self, address: u64, writer: &mut Writer) -> String {
+        let mut tables = self.tables.borrow_mut();
+        let tables = tables.get_or_insert_with(|| self.read_tables(writer));
+        let Some((binary, unwind)) = self.binary.as_ref().zip(tables.unwind.as_mut()) else {
+            return self.path.display().to_string();
+        };
+        let start = unwind.rule(binary, address).function_start;
+        tables.symbols.name_or_place(binary, address, start).unwrap_or_else(|place| place)
     }
 
     #[cold]
@@ -129,7 +141,11 @@ impl Module {
                 has_symbol: name.is_ok(),
             });
         }
-        Site { location, rule }
+        Site {
+            location,
+            rule,
+            is_wrapper: text.trim_start_matches('<').starts_with("taut_agent::wrappers::"),
+        }
     }
 }
 

@@ -30,6 +30,7 @@ pub struct Frame {
     /// Where it starts in the process, if that is known.
     pub function: Option<u64>,
     pub is_interpreter: bool,
+    pub is_wrapper: bool,
 }
 
 impl Frame {
@@ -67,7 +68,7 @@ impl<'a> Walker<'a> {
             // A return address may lie past the end of the function that made the call.
             let address = registers.instruction_pointer().wrapping_sub(u64::from(!was_interrupted));
             let Some(region) = self.space.find(address) else { break true };
-            let (location, start, mut step) = self.step(region, address, &registers);
+            let ((location, is_wrapper), start, mut step) = self.step(region, address, &registers);
             let (function, is_interpreter) =
                 (start.map(|start| start.wrapping_add(region.bias)), region.module.is_interpreter);
             self.frames.push(Frame {
@@ -75,6 +76,7 @@ impl<'a> Walker<'a> {
                 stack_pointer: registers.stack_pointer(),
                 function,
                 is_interpreter,
+                is_wrapper,
             });
             let callee = Callee { region, start };
             if matches!(step, Step::NoRule | Step::NeedsFramePointer { .. }) || self.memory.is_late() {
@@ -128,9 +130,13 @@ impl<'a> Walker<'a> {
         region: &Region,
         address: u64,
         registers: &Registers,
-    ) -> (LocationId, Option<u64>, Step) {
+    ) -> ((LocationId, bool), Option<u64>, Step) {
         region.module.with_site(address.wrapping_sub(region.bias), self.lines, self.writer, |site| {
-            (site.location, site.rule.function_start, site.rule.step(registers, &mut self.memory))
+            (
+                (site.location, site.is_wrapper),
+                site.rule.function_start,
+                site.rule.step(registers, &mut self.memory),
+            )
         })
     }
 

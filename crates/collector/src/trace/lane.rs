@@ -4,6 +4,7 @@ use super::gpu::{Call, Launcher};
 use super::nest::{Extra, Nest, Open};
 use super::plain::{Plain, Shortcuts};
 use super::tally::Label;
+use super::wrapped::Wrapped;
 use super::{Context, Image};
 use crate::arena::Batch;
 use crate::functions::Functions;
@@ -11,7 +12,7 @@ use crate::python::PythonLane;
 use crate::tasks::Identity;
 use taut_recording::{
     Category, Clock, Definition, Detail, Link, Mark, RECURSIVE_ATTRIBUTE, ScopeId, StackQuality, StringId,
-    Track, TrackId, TrackKind,
+    Track, TrackId, TrackKind, TransferCall,
 };
 use taut_wire::record::{self, CallKind, Message, NAME_SLOTS, Record, Records, Tag, Word, family, measure};
 
@@ -23,8 +24,8 @@ const MAX_OWN_RANGES: usize = 16;
 pub struct Owner {
     pub identity: Identity,
     pub image: u32,
-    pid: u32,
-    tid: u32,
+    pub pid: u32,
+    pub tid: u32,
     since: u64,
     track: TrackId,
     is_helper: bool,
@@ -35,6 +36,7 @@ pub struct Lane {
     python: PythonLane,
     /// By slot, once its code has been called: its name, or none if the filters leave it out.
     python_names: Vec<Option<Option<StringId>>>,
+    wrapped: Wrapped,
     owner: Option<Owner>,
     nest: Nest,
     shortcuts: Shortcuts,
@@ -54,6 +56,7 @@ impl Default for Lane {
             names: Box::new([None; NAME_SLOTS]),
             python,
             python_names,
+            wrapped: Wrapped::default(),
             owner,
             nest,
             shortcuts,
@@ -69,8 +72,10 @@ impl Lane {
     /// Returns whether the batch was free of garbage.
     pub fn take(&mut self, batch: &Batch, context: &mut Context) -> bool {
         let is_sound = self.take_records(batch, context);
-        if let Some(owner) = self.owner.filter(|_| batch.lost > 0) {
-            Image::of(owner, context.images).ranges.has_lost_events = true;
+        if let Some(owner) = self.owner.filter(|_| batch.lost > 0 || !is_sound) {
+            let image = Image::of(owner, context.images);
+            image.ranges.has_lost_events |= batch.lost > 0;
+            image.transfers.note_loss();
         }
         is_sound
     }
@@ -81,6 +86,7 @@ impl Lane {
             records.0 = self.take_plain_spans(records.0, batch.ticks, context);
             let taken = match records.next() {
                 Some(Record::Word(tag, word)) => self.word(tag, word, batch, context),
+                Some(Record::Message(Message::Transfer(transfer), _)) => self.wrapped.transfer(transfer),
                 Some(Record::Message(message, text)) => self.message(message, text, batch, context),
                 Some(Record::Garbage) => None,
                 None => return true,
@@ -94,9 +100,10 @@ impl Lane {
     /// Returns the rest.
     fn take_plain_spans<'a>(&mut self, bytes: &'a [u8], near: u64, context: &mut Context) -> &'a [u8] {
         let plain_tags =
-            [Tag::Begin, Tag::End, Tag::Enter, Tag::Count, Tag::PythonEnter].map(|tag| tag as u8);
+            [Tag::Begin, Tag::End, Tag::Enter, Tag::Count, Tag::PythonEnter, Tag::Call].map(|tag| tag as u8);
         let is_plain = self.measures.is_none()
             && self.correlation.is_none()
+            && self.wrapped.is_plain()
             && bytes.first().is_some_and(|first| plain_tags.contains(&(first & 15)));
         let is_paused =
             |owner: &Owner| context.tasks.pauses.of(owner.identity.process).any_since(self.latest);
@@ -160,7 +167,9 @@ impl Lane {
     fn word(&mut self, tag: Tag, word: Word, batch: &Batch, context: &mut Context) -> Option<()> {
         let (owner, ticks) = (self.owner?, word.ticks(batch.ticks));
         match tag {
-            Tag::Begin | Tag::Enter | Tag::PythonEnter => self.begin(word, batch.ticks, context)?,
+            Tag::Begin | Tag::Enter | Tag::PythonEnter | Tag::Call => {
+                self.begin(word, batch.ticks, context)?
+            }
             Tag::End => self.end(word.family(), ticks, context)?,
             Tag::Count => self.count(word, context)?,
             Tag::Mark | Tag::Progress => {
@@ -178,6 +187,7 @@ impl Lane {
                     false => Image::of(owner, context.images).tally.add_mark(Label { name, category }, ticks),
                 }
             }
+            Tag::Attribute => self.wrapped.attribute(word, context)?,
             Tag::Correlate => self.correlation = Some(word),
             Tag::Abandon => self.abandon(ticks, context),
             Tag::PythonFrame | Tag::PythonEntry | Tag::PythonStack => self.python.word(tag, word)?,
@@ -199,7 +209,13 @@ impl Lane {
             self.python_names.resize(self.python_names.len().max(word.id() + 1), None);
             self.python_names[word.id()].get_or_insert_with(name);
         }
-        let (owner, (family, label, start)) = (self.owner?, self.beginning(word, near, context.functions)?);
+        let (owner, is_always_so_named) = (self.owner?, self.wrapped.is_plain());
+        let (family, label, start) = match word.is(Tag::Call) {
+            true => {
+                (family::WRAPPED, Some(self.wrapped.label(word.id(), owner, context)?), word.wide_ticks(near))
+            }
+            false => self.beginning(word, near, context.functions)?,
+        };
         let is_hidden = owner.is_helper || context.is_hidden(owner, start);
         let correlation = self.correlation.take().filter(|_| family == family::GPU_CALL);
         let link =
@@ -211,7 +227,7 @@ impl Lane {
         if link.is_some() || self.measures.is_some() {
             *self.nest.extra()? =
                 Extra { detail: Detail { link, attributes: Vec::new() }, measures: self.measures.take() };
-        } else if !is_hidden {
+        } else if !is_hidden && is_always_so_named {
             self.shortcuts.learn(word, caller, family, label, node);
         }
         Some(())
@@ -219,10 +235,28 @@ impl Lane {
 
     fn end(&mut self, family: u8, ticks: u64, context: &mut Context) -> Option<()> {
         let (owner, measures) = (self.owner?, self.measures.take());
-        let (Image { tally, ranges, .. }, writer) = (Image::of(owner, context.images), &mut *context.writer);
+        let (Image { tally, ranges, transfers, .. }, writer) =
+            (Image::of(owner, context.images), &mut *context.writer);
         if let Some((ended, Extra { mut detail, measures: before })) =
             self.nest.end_in_turn(Some(family), ticks, tally)
         {
+            if family == family::WRAPPED && !self.wrapped.is_plain() {
+                let name = ended.label.map_or(StringId(0), |label| label.name);
+                let call = TransferCall { track: owner.track, name, start: ended.start, end: ticks };
+                self.wrapped.end(call, ended.label.is_none(), context.names, transfers);
+                let attributes = &mut self.wrapped.attributes;
+                let bytes = attributes
+                    .first()
+                    .filter(|(name, _)| *name == context.names.bytes && ended.label.is_some());
+                bytes.inspect(|&&(name, bytes)| tally.add_attribute(ended.node, name, bytes));
+                if before.is_none() && !attributes.is_empty() {
+                    let span = ended.span(owner.track, ticks, false, detail);
+                    span.inspect(|span| writer.tallied_span_with(span, attributes));
+                    attributes.clear();
+                    return Some(());
+                }
+                detail.attributes.append(attributes);
+            }
             if let Some((before, after)) = before.zip(measures).filter(|_| ended.label.is_some()) {
                 let used = context.measures.between(before, after, writer);
                 used.iter().for_each(|&(name, value)| tally.add_attribute(ended.node, name, value));
@@ -235,6 +269,7 @@ impl Lane {
         } else if let Some((ended @ Open { label: Some(_), .. }, extra)) =
             self.nest.end_out_of_turn(family, ticks, tally)
         {
+            self.wrapped.forget_pending();
             let span = ended.span(ranges.track(writer), ticks, false, extra.detail)?;
             tally.write_range(&taut_recording::Span { depth: 0, ..span }, writer);
         }
@@ -283,6 +318,9 @@ impl Lane {
             Message::Name(name) => {
                 self.shortcuts.forget();
                 self.names[usize::from(name.slot)] = Some(context.writer.string_from_bytes(text))
+            }
+            Message::CallName(_) | Message::Subject(_) | Message::Members(_) | Message::Team(_) => {
+                self.wrapped.message(message, text, owner, context)?
             }
             Message::Measures(measures) => self.measures = Some(measures.values),
             Message::PythonCode(record::PythonCode { slot, .. })
@@ -349,6 +387,7 @@ impl Lane {
             is_helper,
         });
         self.own_ranges.clear();
+        self.wrapped.forget_pending();
         self.shortcuts.forget();
     }
 

@@ -4,13 +4,19 @@ mod cuda;
 mod devices;
 mod gpu;
 mod lane;
+mod libraries;
 mod measures;
 mod nest;
 mod plain;
 mod ranges;
+mod receives;
 mod tally;
+mod teams;
+mod transfers;
+mod wrapped;
 
 pub use cuda::CUDA;
+pub use libraries::{FILES, KOKKOS, LOCKS, MPI, NCCL, NUMA, ON_REQUEST, OPENMP, THREADS};
 pub use measures::{Measures, SPAN_CPU, SPAN_EVENTS, SPAN_FAULTS, SPAN_IO, SPAN_MEMORY, span_cost_ns};
 
 use crate::arena::Batch;
@@ -28,6 +34,9 @@ use rustc_hash::FxHashMap;
 use tally::Tally;
 use taut_recording::{Category, ProcessId, Span, Writer};
 use taut_wire::control::feature;
+use teams::Teams;
+use transfers::Transfers;
+use wrapped::AttributeNames;
 
 pub const REGIONS: Component = Component {
     name: "regions",
@@ -59,6 +68,8 @@ struct Image {
     ranges: Ranges,
     gpu: Gpu,
     tally: Tally,
+    transfers: Transfers,
+    teams: Teams,
 }
 
 type Images = FxHashMap<(ProcessId, u32), Image>;
@@ -66,13 +77,19 @@ type Images = FxHashMap<(ProcessId, u32), Image>;
 impl Image {
     fn of(owner: Owner, images: &mut Images) -> &mut Self {
         let process = owner.identity.process;
-        let new =
-            || Self { ranges: Ranges::new(process), gpu: Gpu::new(process), tally: Tally::new(process) };
+        let new = || Self {
+            ranges: Ranges::new(process),
+            gpu: Gpu::new(process),
+            tally: Tally::new(process),
+            transfers: Transfers::new(process),
+            teams: Teams::default(),
+        };
         images.entry((process, owner.image)).or_insert_with(new)
     }
 
     fn finish(mut self, end: u64, pace: Pace, devices: &mut Devices, writer: &mut Writer) {
         self.ranges.open_spans(pace.ticks_at(end)).for_each(|span| self.tally.write_range(&span, writer));
+        self.transfers.write_until(u64::MAX, writer);
         self.tally.write(pace, writer);
         self.gpu.finish(devices, writer);
     }
@@ -85,6 +102,7 @@ struct Context<'a> {
     notices: &'a mut FxHashMap<Vec<u8>, u32>,
     functions: &'a mut Functions,
     measures: &'a Measures,
+    names: &'a AttributeNames,
     tasks: &'a mut Tasks,
     python: &'a mut Locations,
     pace: Pace,
@@ -95,11 +113,35 @@ impl Context<'_> {
     fn is_hidden(&self, owner: Owner, ticks: u64) -> bool {
         self.tasks.pauses.of(owner.identity.process).covers(ticks)
     }
+
+    /// Writes what needs the events of all threads in order. All before `horizon` have been taken.
+    fn settle(&mut self, horizon: u64) {
+        let mut waits = Vec::new();
+        for image in self.images.values_mut() {
+            image.transfers.write_until(horizon, self.writer);
+            waits.extend(image.teams.waits_until(horizon));
+        }
+        for teams::Wait { owner, place, start, end, has_unseen_tasks } in waits {
+            if self.is_hidden(owner, start) {
+                continue;
+            }
+            let known = Image::of(owner, self.images).teams.names.get(&(place, has_unseen_tasks)).copied();
+            let what = if has_unseen_tasks { "omp end barrier and tasks" } else { "omp end barrier" };
+            let name = known.unwrap_or_else(|| self.name_at(what, place, owner));
+            let Image { teams, tally, .. } = Image::of(owner, self.images);
+            teams.names.insert((place, has_unseen_tasks), name);
+            let (track, category) = (teams.track(owner, self.writer), Category::OpenMp);
+            let span =
+                Span { track, name, category, start, end, depth: 0, is_unfinished: false, detail: None };
+            tally.write_range(&span, self.writer);
+        }
+    }
 }
 
 pub struct Traces {
     pub functions: Functions,
     measures: Measures,
+    names: AttributeNames,
     lanes: FxHashMap<usize, Lane>,
     images: Images,
     devices: Devices,
@@ -108,9 +150,9 @@ pub struct Traces {
 }
 
 impl Traces {
-    pub fn new(functions: Functions, measures: Measures) -> Self {
+    pub fn new(functions: Functions, measures: Measures, writer: &mut Writer) -> Self {
         let (lanes, images, devices, notices) = Default::default();
-        Self { functions, measures, lanes, images, devices, notices }
+        Self { functions, measures, names: AttributeNames::new(writer), lanes, images, devices, notices }
     }
 
     fn with_context<T>(
@@ -120,11 +162,22 @@ impl Traces {
         writer: &mut Writer,
         work: impl FnOnce(&mut FxHashMap<usize, Lane>, &mut Context) -> T,
     ) -> T {
-        let Self { functions, measures, lanes, images, devices, notices } = self;
+        let Self { functions, measures, names, lanes, images, devices, notices } = self;
         let (tasks, python) = (&mut history.tasks, &mut history.stacks.python);
         work(
             lanes,
-            &mut Context { images, devices, notices, functions, measures, tasks, python, pace, writer },
+            &mut Context {
+                images,
+                devices,
+                notices,
+                functions,
+                measures,
+                names,
+                tasks,
+                python,
+                pace,
+                writer,
+            },
         )
     }
 
@@ -141,7 +194,9 @@ impl Traces {
         })
     }
 
-    pub fn end_round(&mut self, pace: Pace, writer: &mut Writer) {
+    /// The trace lanes have been emptied since `emptied_since`.
+    pub fn end_round(&mut self, emptied_since: u64, history: &mut History, pace: Pace, writer: &mut Writer) {
+        self.with_context(history, pace, writer, |_, context| context.settle(pace.ticks_at(emptied_since)));
         self.images.values_mut().for_each(|image| image.gpu.end_round(pace, &mut self.devices, writer));
     }
 
@@ -167,6 +222,7 @@ impl Traces {
     pub fn finish(&mut self, end: u64, history: &mut History, pace: Pace, writer: &mut Writer) {
         self.with_context(history, pace, writer, |lanes, context| {
             lanes.drain().for_each(|(_, mut lane)| lane.interrupt(pace.ticks_at(end), context));
+            context.settle(u64::MAX);
         });
         for (end, process) in history.tasks.forget_before(u64::MAX) {
             self.forget(process, end, pace, writer);

@@ -1,5 +1,6 @@
 //! Perfetto's native trace format. Packets go out in the recording's order; the reader sorts them.
 
+mod messages;
 mod profile;
 mod proto;
 mod stream;
@@ -12,6 +13,7 @@ use rustc_hash::FxHashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Write;
 use stream::{Sequence, Stream};
+use taut_analysis::Links;
 use taut_recording::{
     Activity, Catalog, Category, Detail, Event, GPU_METRIC, Link, Mark, MetricId, Sample, Span, StackQuality,
     State, ThreadId, TrackKind, Window,
@@ -30,7 +32,10 @@ pub fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
             (stream.named_track("Taut: losses and warnings", 0), sequence.named(&caveat, "warning"));
         sequence.slice(track, (0, request.recording.end()), event, &mut stream);
     }
-    for part in &request.recording.parts {
+    let (links, mut parts) =
+        (Links::of(request.recording), Vec::from_iter((0..).zip(&request.recording.parts)));
+    parts.sort_by_key(|(_, part)| part.catalog.own_rank);
+    for (index, part) in parts {
         let mut timeline = Timeline {
             catalog: &part.catalog,
             fan_outs: &fan_outs,
@@ -42,6 +47,7 @@ pub fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
             states: FxHashMap::default(),
         };
         part.read(Window::default(), request.progress, |event| timeline.take(event))?;
+        part.transfers().read(usize::MAX, |transfer| timeline.message(transfer, index, &links))?;
         timeline.finish();
     }
     Ok(stream.finish()?)
@@ -63,8 +69,8 @@ fn fan_outs(request: &Request) -> Result<FxHashMap<u64, u32>, Error> {
     Ok(counts)
 }
 
-fn flow_id(key: u64, index: u32) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one((key, index))
+fn flow_id(key: impl std::hash::Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(key)
 }
 
 struct Timeline<'a, 'b> {
@@ -123,10 +129,10 @@ impl Timeline<'_, '_> {
         match span.detail.as_ref().and_then(|detail| detail.link) {
             Some(Link::Cause { key }) => {
                 event.flow_ids = (0..self.fan_outs.get(&key).copied().unwrap_or(1))
-                    .map(|index| flow_id(key, index))
+                    .map(|index| flow_id((key, index)))
                     .collect();
             }
-            Some(Link::Effect { key, index, .. }) => event.terminating_flow_ids = vec![flow_id(key, index)],
+            Some(Link::Effect { key, index, .. }) => event.terminating_flow_ids = vec![flow_id((key, index))],
             None => {}
         }
         let (track, start) = match self.catalog[span.track].kind {

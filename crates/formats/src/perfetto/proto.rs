@@ -43,6 +43,7 @@ messages! {
     }
     ProcessDescriptor {
         "1" pid: [uint32] u32,
+        "3" legacy_sort_index: [uint32, optional] Option<u32>,
         "6" process_name: [string] String,
     }
     ThreadDescriptor {

@@ -62,10 +62,13 @@ impl<'a> Tracks<'a> {
         };
         for process in &catalog.processes {
             let pid = ids.unique(process.pid);
-            let rank = process.rank.map(|rank| format!("rank {rank}: ")).unwrap_or_default();
+            // The viewer sorts by name, so ranks have the same number of digits.
+            let digits = catalog.job_size.saturating_sub(1).to_string().len();
+            let host = catalog.own_rank.map(|_| format!(" on {}", catalog.run.host)).unwrap_or_default();
+            let rank = process.rank.map(|rank| format!("rank {rank:0digits$}{host}: ")).unwrap_or_default();
             let process_name = rank + &label(catalog.text(process.command), process.pid, pid);
             let uuid = stream.track(TrackDescriptor {
-                process: Some(ProcessDescriptor { pid, process_name }),
+                process: Some(ProcessDescriptor { pid, process_name, legacy_sort_index: process.rank }),
                 ..Default::default()
             });
             tracks.processes.push(Task { uuid, pid, tid: pid });

@@ -145,3 +145,15 @@ impl KernelSigaction {
 extern "C" fn return_from_signal() {
     naked_asm!("mov rax, {}", "syscall", const libc::SYS_rt_sigreturn)
 }
+
+/// Exports a function of no arguments that passes its return address to `$body`.
+macro_rules! export_with_caller {
+    ($symbol:expr, $body:ident) => {
+        #[unsafe(naked)]
+        #[unsafe(export_name = $symbol)]
+        extern "C" fn exported() {
+            core::arch::naked_asm!(".cfi_startproc", "mov rdi, [rsp]", "jmp {}", ".cfi_endproc", sym $body)
+        }
+    };
+}
+pub(crate) use export_with_caller;

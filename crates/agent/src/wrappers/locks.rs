@@ -1,0 +1,123 @@
+//! Waits for mutexes, read-write locks and conditions. A lock that is free at once leaves no trace.
+
+use super::arguments::Arguments;
+use super::loaded::{Real, Scope};
+use super::span::{Label, recording};
+use crate::system;
+use core::ffi::{CStr, c_char, c_int, c_void};
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use taut_wire::control::feature::LOCKS;
+use taut_wire::wrapped::{Attribute, Library::Threads};
+
+#[derive(Clone, Copy)]
+enum Role {
+    Mutex,
+    Reader,
+    Writer,
+    Wait,
+    Signal,
+}
+
+struct Function {
+    label: Label,
+    role: Role,
+    real: Real,
+}
+
+macro_rules! functions {
+    ($($name:literal $role:ident),* $(,)?) => {
+        static FUNCTIONS: &[&Function] = &[$({
+            static FUNCTION: Function =
+                Function { label: Label::new(Threads, symbol!($name)), role: Role::$role, real: Real::unknown() };
+            // SAFETY: the table gives each function its role.
+            wrapper!(wrapped as $name, 3, |arguments| unsafe { FUNCTION.call(arguments) });
+            &FUNCTION
+        }),*];
+    };
+}
+
+functions! {
+    "pthread_mutex_lock" Mutex,
+    "pthread_mutex_timedlock" Mutex,
+    "pthread_rwlock_rdlock" Reader,
+    "pthread_rwlock_timedrdlock" Reader,
+    "pthread_rwlock_wrlock" Writer,
+    "pthread_rwlock_timedwrlock" Writer,
+    "pthread_cond_wait" Wait,
+    "pthread_cond_timedwait" Wait,
+    "pthread_cond_clockwait" Wait,
+    "pthread_cond_signal" Signal,
+    "pthread_cond_broadcast" Signal,
+}
+
+/// By a hash of a condition's address: the thread that signalled it last.
+static SIGNALLERS: [AtomicU32; 4096] = [const { AtomicU32::new(0) }; 4096];
+
+pub fn find_real_ones() {
+    FUNCTIONS.iter().for_each(|function| _ = function.real());
+}
+
+fn signaller(condition: usize) -> Option<&'static AtomicU32> {
+    SIGNALLERS.get(condition.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 52)
+}
+
+/// Before glibc 2.36, `dlsym` gives the oldest version of a function, and its conditions have another layout.
+fn current_version(name: &CStr) -> Option<usize> {
+    type Find = unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char) -> usize;
+    // SAFETY: this is the signature of `dlvsym`, which only glibc has. A failure is cleared.
+    unsafe {
+        let find = system::function::<Find>(libc::RTLD_DEFAULT, c"dlvsym")?;
+        let address = find(libc::RTLD_NEXT, name.as_ptr(), c"GLIBC_2.3.2".as_ptr());
+        libc::dlerror();
+        (address != 0).then_some(address)
+    }
+}
+
+impl Function {
+    fn real(&self) -> Option<usize> {
+        self.real.get_or(|| current_version(self.label.name).or_else(|| Scope::NEXT.find(self.label.name)))
+    }
+
+    /// # Safety
+    /// The arguments are those of a call to it.
+    #[inline(always)]
+    unsafe fn call(&self, arguments: &Arguments<3>) -> usize {
+        // Where glibc keeps a mutex's owner and a lock's writer, counted in `int`s.
+        const OWNER: usize = 2;
+        const WRITER: usize = 6;
+        let object = arguments.word(0);
+        // SAFETY: the caller's promise. Trying first needs no `dlsym`, whose allocator may take a lock.
+        unsafe {
+            let (tried, holder) = match self.role {
+                Role::Mutex => (libc::pthread_mutex_trylock(object as *mut _), Some(OWNER)),
+                Role::Reader => (libc::pthread_rwlock_tryrdlock(object as *mut _), Some(WRITER)),
+                Role::Writer => (libc::pthread_rwlock_trywrlock(object as *mut _), Some(WRITER)),
+                Role::Wait | Role::Signal => (libc::EBUSY, None),
+            };
+            if tried != libc::EBUSY {
+                return tried as usize;
+            }
+            let holder = holder.map(|place| arguments.item::<u32>(0, place));
+            self.real()
+                .map_or(libc::ENOSYS as usize, |real| self.record(object, holder, || arguments.pass_to(real)))
+        }
+    }
+
+    fn record(&self, object: usize, holder: Option<u32>, call: impl FnOnce() -> usize) -> usize {
+        let Some(thread) = recording(LOCKS) else { return call() };
+        if let Role::Signal = self.role {
+            signaller(object).inspect(|place| place.store(thread.trace.tid(), Relaxed));
+            return call();
+        }
+        let span = self.label.begin(thread);
+        let result = call();
+        let woken_by = || Some(signaller(object).filter(|_| result as c_int == 0)?.load(Relaxed));
+        span.note(Attribute::Object, object as u64);
+        holder
+            .or_else(woken_by)
+            .filter(|&tid| tid != 0)
+            .inspect(|&tid| span.note(Attribute::Holder, tid.into()));
+        span.end();
+        result
+    }
+}

@@ -1,0 +1,84 @@
+//! Wrappers of other libraries' functions, and callbacks for their tool interfaces. Each call becomes a span.
+//!
+//! The wrapped functions take only integers and pointers, so one signature passes on the arguments of any.
+
+/// Defines a function that hands its [`Arguments`] to `$body`, under a symbol if one is given.
+macro_rules! wrapper {
+    ($name:ident $(as $symbol:expr)?, $words:literal, $body:expr) => {
+        $(#[unsafe(export_name = $symbol)])?
+        unsafe extern "C" fn $name(
+            a: usize,
+            b: usize,
+            c: usize,
+            d: usize,
+            e: usize,
+            f: usize,
+            stacked: $crate::wrappers::arguments::Stacked<$words>,
+        ) -> usize {
+            let body: unsafe fn(&mut $crate::wrappers::arguments::Arguments<$words>) -> usize = $body;
+            // SAFETY: the arguments are those of a call to the function that `$body` stands for.
+            unsafe { body(&mut $crate::wrappers::arguments::Arguments::new([a, b, c, d, e, f], stacked)) }
+        }
+    };
+}
+
+/// A C string made of literals.
+macro_rules! symbol {
+    ($($part:expr),*) => {
+        match core::ffi::CStr::from_bytes_until_nul(concat!($($part),*, "\0").as_bytes()) {
+            Ok(symbol) => symbol,
+            Err(_) => c"",
+        }
+    };
+}
+
+mod arguments;
+#[cfg(feature = "on-request")]
+mod files;
+mod kokkos;
+mod loaded;
+#[cfg(feature = "on-request")]
+mod locks;
+mod mpi;
+mod nccl;
+#[cfg(feature = "on-request")]
+mod numa;
+mod openmp;
+mod span;
+pub mod threads;
+
+/// What a thread keeps for the wrappers. All zero is a valid one.
+pub struct State {
+    labels: span::Told,
+    mpi: mpi::State,
+    team: openmp::CurrentTeam,
+    /// Of the copy that Kokkos has begun.
+    copied_bytes: core::cell::Cell<u64>,
+    is_in_nccl: core::cell::Cell<bool>,
+}
+
+impl State {
+    /// Readies it for another thread.
+    pub fn reset(&self) {
+        self.mpi.reset();
+        self.team.reset();
+        self.is_in_nccl.set(false);
+    }
+}
+
+/// Finds now what could not safely be looked for later: in a signal handler, or while the loader's lock is held.
+pub fn on_process_start() {
+    threads::find_real_ones();
+    openmp::on_process_start();
+    kokkos::yield_to_other_tool();
+    #[cfg(feature = "on-request")]
+    {
+        files::find_real_ones();
+        locks::find_real_ones();
+    }
+}
+
+/// FNV-1a, by words. Every rank must get the same.
+fn hash(seed: u64, words: impl IntoIterator<Item = u64>) -> u64 {
+    words.into_iter().fold(seed, |hash, word| (hash ^ word).wrapping_mul(0x100_0000_01b3).rotate_left(29))
+}

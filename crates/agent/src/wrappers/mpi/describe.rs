@@ -1,0 +1,233 @@
+//! Making a call, and saying what it moved. Arguments are looked into only once the library has accepted them.
+
+use super::library::{Abi, Handle, StatusRoom, ask};
+use super::requests::Scratch;
+use super::table::{Amount, Role};
+use super::{Arguments, communicators};
+use crate::wrappers::span::Span;
+use core::ffi::c_int;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use taut_wire::record::Transfer;
+use taut_wire::wrapped::{ANY, Attribute, Mode, Step};
+
+/// A program that uses only sessions has no world to find a communicator's members in.
+static HAS_WORLD: AtomicBool = AtomicBool::new(false);
+
+pub struct Call<'a> {
+    pub abi: &'a Abi,
+    pub arguments: &'a mut Arguments,
+    pub is_large: bool,
+    pub span: Span<'a>,
+}
+
+// Each unsafe method needs the arguments to be those of a function with the role that it is given.
+impl Call<'_> {
+    #[inline(always)]
+    pub unsafe fn make(&mut self, real: usize, role: &Role, scratch: &Scratch) -> usize {
+        let mut own_status = StatusRoom::default();
+        // SAFETY: the caller's promise.
+        unsafe {
+            match *role {
+                Role::Complete { which, is_test } => return self.complete(real, which, is_test, scratch),
+                Role::Free if self.arguments.word(0) != 0 => self.tell_of_request(Step::Free, 0, 0),
+                _ => {}
+            }
+            if let Some(place) =
+                role.status().filter(|&place| self.arguments.word(place) == self.abi.no_status())
+            {
+                self.arguments.set(place, (&raw mut own_status).expose_provenance());
+            }
+            let result = self.arguments.pass_to(real);
+            if result as c_int == 0 {
+                self.describe(role);
+            }
+            result
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn describe(&self, role: &Role) {
+        let (abi, arguments) = (self.abi, &*self.arguments);
+        // SAFETY: the caller's promise.
+        unsafe {
+            match *role {
+                Role::Plain | Role::Free | Role::Complete { .. } => {}
+                Role::Send(mode) => self.send(mode, 5),
+                Role::Receive(mode) => self.receive(Step::Receive, mode, 5, 6),
+                Role::Exchange { mode, communicator } => {
+                    // One request stands for both, and only the receive is told of its end.
+                    self.send(if mode == Mode::Blocking { mode } else { Mode::Immediate }, communicator);
+                    self.receive(Step::Receive, mode, communicator, communicator + 1);
+                }
+                Role::Probe { flag: Some(flag), .. } if arguments.item::<c_int>(flag, 0) == 0 => {}
+                Role::Probe { step, flag, status } => {
+                    self.receive(step, flag.map_or(Mode::Blocking, |_| Mode::Immediate), 2, status)
+                }
+                Role::Start => self.tell_of_request(Step::Start, 0, 0),
+                Role::StartAll => (0..arguments.int(0) as usize)
+                    .for_each(|index| self.tell_of_request(Step::Start, 1, index)),
+                Role::Collective { .. } => self.collective(role),
+                Role::Moves { count, target } => {
+                    self.span.note(Attribute::Bytes, self.bytes(self.count(count), self.handle(count + 1)));
+                    let target = target.map(|target| arguments.int(target)).filter(|&target| target >= 0);
+                    target.inspect(|&target| self.span.note(Attribute::Peer, target as u64));
+                }
+                Role::Init => {
+                    HAS_WORLD.store(true, Relaxed);
+                    [abi.world, abi.own].into_iter().for_each(|handle| self.tell_members(handle, handle));
+                    super::wrap_newer_functions();
+                }
+                Role::Creates { made, is_copy } => {
+                    let made = abi.handle_in(arguments.word(made), 0);
+                    if made != abi.no_communicator && HAS_WORLD.load(Relaxed) {
+                        self.tell_members(made, if is_copy { self.handle(0) } else { made });
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn handle(&self, place: u8) -> Handle {
+        self.abi.handle(self.arguments.word(place))
+    }
+
+    #[inline(always)]
+    fn count(&self, place: u8) -> u64 {
+        if self.is_large { self.arguments.word(place) as u64 } else { self.arguments.int(place) as u64 }
+    }
+
+    unsafe fn count_in(&self, place: u8, index: usize) -> u64 {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.is_large {
+                self.arguments.item(place, index)
+            } else {
+                self.arguments.item::<u32>(place, index).into()
+            }
+        }
+    }
+
+    /// With a count of 0 the type need not be valid.
+    #[inline(always)]
+    unsafe fn bytes(&self, count: u64, datatype: Handle) -> u64 {
+        // SAFETY: the caller's promise.
+        if count == 0 { 0 } else { count.wrapping_mul(unsafe { ask(self.abi.type_size, datatype) } as u64) }
+    }
+
+    /// `result` is the place of the request, in a mode that has one.
+    #[inline(always)]
+    unsafe fn transfer(&self, step: Step, mode: Mode, communicator: u8, result: u8) -> Transfer {
+        let has_request = matches!(mode, Mode::Started | Mode::Persistent);
+        // SAFETY: the caller's promise.
+        let request =
+            if has_request { unsafe { self.abi.handle_in(self.arguments.word(result), 0) } } else { 0 };
+        let (communicator, request) = (self.handle(communicator) as u64, request as u64);
+        Transfer { step, mode, communicator, request, peer: ANY, tag: ANY, bytes: 0 }
+    }
+
+    /// Every send starts with its buffer, count, type, peer and tag.
+    #[inline(always)]
+    unsafe fn send(&self, mode: Mode, communicator: u8) {
+        let (peer, tag) = (self.arguments.int(3), self.arguments.int(4));
+        if peer >= 0 {
+            // SAFETY: the caller's promise.
+            unsafe {
+                let bytes = self.bytes(self.count(1), self.handle(2));
+                self.span.tell(&Transfer {
+                    peer,
+                    tag,
+                    bytes,
+                    ..self.transfer(Step::Send, mode, communicator, 6)
+                });
+            }
+        }
+    }
+
+    /// The peer and the tag come just before the communicator. `result` is the place of the status or the request.
+    #[inline(always)]
+    unsafe fn receive(&self, step: Step, mode: Mode, communicator: u8, result: u8) {
+        let (peer, tag) = (self.arguments.int(communicator - 2), self.arguments.int(communicator - 1));
+        if peer == self.abi.no_process() {
+            return;
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            let transfer = self.transfer(step, mode, communicator, result);
+            self.span.tell(&if matches!(mode, Mode::Started | Mode::Persistent) {
+                Transfer { peer: peer.max(ANY), tag, ..transfer }
+            } else {
+                let status = self.abi.status_in(self.arguments.word(result), 0);
+                Transfer { peer: status.source, tag: status.tag, bytes: status.bytes, ..transfer }
+            });
+        }
+    }
+
+    unsafe fn tell_of_request(&self, step: Step, place: u8, index: usize) {
+        // SAFETY: the caller's promise.
+        let request = unsafe { self.abi.handle_in(self.arguments.word(place), index) } as u64;
+        self.span.tell(&Transfer { step, mode: Mode::Immediate, request, ..Transfer::default() });
+    }
+
+    unsafe fn tell_members(&self, handle: Handle, like: Handle) {
+        // SAFETY: the caller's promise.
+        self.span.tell(&unsafe { communicators::members(self.abi, handle, like) });
+    }
+
+    #[inline(never)]
+    unsafe fn collective(&self, role: &Role) {
+        let Role::Collective { step, mode, communicator, is_rooted, amount } = *role else { return };
+        let root = if is_rooted { self.arguments.int(communicator - 1) } else { ANY };
+        let (handle, request) =
+            (self.handle(communicator), communicator + 1 + u8::from(mode == Mode::Persistent));
+        // SAFETY: the caller's promise. Between two groups, other arguments count and they are not looked into.
+        unsafe {
+            let is_inter = ask(self.abi.is_inter, handle) != 0;
+            let bytes = if is_inter { 0 } else { self.amount(amount, handle) };
+            let step = match step {
+                _ if is_inter => Step::Some,
+                Step::FromRoot if root == ask(self.abi.rank, handle) => Step::Root,
+                // With nothing to move, a library may return at once.
+                Step::All if bytes == 0 && !matches!(amount, Amount::Nothing) => Step::Some,
+                step => step,
+            };
+            self.span.tell(&Transfer {
+                peer: root.max(ANY),
+                bytes,
+                ..self.transfer(step, mode, communicator, request)
+            });
+        }
+    }
+
+    unsafe fn amount(&self, amount: &Amount, communicator: Handle) -> u64 {
+        // SAFETY: the caller's promise. An array of counts has one for each member.
+        unsafe {
+            let members = || 0..ask(self.abi.size, communicator) as usize;
+            match *amount {
+                Amount::Nothing => 0,
+                Amount::Items(count) => self.bytes(self.count(count), self.handle(count + 1)),
+                Amount::ForEach(count) => {
+                    self.bytes(self.count(count).wrapping_mul(members().len() as u64), self.handle(count + 1))
+                }
+                Amount::Own { counts, datatype } => self.bytes(
+                    self.count_in(counts, ask(self.abi.rank, communicator) as usize),
+                    self.handle(datatype),
+                ),
+                Amount::Summed { counts, datatype } => {
+                    let count =
+                        members().fold(0u64, |sum, member| sum.wrapping_add(self.count_in(counts, member)));
+                    self.bytes(count, self.handle(datatype))
+                }
+                Amount::Mixed { counts, datatypes } => members().fold(0, |sum, member| {
+                    let datatype = self.abi.handle_in(self.arguments.word(datatypes), member);
+                    self.bytes(self.count_in(counts, member), datatype).wrapping_add(sum)
+                }),
+                Amount::Buffer { buffer, in_place } => {
+                    let own = Amount::Items(buffer + 1);
+                    let is_in_place = self.arguments.word(buffer) == self.abi.in_place();
+                    self.amount(if is_in_place { in_place } else { &own }, communicator)
+                }
+            }
+        }
+    }
+}

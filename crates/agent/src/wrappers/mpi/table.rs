@@ -1,0 +1,260 @@
+//! The functions that are wrapped, and what their arguments mean. The numbers are the places of arguments, from 0.
+
+use super::requests::Which;
+use super::{Function, form};
+use crate::wrappers::arguments::Stacked;
+use crate::wrappers::loaded::Real;
+use crate::wrappers::span::Label;
+use taut_wire::wrapped::Library::Mpi;
+use taut_wire::wrapped::Mode::{self, Blocking, Persistent, Started};
+use taut_wire::wrapped::Step;
+
+#[derive(Clone, Copy)]
+pub enum Role {
+    Plain,
+    Init,
+    /// A copy has the members of the first argument, and may not be usable yet.
+    Creates {
+        made: u8,
+        is_copy: bool,
+    },
+    Send(Mode),
+    Receive(Mode),
+    Exchange {
+        mode: Mode,
+        communicator: u8,
+    },
+    Probe {
+        step: Step,
+        flag: Option<u8>,
+        status: u8,
+    },
+    Complete {
+        which: Which,
+        is_test: bool,
+    },
+    Start,
+    StartAll,
+    Free,
+    /// A root comes just before the communicator.
+    Collective {
+        step: Step,
+        mode: Mode,
+        communicator: u8,
+        is_rooted: bool,
+        amount: &'static Amount,
+    },
+    /// To a file or a window. The type follows the count.
+    Moves {
+        count: u8,
+        target: Option<u8>,
+    },
+}
+
+/// This rank's part in a collective. Where one count is given, its type follows it.
+pub enum Amount {
+    Nothing,
+    Items(u8),
+    ForEach(u8),
+    Own {
+        counts: u8,
+        datatype: u8,
+    },
+    Summed {
+        counts: u8,
+        datatype: u8,
+    },
+    Mixed {
+        counts: u8,
+        datatypes: u8,
+    },
+    /// The count follows the buffer, and means nothing if that is `MPI_IN_PLACE`.
+    Buffer {
+        buffer: u8,
+        in_place: &'static Amount,
+    },
+}
+
+use Amount::{Buffer, ForEach, Items, Mixed, Nothing, Own, Summed};
+use Role::{Exchange, Plain, Probe, Receive, Send};
+
+impl Role {
+    /// Of a call that receives one message before it returns.
+    #[inline(always)]
+    pub fn status(&self) -> Option<u8> {
+        match *self {
+            Receive(Blocking) => Some(6),
+            Exchange { mode: Blocking, communicator } => Some(communicator + 1),
+            Probe { status, .. } => Some(status),
+            _ => None,
+        }
+    }
+}
+
+const fn creates(made: u8) -> Role {
+    Role::Creates { made, is_copy: false }
+}
+
+const fn copies(made: u8) -> Role {
+    Role::Creates { made, is_copy: true }
+}
+
+const fn waits(which: Which) -> Role {
+    Role::Complete { which, is_test: false }
+}
+
+const fn tests(which: Which) -> Role {
+    Role::Complete { which, is_test: true }
+}
+
+const fn moves(count: u8) -> Role {
+    Role::Moves { count, target: None }
+}
+
+const fn reaches(count: u8, target: u8) -> Role {
+    Role::Moves { count, target: Some(target) }
+}
+
+type Wrapper = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize, Stacked<7>) -> usize;
+
+/// Two forms of a function that are not exported: the first of them, and their wrappers.
+type Newer = (&'static Function, usize, [Wrapper; 2]);
+
+/// Gives the [`Newer`] forms of a function, and exports the others.
+macro_rules! function {
+    (@define $name:expr, $role:expr) => {
+        static FUNCTION: Function = Function {
+            label: Label::new(Mpi, symbol!("MPI_", $name)),
+            role: $role,
+            real: [const { Real::unknown() }; form::COUNT],
+        };
+    };
+    (@forms $form:expr $(, $name:expr)?) => {{
+        // SAFETY: the table gives each function its role.
+        wrapper!(plain $(as concat!("MPI_", $name))?, 7, |arguments| unsafe { FUNCTION.call($form, arguments) });
+        wrapper!(profiling $(as concat!("PMPI_", $name))?, 7, |arguments| {
+            // SAFETY: as above.
+            unsafe { FUNCTION.call($form | form::PROFILING, arguments) }
+        });
+        (&FUNCTION, $form, [plain as Wrapper, profiling])
+    }};
+    (uncounted $name:expr, $role:expr) => {{
+        function!(@define $name, $role);
+        let _ = function!(@forms 0, $name);
+        &[]
+    }};
+    (counted $name:expr, $role:expr) => {{
+        function!(@define $name, $role);
+        let _ = function!(@forms 0, $name);
+        static FORMS: [Newer; 1] = [function!(@forms form::LARGE)];
+        &FORMS
+    }};
+    (newer $name:expr, $role:expr) => {{
+        function!(@define $name, $role);
+        static FORMS: [Newer; 2] = [function!(@forms 0), function!(@forms form::LARGE)];
+        &FORMS
+    }};
+}
+
+/// A function that is *counted* has had a form with large counts since MPI 4, and one that is *newer* came with
+/// that version. A collective has a blocking, a non-blocking and a persistent function.
+macro_rules! table {
+    (
+        $($age:ident $($name:literal)+ => $role:expr;)*
+        @collectives $($blocking:literal $started:literal => $step:ident $communicator:literal $is_rooted:literal $amount:expr;)*
+    ) => {
+        pub static NEWER: &[&[Newer]] = &[
+            $($(function!($age $name, $role),)+)*
+            $(
+                function!(counted $blocking, table!(@role $step Blocking $communicator $is_rooted $amount)),
+                function!(counted $started, table!(@role $step Started $communicator $is_rooted $amount)),
+                function!(newer concat!($blocking, "_init"), table!(@role $step Persistent $communicator $is_rooted $amount)),
+            )*
+        ];
+    };
+    (@role $step:ident $mode:ident $communicator:literal $is_rooted:literal $amount:expr) => {
+        Role::Collective { step: Step::$step, mode: $mode, communicator: $communicator, is_rooted: $is_rooted, amount: &$amount }
+    };
+}
+
+table! {
+    uncounted "Init" "Init_thread" => Role::Init;
+    uncounted "Finalize" "Abort" "Comm_free" "Comm_disconnect" "Cancel" "Iprobe" => Plain;
+    uncounted "Comm_dup" "Comm_idup" => copies(1);
+    uncounted "Comm_dup_with_info" => copies(2);
+    newer "Comm_idup_with_info" => copies(2);
+    uncounted "Comm_create" "Intercomm_merge" "Cart_sub" => creates(2);
+    uncounted "Comm_split" "Comm_create_group" => creates(3);
+    uncounted "Comm_split_type" => creates(4);
+    newer "Comm_create_from_group" => creates(4);
+    uncounted "Intercomm_create" "Cart_create" "Graph_create" => creates(5);
+    uncounted "Dist_graph_create" => creates(8);
+    uncounted "Dist_graph_create_adjacent" => creates(9);
+
+    counted "Send" "Bsend" "Ssend" "Rsend" => Send(Blocking);
+    counted "Isend" "Ibsend" "Issend" "Irsend" => Send(Started);
+    counted "Send_init" "Bsend_init" "Ssend_init" "Rsend_init" => Send(Persistent);
+    counted "Recv" => Receive(Blocking);
+    counted "Irecv" => Receive(Started);
+    counted "Recv_init" => Receive(Persistent);
+    counted "Sendrecv" => Exchange { mode: Blocking, communicator: 10 };
+    counted "Sendrecv_replace" => Exchange { mode: Blocking, communicator: 7 };
+    newer "Isendrecv" => Exchange { mode: Started, communicator: 10 };
+    newer "Isendrecv_replace" => Exchange { mode: Started, communicator: 7 };
+    uncounted "Probe" => Probe { step: Step::Peek, flag: None, status: 3 };
+    uncounted "Mprobe" => Probe { step: Step::Receive, flag: None, status: 4 };
+    uncounted "Improbe" => Probe { step: Step::Receive, flag: Some(3), status: 5 };
+    counted "Mrecv" "Imrecv" => Plain;
+
+    uncounted "Start" => Role::Start;
+    uncounted "Startall" => Role::StartAll;
+    uncounted "Request_free" => Role::Free;
+    uncounted "Wait" => waits(Which::One);
+    uncounted "Waitany" => waits(Which::Any);
+    uncounted "Waitsome" => waits(Which::Some);
+    uncounted "Waitall" => waits(Which::All);
+    uncounted "Test" => tests(Which::One);
+    uncounted "Testany" => tests(Which::Any);
+    uncounted "Testsome" => tests(Which::Some);
+    uncounted "Testall" => tests(Which::All);
+
+    counted "Neighbor_allgather" "Neighbor_allgatherv" "Ineighbor_allgather" "Ineighbor_allgatherv" => moves(1);
+    counted "Neighbor_alltoall" "Neighbor_alltoallv" "Neighbor_alltoallw" => Plain;
+    counted "Ineighbor_alltoall" "Ineighbor_alltoallv" "Ineighbor_alltoallw" => Plain;
+
+    counted "Win_create" "Win_allocate" "Win_allocate_shared" => Plain;
+    uncounted "Win_create_dynamic" "Win_free" "Win_fence" "Win_post" "Win_start" "Win_complete" "Win_wait" => Plain;
+    uncounted "Win_lock" "Win_unlock" "Win_lock_all" "Win_unlock_all" "Win_sync" => Plain;
+    uncounted "Win_flush" "Win_flush_all" "Win_flush_local" "Win_flush_local_all" => Plain;
+    uncounted "Fetch_and_op" "Compare_and_swap" => Plain;
+    counted "Put" "Get" "Accumulate" "Rput" "Rget" "Raccumulate" => reaches(1, 3);
+    counted "Get_accumulate" "Rget_accumulate" => reaches(4, 6);
+
+    uncounted "File_open" "File_close" "File_sync" "File_set_view" "File_set_size" "File_preallocate" => Plain;
+    uncounted "File_read_all_end" "File_write_all_end" "File_read_at_all_end" "File_write_at_all_end" => Plain;
+    counted "File_read" "File_read_all" "File_read_shared" "File_read_ordered" "File_read_all_begin" => moves(2);
+    counted "File_write" "File_write_all" "File_write_shared" "File_write_ordered" "File_write_all_begin" => moves(2);
+    counted "File_iread" "File_iread_shared" "File_iwrite" "File_iwrite_shared" => moves(2);
+    counted "File_iread_all" "File_iwrite_all" => moves(2);
+    counted "File_read_at" "File_read_at_all" "File_read_at_all_begin" "File_iread_at" "File_iread_at_all" => moves(3);
+    counted "File_write_at" "File_write_at_all" "File_write_at_all_begin" "File_iwrite_at" "File_iwrite_at_all" => moves(3);
+
+    @collectives
+    "Barrier" "Ibarrier" => All 0 false Nothing;
+    "Allreduce" "Iallreduce" => All 5 false Items(2);
+    "Allgather" "Iallgather" => All 6 false Items(4);
+    "Alltoall" "Ialltoall" => All 6 false ForEach(4);
+    "Bcast" "Ibcast" => FromRoot 4 true Items(1);
+    "Scatter" "Iscatter" => FromRoot 7 true Buffer { buffer: 3, in_place: &Items(1) };
+    "Scatterv" "Iscatterv" => FromRoot 8 true Buffer { buffer: 4, in_place: &Own { counts: 1, datatype: 3 } };
+    "Reduce" "Ireduce" => Some 6 true Items(2);
+    "Gather" "Igather" => Some 7 true Buffer { buffer: 0, in_place: &Items(4) };
+    "Gatherv" "Igatherv" => Some 8 true Buffer { buffer: 0, in_place: &Own { counts: 4, datatype: 6 } };
+    "Allgatherv" "Iallgatherv" => Some 7 false Own { counts: 4, datatype: 6 };
+    "Alltoallv" "Ialltoallv" => Some 8 false Summed { counts: 5, datatype: 7 };
+    "Alltoallw" "Ialltoallw" => Some 8 false Mixed { counts: 5, datatypes: 7 };
+    "Reduce_scatter" "Ireduce_scatter" => Some 5 false Summed { counts: 2, datatype: 3 };
+    "Reduce_scatter_block" "Ireduce_scatter_block" => Some 5 false ForEach(2);
+    "Scan" "Iscan" => Some 5 false Items(2);
+    "Exscan" "Iexscan" => Some 5 false Items(2);
+}

@@ -1,0 +1,68 @@
+//! libnuma's calls that allocate, bind or move memory.
+
+use super::arguments::Arguments;
+use super::loaded::Real;
+use super::span::{Label, recording};
+use taut_wire::control::feature::NUMA;
+use taut_wire::wrapped::{Attribute, Library::Numa};
+
+struct Function {
+    label: Label,
+    /// With the places of their arguments.
+    attributes: &'static [(Attribute, u8)],
+    real: Real,
+}
+
+macro_rules! functions {
+    ($($name:literal ($($attribute:ident $place:literal),*),)*) => {$(
+        const _: () = {
+            static FUNCTION: Function = Function {
+                label: Label::new(Numa, symbol!($name)),
+                attributes: &[$((Attribute::$attribute, $place)),*],
+                real: Real::unknown(),
+            };
+            // SAFETY: the arguments are this function's.
+            wrapper!(wrapped as $name, 3, |arguments| unsafe { FUNCTION.call(arguments) });
+        };
+    )*};
+}
+
+functions! {
+    "mbind" (Bytes 1),
+    "set_mempolicy" (),
+    "move_pages" (),
+    "migrate_pages" (),
+    "numa_alloc" (Bytes 0),
+    "numa_alloc_local" (Bytes 0),
+    "numa_alloc_interleaved" (Bytes 0),
+    "numa_alloc_onnode" (Bytes 0, Node 1),
+    "numa_realloc" (Bytes 2),
+    "numa_free" (Bytes 1),
+    "numa_tonode_memory" (Bytes 1, Node 2),
+    "numa_move_pages" (),
+    "numa_migrate_pages" (),
+    "numa_run_on_node" (Node 0),
+}
+
+impl Function {
+    /// # Safety
+    /// The arguments are those of a call to it.
+    #[inline(never)]
+    unsafe fn call(&self, arguments: &Arguments<3>) -> usize {
+        let Some(real) = self.real.anywhere(self.label.name) else { return usize::MAX };
+        let span = recording(NUMA).map(|thread| self.label.begin(thread));
+        // SAFETY: the caller's promise.
+        let result = unsafe { arguments.pass_to(real) };
+        if let Some(span) = span {
+            for &(attribute, place) in self.attributes {
+                match attribute {
+                    Attribute::Node if arguments.int(place) < 0 => {}
+                    Attribute::Node => span.note(attribute, arguments.int(place) as u64),
+                    _ => span.note(attribute, arguments.word(place) as u64),
+                }
+            }
+            span.end();
+        }
+        result
+    }
+}

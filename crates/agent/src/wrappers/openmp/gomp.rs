@@ -1,0 +1,146 @@
+//! libgomp's entry points. The signatures are those of its `libgomp_g.h`.
+
+use super::runtime::Runtime;
+use super::{BARRIER, PARALLEL, TASK_WAIT, tell};
+use crate::thread;
+use crate::wrappers::arguments::Arguments;
+use crate::wrappers::span::{About, Label, recording};
+use core::cell::Cell;
+use core::ffi::CStr;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use taut_wire::control::feature::OPENMP;
+use taut_wire::wrapped::TeamStep;
+
+macro_rules! entries {
+    (regions: $($region:ident)*; tasks: $($task:ident)*; waits: $($wait:ident $label:ident)*;) => {
+        #[allow(non_camel_case_types)]
+        #[derive(Clone, Copy)]
+        enum Entry { $($region,)* $($task,)* $($wait,)* }
+
+        pub const ENTRY_COUNT: usize = [$(Entry::$region,)* $(Entry::$task,)* $(Entry::$wait,)*].len();
+        pub static SYMBOLS: [&CStr; ENTRY_COUNT] =
+            [$(symbol!(stringify!($region)),)* $(symbol!(stringify!($task)),)* $(symbol!(stringify!($wait)),)*];
+
+        $(const _: () = {
+            // SAFETY: the first arguments of each of these are a function and its data.
+            wrapper!(wrapped as stringify!($region), 3, |arguments| unsafe { region(Entry::$region, arguments) });
+        };)*
+        $(const _: () = {
+            // SAFETY: the first argument of each of these is a function.
+            wrapper!(wrapped as stringify!($task), 6, |arguments| unsafe { task(Entry::$task, arguments) });
+        };)*
+        $(const _: () = {
+            extern "C" fn called_from(caller: usize) {
+                wait(Entry::$wait, &$label, caller);
+            }
+            crate::arch::export_with_caller!(stringify!($wait), called_from);
+        };)*
+    };
+}
+
+entries! {
+    regions: GOMP_parallel GOMP_parallel_reductions GOMP_parallel_sections GOMP_parallel_loop_static
+        GOMP_parallel_loop_dynamic GOMP_parallel_loop_guided GOMP_parallel_loop_runtime
+        GOMP_parallel_loop_nonmonotonic_dynamic GOMP_parallel_loop_nonmonotonic_guided
+        GOMP_parallel_loop_nonmonotonic_runtime GOMP_parallel_loop_maybe_nonmonotonic_runtime;
+    tasks: GOMP_task GOMP_taskloop GOMP_taskloop_ull;
+    waits: GOMP_barrier BARRIER GOMP_loop_end BARRIER GOMP_sections_end BARRIER
+        GOMP_taskwait TASK_WAIT GOMP_taskgroup_end TASK_WAIT;
+}
+
+/// On the master's stack, for as long as the region runs.
+#[repr(C)]
+struct Team {
+    /// `GOMP_parallel_reductions` reads the first word of the data.
+    reductions: usize,
+    function: usize,
+    data: usize,
+    runtime: &'static Runtime,
+    has_tasks: AtomicBool,
+}
+
+/// Null, or the innermost team whose function this thread is in.
+pub struct CurrentTeam(Cell<*const Team>);
+
+impl CurrentTeam {
+    pub fn reset(&self) {
+        self.0.set(core::ptr::null());
+    }
+
+    fn get<'a>() -> Option<&'a Team> {
+        // SAFETY: a team outlives its function on every thread.
+        unsafe { thread::existing()?.wrapped.team.0.get().as_ref() }
+    }
+}
+
+fn real(runtime: &Runtime, entry: Entry) -> Option<usize> {
+    *runtime.entries.get(entry as usize)?
+}
+
+/// # Safety
+/// The arguments are those of a call to `entry`.
+#[inline(never)]
+unsafe fn region(entry: Entry, arguments: &mut Arguments<3>) -> usize {
+    let (function, data) = (arguments.word(0), arguments.word(1));
+    let Some(runtime) = Runtime::used_by(function).or_else(|| Runtime::any(function)) else { return 0 };
+    let Some(start) = real(runtime, entry) else { return 0 };
+    // SAFETY: the caller's promise. `run_share` passes the program's own data on to its function.
+    unsafe {
+        let Some(master) = recording(OPENMP).filter(|_| !runtime.has_tool_interface) else {
+            return arguments.pass_to(start);
+        };
+        let reductions = if let Entry::GOMP_parallel_reductions = entry { arguments.item(1, 0) } else { 0 };
+        let team = Team { reductions, function, data, runtime, has_tasks: AtomicBool::new(false) };
+        arguments.set(0, run_share as *const () as usize);
+        arguments.set(1, (&raw const team).expose_provenance());
+        let result = arguments.pass_to(start);
+        let step = if team.has_tasks.load(Relaxed) { TeamStep::DisbandWithTasks } else { TeamStep::Disband };
+        tell(master, step, (&raw const team).addr() as u64, function);
+        result
+    }
+}
+
+extern "C" fn run_share(team: &Team) {
+    // SAFETY: `region` took both from the program's call.
+    let run = || unsafe { core::mem::transmute::<usize, extern "C" fn(usize)>(team.function)(team.data) };
+    let Some(thread) = recording(OPENMP) else { return run() };
+    let outer = thread.wrapped.team.0.replace(team);
+    let span = PARALLEL.begin_about(thread, About::Code(team.function));
+    run();
+    span.end();
+    tell(thread, TeamStep::Arrive, core::ptr::from_ref(team).addr() as u64, team.function);
+    thread.wrapped.team.0.set(outer);
+}
+
+/// # Safety
+/// The arguments are those of a call to `entry`.
+#[inline(never)]
+unsafe fn task(entry: Entry, arguments: &Arguments<6>) -> usize {
+    if let Some(team) = CurrentTeam::get().filter(|team| !team.has_tasks.load(Relaxed)) {
+        team.has_tasks.store(true, Relaxed);
+    }
+    let runtime = Runtime::used_by(arguments.word(0)).or_else(|| Runtime::any(arguments.word(0)));
+    // SAFETY: the caller's promise.
+    runtime.and_then(|runtime| real(runtime, entry)).map_or(0, |create| unsafe { arguments.pass_to(create) })
+}
+
+#[inline(never)]
+fn wait(entry: Entry, label: &Label, caller: usize) {
+    // After a tail call, the caller is whoever started the function: the agent, or the runtime for a task.
+    let of_team = || CurrentTeam::get().map(|team| team.runtime);
+    let runtime = if crate::wrappers::loaded::is_agent(caller) { of_team() } else { None };
+    let Some(runtime) = runtime.or_else(|| Runtime::used_by(caller)).or_else(|| Runtime::any(caller)) else {
+        return;
+    };
+    // SAFETY: these entries take no arguments.
+    let call =
+        || real(runtime, entry).map(|real| unsafe { core::mem::transmute::<usize, extern "C" fn()>(real)() });
+    match recording(OPENMP).zip(CurrentTeam::get()).filter(|_| !runtime.has_tool_interface) {
+        Some((thread, team)) => {
+            let span = label.begin_about(thread, About::Code(team.function));
+            call();
+            span.end();
+        }
+        None => drop(call()),
+    }
+}

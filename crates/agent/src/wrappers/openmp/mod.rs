@@ -1,0 +1,29 @@
+//! OpenMP: through its tool interface where the runtime has one, and by wrapping libgomp, which has none.
+//!
+//! Either way, each thread has a span for its share of a parallel region, and then one for its wait at the
+//! region's end. The collector writes that one: see [`TeamStep`].
+
+mod gomp;
+mod ompt;
+mod runtime;
+
+pub use gomp::CurrentTeam;
+pub use runtime::on_process_start;
+
+use super::span::Label;
+use crate::arena;
+use crate::thread::Thread;
+use taut_wire::record::Team;
+use taut_wire::wrapped::{Library::OpenMp, TeamStep};
+
+static PARALLEL: Label = Label::new(OpenMp, c"omp parallel");
+static BARRIER: Label = Label::new(OpenMp, c"omp barrier");
+static TASK_WAIT: Label = Label::new(OpenMp, c"omp taskwait");
+
+/// `team` tells the region from others that are under way.
+fn tell(thread: &Thread, step: TeamStep, team: u64, place: usize) {
+    let (trace, message) = (&thread.trace, Team { step, team, place: place as u64, ticks: arena::ticks() });
+    if !trace.channel.put_message_quickly(&message) {
+        trace.add_detail(|| trace.send(&message, &[], 0));
+    }
+}

@@ -1,0 +1,88 @@
+//! The ranks that a recording lacks, or that did not end as they should.
+
+use std::collections::{BTreeMap, BTreeSet};
+use taut_recording::{Category, CommunicatorKind, Exit, Recording};
+
+/// A longer list is cut.
+const NAMED_STRETCHES: usize = 8;
+
+pub fn recorded_ranks(recording: &Recording) -> BTreeSet<u32> {
+    recording
+        .parts
+        .iter()
+        .flat_map(|part| &part.catalog.processes)
+        .filter_map(|process| process.rank)
+        .collect()
+}
+
+pub fn size(recording: &Recording) -> u32 {
+    recording.parts.iter().map(|part| part.catalog.job_size).max().unwrap_or(0)
+}
+
+/// The first and the last of each stretch.
+pub fn missing_ranks(recording: &Recording) -> Vec<(u32, u32)> {
+    let (size, mut next, mut missing) = (size(recording), 0, Vec::new());
+    for rank in recorded_ranks(recording).into_iter().filter(|&rank| rank < size).chain([size]) {
+        missing.extend((rank > next).then(|| (next, rank - 1)));
+        next = rank.saturating_add(1);
+    }
+    missing
+}
+
+fn stretches(ranks: BTreeSet<u32>) -> Vec<(u32, u32)> {
+    let ranks = Vec::from_iter(ranks);
+    ranks.chunk_by(|a, b| b - a == 1).map(|run| (run[0], run[run.len() - 1])).collect()
+}
+
+fn list(stretches: &[(u32, u32)]) -> String {
+    let name = |&(first, last): &(u32, u32)| {
+        if first == last { first.to_string() } else { format!("{first}-{last}") }
+    };
+    let names: Vec<_> = stretches.iter().take(NAMED_STRETCHES).map(name).collect();
+    let plural = if matches!(stretches, [(first, last)] if first == last) { "" } else { "s" };
+    format!(
+        "rank{plural} {}{}",
+        names.join(", "),
+        if stretches.len() > NAMED_STRETCHES { " and more" } else { "" }
+    )
+}
+
+/// The recording's own warnings, after those that only all its parts together can give.
+pub fn warnings(recording: &Recording) -> Vec<String> {
+    let mut fates = BTreeMap::<String, BTreeSet<u32>>::new();
+    for part in &recording.parts {
+        let (catalog, exit) = (&part.catalog, part.catalog.outcome.as_ref().map(|outcome| outcome.exit));
+        let mut note = |fate: String, rank: Option<u32>| fates.entry(fate).or_default().extend(rank);
+        match exit {
+            Some(Exit::Status(0)) if part.is_complete => {}
+            Some(Exit::Status(status @ (..0 | 1..))) => {
+                note(format!("exit status {status}"), catalog.own_rank)
+            }
+            Some(Exit::Signal(signal)) => note(format!("killed by signal {signal}"), catalog.own_rank),
+            _ => note("only partly recorded".into(), catalog.own_rank),
+        }
+        let finalized: BTreeSet<_> = (catalog.calls.iter().map(|(call, _)| call))
+            .filter(|call| call.category == Category::Mpi && &catalog[call.name] == "MPI_Finalize")
+            .map(|call| call.process)
+            .collect();
+        let worlds = catalog.communicators.iter().filter(|each| each.kind == CommunicatorKind::MpiWorld);
+        for world in worlds.filter(|world| part.is_complete && !finalized.contains(&world.process)) {
+            note("ended without `MPI_Finalize`".into(), catalog[world.process].rank);
+        }
+    }
+    let missing = missing_ranks(recording);
+    let remedy = match recording.parts[0].catalog.own_rank {
+        Some(_) => "All ranks must run under Taut, and write to a folder that they share",
+        None => "To record other hosts, put Taut after the launcher: `mpirun taut record -o REC -- CMD`",
+    };
+    let absent = (!missing.is_empty()).then(|| {
+        format!(
+            "the recording lacks {} of {}, and the figures leave that out. {remedy}",
+            list(&missing),
+            size(recording)
+        )
+    });
+    let fates = fates.into_iter().filter(|(_, ranks)| !ranks.is_empty());
+    let fates = fates.map(|(fate, ranks)| format!("{}: {fate}", list(&stretches(ranks))));
+    absent.into_iter().chain(fates).chain(recording.warnings()).collect()
+}

@@ -1,0 +1,164 @@
+//! Which routes, in any parts, are the two ends of one channel or the members of one series of collectives.
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::hash::BuildHasher;
+use taut_recording::{Catalog, Communicator, CommunicatorKind, ProcessId, Recording, Route, RouteId, Way};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct End {
+    pub part: u32,
+    pub route: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Link {
+    /// Its partner is not in the recording.
+    None,
+    Pair(End),
+    Group(u32),
+}
+
+pub struct Links<'a> {
+    pub recording: &'a Recording,
+    /// By part and route.
+    pub(super) links: Vec<Vec<Link>>,
+    pub(super) groups: Vec<Vec<End>>,
+    /// By part and communicator: what its members have in common.
+    identities: Vec<Vec<u64>>,
+    /// By identity, side and rank: the rank in the job.
+    ranks: FxHashMap<(u64, u8, u32), u32>,
+}
+
+fn other_side(communicator: &Communicator) -> u8 {
+    [0, 2, 1].get(usize::from(communicator.side)).copied().unwrap_or(0)
+}
+
+/// A script may launch one job after another, and their keys are then the same. So the first process to be
+/// rank 3 is taken to be of the first job, and so on.
+fn identities(recording: &Recording) -> Vec<Vec<u64>> {
+    let catalogs = || recording.parts.iter().map(|part| &part.catalog).enumerate();
+    let mut worlds = Vec::new();
+    for (part, catalog) in catalogs() {
+        let own = catalog
+            .communicators
+            .iter()
+            .filter(|communicator| communicator.kind == CommunicatorKind::MpiWorld);
+        worlds.extend(own.map(|world| (catalog[world.process].start, part, world)));
+    }
+    worlds.sort_by_key(|&(start, ..)| start);
+    let (mut seen, mut jobs) = (FxHashMap::<_, u32>::default(), FxHashMap::default());
+    for (_, part, world) in worlds {
+        let earlier = seen.entry((world.key, world.rank)).and_modify(|count| *count += 1).or_default();
+        jobs.insert((part, world.process), (world.key, *earlier));
+    }
+    let identity = |part, communicator: &Communicator| {
+        let job =
+            jobs.get(&(part, communicator.process)).filter(|_| communicator.kind != CommunicatorKind::Nccl);
+        FxBuildHasher.hash_one((communicator.key, job))
+    };
+    catalogs()
+        .map(|(part, catalog)| catalog.communicators.iter().map(|each| identity(part, each)).collect())
+        .collect()
+}
+
+impl<'a> Links<'a> {
+    pub fn of(recording: &'a Recording) -> Self {
+        let links = recording.parts.iter().map(|part| vec![Link::None; part.catalog.routes.len()]).collect();
+        let (groups, ranks, identities) = (Vec::new(), FxHashMap::default(), identities(recording));
+        let mut all = Self { recording, links, groups, identities, ranks };
+        let (mut halves, mut groups) = (FxHashMap::default(), FxHashMap::default());
+        for (part, catalog) in (0..).zip(recording.parts.iter().map(|part| &part.catalog)) {
+            for (communicator, &identity) in catalog.communicators.iter().zip(&all.identities[part as usize])
+            {
+                let place = (identity, communicator.side, communicator.rank);
+                all.ranks.extend(catalog[communicator.process].rank.map(|rank| (place, rank)));
+            }
+            for (route, &Route { communicator, way }) in (0..).zip(&catalog.routes) {
+                let (end, identity) =
+                    (End { part, route }, all.identities[part as usize][communicator.0 as usize]);
+                let communicator = &catalog[communicator];
+                let (own, side) = ((communicator.side, communicator.rank), other_side(communicator));
+                let (channel, is_send) = match way {
+                    Way::Send { peer, tag } => ((identity, own, (side, peer), tag), true),
+                    Way::Receive { peer, tag } => ((identity, (side, peer), own, tag), false),
+                    Way::Unnumbered { .. } => continue,
+                    Way::Collective => {
+                        let group = *groups.entry(identity).or_insert(all.groups.len());
+                        all.groups.resize(all.groups.len().max(group + 1), Vec::new());
+                        all.groups[group].push(end);
+                        all.set(end, Link::Group(group as u32));
+                        continue;
+                    }
+                };
+                match halves.remove(&(channel, !is_send)) {
+                    Some(other) => {
+                        [(end, other), (other, end)].into_iter().for_each(|(a, b)| all.set(a, Link::Pair(b)))
+                    }
+                    None => drop(halves.insert((channel, is_send), end)),
+                }
+            }
+        }
+        all
+    }
+
+    fn set(&mut self, end: End, link: Link) {
+        self.links[end.part as usize][end.route as usize] = link;
+    }
+
+    pub(super) fn catalog(&self, part: u32) -> &'a Catalog {
+        &self.recording.parts[part as usize].catalog
+    }
+
+    pub(super) fn communicator(&self, end: End) -> &'a Communicator {
+        let catalog = self.catalog(end.part);
+        &catalog[catalog[RouteId(end.route)].communicator]
+    }
+
+    pub(super) fn process(&self, end: End) -> ProcessId {
+        self.communicator(end).process
+    }
+
+    /// Leaves only the links between ends of different classes: in a group, the first member of each.
+    pub(super) fn narrow(&mut self, class: impl Fn(&Self, End) -> Option<usize>) {
+        for part in 0..self.links.len() {
+            for route in 0..self.links[part].len() {
+                let end = End { part: part as u32, route: route as u32 };
+                let crosses = |other| class(self, end).is_some_and(|own| Some(own) != class(self, other));
+                if !matches!(self.links[part][route], Link::Pair(other) if crosses(other)) {
+                    self.set(end, Link::None);
+                }
+            }
+        }
+        for group in 0..self.groups.len() {
+            let (mut members, mut seen) =
+                (std::mem::take(&mut self.groups[group]), rustc_hash::FxHashSet::default());
+            members.retain(|&end| class(self, end).is_some_and(|class| seen.insert(class)));
+            if members.len() > 1 {
+                members.iter().for_each(|&end| self.set(end, Link::Group(group as u32)));
+                self.groups[group] = members;
+            }
+        }
+    }
+
+    /// The rank in the job of a route's peer, if that is known.
+    pub fn peer_rank(&self, end: End) -> Option<u32> {
+        let (route, communicator) = (self.catalog(end.part)[RouteId(end.route)], self.communicator(end));
+        let (Way::Send { peer, .. } | Way::Receive { peer, .. } | Way::Unnumbered { peer }) = route.way
+        else {
+            return None;
+        };
+        let identity = self.identities[end.part as usize][route.communicator.0 as usize];
+        let known = self.ranks.get(&(identity, other_side(communicator), peer)).copied();
+        known.or((communicator.kind == CommunicatorKind::MpiWorld).then_some(peer))
+    }
+
+    /// The sending end of a channel whose two ends are both in the recording.
+    pub fn sender(&self, end: End) -> Option<End> {
+        let Link::Pair(other) = self.links[end.part as usize][end.route as usize] else { return None };
+        Some(if matches!(self.catalog(end.part)[RouteId(end.route)].way, Way::Send { .. }) {
+            end
+        } else {
+            other
+        })
+    }
+}

@@ -1,0 +1,95 @@
+//! How a time is spread over the ranks.
+
+use crate::{add, seconds};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use std::hash::Hash;
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Spread {
+    pub min_seconds: f64,
+    pub mean_seconds: f64,
+    pub max_seconds: f64,
+    pub min_rank: u32,
+    pub max_rank: u32,
+    /// The share of the slowest rank's time that an even spread would save.
+    pub imbalance: f64,
+}
+
+/// Times and their ranks.
+#[derive(Clone, Copy)]
+pub(crate) struct Extremes {
+    sum: u64,
+    least: (u64, u32),
+    most: (u64, u32),
+}
+
+impl Default for Extremes {
+    fn default() -> Self {
+        Self { sum: 0, least: (u64::MAX, 0), most: (0, 0) }
+    }
+}
+
+impl Extremes {
+    pub fn take(&mut self, rank: u32, ns: u64) {
+        add(&mut self.sum, ns);
+        (self.least, self.most) = (self.least.min((ns, rank)), self.most.max((ns, rank)));
+    }
+
+    pub fn over(&self, ranks: usize) -> Option<Spread> {
+        let (mean, most) = (seconds(self.sum) / ranks as f64, seconds(self.most.0));
+        (ranks > 1).then(|| Spread {
+            min_seconds: seconds(self.least.0),
+            mean_seconds: mean,
+            max_seconds: most,
+            min_rank: self.least.1,
+            max_rank: self.most.1,
+            imbalance: if most > 0.0 { (1.0 - mean / most).max(0.0) } else { 0.0 },
+        })
+    }
+}
+
+/// Times by a key and a rank. It is summed part by part, so that it does not keep a time for every pair.
+pub(crate) struct ByRank<K> {
+    in_part: FxHashMap<(K, u32), u64>,
+    /// With the ranks that have any, as bits.
+    sums: FxHashMap<K, (Extremes, Vec<u64>)>,
+}
+
+impl<K> Default for ByRank<K> {
+    fn default() -> Self {
+        Self { in_part: FxHashMap::default(), sums: FxHashMap::default() }
+    }
+}
+
+/// No job has more, and a damaged recording could name any.
+const MAX_RANK: u32 = 1 << 22;
+
+impl<K: Copy + Eq + Hash> ByRank<K> {
+    #[inline]
+    pub fn add(&mut self, key: K, rank: Option<u32>, ns: u64) {
+        if let Some(rank) = rank.filter(|&rank| rank < MAX_RANK) {
+            add(self.in_part.entry((key, rank)).or_default(), ns);
+        }
+    }
+
+    /// Passes `see` each sum of the part.
+    pub fn end_part(&mut self, mut see: impl FnMut(K, u32, u64)) {
+        for ((key, rank), ns) in self.in_part.drain() {
+            let (extremes, present) = self.sums.entry(key).or_default();
+            present.resize(present.len().max(rank as usize / 64 + 1), 0);
+            present[rank as usize / 64] |= 1 << (rank % 64);
+            extremes.take(rank, ns);
+            see(key, rank, ns);
+        }
+    }
+
+    /// Over `ranks`, if they are several. One that has none counts as 0.
+    pub fn spread(&self, key: K, ranks: &[u32]) -> Option<Spread> {
+        let (extremes, present) = self.sums.get(&key)?;
+        let lacks =
+            |&&rank: &&u32| present.get(rank as usize / 64).is_none_or(|bits| bits >> (rank % 64) & 1 == 0);
+        Extremes { least: ranks.iter().find(lacks).map_or(extremes.least, |&rank| (0, rank)), ..*extremes }
+            .over(ranks.len())
+    }
+}

@@ -1,0 +1,167 @@
+//! Splitting the time in MPI into waiting for a late partner and transfer, and counting who sent what to whom.
+//!
+//! A call waits from its start until the last partner that it needs has posted. A send needs its receiver only
+//! if it was still under way when that came. The rest of the call is transfer.
+
+use super::links::{End, Links};
+use super::matching::{self, Gathering, Observer, Partner, Posting};
+use crate::add;
+use crate::filter::{Filter, Selection};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use taut_recording::{CommunicatorKind, Error, Needs, Phase, Recording, StringId, Transfer, Way};
+
+#[derive(Clone, Copy, Default)]
+pub struct RankWaits {
+    pub waiting_ns: u64,
+    pub transfer_ns: u64,
+    /// How long other ranks waited for it.
+    pub caused_ns: u64,
+    pub last_arrivals: u64,
+}
+
+#[derive(Default)]
+pub struct Waits {
+    pub by_rank: FxHashMap<u32, RankWaits>,
+    pub by_call: FxHashMap<String, u64>,
+    /// By sender and receiver: messages and bytes.
+    pub traffic: BTreeMap<(u32, Option<u32>), (u64, u64)>,
+    pub linked: u64,
+    pub unlinked: u64,
+    /// Receives that end before their send starts.
+    pub early: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct RouteSums {
+    is_send: bool,
+    is_queued: bool,
+    messages: u64,
+    bytes: u64,
+    linked: u64,
+    waits: RankWaits,
+}
+
+struct Tally<'a> {
+    part: u32,
+    selection: Selection<'a>,
+    routes: Vec<RouteSums>,
+    by_call: FxHashMap<StringId, u64>,
+    by_culprit: FxHashMap<End, u64>,
+    unlinked: u64,
+    early: u64,
+}
+
+impl Tally<'_> {
+    #[inline(always)]
+    fn chosen(&self, transfer: &Transfer) -> Option<(u64, u64)> {
+        let call = &transfer.call;
+        self.selection.window.clip(call.start, call.end).filter(|_| self.selection.has_work(call.track, None))
+    }
+}
+
+impl Observer for Tally<'_> {
+    const COMPARES_CLOCKS: bool = false;
+
+    #[inline(always)]
+    fn see(&mut self, transfer: &Transfer) {
+        let Some((start, end)) = self.chosen(transfer) else { return };
+        let sums = &mut self.routes[transfer.route.0 as usize];
+        if transfer.phase != Phase::End {
+            sums.messages += 1;
+            add(&mut sums.bytes, transfer.bytes);
+        }
+        if transfer.phase == Phase::Post && transfer.is_timed && !transfer.shares_call {
+            add(&mut sums.waits.transfer_ns, end - start);
+        }
+    }
+
+    #[inline(always)]
+    fn meet(&mut self, call: &[Transfer], partners: &[Partner], _: &[Gathering]) {
+        let Some((start, end)) = self.chosen(&call[0]) else { return };
+        let (true_end, mut awaited, mut is_timed, mut is_known) =
+            (call[0].call.end, Posting::default(), false, true);
+        for (transfer, partner) in call.iter().zip(partners) {
+            let sums = &mut self.routes[transfer.route.0 as usize];
+            let is_receipt = !sums.is_send && transfer.phase != Phase::Peek;
+            let needed = match *partner {
+                Partner::Unknown => {
+                    (self.unlinked, is_known) =
+                        (self.unlinked + u64::from(transfer.phase != Phase::Peek), false);
+                    None
+                }
+                Partner::Peer(peer) => {
+                    sums.linked += u64::from(is_receipt);
+                    self.early += u64::from(is_receipt && !sums.is_queued && peer.time > true_end);
+                    (!sums.is_send || peer.time <= true_end).then_some(peer)
+                }
+                Partner::Members { last, root, .. } => {
+                    sums.waits.last_arrivals +=
+                        u64::from(last.by == End { part: self.part, route: transfer.route.0 });
+                    let is_needed = transfer.needs == Needs::All || last.time <= true_end;
+                    if is_needed { Some(last) } else { root }
+                }
+            };
+            is_timed |= transfer.is_timed;
+            awaited = needed.filter(|needed| needed.time > awaited.time).unwrap_or(awaited);
+        }
+        if is_timed && is_known {
+            let (waiting_ns, waits) =
+                (awaited.time.clamp(start, end) - start, &mut self.routes[call[0].route.0 as usize].waits);
+            add(&mut waits.transfer_ns, end - start - waiting_ns);
+            if waiting_ns > 0 {
+                add(&mut waits.waiting_ns, waiting_ns);
+                add(self.by_call.entry(call[0].call.name).or_default(), waiting_ns);
+                add(self.by_culprit.entry(awaited.by).or_default(), waiting_ns);
+            }
+        }
+    }
+}
+
+impl Waits {
+    pub fn of(recording: &Recording, filter: &Filter) -> Result<Self, Error> {
+        let (links, mut waits) = (Links::of(recording), Self::default());
+        if recording.parts.iter().all(|part| part.transfer_count() == 0) {
+            return Ok(waits);
+        }
+        let tallies = matching::run(&links, |part| {
+            let catalog = &recording.parts[part].catalog;
+            let sums = catalog.routes.iter().map(|route| RouteSums {
+                is_send: matches!(route.way, Way::Send { .. } | Way::Unnumbered { .. }),
+                is_queued: catalog[route.communicator].kind == CommunicatorKind::Nccl,
+                ..RouteSums::default()
+            });
+            let (by_call, by_culprit, unlinked, early) = Default::default();
+            let (part, selection, routes) = (part as u32, filter.select(catalog), sums.collect());
+            Some(Tally { part, selection, routes, by_call, by_culprit, unlinked, early })
+        })?;
+        tallies.into_iter().for_each(|tally| waits.take(tally, &links));
+        Ok(waits)
+    }
+
+    fn take(&mut self, tally: Tally, links: &Links) {
+        let rank_of = |end: End| {
+            links.catalog(end.part)[links.process(end)].rank.unwrap_or(links.communicator(end).rank)
+        };
+        for (end, sums) in (0..).map(|route| End { part: tally.part, route }).zip(tally.routes) {
+            let rank = self.by_rank.entry(rank_of(end)).or_default();
+            add(&mut rank.waiting_ns, sums.waits.waiting_ns);
+            add(&mut rank.transfer_ns, sums.waits.transfer_ns);
+            rank.last_arrivals += sums.waits.last_arrivals;
+            self.linked += sums.linked;
+            if sums.is_send && sums.messages > 0 {
+                let (messages, bytes) = self.traffic.entry((rank_of(end), links.peer_rank(end))).or_default();
+                *messages += sums.messages;
+                add(bytes, sums.bytes);
+            }
+        }
+        for (culprit, ns) in tally.by_culprit {
+            add(&mut self.by_rank.entry(rank_of(culprit)).or_default().caused_ns, ns);
+        }
+        for (name, ns) in tally.by_call {
+            add(self.by_call.entry(tally.selection.catalog[name].into()).or_default(), ns);
+        }
+        self.unlinked += tally.unlinked;
+        self.early += tally.early;
+    }
+}

@@ -1,0 +1,326 @@
+//! Numbering one program image's messages and collectives, so that a reader can join them with their partners'.
+//!
+//! Messages with the same communicator, peer and tag match in the order in which they were posted. A request may
+//! be posted by one thread and completed by another, so calls are held back until they can be put in order.
+
+use super::receives::Receives;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+use std::hash::BuildHasher;
+use taut_recording::{
+    self as model, Communicator, CommunicatorId, CommunicatorKind, Needs, Phase, ProcessId, Route, RouteId,
+    TransferCall, Way, Writer,
+};
+use taut_wire::record::{Members, Transfer};
+use taut_wire::wrapped::{ANY, Mode, Scope, Step};
+
+const MAX_ROUTES: usize = 1 << 16;
+const MAX_REQUESTS: usize = 1 << 20;
+
+struct Queued {
+    call: TransferCall,
+    transfer: Transfer,
+    shares_call: bool,
+    is_hidden: bool,
+}
+
+struct Numbering {
+    id: RouteId,
+    next: u64,
+    receives: Receives,
+}
+
+/// A transfer that has been posted and has not ended.
+#[derive(Clone, Copy)]
+enum Open {
+    Numbered {
+        route: RouteId,
+        number: u64,
+        needs: Needs,
+    },
+    /// `order` is its place among all that were posted.
+    Receive {
+        communicator: CommunicatorId,
+        peer: i32,
+        tag: i32,
+        order: u64,
+        posted: u64,
+    },
+}
+
+pub struct Transfers {
+    process: ProcessId,
+    queued: Vec<Queued>,
+    /// By handle, with its key.
+    communicators: FxHashMap<u64, (CommunicatorId, u64)>,
+    /// How many have been made with the same members, or from the same parent.
+    made: FxHashMap<(u64, u32), u64>,
+    routes: FxHashMap<Route, Numbering>,
+    /// By handle. A library gives one handle to all requests that are done at once, so later ones wait in line.
+    requests: FxHashMap<u64, (Open, VecDeque<Open>)>,
+    open_requests: usize,
+    persistent: FxHashMap<u64, (Transfer, CommunicatorId)>,
+    posted_receives: u64,
+    /// Why numbers can no longer be trusted, if so.
+    doubt: Option<&'static str>,
+    has_warned: bool,
+}
+
+impl Transfers {
+    pub fn new(process: ProcessId) -> Self {
+        let (queued, communicators, made, routes, requests, open_requests, persistent, posted_receives) =
+            Default::default();
+        Self {
+            process,
+            queued,
+            communicators,
+            made,
+            routes,
+            requests,
+            open_requests,
+            persistent,
+            posted_receives,
+            doubt: None,
+            has_warned: false,
+        }
+    }
+
+    pub fn note_loss(&mut self) {
+        self.doubt.get_or_insert("it lost events");
+    }
+
+    pub fn join(&mut self, members: &Members, writer: &mut Writer) {
+        let parent = self.communicators.get(&members.parent).map(|&(_, key)| key);
+        let count = self
+            .made
+            .entry(parent.map_or((members.key, members.rank), |_| (members.parent, u32::MAX)))
+            .or_default();
+        *count += 1;
+        let key = FxBuildHasher.hash_one((members.key, parent, *count));
+        let kind = match members.scope {
+            Scope::MpiWorld => CommunicatorKind::MpiWorld,
+            Scope::Mpi => CommunicatorKind::Mpi,
+            Scope::Nccl => CommunicatorKind::Nccl,
+        };
+        // What was done with the handle so far was done with another communicator.
+        if self.communicators.contains_key(&members.handle) {
+            self.write_until(u64::MAX, writer);
+        }
+        if members.handle != 0 {
+            let Members { rank, size, side, .. } = *members;
+            let id = writer.define(Communicator { process: self.process, kind, key, rank, size, side });
+            self.communicators
+                .insert(members.handle, (id, if kind == CommunicatorKind::MpiWorld { 0 } else { key }));
+        }
+    }
+
+    /// The same on all ranks: 0 for the world, and otherwise a few digits of the key.
+    #[inline]
+    pub fn short_name(&self, handle: u64) -> Option<u32> {
+        self.communicators.get(&handle).map(|&(_, key)| if key == 0 { 0 } else { 1 + (key % 999_999) as u32 })
+    }
+
+    #[inline]
+    pub fn queue(&mut self, call: TransferCall, is_hidden: bool, transfers: &[Transfer]) {
+        let queued = |(index, &transfer): (usize, &Transfer)| Queued {
+            call,
+            transfer,
+            shares_call: index > 0,
+            is_hidden,
+        };
+        self.queued.extend(transfers.iter().enumerate().map(queued));
+    }
+
+    /// Every call that ended before `horizon` has been queued.
+    pub fn write_until(&mut self, horizon: u64, writer: &mut Writer) {
+        let mut queued = std::mem::take(&mut self.queued);
+        if !queued.is_sorted_by_key(|queued| queued.call.end) {
+            queued.sort_by_key(|queued| queued.call.end);
+        }
+        let (due, mut shares_call) = (queued.partition_point(|queued| queued.call.end < horizon), false);
+        for item in &queued[..if writer.keeps_events() { due } else { 0 }] {
+            shares_call &= item.shares_call;
+            if let Some(transfer) = self.take(item, writer) {
+                writer.transfer(&model::Transfer { shares_call, ..transfer });
+                shares_call = true;
+            }
+        }
+        if let Some(why) = self.doubt.filter(|_| due > 0 && !self.has_warned) {
+            self.has_warned = true;
+            writer.warn(format!("some messages of a rank are not linked to their partners, since {why}"));
+        }
+        queued.drain(..due);
+        self.queued = queued;
+    }
+
+    #[inline(always)]
+    fn take(&mut self, item: &Queued, writer: &mut Writer) -> Option<model::Transfer> {
+        let (transfer, request) = (&item.transfer, item.transfer.request);
+        match transfer.step {
+            Step::Start => {
+                let &(model, communicator) = self.persistent.get(&request)?;
+                self.post(item, &Transfer { mode: Mode::Started, ..model }, communicator, writer)
+            }
+            Step::Free | Step::Cancelled | Step::Complete => {
+                if transfer.step == Step::Free {
+                    self.persistent.remove(&request);
+                }
+                let open = self.take_request(request).filter(|_| self.doubt.is_none())?;
+                self.end(item, open, writer)
+            }
+            _ => {
+                let &(communicator, _) = self.communicators.get(&transfer.communicator)?;
+                if transfer.mode != Mode::Persistent {
+                    return self.post(item, transfer, communicator, writer);
+                }
+                if self.persistent.len() < MAX_REQUESTS {
+                    self.persistent.insert(request, (*transfer, communicator));
+                }
+                None
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn post(
+        &mut self,
+        item: &Queued,
+        transfer: &Transfer,
+        communicator: CommunicatorId,
+        writer: &mut Writer,
+    ) -> Option<model::Transfer> {
+        let (Transfer { step, mode, request, peer, tag, bytes, .. }, posted) = (*transfer, item.call.start);
+        let (way, needs) = match step {
+            Step::Peek | Step::Receive if self.doubt.is_some() => return None,
+            Step::Peek => {
+                let route = self.route(communicator, Way::Receive { peer: peer as u32, tag }, writer)?;
+                return Some(item.as_written(
+                    route.id,
+                    route.receives.next_number(),
+                    Phase::Peek,
+                    Needs::Some,
+                ));
+            }
+            Step::Receive => {
+                self.posted_receives += 1;
+                let order = self.posted_receives;
+                let open = Open::Receive { communicator, peer, tag, order, posted };
+                if mode != Mode::Started {
+                    return self.end(item, open, writer);
+                }
+                if peer != ANY && tag != ANY {
+                    self.route(communicator, Way::Receive { peer: peer as u32, tag }, writer)?
+                        .receives
+                        .post(order);
+                }
+                self.add_request(request, open);
+                return None;
+            }
+            Step::Send => (Way::Send { peer: peer as u32, tag }, Needs::Some),
+            Step::All => (Way::Collective, Needs::All),
+            Step::FromRoot => (Way::Collective, Needs::Root),
+            Step::Root => (Way::Collective, Needs::IsRoot),
+            _ => (Way::Collective, Needs::Some),
+        };
+        let is_trusted = self.doubt.is_none();
+        let Some(route) = is_trusted.then(|| self.route(communicator, way, writer)).flatten() else {
+            let way = (step == Step::Send).then_some(Way::Unnumbered { peer: peer as u32 })?;
+            let route = self.route(communicator, way, writer)?.id;
+            return Some(model::Transfer { bytes, ..item.as_written(route, 0, Phase::Whole, needs) });
+        };
+        route.next += 1;
+        let (route, number) = (route.id, route.next - 1);
+        if mode == Mode::Started {
+            self.add_request(request, Open::Numbered { route, number, needs });
+        }
+        let phase = if mode == Mode::Started { Phase::Post } else { Phase::Whole };
+        Some(model::Transfer { bytes, ..item.as_written(route, number, phase, needs) })
+    }
+
+    #[inline(always)]
+    fn end(&mut self, item: &Queued, open: Open, writer: &mut Writer) -> Option<model::Transfer> {
+        let (communicator, peer, tag, order, posted) = match open {
+            Open::Numbered { route, number, needs } => {
+                return Some(item.as_written(route, number, Phase::End, needs));
+            }
+            Open::Receive { communicator, peer, tag, order, posted } => {
+                (communicator, peer, tag, order, posted)
+            }
+        };
+        let (status, is_wild) = (&item.transfer, peer == ANY || tag == ANY);
+        let has_come = !matches!(status.step, Step::Cancelled | Step::Free);
+        let (peer, tag) = if is_wild && has_come { (status.peer, status.tag) } else { (peer, tag) };
+        let way = (has_come || !is_wild).then_some(Way::Receive { peer: peer as u32, tag })?;
+        let route = self.route(communicator, way, writer)?;
+        if status.step == Step::Cancelled {
+            route.receives.cancel(order);
+            return None;
+        }
+        let (route, number) = (route.id, route.receives.end(order));
+        has_come
+            .then(|| model::Transfer { posted, ..item.as_written(route, number, Phase::Whole, Needs::Some) })
+    }
+
+    #[inline(always)]
+    fn route(
+        &mut self,
+        communicator: CommunicatorId,
+        way: Way,
+        writer: &mut Writer,
+    ) -> Option<&mut Numbering> {
+        let is_full = self.routes.len() >= MAX_ROUTES && !matches!(way, Way::Unnumbered { .. });
+        match self.routes.entry(Route { communicator, way }) {
+            Entry::Occupied(known) => Some(known.into_mut()),
+            Entry::Vacant(_) if is_full => {
+                if !std::mem::replace(&mut self.has_warned, true) {
+                    writer.warn("a rank used over 65,536 pairs of peer and tag; messages with further ones are not linked");
+                }
+                None
+            }
+            Entry::Vacant(place) => {
+                let id = writer.define(*place.key());
+                Some(place.insert(Numbering { id, next: 0, receives: Receives::default() }))
+            }
+        }
+    }
+
+    fn add_request(&mut self, handle: u64, open: Open) {
+        self.open_requests += 1;
+        if self.open_requests > MAX_REQUESTS {
+            self.doubt.get_or_insert("it has over a million requests open");
+            return;
+        }
+        self.requests
+            .entry(handle)
+            .and_modify(|(_, later)| later.push_back(open))
+            .or_insert((open, VecDeque::new()));
+    }
+
+    fn take_request(&mut self, handle: u64) -> Option<Open> {
+        let Entry::Occupied(mut entry) = self.requests.entry(handle) else { return None };
+        self.open_requests -= 1;
+        let (first, later) = entry.get_mut();
+        Some(match later.pop_front() {
+            Some(next) => std::mem::replace(first, next),
+            None => entry.remove().0,
+        })
+    }
+}
+
+impl Queued {
+    #[inline(always)]
+    fn as_written(&self, route: RouteId, number: u64, phase: Phase, needs: Needs) -> model::Transfer {
+        model::Transfer {
+            route,
+            number,
+            phase,
+            needs,
+            bytes: if phase == Phase::Whole { self.transfer.bytes } else { 0 },
+            posted: self.call.start,
+            call: self.call,
+            shares_call: false,
+            is_timed: !self.is_hidden && (self.transfer.mode != Mode::Immediate || phase == Phase::Post),
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! What one lane says of wrapped calls: their names, and what comes just before their start and their end.
+
+use super::lane::Owner;
+use super::libraries;
+use super::tally::Label;
+use super::transfers::Transfers;
+use super::{Context, Image};
+use rustc_hash::FxHashMap;
+use taut_recording::{BYTES_ATTRIBUTE, HOLDER_ATTRIBUTE, OBJECT_ATTRIBUTE, StringId, TransferCall, Writer};
+use taut_wire::record::{Message, Transfer, Word};
+use taut_wire::wrapped::{Attribute, CALL_IDS, Step};
+
+/// Past this many they are forgotten, and looked up again.
+const MAX_PLACES: usize = 1 << 14;
+/// More than one call can complete.
+const MAX_TRANSFERS: usize = 1 << 22;
+
+pub struct AttributeNames {
+    pub bytes: StringId,
+    peer: StringId,
+    source: StringId,
+    tag: StringId,
+    communicator: StringId,
+}
+
+impl AttributeNames {
+    pub fn new(writer: &mut Writer) -> Self {
+        let [bytes, peer, source, tag, communicator] =
+            [BYTES_ATTRIBUTE, "peer", "source", "tag", "communicator"].map(|name| writer.string(name));
+        Self { bytes, peer, source, tag, communicator }
+    }
+}
+
+#[derive(Default)]
+pub struct Wrapped {
+    /// By id.
+    calls: Vec<Option<(String, Label)>>,
+    by_place: FxHashMap<(usize, u64), StringId>,
+    /// For the call that begins next.
+    name: Option<StringId>,
+    place: Option<u64>,
+    /// For the call that ends next.
+    pub attributes: Vec<(StringId, u64)>,
+    transfers: Vec<Transfer>,
+}
+
+impl Wrapped {
+    /// Whether nothing is waiting for the next start or end.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.name.is_none() && self.place.is_none() && self.attributes.is_empty() && self.transfers.is_empty()
+    }
+
+    pub fn label(&mut self, id: usize, owner: Owner, context: &mut Context) -> Option<Label> {
+        let (text, label) = self.calls.get(id)?.as_ref()?;
+        if self.by_place.len() == MAX_PLACES {
+            self.by_place.clear();
+        }
+        let at_place = self.place.take().map(|place| {
+            let name = || context.name_at(text, place, owner);
+            *self.by_place.entry((id, place)).or_insert_with(name)
+        });
+        Some(Label { name: self.name.take().or(at_place).unwrap_or(label.name), ..*label })
+    }
+
+    pub fn attribute(&mut self, word: Word, context: &mut Context) -> Option<()> {
+        let name = match Attribute::from_number(word.name().into()) {
+            Attribute::Place => return Some(self.place = Some(word.value())),
+            Attribute::Bytes => context.names.bytes,
+            Attribute::Peer => context.names.peer,
+            Attribute::Object => context.writer.string(OBJECT_ATTRIBUTE),
+            Attribute::Holder => context.writer.string(HOLDER_ATTRIBUTE),
+            Attribute::Node => context.writer.string("node"),
+        };
+        (self.attributes.len() < 16).then(|| self.attributes.push((name, word.value())))
+    }
+
+    #[inline]
+    pub fn transfer(&mut self, transfer: Transfer) -> Option<()> {
+        (self.transfers.len() < MAX_TRANSFERS).then(|| self.transfers.push(transfer))
+    }
+
+    pub fn message(
+        &mut self,
+        message: Message,
+        text: &[u8],
+        owner: Owner,
+        context: &mut Context,
+    ) -> Option<()> {
+        match message {
+            Message::CallName(call) if (call.id as usize) < CALL_IDS => {
+                let text = String::from_utf8_lossy(text).into_owned();
+                let label =
+                    Label { name: context.writer.string(&text), category: libraries::category(call.library) };
+                self.calls.resize(self.calls.len().max(call.id as usize + 1), None);
+                self.calls[call.id as usize] = Some((text, label));
+            }
+            Message::Subject(subject) => {
+                let (call, _) = self.calls.get(subject.id as usize)?.as_ref()?;
+                self.name = Some(context.writer.string(&format!("{call} {}", String::from_utf8_lossy(text))));
+            }
+            Message::Members(members) => {
+                Image::of(owner, context.images).transfers.join(&members, context.writer)
+            }
+            Message::Team(team) => Image::of(owner, context.images).teams.note(team, owner),
+            _ => return None,
+        }
+        Some(())
+    }
+
+    /// Hands on the transfers of the call that has ended, and adds what they say to its attributes.
+    #[inline]
+    pub fn end(
+        &mut self,
+        call: TransferCall,
+        is_hidden: bool,
+        names: &AttributeNames,
+        transfers: &mut Transfers,
+    ) {
+        let mut messages = self.transfers.iter().filter(|transfer| transfer.communicator != 0);
+        if let Some(first) = messages.next() {
+            let second = messages.next();
+            let bytes = second.map_or(0, |second| second.bytes).saturating_add(first.bytes);
+            let mut note = |name, value: i64| {
+                self.attributes.extend(u64::try_from(value).ok().map(|value| (name, value)))
+            };
+            note(
+                names.bytes,
+                if first.step == Step::Peek || first.request != 0 && bytes == 0 { -1 } else { bytes as i64 },
+            );
+            note(names.peer, first.peer.into());
+            note(names.tag, first.tag.into());
+            note(names.source, second.map_or(-1, |second| second.peer.into()));
+            note(names.communicator, transfers.short_name(first.communicator).map_or(-1, i64::from));
+        }
+        transfers.queue(call, is_hidden, &self.transfers);
+        self.transfers.clear();
+    }
+
+    pub fn forget_pending(&mut self) {
+        (self.name, self.place) = (None, None);
+        self.attributes.clear();
+        self.transfers.clear();
+    }
+}
+
+impl Context<'_> {
+    /// The name of a span of the code at `address`.
+    pub fn name_at(&mut self, what: &str, address: u64, owner: Owner) -> StringId {
+        let region =
+            self.tasks.space(owner.pid, owner.identity.process).and_then(|space| space.find(address));
+        let place =
+            region.map(|region| region.module.function_at(address.wrapping_sub(region.bias), self.writer));
+        self.writer.string(&place.map_or(what.into(), |place| format!("{what} in {place}")))
+    }
+}

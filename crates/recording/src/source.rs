@@ -1,0 +1,61 @@
+//! Reading chunks from a part's file.
+
+use crate::chunk::{self, CHUNK_HEADER_BYTES, Header};
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+pub struct Located {
+    pub offset: u64,
+    pub header: Header,
+}
+
+/// Reads chunks from a file into buffers that it reuses.
+pub struct Source {
+    pub file: File,
+    pub length: u64,
+    decompressor: zstd::bulk::Decompressor<'static>,
+    stored: Vec<u8>,
+    plain: Vec<u8>,
+}
+
+impl Source {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let file = File::open(path)?;
+        let (length, decompressor) = (file.metadata()?.len(), zstd::bulk::Decompressor::new()?);
+        Ok(Self { file, length, decompressor, stored: Vec::new(), plain: Vec::new() })
+    }
+
+    /// The chunk that starts at `offset`, if its header is sound and all of it is there.
+    pub fn locate(&self, offset: u64) -> io::Result<Option<Located>> {
+        let mut block = [0; CHUNK_HEADER_BYTES];
+        let Some(left) = self.length.checked_sub(offset + block.len() as u64) else { return Ok(None) };
+        self.file.read_exact_at(&mut block, offset)?;
+        let fits = |header: &Header| {
+            u64::from(header.stored_bytes) <= left
+                && header.stored_bytes.max(header.plain_bytes) <= chunk::MAX_CHUNK_BYTES
+        };
+        Ok(chunk::unseal(&block).filter(fits).map(|header| Located { offset, header }))
+    }
+
+    pub fn is_intact(&mut self, chunk: &Located) -> io::Result<bool> {
+        self.stored.resize(chunk.header.stored_bytes as usize, 0);
+        self.file.read_exact_at(&mut self.stored, chunk.offset + CHUNK_HEADER_BYTES as u64)?;
+        Ok(crc32fast::hash(&self.stored) == chunk.header.checksum)
+    }
+
+    pub fn plain(&mut self, chunk: &Located) -> io::Result<Option<&[u8]>> {
+        self.plain.clear();
+        self.plain.reserve(chunk.header.plain_bytes as usize);
+        let is_sound = self.is_intact(chunk)?
+            && self.decompressor.decompress_to_buffer(&self.stored, &mut self.plain).is_ok();
+        Ok(is_sound.then_some(&self.plain))
+    }
+}
+
+impl Located {
+    pub fn next_offset(&self) -> u64 {
+        self.offset + CHUNK_HEADER_BYTES as u64 + u64::from(self.header.stored_bytes)
+    }
+}

@@ -1,0 +1,57 @@
+//! Following a part's transfers, a few at a time.
+
+use crate::codec::Decoder;
+use crate::error::Error;
+use crate::reader::Part;
+use crate::source::{Located, Source};
+use crate::transfer::{Expected, Transfer};
+use std::io;
+
+/// It holds one small chunk and no open file, so there can be one for each of thousands of parts.
+pub struct Transfers<'a> {
+    part: &'a Part,
+    chunks: std::slice::Iter<'a, Located>,
+    plain: Vec<u8>,
+    position: usize,
+    expected: Expected,
+}
+
+impl Part {
+    pub fn transfers(&self) -> Transfers<'_> {
+        let (plain, position, expected) = Default::default();
+        Transfers { part: self, chunks: self.transfer_chunks.iter(), plain, position, expected }
+    }
+
+    pub fn transfer_count(&self) -> u64 {
+        self.transfer_chunks
+            .iter()
+            .fold(0, |sum, chunk| chunk.header.contents.counts.others.saturating_add(sum))
+    }
+}
+
+impl Transfers<'_> {
+    /// Passes `visit` about `count` more, in the order in which their calls ended. It stops only between
+    /// calls. Returns whether there may be more.
+    #[inline]
+    pub fn read(&mut self, mut count: usize, mut visit: impl FnMut(&Transfer)) -> Result<bool, Error> {
+        let failed = |cause| Error::Read { path: self.part.path.clone(), cause };
+        let malformed = || failed(io::Error::other("bad messages"));
+        while count > 0 {
+            if self.position == self.plain.len() {
+                let Some(chunk) = self.chunks.next() else { return Ok(false) };
+                let mut source = Source::open(&self.part.path).map_err(failed)?;
+                source.plain(chunk).map_err(failed)?.ok_or_else(malformed)?.clone_into(&mut self.plain);
+                (self.position, self.expected) = Default::default();
+            }
+            let mut decoder = Decoder::new(&self.plain[self.position..]);
+            while !decoder.is_done() && (count > 0 || Expected::is_inside_call(decoder.rest())) {
+                let mut transfer = self.expected.decode(&mut decoder).ok_or_else(malformed)?;
+                self.part.catalog.place_transfer(&mut transfer).ok_or_else(malformed)?;
+                visit(&transfer);
+                count = count.saturating_sub(1);
+            }
+            self.position = self.plain.len() - decoder.rest().len();
+        }
+        Ok(true)
+    }
+}

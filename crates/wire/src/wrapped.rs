@@ -1,0 +1,98 @@
+//! What the agent says of a call to a library that it wraps: MPI, OpenMP, threads and the rest.
+//!
+//! The agent keeps no table of requests or communicators. It passes their handles on, and the collector,
+//! which sees all threads of a process in order of time, works out what each stands for.
+
+use crate::record::Field;
+
+macro_rules! word_enums {
+    ($($(#[$doc:meta])* $name:ident { $first:ident $(, $(#[$note:meta])* $variant:ident)* $(,)? })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        pub enum $name { #[default] $first $(, $(#[$note])* $variant)* }
+
+        impl $name {
+            /// The first stands in for a number that the program has scribbled.
+            #[inline]
+            pub fn from_number(number: u64) -> Self {
+                [Self::$first $(, Self::$variant)*].get(number as usize).copied().unwrap_or_default()
+            }
+        }
+
+        impl Field for $name {
+            const WORDS: usize = 1;
+            fn write(&self, put: &mut impl FnMut(u64)) {
+                put(*self as u64);
+            }
+            fn read(next: &mut impl FnMut() -> u64) -> Self {
+                Self::from_number(next())
+            }
+        }
+    )*};
+}
+
+word_enums! {
+    Library { Mpi, OpenMp, Threads, Kokkos, Nccl, Files, Numa }
+
+    /// A number that goes with a call. It is written just before the call's end.
+    Attribute {
+        Bytes,
+        Peer,
+        /// The address of a lock or a condition.
+        Object,
+        /// The thread that held the lock, or that signalled the condition.
+        Holder,
+        Node,
+        /// The code that the call is named after. This one is written just before the call's start.
+        Place,
+    }
+
+    Step {
+        Send,
+        Receive,
+        /// Waits for a message, and leaves it to be received.
+        Peek,
+        /// A collective that no member leaves before all have entered.
+        All,
+        /// A collective in which the others need the root.
+        FromRoot,
+        /// The root's part in such a one.
+        Root,
+        /// Any other collective.
+        Some,
+        /// A request is done. If it was a receive, the peer, tag and bytes are the message's.
+        Complete,
+        Cancelled,
+        /// A persistent request begins another round.
+        Start,
+        Free,
+    }
+
+    Mode {
+        Blocking,
+        /// The call does not wait for a partner: it only found that one had come, or queued work on a GPU.
+        Immediate,
+        /// The request stands for it until it completes.
+        Started,
+        /// The request stands for it each time that it is started.
+        Persistent,
+    }
+
+    Scope { Mpi, MpiWorld, Nccl }
+
+    /// At the barrier that ends a parallel region. A thread leaves that only when it is next needed, so its
+    /// wait is taken to end with the region.
+    TeamStep {
+        Arrive,
+        /// To run a task.
+        Depart,
+        Disband,
+        /// As `Disband`, but tasks may have run unseen in the barrier.
+        DisbandWithTasks,
+    }
+}
+
+/// For a peer or a tag: a wildcard, or none.
+pub const ANY: i32 = -1;
+/// Above the id of any wrapped call.
+pub const CALL_IDS: usize = 512;

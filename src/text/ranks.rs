@@ -1,0 +1,171 @@
+//! A job of many ranks: how they compare, and who sent what to whom.
+
+use super::units::{bytes, count, counted, percent, time};
+use super::{Page, Table};
+use taut_analysis::{Job, Spread, Summary};
+
+/// With more ranks, each row and column of the matrix stands for several.
+const MATRIX_SIDE: u32 = 12;
+/// A smaller imbalance is noise.
+const NOTABLE_IMBALANCE: f64 = 0.05;
+
+fn spread_table(title: &str) -> Table {
+    Table::new(["Min", "Mean", "Max", "At rank", "Imbalance", title])
+}
+
+fn spread_row(name: &str, spread: &Spread) -> Vec<String> {
+    let times = [spread.min_seconds, spread.mean_seconds, spread.max_seconds].map(time);
+    times
+        .into_iter()
+        .chain([spread.max_rank.to_string(), percent(spread.imbalance, 1.0), name.into()])
+        .collect()
+}
+
+fn has_mpi(job: &Job) -> bool {
+    job.ranks.iter().any(|rank| rank.mpi_seconds > 0.0)
+}
+
+/// The few lines that the default report has.
+pub fn job_overview(page: &mut Page, job: &Job) {
+    let rows: &[(&str, &str)] = match has_mpi(job) {
+        true => &[
+            ("computing", "outside MPI"),
+            ("waiting", "in MPI, waiting for a late partner"),
+            ("transfer", "in MPI, transferring"),
+            ("other", "in MPI, starting, polling and the rest"),
+        ],
+        false => &[("wall", "wall"), ("cpu", "CPU")],
+    };
+    let mut table = spread_table(&format!("<Over {}", counted(job.ranks.len(), "rank", "ranks")));
+    rows.iter()
+        .filter_map(|(key, name)| Some(spread_row(name, job.spreads.get(key)?)))
+        .for_each(|row| table.row(row));
+    page.table(table);
+    let spread = |key| job.spreads.get(key).filter(|_| has_mpi(job));
+    if let Some((computing, wall)) = spread("computing").zip(spread("wall"))
+        && computing.imbalance >= NOTABLE_IMBALANCE
+    {
+        let excess = computing.max_seconds - computing.mean_seconds;
+        page.line(&format!(
+            "Rank {} computes {} longer than the mean, which is {} of the run.",
+            computing.max_rank,
+            time(excess),
+            percent(excess, wall.max_seconds)
+        ));
+    }
+    let waiting: f64 = job.ranks.iter().map(|rank| rank.waiting_seconds).sum();
+    if let Some(caused) = spread("caused_waiting").filter(|caused| caused.max_seconds > 0.0) {
+        let share = percent(caused.max_seconds, waiting);
+        page.line(&format!("{share} of all waiting is for rank {}. `--ranks` shows more.", caused.max_rank));
+    }
+}
+
+pub fn clock_errors(page: &mut Page, summary: &Summary) {
+    let worst = summary.clocks.iter().filter_map(|clock| clock.error_seconds).skip(1).reduce(f64::max);
+    let unbounded = summary.clocks.iter().filter(|clock| clock.error_seconds.is_none()).count();
+    if let Some(worst) = worst {
+        let hosts = counted(summary.clocks.len() - unbounded, "host", "hosts");
+        page.line(&format!(
+            "The clocks of {hosts} are aligned by their messages, to within {}.",
+            time(worst)
+        ));
+    }
+    if unbounded > 0 {
+        page.line(&format!(
+            "warning: no bound is known for the clock of {}, since no MPI messages go both ways; times across hosts may be off",
+            counted(unbounded, "host", "hosts")
+        ));
+    }
+}
+
+pub fn ranks(page: &mut Page, summary: &Summary, rows: Option<usize>) {
+    let Some(job) = &summary.job else {
+        page.gap();
+        return page.line("The recording has no ranks. Start the job with `mpirun`, `srun` or `torchrun`.");
+    };
+    job_overview(page, job);
+    each_rank(page, job, rows.unwrap_or(16));
+    let functions =
+        summary.functions.iter().filter_map(|row| Some((&row.function.name, row.ranks.as_ref()?)));
+    let spans = summary.spans.iter().filter_map(|row| Some((&row.name, row.ranks.as_ref()?)));
+    for (title, spreads) in
+        [("<Function, by self CPU", Vec::from_iter(functions)), ("<Span", Vec::from_iter(spans))]
+    {
+        page.top(spread_table(title), spreads, rows.unwrap_or(8), |(name, spread)| spread_row(name, spread));
+    }
+    matrix(page, job);
+    let table = Table::new(["Offset", "Drift", "Error", "<Host's clock"]);
+    page.top(table, Vec::from_iter(&summary.clocks), rows.unwrap_or(8), |clock| {
+        let sign = if clock.offset_seconds < 0.0 { "-" } else { "" };
+        vec![
+            format!("{sign}{}", time(clock.offset_seconds.abs())),
+            format!("{:.1} ppm", clock.drift_ppm),
+            clock.error_seconds.map_or("unknown".into(), time),
+            clock.host.clone(),
+        ]
+    });
+}
+
+/// If not all fit, those that the others waited for most.
+fn each_rank(page: &mut Page, job: &Job, rows: usize) {
+    let mut ranks = Vec::from_iter(&job.ranks);
+    if ranks.len() > rows {
+        let weight = |rank: &taut_analysis::RankRow| {
+            (rank.caused_waiting_seconds, rank.last_arrivals, rank.cpu_seconds)
+        };
+        ranks.sort_by(|a, b| weight(b).partial_cmp(&weight(a)).unwrap_or(std::cmp::Ordering::Equal));
+    }
+    let of_mpi = ["Outside MPI", "Waiting", "Transfer", "Other MPI", "Waited for"];
+    let shown = if has_mpi(job) { of_mpi.len() } else { 0 };
+    let headings = ["Rank", "Wall", "CPU"]
+        .into_iter()
+        .chain(of_mpi.into_iter().take(shown))
+        .chain(["Came last", "<Host"]);
+    page.top(Table::new(headings), ranks, rows, |rank| {
+        let mpi = [
+            rank.computing_seconds,
+            rank.waiting_seconds,
+            rank.transfer_seconds,
+            rank.other_seconds,
+            rank.caused_waiting_seconds,
+        ];
+        let times =
+            [rank.wall_seconds, rank.cpu_seconds].into_iter().chain(mpi.into_iter().take(shown)).map(time);
+        [rank.rank.to_string()]
+            .into_iter()
+            .chain(times)
+            .chain([count(rank.last_arrivals), rank.host.clone()])
+            .collect()
+    });
+}
+
+fn matrix(page: &mut Page, job: &Job) {
+    let highest = job.messages.iter().map(|row| row.from.max(row.to.unwrap_or(0))).max();
+    let Some(size) = highest.map(|highest| job.size.max(highest.saturating_add(1))) else { return };
+    let each = size.div_ceil(MATRIX_SIDE.min(page.width as u32 / 10).max(1));
+    let side = size.div_ceil(each);
+    let mut cells = vec![vec![None::<u64>; side as usize]; side as usize];
+    for (row, to) in job.messages.iter().filter_map(|row| Some((row, row.to?))) {
+        let cell = cells[((row.from / each).min(side - 1)) as usize][((to / each).min(side - 1)) as usize]
+            .get_or_insert(0);
+        *cell = cell.saturating_add(row.bytes);
+    }
+    let name = |first: u32| match first.saturating_add(each - 1).min(size - 1) {
+        last if last == first => first.to_string(),
+        last => format!("{first}-{last}"),
+    };
+    let names: Vec<_> = (0..side).map(|place| name(place * each)).collect();
+    let mut table = Table::new(["From \\ to"].into_iter().chain(names.iter().map(String::as_str)));
+    for (name, row) in names.iter().zip(cells) {
+        let cells = row.into_iter().map(|cell| cell.map_or("-".into(), |size| bytes(size as f64)));
+        table.row(Vec::from_iter([name.clone()].into_iter().chain(cells)));
+    }
+    page.table(table);
+    let (messages, size) =
+        job.messages.iter().fold((0, 0.0), |sums, row| (sums.0 + row.messages, sums.1 + row.bytes as f64));
+    page.line(&format!(
+        "{} of {} in all. Collectives are not in the matrix.",
+        counted(messages as usize, "message", "messages"),
+        bytes(size)
+    ));
+}
