@@ -154,5 +154,29 @@ class PyTorch(unittest.TestCase):
         self.assertGreater(summary["gpus"][0]["kernels"], 20 * 100)
 
 
+class Torchrun(unittest.TestCase):
+    LAUNCH = (sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1", "--local-addr=127.0.0.1")
+
+    def test_nccl_calls_have_their_bytes(self):
+        command = [*self.LAUNCH, ROOT / "tests/gpu/distributed.py"]
+        path, output = record("nccl", command)
+        self.assertEqual(output.splitlines()[-1], b"1000000.0")
+        summary = report(path)
+        calls = spans(summary, "nccl")
+        self.assertEqual((calls["ncclReduce"]["count"], calls["ncclReduce"]["bytes"]), (5, 20_000_000))
+        self.assertGreaterEqual(calls["ncclAllReduce"]["bytes"], 20 * 4 * 512 * 513)
+        self.assertEqual((summary["lost_events"], summary["warnings"]), (0, []))
+        subprocess.run([TAUT, "report", path], check=True)
+
+    def test_each_rank_can_have_its_own_collector(self):
+        path = FOLDER / "ranks.rec"
+        each = ["--nproc-per-node=3", "--no-python", TAUT, "record", "-fo", path, "--", KERNELS, "known"]
+        for _ in range(2):
+            subprocess.run([*self.LAUNCH, *each], check=True, timeout=200)
+            summary = report(path)
+            self.assertEqual([rank["rank"] for rank in summary["job"]["ranks"]], [0, 1, 2])
+            self.assertEqual(spans(summary, "gpu_kernel")["spin(long)"]["count"], 300)
+
+
 if __name__ == "__main__":
     unittest.main(verbosity=2)

@@ -143,7 +143,21 @@ impl Tallies {
 impl Summary {
     pub fn of(recording: &Recording, filter: &Filter, progress: Progress) -> Result<Self, Error> {
         filter.check(recording)?;
-        let mut tallies = Tallies { waits: Waits::of(recording, filter)?, ..Tallies::default() };
+        let (tallies, waits) = std::thread::scope(|scope| {
+            let has_transfers = recording.parts.iter().any(|part| part.transfer_count() > 0);
+            let waits = has_transfers.then(|| scope.spawn(|| Waits::of(recording, filter)));
+            let tallies = Self::tally(recording, filter, progress);
+            (tallies, waits.map(|waits| waits.join().expect("matching does not panic")).transpose())
+        });
+        Ok(Self::from_tallies(
+            recording,
+            filter.window,
+            Tallies { waits: waits?.unwrap_or_default(), ..tallies? },
+        ))
+    }
+
+    fn tally(recording: &Recording, filter: &Filter, progress: Progress) -> Result<Tallies, Error> {
+        let mut tallies = Tallies::default();
         let window =
             Window { from: filter.window.from.saturating_sub(2 * COUNTER_REFRESH_NS), ..filter.window };
         for part in &recording.parts {
@@ -178,7 +192,7 @@ impl Summary {
             tallies.series.end_part(&selection);
             tallies.locks.end_part(&part.catalog);
         }
-        Ok(Self::from_tallies(recording, filter.window, tallies))
+        Ok(tallies)
     }
 
     /// All that is known without reading any event: the ending, the wall time, losses and warnings.

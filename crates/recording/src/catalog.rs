@@ -316,15 +316,17 @@ impl Catalog {
         self.timeline.correction = Some(correction);
     }
 
+    /// `last_call` is the placed start and end of the call of the transfer before.
     #[inline(always)]
-    pub(crate) fn place_transfer(&self, transfer: &mut Transfer) -> Option<()> {
-        let call = &mut transfer.call;
+    pub(crate) fn place_transfer(&self, transfer: &mut Transfer, last_call: &mut (u64, u64)) -> Option<()> {
+        let (call, place) = (&mut transfer.call, |ticks| self.timeline.place(Clock::Ticks, ticks));
         self.check(transfer.route).and(self.check(call.track)).and(self.check(call.name))?;
-        let (place, is_posted_now) =
-            (|ticks| self.timeline.place(Clock::Ticks, ticks), transfer.posted == call.start);
-        call.start = place(call.start);
-        call.end = place(call.end).max(call.start);
-        transfer.posted = if is_posted_now { call.start } else { place(transfer.posted) };
+        if !transfer.shares_call {
+            let start = place(call.start);
+            *last_call = (start, place(call.end).max(start));
+        }
+        transfer.posted = if transfer.posted == call.start { last_call.0 } else { place(transfer.posted) };
+        (call.start, call.end) = *last_call;
         Some(())
     }
 

@@ -26,16 +26,26 @@ pub struct SyncPoint {
 pub struct Correction {
     /// When the recording began.
     pub offset_ns: i64,
-    /// Nanoseconds more for each nanosecond since.
-    pub drift: f64,
+    /// Nanoseconds more for each nanosecond since, times 2^48.
+    drift: i64,
     /// The most that it can still be off by, if that is known.
     pub error_ns: Option<u64>,
 }
 
 impl Correction {
+    pub fn new(offset_ns: i64, drift: f64, error_ns: Option<u64>) -> Self {
+        Self { offset_ns, drift: (drift * (1u64 << SLOPE_BITS) as f64) as i64, error_ns }
+    }
+
+    /// Nanoseconds more for each nanosecond since the recording began.
+    pub fn drift(&self) -> f64 {
+        self.drift as f64 / (1u64 << SLOPE_BITS) as f64
+    }
+
     #[inline(always)]
     pub fn apply(&self, time: u64) -> u64 {
-        time.saturating_add_signed(self.offset_ns.saturating_add((time as i64 as f64 * self.drift) as i64))
+        let drifted = (i128::from(time as i64) * i128::from(self.drift)) >> SLOPE_BITS;
+        (time as i64).wrapping_add(self.offset_ns).wrapping_add(drifted as i64).max(0) as u64
     }
 }
 

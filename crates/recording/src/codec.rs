@@ -46,6 +46,8 @@ pub fn difference(time: u64, previous: &mut u64) -> u64 {
 
 /// A tag and five numbers, and a byte to spare for [`put_number`].
 const LONGEST_EVENT: usize = 1 + 5 * 10 + 1;
+/// How postcard starts a detail that has only attributes.
+const NO_LINK: u8 = 0;
 const STAGE_BYTES: usize = 256;
 
 /// A byte can index it with no check, even for a whole word.
@@ -120,6 +122,36 @@ impl SpanRun<'_> {
         } else {
             put_event(self.stage, &mut self.at, tag, [name, depth, since, length]);
         }
+        self.make_room();
+    }
+
+    /// As [`Encoder::span_with`].
+    #[inline(always)]
+    pub fn put_with(
+        &mut self,
+        name: StringId,
+        category: Category,
+        depth: u32,
+        (start, end): (u64, u64),
+        attributes: &[(StringId, u64)],
+    ) {
+        let (tag, end) = (tag::SPAN | tag::DETAILED | category as u8, end.max(start));
+        self.extent.cover(start, end);
+        self.count += 1;
+        let since = difference(end, &mut self.previous);
+        put_event(self.stage, &mut self.at, tag, [name.0.into(), depth.into(), since, end - start]);
+        put_event(self.stage, &mut self.at, NO_LINK, [attributes.len() as u64]);
+        for &(name, value) in attributes {
+            self.make_room();
+            [name.0.into(), value]
+                .into_iter()
+                .for_each(|number| put_number(self.stage, &mut self.at, number));
+        }
+        self.make_room();
+    }
+
+    #[inline(always)]
+    fn make_room(&mut self) {
         if usize::from(self.at) >= STAGE_BYTES - LONGEST_EVENT {
             self.encoder.bytes.extend_from_slice(&self.stage[..std::mem::take(&mut self.at).into()]);
         }
@@ -185,7 +217,7 @@ impl Encoder {
     #[inline(always)]
     pub fn span_with(&mut self, span: &Span, clock: Clock, attributes: &[(StringId, u64)]) {
         self.bare_span(span, clock, true);
-        put_numbers(&mut self.bytes, [0, attributes.len() as u64]);
+        put_numbers(&mut self.bytes, [NO_LINK.into(), attributes.len() as u64]);
         attributes.iter().for_each(|&(name, value)| put_numbers(&mut self.bytes, [name.0.into(), value]));
     }
 

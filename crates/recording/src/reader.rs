@@ -18,6 +18,9 @@ use std::path::{Path, PathBuf};
 /// More than a device's clock can be moved by, so that no chunk is skipped that holds a wanted event.
 const SKIP_MARGIN_NS: u64 = 100_000_000;
 
+/// About what a transfer takes to read, in stored bytes of other events.
+const TRANSFER_BYTES: u64 = 8;
+
 /// Told how many more bytes of events have been dealt with, out of [`Recording::event_bytes`].
 pub type Progress<'a> = &'a dyn Fn(u64);
 
@@ -104,7 +107,10 @@ impl Recording {
         self.parts
             .iter()
             .map(|part| part.stored_bytes(|kind| kind != Kind::TalliedSpans || !part.has_final_totals()))
-            .sum()
+            .sum::<u64>()
+            .saturating_add(
+                self.parts.iter().map(|part| part.transfer_count().saturating_mul(TRANSFER_BYTES)).sum(),
+            )
     }
 
     /// In the order in which they ran.

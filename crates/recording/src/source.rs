@@ -1,10 +1,16 @@
 //! Reading chunks from a part's file.
 
 use crate::chunk::{self, CHUNK_HEADER_BYTES, Header};
+use std::cell::RefCell;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+
+thread_local! {
+    /// Making one takes longer than a small chunk does.
+    static DECOMPRESSOR: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
+}
 
 pub struct Located {
     pub offset: u64,
@@ -15,7 +21,6 @@ pub struct Located {
 pub struct Source {
     pub file: File,
     pub length: u64,
-    decompressor: zstd::bulk::Decompressor<'static>,
     stored: Vec<u8>,
     plain: Vec<u8>,
 }
@@ -23,8 +28,7 @@ pub struct Source {
 impl Source {
     pub fn open(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
-        let (length, decompressor) = (file.metadata()?.len(), zstd::bulk::Decompressor::new()?);
-        Ok(Self { file, length, decompressor, stored: Vec::new(), plain: Vec::new() })
+        Ok(Self { length: file.metadata()?.len(), file, stored: Vec::new(), plain: Vec::new() })
     }
 
     /// The chunk that starts at `offset`, if its header is sound and all of it is there.
@@ -49,7 +53,8 @@ impl Source {
         self.plain.clear();
         self.plain.reserve(chunk.header.plain_bytes as usize);
         let is_sound = self.is_intact(chunk)?
-            && self.decompressor.decompress_to_buffer(&self.stored, &mut self.plain).is_ok();
+            && DECOMPRESSOR
+                .with_borrow_mut(|zstd| zstd.decompress_to_buffer(&self.stored, &mut self.plain).is_ok());
         Ok(is_sound.then_some(&self.plain))
     }
 }

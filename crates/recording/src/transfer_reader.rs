@@ -43,10 +43,10 @@ impl Transfers<'_> {
                 source.plain(chunk).map_err(failed)?.ok_or_else(malformed)?.clone_into(&mut self.plain);
                 (self.position, self.expected) = Default::default();
             }
-            let mut decoder = Decoder::new(&self.plain[self.position..]);
+            let (mut decoder, mut last_call) = (Decoder::new(&self.plain[self.position..]), (0, 0));
             while !decoder.is_done() && (count > 0 || Expected::is_inside_call(decoder.rest())) {
                 let mut transfer = self.expected.decode(&mut decoder).ok_or_else(malformed)?;
-                self.part.catalog.place_transfer(&mut transfer).ok_or_else(malformed)?;
+                self.part.catalog.place_transfer(&mut transfer, &mut last_call).ok_or_else(malformed)?;
                 visit(&transfer);
                 count = count.saturating_sub(1);
             }

@@ -194,9 +194,11 @@ macro_rules! messages {
             impl Fields for $name {
                 const KIND: u8 = $kind;
                 const WORDS: usize = 0 $(+ <$type as Field>::WORDS)*;
+                #[inline(always)]
                 fn write(&self, put: &mut impl FnMut(u64)) {
                     $(Field::write(&self.$field, put);)*
                 }
+                #[inline(always)]
                 fn read(next: &mut impl FnMut() -> u64) -> Self {
                     Self { $($field: Field::read(next)),* }
                 }
@@ -301,6 +303,7 @@ pub const fn message_words<F: Fields>(text_bytes: usize) -> u64 {
 }
 
 /// Passes the [`message_words`] words of a message to `put`.
+#[inline(always)]
 pub fn write_message<F: Fields>(fields: &F, text: &[u8], mut put: impl FnMut(u64)) {
     put(MESSAGE_TAG | u64::from(F::KIND) << 8 | (text.len() as u64) << 32);
     fields.write(&mut put);
@@ -309,6 +312,15 @@ pub fn write_message<F: Fields>(fields: &F, text: &[u8], mut put: impl FnMut(u64
     if !rest.is_empty() {
         put(rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)));
     }
+}
+
+/// The fields and what follows them, if `words` start with a message of that kind that has no text.
+#[inline(always)]
+pub fn split_message<F: Fields>(words: &[[u8; 8]]) -> Option<(F, &[[u8; 8]])> {
+    let ([header, fields @ ..], rest) = words.split_at_checked(1 + F::WORDS)? else { return None };
+    let mut fields = fields.iter().map(|word| u64::from_le_bytes(*word));
+    (u64::from_le_bytes(*header) == MESSAGE_TAG | u64::from(F::KIND) << 8)
+        .then(|| (F::read(&mut || fields.next().unwrap_or(0)), rest))
 }
 
 fn read_fields<F: Fields>(bytes: &[u8]) -> Option<(F, &[u8])> {

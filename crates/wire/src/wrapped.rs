@@ -15,7 +15,8 @@ macro_rules! word_enums {
             /// The first stands in for a number that the program has scribbled.
             #[inline]
             pub fn from_number(number: u64) -> Self {
-                [Self::$first $(, Self::$variant)*].get(number as usize).copied().unwrap_or_default()
+                const ALL: &[$name] = &[$name::$first $(, $name::$variant)*];
+                ALL.get(number as usize).copied().unwrap_or_default()
             }
         }
 

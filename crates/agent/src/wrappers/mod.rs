@@ -52,6 +52,8 @@ pub struct State {
     labels: span::Told,
     mpi: mpi::State,
     team: openmp::CurrentTeam,
+    /// Of the region or task that this thread last passed on to an OpenMP runtime.
+    outlined_function: core::cell::Cell<usize>,
     /// Of the copy that Kokkos has begun.
     copied_bytes: core::cell::Cell<u64>,
     is_in_nccl: core::cell::Cell<bool>,

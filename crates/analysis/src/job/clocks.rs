@@ -105,7 +105,7 @@ pub fn align_clocks(recording: &mut Recording) -> Result<(), Error> {
     // No time may come to lie before the recording's start.
     let starts = recording.parts.iter().zip(&hosts).map(|(part, &host)| {
         let (start, correction) = (part.catalog.start() as f64, corrections[host]);
-        start * (1.0 + correction.drift) + correction.offset_ns as f64
+        start * (1.0 + correction.drift()) + correction.offset_ns as f64
     });
     let shift = (-starts.fold(0.0, f64::min)).ceil() as i64;
     corrections
@@ -124,7 +124,7 @@ pub fn clock_rows(recording: &Recording) -> Vec<ClockRow> {
                 offset_seconds: (correction.offset_ns as f64
                     - *first_offset.get_or_insert(correction.offset_ns) as f64)
                     / 1e9,
-                drift_ppm: correction.drift * 1e6,
+                drift_ppm: correction.drift() * 1e6,
                 error_seconds: correction.error_ns.map(crate::seconds),
             });
         }

@@ -204,10 +204,8 @@ pub fn corrections(hosts: usize, lags: FxHashMap<(usize, usize), Lags>, end: u64
         errors[host] =
             bounds(&neighbours[host], |other| Some((lines[other], errors[other]?))).error(lines[host], end);
     }
-    let correction = |(line, error): (Line, Option<f64>)| Correction {
-        offset_ns: line.offset.round() as i64,
-        drift: line.drift,
-        error_ns: error.map(|error| error.ceil() as u64),
+    let correction = |(line, error): (Line, Option<f64>)| {
+        Correction::new(line.offset.round() as i64, line.drift, error.map(|error| error.ceil() as u64))
     };
     lines.into_iter().zip(errors).map(correction).collect()
 }

@@ -101,6 +101,10 @@ impl<'a> Links<'a> {
         all
     }
 
+    pub(super) fn for_each_route<T>(&self, new: impl Fn() -> T) -> Vec<Vec<T>> {
+        self.links.iter().map(|routes| routes.iter().map(|_| new()).collect()).collect()
+    }
+
     fn set(&mut self, end: End, link: Link) {
         self.links[end.part as usize][end.route as usize] = link;
     }

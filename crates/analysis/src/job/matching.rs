@@ -308,8 +308,7 @@ pub fn run<O: Observer>(
         boards.push(Board { postings, is_read: reader.is_none() });
         readers.push(reader);
     }
-    let ended: Ended =
-        links.links.iter().map(|routes| routes.iter().map(|_| AtomicU64::new(0)).collect()).collect();
+    let ended: Ended = links.for_each_route(|| AtomicU64::new(0));
     let mut gatherings: Vec<_> = links.groups.iter().map(|_| Gathering::default()).collect();
     let mut is_thorough = false;
     loop {

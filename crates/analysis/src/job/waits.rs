@@ -9,6 +9,7 @@ use crate::add;
 use crate::filter::{Filter, Selection};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use taut_recording::{CommunicatorKind, Error, Needs, Phase, Recording, StringId, Transfer, Way};
 
 #[derive(Clone, Copy, Default)]
@@ -42,12 +43,15 @@ struct RouteSums {
     waits: RankWaits,
 }
 
+/// By part and route: how long others waited for it.
+type Caused = Vec<Vec<AtomicU64>>;
+
 struct Tally<'a> {
     part: u32,
     selection: Selection<'a>,
     routes: Vec<RouteSums>,
     by_call: FxHashMap<StringId, u64>,
-    by_culprit: FxHashMap<End, u64>,
+    caused_ns: &'a Caused,
     unlinked: u64,
     early: u64,
 }
@@ -112,7 +116,8 @@ impl Observer for Tally<'_> {
             if waiting_ns > 0 {
                 add(&mut waits.waiting_ns, waiting_ns);
                 add(self.by_call.entry(call[0].call.name).or_default(), waiting_ns);
-                add(self.by_culprit.entry(awaited.by).or_default(), waiting_ns);
+                self.caused_ns[awaited.by.part as usize][awaited.by.route as usize]
+                    .fetch_add(waiting_ns, Relaxed);
             }
         }
     }
@@ -121,9 +126,7 @@ impl Observer for Tally<'_> {
 impl Waits {
     pub fn of(recording: &Recording, filter: &Filter) -> Result<Self, Error> {
         let (links, mut waits) = (Links::of(recording), Self::default());
-        if recording.parts.iter().all(|part| part.transfer_count() == 0) {
-            return Ok(waits);
-        }
+        let caused_ns: Caused = links.for_each_route(|| AtomicU64::new(0));
         let tallies = matching::run(&links, |part| {
             let catalog = &recording.parts[part].catalog;
             let sums = catalog.routes.iter().map(|route| RouteSums {
@@ -131,9 +134,9 @@ impl Waits {
                 is_queued: catalog[route.communicator].kind == CommunicatorKind::Nccl,
                 ..RouteSums::default()
             });
-            let (by_call, by_culprit, unlinked, early) = Default::default();
+            let (by_call, unlinked, early) = Default::default();
             let (part, selection, routes) = (part as u32, filter.select(catalog), sums.collect());
-            Some(Tally { part, selection, routes, by_call, by_culprit, unlinked, early })
+            Some(Tally { part, selection, routes, by_call, caused_ns: &caused_ns, unlinked, early })
         })?;
         tallies.into_iter().for_each(|tally| waits.take(tally, &links));
         Ok(waits)
@@ -147,6 +150,7 @@ impl Waits {
             let rank = self.by_rank.entry(rank_of(end)).or_default();
             add(&mut rank.waiting_ns, sums.waits.waiting_ns);
             add(&mut rank.transfer_ns, sums.waits.transfer_ns);
+            add(&mut rank.caused_ns, tally.caused_ns[end.part as usize][end.route as usize].load(Relaxed));
             rank.last_arrivals += sums.waits.last_arrivals;
             self.linked += sums.linked;
             if sums.is_send && sums.messages > 0 {
@@ -154,9 +158,6 @@ impl Waits {
                 *messages += sums.messages;
                 add(bytes, sums.bytes);
             }
-        }
-        for (culprit, ns) in tally.by_culprit {
-            add(&mut self.by_rank.entry(rank_of(culprit)).or_default().caused_ns, ns);
         }
         for (name, ns) in tally.by_call {
             add(self.by_call.entry(tally.selection.catalog[name].into()).or_default(), ns);

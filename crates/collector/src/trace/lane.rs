@@ -2,7 +2,7 @@
 
 use super::gpu::{Call, Launcher};
 use super::nest::{Extra, Nest, Open};
-use super::plain::{Plain, Shortcuts};
+use super::plain::{Messages, Plain, Shortcuts};
 use super::tally::Label;
 use super::wrapped::Wrapped;
 use super::{Context, Image};
@@ -108,9 +108,11 @@ impl Lane {
         let is_paused =
             |owner: &Owner| context.tasks.pauses.of(owner.identity.process).any_since(self.latest);
         let Some(owner) = self.owner.filter(|owner| is_plain && !is_paused(owner)) else { return bytes };
+        let Image { tally, transfers, .. } = Image::of(owner, context.images);
         let plain = Plain {
             nest: &mut self.nest,
-            tally: &mut Image::of(owner, context.images).tally,
+            tally,
+            messages: Messages { transfers, names: context.names, track: owner.track },
             small_ticks: context
                 .functions
                 .small_ns

@@ -5,9 +5,11 @@
 
 use super::nest::{Nest, Open};
 use super::tally::{Label, NodeId, Tally};
+use super::transfers::Transfers;
+use super::wrapped::{AttributeNames, describe};
 use crate::functions::Functions;
-use taut_recording::{Category, SpanRun};
-use taut_wire::record::{Tag, Word};
+use taut_recording::{Category, SpanRun, StringId, TrackId, TransferCall};
+use taut_wire::record::{Tag, Transfer, Word, family::WRAPPED, split_message};
 
 const PLACES: usize = 1024;
 /// A function is looked at for throttling each time that it has had this many calls from one place.
@@ -32,6 +34,7 @@ pub struct Shortcuts {
 /// Where spans go, if they are kept.
 pub trait Sink {
     fn put(&mut self, label: Label, depth: u32, start: u64, end: u64);
+    fn put_with(&mut self, label: Label, depth: u32, times: (u64, u64), attributes: &[(StringId, u64)]);
 }
 
 impl Sink for SpanRun<'_> {
@@ -39,10 +42,16 @@ impl Sink for SpanRun<'_> {
     fn put(&mut self, label: Label, depth: u32, start: u64, end: u64) {
         SpanRun::put(self, label.name, label.category, depth, start, end);
     }
+
+    #[inline(always)]
+    fn put_with(&mut self, label: Label, depth: u32, times: (u64, u64), attributes: &[(StringId, u64)]) {
+        SpanRun::put_with(self, label.name, label.category, depth, times, attributes);
+    }
 }
 
 impl Sink for () {
     fn put(&mut self, _: Label, _: u32, _: u64, _: u64) {}
+    fn put_with(&mut self, _: Label, _: u32, _: (u64, u64), _: &[(StringId, u64)]) {}
 }
 
 pub struct Plain<'a> {
@@ -53,6 +62,47 @@ pub struct Plain<'a> {
     pub near: u64,
     /// A function that is shorter on average is throttled.
     pub small_ticks: u64,
+    pub messages: Messages<'a>,
+}
+
+/// What a call needs that sends, receives or completes one thing and has no other inside it, as most do.
+pub struct Messages<'a> {
+    pub transfers: &'a mut Transfers,
+    pub names: &'a AttributeNames,
+    pub track: TrackId,
+}
+
+impl Messages<'_> {
+    /// Returns the call's end and the words after it, if `words` are all that is left of such a call.
+    #[inline(never)]
+    fn take<'w>(
+        &mut self,
+        call: &Open,
+        words: &'w [[u8; 8]],
+        near: u64,
+        tally: &mut Tally,
+        sink: &mut impl Sink,
+    ) -> Option<(u64, &'w [[u8; 8]])> {
+        let (transfer, [end, rest @ ..]) = split_message::<Transfer>(words)? else { return None };
+        let label = call.label.filter(|_| end[0] == Tag::End as u8 | WRAPPED << 4)?;
+        let (start, end) = (call.start, Word(u64::from_le_bytes(*end)).ticks(near));
+        let (attributes, count) = describe(&transfer, None, self.names, self.transfers);
+        if let Some(&(name, bytes)) =
+            attributes[..count].first().filter(|(name, _)| *name == self.names.bytes)
+        {
+            tally.add_attribute(call.node, name, bytes);
+        }
+        match count {
+            0 => sink.put(label, call.depth(), start, end),
+            _ => sink.put_with(label, call.depth(), (start, end), &attributes[..count]),
+        }
+        self.transfers.queue(
+            TransferCall { track: self.track, name: label.name, start, end },
+            false,
+            &[transfer],
+        );
+        Some((end, rest))
+    }
 }
 
 #[inline(always)]
@@ -80,7 +130,7 @@ impl Shortcuts {
     #[inline(never)]
     pub fn take<'a>(&self, mut words: &'a [[u8; 8]], plain: Plain, sink: &mut impl Sink) -> &'a [[u8; 8]] {
         let (Some(seen), generation) = (&self.seen, self.generation) else { return words };
-        let Plain { nest, tally, functions, near, small_ticks } = plain;
+        let Plain { nest, tally, functions, near, small_ticks, mut messages } = plain;
         let word_of = |bytes: &[u8; 8]| Word(u64::from_le_bytes(*bytes));
         let mut top = nest.top();
         while let [word, rest @ ..] = words {
@@ -106,6 +156,13 @@ impl Shortcuts {
                 match rest {
                     [next, rest @ ..] if next[0] == Tag::End as u8 | family << 4 => {
                         (begun, word_of(next).ticks(near), rest)
+                    }
+                    _ if family == WRAPPED
+                        && let Some((end, rest)) = messages.take(&{ begun }, rest, near, tally, sink) =>
+                    {
+                        top.take_in(&begun, end, tally.sums(node));
+                        words = rest;
+                        continue;
                     }
                     _ if nest.push_plain(&top).is_none() => break,
                     _ => {

@@ -6,7 +6,6 @@
 use super::receives::Receives;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
 use std::hash::BuildHasher;
 use taut_recording::{
     self as model, Communicator, CommunicatorId, CommunicatorKind, Needs, Phase, ProcessId, Route, RouteId,
@@ -56,9 +55,12 @@ pub struct Transfers {
     communicators: FxHashMap<u64, (CommunicatorId, u64)>,
     /// How many have been made with the same members, or from the same parent.
     made: FxHashMap<(u64, u32), u64>,
-    routes: FxHashMap<Route, Numbering>,
-    /// By handle. A library gives one handle to all requests that are done at once, so later ones wait in line.
-    requests: FxHashMap<u64, (Open, VecDeque<Open>)>,
+    routes: FxHashMap<Route, usize>,
+    numberings: Vec<Numbering>,
+    /// By handle.
+    requests: FxHashMap<u64, Open>,
+    /// A library gives one handle to all requests that are done at once, so later ones wait in line.
+    later_requests: FxHashMap<u64, VecDeque<Open>>,
     open_requests: usize,
     persistent: FxHashMap<u64, (Transfer, CommunicatorId)>,
     posted_receives: u64,
@@ -77,7 +79,9 @@ impl Transfers {
             communicators,
             made,
             routes,
+            numberings: Vec::new(),
             requests,
+            later_requests: FxHashMap::default(),
             open_requests,
             persistent,
             posted_receives,
@@ -121,7 +125,7 @@ impl Transfers {
         self.communicators.get(&handle).map(|&(_, key)| if key == 0 { 0 } else { 1 + (key % 999_999) as u32 })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn queue(&mut self, call: TransferCall, is_hidden: bool, transfers: &[Transfer]) {
         let queued = |(index, &transfer): (usize, &Transfer)| Queued {
             call,
@@ -269,42 +273,47 @@ impl Transfers {
         way: Way,
         writer: &mut Writer,
     ) -> Option<&mut Numbering> {
-        let is_full = self.routes.len() >= MAX_ROUTES && !matches!(way, Way::Unnumbered { .. });
-        match self.routes.entry(Route { communicator, way }) {
-            Entry::Occupied(known) => Some(known.into_mut()),
-            Entry::Vacant(_) if is_full => {
-                if !std::mem::replace(&mut self.has_warned, true) {
-                    writer.warn("a rank used over 65,536 pairs of peer and tag; messages with further ones are not linked");
-                }
-                None
-            }
-            Entry::Vacant(place) => {
-                let id = writer.define(*place.key());
-                Some(place.insert(Numbering { id, next: 0, receives: Receives::default() }))
-            }
-        }
+        let route = Route { communicator, way };
+        let place = self.routes.get(&route).copied().or_else(|| self.add_route(route, writer))?;
+        self.numberings.get_mut(place)
     }
 
+    #[cold]
+    fn add_route(&mut self, route: Route, writer: &mut Writer) -> Option<usize> {
+        if self.routes.len() >= MAX_ROUTES && !matches!(route.way, Way::Unnumbered { .. }) {
+            if !std::mem::replace(&mut self.has_warned, true) {
+                writer.warn("a rank used over 65,536 pairs of peer and tag; messages with further ones are not linked");
+            }
+            return None;
+        }
+        self.routes.insert(route, self.numberings.len());
+        self.numberings.push(Numbering { id: writer.define(route), next: 0, receives: Receives::default() });
+        Some(self.numberings.len() - 1)
+    }
+
+    #[inline(always)]
     fn add_request(&mut self, handle: u64, open: Open) {
         self.open_requests += 1;
         if self.open_requests > MAX_REQUESTS {
             self.doubt.get_or_insert("it has over a million requests open");
             return;
         }
-        self.requests
-            .entry(handle)
-            .and_modify(|(_, later)| later.push_back(open))
-            .or_insert((open, VecDeque::new()));
+        if let Some(earlier) = self.requests.insert(handle, open) {
+            self.requests.insert(handle, earlier);
+            self.later_requests.entry(handle).or_default().push_back(open);
+        }
     }
 
+    #[inline(always)]
     fn take_request(&mut self, handle: u64) -> Option<Open> {
-        let Entry::Occupied(mut entry) = self.requests.entry(handle) else { return None };
+        let open = self.requests.remove(&handle)?;
         self.open_requests -= 1;
-        let (first, later) = entry.get_mut();
-        Some(match later.pop_front() {
-            Some(next) => std::mem::replace(first, next),
-            None => entry.remove().0,
-        })
+        if self.open_requests > self.requests.len()
+            && let Some(next) = self.later_requests.get_mut(&handle).and_then(VecDeque::pop_front)
+        {
+            self.requests.insert(handle, next);
+        }
+        Some(open)
     }
 }
 

@@ -119,19 +119,8 @@ impl Wrapped {
     ) {
         let mut messages = self.transfers.iter().filter(|transfer| transfer.communicator != 0);
         if let Some(first) = messages.next() {
-            let second = messages.next();
-            let bytes = second.map_or(0, |second| second.bytes).saturating_add(first.bytes);
-            let mut note = |name, value: i64| {
-                self.attributes.extend(u64::try_from(value).ok().map(|value| (name, value)))
-            };
-            note(
-                names.bytes,
-                if first.step == Step::Peek || first.request != 0 && bytes == 0 { -1 } else { bytes as i64 },
-            );
-            note(names.peer, first.peer.into());
-            note(names.tag, first.tag.into());
-            note(names.source, second.map_or(-1, |second| second.peer.into()));
-            note(names.communicator, transfers.short_name(first.communicator).map_or(-1, i64::from));
+            let (attributes, count) = describe(first, messages.next(), names, transfers);
+            self.attributes.extend(&attributes[..count]);
         }
         transfers.queue(call, is_hidden, &self.transfers);
         self.transfers.clear();
@@ -142,6 +131,33 @@ impl Wrapped {
         self.attributes.clear();
         self.transfers.clear();
     }
+}
+
+/// The attributes of a call that made this transfer, or also received a second, and how many they are.
+#[inline(always)]
+pub fn describe(
+    first: &Transfer,
+    second: Option<&Transfer>,
+    names: &AttributeNames,
+    transfers: &Transfers,
+) -> ([(StringId, u64); 5], usize) {
+    let (mut attributes, mut count) = ([(names.bytes, 0); 5], 0);
+    if first.communicator == 0 {
+        return (attributes, count);
+    }
+    let mut note = |name, value: i64| {
+        attributes[count.min(4)] = (name, value as u64);
+        count += usize::from(value >= 0);
+    };
+    // A receive that is only posted has no size yet.
+    let has_size = first.step != Step::Peek && (first.step != Step::Receive || first.request == 0);
+    let bytes = second.map_or(0, |second| second.bytes).saturating_add(first.bytes);
+    note(names.bytes, if has_size { bytes as i64 } else { -1 });
+    note(names.peer, first.peer.into());
+    note(names.tag, first.tag.into());
+    note(names.source, second.map_or(-1, |second| second.peer.into()));
+    note(names.communicator, transfers.short_name(first.communicator).map_or(-1, i64::from));
+    (attributes, count)
 }
 
 impl Context<'_> {

@@ -73,6 +73,14 @@ impl CurrentTeam {
     }
 }
 
+/// Such a runtime names its caller, which is now the agent, so the function is noted in its place.
+fn leaves_to_tool_interface(runtime: &Runtime, function: usize) -> bool {
+    if let Some(thread) = recording(OPENMP).filter(|_| runtime.has_tool_interface) {
+        thread.wrapped.outlined_function.set(function);
+    }
+    runtime.has_tool_interface
+}
+
 fn real(runtime: &Runtime, entry: Entry) -> Option<usize> {
     *runtime.entries.get(entry as usize)?
 }
@@ -86,7 +94,7 @@ unsafe fn region(entry: Entry, arguments: &mut Arguments<3>) -> usize {
     let Some(start) = real(runtime, entry) else { return 0 };
     // SAFETY: the caller's promise. `run_share` passes the program's own data on to its function.
     unsafe {
-        let Some(master) = recording(OPENMP).filter(|_| !runtime.has_tool_interface) else {
+        let Some(master) = recording(OPENMP).filter(|_| !leaves_to_tool_interface(runtime, function)) else {
             return arguments.pass_to(start);
         };
         let reductions = if let Entry::GOMP_parallel_reductions = entry { arguments.item(1, 0) } else { 0 };
@@ -120,6 +128,7 @@ unsafe fn task(entry: Entry, arguments: &Arguments<6>) -> usize {
         team.has_tasks.store(true, Relaxed);
     }
     let runtime = Runtime::used_by(arguments.word(0)).or_else(|| Runtime::any(arguments.word(0)));
+    runtime.map(|runtime| leaves_to_tool_interface(runtime, arguments.word(0)));
     // SAFETY: the caller's promise.
     runtime.and_then(|runtime| real(runtime, entry)).map_or(0, |create| unsafe { arguments.pass_to(create) })
 }

@@ -3,11 +3,11 @@
 use super::{BARRIER, PARALLEL, TASK_WAIT, tell};
 use crate::arena::records;
 use crate::thread::Thread;
-use crate::wrappers::loaded::Scope;
+use crate::wrappers::loaded::{Scope, is_agent};
 use crate::wrappers::span::{About, Label, Span, recording};
 use crate::{system, trace};
 use core::ffi::{c_char, c_int, c_uint};
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use taut_wire::control::feature::OPENMP;
 use taut_wire::wrapped::{Library::OpenMp, TeamStep};
 
@@ -28,6 +28,9 @@ const IN_LOOP: u64 = 1 << 60;
 /// A share keeps its region's count, so that the region is known from it.
 const TEAM_MASK: u64 = IN_LOOP - 1;
 
+/// Where the agent passes a region on that was started under one of libgomp's names.
+static WRAPPERS_CALL: AtomicUsize = AtomicUsize::new(0);
+
 fn load(data: Data) -> u64 {
     data.map_or(0, |data| data.load(Relaxed))
 }
@@ -40,6 +43,11 @@ fn place(value: u64) -> usize {
     (value & PLACE_MASK) as usize
 }
 
+fn program_code(code: usize) -> u64 {
+    let outlined = || Some(recording(OPENMP)?.wrapped.outlined_function.get());
+    (code == 0 || is_agent(code)).then(outlined).flatten().unwrap_or(code) as u64 & PLACE_MASK
+}
+
 fn begin(label: &Label, thread: &Thread, value: u64) {
     label.begin_about(thread, About::Code(place(value)));
 }
@@ -50,7 +58,10 @@ fn end() {
 
 extern "C" fn on_parallel_begin(_: Data, _: usize, region: Data, _: c_uint, _: c_int, code: usize) {
     static COUNT: AtomicU64 = AtomicU64::new(0);
-    store(region, (code as u64 & PLACE_MASK | COUNT.fetch_add(1, Relaxed) << 48) & TEAM_MASK);
+    if is_agent(code) {
+        WRAPPERS_CALL.store(code, Relaxed);
+    }
+    store(region, (program_code(code) | COUNT.fetch_add(1, Relaxed) << 48) & TEAM_MASK);
 }
 
 extern "C" fn on_parallel_end(region: Data, _: Data, _: c_int, _: usize) {
@@ -76,7 +87,8 @@ extern "C" fn on_wait(kind: c_int, endpoint: c_int, region: Data, task: Data, co
     const END_OF_PARALLEL: c_int = 9;
     let (Some(thread), value) = (recording(OPENMP), load(task)) else { return };
     // Before OpenMP 5.1 the last barrier has no kind of its own, but it has the region's address or none.
-    let is_last = kind == END_OF_PARALLEL || kind == IMPLICIT && (code == 0 || code == place(load(region)));
+    let is_last = kind == END_OF_PARALLEL
+        || kind == IMPLICIT && [0, place(load(region)), WRAPPERS_CALL.load(Relaxed)].contains(&code);
     if value & OPEN == 0 || region.is_none() {
         // It is outside any region, or is the end of the last barrier, which comes when the next region begins.
     } else if endpoint != BEGIN {
@@ -114,7 +126,7 @@ fn leave_loop(task: Data) {
 extern "C" fn on_task_create(_: Data, _: usize, task: Data, flags: c_int, _: c_int, code: usize) {
     const EXPLICIT_TASK: c_int = 4;
     if flags & EXPLICIT_TASK != 0 {
-        store(task, code as u64 & PLACE_MASK | EXPLICIT);
+        store(task, program_code(code) | EXPLICIT);
     }
 }
 
