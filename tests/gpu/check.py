@@ -139,7 +139,7 @@ class PyTorch(unittest.TestCase):
             summary = report(path)
             self.assertGreaterEqual(spans(summary, "gpu_api")["cuGraphLaunch"]["count"], 40)
             replays = spans(summary, "region")["replays"]["gpu_seconds"]
-            charged = sum(row["gpu_seconds"] for row in summary["gpu_lines"] if row["function"] in ("replay", "model"))
+            charged = sum(row["gpu_seconds"] for row in summary["gpu_lines"] if row["file"] == str(command[1]))
             self.assertGreaterEqual(charged, 0.999 * replays)
             self.assertGreater(replays, 0)
 
