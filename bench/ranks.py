@@ -25,8 +25,12 @@ def mpi_calls(bench: Bench) -> None:
         added.append(float(bench.run(bench.record(command)).split()[0]) - bare)
         floors.append(floor)
     report, times = bench.report(), ratios({"added": added, "bare": floors}, "added")
-    lost = count - sum(span["count"] for span in report["spans"] if span["name"] in ("MPI_Irecv", "MPI_Send", "MPI_Wait"))
-    figure = f"{spread(times, 2)} times two `rdtsc`: {median(added):.0f} ns, {bench.recording_bytes() / count:.1f} bytes"
+    lost = count - sum(
+        span["count"] for span in report["spans"] if span["name"] in ("MPI_Irecv", "MPI_Send", "MPI_Wait")
+    )
+    figure = (
+        f"{spread(times, 2)} times two `rdtsc`: {median(added):.0f} ns, {bench.recording_bytes() / count:.1f} bytes"
+    )
     show("One MPI call, over 9 million", f"{figure}, {lost} lost", "4", median(times) <= 4 and lost == 0)
 
 
@@ -56,7 +60,9 @@ def report_cost(bench: Bench) -> tuple[float, float]:
     """Its seconds and its megabytes, on two cores."""
     cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
     start = time.monotonic()
-    report = subprocess.Popen(["taskset", "-c", cores, bench.taut, "report", "bench.rec"], cwd=bench.folder, stdout=subprocess.DEVNULL)
+    report = subprocess.Popen(
+        ["taskset", "-c", cores, bench.taut, "report", "bench.rec"], cwd=bench.folder, stdout=subprocess.DEVNULL
+    )
     _, status, usage = os.wait4(report.pid, 0)
     if status != 0:
         raise SystemExit("The report failed.")
@@ -74,5 +80,7 @@ def many_ranks(bench: Bench) -> None:
         found = sum(rank["waiting_seconds"] for rank in bench.report()["job"]["ranks"])
         each_rank.append(median(seconds) / ranks)
         figure = f"{spread(seconds, 2)} s, {max(megabytes):.0f} MB, waits {found / truth:.3f} of the truth"
-        show(f"Report over {ranks} simulated ranks", figure, "5 s, 500 MB", median(seconds) < 5 and max(megabytes) < 500)
+        show(
+            f"Report over {ranks} simulated ranks", figure, "5 s, 500 MB", median(seconds) < 5 and max(megabytes) < 500
+        )
     show("Time for each rank", ", ".join(f"{seconds * 1e3:.1f}" for seconds in each_rank) + " ms")

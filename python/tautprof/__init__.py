@@ -68,8 +68,7 @@ class Region:
     def __call__(self, function: _Function) -> _Function:
         if inspect.isasyncgenfunction(function):
             raise TypeError(f"{function.__qualname__} is an async generator. Put `with region(...)` inside it")
-        if not is_recording():
-            return function
+        # It wraps outside Taut too, so that the program's frames are the same in both.
 
         def call(*arguments: Any, **keywords: Any) -> Any:
             _begin(self._name)

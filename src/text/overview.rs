@@ -73,7 +73,7 @@ pub fn overview(page: &mut Page, summary: &Summary, rows: Option<usize>) {
             mark.name.clone(),
         ]
     });
-    if summary.exit_status.is_none() {
+    if summary.exit_status.is_none() || summary.threads.iter().any(is_in_call) {
         waiting_threads(page, summary, rows.unwrap_or(SCREEN_ROWS / 2));
     }
 }
@@ -180,11 +180,20 @@ fn gpu_lines(page: &mut Page, summary: &Summary, work: &[&SpanRow], rows: usize)
     });
 }
 
+fn is_in_call(thread: &ThreadRow) -> bool {
+    thread.waiting.as_ref().is_some_and(|waiting| waiting.call.is_some())
+}
+
 /// Threads with the same stack are shown together, and the rarest stacks first: they hold the others up.
 fn waiting_threads(page: &mut Page, summary: &Summary, rows: usize) {
     let mut groups = BTreeMap::<&[String], Vec<(&ThreadRow, f64)>>::new();
+    // A library's helper threads always wait, and would hide the ranks.
+    let has_calls = summary.threads.iter().any(is_in_call);
+    let shown = |thread: &&ThreadRow| {
+        !has_calls || is_in_call(thread) || thread.tid == thread.pid && thread.rank.is_some()
+    };
     for (thread, waiting) in
-        summary.threads.iter().filter_map(|thread| Some((thread, thread.waiting.as_ref()?)))
+        summary.threads.iter().filter(shown).filter_map(|thread| Some((thread, thread.waiting.as_ref()?)))
     {
         groups.entry(&waiting.stack).or_default().push((thread, waiting.seconds));
     }
@@ -200,11 +209,12 @@ fn waiting_threads(page: &mut Page, summary: &Summary, rows: usize) {
         };
         page.gap();
         page.line(&format!(
-            "Thread {} ({}) of {}{others} has been waiting for {} in",
+            "Thread {} ({}) of {}{others} has been waiting for {} in {}",
             first.tid,
             first.name,
             first.rank.map_or(format!("process {}", first.pid), |rank| format!("rank {rank}")),
-            time(shortest)
+            time(shortest),
+            first.waiting.as_ref().and_then(|waiting| waiting.call.as_deref()).unwrap_or_default()
         ));
         let shown = if rows > SCREEN_ROWS { stack.len() } else { STACK_FRAMES };
         stack.iter().take(shown).for_each(|frame| page.line(&format!("    {}", fit(frame, page.width - 4))));

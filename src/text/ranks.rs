@@ -6,8 +6,8 @@ use taut_analysis::{Job, Spread, Summary};
 
 /// With more ranks, each row and column of the matrix stands for several.
 const MATRIX_SIDE: u32 = 12;
-/// A smaller imbalance is noise.
-const NOTABLE_IMBALANCE: f64 = 0.05;
+/// A smaller share of the run is noise.
+const NOTABLE_SHARE: f64 = 0.02;
 
 fn spread_table(title: &str) -> Table {
     Table::new(["Min", "Mean", "Max", "At rank", "Imbalance", title])
@@ -43,7 +43,7 @@ pub fn job_overview(page: &mut Page, job: &Job) {
     page.table(table);
     let spread = |key| job.spreads.get(key).filter(|_| has_mpi(job));
     if let Some((computing, wall)) = spread("computing").zip(spread("wall"))
-        && computing.imbalance >= NOTABLE_IMBALANCE
+        && computing.max_seconds - computing.mean_seconds >= NOTABLE_SHARE * wall.max_seconds
     {
         let excess = computing.max_seconds - computing.mean_seconds;
         page.line(&format!(
@@ -54,9 +54,14 @@ pub fn job_overview(page: &mut Page, job: &Job) {
         ));
     }
     let waiting: f64 = job.ranks.iter().map(|rank| rank.waiting_seconds).sum();
-    if let Some(caused) = spread("caused_waiting").filter(|caused| caused.max_seconds > 0.0) {
+    let wall: f64 = job.ranks.iter().map(|rank| rank.wall_seconds).sum();
+    let stands_out =
+        |caused: &&Spread| caused.max_seconds >= (NOTABLE_SHARE * wall).max(1.5 * caused.mean_seconds);
+    if let Some(caused) =
+        spread("caused_waiting").filter(stands_out).filter(|caused| caused.max_seconds <= waiting * 1.001)
+    {
         let share = percent(caused.max_seconds, waiting);
-        page.line(&format!("{share} of all waiting is for rank {}. `--ranks` shows more.", caused.max_rank));
+        page.line(&format!("{share} of all waiting is for rank {}.", caused.max_rank));
     }
 }
 

@@ -61,7 +61,7 @@ fn columns<'a>(spans: impl Iterator<Item = &'a SpanRow> + Clone) -> Vec<(String,
 fn note(span: &SpanRow) -> String {
     match span.bytes {
         _ if span.unfinished > 0 => format!(" [{} unfinished]", count(span.unfinished)),
-        _ if span.untimed > 0 => format!(" [{} only counted]", count(span.untimed)),
+        _ if span.untimed > 0 => format!(" [{} only counted, and in no time]", count(span.untimed)),
         Some(size) => format!(" [{}]", bytes(size as f64)),
         None => String::new(),
     }
@@ -125,21 +125,26 @@ pub fn span_tree(page: &mut Page, summary: &Summary, min_percent: f64) {
 
 /// Names the functions that are so small and frequent that their times are mostly Taut's.
 pub fn distortions(page: &mut Page, summary: &Summary) {
+    let ranks = summary.job.as_ref().map_or(1, |job| job.ranks.len()) as f64;
     let distorts = |(span, overhead): &(&SpanRow, f64)| {
-        let own_seconds = span.mean_seconds * (span.count - span.untimed) as f64;
+        let own_seconds = span.mean_seconds * (span.count - span.untimed) as f64 / ranks;
         *overhead > DISTORTING_SHARE_OF_CALL * own_seconds
             && *overhead > DISTORTING_SHARE_OF_RUN * summary.wall_seconds
     };
     let mut costly: Vec<_> = summary
         .spans
         .iter()
-        .filter_map(|span| Some((span, span.overhead_seconds?)))
+        .filter_map(|span| Some((span, span.overhead_seconds? / ranks)))
         .filter(distorts)
         .collect();
     costly.sort_by(|a, b| b.1.total_cmp(&a.1));
     for (span, overhead) in costly.iter().take(NAMED_DISTORTIONS) {
-        let remedy =
-            if span.category == "function" { "--throttle or --exclude-functions" } else { "sampling" };
+        let remedy = match span.category {
+            "function" if summary.spans.iter().any(|span| span.untimed > 0) => "--exclude-functions",
+            "function" => "--throttle or --exclude-functions",
+            "mpi" => "--disable mpi to see the job without that",
+            _ => "sampling",
+        };
         page.line(&format!(
             "warning: `{}` is too small for its {} calls: tracing adds about {} ({} of the wall time). Use {remedy}",
             fit(&span.name, 40),
@@ -148,7 +153,7 @@ pub fn distortions(page: &mut Page, summary: &Summary) {
             percent(*overhead, summary.wall_seconds),
         ));
     }
-    let all: f64 = summary.spans.iter().filter_map(|span| span.overhead_seconds).sum();
+    let all: f64 = summary.spans.iter().filter_map(|span| span.overhead_seconds).sum::<f64>() / ranks;
     if costly.len() != 1 && all > 2.0 * DISTORTING_SHARE_OF_RUN * summary.wall_seconds {
         page.line(&format!(
             "warning: in all, tracing calls adds about {} ({} of the wall time)",

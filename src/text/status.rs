@@ -129,20 +129,31 @@ pub fn brief(page: &mut Page, summary: &Summary, path: &Path) {
     if summary.stacks.samples > 0 && !hottest.is_empty() {
         page.line(&format!("hottest: {}", hottest.join(", ")));
     }
-    let calls: u64 =
-        summary.spans.iter().filter(|span| span.overhead_seconds.is_some()).map(|span| span.count).sum();
+    let calls: u64 = summary
+        .spans
+        .iter()
+        .filter(|span| span.overhead_seconds.is_some() && span.category != "mpi")
+        .map(|span| span.count)
+        .sum();
     if calls > 0 {
         page.line(&format!(
             "traced {}; `taut report --calls` shows their tree",
             counted(calls as usize, "call", "calls")
         ));
     }
+    if let Some(signal) = summary.exit_signal {
+        page.line(&format!("the program was killed by signal {signal}"));
+    }
     if !summary.coverage.is_empty() {
         let ran = summary.coverage.iter().filter(|function| function.calls > Some(0)).count() as u64;
         page.line(&format!(
             "{} of {} ran; `taut report --coverage` lists them",
             count(ran),
-            counted(summary.coverage.len(), "function", "functions")
+            counted(
+                summary.coverage.iter().filter(|function| function.calls.is_some()).count(),
+                "counted function",
+                "counted functions"
+            )
         ));
     }
     page.line(&format!("recorded; see more with `taut report {}`", path.display()));

@@ -4,6 +4,8 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #define WORLD MPI_COMM_WORLD
@@ -112,6 +114,19 @@ static void groups(void) {
     MPI_File_close(&file);
 }
 
+static void first_on_fibre(void) { MPI_Barrier(WORLD); }
+
+/* Nothing is mapped above the fibre's stack. */
+static void on_fibre(void) {
+    ucontext_t fibre, outside;
+    char *stack = mmap(NULL, 1 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    mprotect(stack + (1 << 19), 1 << 19, PROT_NONE);
+    getcontext(&fibre);
+    fibre.uc_stack = (stack_t){.ss_sp = stack, .ss_size = 1 << 19}, fibre.uc_link = &outside;
+    makecontext(&fibre, first_on_fibre, 0);
+    swapcontext(&outside, &fibre);
+}
+
 int main(int count, char **arguments) {
     MPI_Init(&count, &arguments);
     MPI_Comm_rank(WORLD, &rank);
@@ -122,6 +137,9 @@ int main(int count, char **arguments) {
         if (!strcmp(*scene, "late")) late();
         if (!strcmp(*scene, "requests")) requests();
         if (!strcmp(*scene, "groups")) groups();
+        if (!strcmp(*scene, "fibre")) on_fibre();
+        if (!strcmp(*scene, "hang")) MPI_Recv(in, 1, MPI_INT, next, 0, WORLD, MPI_STATUS_IGNORE);
+        if (!strcmp(*scene, "abort") && rank == 1) MPI_Abort(WORLD, 42);
         if (!strcmp(*scene, "die") && rank == 2) raise(SIGKILL);
         if (!strcmp(*scene, "die")) MPI_Barrier(WORLD);
     }

@@ -2,6 +2,7 @@
 #include "work.h"
 
 #include <nvtx3/nvToolsExt.h>
+#include <nvtx3/nvToolsExtPayload.h>
 
 int main(void) {
     nvtxDomainHandle_t domain = nvtxDomainCreateA("library");
@@ -16,7 +17,7 @@ int main(void) {
         /* Domains need not nest in one another. */
         nvtxDomainRangePushEx(domain, &registered);
         nvtxRangePop();
-        nvtxDomainRangePop(domain);
+        i ? nvtxDomainRangePop(domain) : nvtxRangePopPayload(domain, NULL, 0);
     }
     nvtxRangeId_t first = nvtxRangeStartA("overlapping"), second = nvtxRangeStartA("overlapping");
     nvtxRangeEnd(first);

@@ -19,7 +19,7 @@ class Solver:
         end = time.thread_time() + 0.6
         while time.thread_time() < end:
             for i in range(20000):
-                i = i * i % 7  # LONG  # fmt: skip  # noqa: E701
+                i = i * i % 7  # LONG  # fmt: skip
 
     def short(self):
         spin(0.2)
@@ -89,6 +89,21 @@ def calls():
 def deep():
     sys.setrecursionlimit(100_000)
     print(descend(50_000 if sys.version_info >= (3, 11) else 5000), fibonacci(15))
+
+
+def small_stack():
+    threading.stack_size(64 << 10)
+    thread = threading.Thread(target=lambda: print(descend(150)))
+    thread.start()
+    thread.join()
+
+
+def generated():
+    for number in range(4):
+        names = {"time": time}
+        loop = "end = time.thread_time() + 0.2\n while time.thread_time() < end: sum(range(1000))"
+        exec(f"def made_{number}():\n {loop}", names)
+        names.popitem()[1]()
 
 
 def marked():

@@ -282,8 +282,24 @@ fn a_bad_or_idle_pattern_gets_a_clear_message() {
     lab.record("--functions fibonaci", "calls steps").assert_warns("Did you mean `fibonacci`?");
     lab.record("--functions step --modules nowhere", "calls steps").assert_warns("matches no function");
     lab.record("--python-functions main", "calls steps")
-        .assert_warns("--python-functions `main` matches no function that ran");
+        .assert_warns("--python-functions `main` matches no function that was traced");
     assert!(message("taut record --modules calls -- calls steps").contains("--functions"));
     lab.build("gcc", "calls.c", "-static -o static 2>/dev/null");
     assert!(message("taut record --functions step --dry-run -- static").contains("statically"));
+}
+
+#[test]
+fn code_that_the_loader_changes_or_that_may_jump_to_dlopen_is_left_alone() {
+    let lab = Lab::with(&[]);
+    lab.prepare(
+        r#"mkdir plugins; echo 'long value = 42; long get(void) { return value; }' |
+            gcc -xc -O2 -shared -fno-pic -mcmodel=large -Wl,-z,notext - -o plugins/fixed.so
+        echo '#include <dlfcn.h>
+            void *(*volatile opener)(const char *, int) = dlopen;
+            __attribute__((noipa)) void *load(const char *name) { return opener(name, RTLD_NOW); }
+            int main(void) { void *library = load("fixed.so"); return !library || ((long (*)(void))dlsym(library, "get"))() != 42; }' |
+            gcc -xc -O2 - -Wl,-rpath,$PWD/plugins -o host"#,
+    );
+    lab.record("--functions '^(get|load)$'", "host")
+        .assert_warns("2 of the 2 selected functions are not traced");
 }

@@ -130,3 +130,13 @@ fn the_ranks_of_a_stand_in_for_nccl_are_linked() {
     );
     assert_eq!(lab.perfetto(["select count(*) from flow"]), [json!([[3]])]);
 }
+
+#[test]
+fn a_program_that_looks_for_a_library_that_it_lacks_finds_no_wrapper() {
+    let lab = Lab::with(&[]);
+    lab.prepare(
+        "echo '__attribute__((weak)) void MPI_Init(), GOMP_parallel(); int main(void) { return MPI_Init || GOMP_parallel; }' |
+         gcc -xc - -o probing",
+    );
+    lab.record("", "probing").assert_clean();
+}

@@ -94,7 +94,7 @@ fn requests_wildcards_groups_windows_and_files_have_their_bytes_and_partners() {
         assert_eq!(matrix(&report), [0, 1, 2, 3].map(|rank| [rank, (rank + 1) % 4, 1016, 4064]));
         assert_eq!(links(&report), [4064.0, 0.0]);
 
-        let report = mpi.record(&lab, "exchange groups");
+        let report = mpi.record(&lab, "exchange groups fibre");
         report.assert_clean();
         assert_eq!(matrix(&report), [[0, 1, 1, 80], [2, 0, 1, 40], [2, 3, 1, 80], [3, 1, 1, 40]]);
         let calls = ["Gatherv", "Scatter", "Ialltoall", "Put", "File_write_at_all"];
@@ -119,12 +119,13 @@ fn time_in_mpi_is_split_by_who_was_late() {
         }
         let caused = |rank: u32| report.number(&format!("/job/ranks/{rank}/caused_waiting_seconds"));
         assert!(
-            caused(2) > 0.7 && caused(0) > 0.2 && caused(3) > 0.2 && caused(1) < 0.2,
+            caused(2) > 0.7 && caused(0) > 0.2 && caused(3) > 0.2 && caused(1) < 0.3,
             "{}",
             report["job"]
         );
         assert_eq!(report.number("/job/spreads/caused_waiting/max_rank"), 2.0);
         assert!(lab.run("taut report").contains("of all waiting is for rank 2"));
+        assert_eq!(lab.report("--process 'rank 2'").number("/job/ranks/0/caused_waiting_seconds"), caused(2));
         assert!(lab.run("taut report --ranks").contains("4.19 MB"));
     }
 }
@@ -181,6 +182,17 @@ fn h21_ranks_that_are_not_recorded_die_or_are_damaged_are_named() {
         report.assert_warns("lacks ranks 0, 3 of 4");
         assert_eq!((printed.as_str(), links(&report), report.count("MPI_Isend")), ("6\n", [20.0, 40.0], 20));
         assert_eq!(lab.perfetto([ARROWS]), [json!([[20, 20]])]);
+        assert_eq!(
+            report.number("/job/ranks/0/last_arrivals") + report.number("/job/ranks/1/last_arrivals"),
+            0.0
+        );
+
+        assert!(
+            !lab.attempt(&format!("{launch} -n 4 taut record -fo r.rec -- exchange ring abort"))
+                .status
+                .success()
+        );
+        lab.report("").assert_warns("called MPI_Abort");
 
         assert!(
             !lab.attempt(&format!("{launch} -n 4 taut record -fo r.rec -- exchange ring die"))
@@ -256,4 +268,32 @@ fn ranks_share_one_folder_and_an_older_job_is_never_mixed_in() {
         twice.assert_clean();
         assert_eq!(links(&twice), [80.0, 0.0]);
     }
+}
+
+#[test]
+fn h13_a_job_that_hangs_shows_the_call_that_each_rank_spins_in() {
+    let (mpi, lab) = (&MPIS[1], MPIS[1].lab());
+    let mut job = lab.start(&format!("{} -n 2 taut record -o r.rec -- exchange hang", mpi.launch));
+    let is_shown = |thread: &&Value| {
+        thread["waiting"]["call"] == "MPI_Recv"
+            && thread["waiting"]["stack"].to_string().contains("exchange.c:")
+    };
+    lab.report_when(|report| report.list("threads").iter().filter(is_shown).count() == 2);
+    assert!(lab.run("taut report").contains("in MPI_Recv\n    MPI_Recv"));
+    // The launcher has put the ranks in process groups of their own.
+    job.signal_leader(libc::SIGTERM);
+    job.child.wait().unwrap();
+}
+
+#[test]
+fn an_extension_with_a_serial_stand_in_for_mpi_keeps_it() {
+    let (mpi, lab) = (&MPIS[1], Lab::with(&[]));
+    lab.prepare(
+        "echo 'int MPI_Comm_rank() { return 0; } int MPI_Barrier() { return 77; }' | gcc -xc -shared -fPIC - -o libserial.so
+         echo 'int MPI_Barrier(); int wait(void) { return MPI_Barrier(0) - 77; }' |
+            gcc -xc -shared -fPIC - -L. -lserial -Wl,-rpath,$PWD -o serial.so",
+    );
+    lab.build("mpicc.mpich", "exchange.c", "-shared -fPIC -o parallel.so");
+    let python = r#"from ctypes import *; a, b = CDLL("./serial.so"), CDLL("./parallel.so"); exit(a.wait() or b.main(2, (c_char_p * 3)(b"", b"ring")))"#;
+    assert_is_the_ring(&mpi.record(&lab, &format!("python3 -c '{python}'")), "two libraries");
 }

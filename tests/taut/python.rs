@@ -148,3 +148,33 @@ fn the_module_marks_regions_pauses_and_does_nothing_outside_taut() {
         report.assert_warns("paused");
     }
 }
+
+#[test]
+fn a_small_stack_is_left_to_the_program() {
+    let lab = lab_with_python();
+    for python in interpreters(&lab).iter().filter(|python| !python.contains("3.10")) {
+        assert_eq!(
+            lab.run(&format!("taut record -fo r.rec --python-functions . -- {python} snake.py small_stack")),
+            "150\n"
+        );
+    }
+}
+
+#[test]
+fn generated_code_that_takes_the_place_of_other_keeps_its_name() {
+    let lab = lab_with_python();
+    for python in interpreters(&lab) {
+        let report = lab.record("--python-functions ^made", &format!("{python} snake.py generated"));
+        for name in (0..4).map(|number| format!("made_{number}")) {
+            assert!(report.count(&name) == 1 && report.cpu(&name) > 0.1, "{python} {name}");
+        }
+    }
+}
+
+#[test]
+fn a_region_nests_among_traced_calls() {
+    let lab = lab_with_python();
+    let report = lab.record("--python-functions decorated$", &format!("{DEBIAN} snake.py marked"));
+    let inside: Vec<_> = report.list("calls").iter().filter(|call| call["name"] == "inside").collect();
+    assert!(matches!(inside[..], [call] if call["count"] == 3 && call["parent"].is_u64()), "{inside:?}");
+}

@@ -78,6 +78,7 @@ fn nvtx_works_through_its_real_headers() {
     let report = lab.record("", "nvtx");
     report.assert_clean();
     assert_eq!(["narrow", "widé", "registered", "overlapping"].map(|name| report.count(name)), [3, 3, 3, 2]);
+    assert_eq!(report.of("spans", "registered", "unfinished"), 0.0);
     assert_eq!(
         (report.of("marks", "here", "count"), &report["threads"][0]["name"]),
         (1.0, &"named by nvtx".into())

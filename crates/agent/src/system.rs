@@ -89,7 +89,10 @@ impl File {
 
     /// Passes `read` the file's absolute path.
     pub fn with_path(&self, read: impl FnOnce(&[u8])) {
-        path_of::<{ taut_wire::probe::PATH_BYTES }, _>(self.0, |path| Some(read(path)));
+        path_of::<{ taut_wire::probe::PATH_BYTES }, _>(self.0, |path| {
+            read(path);
+            Some(())
+        });
     }
 
     /// What was read, which is empty at the end and on failure.
@@ -130,6 +133,26 @@ pub fn read_link<const BYTES: usize, T>(path: &CStr, read: impl FnOnce(&[u8]) ->
     let length =
         keeping_errno(|| unsafe { libc::readlink(path.as_ptr(), target.as_mut_ptr().cast(), BYTES) });
     read(target.get(..usize::try_from(length).ok()?)?)
+}
+
+/// Whether the page at `address` is mapped for reading.
+#[cold]
+pub fn is_readable(address: usize) -> bool {
+    let (operation, no_time) = (libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG, timespec(0));
+    // SAFETY: the kernel checks the address, and a wait for no time changes nothing.
+    keeping_errno(|| unsafe {
+        libc::syscall(libc::SYS_futex, address, operation, u32::MAX, &no_time) == 0
+            || *libc::__errno_location() != libc::EFAULT
+    })
+}
+
+pub fn is_on_signal_stack() -> bool {
+    // SAFETY: all zero is a valid `stack_t`, and a valid place for the result. Only asking cannot fail.
+    unsafe {
+        let mut stack: libc::stack_t = core::mem::zeroed();
+        libc::syscall(libc::SYS_sigaltstack, 0usize, &mut stack);
+        stack.ss_flags & libc::SS_ONSTACK != 0
+    }
 }
 
 pub fn thread_usage() -> libc::rusage {

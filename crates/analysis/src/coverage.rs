@@ -30,16 +30,13 @@ pub fn coverage(recording: &Recording) -> Vec<CoverageRow> {
             (*line, *sum) = (frame.line.min(*line), sum.and_then(|sum| Ok(sum.saturating_add(calls?))));
         }
     }
-    let row =
-        |((module, name, file), (line, calls)): ((&str, &str, Option<&str>), (u32, Result<u64, &str>))| {
-            CoverageRow {
-                name: name.into(),
-                module: module.into(),
-                file: file.map(Into::into),
-                line,
-                calls: calls.ok(),
-                unknown: calls.err().map(Into::into),
-            }
-        };
-    functions.into_iter().map(row).collect()
+    let rows = functions.into_iter().map(|((module, name, file), (line, calls))| CoverageRow {
+        name: name.into(),
+        module: module.into(),
+        file: file.map(Into::into),
+        line,
+        calls: calls.ok(),
+        unknown: calls.err().map(Into::into),
+    });
+    rows.collect()
 }

@@ -16,7 +16,7 @@ pub struct Filter {
 
 #[derive(Debug, thiserror::Error)]
 pub enum NoMatch {
-    #[error("no process has the pid or command `{0}`. `taut report --threads` lists them")]
+    #[error("no process has the pid, rank or command `{0}`. `taut report --threads` or `--ranks` lists them")]
     Process(String),
     #[error("no chosen thread has the id or name `{0}`. `taut report --threads` lists them")]
     Thread(String),

@@ -27,10 +27,13 @@ pub struct LockThread {
     pub name: String,
 }
 
+/// The call, the address, the waiter, and the id of the holder.
+type Contention = (StringId, u64, ThreadId, Option<u32>);
+
 #[derive(Default)]
 pub(crate) struct Locks {
     rows: Vec<LockRow>,
-    in_part: FxHashMap<(StringId, u64, ThreadId, Option<u32>), (u64, u64)>,
+    in_part: FxHashMap<Contention, (u64, u64)>,
 }
 
 impl Locks {

@@ -17,7 +17,9 @@ use crate::spans::{ENCLOSING, MarkRow, Spans};
 use crate::statistics::SpanRow;
 use crate::threads::{ProcessRow, ThreadRow, Threads, Times};
 use serde::Serialize;
-use taut_recording::{COUNTER_REFRESH_NS, Category, Event, Exit, Progress, Recording, TrackKind, Window};
+use taut_recording::{
+    COUNTER_REFRESH_NS, Call, Category, Event, Exit, Progress, Recording, Totals, TrackKind, Window,
+};
 
 /// Keys may be added under the same number. None is ever removed or given another meaning.
 const JSON_VERSION: u32 = 1;
@@ -122,6 +124,8 @@ impl Tallies {
                     self.autograd.take(span, end - start, catalog);
                 } else if span.category == Category::Thread {
                     self.locks.take(span, end - start, catalog);
+                } else if span.is_unfinished && span.category == Category::Mpi {
+                    self.threads.take_open_call(span, catalog);
                 }
             }
             Event::Mark(mark) if selection.has_work(mark.track, mark.detail.as_deref()) => {
@@ -163,7 +167,10 @@ impl Summary {
         for part in &recording.parts {
             let selection = filter.select(&part.catalog);
             let has_locks = part.catalog.run.components.iter().any(|name| name == locks::COMPONENT);
-            let needs_spans = has_locks && !part.catalog.is_summary_only;
+            let is_open =
+                |(call, totals): &(Call, Totals)| call.category == Category::Mpi && totals.unfinished > 0;
+            let needs_spans =
+                (has_locks || part.catalog.calls.iter().any(is_open)) && !part.catalog.is_summary_only;
             let uses_totals = filter.fits_totals() && part.has_final_totals() && !needs_spans;
             let take = |event: &Event| tallies.take(event, &selection);
             if uses_totals {
@@ -223,13 +230,7 @@ impl Summary {
         let job = Job::of(recording, &threads.processes, &spans.mpi_ns, &waits);
         let ranks: Vec<_> = job.iter().flat_map(|job| &job.ranks).map(|rank| rank.rank).collect();
         let (spans, marks) = spans.finish(&first.span_costs, &ranks, &waits.by_call);
-        let mut warnings = job::warnings(recording);
-        if waits.early > 0 {
-            warnings.push(format!(
-                "{} receives seem to end before their send starts, so some waits are wrong. A host's clock changed its pace, or a message bypassed Taut",
-                waits.early
-            ));
-        }
+        let warnings = job::warnings(recording).into_iter().chain(waits.warnings()).collect();
         Self {
             version: JSON_VERSION,
             complete: recording.is_complete(),

@@ -4,7 +4,8 @@ use crate::filter::Selection;
 use crate::seconds;
 use serde::Serialize;
 use taut_recording::{
-    Activity, Catalog, Exit, MetricId, ProcessId, Sample, StackId, StackQuality, State, ThreadId, marker,
+    Activity, Catalog, Exit, MetricId, ProcessId, Sample, Span, StackId, StackQuality, State, StringId,
+    ThreadId, TrackKind, marker,
 };
 
 /// From the scheduler, not from samples.
@@ -59,6 +60,8 @@ pub struct Waiting {
     pub seconds: f64,
     /// Innermost first. Empty if no stack was caught.
     pub stack: Vec<String>,
+    /// The MPI call that it is in. Such a thread usually spins, and is not blocked.
+    pub call: Option<String>,
 }
 
 #[derive(Clone, Default)]
@@ -68,10 +71,14 @@ struct Life {
     wait: (u64, u64),
     is_blocked: bool,
     last_wait: Option<(u64, StackId)>,
+    last_sample: Option<(u64, StackId)>,
+    open_call: Option<(StringId, u64, u64)>,
 }
 
 /// A signal wakes a waiting thread to end it. Within this time of the end, it counts as still waiting.
 const DYING_NS: u64 = 200_000_000;
+/// `SIGILL`, `SIGBUS`, `SIGFPE` and `SIGSEGV` come from a thread that has woken by itself.
+const CRASH_SIGNALS: [i32; 4] = [4, 7, 8, 11];
 
 impl Life {
     fn is_just_after_long_wait(&self, time: u64) -> bool {
@@ -109,7 +116,16 @@ impl Threads {
         life.is_blocked = state.activity == Activity::Blocked;
     }
 
+    pub fn take_open_call(&mut self, span: &Span, catalog: &Catalog) {
+        if let TrackKind::Thread(thread) = catalog[span.track].kind {
+            self.life(thread, catalog).open_call = Some((span.name, span.start, span.end));
+        }
+    }
+
     pub fn take_sample(&mut self, sample: &Sample, catalog: &Catalog) {
+        if matches!(sample.quality, StackQuality::Whole | StackQuality::Inferred) && catalog.job_size > 1 {
+            self.life(sample.thread, catalog).last_sample = Some((sample.time, sample.stack));
+        }
         if sample.metric == MetricId::BLOCKED && sample.quality != StackQuality::Absent {
             let life = self.life(sample.thread, catalog);
             if sample.time <= life.wait.1 {
@@ -121,8 +137,8 @@ impl Threads {
     pub fn end_part(&mut self, selection: &Selection) {
         let catalog = selection.catalog;
         let lived = |start, end: Option<u64>| selection.window.clip(start, end.unwrap_or(u64::MAX)).is_some();
-        let was_killed =
-            catalog.outcome.as_ref().is_some_and(|outcome| matches!(outcome.exit, Exit::Signal(_)));
+        let is_kill = |exit| matches!(exit, Exit::Signal(signal) if !CRASH_SIGNALS.contains(&signal));
+        let was_killed = catalog.outcome.as_ref().is_some_and(|outcome| is_kill(outcome.exit));
         let mut sums = vec![(0, Times::default()); catalog.processes.len()];
         for (id, thread) in (0..).map(ThreadId).zip(&catalog.threads) {
             if !selection.has_thread(id) || !lived(thread.start, thread.end) {
@@ -135,7 +151,18 @@ impl Threads {
             let (since, until) = life.wait;
             let is_waiting = thread.end.is_none() && life.is_blocked
                 || was_killed && life.is_just_after_long_wait(catalog.end());
+            let in_call = life.open_call.map(|(name, start, end)| {
+                let stack = life
+                    .last_sample
+                    .filter(|&(time, _)| time > start)
+                    .map(|(_, stack)| describe(stack, catalog));
+                let mut stack = stack.unwrap_or_default();
+                // What lies below the call differs from one sample to the next.
+                stack.drain(..stack.iter().rposition(|frame| frame.starts_with(&catalog[name])).unwrap_or(0));
+                Waiting { seconds: seconds(end - start), stack, call: Some(catalog[name].into()) }
+            });
             let waiting = is_waiting.then(|| Waiting {
+                call: None,
                 seconds: seconds(until.saturating_sub(since)),
                 stack: life
                     .last_wait
@@ -150,7 +177,7 @@ impl Threads {
                 tid: thread.tid,
                 name,
                 times: life.times,
-                waiting,
+                waiting: in_call.or(waiting),
             });
         }
         for ((id, process), (threads, times)) in (0..).map(ProcessId).zip(&catalog.processes).zip(sums) {

@@ -260,6 +260,7 @@ fn prepare_traces(
     let ns = trace::span_cost_ns(&sources.config, sources.events.len());
     let plain_ns = trace::span_cost_ns(&Config::default(), 0);
     writer.note(Definition::SpanCost { category: Category::Function, ns });
+    writer.note(Definition::SpanCost { category: Category::Mpi, ns: ns + plain_ns / 2 });
     writer.note(Definition::SpanCost {
         category: Category::Python,
         ns: ns + (PYTHON_COST_FACTOR - 1) * plain_ns,

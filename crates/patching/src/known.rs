@@ -55,6 +55,11 @@ pub fn watched_as(symbol: &str) -> Option<u32> {
     }
 }
 
+/// What it finds depends on the binary that its return address lies in.
+pub fn searches_from_caller(symbol: &str) -> bool {
+    ["dlopen", "dlmopen", "dlsym", "dlvsym"].contains(&symbol)
+}
+
 /// Its return address must be the true one.
 pub fn refusal(symbol: &str) -> Option<Refusal> {
     const NAMES: [&str; 18] = [

@@ -14,6 +14,6 @@ mod survey;
 mod x86_64;
 
 pub use refusal::Refusal;
-pub use selection::Selection;
+pub use selection::{Selection, is_match};
 pub use survey::{Finding, Method, Survey};
 pub use x86_64::stub::Origin;

@@ -27,6 +27,8 @@ pub enum Refusal {
     Resolver,
     #[error("its binary has a runtime that walks stacks itself: Go, OCaml, Haskell, V8 or a JVM")]
     OwnRuntime,
+    #[error("the loader changes the code of its binary")]
+    TextRelocations,
     #[error("the job has more than a million traced functions")]
     TooMany,
 }

@@ -16,8 +16,13 @@ pub struct Selection {
     pub is_coverage: bool,
 }
 
+/// A name that is copied from a report matches too, though it has `(` or `+` in it.
+pub fn is_match(pattern: &Regex, text: &str) -> bool {
+    pattern.is_match(text) || pattern.as_str().contains(['(', '+', '*']) && text.contains(pattern.as_str())
+}
+
 fn any(patterns: &[Regex], text: &str) -> bool {
-    patterns.iter().any(|pattern| pattern.is_match(text))
+    patterns.iter().any(|pattern| is_match(pattern, text))
 }
 
 impl Selection {

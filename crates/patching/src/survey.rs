@@ -91,8 +91,9 @@ impl Survey {
         if chosen.is_empty() && imports.is_empty() && !is_loader {
             return survey;
         }
-        if known::has_own_runtime(binary, &symbols) {
-            survey.findings.iter_mut().for_each(|finding| finding.verdict = Err(Refusal::OwnRuntime));
+        let own_runtime = known::has_own_runtime(binary, &symbols).then_some(Refusal::OwnRuntime);
+        if let Some(why) = own_runtime.or(linkage.has_text_relocations.then_some(Refusal::TextRelocations)) {
+            survey.findings.iter_mut().for_each(|finding| finding.verdict = Err(why));
             return survey;
         }
         let sweep = Sweep::of(binary, &functions, &linkage);

@@ -193,6 +193,15 @@ impl Binary {
         self.sections.iter().find(|section| section.name == name)
     }
 
+    pub(crate) fn is_code(&self, address: u64) -> bool {
+        let holds =
+            |section: &Section| address.wrapping_sub(section.address) < section.stored.uncompressed_size;
+        self.segments.iter().any(|segment| {
+            segment.is_code
+                && address.wrapping_sub(segment.address) < segment.file_range.end - segment.file_range.start
+        }) && self.sections.iter().any(|section| section.is_code && holds(section))
+    }
+
     pub fn has_section(&self, name: &str) -> bool {
         self.section(name).is_some()
     }

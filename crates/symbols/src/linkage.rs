@@ -18,6 +18,10 @@ pub struct Import {
 pub struct Linkage {
     pub imports: Vec<Import>,
     pub pointers: Vec<u64>,
+    /// The symbols whose addresses lie in its data.
+    pub pointed_to: Vec<String>,
+    /// The loader writes into its code.
+    pub has_text_relocations: bool,
 }
 
 fn text(strings: &[u8], offset: u32) -> Option<String> {
@@ -59,7 +63,11 @@ impl Linkage {
         };
         for table in [&data, &calls] {
             for relocation in pod::slice_from_all_bytes::<Rela64<LE>>(table).unwrap_or_default() {
+                linkage.has_text_relocations |= binary.is_code(relocation.r_offset.get(LE));
                 match relocation.r_type(LE, false) {
+                    elf::R_X86_64_64 => {
+                        linkage.pointed_to.extend(import(relocation).map(|import| import.symbol))
+                    }
                     elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT => {
                         linkage.imports.extend(import(relocation))
                     }

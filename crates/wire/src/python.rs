@@ -49,6 +49,14 @@ enum Entries {
     Marked { owner: u8 },
 }
 
+enum Identity {
+    Version(usize),
+    Name(usize),
+}
+
+/// Where a string keeps its hash.
+const STRING_HASH: u64 = 24;
+
 /// Fields of a thread's state, of a frame, and of a code object.
 pub struct Layout {
     pub minor: u8,
@@ -64,6 +72,8 @@ pub struct Layout {
     code_instructions: Option<u64>,
     code_flags: usize,
     code_first_line: usize,
+    /// What tells code from other that had its address: a number of its own, or else the hash of the name here.
+    code_identity: Identity,
     /// The name, the file and the table of lines.
     code_texts: [usize; 3],
     /// The size of a string's header, if it is ASCII and if it is not.
@@ -82,6 +92,7 @@ const V10: Layout = Layout {
     code_instructions: None,
     code_flags: 36,
     code_first_line: 40,
+    code_identity: Identity::Name(112),
     code_texts: [112, 104, 120],
     string_headers: [48, 72],
 };
@@ -97,6 +108,7 @@ const V11: Layout = Layout {
     code_instructions: Some(184),
     code_flags: 48,
     code_first_line: 72,
+    code_identity: Identity::Name(120),
     code_texts: [128, 112, 136],
     ..V10
 };
@@ -110,6 +122,7 @@ const V12: Layout = Layout {
     frame_owner: Some(70),
     code_instructions: Some(192),
     code_first_line: 68,
+    code_identity: Identity::Version(92),
     string_headers: [40, 56],
     ..V11
 };
@@ -134,6 +147,7 @@ pub enum Step {
 pub struct Code {
     address: u64,
     texts: [u64; 3],
+    identity: u64,
     flags: u32,
     pub first_line: u32,
 }
@@ -143,7 +157,12 @@ impl Code {
     #[inline(always)]
     pub fn key(&self) -> u64 {
         let [name, file, lines] = self.texts;
-        mix([self.address, name, file, lines ^ u64::from(self.first_line) << 47])
+        mix([
+            self.address,
+            name,
+            file ^ self.identity.rotate_left(40),
+            lines ^ u64::from(self.first_line) << 47,
+        ])
     }
 }
 
@@ -245,6 +264,10 @@ impl Interpreter {
         Some(Code {
             address,
             texts: [word_at(&fields, name)?, word_at(&fields, file)?, word_at(&fields, lines)?],
+            identity: match layout.code_identity {
+                Identity::Version(version) => int_at(&fields, version)?.into(),
+                Identity::Name(name) => memory.word(word_at(&fields, name)?.wrapping_add(STRING_HASH))?,
+            },
             flags: int_at(&fields, layout.code_flags)?,
             first_line: int_at(&fields, layout.code_first_line)?,
         })

@@ -281,7 +281,7 @@ messages! {
     /// Like an attribute, it comes just before its call's end. The first two numbers are the library's handles.
     42 Transfer { step: Step, mode: Mode, communicator: u64, request: u64, peer: i32, tag: i32, bytes: u64 }
     /// From here on, `handle` stands for a new communicator. With a parent, the key is unique only within that.
-    43 Members { scope: Scope, handle: u64, key: u64, parent: u64, rank: u32, size: u32, side: u8 }
+    43 Members { scope: Scope, handle: u64, key: u64, parent: u64, rank: u32, size: u32, side: u8, ticks: u64 }
     44 Team { step: TeamStep, team: u64, place: u64, ticks: u64 }
 }
 

@@ -67,6 +67,8 @@ word_enums! {
         /// A persistent request begins another round.
         Start,
         Free,
+        /// The call may have received messages that are not told of.
+        Failed,
     }
 
     Mode {

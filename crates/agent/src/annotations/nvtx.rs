@@ -225,3 +225,43 @@ unsafe extern "C" fn InitializeInjectionNvtx2(
     }
     1
 }
+
+/// `nvtxExtModuleInfo_t`, as far as its first segment.
+#[repr(C)]
+struct Extension {
+    version_and_size: [u16; 2],
+    module: u16,
+    segment_count: usize,
+    segment: *const Segment,
+}
+
+#[repr(C)]
+struct Segment {
+    id: usize,
+    slot_count: usize,
+    slots: *mut *const (),
+}
+
+/// A range's name may lie in its payload, which is not read.
+extern "C" fn push_payload(domain: Domain) -> c_int {
+    domain_push(domain, Narrow(core::ptr::null()))
+}
+
+/// NCCL ends its plain ranges through the payload extension, so without that they would stay open.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn InitializeInjectionNvtxExtension(extension: &Extension) -> c_int {
+    const PAYLOAD_MODULE: u16 = 2;
+    // SAFETY: NVTX passes that many segments, each with its slots. The ids are those of `nvToolsExtPayload.h`, and
+    // the functions leave out the last arguments.
+    unsafe {
+        if extension.module == PAYLOAD_MODULE && extension.segment_count > 0 {
+            let Segment { slot_count, slots, .. } = extension.segment.read();
+            let functions = [(3, push_payload as *const ()), (4, domain_pop as _), (6, domain_stop as _)];
+            functions
+                .into_iter()
+                .filter(|&(id, _)| id < slot_count)
+                .for_each(|(id, function)| slots.add(id).write(function));
+        }
+    }
+    1
+}

@@ -53,7 +53,9 @@ impl Thread {
         let is_abandoned = |&depth: &usize| {
             slot.checked_sub(self.slot_at(depth)).is_some_and(|gap| (1..reach).contains(&gap))
         };
-        if let Some(outermost) = (1..=self.depth()).rev().take_while(is_abandoned).last() {
+        let outermost = (1..=self.depth()).rev().take_while(is_abandoned).last();
+        if let Some(outermost) = outermost.filter(|_| leap.is_some() || !crate::system::is_on_signal_stack())
+        {
             self.close_down_to(outermost - 1, leap.unwrap_or_else(arena::ticks));
         }
     }

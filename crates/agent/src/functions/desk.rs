@@ -56,9 +56,9 @@ pub fn plan_for(path: &CStr, fingerprint: u64) -> Result<Option<Plan>, &'static 
         let bytes = count.checked_mul(size_of::<Patch>()).filter(|&bytes| bytes > 0)?;
         address.open()?.map_shared(order.offset.load(Ordering::Relaxed) as usize, bytes, libc::PROT_READ)
     };
-    // SAFETY: the mapping holds that many patches, which are plain bytes that nobody changes.
     Ok(map().map(|memory| Plan {
         order: index,
+        // SAFETY: the mapping holds that many patches, which are plain bytes that nobody changes.
         patches: unsafe { core::slice::from_raw_parts(memory.cast(), count) },
     }))
 }

@@ -73,9 +73,9 @@ impl Binary<'_> {
     fn stub(&self, patch: &Patch, row: usize) -> [u8; stub::BYTES] {
         let (mut stub, distances) = (patch.stub, u32::from_le_bytes(patch.distances));
         let resume = self.address(patch).wrapping_add(patch.length.into());
-        stub.get_mut(stub::RESUME..)
-            .and_then(<[u8]>::first_chunk_mut)
-            .map(|place| *place = resume.to_le_bytes());
+        if let Some(place) = stub.get_mut(stub::RESUME..).and_then(<[u8]>::first_chunk_mut) {
+            *place = resume.to_le_bytes();
+        }
         for offset in (0..32).filter(|offset| distances >> offset & 1 != 0) {
             if let Some(place) = stub.get_mut(stub::BODY + offset..).and_then(<[u8]>::first_chunk_mut) {
                 *place =

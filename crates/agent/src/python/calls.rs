@@ -36,6 +36,37 @@ static API: Once<Api> = Once::new();
 
 pub struct Tracer {
     native_depth: Cell<u32>,
+    /// The thread that it was asked for, and the part of its stack that is left to the program.
+    reserve: Cell<(libc::pthread_t, usize, usize)>,
+}
+
+impl Tracer {
+    /// Whether a quarter of the thread's stack is in use. A program may have made it just large enough.
+    #[inline(always)]
+    fn is_short_of_stack(&self, depth: u32) -> bool {
+        let here = (&raw const depth).addr();
+        if depth == 0 {
+            self.find_stack();
+        }
+        let (_, bottom, top) = self.reserve.get();
+        (bottom..top).contains(&here)
+    }
+
+    #[inline(never)]
+    fn find_stack(&self) {
+        // SAFETY: each call gets pointers to live values of its types.
+        unsafe {
+            let (thread, mut attributes, mut bottom, mut bytes) =
+                (libc::pthread_self(), core::mem::zeroed(), null_mut(), 0);
+            if self.reserve.get().0 != thread
+                && system::keeping_errno(|| libc::pthread_getattr_np(thread, &mut attributes)) == 0
+            {
+                libc::pthread_attr_getstack(&attributes, &mut bottom, &mut bytes);
+                libc::pthread_attr_destroy(&mut attributes);
+                self.reserve.set((thread, bottom.addr(), bottom.addr() + bytes / 4 * 3));
+            }
+        }
+    }
 }
 
 /// The interpreter does not exist yet. It opens a module's file as it starts, and a hook for that may be set now.
@@ -105,8 +136,9 @@ unsafe extern "C" fn evaluate(state: u64, frame: u64, is_throwing: c_int) -> Obj
     unsafe {
         let Some(thread) = thread else { return (api.evaluate)(state, frame, is_throwing) };
         let depth = &thread.python.tracer.native_depth;
+        let outer = depth.replace(depth.get().wrapping_add(1));
         let has_stepped_aside =
-            depth.replace(depth.get().wrapping_add(1)) >= MAX_NATIVE_DEPTH && step_aside(api);
+            (thread.python.tracer.is_short_of_stack(outer) || outer >= MAX_NATIVE_DEPTH) && step_aside(api);
         let has_begun = begin(thread, frame);
         let result = (api.evaluate)(state, frame, is_throwing);
         if has_begun {
@@ -131,7 +163,7 @@ unsafe fn step_aside(api: &Api) -> bool {
     }
     if !HAS_TOLD.swap(true, Ordering::Relaxed) {
         trace::notice(
-            b"Python calls are neither traced nor counted while any thread is more than 200 calls deep",
+            b"Python calls are neither traced nor counted while any thread is more than 200 calls deep, or has used a quarter of its stack",
         );
     }
     // SAFETY: the caller's promise.

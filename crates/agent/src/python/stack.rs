@@ -6,6 +6,8 @@ use taut_wire::python::{CODE_SLOTS, Code, Interpreter, Memory, Step, mix};
 use taut_wire::record::{Fields, PythonCode, PythonText, Tag, Word, message_words};
 
 const RECENT_FRAMES: usize = 512;
+/// Generated code can take the place of other, so a frame's is read again after this many stacks.
+const RECENT_STACKS: u32 = 8;
 /// A key may lie in any of this many slots in a row.
 const WAYS: usize = 4;
 
@@ -15,6 +17,7 @@ pub type Room<'a> = &'a dyn Fn(u64) -> bool;
 pub struct Codes {
     keys: [Cell<u64>; CODE_SLOTS],
     evictions: Cell<usize>,
+    stacks_sent: Cell<u32>,
     /// Outer frames stay as they are, so the key of their code need not be read again: a frame's hash, and that key.
     recent: [Cell<(u64, u64)>; RECENT_FRAMES],
 }
@@ -72,7 +75,7 @@ impl Codes {
         room: Room,
     ) -> Option<()> {
         let put = |word| (channel.has_room(1) || room(1)).then(|| channel.put_word(word));
-        let mut steps = 0;
+        let (mut steps, sent) = (0, self.stacks_sent.replace(self.stacks_sent.get().wrapping_add(1)));
         python.walk(memory, state, |memory, step| {
             steps += 1;
             let (frame, address, instruction) = match step {
@@ -82,7 +85,7 @@ impl Codes {
             let hash = mix([frame, address, instruction.into(), 0]);
             let recent = self.recent.get((hash >> 40) as usize % RECENT_FRAMES)?;
             let slot = match Some(recent.get())
-                .filter(|recent| recent.0 == hash)
+                .filter(|recent| recent.0 == hash && sent.wrapping_add(steps) % RECENT_STACKS != 0)
                 .and_then(|(_, key)| self.slot(key))
             {
                 Some(slot) => slot,

@@ -1,5 +1,9 @@
 //! The arguments of a call whose signature is known only from a table.
 
+use crate::arch::Entry;
+use crate::system;
+use taut_wire::control::PAGE_BYTES;
+
 /// Passed by value, it lies just where the arguments after the sixth do. What a call has fewer of is its
 /// caller's stack, and is copied without being looked at.
 #[derive(Clone, Copy)]
@@ -11,14 +15,38 @@ const IN_REGISTERS: usize = 6;
 pub struct Arguments<const WORDS: usize> {
     registers: [usize; IN_REGISTERS],
     pub stacked: Stacked<WORDS>,
+    pub return_address: *const usize,
 }
 
 impl<const WORDS: usize> Arguments<WORDS> {
+    /// # Safety
+    /// The call is under way.
     #[inline(always)]
-    pub fn new(registers: [usize; IN_REGISTERS], stacked: Stacked<WORDS>) -> Self {
+    pub unsafe fn new(entry: &Entry) -> Self {
         // A smaller structure would travel in registers.
         const { assert!(WORDS > 2) };
-        Self { registers, stacked }
+        let (first, mut stacked) = (entry.return_address.wrapping_add(1), Stacked([0; WORDS]));
+        let in_page = (PAGE_BYTES - 1 - entry.return_address.addr() % PAGE_BYTES) / size_of::<usize>();
+        // SAFETY: the words are read only as far as the stack goes. A fibre's may end just above its first call.
+        unsafe {
+            if in_page >= WORDS || system::is_readable(first.wrapping_add(in_page).addr()) {
+                stacked = first.cast::<Stacked<WORDS>>().read_volatile();
+            } else {
+                stacked
+                    .0
+                    .iter_mut()
+                    .zip(0..in_page)
+                    .for_each(|(word, place)| *word = first.add(place).read_volatile());
+            }
+        }
+        Self { registers: entry.registers, stacked, return_address: entry.return_address }
+    }
+
+    /// Where the call returns to.
+    #[inline(always)]
+    pub fn caller(&self) -> usize {
+        // SAFETY: the call is under way.
+        unsafe { self.return_address.read() }
     }
 
     #[inline(always)]

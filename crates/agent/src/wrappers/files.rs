@@ -1,4 +1,4 @@
-//! Opening, reading, writing and syncing files, with the path and the bytes. Pipes and sockets are left out.
+//! Opening, reading, writing and syncing files, with the path and the bytes. Pipes, sockets, `/proc` and `/sys` are left out.
 
 use super::arguments::Arguments;
 use super::loaded::{Real, Scope};
@@ -89,20 +89,22 @@ impl Function {
     /// As for [`Self::call`].
     unsafe fn begin<'a>(&self, arguments: &Arguments<3>) -> Option<Span<'a>> {
         let thread = recording(FILES)?;
-        let begin = |path: &[u8]| self.label.begin_about(thread, About::Text(path));
+        let is_kernels = |path: &[u8]| path.starts_with(b"/proc/") || path.starts_with(b"/sys/");
+        let begin =
+            |path: &[u8]| (!is_kernels(path)).then(|| self.label.begin_about(thread, About::Text(path)));
         let descriptor = match self.role {
-            // SAFETY: the caller's promise.
             Role::Open { path } => {
+                // SAFETY: the caller's promise.
                 return unsafe { system::c_string(arguments.word(path) as _) }
-                    .map(|path| begin(path.to_bytes()));
+                    .and_then(|path| begin(path.to_bytes()));
             }
             Role::Move | Role::Sync => arguments.int(0),
-            // SAFETY: the caller's promise.
             Role::Stream { stream, .. } => {
+                // SAFETY: the caller's promise.
                 system::keeping_errno(|| unsafe { libc::fileno(arguments.word(stream) as _) })
             }
         };
         // This can run on a small stack for signals, so a long path is cut.
-        system::path_of::<512, _>(descriptor, |path| path.starts_with(b"/").then(|| begin(path)))
+        system::path_of::<512, _>(descriptor, |path| path.starts_with(b"/").then(|| begin(path))?)
     }
 }

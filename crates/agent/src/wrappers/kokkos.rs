@@ -34,7 +34,7 @@ fn begin(label: &Label, name: &[u8]) {
 }
 
 fn end() {
-    Span::innermost().filter(|_| records(KOKKOS)).map(Span::end);
+    Span::innermost().filter(|_| records(KOKKOS)).into_iter().for_each(Span::end);
 }
 
 macro_rules! kernels {

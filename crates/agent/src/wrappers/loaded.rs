@@ -20,7 +20,8 @@ pub struct Binary<'a> {
 
 /// Where a binary keeps the address of a function of another.
 pub struct Import<'a> {
-    pub symbol: &'a CStr,
+    entry: &'a Elf64_Sym,
+    strings: usize,
     slot: &'a AtomicUsize,
 }
 
@@ -98,9 +99,10 @@ impl<'a> Binary<'a> {
                 names.filter(|_| GLOBAL_DATA_OR_JUMP_SLOT.contains(&(relocation.r_info as u32)))?;
             // SAFETY: a relocation names an entry of the symbol table, and an aligned word of its binary.
             unsafe {
-                let symbol = &*(symbols as *const Elf64_Sym).add((relocation.r_info >> 32) as usize);
+                let entry = &*(symbols as *const Elf64_Sym).add((relocation.r_info >> 32) as usize);
                 Some(Import {
-                    symbol: CStr::from_ptr((strings as *const c_char).add(symbol.st_name as usize)),
+                    entry,
+                    strings,
                     slot: &*(self.bias.wrapping_add(relocation.r_offset as usize) as *const AtomicUsize),
                 })
             }
@@ -130,7 +132,16 @@ impl<'a> Binary<'a> {
     }
 }
 
-impl Import<'_> {
+impl<'a> Import<'a> {
+    pub fn symbol(&self) -> &'a CStr {
+        // SAFETY: a symbol's name lies in its binary's table of strings.
+        unsafe { CStr::from_ptr((self.strings as *const c_char).add(self.entry.st_name as usize)) }
+    }
+
+    pub fn is_weak(&self) -> bool {
+        self.entry.st_info >> 4 == 2
+    }
+
     /// Before its first call it may lead back into its own binary.
     pub fn target(&self) -> usize {
         self.slot.load(Relaxed)
@@ -193,6 +204,7 @@ impl Scope {
 pub struct Real(AtomicUsize);
 
 impl Real {
+    #[cfg(feature = "on-request")]
     pub const fn unknown() -> Self {
         Self(AtomicUsize::new(0))
     }
@@ -207,11 +219,5 @@ impl Real {
             0 => first_time(self, find),
             address => Some(address),
         }
-    }
-
-    /// For a library of which a process has only one.
-    #[inline(always)]
-    pub fn anywhere(&self, symbol: &CStr) -> Option<usize> {
-        self.get_or(|| Scope::with(symbol)?.find(symbol))
     }
 }

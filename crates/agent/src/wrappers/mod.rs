@@ -6,18 +6,14 @@
 macro_rules! wrapper {
     ($name:ident $(as $symbol:expr)?, $words:literal, $body:expr) => {
         $(#[unsafe(export_name = $symbol)])?
-        unsafe extern "C" fn $name(
-            a: usize,
-            b: usize,
-            c: usize,
-            d: usize,
-            e: usize,
-            f: usize,
-            stacked: $crate::wrappers::arguments::Stacked<$words>,
-        ) -> usize {
-            let body: unsafe fn(&mut $crate::wrappers::arguments::Arguments<$words>) -> usize = $body;
-            // SAFETY: the arguments are those of a call to the function that `$body` stands for.
-            unsafe { body(&mut $crate::wrappers::arguments::Arguments::new([a, b, c, d, e, f], stacked)) }
+        #[unsafe(naked)]
+        unsafe extern "C" fn $name() {
+            unsafe extern "C" fn entered(entry: &$crate::arch::Entry) -> usize {
+                let body: unsafe fn(&mut $crate::wrappers::arguments::Arguments<$words>) -> usize = $body;
+                // SAFETY: the arguments are those of a call to the function that `$body` stands for.
+                unsafe { body(&mut $crate::wrappers::arguments::Arguments::new(entry)) }
+            }
+            $crate::arch::pass_entry_to!(entered)
         }
     };
 }
@@ -36,7 +32,7 @@ mod arguments;
 #[cfg(feature = "on-request")]
 mod files;
 mod kokkos;
-mod loaded;
+pub mod loaded;
 #[cfg(feature = "on-request")]
 mod locks;
 mod mpi;
@@ -44,6 +40,7 @@ mod nccl;
 #[cfg(feature = "on-request")]
 mod numa;
 mod openmp;
+mod provider;
 mod span;
 pub mod threads;
 
@@ -71,7 +68,9 @@ impl State {
 /// Finds now what could not safely be looked for later: in a signal handler, or while the loader's lock is held.
 pub fn on_process_start() {
     threads::find_real_ones();
-    openmp::on_process_start();
+    openmp::RUNTIMES.on_process_start();
+    mpi::LIBRARIES.on_process_start();
+    hide_from_weak_imports();
     kokkos::yield_to_other_tool();
     #[cfg(feature = "on-request")]
     {
@@ -80,7 +79,26 @@ pub fn on_process_start() {
     }
 }
 
-/// FNV-1a, by words. Every rank must get the same.
+/// A program may look whether a weak symbol is there, to learn if it has the library. It must not find a wrapper.
+fn hide_from_weak_imports() {
+    const WRAPPED: [&[u8]; 6] = [b"MPI_", b"PMPI_", b"GOMP_", b"nccl", b"numa_", b"hsa_"];
+    loaded::find_binary(|binary| {
+        for import in binary.imports().filter(|import| loaded::is_agent(import.target()) && import.is_weak())
+        {
+            let symbol = import.symbol();
+            // While a process starts it has one thread, so the loader can be asked from here.
+            if WRAPPED.iter().any(|start| symbol.to_bytes().starts_with(start))
+                && loaded::Scope::NEXT.find(symbol).is_none()
+            {
+                // SAFETY: that is what it would be without the agent.
+                unsafe { binary.rebind(&import, 0) };
+            }
+        }
+        None::<()>
+    });
+}
+
+/// FNV-1a, by words. Every rank must get the same. The complement keeps small numbers from cancelling to zero.
 fn hash(seed: u64, words: impl IntoIterator<Item = u64>) -> u64 {
-    words.into_iter().fold(seed, |hash, word| (hash ^ word).wrapping_mul(0x100_0000_01b3).rotate_left(29))
+    words.into_iter().fold(seed, |hash, word| (!hash ^ word).wrapping_mul(0x100_0000_01b3).rotate_left(29))
 }

@@ -3,9 +3,10 @@
 
 use super::arguments::Arguments;
 use super::hash;
-use super::loaded::Real;
+use super::loaded::Scope as LibraryScope;
+use super::provider::{Provided, Provider};
 use super::span::{Label, Span, recording};
-use core::ffi::{CStr, c_int};
+use core::ffi::c_int;
 use taut_wire::control::feature::NCCL;
 use taut_wire::record::{Members, Transfer};
 use taut_wire::wrapped::{ANY, Library::Nccl, Mode, Scope, Step};
@@ -34,17 +35,28 @@ enum Role {
     Split,
 }
 
+struct Library;
+
+impl Provided for Library {
+    const MARK: &'static core::ffi::CStr = c"ncclGetVersion";
+    const PREFIXES: &'static [&'static [u8]] = &[b"nccl"];
+    fn of(_: LibraryScope) -> Self {
+        Self
+    }
+}
+
+static LIBRARIES: Provider<Library> = Provider::new();
+
 struct Function {
     label: Label,
     role: Role,
-    real: Real,
 }
 
 macro_rules! functions {
     ($($name:literal => $role:expr;)*) => {$(
         const _: () = {
             static FUNCTION: Function =
-                Function { label: Label::new(Nccl, symbol!($name)), role: $role, real: Real::unknown() };
+                Function { label: Label::new(Nccl, symbol!($name)), role: $role };
             // SAFETY: the table gives each function its role.
             wrapper!(wrapped as $name, 16, |arguments| unsafe { FUNCTION.call(arguments) });
         };
@@ -82,7 +94,10 @@ impl Function {
     /// The arguments are those of a call to it.
     #[inline(never)]
     unsafe fn call(&self, arguments: &Arguments<ID_WORDS>) -> usize {
-        let Some(real) = self.real.anywhere(self.label.name) else { return SYSTEM_ERROR };
+        let Some(real) = LIBRARIES.used_by(arguments.caller()).and_then(|library| library.named(&self.label))
+        else {
+            return SYSTEM_ERROR;
+        };
         // NCCL calls some of its own functions through these.
         let thread = recording(NCCL).filter(|thread| !thread.wrapped.is_in_nccl.replace(true));
         let span = thread.map(|thread| self.label.begin(thread));
@@ -108,6 +123,7 @@ impl Function {
             rank: rank as u32,
             size: size as u32,
             scope: Scope::Nccl,
+            ticks: crate::arena::ticks(),
             ..Members::default()
         };
         let key_of = |id: [usize; ID_WORDS]| hash(1, id.map(|word| word as u64));
@@ -142,12 +158,12 @@ impl Function {
                     });
                 }
                 Role::Split => {
-                    static RANK: Real = Real::unknown();
-                    static SIZE: Real = Real::unknown();
+                    static RANK: Label = Label::new(Nccl, c"ncclCommUserRank");
+                    static SIZE: Label = Label::new(Nccl, c"ncclCommCount");
                     // It is null in a group, and for a rank that takes no part.
                     let handle = if is_done { arguments.item(3, 0) } else { 0 };
                     let (rank, size) =
-                        (ask(&RANK, c"ncclCommUserRank", handle), ask(&SIZE, c"ncclCommCount", handle));
+                        (ask(&RANK, arguments.caller(), handle), ask(&SIZE, arguments.caller(), handle));
                     let members = joined(handle, arguments.int(1) as u64, rank, size);
                     span.tell(&Members { parent: arguments.word(0) as u64, ..members });
                 }
@@ -158,9 +174,11 @@ impl Function {
 
 /// # Safety
 /// `communicator` is null or ready, and the function gives a number of it.
-unsafe fn ask(real: &Real, name: &CStr, communicator: u64) -> c_int {
+unsafe fn ask(label: &Label, caller: usize, communicator: u64) -> c_int {
     let mut answer = 0;
-    if let Some(function) = real.anywhere(name).filter(|_| communicator != 0) {
+    if let Some(function) =
+        LIBRARIES.used_by(caller).and_then(|library| library.named(label)).filter(|_| communicator != 0)
+    {
         // SAFETY: the caller's promise.
         unsafe {
             core::mem::transmute::<usize, extern "C" fn(u64, *mut c_int) -> c_int>(function)(

@@ -1,16 +1,28 @@
 //! libnuma's calls that allocate, bind or move memory.
 
 use super::arguments::Arguments;
-use super::loaded::Real;
+use super::loaded::Scope;
+use super::provider::{Provided, Provider};
 use super::span::{Label, recording};
 use taut_wire::control::feature::NUMA;
 use taut_wire::wrapped::{Attribute, Library::Numa};
+
+struct Library;
+
+impl Provided for Library {
+    const MARK: &'static core::ffi::CStr = c"numa_available";
+    const PREFIXES: &'static [&'static [u8]] = &[b"numa_"];
+    fn of(_: Scope) -> Self {
+        Self
+    }
+}
+
+static LIBRARIES: Provider<Library> = Provider::new();
 
 struct Function {
     label: Label,
     /// With the places of their arguments.
     attributes: &'static [(Attribute, u8)],
-    real: Real,
 }
 
 macro_rules! functions {
@@ -18,8 +30,7 @@ macro_rules! functions {
         const _: () = {
             static FUNCTION: Function = Function {
                 label: Label::new(Numa, symbol!($name)),
-                attributes: &[$((Attribute::$attribute, $place)),*],
-                real: Real::unknown(),
+                attributes: &[$((Attribute::$attribute, $place)),*]
             };
             // SAFETY: the arguments are this function's.
             wrapper!(wrapped as $name, 3, |arguments| unsafe { FUNCTION.call(arguments) });
@@ -49,7 +60,10 @@ impl Function {
     /// The arguments are those of a call to it.
     #[inline(never)]
     unsafe fn call(&self, arguments: &Arguments<3>) -> usize {
-        let Some(real) = self.real.anywhere(self.label.name) else { return usize::MAX };
+        let Some(real) = LIBRARIES.used_by(arguments.caller()).and_then(|library| library.named(&self.label))
+        else {
+            return usize::MAX;
+        };
         let span = recording(NUMA).map(|thread| self.label.begin(thread));
         // SAFETY: the caller's promise.
         let result = unsafe { arguments.pass_to(real) };

@@ -85,15 +85,15 @@ impl Label {
     pub fn around<T>(&self, feature: u32, call: impl FnOnce() -> T) -> T {
         let span = recording(feature).map(|thread| self.begin(thread));
         let result = call();
-        span.map(Span::end);
+        span.into_iter().for_each(Span::end);
         result
     }
 
-    fn id(&self) -> u32 {
+    #[inline(always)]
+    pub fn id(&self) -> u32 {
         static LAST: AtomicU32 = AtomicU32::new(0);
         let first_use = |id| (id == 0).then(|| LAST.fetch_add(1, Relaxed).wrapping_add(1));
-        let _ = self.id.fetch_update(Relaxed, Relaxed, first_use);
-        self.id.load(Relaxed)
+        self.id.fetch_update(Relaxed, Relaxed, first_use).map_or_else(|id| id, |_| self.id.load(Relaxed))
     }
 }
 

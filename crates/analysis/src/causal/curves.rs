@@ -17,6 +17,8 @@ const ERROR_PER_WAKE: f64 = 0.25;
 /// The least half-width of an interval, in points, for what the method itself costs the program.
 /// That is about how far its estimates fall short of true gains, on average.
 const LEAST_MARGIN: f64 = 1.0;
+/// For an estimate that rests on too short a settling. It also sends the planner back to that speed-up.
+const UNSETTLED_MARGIN: f64 = 5.0;
 const ENOUGH_EXPERIMENTS: usize = 3;
 /// A gain within this many points counts as none.
 const NEGLIGIBLE: f64 = 2.0;
@@ -116,16 +118,20 @@ impl Evidence {
     fn curve(self, target: &str, (point, is_latency): PointKey) -> Curve {
         let checks = self.checks;
         let wake_share = checks.wakes as f64 / checks.count.max(1) as f64;
+        let longest = self.pairs.values().filter_map(|by_settling| by_settling.keys().max()).max();
         let estimate = |(&speedup, by_settling): (&u32, &BySettling)| {
             // Settling is lengthened because it was too short, so the earlier ones only fill in.
-            let mut pairs = Vec::new();
-            for longest in by_settling.values().rev() {
+            let (mut pairs, mut is_unsettled) = (Vec::new(), false);
+            for (settling, measured) in by_settling.iter().rev() {
                 if pairs.len() < ENOUGH_EXPERIMENTS {
-                    pairs.extend(longest);
+                    pairs.extend(measured);
+                    is_unsettled = Some(settling) != longest;
                 }
             }
             let (ratio, error) = statistics::ratio(&pairs);
-            let of_method = LEAST_MARGIN + ERROR_PER_WAKE * wake_share * f64::from(speedup);
+            let of_method = LEAST_MARGIN
+                + ERROR_PER_WAKE * wake_share * f64::from(speedup)
+                + if is_unsettled { UNSETTLED_MARGIN } else { 0.0 };
             let (gain, margin) =
                 (100.0 * (1.0 - ratio), error.map_or(100.0, |error| 100.0 * error + of_method).min(100.0));
             CurvePoint {

@@ -56,7 +56,11 @@ impl Observer for Watch<'_> {
         {
             match *partner {
                 Partner::Peer(sender)
-                    if matches!(self.links.catalog(self.part)[transfer.route].way, Way::Receive { .. }) =>
+                    if transfer.phase == Phase::Whole
+                        && matches!(
+                            self.links.catalog(self.part)[transfer.route].way,
+                            Way::Receive { .. }
+                        ) =>
                 {
                     self.note(sender.by, sender.time, transfer.call.end)
                 }

@@ -23,6 +23,8 @@ pub struct Links<'a> {
     /// By part and route.
     pub(super) links: Vec<Vec<Link>>,
     pub(super) groups: Vec<Vec<End>>,
+    /// With the members that are not in the recording.
+    pub(super) group_sizes: Vec<u32>,
     /// By part and communicator: what its members have in common.
     identities: Vec<Vec<u64>>,
     /// By identity, side and rank: the rank in the job.
@@ -65,7 +67,7 @@ impl<'a> Links<'a> {
     pub fn of(recording: &'a Recording) -> Self {
         let links = recording.parts.iter().map(|part| vec![Link::None; part.catalog.routes.len()]).collect();
         let (groups, ranks, identities) = (Vec::new(), FxHashMap::default(), identities(recording));
-        let mut all = Self { recording, links, groups, identities, ranks };
+        let mut all = Self { recording, links, groups, group_sizes: Vec::new(), identities, ranks };
         let (mut halves, mut groups) = (FxHashMap::default(), FxHashMap::default());
         for (part, catalog) in (0..).zip(recording.parts.iter().map(|part| &part.catalog)) {
             for (communicator, &identity) in catalog.communicators.iter().zip(&all.identities[part as usize])
@@ -98,6 +100,18 @@ impl<'a> Links<'a> {
                 }
             }
         }
+        let size = |members: &Vec<End>| {
+            let of_side = |side| {
+                members
+                    .iter()
+                    .map(|&end| all.communicator(end))
+                    .find(|each| each.side == side)
+                    .map(|each| each.size)
+            };
+            of_side(0)
+                .unwrap_or_else(|| of_side(1).zip(of_side(2)).map_or(u32::MAX, |(a, b)| a.saturating_add(b)))
+        };
+        all.group_sizes = all.groups.iter().map(size).collect();
         all
     }
 
@@ -133,6 +147,7 @@ impl<'a> Links<'a> {
                 }
             }
         }
+        self.group_sizes.fill(0);
         for group in 0..self.groups.len() {
             let (mut members, mut seen) =
                 (std::mem::take(&mut self.groups[group]), rustc_hash::FxHashSet::default());

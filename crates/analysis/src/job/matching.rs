@@ -13,8 +13,10 @@ use taut_recording::{Error, Needs, Phase, Transfer, Transfers};
 /// How many transfers all parts together read in a round, and the least and the most for one.
 const ROUND: u64 = 1 << 17;
 const BATCH: (u64, u64) = (32, 4096);
-/// A number that is further ahead of those before it is taken for damage.
-const MAX_GAP: u64 = 1 << 20;
+/// By how many numbers a part's postings may skip ahead, beyond one for each that it has. More is damage.
+const MAX_GAPS: u64 = 1 << 20;
+/// When this many have ended after one that has not, that one is given up.
+const MAX_EARLY: usize = 1 << 16;
 const ABSENT: u64 = u64::MAX;
 
 #[derive(Clone, Copy, Default)]
@@ -60,7 +62,8 @@ struct Postings {
 #[derive(Default)]
 pub struct Gathering {
     first: u64,
-    arrivals: VecDeque<(Posting, Option<Posting>)>,
+    /// The last to post, the root, and how many have.
+    arrivals: VecDeque<(Posting, Option<Posting>, u32)>,
     /// If they are needed: for each collective, each member's start.
     pub starts: VecDeque<u64>,
     /// The part that holds the next one up.
@@ -71,6 +74,7 @@ pub struct Gathering {
 struct Board {
     postings: Vec<Postings>,
     is_read: bool,
+    gaps_left: u64,
 }
 
 struct Reader<'a, O> {
@@ -90,11 +94,12 @@ type Ended = Vec<Vec<AtomicU64>>;
 
 impl Postings {
     #[inline(always)]
-    fn put(&mut self, number: u64, time: u64) {
+    fn put(&mut self, number: u64, time: u64, gaps_left: &mut u64) {
         let (place, length) = (number.wrapping_sub(self.first), self.times.len() as u64);
         if place == length {
             self.times.push_back(time);
-        } else if place < length + MAX_GAP {
+        } else if let Some(left) = gaps_left.checked_sub(place.saturating_sub(length)) {
+            *gaps_left = left;
             self.times.resize((place + 1).max(length) as usize, ABSENT);
             self.times[place as usize] = time;
         }
@@ -138,7 +143,8 @@ impl Gathering {
         for (member, end) in members.iter().enumerate().take_while(|_| until > Some(from)) {
             let postings = of(end);
             let times = postings.times.iter().skip(from.saturating_sub(postings.first) as usize);
-            for (place, ((last, _), &time)) in new.iter_mut().zip(times).enumerate() {
+            for (place, ((last, _, count), &time)) in new.iter_mut().zip(times).enumerate() {
+                *count += u32::from(time != ABSENT);
                 if time >= last.time && time != ABSENT {
                     *last = Posting { time, by: *end };
                 }
@@ -148,7 +154,8 @@ impl Gathering {
             }
             for &number in &postings.rooted {
                 let time = postings.times.get(number.wrapping_sub(postings.first) as usize);
-                if let Some(((_, root), &time)) = new.get_mut(number.wrapping_sub(from) as usize).zip(time) {
+                if let Some(((_, root, _), &time)) = new.get_mut(number.wrapping_sub(from) as usize).zip(time)
+                {
                     *root = Some(Posting { time, by: *end });
                 }
             }
@@ -182,7 +189,10 @@ impl View<'_> {
                 let gathering = &self.gatherings[group as usize];
                 let place = number.wrapping_sub(gathering.first) as usize;
                 match gathering.arrivals.get(place) {
-                    Some(&(last, root)) => {
+                    Some(&(.., count)) if count < self.links.group_sizes[group as usize] => {
+                        Ok(Partner::Unknown)
+                    }
+                    Some(&(last, root, _)) => {
                         let first_start = place * self.links.groups[group as usize].len();
                         Ok(Partner::Members { group, last, root, first_start })
                     }
@@ -227,7 +237,7 @@ impl<O: Observer> Reader<'_, O> {
                     });
                     postings.times.reserve(postings.times.len());
                 }
-                postings.put(transfer.number, transfer.posted);
+                postings.put(transfer.number, transfer.posted, &mut board.gaps_left);
                 if transfer.needs == Needs::IsRoot {
                     postings.rooted.push_back(transfer.number);
                 }
@@ -254,15 +264,18 @@ impl<O: Observer> Reader<'_, O> {
                 self.observer.meet(call, &partners, view.gatherings);
                 for transfer in call.iter().filter(|transfer| transfer.phase != Phase::Peek) {
                     let (route, mut next) = (transfer.route.0, transfer.number);
-                    if next == ended[route as usize].load(Relaxed) {
+                    let first_open = ended[route as usize].load(Relaxed);
+                    let gives_up = next > first_open && self.early.len() >= MAX_EARLY;
+                    if gives_up {
+                        self.early.extract_if((route, 0)..(route, next), |_| true).for_each(drop);
+                    }
+                    if next == first_open || gives_up {
                         next += 1;
                         while !self.early.is_empty() && self.early.remove(&(route, next)) {
                             next += 1;
                         }
                         ended[route as usize].store(next, Relaxed);
-                    } else if links[route as usize] != Link::None
-                        && next > ended[route as usize].load(Relaxed)
-                    {
+                    } else if links[route as usize] != Link::None && next > first_open {
                         self.early.insert((route, next));
                     }
                 }
@@ -305,7 +318,11 @@ pub fn run<O: Observer>(
             observer,
         });
         let postings = part.catalog.routes.iter().map(|_| Postings::default()).collect();
-        boards.push(Board { postings, is_read: reader.is_none() });
+        boards.push(Board {
+            postings,
+            is_read: reader.is_none(),
+            gaps_left: part.transfer_count().saturating_add(MAX_GAPS),
+        });
         readers.push(reader);
     }
     let ended: Ended = links.for_each_route(|| AtomicU64::new(0));

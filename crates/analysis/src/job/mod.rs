@@ -120,13 +120,20 @@ impl Job {
             Some((name, extremes.over(ranks.len())?))
         };
         let message = |(&(from, to), &(messages, bytes))| MessageRow { from, to, messages, bytes };
+        let chosen: rustc_hash::FxHashSet<_> = ranks.iter().map(|row| row.rank).collect();
+        let is_chosen = |rank| chosen.contains(&rank);
         let spreads = SPREAD_TIMES.into_iter().filter_map(spread).collect();
         (size > 1 && !ranks.is_empty()).then(|| Self {
             size,
             missing_ranks: gaps::missing_ranks(recording),
             spreads,
             ranks,
-            messages: waits.traffic.iter().map(message).collect(),
+            messages: waits
+                .traffic
+                .iter()
+                .filter(|((from, to), _)| is_chosen(*from) || to.is_some_and(is_chosen))
+                .map(message)
+                .collect(),
             linked_messages: waits.linked,
             unlinked_transfers: waits.unlinked,
         })

@@ -10,7 +10,7 @@ use crate::filter::{Filter, Selection};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use taut_recording::{CommunicatorKind, Error, Needs, Phase, Recording, StringId, Transfer, Way};
+use taut_recording::{CommunicatorKind, Error, Needs, Phase, Recording, StringId, TrackKind, Transfer, Way};
 
 #[derive(Clone, Copy, Default)]
 pub struct RankWaits {
@@ -31,12 +31,15 @@ pub struct Waits {
     pub unlinked: u64,
     /// Receives that end before their send starts.
     pub early: u64,
+    /// A thread other than its process's first has waited in MPI.
+    pub has_many_threads: bool,
 }
 
 #[derive(Clone, Copy, Default)]
 struct RouteSums {
     is_send: bool,
     is_queued: bool,
+    is_collective: bool,
     messages: u64,
     bytes: u64,
     linked: u64,
@@ -48,7 +51,10 @@ type Caused = Vec<Vec<AtomicU64>>;
 
 struct Tally<'a> {
     part: u32,
+    /// Of all ranks, since the others' waits say how long the chosen ones were waited for.
     selection: Selection<'a>,
+    own: Selection<'a>,
+    has_other_threads: bool,
     routes: Vec<RouteSums>,
     by_call: FxHashMap<StringId, u64>,
     caused_ns: &'a Caused,
@@ -71,6 +77,9 @@ impl Observer for Tally<'_> {
     fn see(&mut self, transfer: &Transfer) {
         let Some((start, end)) = self.chosen(transfer) else { return };
         let sums = &mut self.routes[transfer.route.0 as usize];
+        let catalog = self.selection.catalog;
+        self.has_other_threads |= transfer.is_timed
+            && matches!(catalog[transfer.call.track].kind, TrackKind::Thread(thread) if catalog[thread].index > 0);
         if transfer.phase != Phase::End {
             sums.messages += 1;
             add(&mut sums.bytes, transfer.bytes);
@@ -85,18 +94,25 @@ impl Observer for Tally<'_> {
         let Some((start, end)) = self.chosen(&call[0]) else { return };
         let (true_end, mut awaited, mut is_timed, mut is_known) =
             (call[0].call.end, Posting::default(), false, true);
+        let is_own = self.own.has_work(call[0].call.track, None);
         for (transfer, partner) in call.iter().zip(partners) {
             let sums = &mut self.routes[transfer.route.0 as usize];
             let is_receipt = !sums.is_send && transfer.phase != Phase::Peek;
             let needed = match *partner {
                 Partner::Unknown => {
-                    (self.unlinked, is_known) =
-                        (self.unlinked + u64::from(transfer.phase != Phase::Peek), false);
+                    self.unlinked +=
+                        u64::from(transfer.phase != Phase::Peek && !sums.is_collective && is_own);
+                    is_known = false;
                     None
                 }
                 Partner::Peer(peer) => {
-                    sums.linked += u64::from(is_receipt);
-                    self.early += u64::from(is_receipt && !sums.is_queued && peer.time > true_end);
+                    sums.linked += u64::from(is_receipt && is_own);
+                    self.early += u64::from(
+                        is_receipt
+                            && transfer.phase == Phase::Whole
+                            && !sums.is_queued
+                            && peer.time > true_end,
+                    );
                     (!sums.is_send || peer.time <= true_end).then_some(peer)
                 }
                 Partner::Members { last, root, .. } => {
@@ -115,7 +131,7 @@ impl Observer for Tally<'_> {
             add(&mut waits.transfer_ns, end - start - waiting_ns);
             if waiting_ns > 0 {
                 add(&mut waits.waiting_ns, waiting_ns);
-                add(self.by_call.entry(call[0].call.name).or_default(), waiting_ns);
+                add(self.by_call.entry(call[0].call.name).or_default(), waiting_ns * u64::from(is_own));
                 self.caused_ns[awaited.by.part as usize][awaited.by.route as usize]
                     .fetch_add(waiting_ns, Relaxed);
             }
@@ -124,19 +140,42 @@ impl Observer for Tally<'_> {
 }
 
 impl Waits {
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let (early, unlinked) = (self.early, self.unlinked);
+        let warnings = [
+            (early > 0, format!("{early} receives seem to end before their send starts, so some waits are wrong. A host's clock changed its pace, or a message bypassed Taut")),
+            (unlinked > 0, format!("{unlinked} sends and receives have no partner in the recording, so their time is not split into waiting and transfer")),
+            (self.has_many_threads, "several threads of a rank call MPI. Their times are summed, so the rank's time outside MPI is too low. Choose one with --thread".into()),
+        ];
+        warnings.into_iter().filter_map(|(is_due, warning)| is_due.then_some(warning))
+    }
+
     pub fn of(recording: &Recording, filter: &Filter) -> Result<Self, Error> {
         let (links, mut waits) = (Links::of(recording), Self::default());
         let caused_ns: Caused = links.for_each_route(|| AtomicU64::new(0));
+        let of_all_ranks = Filter { processes: Vec::new(), ..filter.clone() };
         let tallies = matching::run(&links, |part| {
             let catalog = &recording.parts[part].catalog;
             let sums = catalog.routes.iter().map(|route| RouteSums {
                 is_send: matches!(route.way, Way::Send { .. } | Way::Unnumbered { .. }),
+                is_collective: route.way == Way::Collective,
                 is_queued: catalog[route.communicator].kind == CommunicatorKind::Nccl,
                 ..RouteSums::default()
             });
             let (by_call, unlinked, early) = Default::default();
-            let (part, selection, routes) = (part as u32, filter.select(catalog), sums.collect());
-            Some(Tally { part, selection, routes, by_call, caused_ns: &caused_ns, unlinked, early })
+            let (part, selection, routes) = (part as u32, of_all_ranks.select(catalog), sums.collect());
+            let (own, has_other_threads) = (filter.select(catalog), false);
+            Some(Tally {
+                part,
+                selection,
+                own,
+                has_other_threads,
+                routes,
+                by_call,
+                caused_ns: &caused_ns,
+                unlinked,
+                early,
+            })
         })?;
         tallies.into_iter().for_each(|tally| waits.take(tally, &links));
         Ok(waits)
@@ -164,5 +203,6 @@ impl Waits {
         }
         self.unlinked += tally.unlinked;
         self.early += tally.early;
+        self.has_many_threads |= tally.has_other_threads;
     }
 }

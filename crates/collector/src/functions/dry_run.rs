@@ -13,10 +13,11 @@ pub(super) fn no_match(option: &str, pattern: &str, state: &str, other_names: &[
         .iter()
         .any(|name| regex::Regex::new(pattern).is_ok_and(|pattern| pattern.is_match(name)))
     {
-        true => "The filters leave out all that it matches".into(),
-        false => near_matches(pattern, other_names.iter().map(String::as_str)).unwrap_or(
-            "A function that is inlined everywhere, or whose symbol is stripped, has no name to match".into(),
-        ),
+        true => "The filters leave out all that it matches.".into(),
+        false => near_matches(pattern, other_names.iter().map(String::as_str)).unwrap_or_else(|| match option {
+            "--functions" => "One that is inlined everywhere, or whose symbol is stripped, has no name. For Python, use --python-functions.".into(),
+            _ => "The pattern is searched in the qualified name, which has no module.".into(),
+        }),
     };
     format!("{option} `{pattern}` matches no function that {state}. {hint}")
 }
@@ -68,7 +69,7 @@ pub fn dry_run(program: &OsStr, selection: &Selection) -> Result<Vec<(PathBuf, F
     match selection
         .functions
         .iter()
-        .find(|pattern| !findings.iter().any(|(_, finding)| pattern.is_match(&finding.name)))
+        .find(|pattern| !findings.iter().any(|(_, finding)| taut_patching::is_match(pattern, &finding.name)))
     {
         Some(pattern) => Err(Error::Usage(no_match(
             "--functions",

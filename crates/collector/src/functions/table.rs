@@ -127,7 +127,9 @@ impl Functions {
         let is_wanted = self.selection.has_python(name, file);
         let patterns = self.selection.python_functions.iter().enumerate();
         self.python_matches.extend(
-            patterns.filter(|(_, pattern)| is_wanted && pattern.is_match(name)).map(|(place, _)| place),
+            patterns
+                .filter(|(_, pattern)| is_wanted && taut_patching::is_match(pattern, name))
+                .map(|(place, _)| place),
         );
         if !is_wanted && self.other_names.len() < MAX_OTHER_NAMES {
             self.other_names.push(name.into());
@@ -144,7 +146,7 @@ impl Functions {
             .selection
             .functions
             .iter()
-            .filter(|pattern| !names.iter().any(|name| pattern.is_match(name)));
+            .filter(|pattern| !names.iter().any(|name| taut_patching::is_match(pattern, name)));
         let python = self
             .selection
             .python_functions
@@ -153,16 +155,20 @@ impl Functions {
             .filter(|(place, _)| !self.python_matches.contains(place));
         let unmatched = native
             .map(|pattern| ("--functions", pattern, "was loaded"))
-            .chain(python.map(|(_, pattern)| ("--python-functions", pattern, "ran")));
+            .chain(python.map(|(_, pattern)| ("--python-functions", pattern, "was traced")));
         for (option, pattern, state) in unmatched {
-            writer.warn(super::dry_run::no_match(option, pattern.as_str(), state, &self.other_names));
+            let is_narrowed = !self.selection.modules.is_empty();
+            let note = if is_narrowed { " Only what --modules matches was searched." } else { "" };
+            writer.warn(super::dry_run::no_match(option, pattern.as_str(), state, &self.other_names) + note);
         }
         if self.selection.is_coverage && self.selection.functions.is_empty() && names.is_empty() {
             writer.warn(
                 "--coverage found no function outside the system's libraries. Name a library with --modules",
             );
         }
-        if let Some((why, name)) = self.refused.iter().min() {
+        self.refused.sort();
+        let commonest = self.refused.chunk_by(|a, b| a.0 == b.0).max_by_key(|same| same.len());
+        if let Some((why, name)) = commonest.and_then(<[_]>::first) {
             let (refused, all) = (self.refused.len(), names.len());
             writer.warn(match refused {
                 1 => format!("`{name}` is not traced: {why}"),

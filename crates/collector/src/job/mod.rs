@@ -18,7 +18,7 @@ struct Launcher {
     identity: &'static [&'static str],
 }
 
-/// Innermost first, since one launcher may start another.
+/// One launcher may start another. The nearest counts, and of equals the first.
 const LAUNCHERS: [Launcher; 4] = [
     Launcher {
         rank: "RANK",
@@ -65,10 +65,14 @@ impl Rank {
     pub fn from_environment() -> Option<Self> {
         let is_used =
             |launcher: &&Launcher| number(launcher.rank).is_some() && number(launcher.size) > Some(1);
-        let launcher = LAUNCHERS.iter().find(is_used)?;
+        let used = LAUNCHERS.iter().filter(is_used).map(|launcher| (launcher, launcher.local_process()));
+        let distance = |(_, parent): &(_, Option<(usize, Process)>)| {
+            parent.as_ref().map_or(usize::MAX, |parent| parent.0)
+        };
+        let (launcher, parent) =
+            used.min_by_key(distance).map(|(launcher, parent)| (launcher, parent.map(|parent| parent.1)))?;
         let (size, local_size) = (number(launcher.size)?, number(launcher.local_size));
         let told: Vec<_> = launcher.identity.iter().map(std::env::var_os).collect();
-        let parent = launcher.local_process();
         let arguments = parent.as_ref().and_then(|parent| parent.cmdline().ok()).unwrap_or_default();
         // MPICH's launcher names no job, but all its proxies call back to the same random port.
         let port = arguments.iter().skip_while(|argument| *argument != "--control-port").nth(1);
@@ -96,7 +100,12 @@ impl Rank {
 
     pub fn destination(&self, output: Option<&Path>, may_replace: bool) -> Result<Destination, Error> {
         let folder = output.map_or_else(|| PathBuf::from(format!("taut-{}.rec", &self.job[..8])), Into::into);
-        Destination::for_rank(&folder, &self.job_prefix(), &self.part_prefix(), may_replace)
+        let own = if self.attempt == 0 {
+            format!("{}rank{}.", self.job_prefix(), self.rank)
+        } else {
+            self.part_prefix()
+        };
+        Destination::for_rank(&folder, &self.job_prefix(), &own, may_replace)
     }
 
     /// The name under which the collectors of this host agree who does `work`.
@@ -106,12 +115,14 @@ impl Rank {
 }
 
 impl Launcher {
-    /// The nearest ancestor that is no part of the rank. A script may stand between the two.
-    fn local_process(&self) -> Option<Process> {
+    /// The nearest ancestor that is no part of the rank, and how far up it is. A script may stand between the two.
+    fn local_process(&self) -> Option<(usize, Process)> {
         let parent = |process: &Process| Process::new(process.stat().ok()?.ppid).ok();
         let is_of_rank = |process: &Process| {
             process.environ().is_ok_and(|all| all.contains_key(std::ffi::OsStr::new(self.rank)))
         };
-        std::iter::successors(Process::myself().ok(), parent).find(|process| !is_of_rank(process))
+        std::iter::successors(Process::myself().ok(), parent)
+            .enumerate()
+            .find(|(_, process)| !is_of_rank(process))
     }
 }

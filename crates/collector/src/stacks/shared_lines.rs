@@ -17,6 +17,8 @@ pub const STACK_BYTES: usize = 64 << 20;
 const TEXT_BYTES: usize = 4 << 20;
 /// At its end, a collector serves the others until they have been silent for this long.
 const LINGER: Duration = Duration::from_millis(300);
+/// For one answer, from a collector that may have been stopped.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
 pub struct Found {
@@ -119,6 +121,7 @@ impl Office {
         }
         self.duty.reach().map_or(Role::Undecided, |(stream, pid)| {
             self.server.store(pid, Relaxed);
+            let _ = stream.set_read_timeout(Some(PATIENCE));
             Role::Client(BufReader::new(stream), vec![0; TEXT_BYTES])
         })
     }

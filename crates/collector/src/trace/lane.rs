@@ -2,7 +2,7 @@
 
 use super::gpu::{Call, Launcher};
 use super::nest::{Extra, Nest, Open};
-use super::plain::{Messages, Plain, Shortcuts};
+use super::plain::{Messages, Plain, Shortcuts, THROTTLE_CALLS};
 use super::tally::Label;
 use super::wrapped::Wrapped;
 use super::{Context, Image};
@@ -154,6 +154,10 @@ impl Lane {
             name: context.functions.name(word.id(), context.writer)?,
             category: Category::Function,
         });
+        // A count has no time, so it goes by whether the pause has been heard of.
+        if context.tasks.pauses.of(self.owner?.identity.process).goes_on() {
+            return Some(());
+        }
         let tally = &mut Image::of(self.owner?, context.images).tally;
         let node = if context.functions.cover(word.id()) {
             self.nest.top().node
@@ -237,6 +241,7 @@ impl Lane {
 
     fn end(&mut self, family: u8, ticks: u64, context: &mut Context) -> Option<()> {
         let (owner, measures) = (self.owner?, self.measures.take());
+        self.nest.raise(family);
         let (Image { tally, ranges, transfers, .. }, writer) =
             (Image::of(owner, context.images), &mut *context.writer);
         if let Some((ended, Extra { mut detail, measures: before })) =
@@ -260,6 +265,17 @@ impl Lane {
                 detail.attributes.append(attributes);
             }
             if let Some((before, after)) = before.zip(measures).filter(|_| ended.label.is_some()) {
+                let ns = |ticks: u64| (ticks as f64 / context.pace.ticks_per_ns()) as u64;
+                let (mut after, sums) = (after, tally.sums(ended.node));
+                let is_small = sums.count % THROTTLE_CALLS == 0
+                    && Some(ns(sums.total / sums.count)) < context.functions.small_ns;
+                ended
+                    .label
+                    .filter(|label| is_small && label.category == Category::Function)
+                    .inspect(|label| context.functions.throttle(label.name));
+                // Part of reading the clock lies outside the span.
+                let latest = before[measure::CPU_NS].saturating_add(ns(ticks.saturating_sub(ended.start)));
+                after[measure::CPU_NS] = after[measure::CPU_NS].min(latest);
                 let used = context.measures.between(before, after, writer);
                 used.iter().for_each(|&(name, value)| tally.add_attribute(ended.node, name, value));
                 detail.attributes.extend(used);

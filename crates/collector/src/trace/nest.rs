@@ -154,6 +154,25 @@ impl Nest {
         Some(ended)
     }
 
+    /// Puts the innermost span of that family on top, if only unrecorded ones are in its way, as Python's `__exit__` is.
+    #[inline]
+    pub fn raise(&mut self, family: u8) {
+        let is_in_the_way =
+            |open: &Open| open.label.is_none() && open.family < HAS_EXTRA && !open.is_of(family);
+        if is_in_the_way(&self.top)
+            && let Some(place) =
+                self.outer.iter().rposition(|open| open.family != ENDED).filter(|&place| place > 0)
+            && self.outer[place].family == family
+        {
+            let ended: u64 = self.outer.drain(place + 1..).map(|open| open.children).sum();
+            let (below, span) = (self.outer[place - 1], &mut self.outer[place]);
+            span.children = span.children.wrapping_add(ended);
+            span.children = span.children.wrapping_add(std::mem::take(&mut self.top.children));
+            (self.top.node, self.top.inner_depth) = (below.node, below.inner_depth);
+            std::mem::swap(span, &mut self.top);
+        }
+    }
+
     /// Ends the innermost span, if it is of that family, or with none given, of any.
     pub fn end_in_turn(&mut self, family: Option<u8>, end: u64, tally: &mut Tally) -> Option<(Open, Extra)> {
         family.is_none_or(|family| self.top.is_of(family)).then_some(())?;

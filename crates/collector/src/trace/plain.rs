@@ -13,7 +13,7 @@ use taut_wire::record::{Tag, Transfer, Word, family::WRAPPED, split_message};
 
 const PLACES: usize = 1024;
 /// A function is looked at for throttling each time that it has had this many calls from one place.
-const THROTTLE_CALLS: u64 = 4096;
+pub const THROTTLE_CALLS: u64 = 4096;
 
 #[derive(Clone, Copy)]
 struct Seen {

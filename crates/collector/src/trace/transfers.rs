@@ -4,7 +4,7 @@
 //! be posted by one thread and completed by another, so calls are held back until they can be put in order.
 
 use super::receives::Receives;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use taut_recording::{
@@ -51,6 +51,10 @@ enum Open {
 pub struct Transfers {
     process: ProcessId,
     queued: Vec<Queued>,
+    joined: Vec<Members>,
+    short_names: FxHashMap<u64, u32>,
+    /// A handle has been used again, so some routes are of a communicator that is gone.
+    has_dead_routes: bool,
     /// By handle, with its key.
     communicators: FxHashMap<u64, (CommunicatorId, u64)>,
     /// How many have been made with the same members, or from the same parent.
@@ -76,6 +80,9 @@ impl Transfers {
         Self {
             process,
             queued,
+            joined: Vec::new(),
+            short_names: FxHashMap::default(),
+            has_dead_routes: false,
             communicators,
             made,
             routes,
@@ -94,7 +101,13 @@ impl Transfers {
         self.doubt.get_or_insert("it lost events");
     }
 
-    pub fn join(&mut self, members: &Members, writer: &mut Writer) {
+    pub fn join(&mut self, members: &Members) {
+        let name = if members.scope == Scope::MpiWorld { 0 } else { 1 + (members.key % 999_999) as u32 };
+        self.short_names.insert(members.handle, name);
+        self.joined.push(*members);
+    }
+
+    fn define(&mut self, members: &Members, writer: &mut Writer) {
         let parent = self.communicators.get(&members.parent).map(|&(_, key)| key);
         let count = self
             .made
@@ -107,22 +120,17 @@ impl Transfers {
             Scope::Mpi => CommunicatorKind::Mpi,
             Scope::Nccl => CommunicatorKind::Nccl,
         };
-        // What was done with the handle so far was done with another communicator.
-        if self.communicators.contains_key(&members.handle) {
-            self.write_until(u64::MAX, writer);
-        }
         if members.handle != 0 {
             let Members { rank, size, side, .. } = *members;
             let id = writer.define(Communicator { process: self.process, kind, key, rank, size, side });
-            self.communicators
-                .insert(members.handle, (id, if kind == CommunicatorKind::MpiWorld { 0 } else { key }));
+            self.has_dead_routes |= self.communicators.insert(members.handle, (id, key)).is_some();
         }
     }
 
-    /// The same on all ranks: 0 for the world, and otherwise a few digits of the key.
+    /// The same on all ranks: 0 for the world, and otherwise a few digits that stand for its members.
     #[inline]
     pub fn short_name(&self, handle: u64) -> Option<u32> {
-        self.communicators.get(&handle).map(|&(_, key)| if key == 0 { 0 } else { 1 + (key % 999_999) as u32 })
+        self.short_names.get(&handle).copied()
     }
 
     #[inline(always)]
@@ -143,13 +151,22 @@ impl Transfers {
             queued.sort_by_key(|queued| queued.call.end);
         }
         let (due, mut shares_call) = (queued.partition_point(|queued| queued.call.end < horizon), false);
+        let mut joined = std::mem::take(&mut self.joined);
+        joined.sort_by_key(|members| std::cmp::Reverse(members.ticks));
         for item in &queued[..if writer.keeps_events() { due } else { 0 }] {
+            while let Some(members) = joined.pop_if(|members| members.ticks < item.call.start) {
+                self.define(&members, writer);
+            }
             shares_call &= item.shares_call;
             if let Some(transfer) = self.take(item, writer) {
                 writer.transfer(&model::Transfer { shares_call, ..transfer });
                 shares_call = true;
             }
         }
+        while let Some(members) = joined.pop_if(|members| members.ticks < horizon) {
+            self.define(&members, writer);
+        }
+        self.joined = joined;
         if let Some(why) = self.doubt.filter(|_| due > 0 && !self.has_warned) {
             self.has_warned = true;
             writer.warn(format!("some messages of a rank are not linked to their partners, since {why}"));
@@ -162,6 +179,10 @@ impl Transfers {
     fn take(&mut self, item: &Queued, writer: &mut Writer) -> Option<model::Transfer> {
         let (transfer, request) = (&item.transfer, item.transfer.request);
         match transfer.step {
+            Step::Failed => {
+                self.doubt.get_or_insert("one of its receives failed");
+                None
+            }
             Step::Start => {
                 let &(model, communicator) = self.persistent.get(&request)?;
                 self.post(item, &Transfer { mode: Mode::Started, ..model }, communicator, writer)
@@ -262,8 +283,15 @@ impl Transfers {
             return None;
         }
         let (route, number) = (route.id, route.receives.end(order));
-        has_come
-            .then(|| model::Transfer { posted, ..item.as_written(route, number, Phase::Whole, Needs::Some) })
+        if !has_come {
+            // Its message will come at a time that nobody learns.
+            writer.transfer(&model::Transfer {
+                is_timed: false,
+                ..item.as_written(route, number, Phase::Post, Needs::Some)
+            });
+            return Some(item.as_written(route, number, Phase::End, Needs::Some));
+        }
+        Some(model::Transfer { posted, ..item.as_written(route, number, Phase::Whole, Needs::Some) })
     }
 
     #[inline(always)]
@@ -280,6 +308,9 @@ impl Transfers {
 
     #[cold]
     fn add_route(&mut self, route: Route, writer: &mut Writer) -> Option<usize> {
+        if self.routes.len() >= MAX_ROUTES && std::mem::take(&mut self.has_dead_routes) {
+            self.drop_dead_routes();
+        }
         if self.routes.len() >= MAX_ROUTES && !matches!(route.way, Way::Unnumbered { .. }) {
             if !std::mem::replace(&mut self.has_warned, true) {
                 writer.warn("a rank used over 65,536 pairs of peer and tag; messages with further ones are not linked");
@@ -289,6 +320,23 @@ impl Transfers {
         self.routes.insert(route, self.numberings.len());
         self.numberings.push(Numbering { id: writer.define(route), next: 0, receives: Receives::default() });
         Some(self.numberings.len() - 1)
+    }
+
+    fn drop_dead_routes(&mut self) {
+        let receiving = self.requests.values().filter_map(|open| match open {
+            Open::Receive { communicator, .. } => Some(*communicator),
+            Open::Numbered { .. } => None,
+        });
+        let persistent = self.persistent.values().map(|&(_, communicator)| communicator);
+        let living: FxHashSet<_> =
+            self.communicators.values().map(|&(id, _)| id).chain(receiving).chain(persistent).collect();
+        let mut old: Vec<_> = self.numberings.drain(..).map(Some).collect();
+        self.routes.retain(|route, place| {
+            let kept = old[std::mem::replace(place, self.numberings.len())]
+                .take()
+                .filter(|_| living.contains(&route.communicator));
+            kept.map(|numbering| self.numberings.push(numbering)).is_some()
+        });
     }
 
     #[inline(always)]

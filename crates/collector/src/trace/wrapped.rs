@@ -65,7 +65,12 @@ impl Wrapped {
 
     pub fn attribute(&mut self, word: Word, context: &mut Context) -> Option<()> {
         let name = match Attribute::from_number(word.name().into()) {
-            Attribute::Place => return Some(self.place = Some(word.value())),
+            Attribute::Place => {
+                return {
+                    self.place = Some(word.value());
+                    Some(())
+                };
+            }
             Attribute::Bytes => context.names.bytes,
             Attribute::Peer => context.names.peer,
             Attribute::Object => context.writer.string(OBJECT_ATTRIBUTE),
@@ -99,9 +104,7 @@ impl Wrapped {
                 let (call, _) = self.calls.get(subject.id as usize)?.as_ref()?;
                 self.name = Some(context.writer.string(&format!("{call} {}", String::from_utf8_lossy(text))));
             }
-            Message::Members(members) => {
-                Image::of(owner, context.images).transfers.join(&members, context.writer)
-            }
+            Message::Members(members) => Image::of(owner, context.images).transfers.join(&members),
             Message::Team(team) => Image::of(owner, context.images).teams.note(team, owner),
             _ => return None,
         }
@@ -150,7 +153,9 @@ pub fn describe(
         count += usize::from(value >= 0);
     };
     // A receive that is only posted has no size yet.
-    let has_size = first.step != Step::Peek && (first.step != Step::Receive || first.request == 0);
+    let is_empty = first.step == Step::Some && first.bytes == 0;
+    let has_size =
+        !is_empty && first.step != Step::Peek && (first.step != Step::Receive || first.request == 0);
     let bytes = second.map_or(0, |second| second.bytes).saturating_add(first.bytes);
     note(names.bytes, if has_size { bytes as i64 } else { -1 });
     note(names.peer, first.peer.into());

@@ -55,7 +55,16 @@ impl<'a> Inspector<'a> {
             (call.is_call_near() || call.is_call_near_indirect())
                 && self.sweep.import_behind(call).is_some_and(|import| import.symbol == known::ENTER_HOOK)
         };
-        if instructions.iter().any(calls_hook) {
+        // The hook may be called only for a function that is inlined into this one.
+        let names_itself = |load: &Instruction| {
+            load.is_ip_rel_memory_operand() && load.ip_rel_memory_address() == function.start
+                || load.try_immediate(1).is_ok_and(|value| value == function.start)
+                || self
+                    .sweep
+                    .import_loaded_by(load)
+                    .is_some_and(|import| function.symbols.contains(&import.symbol.as_str().into()))
+        };
+        if instructions.iter().any(calls_hook) && instructions.iter().any(names_itself) {
             return Ok((Method::Hooks, Site::hooked(function.start)));
         }
         let site = prologue::displace(function, self.sweep)?;
@@ -125,12 +134,20 @@ impl<'a> Inspector<'a> {
                     && !jump.is_call_near()
                     && !(function.start..function.end).contains(&jump.near_branch64())
         };
+        let sweep = self.sweep;
+        let is_tail_call_by_pointer = |jump: &Instruction| {
+            let base = || bases.get(bases.partition_point(|base| base.until <= jump.ip()));
+            jump.is_jmp_near_indirect()
+                && sweep.import_behind(jump).is_none()
+                && base().is_some_and(|base| base.return_address_at == Some(0))
+        };
         let needs = depth == MAX_TAIL_DEPTH
             || function
                 .symbols
                 .iter()
                 .any(|symbol| known::refusal(symbol).is_some() && known::watched_as(symbol).is_none())
             || instructions.iter().any(reads)
+            || self.sweep.points_to_caller_reader && instructions.iter().any(is_tail_call_by_pointer)
             || instructions.iter().filter(leaves).any(|jump| self.leads_to_need(jump, depth));
         self.needs_return_address.insert(function.start, needs);
         needs

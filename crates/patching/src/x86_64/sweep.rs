@@ -2,6 +2,7 @@
 
 use super::stub::Site;
 use crate::functions::Function;
+use crate::known;
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
 use rustc_hash::FxHashMap;
 use taut_symbols::{Binary, Import, Linkage};
@@ -22,6 +23,8 @@ pub struct Sweep<'a> {
     imports: FxHashMap<u64, &'a Import>,
     /// Each jump or call through the global offset table.
     pub import_sites: Vec<(&'a Import, Site)>,
+    /// It has a pointer to a function such as `dlopen`, so any jump through a pointer may lead there.
+    pub points_to_caller_reader: bool,
 }
 
 pub fn decoder(code: &[u8], address: u64) -> Decoder<'_> {
@@ -35,6 +38,10 @@ impl<'a> Sweep<'a> {
             sections: binary.code_sections().map(section).collect(),
             imports: linkage.imports.iter().map(|import| (import.slot, import)).collect(),
             import_sites: Vec::new(),
+            points_to_caller_reader: linkage
+                .pointed_to
+                .iter()
+                .any(|symbol| known::searches_from_caller(symbol)),
         };
         let starts = functions.iter().map(|function| function.start);
         starts.chain(linkage.pointers.iter().copied()).for_each(|address| sweep.mark(address, ENTERED));
@@ -65,6 +72,8 @@ impl<'a> Sweep<'a> {
                 self.import_sites.extend(Site::of_import(&instruction, bytes).map(|site| (import, site)));
             } else if instruction.mnemonic() == Mnemonic::Lea && instruction.is_ip_rel_memory_operand() {
                 self.mark(instruction.ip_rel_memory_address(), ENTERED);
+            } else if let Some(import) = self.import_loaded_by(&instruction) {
+                self.points_to_caller_reader |= known::searches_from_caller(&import.symbol);
             }
         }
     }
@@ -98,6 +107,11 @@ impl<'a> Sweep<'a> {
             .iter()
             .find(|section| from(section))
             .map_or(&[], |section| &section.code[(address - section.start) as usize..])
+    }
+
+    pub fn import_loaded_by(&self, instruction: &Instruction) -> Option<&'a Import> {
+        let is_load = instruction.mnemonic() == Mnemonic::Mov && instruction.is_ip_rel_memory_operand();
+        is_load.then(|| self.imports.get(&instruction.ip_rel_memory_address()).copied())?
     }
 
     fn import_through(&self, instruction: &Instruction) -> Option<&'a Import> {

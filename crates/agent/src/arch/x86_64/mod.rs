@@ -146,14 +146,32 @@ extern "C" fn return_from_signal() {
     naked_asm!("mov rax, {}", "syscall", const libc::SYS_rt_sigreturn)
 }
 
-/// Exports a function of no arguments that passes its return address to `$body`.
-macro_rules! export_with_caller {
-    ($symbol:expr, $body:ident) => {
-        #[unsafe(naked)]
-        #[unsafe(export_name = $symbol)]
-        extern "C" fn exported() {
-            core::arch::naked_asm!(".cfi_startproc", "mov rdi, [rsp]", "jmp {}", ".cfi_endproc", sym $body)
-        }
+/// A call as it arrived.
+#[repr(C)]
+pub struct Entry {
+    pub registers: [usize; 6],
+    /// The arguments after the sixth lie above it.
+    pub return_address: *const usize,
+}
+
+/// The body of a naked function that calls `$body` with its [`Entry`], and returns what that does.
+macro_rules! pass_entry_to {
+    ($body:ident) => {
+        core::arch::naked_asm!(
+            ".cfi_startproc",
+            "mov rax, rsp",
+            ".irp word, rax, r9, r8, rcx, rdx, rsi, rdi",
+            "push \\word",
+            ".cfi_adjust_cfa_offset 8",
+            ".endr",
+            "mov rdi, rsp",
+            "call {}",
+            "add rsp, 56",
+            ".cfi_adjust_cfa_offset -56",
+            "ret",
+            ".cfi_endproc",
+            sym $body,
+        )
     };
 }
-pub(crate) use export_with_caller;
+pub(crate) use pass_entry_to;

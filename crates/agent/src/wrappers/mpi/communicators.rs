@@ -11,7 +11,8 @@ use taut_wire::record::Members;
 use taut_wire::wrapped::Scope;
 
 /// Finding a member in the world takes a search, so a large group is known by this many, evenly spaced.
-const PROBES: usize = 32;
+const PROBES: usize = 1024;
+const BATCH: usize = 64;
 
 /// Frees the group.
 ///
@@ -21,18 +22,16 @@ unsafe fn hash_of(abi: &Abi, mut group: Handle, world: Handle) -> u64 {
     // SAFETY: the caller's promise, and the ranks lie within the group.
     unsafe {
         let size = ask(abi.group_size, group) as usize;
-        let ranks: [c_int; PROBES] =
-            core::array::from_fn(|probe| (probe * size.saturating_sub(1) / (PROBES - 1)) as c_int);
-        let mut in_world = [0; PROBES];
-        (abi.translate)(
-            group,
-            if size > 0 { PROBES as c_int } else { 0 },
-            ranks.as_ptr(),
-            world,
-            in_world.as_mut_ptr(),
-        );
+        let probes = size.min(PROBES);
+        let key = (0..probes).step_by(BATCH).fold(size as u64, |key, first| {
+            let ranks: [c_int; BATCH] =
+                core::array::from_fn(|probe| ((first + probe) * size / probes.max(1)) as c_int);
+            let (count, mut in_world) = ((probes - first).min(BATCH), [0; BATCH]);
+            (abi.translate)(group, count as c_int, ranks.as_ptr(), world, in_world.as_mut_ptr());
+            hash(key, in_world.map(|rank| rank as u64))
+        });
         (abi.free_group)(&mut group);
-        hash(size as u64, in_world.map(|rank| rank as u64))
+        key
     }
 }
 
@@ -57,6 +56,7 @@ pub unsafe fn members(abi: &Abi, handle: Handle, like: Handle) -> Members {
             handle: handle as u64,
             key: hash(hash(1, job), [own.min(other), own.max(other)]),
             parent: 0,
+            ticks: crate::arena::ticks(),
             rank: ask(abi.rank, like) as u32,
             size: ask(abi.size, like) as u32,
             side: remote.map_or(0, |remote| 1 + u8::from(own > remote)),

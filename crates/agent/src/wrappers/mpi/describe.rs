@@ -40,6 +40,8 @@ impl Call<'_> {
             let result = self.arguments.pass_to(real);
             if result as c_int == 0 {
                 self.describe(role);
+            } else if role.status().is_some() {
+                self.tell_failure();
             }
             result
         }
@@ -51,7 +53,7 @@ impl Call<'_> {
         // SAFETY: the caller's promise.
         unsafe {
             match *role {
-                Role::Plain | Role::Free | Role::Complete { .. } => {}
+                Role::Plain | Role::Abort | Role::Free | Role::Complete { .. } => {}
                 Role::Send(mode) => self.send(mode, 5),
                 Role::Receive(mode) => self.receive(Step::Receive, mode, 5, 6),
                 Role::Exchange { mode, communicator } => {
@@ -75,9 +77,12 @@ impl Call<'_> {
                 Role::Init => {
                     HAS_WORLD.store(true, Relaxed);
                     [abi.world, abi.own].into_iter().for_each(|handle| self.tell_members(handle, handle));
-                    super::wrap_newer_functions();
                 }
-                Role::Creates { made, is_copy } => {
+                Role::Finalize => self.tell_joined(abi.world),
+                Role::Creates { made, is_copy, is_joint } => {
+                    if is_joint {
+                        self.tell_joined(self.handle(0));
+                    }
                     let made = abi.handle_in(arguments.word(made), 0);
                     if made != abi.no_communicator && HAS_WORLD.load(Relaxed) {
                         self.tell_members(made, if is_copy { self.handle(0) } else { made });
@@ -121,7 +126,7 @@ impl Call<'_> {
         let has_request = matches!(mode, Mode::Started | Mode::Persistent);
         // SAFETY: the caller's promise.
         let request =
-            if has_request { unsafe { self.abi.handle_in(self.arguments.word(result), 0) } } else { 0 };
+            unsafe { if has_request { self.abi.handle_in(self.arguments.word(result), 0) } else { 0 } };
         let (communicator, request) = (self.handle(communicator) as u64, request as u64);
         Transfer { step, mode, communicator, request, peer: ANY, tag: ANY, bytes: 0 }
     }
@@ -167,6 +172,23 @@ impl Call<'_> {
         // SAFETY: the caller's promise.
         let request = unsafe { self.abi.handle_in(self.arguments.word(place), index) } as u64;
         self.span.tell(&Transfer { step, mode: Mode::Immediate, request, ..Transfer::default() });
+    }
+
+    /// A receive that fails, as one that is too small does, may have used up a message.
+    pub fn tell_failure(&self) {
+        self.span.tell(&Transfer { step: Step::Failed, ..Transfer::default() });
+    }
+
+    /// All members take part, so the call may wait for a late one.
+    fn tell_joined(&self, communicator: Handle) {
+        let communicator = communicator as u64;
+        self.span.tell(&Transfer {
+            step: Step::Some,
+            communicator,
+            peer: ANY,
+            tag: ANY,
+            ..Transfer::default()
+        });
     }
 
     unsafe fn tell_members(&self, handle: Handle, like: Handle) {

@@ -1,17 +1,17 @@
-//! The process's MPI library: where it is, and what its handles, constants and statuses look like.
+//! An MPI library: what its handles, constants and statuses look like.
 //! The numbers are those of each one's `mpi.h`.
 
-use crate::system::Once;
-use crate::trace;
 use crate::wrappers::loaded::Scope;
+use crate::wrappers::provider::Provided;
 use core::ffi::{CStr, c_int};
 
 /// A pointer in Open MPI, and an `int` in MPICH.
 pub type Handle = usize;
 
 pub struct Library {
-    pub scope: Scope,
-    abi: Option<Abi>,
+    /// A serial stand-in for MPI has no profiling interface, and is not recorded.
+    pub is_stand_in: bool,
+    pub abi: Option<Abi>,
 }
 
 type Ask<T> = unsafe extern "C" fn(Handle, *mut T) -> c_int;
@@ -43,31 +43,11 @@ pub struct Status {
     pub is_cancelled: bool,
 }
 
-static LIBRARY: Once<Library> = Once::new();
-
-impl Library {
-    #[inline(always)]
-    pub fn get() -> Option<&'static Self> {
-        LIBRARY.get().or_else(Self::find)
-    }
-
-    #[cold]
-    fn find() -> Option<&'static Self> {
-        // A serial stand-in for MPI has no profiling interface.
-        let full = Scope::with(c"PMPI_Comm_rank");
-        let scope = full.or_else(|| Scope::with(c"MPI_Comm_rank"))?;
-        let abi = Abi::of(scope);
-        if abi.is_none() && full.is_some() {
-            trace::notice(
-                b"its MPI has neither Open MPI's nor MPICH's ABI, so its calls have no bytes, peers or links",
-            );
-        }
-        LIBRARY.set(Self { scope, abi })
-    }
-
-    #[inline(always)]
-    pub fn abi(&self) -> Option<&Abi> {
-        self.abi.as_ref()
+impl Provided for Library {
+    const MARK: &'static CStr = c"MPI_Comm_rank";
+    const PREFIXES: &'static [&'static [u8]] = &[b"MPI_", b"PMPI_"];
+    fn of(scope: Scope) -> Self {
+        Self { is_stand_in: scope.find(c"PMPI_Comm_rank").is_none(), abi: Abi::of(scope) }
     }
 }
 

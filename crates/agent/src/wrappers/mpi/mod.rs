@@ -11,13 +11,17 @@ mod requests;
 mod table;
 
 use super::arguments;
-use super::loaded::{self, Real};
-use super::span::{Label, recording};
-use crate::system::Text;
+use super::loaded;
+use super::provider::{Instance, Provider};
+use super::span::{Label, Span, recording};
+use crate::system::{self, Text};
+use crate::trace;
 use core::cell::Cell;
 use library::Library;
 use table::Role;
 use taut_wire::control::feature::MPI;
+use taut_wire::record::Transfer;
+use taut_wire::wrapped::Step;
 
 /// The longest call has 13.
 type Arguments = arguments::Arguments<7>;
@@ -30,28 +34,53 @@ mod form {
     pub const PROFILING: usize = 1;
     /// With the suffix `_c`, whose counts have 64 bits.
     pub const LARGE: usize = 2;
-    pub const COUNT: usize = 4;
 }
 
+pub static LIBRARIES: Provider<Library> = Provider::new();
+
 pub struct State {
-    /// The address on the stack of the call under way, or 0. An exception can leave one here, but the next call
-    /// from no deeper takes its place.
-    outermost: Cell<usize>,
+    /// Of the call under way: where its return address lies, or 0, and what it is.
+    outermost: Cell<(usize, usize)>,
     scratch: requests::Scratch,
 }
 
 impl State {
     pub fn reset(&self) {
-        self.outermost.set(0);
+        self.outermost.take();
         self.scratch.release();
+    }
+
+    /// Returns whether the call is the thread's outermost.
+    #[inline(always)]
+    fn enter(&self, arguments: &Arguments) -> bool {
+        let here = (arguments.return_address.addr(), arguments.caller());
+        let is_outermost = self.outermost.get().0 == 0 || self.was_abandoned(here.0);
+        if is_outermost {
+            self.outermost.set(here);
+        }
+        is_outermost
+    }
+
+    /// An error handler may leave a call by an exception or a `longjmp`.
+    #[cold]
+    fn was_abandoned(&self, here: usize) -> bool {
+        let (slot, address) = self.outermost.get();
+        // SAFETY: it lies above this frame, on a stack that the thread has used.
+        let is_abandoned = here >= slot || unsafe { (slot as *const usize).read_volatile() } != address;
+        if let Some(span) = Span::innermost().filter(|_| is_abandoned) {
+            span.tell(&Transfer { step: Step::Failed, ..Transfer::default() });
+            span.end();
+            trace::notice(
+                b"an MPI call was left by an exception or a jump, and counts as lasting until the next",
+            );
+        }
+        is_abandoned
     }
 }
 
 struct Function {
     label: Label,
     role: Role,
-    /// By form.
-    real: [Real; form::COUNT],
 }
 
 impl Function {
@@ -61,24 +90,27 @@ impl Function {
     }
 
     #[inline(always)]
-    fn real(&self, form: usize) -> Option<usize> {
-        self.real.get(form)?.get_or(|| Library::get()?.scope.find(self.symbol(form).as_c_str()))
+    fn real(&self, form: usize, library: &Instance<Library>) -> Option<usize> {
+        library.function(&self.label, form, || self.symbol(form))
     }
 
     /// # Safety
     /// The arguments are those of a call to that form of it.
     #[inline(never)]
     unsafe fn call(&self, form: usize, arguments: &mut Arguments) -> usize {
-        let Some((real, library)) = self.real(form).zip(Library::get()) else { return NO_LIBRARY };
-        let here = core::ptr::from_ref(arguments).addr();
-        let thread = recording(MPI).filter(|thread| here >= thread.wrapped.mpi.outermost.get());
+        let Some(library) = LIBRARIES.used_by(arguments.caller()) else { return NO_LIBRARY };
+        let Some(real) = self.real(form, library) else { return NO_LIBRARY };
+        let thread =
+            recording(MPI).filter(|thread| !library.facts.is_stand_in && thread.wrapped.mpi.enter(arguments));
         // SAFETY: the caller's promise.
         unsafe {
             let Some(thread) = thread else { return arguments.pass_to(real) };
             let state = &thread.wrapped.mpi;
-            state.outermost.set(here);
             let span = self.label.begin(thread);
-            let result = match library.abi() {
+            if matches!(self.role, Role::Init | Role::Abort) {
+                self.before_rare_call(library);
+            }
+            let result = match &library.facts.abi {
                 Some(abi) => {
                     let is_large = form & form::LARGE != 0;
                     describe::Call { abi, arguments, is_large, span }.make(real, &self.role, &state.scratch)
@@ -86,8 +118,25 @@ impl Function {
                 None => arguments.pass_to(real),
             };
             span.end();
-            state.outermost.set(0);
+            state.outermost.take();
             result
+        }
+    }
+
+    #[cold]
+    fn before_rare_call(&self, library: &Instance<Library>) {
+        /// Longer than any collector goes without writing.
+        const LAST_WORDS_NS: u64 = 600_000_000;
+        if let Role::Abort = self.role {
+            // The launcher may now kill every rank's collector at once.
+            trace::notice(b"it called MPI_Abort");
+            return system::wait_while(&Default::default(), 0, LAST_WORDS_NS);
+        }
+        wrap_newer_functions(library);
+        if library.facts.abi.is_none() {
+            trace::notice(
+                b"its MPI has neither Open MPI's nor MPICH's ABI, so its calls have no bytes, peers or links",
+            );
         }
     }
 }
@@ -95,28 +144,36 @@ impl Function {
 /// The functions of MPI 4 are not exported. A program that looks whether they exist, as mpi4py does, would find
 /// Taut's and call them, with a library that has none. Instead the calls to them are redirected once the library
 /// is known, in each binary that is loaded by then.
-fn wrap_newer_functions() {
+fn wrap_newer_functions(library: &Instance<Library>) {
     let newer = || {
         table::NEWER.iter().copied().flatten().flat_map(|(function, first_form, wrappers)| {
             (*first_form..).zip(wrappers).map(move |(form, &wrapper)| (function, form, wrapper as usize))
         })
     };
-    if newer().filter(|(function, form, _)| function.real(*form).is_some()).count() == 0 {
+    // The loader cannot be asked while its list is held.
+    let mut exists = [false; 1024];
+    newer()
+        .zip(&mut exists)
+        .for_each(|((function, form, _), exists)| *exists = function.real(form, library).is_some());
+    if !exists.contains(&true) {
         return;
     }
     loaded::find_binary(|binary| {
         for import in binary.imports().filter(|import| import.target() != 0) {
-            let symbol = import.symbol.to_bytes();
+            let symbol = import.symbol().to_bytes();
             let Some(name) = symbol.strip_prefix(b"P").unwrap_or(symbol).strip_prefix(b"MPI_") else {
                 continue;
             };
             let is_it = |(function, form, _): &(&&Function, usize, usize)| {
                 function.label.name.to_bytes().ends_with(name.strip_suffix(b"_c").unwrap_or(name))
                     && function.symbol(*form).as_bytes() == symbol
-                    && function.real.get(*form).and_then(|real| real.get_or(|| None)).is_some()
             };
             // SAFETY: the wrapper is that of the function with this symbol.
-            newer().find(is_it).inspect(|&(_, _, wrapper)| unsafe { binary.rebind(&import, wrapper) });
+            newer()
+                .zip(exists)
+                .filter_map(|(newer, exists)| exists.then_some(newer))
+                .find(is_it)
+                .inspect(|&(_, _, wrapper)| unsafe { binary.rebind(&import, wrapper) });
         }
         None::<()>
     });

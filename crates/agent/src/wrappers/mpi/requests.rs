@@ -74,7 +74,10 @@ impl Call<'_> {
                 arguments.set(statuses, own_statuses);
             }
             let result = arguments.pass_to(real);
-            if result as c_int != 0 || has_flag && arguments.item::<c_int>(statuses - 1, 0) == 0 {
+            if result as c_int != 0 {
+                self.tell_failure();
+                return result;
+            } else if has_flag && arguments.item::<c_int>(statuses - 1, 0) == 0 {
                 return result;
             }
             let done = match which {

@@ -2,8 +2,6 @@
 
 use super::requests::Which;
 use super::{Function, form};
-use crate::wrappers::arguments::Stacked;
-use crate::wrappers::loaded::Real;
 use crate::wrappers::span::Label;
 use taut_wire::wrapped::Library::Mpi;
 use taut_wire::wrapped::Mode::{self, Blocking, Persistent, Started};
@@ -13,10 +11,14 @@ use taut_wire::wrapped::Step;
 pub enum Role {
     Plain,
     Init,
-    /// A copy has the members of the first argument, and may not be usable yet.
+    Abort,
+    Finalize,
+    /// A copy has the members of the first argument, and may not be usable yet. It is joint if all members of the
+    /// first argument make it together.
     Creates {
         made: u8,
         is_copy: bool,
+        is_joint: bool,
     },
     Send(Mode),
     Receive(Mode),
@@ -92,11 +94,11 @@ impl Role {
 }
 
 const fn creates(made: u8) -> Role {
-    Role::Creates { made, is_copy: false }
+    Role::Creates { made, is_copy: false, is_joint: true }
 }
 
 const fn copies(made: u8) -> Role {
-    Role::Creates { made, is_copy: true }
+    Role::Creates { made, is_copy: true, is_joint: true }
 }
 
 const fn waits(which: Which) -> Role {
@@ -115,7 +117,7 @@ const fn reaches(count: u8, target: u8) -> Role {
     Role::Moves { count, target: Some(target) }
 }
 
-type Wrapper = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize, Stacked<7>) -> usize;
+type Wrapper = unsafe extern "C" fn();
 
 /// Two forms of a function that are not exported: the first of them, and their wrappers.
 type Newer = (&'static Function, usize, [Wrapper; 2]);
@@ -126,7 +128,6 @@ macro_rules! function {
         static FUNCTION: Function = Function {
             label: Label::new(Mpi, symbol!("MPI_", $name)),
             role: $role,
-            real: [const { Real::unknown() }; form::COUNT],
         };
     };
     (@forms $form:expr $(, $name:expr)?) => {{
@@ -179,14 +180,18 @@ macro_rules! table {
 
 table! {
     uncounted "Init" "Init_thread" => Role::Init;
-    uncounted "Finalize" "Abort" "Comm_free" "Comm_disconnect" "Cancel" "Iprobe" => Plain;
-    uncounted "Comm_dup" "Comm_idup" => copies(1);
+    uncounted "Finalize" => Role::Finalize;
+    uncounted "Abort" => Role::Abort;
+    uncounted "Comm_free" "Comm_disconnect" "Cancel" "Iprobe" => Plain;
+    uncounted "Comm_dup" => copies(1);
+    uncounted "Comm_idup" => Role::Creates { made: 1, is_copy: true, is_joint: false };
     uncounted "Comm_dup_with_info" => copies(2);
-    newer "Comm_idup_with_info" => copies(2);
+    newer "Comm_idup_with_info" => Role::Creates { made: 2, is_copy: true, is_joint: false };
     uncounted "Comm_create" "Intercomm_merge" "Cart_sub" => creates(2);
-    uncounted "Comm_split" "Comm_create_group" => creates(3);
+    uncounted "Comm_split" => creates(3);
+    uncounted "Comm_create_group" => Role::Creates { made: 3, is_copy: false, is_joint: false };
     uncounted "Comm_split_type" => creates(4);
-    newer "Comm_create_from_group" => creates(4);
+    newer "Comm_create_from_group" => Role::Creates { made: 4, is_copy: false, is_joint: false };
     uncounted "Intercomm_create" "Cart_create" "Graph_create" => creates(5);
     uncounted "Dist_graph_create" => creates(8);
     uncounted "Dist_graph_create_adjacent" => creates(9);

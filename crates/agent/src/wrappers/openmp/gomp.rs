@@ -1,9 +1,10 @@
 //! libgomp's entry points. The signatures are those of its `libgomp_g.h`.
 
-use super::runtime::Runtime;
 use super::{BARRIER, PARALLEL, TASK_WAIT, tell};
 use crate::thread;
 use crate::wrappers::arguments::Arguments;
+use crate::wrappers::loaded::{Scope, is_agent};
+use crate::wrappers::provider::{Provided, Provider};
 use crate::wrappers::span::{About, Label, recording};
 use core::cell::Cell;
 use core::ffi::CStr;
@@ -17,8 +18,8 @@ macro_rules! entries {
         #[derive(Clone, Copy)]
         enum Entry { $($region,)* $($task,)* $($wait,)* }
 
-        pub const ENTRY_COUNT: usize = [$(Entry::$region,)* $(Entry::$task,)* $(Entry::$wait,)*].len();
-        pub static SYMBOLS: [&CStr; ENTRY_COUNT] =
+        const ENTRY_COUNT: usize = [$(Entry::$region,)* $(Entry::$task,)* $(Entry::$wait,)*].len();
+        static SYMBOLS: [&CStr; ENTRY_COUNT] =
             [$(symbol!(stringify!($region)),)* $(symbol!(stringify!($task)),)* $(symbol!(stringify!($wait)),)*];
 
         $(const _: () = {
@@ -30,10 +31,7 @@ macro_rules! entries {
             wrapper!(wrapped as stringify!($task), 6, |arguments| unsafe { task(Entry::$task, arguments) });
         };)*
         $(const _: () = {
-            extern "C" fn called_from(caller: usize) {
-                wait(Entry::$wait, &$label, caller);
-            }
-            crate::arch::export_with_caller!(stringify!($wait), called_from);
+            wrapper!(wrapped as stringify!($wait), 3, |arguments| wait(Entry::$wait, &$label, arguments.caller()));
         };)*
     };
 }
@@ -46,6 +44,28 @@ entries! {
     tasks: GOMP_task GOMP_taskloop GOMP_taskloop_ull;
     waits: GOMP_barrier BARRIER GOMP_loop_end BARRIER GOMP_sections_end BARRIER
         GOMP_taskwait TASK_WAIT GOMP_taskgroup_end TASK_WAIT;
+}
+
+pub struct Runtime {
+    /// All are found at once, so that no worker needs the loader while its master may hold the loader's lock.
+    entries: [Option<usize>; ENTRY_COUNT],
+    /// It is LLVM's or Intel's, under libgomp's names, and tells the tool interface all.
+    has_tool_interface: bool,
+}
+
+impl Provided for Runtime {
+    const MARK: &'static CStr = c"GOMP_barrier";
+    const PREFIXES: &'static [&'static [u8]] = &[b"omp_", b"GOMP_"];
+    fn of(scope: Scope) -> Self {
+        let has_tool_interface = scope.find(c"__kmpc_fork_call").is_some();
+        Self { entries: SYMBOLS.map(|symbol| scope.find(symbol)), has_tool_interface }
+    }
+}
+
+pub static RUNTIMES: Provider<Runtime> = Provider::new();
+
+fn runtime_of(code: usize) -> Option<&'static Runtime> {
+    RUNTIMES.used_by(code).map(|runtime| &runtime.facts)
 }
 
 /// On the master's stack, for as long as the region runs.
@@ -90,7 +110,11 @@ fn real(runtime: &Runtime, entry: Entry) -> Option<usize> {
 #[inline(never)]
 unsafe fn region(entry: Entry, arguments: &mut Arguments<3>) -> usize {
     let (function, data) = (arguments.word(0), arguments.word(1));
-    let Some(runtime) = Runtime::used_by(function).or_else(|| Runtime::any(function)) else { return 0 };
+    let Some(runtime) = runtime_of(function) else {
+        // SAFETY: the caller's promise. With no runtime, the caller is the whole team.
+        unsafe { core::mem::transmute::<usize, extern "C" fn(usize)>(function)(data) };
+        return 0;
+    };
     let Some(start) = real(runtime, entry) else { return 0 };
     // SAFETY: the caller's promise. `run_share` passes the program's own data on to its function.
     unsafe {
@@ -127,20 +151,18 @@ unsafe fn task(entry: Entry, arguments: &Arguments<6>) -> usize {
     if let Some(team) = CurrentTeam::get().filter(|team| !team.has_tasks.load(Relaxed)) {
         team.has_tasks.store(true, Relaxed);
     }
-    let runtime = Runtime::used_by(arguments.word(0)).or_else(|| Runtime::any(arguments.word(0)));
+    let runtime = runtime_of(arguments.word(0));
     runtime.map(|runtime| leaves_to_tool_interface(runtime, arguments.word(0)));
     // SAFETY: the caller's promise.
     runtime.and_then(|runtime| real(runtime, entry)).map_or(0, |create| unsafe { arguments.pass_to(create) })
 }
 
 #[inline(never)]
-fn wait(entry: Entry, label: &Label, caller: usize) {
+fn wait(entry: Entry, label: &Label, caller: usize) -> usize {
     // After a tail call, the caller is whoever started the function: the agent, or the runtime for a task.
     let of_team = || CurrentTeam::get().map(|team| team.runtime);
-    let runtime = if crate::wrappers::loaded::is_agent(caller) { of_team() } else { None };
-    let Some(runtime) = runtime.or_else(|| Runtime::used_by(caller)).or_else(|| Runtime::any(caller)) else {
-        return;
-    };
+    let runtime = if is_agent(caller) { of_team() } else { None };
+    let Some(runtime) = runtime.or_else(|| runtime_of(caller)) else { return 0 };
     // SAFETY: these entries take no arguments.
     let call =
         || real(runtime, entry).map(|real| unsafe { core::mem::transmute::<usize, extern "C" fn()>(real)() });
@@ -150,6 +172,7 @@ fn wait(entry: Entry, label: &Label, caller: usize) {
             call();
             span.end();
         }
-        None => drop(call()),
+        None => _ = call(),
     }
+    0
 }

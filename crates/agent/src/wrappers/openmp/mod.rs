@@ -5,10 +5,8 @@
 
 mod gomp;
 mod ompt;
-mod runtime;
 
-pub use gomp::CurrentTeam;
-pub use runtime::on_process_start;
+pub use gomp::{CurrentTeam, RUNTIMES};
 
 use super::span::Label;
 use crate::arena;

@@ -53,7 +53,7 @@ fn begin(label: &Label, thread: &Thread, value: u64) {
 }
 
 fn end() {
-    Span::innermost().map(Span::end);
+    Span::innermost().into_iter().for_each(Span::end);
 }
 
 extern "C" fn on_parallel_begin(_: Data, _: usize, region: Data, _: c_uint, _: c_int, code: usize) {
