@@ -8,9 +8,20 @@ fn main() {
     build("TAUT_AGENT_LIBRARY", "");
     build("TAUT_CAUSAL_AGENT_LIBRARY", "causal");
     build("TAUT_ON_REQUEST_AGENT_LIBRARY", "on-request");
-    for input in ["../agent", "../wire", "../../Cargo.toml", "../../Cargo.lock"] {
+    build_rocm_tool();
+    for input in ["../agent", "../vendors", "../wire", "../../Cargo.toml", "../../Cargo.lock"] {
         println!("cargo::rerun-if-changed={input}");
     }
+}
+
+fn build_rocm_tool() {
+    let library = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it")).join("rocm-tool.so");
+    let status = Command::new(env::var_os("CC").unwrap_or("cc".into()))
+        .args(["-O2", "-shared", "-fPIC", "-nostdlib", "../agent/src/rocm/tool.c", "-o"])
+        .arg(&library)
+        .status();
+    assert!(status.is_ok_and(|status| status.success()), "building Taut needs a C compiler");
+    println!("cargo::rustc-env=TAUT_ROCM_TOOL_LIBRARY={}", library.display());
 }
 
 /// Sets `name` to the path of the library.

@@ -1,5 +1,6 @@
 //! `taut avail`
 
+use super::avail_gpu::{self, GpuCounters};
 use crate::text::{Page, Table};
 use serde::Serialize;
 use taut_collector::{COMPONENTS, CPU_EVENTS, Component, Config};
@@ -9,6 +10,12 @@ pub struct Arguments {
     /// Show only what has this text in its name or description
     #[arg(value_name = "TEXT", default_value = "", hide_default_value = true)]
     search: String,
+    /// List only GPUs' hardware counters, however many
+    #[arg(long, conflicts_with = "markdown")]
+    gpu_counters: bool,
+    /// Look as a recording with this setting would
+    #[arg(long, value_name = "KEY=VALUE", conflicts_with = "markdown")]
+    set: Vec<String>,
     /// Print JSON
     #[arg(long, group = "form")]
     json: bool,
@@ -21,6 +28,7 @@ pub struct Arguments {
 struct Listing {
     components: Vec<Probed<&'static Component>>,
     cpu_events: Vec<Probed<Event>>,
+    gpu_counters: GpuCounters,
 }
 
 #[derive(Serialize)]
@@ -56,14 +64,17 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     }
     let search = arguments.search.to_lowercase();
     let is_wanted = |text: String| text.to_lowercase().contains(&search);
+    let mut config = Config::default();
+    arguments.set.iter().try_for_each(|assignment| config.set(assignment))?;
+    let gpu_counters = GpuCounters::find(&config, is_wanted);
+    let is_wanted = |text| !arguments.gpu_counters && is_wanted(text);
     let components = COMPONENTS.into_iter().filter(|component| is_wanted(section(component)));
     let events = CPU_EVENTS
         .iter()
         .filter(|event| is_wanted(format!("{} {} cpu-events cpu-counters", event.name, event.summary)));
     let listing = Listing {
-        components: components
-            .map(|component| Probed::new(component, (component.probe)(&Config::default())))
-            .collect(),
+        gpu_counters,
+        components: components.map(|component| Probed::new(component, (component.probe)(&config))).collect(),
         cpu_events: events
             .map(|event| {
                 let described =
@@ -73,13 +84,22 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
             .collect(),
     };
     anyhow::ensure!(
-        listing.components.len() + listing.cpu_events.len() > 0,
-        "nothing has `{search}` in its name or description. `taut avail` lists everything"
+        listing.components.len() + listing.cpu_events.len() + listing.gpu_counters.count() > 0,
+        "nothing has `{search}` in its name or description. {}",
+        listing
+            .gpu_counters
+            .why_none()
+            .filter(|_| arguments.gpu_counters)
+            .unwrap_or("`taut avail` lists everything".into())
     );
-    if arguments.json { super::print_json(&listing) } else { super::print(&text(&listing)) }
+    if arguments.json {
+        super::print_json(&listing)
+    } else {
+        super::print(&text(&listing, arguments.gpu_counters))
+    }
 }
 
-fn text(listing: &Listing) -> String {
+fn text(listing: &Listing, shows_all_counters: bool) -> String {
     let mut page = Page::with_prefix("");
     for probed in &listing.components {
         let component = probed.item;
@@ -105,6 +125,7 @@ fn text(listing: &Listing) -> String {
         table.row([event.item.name.into(), event.item.default_period.to_string(), event.verdict()]);
     }
     page.table(table);
+    listing.gpu_counters.show(&mut page, shows_all_counters);
     page.finish()
 }
 
@@ -145,8 +166,13 @@ fn markdown() -> String {
          leaves some out, `--enable LIST` adds others and warns of any that cannot work, and `--set KEY=VALUE` changes a setting.\n\
          {}\n## CPU events\n\n\
          For `--cpu-events` and `--sample-on`. Write `NAME:PERIOD` for another number of events between samples,\n\
-         and `rHEX` for a raw event of your processor.\n{}",
+         and `rHEX` for a raw event of your processor.\n{}\n## GPU presets\n\n\
+         A device collects those of these counters that it has. `all` stands for every preset.\n{}",
         COMPONENTS.map(section).concat(),
         markdown_table(["Event", "Period", "Meaning"], events),
+        markdown_table(
+            ["Preset", "With `--gpu-counters`", "With `--gpu-sample`"],
+            avail_gpu::markdown_rows()
+        ),
     )
 }

@@ -1,12 +1,14 @@
 //! `taut import`
 
+use crate::text::{Page, counted};
 use std::io::{self, Write};
 use std::path::PathBuf;
-use taut_recording::{Definition, Destination, Outcome, Run, SyncPoint, Writer};
+use taut_formats::Import;
+use taut_recording::{Destination, Run};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Profiles that Coz wrote
+    /// rocprofv3's JSON or CSV, HSA_SVM_PROFILE logs, or Coz's profiles; each may be gzipped
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// The recording to write, a folder [default: the first free taut-N.rec]
@@ -18,8 +20,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let read = arguments.files.iter().map(|path| taut_formats::read_coz(path));
-    let experiments = read.collect::<Result<Vec<_>, _>>()?.concat();
+    let import = Import::read(&arguments.files)?;
     let mut destination = match &arguments.output {
         Some(path) => Destination::at(path, arguments.force)?,
         None => Destination::numbered()?,
@@ -30,16 +31,16 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         taut_version: env!("CARGO_PKG_VERSION").into(),
         ..Run::default()
     };
-    let (count, file) =
-        (experiments.len(), destination.create_part(&format!("imported-{}", std::process::id()))?.1);
-    let written = Writer::new(file, run).and_then(|mut writer| {
-        experiments.into_iter().for_each(|experiment| writer.note(Definition::Experiment(experiment)));
-        writer.note(Definition::Outcome(Outcome::default()));
-        writer.finish(SyncPoint::default())
-    });
-    let path = destination.folder().display().to_string();
-    written
-        .and_then(|()| destination.keep())
-        .map_err(|cause| anyhow::anyhow!("cannot write {path}: {cause}"))?;
-    Ok(writeln!(io::stderr(), "taut: imported {count} experiments; see them with `taut report {path}`")?)
+    let (mut page, path) = (Page::with_prefix("taut: "), destination.folder().display().to_string());
+    let contents: Vec<_> =
+        import.contents().into_iter().map(|(count, one, many)| counted(count, one, many)).collect();
+    page.line(&format!("imported {}; see them with `taut report {path}`", contents.join(", ")));
+    import.warnings().iter().for_each(|warning| page.line(&format!("warning: {warning}")));
+    let create = |number| {
+        let created = destination.create_part(&format!("imported-{}-{number}", std::process::id()));
+        created.map(|(_, file)| file).map_err(io::Error::other)
+    };
+    let written = import.write(&run, create).and_then(|()| destination.keep());
+    written.map_err(|cause| anyhow::anyhow!("cannot write {path}: {cause}"))?;
+    Ok(io::stderr().write_all(page.finish().as_bytes())?)
 }

@@ -1,7 +1,9 @@
 //! One module for each subcommand.
 
 pub mod avail;
+mod avail_gpu;
 pub mod causal;
+mod counting;
 pub mod export;
 pub mod import;
 pub mod record;

@@ -1,6 +1,6 @@
 //! `taut record`
 
-use super::tracing;
+use super::{counting, tracing};
 use crate::progress::Meter;
 use crate::text::{self, Page};
 use std::ffi::OsString;
@@ -29,6 +29,8 @@ pub struct Arguments {
     launch: Launch,
     #[command(flatten)]
     tracing: tracing::Arguments,
+    #[command(flatten)]
+    counting: counting::Arguments,
 }
 
 /// What every subcommand that runs a program takes.
@@ -67,6 +69,7 @@ impl Launch {
                 .try_for_each(|name| config.choose(name, is_on))?;
         }
         self.set.iter().try_for_each(|assignment| config.set(assignment))?;
+        taut_collector::check_counters(&mut config, || counting::listing(&self.set))?;
         Ok(Options {
             command: self.command,
             output: self.output,
@@ -103,6 +106,7 @@ pub fn run(mut arguments: Arguments) -> anyhow::Result<()> {
     if arguments.freq.is_some() {
         arguments.launch.set.insert(0, "python.full-rate=1".into());
     }
+    arguments.counting.translate(&mut arguments.launch.enable, &mut arguments.launch.set);
     let options = arguments.launch.options(arguments.freq.unwrap_or(DEFAULT_HZ))?;
     let finished = run_program(
         &Options { cpu_events: arguments.cpu_events, trigger: arguments.sample_on, tracing, ..options },

@@ -38,6 +38,12 @@ pub struct Arguments {
     /// Show the mean and peak of each process and system metric
     #[arg(long, group = "view")]
     metrics: bool,
+    /// Show each kernel's hardware counters
+    #[arg(long, group = "view")]
+    gpu_counters: bool,
+    /// Show migrations and page faults, by cause, allocation and kernel
+    #[arg(long, group = "view")]
+    unified_memory: bool,
     /// Rows in each table; 0 shows all [default: what fits one screen]
     #[arg(short = 'n', long, value_name = "ROWS", conflicts_with_all = ["tree", "callers", "calls"])]
     top: Option<usize>,
@@ -101,6 +107,8 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         || arguments.lines
         || arguments.threads
         || arguments.ranks
+        || arguments.gpu_counters
+        || arguments.unified_memory
         || arguments.metrics;
     // The pauses of the experiments make the usual totals misleading.
     if !summary.causal.is_empty() && !has_view {
@@ -130,6 +138,10 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         text::threads(&mut page, &summary, rows);
     } else if arguments.ranks {
         text::ranks(&mut page, &summary, rows);
+    } else if arguments.gpu_counters {
+        text::gpu_counters(&mut page, &summary, rows);
+    } else if arguments.unified_memory {
+        text::unified_memory(&mut page, &summary, rows);
     } else if arguments.metrics {
         text::metrics(&mut page, &summary, rows);
     } else {

@@ -1,6 +1,6 @@
 //! The views that list source lines, threads and metrics.
 
-use super::units::{amount, bytes, count, percent, time};
+use super::units::{amount, count, percent, quantity, time};
 use super::{Page, Table};
 use std::collections::HashMap;
 use taut_analysis::{Measure, ProcessRow, Summary, Times};
@@ -77,11 +77,7 @@ pub fn metrics(page: &mut Page, summary: &Summary, rows: Option<usize>) {
     series.sort_by(|a, b| cpu(b.1).total_cmp(&cpu(a.1)).then(a.0.pid.cmp(&b.0.pid)));
     let table = Table::new(["Pid", "Mean", "Peak", "<Metric", "<Command"]);
     page.top(table, series, rows.unwrap_or(ROWS), |(series, process)| {
-        let value = |value: f64| match series.unit.as_str() {
-            "count" => count(value.round() as u64),
-            unit if unit.starts_with("bytes") => bytes(value) + &unit["bytes".len()..],
-            unit => format!("{} {}", count(value.round() as u64), unit.trim_start_matches('1')),
-        };
+        let value = |value| quantity(value, &series.unit);
         vec![
             series.pid.map_or("host".into(), |pid| pid.to_string()),
             value(series.mean),

@@ -3,7 +3,7 @@
 use super::coverage::coverage_by_module;
 use super::names::fit;
 use super::units::{count, counted, percent, time};
-use super::{Page, Table, ranks, spans};
+use super::{Page, Table, gpu_counters, ranks, spans, unified_memory};
 use std::collections::BTreeMap;
 use taut_analysis::{FunctionRow, LockThread, Measure, SpanRow, Summary, ThreadRow};
 use taut_recording::Category;
@@ -47,6 +47,7 @@ pub fn overview(page: &mut Page, summary: &Summary, rows: Option<usize>) {
         + usize::from(!summary.locks.is_empty())
         + [&regions, &traced, &work, &calls].iter().filter(|spans| !spans.is_empty()).count()
         + usize::from(!summary.gpu_lines.is_empty())
+        + usize::from(!summary.gpu_counters.is_empty())
         + summary.cpu_events.len();
     let (many, few) = (rows.unwrap_or((SCREEN_ROWS / tables).clamp(FEW_ROWS, 15)), rows.unwrap_or(FEW_ROWS));
     summary.job.iter().for_each(|job| ranks::job_overview(page, job));
@@ -64,8 +65,11 @@ pub fn overview(page: &mut Page, summary: &Summary, rows: Option<usize>) {
     coverage_by_module(page, summary, few);
     gpu_lines(page, summary, &work, many);
     spans::by_name(page, "<GPU kernel or copy", work, many);
+    gpu_counters::overview(page, summary, many);
+    unified_memory::overview(page, &summary.unified_memory, few);
     spans::by_name(page, "<GPU call", calls, few);
-    let marks = summary.marks.iter().filter(|mark| !mark.category.starts_with("gpu")).collect();
+    let is_own = |category| [Category::Region, Category::Progress].iter().any(|own| own.name() == category);
+    let marks = summary.marks.iter().filter(|mark| is_own(mark.category)).collect();
     page.top(Table::new(["Count", "Per second", "<Mark or progress point"]), marks, few, |mark| {
         vec![
             count(mark.count),

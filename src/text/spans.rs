@@ -14,7 +14,7 @@ const DISTORTING_SHARE_OF_RUN: f64 = 0.02;
 const NAMED_DISTORTIONS: usize = 3;
 
 /// The categories of spans that have none inside them.
-const LEAVES: [&str; 4] = ["mpi", "thread", "io", "numa"];
+const LEAVES: [&str; 6] = ["mpi", "thread", "io", "numa", "page_fault", "paging"];
 
 type Cell = Box<dyn Fn(&SpanRow) -> String>;
 

@@ -2,7 +2,7 @@
 
 use super::Page;
 use super::names::{cut_middle, fit};
-use super::units::{count, counted, percent, time};
+use super::units::{count, counted, percent, quantity, time};
 use std::collections::BTreeSet;
 use std::path::Path;
 use taut_analysis::{FunctionRow, GpuRow, Measure, Summary};
@@ -12,6 +12,7 @@ const SHOWN_WARNINGS: usize = 40;
 
 fn ending(summary: &Summary) -> String {
     match (summary.exit_status, summary.exit_signal) {
+        _ if summary.imported => "imported".into(),
         (Some(status), _) => format!("exit status {status}"),
         (_, Some(signal)) => format!("killed by signal {signal}"),
         _ => "its end is not recorded".into(),
@@ -20,7 +21,7 @@ fn ending(summary: &Summary) -> String {
 
 fn totals(summary: &Summary) -> String {
     let (wall, times) = (summary.wall_seconds, summary.times);
-    if summary.processes.is_empty() {
+    if summary.processes.is_empty() || summary.imported {
         return format!("wall {}", time(wall));
     }
     let cores = times.cpu_seconds / wall.max(1e-9);
@@ -39,6 +40,24 @@ fn gpu_totals(gpu: &GpuRow) -> String {
     )
 }
 
+fn gpus(page: &mut Page, summary: &Summary) {
+    summary.gpus.iter().for_each(|gpu| page.line(&gpu_totals(gpu)));
+    let used: Vec<_> =
+        summary.energy.iter().filter(|row| summary.gpus.iter().any(|gpu| gpu.uuid == row.uuid)).collect();
+    if let Some(seconds) = used.iter().map(|row| row.seconds).reduce(f64::max) {
+        let joules: f64 = used.iter().map(|row| row.joules).sum();
+        let whose =
+            if used.len() == 1 { "the whole device".into() } else { format!("{} whole devices", used.len()) };
+        page.line(&format!(
+            "energy of {whose}: {} over {}, or {}",
+            quantity(joules, "J"),
+            time(seconds),
+            quantity(joules / seconds, "W")
+        ));
+    }
+    super::unified_memory::totals(&summary.unified_memory).inspect(|line| page.line(line));
+}
+
 pub fn heading(page: &mut Page, summary: &Summary, path: &Path) {
     page.line(&format!("{}: {}", path.display(), cut_middle(&summary.command, page.width * 2 / 3)));
     let (processes, threads) = (summary.processes.len(), summary.threads.len());
@@ -51,13 +70,17 @@ pub fn heading(page: &mut Page, summary: &Summary, path: &Path) {
     });
     page.line(&format!("{}{processes}, {threads}, {}{state}", ranks.unwrap_or_default(), ending(summary)));
     page.line(&totals(summary));
-    summary.gpus.iter().for_each(|gpu| page.line(&gpu_totals(gpu)));
+    gpus(page, summary);
 }
 
 pub fn footing(page: &mut Page, summary: &Summary) {
     page.gap();
     let stacks = &summary.stacks;
-    let loss = if summary.lost_events == 0 && summary.complete { " No event was lost." } else { "" };
+    let loss = if summary.lost_events == 0 && summary.complete && !summary.imported {
+        " No event was lost."
+    } else {
+        ""
+    };
     // Rounded down, so that 100% means all.
     if let Some(thousandths) = (stacks.reach_root * 1000).checked_div(stacks.samples) {
         let whole = percent(thousandths as f64, 1000.0);
@@ -81,6 +104,8 @@ pub fn footing(page: &mut Page, summary: &Summary) {
 fn why_no_samples(summary: &Summary) -> &'static str {
     if summary.summary_only {
         "only totals were kept"
+    } else if summary.imported {
+        "the imported files have none"
     } else if !summary.components.iter().any(|name| name == "sampling") {
         "the component `sampling` was disabled"
     } else if summary.times.cpu_seconds < 0.05 {
@@ -114,7 +139,7 @@ pub fn caveats(page: &mut Page, summary: &Summary) {
 /// What `taut record` says at its end.
 pub fn brief(page: &mut Page, summary: &Summary, path: &Path) {
     page.line(&totals(summary));
-    summary.gpus.iter().for_each(|gpu| page.line(&gpu_totals(gpu)));
+    gpus(page, summary);
     let measure = summary.tree.measure(None).unwrap_or(Measure::CPU);
     let own = |row: &FunctionRow| match measure.is_time() {
         true => row.self_seconds * 1e9,

@@ -37,6 +37,20 @@ pub fn count(number: u64) -> String {
     groups.join(",")
 }
 
+/// Of any unit that a metric or a counter has.
+pub fn quantity(value: f64, unit: &str) -> String {
+    let is_whole = value >= 99.95 || value.fract() == 0.0;
+    let number = if is_whole && value >= 0.0 { count(value.round() as u64) } else { three_figures(value) };
+    match unit {
+        "count" => count(value.round() as u64),
+        "" => number,
+        "ns" => time(value / 1e9),
+        "KiB" => bytes(value * 1024.0),
+        _ if unit.starts_with("bytes") => bytes(value) + &unit["bytes".len()..],
+        _ => format!("{number} {}", unit.trim_start_matches('1')),
+    }
+}
+
 pub fn amount(weight: u64, measure: Measure) -> String {
     if measure.is_time() { time(weight as f64 / 1e9) } else { count(weight) }
 }

@@ -19,16 +19,19 @@ typedef union {
     FILL fill;
     MEMORY memory;
     DEVICE device;
+    PAGING paging;
 } Record;
 
 static Record pending[64];
 static size_t pending_count;
-static int is_holding_back;
+static int is_holding_back, is_driver_ready, is_paging_on[CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_COUNT], was_counted;
+extern int stand_in_is_counting __attribute__((weak));
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 #define CALLS(X)                                                                                        \
     X(cuLaunchKernel) X(cuGraphLaunch) X(cuMemcpyHtoD_v2) X(cuMemcpyPeer) X(cuMemsetD8_v2)              \
-    X(cuMemAlloc_v2) X(cuEventRecord) X(cuStreamWaitEvent_ptsz) X(cuStreamSynchronize) X(cuCtxGetDevice)
+    X(cuMemAlloc_v2) X(cuEventRecord) X(cuStreamWaitEvent_ptsz) X(cuStreamSynchronize) X(cuCtxGetDevice) \
+    X(cuMemAllocManaged) X(cuMemFree_v2)
 #define ID(name) CUPTI_DRIVER_TRACE_CBID_##name
 #define OK CUPTI_SUCCESS
 
@@ -59,7 +62,17 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc firs
     return request = first, complete = second, OK;
 }
 
-CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) { return is_kind_on[kind] = 1, OK; }
+CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
+    if (kind == CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER && !is_driver_ready) return CUPTI_ERROR_NOT_READY;
+    return is_kind_on[kind] = 1, OK;
+}
+
+CUptiResult cuptiActivityConfigureUnifiedMemoryCounter(CUpti_ActivityUnifiedMemoryCounterConfig *config, uint32_t count) {
+    REQUIRE(count == 1 && config->scope == CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_SCOPE_PROCESS_ALL_DEVICES);
+    return is_paging_on[config->kind] = config->enable, OK;
+}
+
+CUptiResult cuptiGetDeviceId(CUcontext context, uint32_t *device) { return *device = 2, OK; }
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return is_kind_on[kind] = 0, OK; }
 CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream, size_t *count) { return *count = 0, OK; }
 
@@ -93,10 +106,13 @@ static void emit(Record record) {
 
 static void call(CUpti_CallbackId id, const void *parameters, CUresult result) {
     CUpti_CallbackData data = {.functionParams = parameters, .functionReturnValue = &result, .contextUid = 1};
-    data.correlationId = ++correlation;
+    uint64_t kept;
+    data.correlationId = ++correlation, data.correlationData = &kept, data.symbolName = "_Z5scalePfi", is_driver_ready = 1;
     cuptiGetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &data.functionName);
-    for (data.callbackSite = CUPTI_API_ENTER; is_call_on[id] && data.callbackSite <= CUPTI_API_EXIT; data.callbackSite++)
+    for (data.callbackSite = CUPTI_API_ENTER; is_call_on[id] && data.callbackSite <= CUPTI_API_EXIT; data.callbackSite++) {
+        was_counted = &stand_in_is_counting && stand_in_is_counting;
         callback(0, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+    }
 }
 
 #define WORK(from, length) \
@@ -118,7 +134,7 @@ void stand_in_launch(void) {
     uint64_t too_early = now() - 5000;
     call(ID(cuCtxGetDevice), 0, CUDA_SUCCESS);
     call(ID(cuLaunchKernel), 0, CUDA_SUCCESS);
-    kernel("_Z5scalePfi", too_early, 1000, 0);
+    kernel("_Z5scalePfi", was_counted ? 0 : too_early, was_counted ? 0 : 1000, 0);
 }
 
 void stand_in_hold_back(void) {
@@ -160,4 +176,34 @@ void stand_in_the_rest(void) {
     call(ID(cuEventRecord), &(cuEventRecord_params){.hEvent = (CUevent)555, .hStream = (CUstream)(21 * 16)}, CUDA_SUCCESS);
     call(ID(cuStreamWaitEvent_ptsz), &(cuStreamWaitEvent_ptsz_params){.hEvent = (CUevent)555}, CUDA_SUCCESS);
     call(ID(cuStreamSynchronize), &(cuStreamSynchronize_params){0}, CUDA_SUCCESS);
+}
+
+#define PAGES(what, ...)                                                                                  \
+    if (is_paging_on[CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_##what])                                  \
+        emit((Record){.paging = {.kind = CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER, .address = 0x101000, \
+            .counterKind = CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_##what, .start = start, __VA_ARGS__}});
+#define CAUSE(name) .flags = CUPTI_ACTIVITY_UNIFIED_MEMORY_MIGRATION_CAUSE_##name
+
+APART cudaError_t cudaMallocManaged(void **address, size_t bytes, unsigned flags) {
+    *address = (void *)0x100000;
+    call(ID(cuMemAllocManaged), &(cuMemAllocManaged_params){.dptr = (CUdeviceptr *)address, .bytesize = bytes}, CUDA_SUCCESS);
+    return cudaSuccess;
+}
+
+void stand_in_page(CUdeviceptr address) {
+    call(ID(cuLaunchKernel), 0, CUDA_SUCCESS);
+    uint64_t start = now();
+    kernel("pager", start, 100000, 0);
+    for (int trip = 0; trip < 2; trip++) {
+        start += 10000;
+        PAGES(GPU_PAGE_FAULT, .end = start + 3000, .value = 5, .srcId = 2, .flags = CUPTI_ACTIVITY_UNIFIED_MEMORY_ACCESS_TYPE_WRITE)
+        PAGES(BYTES_TRANSFER_HTOD, .end = start + 1000, .value = 8192, .dstId = 2, CAUSE(COHERENCE))
+        PAGES(CPU_PAGE_FAULT_COUNT, .value = 0x401234)
+        PAGES(BYTES_TRANSFER_DTOH, .end = start + 2000, .value = 8192, .srcId = 2, CAUSE(COHERENCE))
+    }
+    PAGES(THRASHING, .value = 8192)
+    nap(1);
+    call(ID(cuMemFree_v2), &(cuMemFree_v2_params){.dptr = address}, CUDA_SUCCESS);
+    start = now();
+    PAGES(BYTES_TRANSFER_DTOD, .end = start + 1000, .value = 4096, .srcId = 2, .dstId = 1, CAUSE(USER))
 }

@@ -5,7 +5,7 @@ use crate::lab::{Lab, Report, assert_near};
 use crate::python::line_of;
 use serde_json::json;
 
-fn lab_with_cupti(version: &str) -> Lab {
+pub fn lab_with_cupti(version: &str) -> Lab {
     let (lab, major) = (Lab::with(&[]), &version[..2]);
     let headers = format!(r#""$ROOT/target/tools/cupti-{version}""#);
     let records = [
@@ -15,13 +15,17 @@ fn lab_with_cupti(version: &str) -> Lab {
         ("FILL", "Memset"),
         ("MEMORY", "Memory"),
         ("DEVICE", "Device"),
+        ("PAGING", "UnifiedMemoryCounter"),
     ];
     let newest = records.map(|(role, record)| {
         format!("-D{role}=$(grep -oE 'CUpti_Activity{record}[0-9]+;' {headers}/cupti_activity.h | tr -d ';' | sort -V | tail -1)")
     });
     let library = format!("-shared -fPIC -Wl,-Bsymbolic,-soname,libcupti.so.{major} -o libcupti.so.{major}");
-    lab.build("gcc", "cupti_stand_in.c", &format!("-I{headers} {} {library}", newest.join(" ")));
-    lab.build("gcc", "cupti_user.c", &format!("libcupti.so.{major} -Wl,-rpath,$PWD -o user"));
+    let counters =
+        if version == "12.0" { "" } else { r#""$ROOT/tests/programs/cupti_counters_stand_in.cpp""# };
+    lab.build("gcc", "cupti_stand_in.c", &format!("{counters} -I{headers} {} {library}", newest.join(" ")));
+    lab.build("gcc", "cupti_user.c", &format!("-g libcupti.so.{major} -Wl,-rpath,$PWD -o user"));
+    lab.prepare(&format!("ln -s libcupti.so.{major} libcuda.so.1"));
     lab
 }
 

@@ -132,6 +132,14 @@ impl Lab {
         succeed(&mut self.shell(line))
     }
 
+    /// What a command that must fail says.
+    #[track_caller]
+    pub fn refusal(&self, line: &str) -> String {
+        let output = self.attempt(line);
+        assert!(!output.status.success(), "{line} did not fail");
+        text(&output.stderr)
+    }
+
     /// Starts one command in a process group of its own, with pipes to it.
     pub fn start(&self, line: &str) -> Running {
         let mut command = self.as_user("bash");
@@ -242,6 +250,15 @@ impl Report {
 
     pub fn number(&self, pointer: &str) -> f64 {
         self.pointer(pointer).and_then(Value::as_f64).unwrap_or_else(|| panic!("no number at {pointer}"))
+    }
+
+    /// These keys of each row of the list at `pointer`. A key may itself be a pointer, less its first slash.
+    #[track_caller]
+    pub fn columns(&self, pointer: &str, keys: &[&str]) -> Value {
+        let rows =
+            self.pointer(pointer).and_then(Value::as_array).unwrap_or_else(|| panic!("no list at {pointer}"));
+        let cell = |row: &Value, key| row.pointer(&format!("/{key}")).cloned().unwrap_or_default();
+        rows.iter().map(|row| Value::from_iter(keys.iter().map(|key| cell(row, key)))).collect()
     }
 
     pub fn share_of_whole_stacks(&self) -> f64 {

@@ -65,6 +65,10 @@ pub fn lab() -> Option<&'static taut_wire::causal::Lab> {
     }
 }
 
+pub fn is_detached() -> bool {
+    get().is_none_or(|arena| arena.control.is_detached())
+}
+
 /// Once the collector has left, every entry point returns at its first check.
 pub fn stop_recording() {
     FEATURES.fetch_and(feature::CYCLE_CLOCK, Ordering::Relaxed);

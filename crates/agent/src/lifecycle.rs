@@ -1,7 +1,7 @@
 //! What the agent does when a process starts, forks and ends.
 
 use crate::system::{self, File, Next};
-use crate::{arena, cuda, functions, python, thread, timers, wrappers};
+use crate::{arena, functions, gpu, python, thread, timers, wrappers};
 use core::ffi::{CStr, c_int};
 use core::sync::atomic::{AtomicBool, Ordering};
 use taut_wire::record::{Attach, Forked};
@@ -90,7 +90,7 @@ extern "C" fn in_forked_child() {
 /// Python's worker processes end this way, with no exit handlers run.
 #[unsafe(no_mangle)]
 extern "C" fn _exit(status: c_int) -> ! {
-    cuda::hand_in_before_exit();
+    gpu::hand_in_before_exit();
     timers::on_process_exit();
     // SAFETY: both end the process.
     unsafe {

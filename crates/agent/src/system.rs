@@ -6,6 +6,7 @@ use core::ptr::{NonNull, null_mut};
 use core::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::thread::futex;
+pub use taut_vendors::function;
 
 pub fn pid() -> u32 {
     rustix::process::getpid().as_raw_pid() as u32
@@ -212,19 +213,30 @@ pub unsafe fn unmap(address: *const c_void, bytes: usize) {
     let _ = unsafe { mm::munmap(address.cast_mut(), bytes) };
 }
 
-/// # Safety
-/// `library` is a handle that `dlsym` takes, and `F` is the type of the function called `name`.
-pub unsafe fn function<F: Copy>(library: *mut c_void, name: &CStr) -> Option<F> {
-    const { assert!(size_of::<F>() == size_of::<*mut c_void>()) };
-    // SAFETY: the caller's promise. A failure is cleared, or the program's next `dlerror` would see it.
-    unsafe {
-        let address = libc::dlsym(library, name.as_ptr());
-        if address.is_null() {
-            libc::dlerror();
-            return None;
-        }
-        Some(core::mem::transmute_copy(&address))
+/// Handlers run in the reverse of the order in which they were given.
+pub fn at_exit(handler: extern "C" fn(*mut c_void)) {
+    unsafe extern "C" {
+        fn __cxa_atexit(
+            handler: extern "C" fn(*mut c_void),
+            argument: *mut c_void,
+            owner: *mut c_void,
+        ) -> c_int;
     }
+    // SAFETY: the agent is never unloaded.
+    unsafe { __cxa_atexit(handler, null_mut(), null_mut()) };
+}
+
+/// libc may allocate to find out, so this is not for a signal handler.
+pub fn own_stack() -> Option<core::ops::Range<usize>> {
+    let (mut bottom, mut bytes) = (null_mut(), 0);
+    // SAFETY: the attributes are used only once libc has filled them in.
+    unsafe {
+        let mut attributes = core::mem::zeroed();
+        (libc::pthread_getattr_np(libc::pthread_self(), &mut attributes) == 0).then_some(())?;
+        libc::pthread_attr_getstack(&attributes, &mut bottom, &mut bytes);
+        libc::pthread_attr_destroy(&mut attributes);
+    }
+    Some(bottom as usize..(bottom as usize).wrapping_add(bytes))
 }
 
 /// The function that one of the agent's wrappers hides.

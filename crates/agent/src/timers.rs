@@ -23,7 +23,7 @@ use taut_wire::control::{PAGE_BYTES, feature};
 use taut_wire::record::{Maps, Sample, ThreadEnd, ThreadStart};
 
 const SIGSETXID: c_int = 33;
-const STACK_COPY_BYTES: usize = 128 << 10;
+pub const STACK_COPY_BYTES: usize = 128 << 10;
 
 /// The process in which timers run. A `vfork` child shares this memory but has another id.
 static TIMED_PID: AtomicU32 = AtomicU32::new(0);
@@ -245,6 +245,15 @@ fn send_maps() {
         }
         lane.send(&Maps { time, is_last: 1 }, &[]);
     });
+}
+
+/// For a stack that is sent outside of sampling, perhaps just before the process ends.
+pub fn send_maps_once() {
+    static HAS_SENT: AtomicBool = AtomicBool::new(false);
+    HAS_SAMPLED.store(true, Ordering::Relaxed);
+    if !HAS_SENT.swap(true, Ordering::Relaxed) {
+        send_maps();
+    }
 }
 
 /// `dlopen` is left alone, because it searches relative to its caller.

@@ -3,7 +3,7 @@
 use crate::{add, seconds};
 use serde::Serialize;
 use std::collections::BTreeMap;
-use taut_recording::{Catalog, Category, DeviceId};
+use taut_recording::{Catalog, Category, DeviceId, Recording};
 
 /// Busy stretches that are kept, so that work which arrives late still finds what it overlaps.
 const KEPT_STRETCHES: usize = 1 << 19;
@@ -18,6 +18,27 @@ pub struct GpuRow {
     pub active_seconds: f64,
     pub kernels: u64,
     pub copies: u64,
+}
+
+/// What a whole device used while it was watched, for any program and whatever the filter.
+#[derive(Debug, Serialize)]
+pub struct EnergyRow {
+    pub name: String,
+    pub uuid: String,
+    pub joules: f64,
+    pub seconds: f64,
+}
+
+/// One collector watches a host at a time, so parts add up.
+pub(crate) fn energy(recording: &Recording) -> Vec<EnergyRow> {
+    let mut rows = BTreeMap::new();
+    for (uuid, energy) in recording.parts.iter().flat_map(|part| &part.catalog.energy) {
+        let new =
+            || EnergyRow { name: energy.device.name.clone(), uuid: uuid.clone(), joules: 0.0, seconds: 0.0 };
+        let row = rows.entry(uuid).or_insert_with(new);
+        (row.joules, row.seconds) = (row.joules + energy.joules, row.seconds + seconds(energy.ns));
+    }
+    rows.into_values().collect()
 }
 
 #[derive(Default)]

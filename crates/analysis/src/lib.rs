@@ -9,6 +9,7 @@ pub mod causal;
 mod coverage;
 mod filter;
 mod gpu;
+mod gpu_counters;
 mod gpu_lines;
 mod job;
 mod locks;
@@ -20,11 +21,13 @@ mod spans;
 mod statistics;
 mod summary;
 mod threads;
+mod unified_memory;
 
 pub use call_tree::{CallTree, Function, FunctionId, Measure, NodeId};
 pub use coverage::{CoverageRow, coverage};
 pub use filter::{Filter, NoMatch};
-pub use gpu::GpuRow;
+pub use gpu::{EnergyRow, GpuRow};
+pub use gpu_counters::{CounterRow, KernelCountersRow};
 pub use gpu_lines::GpuLineRow;
 pub use job::{ClockRow, End, Job, Links, MessageRow, RankRow, Spread, align_clocks, clock_rows, warnings};
 pub use locks::{LockRow, LockThread};
@@ -36,6 +39,9 @@ pub use statistics::SpanRow;
 pub use summary::{Error, LossRow, Summary};
 pub use taut_recording::near_matches;
 pub use threads::{ProcessRow, ThreadRow, Times};
+pub use unified_memory::{
+    AllocationRow, BouncingRow, CauseRow, FaultSiteRow, KernelTrafficRow, Site, Traffic, UnifiedMemory,
+};
 
 fn seconds(ns: u64) -> f64 {
     ns as f64 / 1e9

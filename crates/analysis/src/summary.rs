@@ -5,7 +5,8 @@ use crate::call_tree::CallTree;
 use crate::causal::{Curve, curves};
 use crate::coverage::{CoverageRow, coverage};
 use crate::filter::{Filter, NoMatch, Selection};
-use crate::gpu::{GpuRow, Gpus};
+use crate::gpu::{self, EnergyRow, GpuRow, Gpus};
+use crate::gpu_counters::{GpuCounters, KernelCountersRow};
 use crate::gpu_lines::GpuLineRow;
 use crate::job::{self, ClockRow, Job, Waits};
 use crate::locks::{self, LockRow, Locks};
@@ -16,6 +17,7 @@ use crate::span_tree::{CallRow, SpanTree};
 use crate::spans::{ENCLOSING, MarkRow, Spans};
 use crate::statistics::SpanRow;
 use crate::threads::{ProcessRow, ThreadRow, Threads, Times};
+use crate::unified_memory::{Pages, UnifiedMemory};
 use serde::Serialize;
 use taut_recording::{
     COUNTER_REFRESH_NS, Call, Category, Event, Exit, Progress, Recording, Totals, TrackKind, Window,
@@ -38,6 +40,8 @@ pub struct Summary {
     pub version: u32,
     pub complete: bool,
     pub summary_only: bool,
+    /// Made from another tool's files, which have no samples, CPU times or exit status.
+    pub imported: bool,
     pub command: String,
     /// How the program ended. Both are none if the recording does not reach its end.
     pub exit_status: Option<i32>,
@@ -63,6 +67,8 @@ pub struct Summary {
     pub coverage: Vec<CoverageRow>,
     pub gpu_lines: Vec<GpuLineRow>,
     pub gpus: Vec<GpuRow>,
+    pub gpu_counters: Vec<KernelCountersRow>,
+    pub energy: Vec<EnergyRow>,
     pub cpu_events: Vec<EventRow>,
     pub metrics: Vec<SeriesRow>,
     pub causal: Vec<Curve>,
@@ -70,8 +76,7 @@ pub struct Summary {
     /// Empty if there is one host.
     pub clocks: Vec<ClockRow>,
     pub locks: Vec<LockRow>,
-    /// No source records it, so it holds nothing.
-    unified_memory: UnifiedMemory,
+    pub unified_memory: UnifiedMemory,
     #[serde(skip)]
     pub tree: CallTree,
 }
@@ -90,14 +95,6 @@ pub struct Overhead {
     pub ring_wait_seconds: f64,
 }
 
-#[derive(Default, Serialize)]
-struct UnifiedMemory {
-    recorded: bool,
-    migrations: u64,
-    migrated_bytes: u64,
-    faults: u64,
-}
-
 #[derive(Default)]
 struct Tallies {
     samples: Samples,
@@ -105,6 +102,8 @@ struct Tallies {
     span_tree: SpanTree,
     threads: Threads,
     gpus: Gpus,
+    gpu_counters: GpuCounters,
+    pages: Pages,
     autograd: Autograd,
     series: Series,
     locks: Locks,
@@ -195,6 +194,8 @@ impl Summary {
                 })?;
                 tallies.spans.end_part(&part.catalog);
             }
+            tallies.gpu_counters.take_part(&selection);
+            tallies.pages.take_part(part, &selection)?;
             tallies.threads.end_part(&selection);
             tallies.series.end_part(&selection);
             tallies.locks.end_part(&part.catalog);
@@ -208,7 +209,19 @@ impl Summary {
     }
 
     fn from_tallies(recording: &Recording, window: Window, tallies: Tallies) -> Self {
-        let Tallies { samples, spans, span_tree, threads, gpus, series, locks, waits, .. } = tallies;
+        let Tallies {
+            samples,
+            spans,
+            span_tree,
+            threads,
+            gpus,
+            gpu_counters,
+            pages,
+            series,
+            locks,
+            waits,
+            ..
+        } = tallies;
         let first = &recording.parts[0].catalog;
         let catalogs = || recording.parts.iter().map(|part| &part.catalog);
         let launch =
@@ -235,6 +248,7 @@ impl Summary {
             version: JSON_VERSION,
             complete: recording.is_complete(),
             summary_only: first.is_summary_only,
+            imported: first.run.cpu_count == 0 && first.run.components.is_empty(),
             command: first.run.command.clone(),
             exit_status: exit
                 .and_then(|exit| if let Exit::Status(status) = exit { Some(status) } else { None }),
@@ -258,6 +272,8 @@ impl Summary {
             waits: samples.waits(),
             cpu_events: samples.events(),
             stacks: samples.shares,
+            gpu_counters: gpu_counters.finish(&spans),
+            energy: gpu::energy(recording),
             spans,
             calls: span_tree.finish(),
             marks,
@@ -269,7 +285,7 @@ impl Summary {
             job,
             clocks: job::clock_rows(recording),
             locks: locks.finish(),
-            unified_memory: UnifiedMemory::default(),
+            unified_memory: pages.finish(),
             tree: samples.tree,
         }
     }

@@ -3,11 +3,11 @@
 
 use crate::error::Error;
 use crate::metrics::Poller;
-use crate::{arena, functions, metrics, perf, python, schedule, stacks, timers, trace};
+use crate::{arena, functions, gpu, metrics, perf, python, schedule, stacks, timers, trace};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
-pub static COMPONENTS: [&Component; 29] = [
+pub static COMPONENTS: [&Component; 35] = [
     &stacks::SAMPLING,
     &perf::COMPONENT,
     &timers::COMPONENT,
@@ -20,7 +20,13 @@ pub static COMPONENTS: [&Component; 29] = [
     &trace::REGIONS,
     &trace::ROCTX,
     &trace::NVTX,
-    &trace::CUDA,
+    &gpu::CUDA,
+    &gpu::ROCM,
+    &gpu::TELEMETRY,
+    &gpu::COUNTERS,
+    &gpu::SAMPLING,
+    &gpu::UNIFIED_MEMORY,
+    &gpu::HOST_FAULTS,
     &trace::MPI,
     &trace::OPENMP,
     &trace::THREADS,

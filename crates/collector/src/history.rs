@@ -3,6 +3,7 @@
 use crate::arena::is_alive;
 use crate::clock::{self};
 use crate::component::Config;
+use crate::managed::Touch;
 use crate::observation::{Observation, StackSample, What};
 use crate::python::Root;
 use crate::schedule::{BLOCKED_STACKS, Ledger, Polling, Waits, list_maps};
@@ -196,6 +197,10 @@ impl History {
                 self.tasks.process(pid, None, time, writer).space.python =
                     interpreter.map(|interpreter| Root::new(interpreter, root.state).into());
             }
+            What::Freed { address } => {
+                let process = self.tasks.process(pid, None, time, writer);
+                process.managed.free(process.id, time, address, writer);
+            }
             What::Pause(pause) => self.set_paused(pid, pause, writer),
             What::AgentLoaded { parent, command, rank } => {
                 if self.polling.is_some()
@@ -327,18 +332,19 @@ impl History {
 
     fn take_sample(&mut self, pid: u32, tid: u32, time: u64, sample: Box<StackSample>, writer: &mut Writer) {
         let thread = self.tasks.thread(pid, tid, time, writer);
-        if sample.event.is_none() {
+        if sample.event.is_none() && sample.touch.is_none() {
             thread.books.samples_itself |= sample.python.is_some();
             if thread.books.samples_itself && sample.python.is_none() {
                 return;
             }
             thread.books.claim(time, sample.weight, &self.ledger, writer);
         }
-        if thread.books.is_paused {
+        if thread.books.is_paused && !matches!(sample.touch, Some(Touch::Allocation { .. })) {
             return;
         }
         let thread = thread.id;
         let Some(process) = self.tasks.processes.get_mut(&pid) else { return };
+        sample.touch.into_iter().for_each(|touch| process.managed.expect(touch));
         let walk = self.stacks.walk_sample(pid, &process.space, &sample, writer);
         if let Some((tally, leaf)) = self.tally.as_mut().zip(walk.leaf) {
             *tally.entry(leaf).or_default() += 1;
@@ -348,7 +354,7 @@ impl History {
             self.wanting_maps.insert(pid);
             process.parked.push(Parked { thread, pid, time, sample });
         } else {
-            write_sample(thread, time, &sample, &walk, &self.event_metrics, writer);
+            write_sample(process, thread, time, &sample, &walk, &self.event_metrics, writer);
         }
     }
 
@@ -370,11 +376,12 @@ pub struct Parked {
 fn unpark(process: &mut Process, stacks: &mut Stacks, event_metrics: &[MetricId], writer: &mut Writer) {
     for Parked { thread, pid, time, sample } in std::mem::take(&mut process.parked) {
         let walk = stacks.walk_sample(pid, &process.space, &sample, writer);
-        write_sample(thread, time, &sample, &walk, event_metrics, writer);
+        write_sample(process, thread, time, &sample, &walk, event_metrics, writer);
     }
 }
 
 fn write_sample(
+    process: &mut Process,
     thread: ThreadId,
     time: u64,
     sample: &StackSample,
@@ -382,6 +389,12 @@ fn write_sample(
     event_metrics: &[MetricId],
     writer: &mut Writer,
 ) {
+    if let Some(touch) = sample.touch {
+        process.managed.write(process.id, time, touch, walk.stack, writer);
+        if sample.event.is_none() {
+            return;
+        }
+    }
     let metric = sample.event.map_or(MetricId::CPU, |event| event_metrics[event]);
     writer.sample(&Sample {
         thread,

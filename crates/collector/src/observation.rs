@@ -61,6 +61,9 @@ pub enum What {
     Stubs(Stubs),
     PythonRoot(PythonRoot),
     Pause(Pause),
+    Freed {
+        address: u64,
+    },
 }
 
 /// Executable memory.
@@ -85,6 +88,7 @@ pub struct StackSample {
     pub stack: Vec<u8>,
     /// Set if the thread took the sample itself, though it may have had no frames.
     pub python: Option<Vec<crate::python::Step>>,
+    pub touch: Option<crate::managed::Touch>,
 }
 
 impl Observation {

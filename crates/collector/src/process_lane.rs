@@ -1,11 +1,12 @@
 //! The agent's process lane, as observations.
 
 use crate::arena::Batch;
+use crate::managed::Touch;
 use crate::observation::{Mapping, Observation, StackSample, What};
 use crate::python::PythonLane;
 use rustc_hash::FxHashMap;
 use taut_symbols::Registers;
-use taut_wire::record::{Message, Record, Records};
+use taut_wire::record::{Allocated, Message, Record, Records};
 
 /// A process can have 65,530 mappings by default.
 const MAX_MAPS_BYTES: usize = 32 << 20;
@@ -18,6 +19,18 @@ pub struct ProcessLanes {
 }
 
 impl ProcessLanes {
+    fn own_sample(&mut self, slot: usize, registers: [u64; 17], stack: &[u8]) -> StackSample {
+        StackSample {
+            event: None,
+            weight: 0,
+            in_kernel: false,
+            registers: Some(Registers::from_dwarf_order(registers)),
+            stack: stack.into(),
+            python: Some(self.python.get_mut(&slot).map(PythonLane::take_stack).unwrap_or_default()),
+            touch: None,
+        }
+    }
+
     /// Marks the batch as scribbled if it holds garbage. No observation gets a time after `now`.
     pub fn observe(&mut self, batch: &mut Batch, now: u64, observations: &mut Vec<Observation>) {
         let pid = batch.pid;
@@ -44,17 +57,26 @@ impl ProcessLanes {
                     push(end.time, end.tid, What::Ended { cpu_ns: Some(end.cpu_ns) });
                 }
                 Record::Message(Message::Sample(sample), stack) => {
-                    let what = What::Sampled(Box::new(StackSample {
-                        event: None,
-                        weight: sample.weight_ns,
-                        in_kernel: sample.in_system_call != 0,
-                        registers: Some(Registers::from_dwarf_order(sample.registers)),
-                        stack: stack.into(),
-                        python: Some(
-                            self.python.get_mut(&batch.slot).map(PythonLane::take_stack).unwrap_or_default(),
-                        ),
-                    }));
-                    push(sample.time, sample.tid, what);
+                    let (weight, in_kernel) = (sample.weight_ns, sample.in_system_call != 0);
+                    let own = self.own_sample(batch.slot, sample.registers, stack);
+                    push(
+                        sample.time,
+                        sample.tid,
+                        What::Sampled(Box::new(StackSample { weight, in_kernel, ..own })),
+                    );
+                }
+                Record::Message(
+                    Message::Allocated(Allocated { tid, time, address, bytes, registers }),
+                    stack,
+                ) => {
+                    let (touch, own) = (
+                        Some(Touch::Allocation { address, bytes }),
+                        self.own_sample(batch.slot, registers, stack),
+                    );
+                    push(time, tid, What::Sampled(Box::new(StackSample { touch, ..own })));
+                }
+                Record::Message(Message::Freed(freed), _) => {
+                    push(freed.time, pid, What::Freed { address: freed.address })
                 }
                 Record::Message(Message::Maps(piece), text) => {
                     let (begun, listing) = self.partial_maps.entry(batch.slot).or_default();

@@ -1,7 +1,6 @@
 //! Turns rounds into the recording, and sees to it that the file is never far behind the program.
 
 use crate::clock::{self, MILLISECOND, Pace};
-use crate::component::Config;
 use crate::drain::Round;
 use crate::history::History;
 use crate::metrics::Pollers;
@@ -29,13 +28,13 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(config: &Config, start: SyncPoint, history: History, traces: Traces, writer: Writer) -> Self {
+    pub fn new(pollers: Pollers, start: SyncPoint, history: History, traces: Traces, writer: Writer) -> Self {
         Self {
             writer,
             history,
             ring_wait_ns: 0,
             traces,
-            pollers: Pollers::new(config),
+            pollers,
             pace: Pace { start, latest: start },
             // The first comes early, so that even a run that is killed at once names its processes.
             last_checkpoint: start.monotonic.saturating_sub(CHECKPOINT_PERIOD_NS * 3 / 4),
@@ -117,6 +116,7 @@ impl Recorder {
 
     /// Ends all that is still open, at the program's `end`.
     pub fn close(&mut self, end: u64) {
+        self.pollers.finish(&mut self.writer);
         self.history.finish(end, &mut self.writer);
         self.traces.finish(end, &mut self.history, self.pace, &mut self.writer);
     }

@@ -10,6 +10,7 @@ use crate::functions::{self, Desk, Functions, Planned};
 use crate::history::History;
 use crate::job::Rank;
 use crate::launch::{self, Descriptors, Ending, Signals};
+use crate::metrics::Pollers;
 use crate::observation::Observation;
 use crate::perf::{EventChoice, Perf};
 use crate::recorder::Recorder;
@@ -151,6 +152,7 @@ impl Session<'_, '_> {
         let arena = Arena::create(&sources.config, timer_period_ns, &sources.events)
             .map_err(Error::system("create shared memory"))?;
 
+        let pollers = Pollers::new(&sources.config);
         let run = sources.describe(&options.command, clock::sync_point());
         if options.may_append
             && self.parts.is_empty()
@@ -207,7 +209,7 @@ impl Session<'_, '_> {
         }
         history.tasks.thread(pid, pid, launched_at, &mut writer);
         history.tasks.set_command(pid, options.command.join("\0".as_ref()).as_bytes(), None, &mut writer);
-        let mut recorder = Recorder::new(&sources.config, start, history, traces, writer);
+        let mut recorder = Recorder::new(pollers, start, history, traces, writer);
         if let Some((desk, selection)) = desk.clone().map(|desk| (desk, options.tracing.selection.clone())) {
             let plan = move || functions::serve(&desk, &selection, &plans);
             std::thread::Builder::new()
@@ -265,7 +267,12 @@ fn prepare_traces(
         category: Category::Python,
         ns: ns + (PYTHON_COST_FACTOR - 1) * plain_ns,
     });
-    Traces::new(Functions::new(tracing, &sources.config, link), Measures::new(&sources.events), writer)
+    Traces::new(
+        Functions::new(tracing, &sources.config, link),
+        Measures::new(&sources.events),
+        &sources.config,
+        writer,
+    )
 }
 
 fn follow(

@@ -7,7 +7,7 @@ use crate::job::Rank;
 use crate::launch::AgentBuild;
 use crate::perf::{self, EventChoice, Perf, Plan};
 use crate::session::{Options, Tracing};
-use crate::{arena, functions, launch, metrics, python, schedule, stacks, tasks, timers, trace};
+use crate::{arena, functions, gpu, launch, metrics, python, schedule, stacks, tasks, timers, trace};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -34,9 +34,21 @@ fn period_ns(frequency: u32) -> u64 {
 /// The components that nothing asks for, or that the kind of run has no place for.
 fn unused(options: &Options, is_causal: bool) -> impl Iterator<Item = &'static Component> {
     let Tracing { selection, is_summary_only, .. } = &options.tracing;
-    let growing =
-        [&stacks::SAMPLING, &schedule::BLOCKED_STACKS, &metrics::PROCESS, &metrics::SYSTEM, &trace::CUDA];
-    let is_sampled = options.config.is_on(&stacks::SAMPLING) || options.config.is_on(&trace::CUDA);
+    let growing = [
+        &stacks::SAMPLING,
+        &schedule::BLOCKED_STACKS,
+        &metrics::PROCESS,
+        &metrics::SYSTEM,
+        &gpu::CUDA,
+        &gpu::ROCM,
+        &gpu::TELEMETRY,
+        &gpu::COUNTERS,
+        &gpu::SAMPLING,
+        &gpu::UNIFIED_MEMORY,
+        &gpu::HOST_FAULTS,
+    ];
+    let is_sampled =
+        [&stacks::SAMPLING, &gpu::CUDA, &gpu::ROCM].iter().any(|component| options.config.is_on(component));
     let conditions = [
         (&functions::COMPONENT, !selection.wants_native()),
         (&python::CALLS, selection.python_functions.is_empty()),
@@ -56,7 +68,9 @@ impl Sources {
         config.rank = rank.cloned();
         let host_duty = rank.and_then(|rank| rank.duty("polling").claim());
         if rank.is_some() && host_duty.is_none() {
-            config.switch_off(&metrics::SYSTEM);
+            [&metrics::SYSTEM, &gpu::TELEMETRY, &gpu::SAMPLING]
+                .iter()
+                .for_each(|polled| config.switch_off(polled));
         }
         let mut warnings = Vec::new();
         unused(options, is_causal).for_each(|component| config.switch_off(component));
@@ -87,6 +101,9 @@ impl Sources {
             options.trigger.iter().chain(&options.cpu_events).filter(|_| config.is_on(&perf::CPU_COUNTERS))
         {
             events.extend(events.iter().all(|chosen| chosen.name != event.name).then(|| event.clone()));
+        }
+        if config.is_on(&gpu::HOST_FAULTS) {
+            EventChoice::add_faults_with_addresses(&mut events, config.number(&gpu::FAULT_PERIOD));
         }
         if config.is_on(&trace::SPAN_EVENTS) && events.is_empty() {
             warnings.push("span-counters has nothing to count. Name events with --cpu-events".into());

@@ -1,9 +1,9 @@
 //! Coz's profiles: lines of a type and tab-separated `key=value` fields, or in later versions, of JSON.
 
+use crate::import::{Problem, lines};
 use crate::{Error, Request, printable};
 use std::collections::HashMap;
 use std::io::Write;
-use std::path::Path;
 use taut_recording::{Experiment, Visits};
 
 const COZ_SAMPLE_NS: u64 = 1_000_000;
@@ -45,13 +45,6 @@ pub fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
     Ok(writeln!(output, "runtime\ttime={}", request.recording.end())?)
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("{place}: {problem}")]
-pub struct ImportError {
-    place: String,
-    problem: String,
-}
-
 struct Line(HashMap<String, String>);
 
 impl Line {
@@ -83,28 +76,18 @@ impl Line {
     }
 }
 
-pub fn read(path: &Path) -> Result<Vec<Experiment>, ImportError> {
-    let failed = |line: Option<usize>, problem: String| ImportError {
-        place: line.map_or_else(
-            || path.display().to_string(),
-            |index| format!("{}, line {}", path.display(), index + 1),
-        ),
-        problem: format!("{problem}. Name a profile as Coz wrote it"),
-    };
-    let text = std::fs::read_to_string(path).map_err(|cause| failed(None, cause.to_string()))?;
+pub fn is_profile(start: &str) -> bool {
+    let start = start.to_lowercase();
+    ["selected=", "\"selected\"", "startup"].iter().any(|word| start.contains(word))
+}
+
+pub fn read(text: &str) -> Result<Vec<Experiment>, Problem> {
+    let failed = |line, problem: String| Problem(line, format!("{problem}. Name a profile as Coz wrote it"));
     let mut experiments = Vec::new();
-    for (index, line) in text
-        .trim_start_matches('\u{feff}')
-        .replace("\r\n", "\n")
-        .split(['\n', '\r'])
-        .map(str::trim)
-        .enumerate()
-    {
-        if !line.is_empty() {
-            Line::parse(line)
-                .and_then(|line| take(&line, &mut experiments))
-                .map_err(|problem| failed(Some(index), problem))?;
-        }
+    for (number, line) in lines(text) {
+        Line::parse(line)
+            .and_then(|line| take(&line, &mut experiments))
+            .map_err(|problem| failed(Some(number), problem))?;
     }
     if experiments.is_empty() { Err(failed(None, "it holds no experiment".into())) } else { Ok(experiments) }
 }

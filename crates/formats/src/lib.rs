@@ -4,10 +4,11 @@
 
 mod coz;
 mod folded;
+mod import;
 mod lcov;
 mod perfetto;
 
-pub use coz::{ImportError, read as read_coz};
+pub use import::{Import, ImportError};
 
 use std::borrow::Cow;
 use std::io::{self, Write};

@@ -4,6 +4,7 @@ use crate::clock::{Clock, Correction, Timeline};
 use crate::definition::*;
 use crate::event::{Category, Detail, Event, Link};
 use crate::experiment::Experiment;
+use crate::gpu::{CountedKernel, Energy, GpuCounter};
 use crate::tally::{Call, Totals};
 use crate::transfer::{Communicator, CommunicatorKind, Route, Transfer};
 use std::collections::BTreeMap;
@@ -32,6 +33,11 @@ pub struct Catalog {
     pub calls: Vec<(Call, Totals)>,
     pub communicators: Vec<Communicator>,
     pub routes: Vec<Route>,
+    pub gpu_counters: Vec<GpuCounter>,
+    pub counted_kernels: Vec<CountedKernel>,
+    /// By the device's UUID.
+    pub energy: BTreeMap<String, Energy>,
+    pub watches_paging: bool,
     /// If the collector was started as one rank of a job.
     pub own_rank: Option<u32>,
     /// How many ranks the job has, or 0 if that is not known.
@@ -98,7 +104,7 @@ tables!(
     StringId strings str, ProcessId processes ProcessInfo, ThreadId threads ThreadInfo, DeviceId devices Device,
     TrackId tracks Track, ModuleId modules Module, LocationId locations Location, StackId stacks Stack,
     ScopeId scopes Scope, MetricId metrics Metric, SeriesId series Series, CallId calls (Call, Totals),
-    CommunicatorId communicators Communicator, RouteId routes Route
+    CommunicatorId communicators Communicator, RouteId routes Route, GpuCounterId gpu_counters GpuCounter
 );
 
 impl Module {
@@ -123,6 +129,10 @@ impl Catalog {
     /// The locations of a stack, innermost first.
     pub fn unwind(&self, stack: StackId) -> impl Iterator<Item = LocationId> {
         std::iter::successors(Some(stack), |&stack| self[stack].callers).map(|stack| self[stack].location)
+    }
+
+    pub fn stack_numbered(&self, number: u64) -> Option<StackId> {
+        self.check(StackId(number.try_into().ok()?))
     }
 
     /// The regions of a scope, innermost first.
@@ -201,6 +211,7 @@ impl Catalog {
                     TrackKind::Stream { device, .. } | TrackKind::Memory(device) => {
                         self.check_all([device])?
                     }
+                    TrackKind::Paging(device) => self.check_all(device)?,
                     TrackKind::Ranges => {}
                 }
                 self.tracks.push(track);
@@ -270,6 +281,17 @@ impl Catalog {
                 self.routes.push(route);
             }
             Definition::Rank { rank, size } => (self.own_rank, self.job_size) = (Some(rank), size),
+            Definition::GpuCounter(counter) => self.gpu_counters.push(counter),
+            Definition::CountedKernel(counted) => {
+                self.check(counted.process)
+                    .and(self.check(counted.device))
+                    .and(self.check(counted.kernel))?;
+                self.check_all(counted.values.iter().map(|&(counter, _)| counter))?;
+                let (start, end) = (self.at(counted.start), self.at(counted.end.max(counted.start)));
+                self.counted_kernels.push(CountedKernel { start, end, ..counted });
+            }
+            Definition::Energy(energy) => drop(self.energy.insert(energy.device.uuid.clone(), energy)),
+            Definition::WatchesPaging => self.watches_paging = true,
             Definition::SummaryOnly => self.is_summary_only = true,
             Definition::SpanCost { category, ns } => drop(self.span_costs.insert(category, ns)),
             Definition::Covered { location, calls } => {
@@ -311,6 +333,9 @@ impl Catalog {
         }
         for experiment in &mut self.experiments {
             [&mut experiment.start, &mut experiment.end].into_iter().for_each(&mut apply);
+        }
+        for counted in &mut self.counted_kernels {
+            [&mut counted.start, &mut counted.end].into_iter().for_each(&mut apply);
         }
         self.outcome.iter_mut().for_each(|outcome| apply(&mut outcome.end));
         self.timeline.correction = Some(correction);

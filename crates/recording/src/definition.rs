@@ -6,6 +6,7 @@
 use crate::clock::{Clock, SyncPoint};
 use crate::event::Category;
 use crate::experiment::Experiment;
+use crate::gpu::{CountedKernel, Energy, GpuCounter};
 use crate::tally::{Call, Totals};
 use crate::transfer::{Communicator, Route};
 use serde::{Deserialize, Serialize};
@@ -55,7 +56,8 @@ macro_rules! entities {
 entities!(
     0 String StringId, 1 Process ProcessId, 2 Thread ThreadId, 3 Device DeviceId, 4 Track TrackId,
     5 Module ModuleId, 6 Location LocationId, 7 Stack StackId, 8 Scope ScopeId, 9 Metric MetricId,
-    10 Series SeriesId, 11 Call CallId, 12 Communicator CommunicatorId, 13 Route RouteId
+    10 Series SeriesId, 11 Call CallId, 12 Communicator CommunicatorId, 13 Route RouteId,
+    14 GpuCounter GpuCounterId
 );
 
 /// Times are `CLOCK_MONOTONIC` in nanoseconds.
@@ -142,6 +144,11 @@ pub enum Definition {
         rank: u32,
         size: u32,
     },
+    GpuCounter(GpuCounter),
+    CountedKernel(CountedKernel),
+    Energy(Energy),
+    /// A driver reports its unified memory, so no events means that there were none.
+    WatchesPaging,
 }
 
 /// One collector's run of one command.
@@ -204,6 +211,8 @@ pub enum TrackKind {
     Stream { device: DeviceId, context: u32, stream: u32 },
     /// Allocations and frees on a device.
     Memory(DeviceId),
+    /// What happens to the pages of a process, on a device or on the host. It may overlap in any way.
+    Paging(Option<DeviceId>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -36,7 +36,8 @@ categories!(
     0 Region "region", 1 Progress "progress", 2 GpuApi "gpu_api", 3 GpuKernel "gpu_kernel",
     4 GpuCopy "gpu_copy", 5 GpuMemory "gpu_memory", 6 GpuDependency "gpu_dependency",
     7 Function "function", 8 Python "python", 9 Mpi "mpi", 10 OpenMp "openmp", 11 Thread "thread",
-    12 Kokkos "kokkos", 13 Nccl "nccl", 14 Io "io", 15 Numa "numa"
+    12 Kokkos "kokkos", 13 Nccl "nccl", 14 Io "io", 15 Numa "numa",
+    16 Migration "migration", 17 PageFault "page_fault", 18 Paging "paging"
 );
 
 #[derive(Clone, Debug, PartialEq)]
@@ -71,6 +72,9 @@ pub struct Detail {
 
 /// The attribute that holds the size of a copy or an allocation.
 pub const BYTES_ATTRIBUTE: &str = "bytes";
+pub const ADDRESS_ATTRIBUTE: &str = "address";
+/// The number of the stack that caused the event, which [`crate::Catalog::stack_numbered`] checks.
+pub const STACK_ATTRIBUTE: &str = "stack";
 /// Of a wait for a lock or a condition: its address, and the id of the thread that held or signalled it.
 pub const OBJECT_ATTRIBUTE: &str = "object";
 pub const HOLDER_ATTRIBUTE: &str = "holder";

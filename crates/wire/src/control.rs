@@ -44,6 +44,10 @@ pub mod feature {
     pub const LOCKS: u32 = 1 << 20;
     pub const FILES: u32 = 1 << 21;
     pub const NUMA: u32 = 1 << 22;
+    pub const ROCM: u32 = 1 << 23;
+    pub const GPU_COUNTERS: u32 = 1 << 24;
+    pub const GPU_SAMPLING: u32 = 1 << 25;
+    pub const UNIFIED_MEMORY: u32 = 1 << 26;
 }
 
 /// How many CPU events a span can carry.

@@ -11,6 +11,7 @@
 
 pub mod causal;
 pub mod control;
+pub mod gpu;
 pub mod probe;
 pub mod python;
 pub mod record;

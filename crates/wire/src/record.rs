@@ -70,6 +70,8 @@ pub enum CallKind {
     Other = 0,
     /// Unless it fails or is captured into a graph, a kernel follows.
     Launch = 1,
+    /// A launch whose kernel gets its times from a [`GpuCounted`].
+    Counted = 2,
 }
 
 /// A ring's writer and reader each keep this many names, so that a word can stand for one.
@@ -250,7 +252,7 @@ messages! {
     /// The program has paused the recording of its process, or resumed it.
     18 Pause { time: u64, ticks: u64, is_paused: u8 }
 
-    /// Text: the device's name.
+    /// Text: the device's name, if it is known. With 0 for its first word, the UUID is the id that AMD's driver gives.
     20 GpuDevice { device: u32, uuid: [u64; 2] }
     /// Text: the kernel's symbol.
     21 GpuKernel { work: GpuWork, grid: [u32; 3], block: [u32; 3], registers: u32, shared_bytes: u32 }
@@ -266,6 +268,8 @@ messages! {
     26 GpuDropped { count: u64 }
     /// Where and when a device did something. Part of other messages.
     27 GpuWork { start: u64, end: u64, device: u32, context: u32, stream: u32, correlation: u32, graph: u32, graph_node: u64 }
+    /// The call with this id has queued a kernel.
+    28 GpuQueued { correlation: u32 }
 
     /// Python is running. `state` is that of its oldest thread.
     30 PythonRoot { time: u64, minor: u8, code_type: u64, state: u64 }
@@ -283,6 +287,21 @@ messages! {
     /// From here on, `handle` stands for a new communicator. With a parent, the key is unique only within that.
     43 Members { scope: Scope, handle: u64, key: u64, parent: u64, rank: u32, size: u32, side: u8, ticks: u64 }
     44 Team { step: TeamStep, team: u64, place: u64, ticks: u64 }
+
+    /// Text: a counter's name and its unit, each ended by a zero, and then some instances' values as floats.
+    50 GpuValues { reading: u64 }
+    /// The values of `reading` are all there, and are those of a kernel. Text: its symbol.
+    51 GpuCounted { reading: u64, correlation: u32, device: u32, passes: u32, start: u64, end: u64 }
+    /// The same for a stretch of time.
+    52 GpuSampled { reading: u64, device: u32, start: u64, end: u64 }
+    53 PagingWatched { time: u64 }
+    /// With CUPTI's own numbers.
+    54 CudaPaging { kind: u32, flags: u32, source: u32, destination: u32, start: u64, end: u64, address: u64, value: u64 }
+    /// Text: the next piece of a device's stream of events.
+    55 KfdLines { time: u64, device: u32, was_full: u8 }
+    /// Of managed memory. Text: the stack, as in a [`Sample`].
+    56 Allocated { tid: u32, time: u64, address: u64, bytes: u64, registers: [u64; 17] }
+    57 Freed { time: u64, address: u64 }
 }
 
 impl Field for GpuWork {

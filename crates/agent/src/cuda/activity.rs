@@ -8,7 +8,9 @@ use crate::system;
 use crate::trace::{self, Name};
 use core::ffi::{c_char, c_void};
 use core::ptr::{null, null_mut};
-use taut_wire::record::{GpuAllocation, GpuCopy, GpuDevice, GpuDropped, GpuKernel, GpuWork};
+use taut_wire::record::{
+    CudaPaging, GpuAllocation, GpuCopy, GpuDevice, GpuDropped, GpuKernel, GpuWork, PagingWatched,
+};
 
 mod kind {
     pub const COPY: u32 = 1;
@@ -16,6 +18,7 @@ mod kind {
     pub const DEVICE: u32 = 8;
     pub const KERNEL: u32 = 10;
     pub const PEER_COPY: u32 = 22;
+    pub const PAGING: u32 = 25;
     pub const MEMORY: u32 = 49;
 }
 
@@ -45,10 +48,25 @@ pub fn enable(cupti: &Cupti) -> Result<(), &'static str> {
     Ok(())
 }
 
+/// CUPTI is not ready for this until the driver has started.
+pub fn watch_pages(cupti: &Cupti) {
+    const ALL_DEVICES: u32 = 2;
+    // Migrations each way, faults on either side, thrashing, throttling and remote maps. A device may lack some.
+    let is_taken = |counter| {
+        // SAFETY: there is one configuration: its scope, its kind, a device and whether it is on.
+        unsafe { (cupti.watch_pages)(&mut [ALL_DEVICES, counter, 0, 1], 1) == SUCCESS }
+    };
+    let taken = (1..=8).filter(|&counter| is_taken(counter)).count();
+    // SAFETY: the argument is a plain number.
+    if taken > 0 && unsafe { (cupti.enable)(kind::PAGING) } == SUCCESS {
+        trace::message(&PagingWatched { time: system::monotonic_ns() }, &[]);
+    }
+}
+
 pub fn disable(cupti: &Cupti) {
     flush(cupti, Flush::Everything);
     // SAFETY: the argument is a plain number.
-    KINDS.iter().for_each(|&kind| _ = unsafe { (cupti.disable)(kind) });
+    KINDS.into_iter().chain([kind::PAGING]).for_each(|kind| _ = unsafe { (cupti.disable)(kind) });
 }
 
 #[repr(u32)]
@@ -133,6 +151,7 @@ impl Record {
             kind::PEER_COPY => self.send_copy(60, 72, "copy device to peer"),
             kind::FILL => self.send_copy(44, 64, "memset"),
             kind::MEMORY => self.send_allocation(),
+            kind::PAGING => self.send_paging(),
             kind::DEVICE => {
                 trace::message(&GpuDevice { device: self.at(112), uuid: self.at(120) }, self.text(136))
             }
@@ -155,6 +174,14 @@ impl Record {
     fn send_copy(&self, correlation: usize, graph_node: usize, name: &str) {
         let work = self.work(WorkOffsets { device: 32, correlation, graph_node, graph: graph_node + 8 });
         trace::message(&GpuCopy { work, bytes: self.at(8) }, name.as_bytes());
+    }
+
+    fn send_paging(&self) {
+        let ([value, start, end, address], [source, destination, _, _, flags]) = (self.at(8), self.at(40));
+        trace::message(
+            &CudaPaging { kind: self.at(4), flags, source, destination, start, end, address, value },
+            &[],
+        );
     }
 
     fn send_allocation(&self) {

@@ -2,8 +2,9 @@
 
 use crate::system::{self, Text};
 use core::ffi::{CStr, c_char, c_int, c_void};
-use core::ptr::{NonNull, null_mut};
+use core::ptr::null_mut;
 use core::sync::atomic::{AtomicPtr, Ordering};
+use taut_vendors::Library;
 
 pub type Status = c_int;
 pub const SUCCESS: Status = 0;
@@ -21,15 +22,17 @@ pub type BufferCompleted = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize
 macro_rules! interface {
     ($($field:ident = $symbol:literal ($($argument:ty),*);)*) => {
         pub struct Cupti {
+            pub library: Library,
             $(pub $field: unsafe extern "C" fn($($argument),*) -> Status,)*
         }
 
         impl Cupti {
-            fn bind(library: NonNull<c_void>) -> Option<Self> {
+            fn bind(library: Library) -> Option<Self> {
                 // SAFETY: the signatures are those of CUPTI's headers, the same in 12 and 13.
                 unsafe {
                     Some(Self {
-                        $($field: system::function(library.as_ptr(), $symbol)?,)*
+                        $($field: library.function($symbol)?,)*
+                        library,
                     })
                 }
             }
@@ -50,6 +53,8 @@ interface! {
     flush = c"cuptiActivityFlushAll" (u32);
     next_record = c"cuptiActivityGetNextRecord" (*mut u8, usize, &mut *const u8);
     dropped_records = c"cuptiActivityGetNumDroppedRecords" (*mut c_void, u32, &mut usize);
+    device_id = c"cuptiGetDeviceId" (*const c_void, &mut u32);
+    watch_pages = c"cuptiActivityConfigureUnifiedMemoryCounter" (*mut [u32; 4], u32);
     stream_id = c"cuptiGetStreamIdEx" (*const c_void, *mut c_void, u8, &mut u32);
 }
 
@@ -60,36 +65,26 @@ pub fn loaded() -> Option<&'static Cupti> {
     unsafe { LOADED.load(Ordering::Acquire).as_ref() }
 }
 
-pub fn open(path: &CStr, flags: c_int) -> Option<NonNull<c_void>> {
-    // SAFETY: `path` is a string. A failure is cleared, or the program's next `dlerror` would see it.
-    unsafe {
-        let library = NonNull::new(libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | flags));
-        libc::dlerror();
-        library
-    }
-}
-
 /// The copy that the program has loaded, since two copies in one process would fight over the driver.
-pub fn programs_own() -> Option<NonNull<c_void>> {
-    [c"libcupti.so.13", c"libcupti.so.12"].iter().find_map(|name| open(name, libc::RTLD_NOLOAD))
+pub fn programs_own() -> Option<Library> {
+    [c"libcupti.so.13", c"libcupti.so.12"].iter().find_map(|name| Library::open(name, libc::RTLD_NOLOAD))
 }
 
 fn driver_major_version() -> Option<c_int> {
     type GetVersion = unsafe extern "C" fn(&mut c_int) -> c_int;
-    let driver = open(c"libcuda.so.1", libc::RTLD_NOLOAD)?;
+    let driver = Library::open(c"libcuda.so.1", libc::RTLD_NOLOAD)?;
     let mut version = 0;
     // SAFETY: this is the signature of `cuDriverGetVersion`, which needs no initialised driver.
-    let status =
-        unsafe { system::function::<GetVersion>(driver.as_ptr(), c"cuDriverGetVersion")?(&mut version) };
+    let status = unsafe { driver.function::<GetVersion>(c"cuDriverGetVersion")?(&mut version) };
     (status == 0).then_some(version / 1000)
 }
 
-fn first_candidate() -> Option<NonNull<c_void>> {
+fn first_candidate() -> Option<Library> {
     let driver_is_older = driver_major_version().is_some_and(|major| major < 13);
     let candidates = system::variable(CANDIDATES_VARIABLE)?.to_bytes().split(|&byte| byte == b':');
     candidates
         .filter(|path| !(path.is_empty() || driver_is_older && path.ends_with(b".13")))
-        .find_map(|path| open(Text::<4096>::of(&[path]).as_c_str(), 0))
+        .find_map(|path| Library::open(Text::<4096>::of(&[path]).as_c_str(), 0))
 }
 
 pub fn load() -> Result<&'static Cupti, &'static str> {

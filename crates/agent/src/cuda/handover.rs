@@ -25,10 +25,7 @@ unsafe fn step_aside_for<F: Copy>(name: &CStr) -> Option<F> {
         );
     }
     // SAFETY: the caller's promise. A CUPTI that came with a plug-in is not in the global scope.
-    unsafe {
-        system::function(libc::RTLD_NEXT, name)
-            .or_else(|| system::function(cupti::programs_own()?.as_ptr(), name))
-    }
+    unsafe { system::function(libc::RTLD_NEXT, name).or_else(|| cupti::programs_own()?.function(name)) }
 }
 
 macro_rules! first_calls_of_a_profiler {

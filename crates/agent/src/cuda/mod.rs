@@ -6,6 +6,7 @@
 mod activity;
 mod buffers;
 mod calls;
+mod counters;
 mod cupti;
 mod dependencies;
 mod flusher;
@@ -16,7 +17,7 @@ use crate::{arena, system, trace};
 use core::ffi::c_int;
 use core::sync::atomic::{AtomicU32, Ordering};
 use cupti::Cupti;
-pub use flusher::hand_in_before_exit;
+pub use flusher::FLUSHER;
 use taut_wire::control::feature;
 
 /// The process in which Taut holds CUPTI. A forked child inherits the value, but no usable CUDA.

@@ -186,6 +186,11 @@ impl Scope {
         (0..).map_while(nth).flatten().find(|scope| scope.find(symbol).is_some() || scope.close())
     }
 
+    pub fn library(self) -> taut_vendors::Library {
+        // SAFETY: a scope that has been handed out is never closed.
+        unsafe { taut_vendors::Library::from_handle(self.0) }
+    }
+
     fn close(self) -> bool {
         // SAFETY: `of` opened it, and whoever loaded the library still holds it.
         unsafe { libc::dlclose(self.0) };

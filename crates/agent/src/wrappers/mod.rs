@@ -31,6 +31,7 @@ macro_rules! symbol {
 mod arguments;
 #[cfg(feature = "on-request")]
 mod files;
+mod hsa;
 mod kokkos;
 pub mod loaded;
 #[cfg(feature = "on-request")]
@@ -53,7 +54,7 @@ pub struct State {
     outlined_function: core::cell::Cell<usize>,
     /// Of the copy that Kokkos has begun.
     copied_bytes: core::cell::Cell<u64>,
-    is_in_nccl: core::cell::Cell<bool>,
+    pub is_in_nccl: core::cell::Cell<bool>,
 }
 
 impl State {
@@ -99,6 +100,6 @@ fn hide_from_weak_imports() {
 }
 
 /// FNV-1a, by words. Every rank must get the same. The complement keeps small numbers from cancelling to zero.
-fn hash(seed: u64, words: impl IntoIterator<Item = u64>) -> u64 {
+pub fn hash(seed: u64, words: impl IntoIterator<Item = u64>) -> u64 {
     words.into_iter().fold(seed, |hash, word| (!hash ^ word).wrapping_mul(0x100_0000_01b3).rotate_left(29))
 }

@@ -14,6 +14,8 @@ static CAUSAL_AGENT: &[u8] = include_bytes!(env!("TAUT_CAUSAL_AGENT_LIBRARY"));
 /// It also wraps locks, files and libnuma.
 static ON_REQUEST_AGENT: &[u8] = include_bytes!(env!("TAUT_ON_REQUEST_AGENT_LIBRARY"));
 
+static ROCM_TOOL: &[u8] = include_bytes!(env!("TAUT_ROCM_TOOL_LIBRARY"));
+
 #[derive(Clone, Copy)]
 pub enum AgentBuild {
     Plain,
@@ -50,6 +52,10 @@ pub fn agent_path(build: AgentBuild) -> Result<PathBuf, String> {
         "the agent could not be unpacked ({}). Set {FOLDER_VARIABLE} to a folder of your own",
         failures.join("; ")
     ))
+}
+
+pub fn rocm_tool_beside(agent: &Path) -> Result<PathBuf, String> {
+    unpack(ROCM_TOOL, agent.parent().unwrap_or(agent)).map_err(|error| error.to_string())
 }
 
 fn unpack(agent: &[u8], folder: &Path) -> io::Result<PathBuf> {

@@ -5,7 +5,7 @@ mod descriptors;
 mod signals;
 mod usage;
 
-pub use agent_file::{AgentBuild, agent_path};
+pub use agent_file::{AgentBuild, agent_path, rocm_tool_beside};
 pub use descriptors::Descriptors;
 pub use signals::{Ending, Signals, exit_like};
 pub use usage::own_usage;

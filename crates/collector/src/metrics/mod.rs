@@ -19,6 +19,7 @@ const MAX_DUTY_DIVISOR: u64 = 50;
 pub trait Poller: Send {
     fn interval_ms(&self) -> u64;
     fn poll(&mut self, now: u64, tasks: &Tasks, writer: &mut Writer);
+    fn finish(&mut self, _: &mut Writer) {}
 }
 
 pub struct Pollers(Vec<(u64, Box<dyn Poller>)>);
@@ -32,6 +33,10 @@ impl Pollers {
                 .map(|poller| (0, poller))
                 .collect(),
         )
+    }
+
+    pub fn finish(&mut self, writer: &mut Writer) {
+        self.0.iter_mut().for_each(|(_, poller)| poller.finish(writer));
     }
 
     pub fn poll_due(&mut self, now: u64, tasks: &Tasks, writer: &mut Writer) {
@@ -53,33 +58,36 @@ struct Gauge {
 
 /// The series of one process, or of the host.
 #[derive(Default)]
-struct Gauges {
+pub struct Gauges {
     process: Option<ProcessId>,
-    by_name: FxHashMap<&'static str, Gauge>,
+    by_name: FxHashMap<String, Gauge>,
 }
 
 impl Gauges {
     fn level(&mut self, measure: &Measure, time: u64, value: f64, writer: &mut Writer) {
-        let gauge = self.by_name.entry(measure.name).or_default();
-        if gauge.written.is_none_or(|(at, before)| before != value.round() || time >= at + COUNTER_REFRESH_NS)
-        {
-            gauge.written = Some((time, value.round()));
+        self.exact(measure.name, measure.unit, time, value.round(), writer);
+    }
+
+    /// A value that is no number, as a ratio of nothing is, is left out.
+    pub fn exact(&mut self, name: &str, unit: &str, time: u64, value: f64, writer: &mut Writer) {
+        let gauge = self.by_name.entry(name.into()).or_default();
+        let is_news =
+            |(at, before): (u64, f64)| before != value || time >= at.saturating_add(COUNTER_REFRESH_NS);
+        if value.is_finite() && gauge.written.is_none_or(is_news) {
+            gauge.written = Some((time, value));
             let series = *gauge.series.get_or_insert_with(|| {
-                let series = Series {
-                    name: writer.string(measure.name),
-                    unit: writer.string(measure.unit),
-                    process: self.process,
-                };
+                let series =
+                    Series { name: writer.string(name), unit: writer.string(unit), process: self.process };
                 writer.define(series)
             });
-            writer.counter(&Counter { series, time, value: value.round() });
+            writer.counter(&Counter { series, time, value });
         }
     }
 
     /// Takes a growing total, and writes its rate from the start of the interval in which it grew.
     fn rate(&mut self, measure: &Measure, time: u64, total: f64, writer: &mut Writer) {
         if let Some((since, before)) =
-            self.by_name.entry(measure.name).or_default().last_total.replace((time, total))
+            self.by_name.entry(measure.name.into()).or_default().last_total.replace((time, total))
         {
             self.level(
                 measure,

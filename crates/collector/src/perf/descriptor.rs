@@ -93,6 +93,11 @@ impl Attributes {
         self
     }
 
+    pub fn with_address(mut self, is_wanted: bool) -> Self {
+        self.raw.sample_type |= if is_wanted { PERF_SAMPLE_ADDR.into() } else { 0 };
+        self
+    }
+
     pub fn open(mut self, cpu: Option<u32>) -> io::Result<Descriptor> {
         let cpu = cpu.map_or(-1, |cpu| cpu as i32);
         // SAFETY: the attributes are initialised and state their own size. A result is a new descriptor.

@@ -71,6 +71,7 @@ impl CpuEvent {
             kind: self.kind,
             config: self.config.into(),
             period: self.default_period,
+            has_address: false,
         };
         choice.open(&abilities, 0, None).map(drop)
     }
@@ -83,6 +84,7 @@ pub struct EventChoice {
     pub period: u64,
     pub(crate) kind: u32,
     pub(crate) config: u64,
+    pub(crate) has_address: bool,
 }
 
 impl FromStr for EventChoice {
@@ -106,11 +108,18 @@ impl FromStr for EventChoice {
                 "in `{text}`, the part after the colon must be the number of events between samples"
             ))
         })?;
-        Ok(Self { name, period, kind, config })
+        Ok(Self { name, period, kind, config, has_address: false })
     }
 }
 
 impl EventChoice {
+    /// If page faults are among `events` already, their period stays.
+    pub(crate) fn add_faults_with_addresses(events: &mut Vec<Self>, period: u64) {
+        let faults = Self { period, ..Self::from_str("page-faults").expect("it is in the table") };
+        events.extend(events.iter().all(|event| event.name != faults.name).then(|| faults.clone()));
+        events.iter_mut().for_each(|event| event.has_address = event.name == faults.name);
+    }
+
     pub(super) fn open(
         &self,
         abilities: &Abilities,
@@ -122,7 +131,9 @@ impl EventChoice {
         {
             return Err("it happens in the kernel, which perf_event_paranoid hides from this user".into());
         }
-        let sampling = attributes(abilities, self.kind, self.config).sampling(self.period, stack_bytes);
+        let sampling = attributes(abilities, self.kind, self.config)
+            .sampling(self.period, stack_bytes)
+            .with_address(self.has_address);
         sampling.open(cpu).map_err(|error| match error.raw_os_error() {
             Some(libc::ENOENT | libc::EOPNOTSUPP | libc::ENODEV) => {
                 "this processor or virtual machine has no such counter".into()

@@ -68,6 +68,7 @@ struct Source {
     /// Its index among the chosen events, or none for the clock.
     event: Option<usize>,
     period: u64,
+    has_address: bool,
     descriptors: Vec<Descriptor>,
 }
 
@@ -164,6 +165,7 @@ impl Perf {
                 Source {
                     event: None,
                     period,
+                    has_address: false,
                     descriptors: cpus.iter().map(open).collect::<io::Result<_>>()?,
                 },
                 &rings,
@@ -174,7 +176,15 @@ impl Perf {
                 cpus.iter().map(|&cpu| choice.open(abilities, stack_on(cpu), Some(cpu))).collect();
             perf.refusals.push(opened.as_ref().err().cloned());
             if let Ok(descriptors) = opened {
-                perf.add(Source { event: Some(index), period: choice.period, descriptors }, &rings)?;
+                perf.add(
+                    Source {
+                        event: Some(index),
+                        period: choice.period,
+                        has_address: choice.has_address,
+                        descriptors,
+                    },
+                    &rings,
+                )?;
             }
         }
         perf.ids.sort_unstable();
@@ -207,7 +217,7 @@ impl Perf {
         };
         let source = |id| {
             let source = &self.sources[self.ids[self.ids.binary_search_by_key(&id, |&(id, _)| id).ok()?].1];
-            Some((source.event, source.period))
+            Some((source.event, source.period, source.has_address))
         };
         let mut fullest = 0.0f64;
         for (cpu, _, ring) in &mut self.lifecycle {

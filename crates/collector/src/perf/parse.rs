@@ -1,6 +1,7 @@
 //! Perf records, in the layouts that `descriptor` asks for. See `linux/perf_event.h`.
 
 use crate::clock;
+use crate::managed::Touch;
 use crate::observation::{Mapping, Observation, StackSample, What, path_from};
 use perf_event_open_sys::bindings::*;
 use taut_symbols::Registers;
@@ -80,8 +81,11 @@ pub fn lifecycle(record: &[u8], cpu: u32) -> Option<Observation> {
     Some(Observation { time, pid, tid, what })
 }
 
-/// `source` maps an event's id to its index among the chosen ones and its period.
-pub fn sample(record: &[u8], source: impl Fn(u64) -> Option<(Option<usize>, u64)>) -> Option<Observation> {
+/// `source` maps an event's id to its index among the chosen ones, its period, and whether it has an address.
+pub fn sample(
+    record: &[u8],
+    source: impl Fn(u64) -> Option<(Option<usize>, u64, bool)>,
+) -> Option<Observation> {
     let mut fields = Fields(record);
     let (kind, flags) = fields.header()?;
     let unplaced = |what| Observation { time: clock::now(), pid: 0, tid: 0, what };
@@ -91,8 +95,9 @@ pub fn sample(record: &[u8], source: impl Fn(u64) -> Option<(Option<usize>, u64)
         PERF_RECORD_THROTTLE => return Some(unplaced(What::Throttled)),
         _ => return None,
     }
-    let ((event, weight), pid, tid, time) =
+    let ((event, weight, has_address), pid, tid, time) =
         (source(fields.u64()?)?, fields.u32()?, fields.u32()?, fields.u64()?);
+    let touch = if has_address { Some(Touch::Fault { address: fields.u64()?, count: weight }) } else { None };
     let abi = fields.u64()?;
     let registers =
         if abi == PERF_SAMPLE_REGS_ABI_NONE.into() { None } else { Some(registers(&mut fields)?) };
@@ -105,6 +110,7 @@ pub fn sample(record: &[u8], source: impl Fn(u64) -> Option<(Option<usize>, u64)
         registers: registers.filter(|_| abi == PERF_SAMPLE_REGS_ABI_64.into()),
         stack: stack.get(..Fields(rest).u64().unwrap_or(0) as usize)?.into(),
         python: None,
+        touch,
     };
     Some(Observation { time, pid, tid, what: What::Sampled(Box::new(sample)) })
 }

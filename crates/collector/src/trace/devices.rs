@@ -1,12 +1,18 @@
 //! What the GPU work of all processes shares.
 
 use super::gpu::Launcher;
+use super::readings::Counters;
+use crate::component::Config;
+use crate::gpu;
 use rustc_hash::FxHashMap;
 use taut_recording::{
-    Device, DeviceId, Frame, FrameKind, GPU_METRIC, Location, LocationId, Metric, MetricId, Sample, StringId,
-    Writer,
+    CountedKernel, Definition, Device, DeviceId, Frame, FrameKind, GPU_METRIC, Location, LocationId, Metric,
+    MetricId, Sample, StringId, Writer,
 };
-use taut_wire::record::GpuWork;
+use taut_wire::record::{GpuDevice, GpuWork};
+
+/// Unknown GPUs past this number count as one.
+const MAX_UNLISTED: usize = 256;
 
 #[derive(Default)]
 pub struct Devices {
@@ -15,10 +21,110 @@ pub struct Devices {
     metric: Option<MetricId>,
     /// The names of kernels and copies, as the innermost frames of stacks.
     leaves: FxHashMap<StringId, LocationId>,
+    pub counters: Counters,
+    wants_counts: bool,
+    has_counts: bool,
+    insists_on_paging: bool,
+    watches_paging: bool,
+}
+
+/// How one process numbers the devices.
+#[derive(Default)]
+pub struct Numbering {
+    pub pid: u32,
+    ids: FxHashMap<u32, DeviceId>,
+    /// The ids that AMD's driver gives.
+    driver_ids: FxHashMap<u32, u64>,
+}
+
+impl Numbering {
+    pub fn new(pid: u32) -> Self {
+        Self { pid, ..Self::default() }
+    }
+
+    pub fn name(
+        &mut self,
+        GpuDevice { device, uuid }: GpuDevice,
+        name: &[u8],
+        devices: &mut Devices,
+        writer: &mut Writer,
+    ) {
+        let uuid = match uuid {
+            [0, id] => gpu::amd_uuid(*self.driver_ids.entry(device).or_insert(id)),
+            _ => uuid.iter().flat_map(|word| word.to_le_bytes()).map(|byte| format!("{byte:02x}")).collect(),
+        };
+        if !name.is_empty() {
+            self.ids.entry(device).or_insert_with(|| {
+                devices.get(Device { name: String::from_utf8_lossy(name).into(), uuid }, writer)
+            });
+        }
+    }
+
+    pub fn device(&mut self, number: u32, devices: &mut Devices, writer: &mut Writer) -> DeviceId {
+        let uuid = || self.driver_ids.get(&number).map_or(number.to_string(), |&id| gpu::amd_uuid(id));
+        *self
+            .ids
+            .entry(number)
+            .or_insert_with(|| devices.get(Device { name: format!("device {number}"), uuid: uuid() }, writer))
+    }
+
+    pub fn first(&self) -> u32 {
+        self.ids.keys().copied().min().unwrap_or(0)
+    }
+
+    /// A GPU that the process has not listed gets the next number.
+    pub fn number_of(&mut self, driver_id: u64) -> u32 {
+        let known = self.driver_ids.iter().find(|(_, id)| **id == driver_id).map(|(&number, _)| number);
+        let next = self.driver_ids.len().min(MAX_UNLISTED) as u32;
+        known.unwrap_or_else(|| {
+            self.driver_ids.entry(next).or_insert(driver_id);
+            next
+        })
+    }
 }
 
 impl Devices {
-    pub fn get(&mut self, device: Device, writer: &mut Writer) -> DeviceId {
+    pub fn new(config: &Config) -> Self {
+        let works = |component| config.is_asked_for(component) && (component.probe)(config).is_ok();
+        Self {
+            wants_counts: works(&gpu::COUNTERS),
+            insists_on_paging: works(&gpu::UNIFIED_MEMORY),
+            ..Self::default()
+        }
+    }
+
+    pub fn write_counted(&mut self, counted: CountedKernel, writer: &mut Writer) {
+        if !std::mem::replace(&mut self.has_counts, true) {
+            let replayed = if counted.passes > 1 {
+                format!(", and {} times over", counted.passes)
+            } else {
+                String::new()
+            };
+            writer.warn(format!(
+                "each kernel that was counted ran alone{replayed}, so the timeline and the idle time are not those of a plain run"
+            ));
+        }
+        writer.note(Definition::CountedKernel(counted));
+    }
+
+    pub fn watch_paging(&mut self, writer: &mut Writer) {
+        if !std::mem::replace(&mut self.watches_paging, true) {
+            writer.note(Definition::WatchesPaging);
+        }
+    }
+
+    pub fn finish(&self, writer: &mut Writer) {
+        if self.wants_counts && !self.has_counts {
+            writer.warn("no kernel was counted. Those of collectives, of CUDA graphs, and that --gpu-kernels does not name are left out");
+        }
+        if self.insists_on_paging && !self.watches_paging {
+            writer.warn(
+                "unified-memory is unavailable: the program started no GPU runtime, or the driver refused",
+            );
+        }
+    }
+
+    fn get(&mut self, device: Device, writer: &mut Writer) -> DeviceId {
         *self.ids.entry(device.uuid.clone()).or_insert_with(|| writer.define(device))
     }
 

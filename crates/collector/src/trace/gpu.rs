@@ -1,15 +1,18 @@
 //! Work on GPUs, joined to the host calls that asked for it. Nothing here knows a vendor.
 
-use super::devices::Devices;
+use super::devices::{Devices, Numbering};
+use super::paging::Paging;
+use super::readings::Readings;
 use crate::clock::{Pace, SECOND};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
+use taut_gpu::memory::{self, Allocation, Memory};
 use taut_recording::{
-    BYTES_ATTRIBUTE, Category, Clock, Counter, Detail, Device, DeviceId, Link, Mark, ProcessId, ScopeId,
-    Series, SeriesId, Span, StackId, StackQuality, StringId, ThreadId, Track, TrackId, TrackKind, Writer,
+    BYTES_ATTRIBUTE, Category, Clock, CountedKernel, Detail, Link, Mark, ProcessId, ScopeId, Span, StackId,
+    StackQuality, StringId, ThreadId, Track, TrackId, TrackKind, Writer,
 };
 use taut_symbols::demangle;
-use taut_wire::record::{GpuAllocation, GpuDependency, GpuDevice, GpuWork, Message, NO_STREAM};
+use taut_wire::record::{GpuAllocation, GpuCounted, GpuDependency, GpuKernel, GpuWork, Message, NO_STREAM};
 
 /// Calls are remembered until their work has had this long to arrive, and up to this many.
 const CALL_MEMORY_NS: u64 = 3 * SECOND;
@@ -28,6 +31,7 @@ pub struct Call {
     /// The recording was paused, so its work is left out.
     pub is_hidden: bool,
     pub is_owed_work: bool,
+    pub is_counted: bool,
     pub effects: u32,
 }
 
@@ -49,9 +53,13 @@ pub struct Gpu {
     /// Work read before its call was, from another ring: of this round, and of the round before.
     early: Vec<(Message, Vec<u8>)>,
     retries: Vec<(Message, Vec<u8>)>,
-    devices: FxHashMap<u32, DeviceId>,
+    numbering: Numbering,
     streams: FxHashMap<(u32, u32), TrackId>,
-    memory: FxHashMap<(u32, StringId), (TrackId, SeriesId, u64)>,
+    memory: Memory,
+    paging: Paging,
+    readings: Readings,
+    /// By correlation id. A counted kernel has its shape from one message and its times from another.
+    halves: FxHashMap<u32, (Option<GpuKernel>, Option<GpuCounted>)>,
     kernel_names: FxHashMap<Vec<u8>, StringId>,
 }
 
@@ -61,6 +69,7 @@ fn correlation_of(message: &Message) -> Option<u32> {
         Message::GpuCopy(copy) => Some(copy.work.correlation),
         Message::GpuDependency(dependency) => Some(dependency.correlation),
         Message::GpuAllocation(allocation) => Some(allocation.correlation),
+        Message::GpuCounted(counted) => Some(counted.correlation),
         _ => None,
     }
 }
@@ -73,7 +82,7 @@ fn detail(link: Option<Link>, attributes: &[(&str, u64)], writer: &mut Writer) -
 }
 
 impl Gpu {
-    pub fn new(process: ProcessId) -> Self {
+    pub fn new(process: ProcessId, pid: u32) -> Self {
         Self {
             process,
             key_base: u64::from(fastrand::u32(1..)) << 32,
@@ -82,9 +91,12 @@ impl Gpu {
             never_reported: 0,
             early: Vec::new(),
             retries: Vec::new(),
-            devices: FxHashMap::default(),
+            numbering: Numbering::new(pid),
             streams: FxHashMap::default(),
-            memory: FxHashMap::default(),
+            memory: Memory::new(process),
+            paging: Paging::new(process),
+            readings: Readings::default(),
+            halves: FxHashMap::default(),
             kernel_names: FxHashMap::default(),
         }
     }
@@ -135,6 +147,7 @@ impl Gpu {
             self.write(message, &text, devices, writer);
         }
         self.forget_calls(|_, _| true);
+        self.paging.finish(&mut self.numbering, devices, writer);
         writer.lose(NEVER_REPORTED, self.never_reported);
     }
 
@@ -146,28 +159,29 @@ impl Gpu {
         writer: &mut Writer,
     ) -> Option<()> {
         match message {
-            Message::GpuDevice(device) => self.name_device(device, text, devices, writer),
-            Message::GpuKernel(kernel) => {
-                let ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]) = (kernel.grid, kernel.block);
-                let shape = [
-                    ("grid_x", grid_x),
-                    ("grid_y", grid_y),
-                    ("grid_z", grid_z),
-                    ("block_x", block_x),
-                    ("block_y", block_y),
-                    ("block_z", block_z),
-                    ("registers", kernel.registers),
-                    ("shared_bytes", kernel.shared_bytes),
-                ];
-                let name = self.kernel_name(text, writer);
-                self.write_work(
-                    &kernel.work,
-                    name,
-                    Category::GpuKernel,
-                    shape.map(|(name, value)| (name, value.into())).into(),
-                    devices,
-                    writer,
-                );
+            Message::GpuDevice(device) => self.numbering.name(device, text, devices, writer),
+            Message::GpuKernel(kernel)
+                if kernel.work.start == 0 && self.is_counted(kernel.work.correlation) =>
+            {
+                self.halves.entry(kernel.work.correlation).or_default().0 = Some(kernel);
+                self.join_halves(kernel.work.correlation, text, devices, writer);
+            }
+            Message::GpuKernel(kernel) => self.write_kernel(&kernel, None, text, devices, writer),
+            Message::GpuValues(values) => {
+                self.readings.add(values.reading, text, &mut devices.counters, writer)?
+            }
+            Message::GpuCounted(counted) => self.write_counted(counted, text, devices, writer),
+            Message::GpuSampled(sample) => self.readings.write_sample(&sample, &mut devices.counters, writer),
+            Message::PagingWatched(_) => devices.watch_paging(writer),
+            Message::CudaPaging(record) => {
+                self.paging.take_record(&record, &mut self.numbering, devices, writer)
+            }
+            Message::KfdLines(piece) => {
+                self.paging.take_lines(&piece, text, &mut self.numbering, devices, writer)
+            }
+            Message::GpuQueued(queued) => {
+                let call = self.calls.get_mut(&queued.correlation);
+                call.into_iter().for_each(|call| call.is_owed_work = call.effects == 0 && !call.is_hidden);
             }
             Message::GpuCopy(copy) => {
                 let name = writer.string_from_bytes(text);
@@ -193,21 +207,55 @@ impl Gpu {
         Some(())
     }
 
-    fn name_device(&mut self, device: GpuDevice, name: &[u8], devices: &mut Devices, writer: &mut Writer) {
-        let uuid = device
-            .uuid
-            .iter()
-            .flat_map(|word| word.to_le_bytes())
-            .map(|byte| format!("{byte:02x}"))
-            .collect();
-        let named = || devices.get(Device { name: String::from_utf8_lossy(name).into(), uuid }, writer);
-        self.devices.entry(device.device).or_insert_with(named);
+    fn is_counted(&self, correlation: u32) -> bool {
+        self.calls.get(&correlation).is_some_and(|call| call.is_counted)
     }
 
-    fn device(&mut self, number: u32, devices: &mut Devices, writer: &mut Writer) -> DeviceId {
-        let unnamed =
-            || devices.get(Device { name: format!("device {number}"), uuid: number.to_string() }, writer);
-        *self.devices.entry(number).or_insert_with(unnamed)
+    fn write_counted(
+        &mut self,
+        counted: GpuCounted,
+        symbol: &[u8],
+        devices: &mut Devices,
+        writer: &mut Writer,
+    ) {
+        let GpuCounted { reading, correlation, passes, start, end, .. } = counted;
+        let values = self.readings.take(reading);
+        if !values.is_empty() && self.calls.get(&correlation).is_none_or(|call| !call.is_hidden) {
+            let (device, kernel) =
+                (self.numbering.device(counted.device, devices, writer), self.kernel_name(symbol, writer));
+            devices.write_counted(
+                CountedKernel { process: self.process, device, kernel, start, end, passes, values },
+                writer,
+            );
+        }
+        if self.is_counted(correlation) {
+            self.halves.entry(correlation).or_default().1 = Some(counted);
+            self.join_halves(correlation, symbol, devices, writer);
+        }
+    }
+
+    fn join_halves(&mut self, correlation: u32, symbol: &[u8], devices: &mut Devices, writer: &mut Writer) {
+        if let Some(&(Some(kernel), Some(GpuCounted { start, end, passes, .. }))) =
+            self.halves.get(&correlation)
+        {
+            self.halves.remove(&correlation);
+            let kernel = GpuKernel { work: GpuWork { start, end, ..kernel.work }, ..kernel };
+            self.write_kernel(&kernel, Some(passes), symbol, devices, writer);
+        }
+    }
+
+    fn write_kernel(
+        &mut self,
+        kernel: &GpuKernel,
+        passes: Option<u32>,
+        symbol: &[u8],
+        devices: &mut Devices,
+        writer: &mut Writer,
+    ) {
+        let shape = taut_gpu::shape(kernel.grid, kernel.block, kernel.registers, kernel.shared_bytes);
+        let attributes = shape.into_iter().chain(passes.map(|passes| ("passes", passes.into()))).collect();
+        let name = self.kernel_name(symbol, writer);
+        self.write_work(&kernel.work, name, Category::GpuKernel, attributes, devices, writer);
     }
 
     fn kernel_name(&mut self, symbol: &[u8], writer: &mut Writer) -> StringId {
@@ -259,7 +307,7 @@ impl Gpu {
             attributes.extend([("graph", work.graph.into()), ("graph_node", work.graph_node)]);
         }
         let (process, device, GpuWork { context, stream, .. }) =
-            (self.process, self.device(work.device, devices, writer), *work);
+            (self.process, self.numbering.device(work.device, devices, writer), *work);
         let define = || {
             writer.define(Track {
                 process,
@@ -288,54 +336,18 @@ impl Gpu {
         devices: &mut Devices,
         writer: &mut Writer,
     ) {
-        let (process, link, kind) =
-            (self.process, self.link(allocation.correlation), String::from_utf8_lossy(kind));
+        let (GpuAllocation { time, address, bytes, .. }, kind) =
+            (*allocation, String::from_utf8_lossy(kind).into_owned());
         // Host memory belongs to no device, and vendors give it any number.
-        let number = if kind == "device" {
-            allocation.device
-        } else {
-            self.devices.keys().copied().min().unwrap_or(0)
-        };
-        let device = self.device(number, devices, writer);
-        let (track, series, in_use) =
-            self.memory.entry((number, writer.string(&kind))).or_insert_with(|| {
-                let name = if kind == "device" {
-                    format!("GPU {number} memory")
-                } else {
-                    format!("GPU {kind} memory")
-                };
-                let series = Series {
-                    name: writer.string(&name),
-                    unit: writer.string("bytes"),
-                    process: Some(process),
-                };
-                (
-                    writer.define(Track {
-                        process,
-                        kind: TrackKind::Memory(device),
-                        clock: Clock::Monotonic,
-                    }),
-                    writer.define(series),
-                    0,
-                )
-            });
-        let is_free = allocation.is_free != 0;
-        *in_use = if is_free {
-            in_use.saturating_sub(allocation.bytes)
-        } else {
-            in_use.saturating_add(allocation.bytes)
-        };
-        writer.counter(&Counter { series: *series, time: allocation.time, value: *in_use as f64 });
-        let name = writer.string(&format!("{} {kind} memory", if is_free { "free" } else { "allocate" }));
-        let detail =
-            detail(link, &[(BYTES_ATTRIBUTE, allocation.bytes), ("address", allocation.address)], writer);
-        writer.mark(&Mark {
-            track: *track,
-            name,
-            category: Category::GpuMemory,
-            time: allocation.time,
-            detail,
-        });
+        let device = if kind == memory::DEVICE { allocation.device } else { self.numbering.first() };
+        let (link, is_free) = (self.link(allocation.correlation), allocation.is_free != 0);
+        let mut devices = |number, writer: &mut Writer| self.numbering.device(number, devices, writer);
+        self.memory.write(
+            Allocation { time, device, kind, address, bytes, is_free },
+            link,
+            &mut devices,
+            writer,
+        );
     }
 
     fn write_dependency(&mut self, dependency: &GpuDependency, name: &[u8], writer: &mut Writer) {

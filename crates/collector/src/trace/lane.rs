@@ -320,8 +320,18 @@ impl Lane {
             stack,
             quality,
         });
-        let is_owed_work = correlation.name() == CallKind::Launch as u8 && !is_hidden;
-        let call = Call { track: owner.track, ticks, scope, launcher, is_hidden, is_owed_work, effects: 0 };
+        let is_counted = correlation.name() == CallKind::Counted as u8;
+        let is_owed_work = correlation.name() != CallKind::Other as u8 && !is_hidden;
+        let call = Call {
+            track: owner.track,
+            ticks,
+            scope,
+            launcher,
+            is_hidden,
+            is_owed_work,
+            is_counted,
+            effects: 0,
+        };
         Link::Cause { key: image.gpu.call(correlation.value() as u32, call) }
     }
 

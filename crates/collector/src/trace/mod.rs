@@ -1,27 +1,27 @@
 //! The agent's trace lanes: regions, traced calls, marks and GPU work.
 
-mod cuda;
 mod devices;
 mod gpu;
 mod lane;
 mod libraries;
 mod measures;
 mod nest;
+mod paging;
 mod plain;
 mod ranges;
+mod readings;
 mod receives;
 mod tally;
 mod teams;
 mod transfers;
 mod wrapped;
 
-pub use cuda::CUDA;
 pub use libraries::{FILES, KOKKOS, LOCKS, MPI, NCCL, NUMA, ON_REQUEST, OPENMP, THREADS};
 pub use measures::{Measures, SPAN_CPU, SPAN_EVENTS, SPAN_FAULTS, SPAN_IO, SPAN_MEMORY, span_cost_ns};
 
 use crate::arena::Batch;
 use crate::clock::Pace;
-use crate::component::Component;
+use crate::component::{Component, Config};
 use crate::functions::Functions;
 use crate::history::History;
 use crate::python::Locations;
@@ -79,7 +79,7 @@ impl Image {
         let process = owner.identity.process;
         let new = || Self {
             ranges: Ranges::new(process),
-            gpu: Gpu::new(process),
+            gpu: Gpu::new(process, owner.pid),
             tally: Tally::new(process),
             transfers: Transfers::new(process),
             teams: Teams::default(),
@@ -150,8 +150,8 @@ pub struct Traces {
 }
 
 impl Traces {
-    pub fn new(functions: Functions, measures: Measures, writer: &mut Writer) -> Self {
-        let (lanes, images, devices, notices) = Default::default();
+    pub fn new(functions: Functions, measures: Measures, config: &Config, writer: &mut Writer) -> Self {
+        let ((lanes, images, notices), devices) = (Default::default(), Devices::new(config));
         Self { functions, measures, names: AttributeNames::new(writer), lanes, images, devices, notices }
     }
 
@@ -228,6 +228,7 @@ impl Traces {
             self.forget(process, end, pace, writer);
         }
         self.images.drain().for_each(|(_, image)| image.finish(end, pace, &mut self.devices, writer));
+        self.devices.finish(writer);
         self.functions.finish(writer);
     }
 }

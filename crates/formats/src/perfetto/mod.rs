@@ -15,8 +15,8 @@ use std::io::Write;
 use stream::{Sequence, Stream};
 use taut_analysis::Links;
 use taut_recording::{
-    Activity, Catalog, Category, Detail, Event, GPU_METRIC, Link, Mark, MetricId, Sample, Span, StackQuality,
-    State, ThreadId, TrackKind, Window,
+    Activity, Catalog, Category, CountedKernel, Detail, Event, GPU_METRIC, Link, Mark, MetricId,
+    STACK_ATTRIBUTE, Sample, Span, StackId, StackQuality, State, StringId, ThreadId, TrackKind, Window,
 };
 use tracks::{Ids, Row, Tracks};
 
@@ -69,6 +69,12 @@ fn fan_outs(request: &Request) -> Result<FxHashMap<u64, u32>, Error> {
     Ok(counts)
 }
 
+/// Innermost first.
+fn functions(stack: StackId, catalog: &Catalog) -> Vec<&str> {
+    let frames = catalog.unwind(stack).flat_map(|location| catalog[location].frames.iter().rev());
+    frames.map(|frame| &catalog[frame.function]).collect()
+}
+
 fn flow_id(key: impl std::hash::Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one(key)
 }
@@ -118,8 +124,16 @@ impl Timeline<'_, '_> {
 
     fn described(&mut self, name: &str, category: Category, detail: Option<&Detail>) -> TrackEvent {
         let attributes = detail.iter().flat_map(|detail| &detail.attributes);
-        let debug_annotations =
-            attributes.map(|&(name, value)| self.sequence.number(&self.catalog[name], value)).collect();
+        let annotation = |&(name, value): &(StringId, u64)| match (
+            &self.catalog[name],
+            self.catalog.stack_numbered(value),
+        ) {
+            (STACK_ATTRIBUTE, Some(stack)) => {
+                self.sequence.text(STACK_ATTRIBUTE, &functions(stack, self.catalog).join("\n"))
+            }
+            (name, _) => self.sequence.number(name, value),
+        };
+        let debug_annotations = attributes.map(annotation).collect();
         TrackEvent { debug_annotations, ..self.sequence.named(name, category.name()) }
     }
 
@@ -200,9 +214,7 @@ impl Timeline<'_, '_> {
         if sample.quality == StackQuality::Absent {
             return;
         }
-        let catalog = self.catalog;
-        let frames = catalog.unwind(sample.stack).flat_map(|location| catalog[location].frames.iter().rev());
-        let names: Vec<_> = frames.map(|frame| &catalog[frame.function]).collect();
+        let names = functions(sample.stack, self.catalog);
         let event = TrackEvent {
             kind: kind::INSTANT,
             track_uuid: self.tracks.lane(Row::Waits(sample.thread), (u64::MAX, 0), self.stream),
@@ -215,7 +227,24 @@ impl Timeline<'_, '_> {
         self.sequence.event(sample.time.saturating_sub(1), event, self.stream);
     }
 
+    fn counted(&mut self, counted: &CountedKernel) {
+        let mut event = self.sequence.named(&self.catalog[counted.kernel], "gpu_counters");
+        event.debug_annotations.extend(counted.values.iter().map(|(id, parts)| {
+            let (counter, annotation) =
+                (&self.catalog[*id], self.sequence.number(&self.catalog[*id].name, 0));
+            proto::DebugAnnotation {
+                uint_value: None,
+                double_value: Some(counter.rule.combine(parts)),
+                ..annotation
+            }
+        }));
+        let times = (counted.start, counted.end);
+        let track = self.tracks.lane(Row::Counted(counted.process, counted.device), times, self.stream);
+        self.sequence.slice(track, times, event, self.stream);
+    }
+
     fn finish(mut self) {
+        self.catalog.counted_kernels.iter().for_each(|counted| self.counted(counted));
         std::mem::take(&mut self.states).values().for_each(|state| self.write_state(state));
     }
 }

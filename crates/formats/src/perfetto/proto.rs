@@ -31,6 +31,7 @@ messages! {
     DebugAnnotation {
         "1" name_iid: [uint64] u64,
         "3" uint_value: [uint64, optional] Option<u64>,
+        "5" double_value: [double, optional] Option<f64>,
         "17" string_value_iid: [uint64] u64,
     }
     TrackDescriptor {

@@ -4,7 +4,7 @@ use super::proto::{CounterDescriptor, ProcessDescriptor, ThreadDescriptor, Track
 use super::stream::Stream;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
-use taut_recording::{Catalog, ProcessId, SeriesId, ThreadId, TrackId, TrackKind};
+use taut_recording::{Catalog, DeviceId, ProcessId, SeriesId, ThreadId, TrackId, TrackKind};
 
 /// Above every id that Linux gives out.
 const FIRST_SPARE_ID: u32 = 1 << 23;
@@ -35,6 +35,7 @@ pub enum Row {
     Track(TrackId),
     States(ThreadId),
     Waits(ThreadId),
+    Counted(ProcessId, DeviceId),
 }
 
 pub struct Tracks<'a> {
@@ -109,12 +110,20 @@ impl<'a> Tracks<'a> {
         let track = match row {
             Row::States(thread) => return stream.named_track("state", self.thread(thread).uuid),
             Row::Waits(thread) => return stream.named_track("blocked in", self.thread(thread).uuid),
+            Row::Counted(process, device) => {
+                let name = format!("GPU {} {}: counters", device.0, self.catalog[device].name);
+                return stream.named_track(&name, self.process(process).uuid);
+            }
             Row::Track(track) => &self.catalog[track],
         };
         let name = match track.kind {
             TrackKind::Thread(_) | TrackKind::Ranges => "ranges".into(),
             TrackKind::Stream { device, stream, .. } => {
                 format!("GPU {} {}: stream {stream}", device.0, self.catalog[device].name)
+            }
+            TrackKind::Paging(None) => "unified memory".into(),
+            TrackKind::Paging(Some(device)) => {
+                format!("GPU {} {}: unified memory", device.0, self.catalog[device].name)
             }
             TrackKind::Memory(device) => {
                 format!("GPU {} {}: allocations", device.0, self.catalog[device].name)

@@ -117,6 +117,30 @@ impl Interrupted {
     }
 }
 
+/// The caller's registers that unwinding needs, in DWARF order, and its stack pointer.
+#[inline(always)]
+pub fn own_registers() -> ([u64; 17], usize) {
+    let mut registers = [0u64; 17];
+    // SAFETY: it writes within the array.
+    unsafe {
+        asm!(
+            "mov [rdi + 8 * 3], rbx",
+            "mov [rdi + 8 * 6], rbp",
+            "mov [rdi + 8 * 7], rsp",
+            "mov [rdi + 8 * 12], r12",
+            "mov [rdi + 8 * 13], r13",
+            "mov [rdi + 8 * 14], r14",
+            "mov [rdi + 8 * 15], r15",
+            "lea rax, [rip]",
+            "mov [rdi + 8 * 16], rax",
+            in("rdi") &mut registers,
+            out("rax") _,
+            options(preserves_flags),
+        );
+    }
+    (registers, registers[7] as usize)
+}
+
 /// The kernel's `struct sigaction`, which differs from libc's.
 #[repr(C)]
 #[derive(Default)]

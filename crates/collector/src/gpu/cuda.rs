@@ -4,6 +4,7 @@ use crate::component::{Component, Config, Measure, Setting};
 use std::env;
 use std::path::{Path, PathBuf};
 use taut_recording::Category;
+use taut_vendors::Library;
 use taut_wire::control::feature;
 
 pub const CUDA: Component = Component {
@@ -36,10 +37,37 @@ const CUPTI: Setting = Setting {
 
 const LIBRARY_NAMES: [&str; 2] = ["libcupti.so.13", "libcupti.so.12"];
 
+const NO_DRIVER: &str = "this machine has no NVIDIA driver";
+
+pub fn has_driver() -> bool {
+    ["/dev/nvidiactl", "/dev/dxg"].iter().any(|device| Path::new(device).exists())
+}
+
+pub fn is_named(config: &Config) -> bool {
+    !config.text(&CUPTI).is_empty()
+}
+
+/// Starts the driver in this process, with no context. Returns CUPTI and the number of devices.
+pub fn start_cupti(config: &Config) -> Result<(Library, u32), String> {
+    let (mut count, mut version) = (0, 0);
+    // SAFETY: the types are those of `cuda.h`.
+    let mut start = || unsafe {
+        let driver = Library::open(c"libcuda.so.1", 0)?;
+        let ask = |name| driver.function::<unsafe extern "C" fn(&mut u32) -> i32>(name);
+        let has_started = driver.function::<unsafe extern "C" fn(u32) -> i32>(c"cuInit")?(0) == 0;
+        (has_started
+            && ask(c"cuDeviceGetCount")?(&mut count) == 0
+            && ask(c"cuDriverGetVersion")?(&mut version) == 0)
+            .then_some(())
+    };
+    start().ok_or(if has_driver() { "CUDA does not start, or sees no device" } else { NO_DRIVER })?;
+    let fits = |path: &&PathBuf| version >= 13_000 || path.extension().is_none_or(|major| major != "13");
+    let cupti = candidates(config).iter().filter(fits).find_map(|path| super::open_library(path));
+    Ok((cupti.ok_or("CUPTI was not found. Name it with --set cuda.cupti=PATH")?, count))
+}
+
 fn probe(config: &Config) -> Result<String, String> {
-    if !["/dev/nvidiactl", "/dev/dxg"].iter().any(|device| Path::new(device).exists()) {
-        return Err("this machine has no NVIDIA driver".into());
-    }
+    has_driver().then_some(()).ok_or(NO_DRIVER)?;
     Ok(match candidates(config).iter().find(|path| path.is_absolute()) {
         Some(path) => format!("with the program's own CUPTI, or else {}", path.display()),
         None => {
@@ -50,7 +78,7 @@ fn probe(config: &Config) -> Result<String, String> {
 
 /// Bare names are for the dynamic loader to find.
 fn candidates(config: &Config) -> Vec<PathBuf> {
-    if !config.text(&CUPTI).is_empty() {
+    if is_named(config) {
         return std::path::absolute(config.text(&CUPTI)).into_iter().collect();
     }
     let named = ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CONDA_PREFIX"]
@@ -62,12 +90,19 @@ fn candidates(config: &Config) -> Vec<PathBuf> {
     let of_compiler = compiler.and_then(|nvcc| Some(nvcc.parent()?.parent()?.to_owned()));
     let toolkits: Vec<_> =
         named.chain(of_compiler).chain(["/usr/local/cuda".into(), "/opt/cuda".into()]).collect();
-    let folders = || {
-        toolkits
-            .iter()
-            .flat_map(|root| ["lib64", "extras/CUPTI/lib64", "lib"].map(|folder| root.join(folder)))
-    };
+    let in_toolkits = toolkits
+        .iter()
+        .flat_map(|root| ["lib64", "extras/CUPTI/lib64", "lib"].map(|folder| root.join(folder)));
+    let environments = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(env::var_os);
+    let pythons = environments.flat_map(|root| super::entries(Path::new(&root).join("lib")));
+    let in_wheels = pythons
+        .filter(|folder| {
+            folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python"))
+        })
+        .flat_map(|python| {
+            ["cu13", "cuda_cupti"].map(|wheel| python.join("site-packages/nvidia").join(wheel).join("lib"))
+        });
     let installed =
-        folders().flat_map(|folder| LIBRARY_NAMES.map(|name| folder.join(name))).filter(|path| path.exists());
-    installed.chain(LIBRARY_NAMES.map(PathBuf::from)).collect()
+        in_toolkits.chain(in_wheels).flat_map(|folder| LIBRARY_NAMES.map(|name| folder.join(name)));
+    installed.filter(|path| path.exists()).chain(LIBRARY_NAMES.map(PathBuf::from)).collect()
 }

@@ -1,0 +1,42 @@
+//! Allocations of managed memory, each with the stack that made it.
+
+use crate::{arch, arena, python, system, thread, timers};
+use core::sync::atomic::{AtomicBool, Ordering};
+use taut_wire::control::{PAGE_BYTES, feature::UNIFIED_MEMORY};
+use taut_wire::record::{Allocated, Freed};
+
+static HAS_ANY: AtomicBool = AtomicBool::new(false);
+
+/// # Safety
+/// `arguments` start with those of a call that has just allocated: where it put the address, and the size.
+#[inline(never)]
+pub unsafe fn note_allocation(arguments: *const usize) {
+    let Some(thread) = thread::current().filter(|_| arena::records(UNIFIED_MEMORY)) else { return };
+    // SAFETY: the caller's promise.
+    let (address, bytes) =
+        unsafe { ((arguments.read() as *const u64).as_ref(), arguments.add(1).read() as u64) };
+    let Some(&address) = address.filter(|&&address| address != 0) else { return };
+    HAS_ANY.store(true, Ordering::Relaxed);
+    timers::send_maps_once();
+    let (registers, start) = arch::own_registers();
+    let own = system::keeping_errno(system::own_stack).filter(|stack| stack.contains(&start));
+    let end = own.map_or(start.next_multiple_of(PAGE_BYTES), |stack| stack.end);
+    // SAFETY: the frames of this call and its callers, which stand still until it returns.
+    let stack = unsafe {
+        core::slice::from_raw_parts(start as *const u8, (end - start).min(timers::STACK_COPY_BYTES))
+    };
+    let allocated = Allocated { tid: system::tid(), time: system::monotonic_ns(), address, bytes, registers };
+    thread.process_lane.exclusively(|| {
+        python::send_interrupted_stack(thread);
+        thread.process_lane.send(&allocated, stack);
+    });
+}
+
+/// Of any kind of memory.
+pub fn note_free(address: u64) {
+    if let Some(lane) =
+        thread::existing().filter(|_| HAS_ANY.load(Ordering::Relaxed)).map(|thread| &thread.process_lane)
+    {
+        lane.exclusively(|| lane.send(&Freed { time: system::monotonic_ns(), address }, &[]));
+    }
+}

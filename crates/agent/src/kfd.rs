@@ -1,0 +1,123 @@
+//! The events of AMD's kernel driver: faults, migrations and evictions.
+//!
+//! The driver gives them only to the process that they are about, and drops them without a word when its small
+//! buffer is full. So a thread of the agent does nothing but copy them to a ring.
+
+use crate::gpu::MAX_DEVICES;
+use crate::helper::Helper;
+use crate::system::{self, Text};
+use crate::{arena, trace};
+use core::ffi::{CStr, c_int, c_void};
+use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
+use taut_wire::control::feature::UNIFIED_MEMORY;
+use taut_wire::record::{GpuDevice, KfdLines, PagingWatched};
+
+const GET_VERSION: libc::Ioctl = 0x8008_4b01;
+const OPEN_EVENTS: libc::Ioctl = 0xc008_4b1f;
+const FIRST_VERSION: [u32; 2] = [1, 10];
+/// Events 1 to 11, and 14.
+const WANTED: u64 = 0x7ff | 1 << 13;
+const DRIVERS_BUFFER_BYTES: usize = 8192;
+const LONGEST_LINE_BYTES: usize = 96;
+/// It fits the smallest ring.
+const PIECE_BYTES: usize = 1024;
+/// Nothing can wake the thread, so this is how long the process may wait for it at its end.
+const POLL_MS: c_int = 20;
+
+pub static READER: Helper = Helper::new(c"taut-kfd", read_events);
+
+pub fn start() {
+    extern "C" fn on_exit(_: *mut c_void) {
+        READER.finish();
+    }
+    if arena::records(UNIFIED_MEMORY) && !READER.was_started() && READER.start() {
+        system::at_exit(on_exit);
+        READER.wait_until_ready();
+    }
+}
+
+fn open(path: &CStr, access: c_int) -> Option<system::File> {
+    // SAFETY: `path` is a string, and the result is a new descriptor.
+    unsafe { system::File::adopt(libc::open(path.as_ptr(), access | libc::O_CLOEXEC).into()) }
+}
+
+/// The driver's id of each GPU, in order.
+fn gpu_ids() -> impl Iterator<Item = u32> {
+    let node = |node| {
+        let mut path = Text::<64>::of(&[b"/sys/class/kfd/kfd/topology/nodes/"]);
+        path.push_decimal(node);
+        path.push(b"/gpu_id");
+        open(path.as_c_str(), libc::O_RDONLY)
+    };
+    // A processor has the id 0, and that of a GPU which this job may not use cannot be read.
+    let id = |file: system::File| system::parse_decimal(file.read(&mut [0; 16]).trim_ascii());
+    (0..).map_while(node).filter_map(id).filter(|&id| id != 0)
+}
+
+fn open_stream(driver: &system::File, gpu: u32) -> Option<system::File> {
+    let mut request = [gpu, 0];
+    // SAFETY: the request has the driver's layout, and returns a new descriptor that takes an 8-byte mask.
+    unsafe {
+        (libc::ioctl(driver.descriptor(), OPEN_EVENTS, &mut request) == 0).then_some(())?;
+        let stream = system::File::adopt(request[1].into())?;
+        libc::fcntl(stream.descriptor(), libc::F_SETFD, libc::FD_CLOEXEC);
+        (libc::syscall(libc::SYS_write, stream.descriptor(), &WANTED, 8) == 8).then_some(stream)
+    }
+}
+
+/// Both changes are to this thread alone.
+fn keep_apart() {
+    const CLOSE_RANGE_UNSHARE: u32 = 2;
+    // SAFETY: from Linux 5.9, this gives the thread an empty table of descriptors, which the program cannot close.
+    unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, CLOSE_RANGE_UNSHARE) };
+    // An administrator would get every process's events, under ids that mean nothing in a container.
+    if let Ok(mut sets) = capabilities(None) {
+        sets.effective.remove(CapabilitySet::SYS_ADMIN);
+        let _ = set_capabilities(None, sets);
+    }
+}
+
+fn read_events(helper: &Helper) {
+    keep_apart();
+    let Some(driver) = open(c"/dev/kfd", libc::O_RDWR) else { return };
+    let mut version = [0u32; 2];
+    // SAFETY: the request has the driver's layout.
+    if unsafe { libc::ioctl(driver.descriptor(), GET_VERSION, &mut version) } != 0 || version < FIRST_VERSION
+    {
+        return;
+    }
+    let mut streams = [const { None }; MAX_DEVICES];
+    let mut polled = [libc::pollfd { fd: -1, events: libc::POLLIN, revents: 0 }; MAX_DEVICES];
+    for ((device, gpu), (stream, polled)) in (0..).zip(gpu_ids()).zip(streams.iter_mut().zip(&mut polled)) {
+        trace::message(&GpuDevice { device, uuid: [0, gpu.into()] }, &[]);
+        *stream = open_stream(&driver, gpu);
+        polled.fd = stream.as_ref().map_or(-1, system::File::descriptor);
+    }
+    let Some(count) = streams.iter().rposition(Option::is_some).map(|last| last + 1) else { return };
+    trace::message(&PagingWatched { time: system::monotonic_ns() }, &[]);
+    loop {
+        let is_last = !helper.goes_on_after(0);
+        // SAFETY: that many are initialised.
+        unsafe {
+            libc::syscall(libc::SYS_poll, polled.as_mut_ptr(), count, if is_last { 0 } else { POLL_MS })
+        };
+        for (device, (stream, polled)) in (0..).zip(streams.iter().zip(&mut polled)) {
+            if stream.as_ref().is_some_and(|stream| polled.revents != 0 && !pass_on(stream, device)) {
+                polled.fd = -1;
+            }
+        }
+        if is_last {
+            return;
+        }
+    }
+}
+
+/// Returns whether there was anything, which there is unless the stream has broken.
+fn pass_on(stream: &system::File, device: u32) -> bool {
+    let mut buffer = [0; 2 * DRIVERS_BUFFER_BYTES];
+    let bytes = stream.read(&mut buffer);
+    let (time, was_full) =
+        (system::monotonic_ns(), (bytes.len() + LONGEST_LINE_BYTES > DRIVERS_BUFFER_BYTES).into());
+    bytes.chunks(PIECE_BYTES).for_each(|piece| trace::message(&KfdLines { time, device, was_full }, piece));
+    !bytes.is_empty()
+}

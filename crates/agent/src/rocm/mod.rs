@@ -1,0 +1,163 @@
+//! AMD's GPUs, as a tool of rocprofiler-sdk. None of this has run on such a GPU, only against a stand-in.
+//!
+//! As with CUDA, host calls come from callbacks on the calling thread, and device work comes later in a buffer.
+//! `tool.c` has the entry point: a process that exports it makes ROCm insist on the SDK, even where there is none.
+
+mod calls;
+mod counters;
+mod kernels;
+mod markers;
+mod records;
+mod sampling;
+
+use crate::gpu::MAX_DEVICES;
+use crate::helper::{FLUSH_PERIOD_NS, Helper};
+use crate::system::{self, Once, Text};
+use crate::wrappers::loaded::Scope;
+use crate::{arena, kfd, trace};
+use core::ffi::{c_char, c_int, c_void};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use taut_vendors::rocprofiler::{Gpu, Sdk, Status};
+use taut_wire::control::feature::{GPU_COUNTERS, GPU_SAMPLING, ROCM};
+use taut_wire::record::GpuDevice;
+
+/// The SDK's own, as 10,000 times the major version and 100 times the minor.
+static VERSION: AtomicU32 = AtomicU32::new(0);
+const SUPPORTED_VERSIONS: core::ops::Range<u32> = 400..20_000;
+
+static TOOL: Once<Tool> = Once::new();
+static BUFFER: AtomicU64 = AtomicU64::new(0);
+/// The process whose SDK is running.
+static TRACED_PID: AtomicU32 = AtomicU32::new(0);
+
+pub static FLUSHER: Helper = Helper::new(c"taut-rocm", |helper| {
+    while helper.goes_on_after(FLUSH_PERIOD_NS) {
+        flush();
+    }
+    flush();
+});
+
+struct Tool {
+    sdk: Sdk,
+    gpus: [Option<Gpu>; MAX_DEVICES],
+}
+
+impl Tool {
+    fn gpus(&self) -> impl Iterator<Item = &Gpu> {
+        self.gpus.iter().map_while(Option::as_ref)
+    }
+
+    /// None for a processor.
+    fn gpu(&self, agent: u64) -> Option<&Gpu> {
+        self.gpus().find(|gpu| gpu.agent == agent)
+    }
+
+    fn new_context(&self) -> Result<u64, Status> {
+        let mut context = 0;
+        // SAFETY: the SDK is starting its tools.
+        unsafe { self.sdk.create_context(&mut context) }.map(|()| context)
+    }
+}
+
+/// 1.0 put a field into the middle of several structures.
+fn is_major_one() -> bool {
+    VERSION.load(Ordering::Relaxed) >= 10_000
+}
+
+/// Turns the SDK's times into monotonic ones.
+fn clock() -> impl Fn(u64) -> u64 {
+    let suspended_ns =
+        taut_wire::gpu::suspended_ns(system::clock_ns(libc::CLOCK_BOOTTIME), system::monotonic_ns());
+    move |boot_time| boot_time.saturating_sub(suspended_ns)
+}
+
+#[repr(C)]
+struct Entries {
+    size: usize,
+    initialize: extern "C" fn(*const c_void, *mut c_void) -> c_int,
+    finalize: extern "C" fn(*mut c_void),
+    data: usize,
+}
+
+/// # Safety
+/// `client` is the SDK's structure for this tool.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn taut_rocprofiler_configure(
+    version: u32,
+    client: *mut *const c_char,
+) -> Option<&'static Entries> {
+    static ENTRIES: Entries = Entries { size: size_of::<Entries>(), initialize, finalize, data: 0 };
+    arena::records(ROCM).then_some(())?;
+    VERSION.store(version, Ordering::Relaxed);
+    if !SUPPORTED_VERSIONS.contains(&version) {
+        trace::notice(
+            b"work on AMD GPUs is not recorded: Taut knows rocprofiler-sdk 0.4 to 1.x, and this is another",
+        );
+        return None;
+    }
+    // SAFETY: the name comes first, or from 1.0 after the size.
+    unsafe { client.add(is_major_one().into()).write(c"taut".as_ptr()) };
+    Some(&ENTRIES)
+}
+
+pub fn after_hsa_starts() {
+    static HAS_TOLD: AtomicBool = AtomicBool::new(false);
+    sampling::start_now_that_hsa_runs();
+    if arena::records(ROCM) && VERSION.load(Ordering::Relaxed) == 0 && !HAS_TOLD.swap(true, Ordering::Relaxed)
+    {
+        trace::notice(
+            b"work on AMD GPUs is not recorded: rocprofiler-sdk did not load Taut. Install it (ROCm 6.2 or later) or \
+              name it with --set rocm.sdk=PATH. A HIP built without rocprofiler-register, as conda-forge's is, never loads it",
+        );
+    }
+}
+
+extern "C" fn initialize(_: *const c_void, _: *mut c_void) -> c_int {
+    if let Err(status) = system::keeping_errno(start) {
+        let mut text =
+            Text::<128>::of(&[b"work on AMD GPUs is not recorded: rocprofiler-sdk refused with status "]);
+        text.push_decimal(status.unsigned_abs());
+        trace::notice(text.as_bytes());
+    }
+    0
+}
+
+fn start() -> Result<(), Status> {
+    const FAILED: Status = 1;
+    let sdk = Sdk::bind(Scope::with(c"rocprofiler_create_context").ok_or(FAILED)?.library());
+    let mut gpus = [None; MAX_DEVICES];
+    sdk.each_gpu(|gpu| {
+        trace::message(&GpuDevice { device: gpu.number, uuid: [0, gpu.id] }, gpu.name.to_bytes());
+        gpus.get_mut(gpu.number as usize).into_iter().for_each(|place| *place = Some(gpu));
+    })?;
+    let tool = TOOL.set(Tool { sdk, gpus }).ok_or(FAILED)?;
+    let context = tool.new_context()?;
+    calls::configure(tool, context)?;
+    BUFFER.store(records::configure(tool, context)?, Ordering::Relaxed);
+    if arena::records(GPU_COUNTERS) {
+        counters::configure(tool, context);
+    }
+    // SAFETY: the context is configured.
+    unsafe { tool.sdk.start_context(context) }?;
+    TRACED_PID.store(system::pid(), Ordering::Release);
+    FLUSHER.start();
+    if arena::records(GPU_SAMPLING) {
+        sampling::configure(tool);
+    }
+    kfd::start();
+    Ok(())
+}
+
+fn flush() {
+    if let Some(tool) = TOOL.get().filter(|_| TRACED_PID.load(Ordering::Acquire) == system::pid()) {
+        // SAFETY: the buffer is the SDK's own, and the SDK is running.
+        let _ = unsafe { tool.sdk.flush_buffer(BUFFER.load(Ordering::Relaxed)) };
+    }
+}
+
+extern "C" fn finalize(_: *mut c_void) {
+    sampling::SAMPLER.finish();
+    FLUSHER.finish();
+    flush();
+    TRACED_PID.store(0, Ordering::Release);
+}

@@ -1,0 +1,82 @@
+//! Events that have an address and a stack: managed allocations, and sampled page faults on the host.
+
+use rustc_hash::FxHashSet;
+use taut_recording::{
+    ADDRESS_ATTRIBUTE, BYTES_ATTRIBUTE, Category, Clock, Detail, Mark, ProcessId, STACK_ATTRIBUTE, StackId,
+    Track, TrackId, TrackKind, Writer, paging,
+};
+
+#[derive(Clone, Copy)]
+pub enum Touch {
+    Fault { address: u64, count: u64 },
+    Allocation { address: u64, bytes: u64 },
+}
+
+/// Of one process.
+#[derive(Default)]
+pub struct Managed {
+    track: Option<TrackId>,
+    living: FxHashSet<u64>,
+}
+
+impl Managed {
+    /// Its stack may have to wait for a listing of the code, so it is written later.
+    pub fn expect(&mut self, touch: Touch) {
+        if let Touch::Allocation { address, .. } = touch {
+            self.living.insert(address);
+        }
+    }
+
+    pub fn write(
+        &mut self,
+        process: ProcessId,
+        time: u64,
+        touch: Touch,
+        stack: StackId,
+        writer: &mut Writer,
+    ) {
+        let (what, address, amount) = match touch {
+            Touch::Fault { address, count } => {
+                (("sampled host fault", Category::PageFault), address, (paging::COUNT, count))
+            }
+            Touch::Allocation { address, bytes } => {
+                ((paging::ALLOCATION, Category::Paging), address, (BYTES_ATTRIBUTE, bytes))
+            }
+        };
+        self.mark(
+            process,
+            time,
+            what,
+            &[(ADDRESS_ATTRIBUTE, address), amount, (STACK_ATTRIBUTE, stack.0.into())],
+            writer,
+        );
+    }
+
+    pub fn free(&mut self, process: ProcessId, time: u64, address: u64, writer: &mut Writer) {
+        if self.living.remove(&address) {
+            self.mark(
+                process,
+                time,
+                (paging::FREE, Category::Paging),
+                &[(ADDRESS_ATTRIBUTE, address)],
+                writer,
+            );
+        }
+    }
+
+    fn mark(
+        &mut self,
+        process: ProcessId,
+        time: u64,
+        (name, category): (&str, Category),
+        attributes: &[(&str, u64)],
+        writer: &mut Writer,
+    ) {
+        let define =
+            || writer.define(Track { process, kind: TrackKind::Paging(None), clock: Clock::Monotonic });
+        let track = *self.track.get_or_insert_with(define);
+        let attributes = attributes.iter().map(|&(name, value)| (writer.string(name), value)).collect();
+        let (name, detail) = (writer.string(name), Some(Box::new(Detail { link: None, attributes })));
+        writer.mark(&Mark { track, name, category, time, detail });
+    }
+}

@@ -1,0 +1,182 @@
+//! The lines of the event stream of AMD's kernel driver, in each form that they have had.
+
+use crate::paging::{Event, Place, Step, cause};
+use taut_recording::paging::ERROR;
+
+const PAGE_BYTES: u64 = 4096;
+/// No true line has 96 bytes.
+const MAX_LINE_BYTES: usize = 256;
+/// A preferred or prefetch location that is not set.
+const NOWHERE: u64 = 0xffff_ffff;
+
+/// By the driver's number: ROCr's word for it, and ours.
+pub type Causes = &'static [(&'static str, &'static str)];
+
+pub const MIGRATION_CAUSES: Causes = &[
+    ("PREFETCH", cause::PREFETCH),
+    ("PAGEFAULT_GPU", cause::GPU_FAULT),
+    ("PAGEFAULT_CPU", cause::CPU_FAULT),
+    ("TTM_EVICTION", cause::EVICTION),
+];
+pub const EVICTION_CAUSES: Causes = &[
+    ("SVM", "shared memory moved"),
+    ("USERPTR", "pinned memory moved"),
+    ("TTM", "device memory moved"),
+    ("SUSPEND", "suspend"),
+    ("CRIU_CHECKPOINT", "checkpoint"),
+    ("CRIU_RESTORE", "restore from a checkpoint"),
+];
+pub const UNMAP_CAUSES: Causes = &[
+    ("MMU_NOTIFY", "host mapping changed"),
+    ("MMU_NOTIFY_MIGRATE", "migration"),
+    ("UNMAP_FROM_CPU", "unmapped on the host"),
+];
+
+pub fn eviction(gpu: Place, cause: &str) -> Event {
+    Event::other(gpu, format!("queues stopped: {cause}"))
+}
+
+pub fn unmap(gpu: Place, cause: &str, address: u64, bytes: u64) -> Event {
+    Event::other(gpu, format!("unmap from GPU: {cause}")).in_range(address, bytes)
+}
+
+pub fn fault_end(gpu: Place, address: u64, has_migrated: bool) -> Event {
+    Event::fault(gpu, "page", address).with("migrated", Some(has_migrated))
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Line {
+    /// `CLOCK_BOOTTIME`. What concerns the whole device has none.
+    pub time: Option<u64>,
+    /// As the host's first namespace, or in later kernels the program's, numbers it.
+    pub pid: Option<u64>,
+    pub step: Step,
+}
+
+/// A byte stream, whose reads may end anywhere.
+#[derive(Default)]
+pub struct Lines(Vec<u8>);
+
+impl Lines {
+    pub fn take(&mut self, bytes: &[u8], mut visit: impl FnMut(&str)) {
+        for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
+            self.0.extend(piece.iter().take(MAX_LINE_BYTES - self.0.len()));
+            if piece.ends_with(b"\n") {
+                visit(&String::from_utf8_lossy(&std::mem::take(&mut self.0)));
+            }
+        }
+    }
+}
+
+struct Fields<'a, I: Iterator<Item = &'a str>>(I);
+
+impl<'a, I: Iterator<Item = &'a str>> Fields<'a, I> {
+    fn decimal(&mut self) -> Option<u64> {
+        self.0.next()?.parse().ok()
+    }
+
+    fn hex(&mut self) -> Option<u64> {
+        u64::from_str_radix(self.0.next()?, 16).ok()
+    }
+
+    fn pages(&mut self) -> Option<u64> {
+        self.hex()?.checked_mul(PAGE_BYTES)
+    }
+
+    fn cause(&mut self, causes: Causes) -> Option<&'static str> {
+        Some(causes.get(self.decimal()? as usize).map_or(cause::UNKNOWN, |(_, name)| name))
+    }
+}
+
+/// `own` is the GPU whose stream it is, and `number` gives that of a GPU with the driver's id.
+pub fn parse(line: &str, own: Place, mut number: impl FnMut(u64) -> u32) -> Option<Line> {
+    // Some kernels write a zero byte in place of the last field of a restore.
+    let separators = [' ', '-', '@', '(', ')', '>', ':', '\0', '\n'];
+    let mut fields = Fields(line.split(separators).filter(|field| !field.is_empty()));
+    let mut place = |id: u64| (id != 0).then(|| number(id));
+    let untimed = |pid, event| Some(Line { time: None, pid, step: Step::Instant(event) });
+    let id = fields.hex()?;
+    match id {
+        1 => return untimed(Some(fields.hex()?), Event::other(own, "invalid GPU memory access")),
+        2 => {
+            return untimed(
+                None,
+                Event::other(own, "thermal throttling").with("reasons", Some(fields.hex()?)),
+            );
+        }
+        3 | 4 => {
+            let name = if id == 3 { "GPU reset begins" } else { "GPU reset ends" };
+            return untimed(None, Event::other(own, name).with("sequence", Some(fields.hex()?)));
+        }
+        12 | 13 => return Some(Line { time: None, pid: None, step: Step::Nothing }),
+        _ => {}
+    }
+    let (time, pid) = (Some(fields.decimal()?), Some(fields.decimal()?));
+    let step = match id {
+        5 | 6 => {
+            let (address, bytes, from, to) =
+                (fields.pages()?, fields.pages()?, place(fields.hex()?), place(fields.hex()?));
+            let hints = if id == 5 { [fields.hex()?, fields.hex()?] } else { [NOWHERE; 2] };
+            let [prefetch, preferred] = hints.map(|id| (id != NOWHERE).then(|| place(id)).flatten());
+            let event = Event::migration(from, to, fields.cause(MIGRATION_CAUSES)?, address, bytes);
+            match id {
+                5 => Step::Start(event.with("prefetch_gpu", prefetch).with("preferred_gpu", preferred)),
+                _ => Step::End(event.with(ERROR, fields.decimal().filter(|&error| error != 0))),
+            }
+        }
+        7 | 8 => {
+            let (address, gpu) = (fields.pages()?, place(fields.hex()?));
+            match (id, fields.0.next()?) {
+                (7, "R") => Step::Start(Event::fault(gpu, "read", address)),
+                (7, "W") => Step::Start(Event::fault(gpu, "write", address)),
+                (8, ending @ ("M" | "U")) => Step::End(fault_end(gpu, address, ending == "M")),
+                _ => return None,
+            }
+        }
+        9 => Step::Start(eviction(place(fields.hex()?), fields.cause(EVICTION_CAUSES)?)),
+        10 => match (place(fields.hex()?), fields.0.next()) {
+            (gpu, Some("R")) => Step::Instant(Event::other(gpu, "restoring queues is put off")),
+            (gpu, _) => Step::End(eviction(gpu, cause::UNKNOWN)),
+        },
+        11 => {
+            let (address, bytes, gpu) = (fields.pages()?, fields.pages()?, place(fields.hex()?));
+            Step::Instant(unmap(gpu, fields.cause(UNMAP_CAUSES)?, address, bytes))
+        }
+        14 => Step::Dropped(fields.decimal()?),
+        _ => return None,
+    };
+    Some(Line { time, pid, step })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn step(line: &str) -> Option<Step> {
+        parse(line, Some(0), |id| id as u32).map(|line| line.step)
+    }
+
+    #[test]
+    fn every_form_of_a_restore_ends_an_eviction_unless_it_is_put_off() {
+        for line in ["a 5 -7 313d\n", "a 5 -7 313d 0\n", "a 5 -7 313d \0\n"] {
+            assert_eq!(step(line), Some(Step::End(eviction(Some(0x313d), cause::UNKNOWN))));
+        }
+        assert!(matches!(step("a 5 -7 313d R\n"), Some(Step::Instant(_))));
+    }
+
+    #[test]
+    fn a_migration_keeps_a_size_past_32_bits_and_its_error() {
+        let event = || Event::migration(Some(9), None, cause::EVICTION, 0x7000, 5 << 30);
+        assert_eq!(step("6 5 -7 @7(140000) 9->0 3\n"), Some(Step::End(event())));
+        assert_eq!(step("6 5 -7 @7(140000) 9->0 3 0\n"), Some(Step::End(event())));
+        assert_eq!(step("6 5 -7 @7(140000) 9->0 3 -12\n"), Some(Step::End(event().with(ERROR, Some(12u64)))));
+    }
+
+    #[test]
+    fn a_line_that_is_cut_or_too_large_is_refused() {
+        let whole = "5 5 -7 @7f(2) 0->9 9:0 1";
+        assert!(step(whole).is_some());
+        (0..whole.len()).for_each(|length| assert_eq!(step(&whole[..length]), None));
+        assert_eq!(step("b 5 -7 @ffffffffffffffff(1) 9 0"), None);
+    }
+}

@@ -1,0 +1,65 @@
+//! A process's allocations through a GPU's runtime, as marks and as the amount in use.
+
+use crate::paging::Devices;
+use rustc_hash::FxHashMap;
+use taut_recording::{
+    ADDRESS_ATTRIBUTE, BYTES_ATTRIBUTE, Category, Clock, Counter, Detail, Link, Mark, ProcessId, Series,
+    SeriesId, Track, TrackId, TrackKind, Writer,
+};
+
+pub const DEVICE: &str = "device";
+
+#[derive(Clone)]
+pub struct Allocation {
+    pub time: u64,
+    /// Memory of another kind than [`DEVICE`] is shown with this one.
+    pub device: u32,
+    pub kind: String,
+    pub address: u64,
+    pub bytes: u64,
+    pub is_free: bool,
+}
+
+pub struct Memory {
+    process: ProcessId,
+    /// By device and kind, with the bytes in use.
+    pools: FxHashMap<(u32, String), (TrackId, SeriesId, u64)>,
+    /// By address. AMD tells nothing else of what is freed.
+    living: FxHashMap<u64, Allocation>,
+}
+
+impl Memory {
+    pub fn new(process: ProcessId) -> Self {
+        Self { process, pools: FxHashMap::default(), living: FxHashMap::default() }
+    }
+
+    pub fn write(
+        &mut self,
+        mut allocation: Allocation,
+        link: Option<Link>,
+        devices: Devices,
+        writer: &mut Writer,
+    ) {
+        let Allocation { time, address, is_free, .. } = allocation;
+        match is_free {
+            true => allocation = self.living.remove(&address).unwrap_or(allocation),
+            false => drop(self.living.insert(address, allocation.clone())),
+        }
+        let (Allocation { device, kind, bytes, .. }, process) = (allocation, self.process);
+        let (track, series, in_use) = self.pools.entry((device, kind.clone())).or_insert_with(|| {
+            let name =
+                if kind == DEVICE { format!("GPU {device} memory") } else { format!("GPU {kind} memory") };
+            let series =
+                Series { name: writer.string(&name), unit: writer.string("bytes"), process: Some(process) };
+            let kind = TrackKind::Memory(devices(device, writer));
+            (writer.define(Track { process, kind, clock: Clock::Monotonic }), writer.define(series), 0)
+        });
+        *in_use = if is_free { in_use.saturating_sub(bytes) } else { in_use.saturating_add(bytes) };
+        writer.counter(&Counter { series: *series, time, value: *in_use as f64 });
+        let name = writer.string(&format!("{} {kind} memory", if is_free { "free" } else { "allocate" }));
+        let attributes =
+            vec![(writer.string(BYTES_ATTRIBUTE), bytes), (writer.string(ADDRESS_ATTRIBUTE), address)];
+        let detail = Some(Box::new(Detail { link, attributes }));
+        writer.mark(&Mark { track: *track, name, category: Category::GpuMemory, time, detail });
+    }
+}

@@ -1,0 +1,172 @@
+//! Migrations, faults and evictions of unified memory: pairing starts with ends, and writing them.
+
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+use taut_recording::{
+    ADDRESS_ATTRIBUTE, BYTES_ATTRIBUTE, Category, Clock, Detail, DeviceId, Mark, ProcessId, Span, Track,
+    TrackId, TrackKind, Writer, paging,
+};
+
+/// Starts that wait for their ends.
+const MAX_OPEN: usize = 1 << 16;
+const UNPAIRED: &str = "starts or ends of unified-memory events that the driver did not report";
+
+/// The causes that both vendors have.
+pub mod cause {
+    pub const PREFETCH: &str = "prefetch";
+    pub const GPU_FAULT: &str = "GPU fault";
+    pub const CPU_FAULT: &str = "CPU fault";
+    pub const EVICTION: &str = "eviction";
+    pub const UNKNOWN: &str = "unknown cause";
+}
+
+/// A GPU's number, or none for the host.
+pub type Place = Option<u32>;
+
+/// The category, the GPU, where it goes to, and the address: what a start and its end have in common.
+type Key = (Category, Place, Place, u64);
+
+#[derive(Debug, PartialEq)]
+pub struct Event {
+    key: Key,
+    name: String,
+    attributes: Vec<(&'static str, u64)>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    Start(Event),
+    End(Event),
+    Until(u64, Event),
+    Instant(Event),
+    /// The driver has dropped this many.
+    Dropped(u64),
+    Nothing,
+}
+
+impl Event {
+    pub fn migration(from: Place, to: Place, cause: &str, address: u64, bytes: u64) -> Self {
+        let [source, target] = [from, to].map(|place| place.map_or("host", |_| "device"));
+        let name = format!("migrate {source} to {target}{}{cause}", paging::BEFORE_CAUSE);
+        Self { key: (Category::Migration, to.or(from), to, address), name, attributes: Vec::new() }
+            .in_range(address, bytes)
+            .with(paging::FROM_GPU, from)
+            .with(paging::TO_GPU, to)
+    }
+
+    /// `access` is `read`, `write` or `page`.
+    pub fn fault(place: Place, access: &str, address: u64) -> Self {
+        let name = format!("{} {access} fault", place.map_or("CPU", |_| "GPU"));
+        Self {
+            key: (Category::PageFault, place, None, address),
+            name,
+            attributes: vec![(ADDRESS_ATTRIBUTE, address)],
+        }
+    }
+
+    pub fn other(place: Place, name: impl Into<String>) -> Self {
+        Self { key: (Category::Paging, place, None, 0), name: name.into(), attributes: Vec::new() }
+    }
+
+    pub fn in_range(self, address: u64, bytes: u64) -> Self {
+        self.with(ADDRESS_ATTRIBUTE, Some(address)).with(BYTES_ATTRIBUTE, Some(bytes))
+    }
+
+    pub fn with(mut self, name: &'static str, value: Option<impl Into<u64>>) -> Self {
+        self.attributes.extend(value.map(|value| (name, value.into())));
+        self
+    }
+}
+
+/// Gives the device that has a number.
+pub type Devices<'a> = &'a mut dyn FnMut(u32, &mut Writer) -> DeviceId;
+
+/// The events of one process.
+pub struct Pager {
+    process: ProcessId,
+    open: FxHashMap<Key, VecDeque<(u64, Event)>>,
+    open_count: usize,
+    tracks: FxHashMap<Place, TrackId>,
+    unpaired: u64,
+}
+
+impl Pager {
+    pub fn new(process: ProcessId) -> Self {
+        Self { process, open: FxHashMap::default(), open_count: 0, tracks: FxHashMap::default(), unpaired: 0 }
+    }
+
+    pub fn take(&mut self, time: u64, step: Step, devices: Devices, writer: &mut Writer) {
+        match step {
+            Step::Start(event) => {
+                if self.open_count >= MAX_OPEN {
+                    self.finish(devices, writer);
+                }
+                // Queues can be evicted for several reasons at once. Of anything else, the end was lost.
+                if let Some((start, earlier)) =
+                    (event.key.0 != Category::Paging).then(|| self.close(event.key)).flatten()
+                {
+                    self.write_span((start, None), &earlier, devices, writer);
+                }
+                self.open_count += 1;
+                self.open.entry(event.key).or_default().push_back((time, event));
+            }
+            Step::End(end) => match self.close(end.key) {
+                Some((start, mut event)) => {
+                    let mut more = end.attributes;
+                    more.retain(|(name, _)| event.attributes.iter().all(|(known, _)| known != name));
+                    event.attributes.extend(more);
+                    self.write_span((start, Some(time)), &event, devices, writer);
+                }
+                None => self.write_span((time, None), &end, devices, writer),
+            },
+            Step::Until(end, event) => self.write_span((time, Some(end)), &event, devices, writer),
+            Step::Instant(event) => {
+                let mark = self.mark(time, &event, devices, writer);
+                writer.mark(&mark);
+            }
+            Step::Dropped(count) => writer.lose("unified-memory events that the driver dropped", count),
+            Step::Nothing => {}
+        }
+    }
+
+    pub fn finish(&mut self, devices: Devices, writer: &mut Writer) {
+        self.open_count = 0;
+        for (start, event) in std::mem::take(&mut self.open).into_values().flatten() {
+            self.write_span((start, None), &event, devices, writer);
+        }
+        writer.lose(UNPAIRED, std::mem::take(&mut self.unpaired));
+    }
+
+    fn close(&mut self, key: Key) -> Option<(u64, Event)> {
+        let mut waiting = self.open.remove(&key)?;
+        let first = waiting.pop_front();
+        self.open.extend((!waiting.is_empty()).then_some((key, waiting)));
+        self.open_count -= 1;
+        first
+    }
+
+    fn mark(&mut self, time: u64, event: &Event, devices: Devices, writer: &mut Writer) -> Mark {
+        let (process, (category, place, ..)) = (self.process, event.key);
+        let track = *self.tracks.entry(place).or_insert_with(|| {
+            let kind = TrackKind::Paging(place.map(|number| devices(number, writer)));
+            writer.define(Track { process, kind, clock: Clock::Device })
+        });
+        let attributes = event.attributes.iter().map(|&(name, value)| (writer.string(name), value)).collect();
+        let detail = Some(Box::new(Detail { link: None, attributes }));
+        Mark { track, name: writer.string(&event.name), category, time, detail }
+    }
+
+    /// With one end only, it still counts, and takes no time.
+    fn write_span(
+        &mut self,
+        (start, end): (u64, Option<u64>),
+        event: &Event,
+        devices: Devices,
+        writer: &mut Writer,
+    ) {
+        let Mark { track, name, category, detail, .. } = self.mark(start, event, devices, writer);
+        self.unpaired += u64::from(end.is_none());
+        let (end, is_unfinished) = (end.unwrap_or(start).max(start), end.is_none());
+        writer.span(&Span { track, name, category, start, end, depth: 0, is_unfinished, detail });
+    }
+}
