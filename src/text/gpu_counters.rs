@@ -58,16 +58,18 @@ fn values(page: &mut Page, kernels: &[KernelCountersRow], rows: usize) {
         page.gap();
         page.line(&fit(&row.kernel, page.width));
         page.line(&format!("{launches}{length} on {}{passes}{bound}", row.device));
-        let mut table = Table::new(["Mean", "Min", "Max", "<Counter", "<Instances"]);
+        let mut table = Table::new(["Mean", "Min", "Max", "<Unit", "<Counter", "<Instances"]);
         for counter in &row.counters {
+            let is_scaled = counter.unit.starts_with("bytes") || ["KiB", "ns"].contains(&&*counter.unit);
+            let (scaled, unit) = if is_scaled { (&*counter.unit, "") } else { ("", &*counter.unit) };
             let [mean, min, max] =
-                [counter.mean, counter.min, counter.max].map(|value| quantity(value, &counter.unit));
+                [counter.mean, counter.min, counter.max].map(|value| quantity(value, scaled));
             let parts = || counter.parts.iter().copied();
             let instances = parts().reduce(f64::min).zip(parts().reduce(f64::max)).map(|(least, most)| {
-                let [least, most] = [least, most].map(|value| quantity(value, &counter.unit));
+                let [least, most] = [least, most].map(|value| quantity(value, scaled));
                 format!("{} of {}, from {least} to {most}", counter.rule, counter.parts.len())
             });
-            table.row([mean, min, max, counter.name.clone(), instances.unwrap_or_default()]);
+            table.row([mean, min, max, unit.into(), counter.name.clone(), instances.unwrap_or_default()]);
         }
         page.table(table);
     }

@@ -1,43 +1,23 @@
 #!/usr/bin/env python3
-"""The tests that need an NVIDIA GPU, nvcc and PyTorch: `TAUT=path/to/taut tests/gpu/check.py`.
+"""The tests that need an NVIDIA GPU, nvcc, ncu and PyTorch: `TAUT=path/to/taut tests/gpu/check.py`."""
 
-TAUT_KEEP names a folder in which to leave the recordings and traces.
-"""
-
+import csv
 import json
-import os
 import subprocess
 import sys
-import tempfile
 import unittest
-from pathlib import Path
+from collections import defaultdict
+from statistics import mean
 
-ROOT = Path(__file__).resolve().parents[2]
-TAUT = Path(os.environ.get("TAUT", ROOT / "target/release/taut")).resolve()
-SCRATCH = tempfile.TemporaryDirectory()
-FOLDER = Path(os.environ.get("TAUT_KEEP", SCRATCH.name))
-KERNELS = Path(SCRATCH.name) / "kernels"
+from harness import FOLDER, ROOT, SCRATCH, TAUT, record, report, spans
+
+KERNELS = SCRATCH / "kernels"
 TRAIN = [sys.executable, ROOT / "bench/programs/train.py", "--steps", "50"]
 
 
 def setUpModule():
     source = ROOT / "tests/gpu/kernels.cu"
     subprocess.run(["nvcc", "-arch=native", "-I", ROOT / "include", source, "-o", KERNELS], check=True)
-
-
-def record(name, command, status=0, options=()):
-    path = FOLDER / f"{name}.rec"
-    run = subprocess.run([TAUT, "record", "-qfo", path, *options, "--", *command], stdout=subprocess.PIPE, timeout=200)
-    assert run.returncode == status, run
-    return path, run.stdout
-
-
-def report(path, *options):
-    return json.loads(subprocess.check_output([TAUT, "report", path, "--json", *options]))
-
-
-def spans(summary, category):
-    return {span["name"]: span for span in summary["spans"] if span["category"] == category}
 
 
 class Cuda(unittest.TestCase):
@@ -96,6 +76,93 @@ class Cuda(unittest.TestCase):
         [curve] = report(path)["causal"]
         self.assertEqual(curve["progress_point"], "tiny")
         self.assertAlmostEqual(curve["curve"][1]["gain"], 50, delta=8)
+
+
+class Counters(unittest.TestCase):
+    MULTIPLY_ADDS = "smsp__sass_thread_inst_executed_op_ffma_pred_on.sum"
+
+    @classmethod
+    def setUpClass(cls):
+        cls.program = SCRATCH / "counted"
+        subprocess.run(["nvcc", "-arch=native", ROOT / "tests/gpu/counted.cu", "-o", cls.program], check=True)
+        path, cls.output = record("counted", [cls.program, "5"], options=["--gpu-counters", f"all,{cls.MULTIPLY_ADDS}"])
+        cls.summary = report(path)
+        cls.kernels = {row["kernel"].split("(")[0]: row for row in cls.summary["gpu_counters"]}
+
+    def mean(self, kernel, name):
+        return next(counter["mean"] for counter in self.kernels[kernel]["counters"] if counter["name"] == name)
+
+    def test_values_agree_with_the_arithmetic_and_replays_change_nothing(self):
+        self.assertEqual((self.output, self.summary["lost_events"]), (b"5000\n", 0))
+        self.assertEqual([kernel["count"] for kernel in spans(self.summary, "gpu_kernel").values()], [5] * 4)
+        for kernel, name in [
+            ("copy", "dram__bytes_read.sum"),
+            ("copy", "dram__bytes_write.sum"),
+            ("product", self.MULTIPLY_ADDS),
+        ]:
+            print(f"{kernel} {name}: {self.mean(kernel, name) / 2**30:.4f} of the truth")
+            self.assertAlmostEqual(self.mean(kernel, name) / 2**30, 1, delta=0.05)
+        bounds = [self.kernels[kernel]["bound"] for kernel in ("copy", "arithmetic", "count_up")]
+        self.assertEqual(bounds, ["memory", "compute", "latency"])
+
+    def test_values_agree_with_ncu(self):
+        names = [counter["name"] for counter in self.kernels["copy"]["counters"]]
+        options = [
+            "--clock-control=none",
+            "--cache-control=none",
+            "--csv",
+            "--print-units=base",
+            "--metrics",
+            ",".join(names),
+        ]
+        lines = subprocess.check_output(["ncu", *options, self.program, "3"], text=True).splitlines()
+        theirs = defaultdict(list)
+        for row in csv.DictReader(line for line in lines if line.startswith('"')):
+            theirs[row["Kernel Name"].split("(")[0], row["Metric Name"]].append(
+                float(row["Metric Value"].replace(",", ""))
+            )
+        # The product's operands stay in the cache, so its few bytes from memory are noise.
+        compared = [key for key in theirs if key[0] == "copy" or (key[0] == "product" and "dram" not in key[1])]
+        errors = {key: abs(self.mean(*key) / mean(theirs[key]) - 1) for key in compared if mean(theirs[key]) > 0}
+        worst = max(errors, key=errors.get)
+        print(f"{len(errors)} values differ from ncu's by at most {errors[worst]:.2%}: {worst}")
+        self.assertGreater(len(errors), 10)
+        self.assertLess(max(errors.values()), 0.05, errors)
+
+    def test_an_unknown_counter_gets_near_matches(self):
+        run = subprocess.run(
+            [TAUT, "record", "--gpu-counters", "dram__byte_read", "--", "true"], stderr=subprocess.PIPE
+        )
+        self.assertEqual((run.returncode, b"`dram__bytes_read`" in run.stderr), (2, True))
+
+    def test_sampled_counters_add_up_to_the_bytes_copied_and_the_sensors_agree(self):
+        path, _ = record("sampled", [self.program, "1000"], options=["--gpu-sample", "all"])
+        summary = report(path)
+        self.assertEqual((summary["warnings"], summary["gpu_counters"]), ([], []))
+        metrics = {
+            metric["name"].split(" ", 2)[-1]: metric
+            for metric in summary["metrics"]
+            if metric["name"].startswith("GPU")
+        }
+        share = metrics["dram__bytes_read.sum"]["mean"] * summary["wall_seconds"] / (1000 << 30)
+        print(f"sampled reads: {share:.4f} of the truth")
+        self.assertAlmostEqual(share, 1, delta=0.05)
+        self.assertGreater(metrics["busy"]["max"], 90)
+        [energy] = (row for row in summary["energy"] if row["uuid"] == summary["gpus"][0]["uuid"])
+        self.assertTrue(0.5 < energy["joules"] / energy["seconds"] / metrics["power"]["mean"] < 2, energy)
+        subprocess.run([TAUT, "report", path, "--metrics"], check=True)
+
+    def test_cupti_accepts_the_configuration_for_unified_memory(self):
+        """No test allocates managed memory, which can hang a shared card."""
+        self.assertTrue(self.summary["unified_memory"]["recorded"])
+
+    def test_pytorchs_kernels_are_counted_from_both_of_its_threads(self):
+        options = ["--gpu-counters", "all", "--gpu-launches", "1"]
+        path, _ = record("counted-train", [*TRAIN[:-1], "3"], options=options)
+        summary = report(path)
+        self.assertEqual({row["kernel"] for row in summary["gpu_counters"]}, set(spans(summary, "gpu_kernel")))
+        self.assertEqual((summary["lost_events"], len(summary["warnings"])), (0, 1))
+        subprocess.run([TAUT, "report", path], check=True)
 
 
 class PyTorch(unittest.TestCase):

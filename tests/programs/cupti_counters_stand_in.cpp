@@ -42,13 +42,19 @@ CUresult cuDriverGetVersion(int *version) { return *version = 13000, CUDA_SUCCES
 CALL(ProfilerInitialize, Profiler_Initialize, pPriv) { return getenv("REFUSE_COUNTERS") ? CUPTI_ERROR_INSUFFICIENT_PRIVILEGES : OK; }
 CALL(DeviceGetChipName, Device_GetChipName, pChipName) { return p->pChipName = "chip", OK; }
 HOST(Initialize, pHostObject) { return p->pHostObject = (CUpti_Profiler_Host_Object *)NAMES, OK; }
+HOST(Deinitialize, pHostObject) { return OK; }
 HOST(GetBaseMetrics, numMetrics) { return p->ppMetricNames = NAMES[p->metricType], p->numMetrics = NAMES[p->metricType][1] ? 2 : 1, OK; }
 HOST(GetSubMetrics, ppSubMetrics) { return p->ppSubMetrics = SUFFIXES[p->metricType], p->numOfSubmetrics = 4 >> p->metricType, OK; }
 HOST(GetMetricProperties, metricType) { return p->pDescription = "What it counts", p->pDimUnit = strstr(p->pMetricName, "bytes") ? "bytes" : "", OK; }
-HOST(ConfigAddMetrics, numMetrics) { return value_of(p->ppMetricNames[0]) ? OK : CUPTI_ERROR_INVALID_METRIC_NAME; }
 HOST(GetConfigImageSize, configImageSize) { return p->configImageSize = 10, OK; }
 HOST(GetConfigImage, pConfigImage) { return memset(p->pConfigImage, 1, p->configImageSize), OK; }
 HOST(GetNumOfPasses, numOfPasses) { return p->numOfPasses = getenv("CUDA_INJECTION64_PATH") ? 4 : 1, OK; }
+
+HOST(ConfigAddMetrics, numMetrics) {
+    for (size_t at = 0; at < p->numMetrics; at++)
+        if (!value_of(p->ppMetricNames[at])) return CUPTI_ERROR_INVALID_METRIC_NAME;
+    return OK;
+}
 
 HOST(EvaluateToGpuValues, pMetricValues) {
     for (size_t at = 0; at < p->numMetrics; at++) p->pMetricValues[at] = value_of(p->ppMetricNames[at]);

@@ -50,7 +50,7 @@ fn counters_are_chosen_by_name_device_and_kernel() {
         report.columns("/gpu_counters/0/counters", &["name", "unit", "launches", "mean"]),
         json!(rollups)
     );
-    assert!(lab.run("taut report --gpu-counters").contains("3.00 kB  dram__bytes_read.sum"));
+    assert!(lab.run("taut report --gpu-counters").contains("3.00 kB        dram__bytes_read.sum"));
     on_nvidia(&lab, "", "--gpu-counters all --gpu-kernels gemm").assert_warns("no kernel was counted");
     assert_eq!(
         on_nvidia(&lab, "", "--gpu-counters 'Cache hits' --gpu-kernels 'gemm|scale'")

@@ -36,6 +36,7 @@ const WRITTEN: &str = "dram__bytes_write.sum";
 const L1_HITS: &str = "l1tex__t_sector_hit_rate.pct";
 const L2_HITS: &str = "lts__t_sector_hit_rate.pct";
 
+/// When sampling, those that come later are the first not to fit.
 pub static PRESETS: [Preset; 4] = [
     Preset {
         name: "occupancy",
@@ -43,7 +44,7 @@ pub static PRESETS: [Preset; 4] = [
         by_kernel: &[WARPS, "OccupancyPercent"],
         sampled: &[
             "sm__cycles_active.avg.pct_of_peak_sustained_elapsed",
-            "tpc__warps_active_realtime.avg.pct_of_peak_sustained_elapsed",
+            "sm__warps_active_realtime.avg.pct_of_peak_sustained_elapsed",
             "OccupancyPercent",
         ],
     },
@@ -52,12 +53,6 @@ pub static PRESETS: [Preset; 4] = [
         summary: "Bytes read from and written to the device's memory, and how near its peak the memory system is",
         by_kernel: &[MEMORY, READ, WRITTEN, "MemUnitBusy", "FETCH_SIZE", "WRITE_SIZE"],
         sampled: &[READ, WRITTEN, "FETCH_SIZE"],
-    },
-    Preset {
-        name: "cache-hits",
-        summary: "The share of accesses that hit each cache",
-        by_kernel: &[L1_HITS, L2_HITS, "L2CacheHit"],
-        sampled: &["l1tex__t_sector_hit_rate_realtime.pct", "L2CacheHit"],
     },
     Preset {
         name: "compute-throughput",
@@ -69,6 +64,12 @@ pub static PRESETS: [Preset; 4] = [
             "VALUBusy",
             "MfmaUtil",
         ],
+    },
+    Preset {
+        name: "cache-hits",
+        summary: "The share of accesses that hit each cache",
+        by_kernel: &[L1_HITS, L2_HITS, "L2CacheHit"],
+        sampled: &[L1_HITS, L2_HITS, "L2CacheHit"],
     },
 ];
 

@@ -7,7 +7,7 @@ use crate::system::{self, Once};
 use crate::trace::{self, Name};
 use core::cell::Cell;
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use taut_vendors::cupti::{CounterSet, KernelCounters, Metrics, Mode, Refusal};
+use taut_vendors::cupti::{CounterSet, KernelCounters, Mode, Refusal};
 use taut_wire::gpu::{CUDA_COUNTERS, choices_for};
 use taut_wire::record::GpuCounted;
 
@@ -90,9 +90,8 @@ fn start(call: &Call) -> Option<Counting> {
     counters::take_launch(unsafe { Name::new(call.symbol_name) }.bytes(), device, 1)?;
     let place = SETS.get(device as usize)?;
     let make = || {
-        let metrics = Metrics::of(cupti.library, device, Mode::ByKernel);
-        let set = metrics.and_then(|metrics| {
-            CounterSet::new(metrics, choices(), |name| counters::tell_missing(device, name))
+        let set = CounterSet::new((cupti.library, device, Mode::ByKernel), choices(), |name| {
+            counters::tell_missing(device, name.to_bytes())
         });
         place.set(set.map_err(|refusal| refuse(device, refusal)).ok()?)
     };

@@ -9,7 +9,7 @@ use taut_recording::Device;
 const AMD: &str = "0x1002";
 
 fn text(path: impl AsRef<Path>) -> Option<String> {
-    Some(fs::read_to_string(path).ok()?.trim().into())
+    Some(fs::read_to_string(path).ok()?.trim_end_matches(['\0', '\n']).into())
 }
 
 /// The driver's id of each GPU that can compute, with the name of its render node, in the order in which ROCm numbers them.

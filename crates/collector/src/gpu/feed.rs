@@ -86,7 +86,7 @@ impl Poller for Feed {
     fn finish(&mut self, writer: &mut Writer) {
         self.end = None;
         let is_starting = self.readiness.try_recv() == Err(std::sync::mpsc::TryRecvError::Empty);
-        let deadline = Instant::now() + if is_starting { self.patience / 8 } else { self.patience };
+        let deadline = Instant::now() + if is_starting { Duration::ZERO } else { self.patience };
         while let Ok(reading) = self.readings.recv_timeout(deadline.saturating_duration_since(Instant::now()))
         {
             self.write(reading, writer);

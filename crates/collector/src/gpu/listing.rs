@@ -80,7 +80,8 @@ impl CounterListing {
             let sampled = Metrics::of(cupti, device, Mode::Sampled).ok().map(|metrics| (metrics, true));
             for (mut metrics, is_sampled) in [(by_kernel, false)].into_iter().chain(sampled) {
                 for (kind, kind_name, _) in KINDS {
-                    for name in metrics.names(kind)?.map(CStr::to_owned).collect::<Vec<_>>() {
+                    let names: Vec<_> = metrics.names(kind)?.map(CStr::to_owned).collect();
+                    for name in names {
                         if !chip.suffixes.contains_key(kind_name) {
                             chip.suffixes
                                 .insert(kind_name.into(), metrics.suffixes(kind, &name)?.map(text).collect());

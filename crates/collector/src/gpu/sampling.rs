@@ -10,7 +10,7 @@ use std::time::Duration;
 use taut_gpu::counters::{Vendor, describe, over_time};
 use taut_recording::GpuCounter;
 use taut_vendors::Library;
-use taut_vendors::cupti::{CounterSet, Metrics, Mode, Refusal, Sampler};
+use taut_vendors::cupti::{CounterSet, Mode, Refusal, Sampler};
 use taut_wire::gpu::choices_for;
 
 const READ_INTERVAL: Duration = Duration::from_millis(100);
@@ -58,14 +58,11 @@ impl Device {
         interval_ns: u64,
         source: &Source,
     ) -> Result<Self, Refusal> {
-        let miss = |name: &[u8]| {
-            source.warn(format!("on GPU {number}, the counter `{}` cannot be sampled", name.escape_ascii()))
+        let miss = |name: &std::ffi::CStr| {
+            source.warn(format!("on GPU {number}, the counter `{}` is unavailable, or cannot be sampled beside those before it", name.to_string_lossy()))
         };
-        let set = CounterSet::new(
-            Metrics::of(cupti, number, Mode::Sampled)?,
-            choices_for(list.as_bytes(), number),
-            miss,
-        )?;
+        let set =
+            CounterSet::new((cupti, number, Mode::Sampled), choices_for(list.as_bytes(), number), miss)?;
         let unit = |name| set.metrics.describe(name).unwrap_or_default().1.to_string_lossy();
         let counters = set.names().map(|name| describe(&name.to_string_lossy(), &unit(name))).collect();
         Ok(Self { number, sampler: Sampler::start(set, number, interval_ns)?, counters })

@@ -52,6 +52,7 @@ calls! {
     ChipName c"cuptiDeviceGetChipName" { device: usize, chip: Text }
 
     OpenHost c"cuptiProfilerHostInitialize" { mode: u32, chip: Text, availability: *const u8, host: Object }
+    CloseHost c"cuptiProfilerHostDeinitialize" { host: Object }
     BaseMetrics c"cuptiProfilerHostGetBaseMetrics" { host: Object, kind: u32, names: *const Text, count: usize }
     Suffixes c"cuptiProfilerHostGetSubMetrics" { host: Object, kind: u32, name: Text, count: usize, names: *const Text }
     Properties c"cuptiProfilerHostGetMetricProperties" {

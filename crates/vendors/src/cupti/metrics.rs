@@ -28,8 +28,8 @@ pub struct Metrics {
 }
 
 /// # Safety
-/// `names` points to that many strings, which CUPTI keeps.
-unsafe fn texts(names: *const *const c_char, count: usize) -> impl Iterator<Item = &'static CStr> {
+/// `names` points to that many strings, which live for `'a`.
+unsafe fn texts<'a>(names: *const *const c_char, count: usize) -> impl Iterator<Item = &'a CStr> {
     // SAFETY: the caller's promise.
     (0..count).map(move |index| unsafe { text(names.add(index).read()) })
 }
@@ -47,8 +47,8 @@ impl Metrics {
     }
 
     /// Without their suffixes.
-    pub fn names(&self, kind: Kind) -> Result<impl Iterator<Item = &'static CStr> + use<>, Refusal> {
-        // SAFETY: the host is open, and is never closed.
+    pub fn names(&self, kind: Kind) -> Result<impl Iterator<Item = &CStr>, Refusal> {
+        // SAFETY: the host is open.
         unsafe {
             call!(self.cupti, BaseMetrics { host: self.host, kind: kind as u32 })
                 .map(|found| texts(found.names, found.count))
@@ -60,7 +60,7 @@ impl Metrics {
         // SAFETY: the host is open, and the name is a string.
         unsafe {
             call!(self.cupti, Suffixes { host: self.host, kind: kind as u32, name: name.as_ptr() })
-                .map(|found| texts(found.names, found.count).map(|suffix| suffix as &CStr))
+                .map(|found| texts(found.names, found.count))
         }
     }
 
@@ -70,6 +70,36 @@ impl Metrics {
         unsafe {
             call!(self.cupti, Properties { host: self.host, name: name.as_ptr() })
                 .map(|found| (text(found.description), text(found.unit)))
+        }
+    }
+}
+
+impl Drop for Metrics {
+    fn drop(&mut self) {
+        // SAFETY: the host is open.
+        let _ = unsafe { call!(self.cupti, CloseHost { host: self.host }) };
+    }
+}
+
+/// A way to collect some counters, with CUPTI's image of it and the number of passes that it takes.
+type Plan = (Metrics, Block, u32);
+
+/// They are given at once, since CUPTI starts a new pass for each group.
+fn plan(cupti: Library, device: u32, mode: Mode, names: &[*const c_char]) -> Result<Plan, Refusal> {
+    let metrics = Metrics::of(cupti, device, mode)?;
+    let host = metrics.host;
+    // SAFETY: the names are strings, and the image has the size that CUPTI asks for.
+    unsafe {
+        call!(cupti, AddMetrics { host, names: names.as_ptr(), count: names.len() })
+            .map_err(|_| Refusal::NO_COUNTERS)?;
+        let bytes = call!(cupti, ConfigurationSize { host })?.bytes;
+        let image = Block::new(bytes).ok_or(Refusal::OUT_OF_MEMORY)?;
+        call!(cupti, Configuration { host, bytes, image: image.pointer() })?;
+        let passes = call!(cupti, Passes { bytes, image: image.pointer() })?.passes as u32;
+        if mode == Mode::Sampled && passes > 1 {
+            Err(Refusal::NO_COUNTERS)
+        } else {
+            Ok((metrics, image, passes))
         }
     }
 }
@@ -85,42 +115,42 @@ pub struct CounterSet {
 }
 
 impl CounterSet {
-    /// `miss` hears of each counter that was asked for by name and is left out.
+    /// `miss` hears of each counter that was asked for by name and is left out: the device lacks it, or cannot sample it
+    /// beside those before it.
     pub fn new<'a>(
-        metrics: Metrics,
+        (cupti, device, mode): (Library, u32, Mode),
         choices: impl Iterator<Item = Choice<'a>>,
-        mut miss: impl FnMut(&[u8]),
+        mut miss: impl FnMut(&CStr),
     ) -> Result<Self, Refusal> {
-        let (cupti, host) = (metrics.cupti, metrics.host);
         let mut texts = Block::new(MAX_COUNTERS * NAME_BYTES).ok_or(Refusal::OUT_OF_MEMORY)?;
-        let (mut names, mut count) = ([core::ptr::null(); MAX_COUNTERS], 0);
+        let (slots, mut count) = (texts.as_chunks_mut::<NAME_BYTES>().0, 0);
+        let mut wanted = [(core::ptr::null(), false); MAX_COUNTERS];
         for choice in choices {
-            let slots = texts.as_chunks_mut::<NAME_BYTES>().0;
-            let mut slot = [0; NAME_BYTES];
-            slot.iter_mut().zip(choice.name).take(NAME_BYTES - 1).for_each(|(place, &byte)| *place = byte);
-            if slots.iter().take(count).any(|earlier| *earlier == slot) {
-                continue;
-            }
-            let is_added = slots.get_mut(count).zip(names.get_mut(count)).is_some_and(|(place, name)| {
-                *place = slot;
-                *name = place.as_ptr().cast();
-                // SAFETY: the host is open, and there is one name.
-                unsafe { call!(cupti, AddMetrics { host, names: name, count: 1 }) }.is_ok()
-            });
-            count += usize::from(is_added);
-            if !is_added && !choice.is_optional {
-                miss(choice.name);
+            let mut name = [0; NAME_BYTES];
+            name.iter_mut().zip(choice.name).take(NAME_BYTES - 1).for_each(|(place, &byte)| *place = byte);
+            let is_new = slots.iter().take(count).all(|earlier| *earlier != name);
+            if let Some((slot, entry)) = slots.get_mut(count).zip(wanted.get_mut(count)).filter(|_| is_new) {
+                *slot = name;
+                (*entry, count) = ((slot.as_ptr().cast(), choice.is_optional), count + 1);
             }
         }
-        (count > 0).then_some(()).ok_or(Refusal::NO_COUNTERS)?;
-        // SAFETY: the image has the size that CUPTI asks for.
-        unsafe {
-            let bytes = call!(cupti, ConfigurationSize { host })?.bytes;
-            let image = Block::new(bytes).ok_or(Refusal::OUT_OF_MEMORY)?;
-            call!(cupti, Configuration { host, bytes, image: image.pointer() })?;
-            let passes = call!(cupti, Passes { bytes, image: image.pointer() })?.passes as u32;
-            Ok(Self { metrics, _texts: texts, names, count, image, passes })
+        let plan = |names: &[_; MAX_COUNTERS], count| {
+            plan(cupti, device, mode, names.get(..count).unwrap_or_default())
+        };
+        let mut names = wanted.map(|(name, _)| name);
+        let mut best = plan(&names, count);
+        if matches!(best, Err(Refusal::NO_COUNTERS)) {
+            for &(name, is_optional) in wanted.iter().take(core::mem::take(&mut count)) {
+                names.get_mut(count).into_iter().for_each(|place| *place = name);
+                match plan(&names, count + 1) {
+                    Ok(larger) => (best, count) = (Ok(larger), count + 1),
+                    // SAFETY: it points to a string in the block.
+                    Err(_) if !is_optional => miss(unsafe { text(name) }),
+                    Err(_) => {}
+                }
+            }
         }
+        best.map(|(metrics, image, passes)| Self { metrics, _texts: texts, names, count, image, passes })
     }
 
     pub fn names(&self) -> impl Iterator<Item = &CStr> {

@@ -24,15 +24,13 @@ pub struct Refusal(pub i32);
 impl Refusal {
     const TOO_OLD: Self = Self(-1);
     const NO_COUNTERS: Self = Self(-2);
-    const SEVERAL_PASSES: Self = Self(-3);
-    const NO_KERNEL: Self = Self(-4);
+    const NO_KERNEL: Self = Self(-3);
     const OUT_OF_MEMORY: Self = Self(8);
 
     pub const fn explain(self) -> &'static str {
         match self {
             Self::TOO_OLD => "they need the CUPTI of CUDA 12.6 or later. Name one with --set cuda.cupti=PATH",
             Self::NO_COUNTERS => "it has none of those named. `taut avail --gpu-counters` lists what it has",
-            Self::SEVERAL_PASSES => "it cannot sample all of those at once. Name fewer",
             Self::NO_KERNEL => "CUPTI saw no kernel in a launch",
             Self::OUT_OF_MEMORY => "there is too little free memory on the host or the device",
             Self(35 | 40) => {

@@ -20,7 +20,6 @@ pub struct Sampler {
 
 impl Sampler {
     pub fn start(set: CounterSet, device: u32, interval: u64) -> Result<Self, Refusal> {
-        (set.passes == 1).then_some(()).ok_or(Refusal::SEVERAL_PASSES)?;
         let (cupti, image_bytes, image) = (set.metrics.cupti, set.image.len(), set.image.pointer());
         // SAFETY: both images have the sizes that CUPTI asks for, and outlive the object.
         unsafe {
