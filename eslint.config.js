@@ -1,12 +1,11 @@
 "use strict";
 const { configs } = require("./target/tools/node_modules/@eslint/js");
-
-const node = ["require", "module", "process", "console", "Buffer", "URL", "setImmediate"];
+const globals = require("./target/tools/node_modules/globals");
 
 module.exports = [
   { ignores: ["target/"] },
   configs.recommended,
-  {
-    languageOptions: { sourceType: "commonjs", globals: Object.fromEntries(node.map((name) => [name, "readonly"])) },
-  },
+  { files: ["web/*.js"], languageOptions: { globals: globals.browser } },
+  // What drives a browser also has code that runs inside it.
+  { ignores: ["web/*.js"], languageOptions: { sourceType: "commonjs", globals: { ...globals.node, document: "readonly" } } },
 ];

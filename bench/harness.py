@@ -1,6 +1,7 @@
 """Running commands in interleaved rounds, since a machine's speed drifts."""
 
 import json
+import os
 import random
 import statistics
 import subprocess
@@ -37,6 +38,15 @@ class Bench:
             self.run(command)
         return time.monotonic() - start
 
+    def cost(self, command: Command) -> tuple[float, float]:
+        """Its seconds and its megabytes, on two cores."""
+        cores, start = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2])), time.monotonic()
+        child = subprocess.Popen(["taskset", "-c", cores, *command], cwd=self.folder, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(child.pid, 0)
+        if status != 0:
+            sys.exit(f"{command} failed.")
+        return time.monotonic() - start, usage.ru_maxrss * 1024 / 1e6
+
     def build(self, name: str) -> Path:
         source = ROOT / f"bench/programs/{name}.c"
         self.run(["gcc", "-O2", "-g", "-fomit-frame-pointer", "-pthread", "-I", ROOT / "include", source, "-o", name])
@@ -45,8 +55,8 @@ class Bench:
     def record(self, command: Command, *options: str) -> Command:
         return [self.taut, "record", "-fo", "bench.rec", *options, "--", *command]
 
-    def report(self) -> Any:
-        return json.loads(self.run([self.taut, "report", "bench.rec", "--json"]))
+    def report(self, *options: str) -> Any:
+        return json.loads(self.run([self.taut, "report", "bench.rec", "--json", *options]))
 
     def recording_bytes(self) -> int:
         return sum(part.stat().st_size for part in (self.folder / "bench.rec").iterdir())

@@ -1,10 +1,7 @@
 """What recording adds to MPI, and a report over many simulated ranks."""
 
-import os
 import re
 import shutil
-import subprocess
-import time
 from pathlib import Path
 from statistics import median
 
@@ -56,27 +53,22 @@ def lammps(bench: Bench) -> None:
     show("LAMMPS on 2 ranks", figure, "2 points above plain sampling", points <= 2)
 
 
-def report_cost(bench: Bench) -> tuple[float, float]:
-    """Its seconds and its megabytes, on two cores."""
-    cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
-    start = time.monotonic()
-    report = subprocess.Popen(
-        ["taskset", "-c", cores, bench.taut, "report", "bench.rec"], cwd=bench.folder, stdout=subprocess.DEVNULL
+def simulate(bench: Bench, ranks: int, events: int) -> float:
+    """Returns how long the ranks wait."""
+    cargo: Command = ["cargo", "run", "-q", "--release", "--manifest-path", ROOT / "Cargo.toml"]
+    return bench.printed(
+        [*cargo, "-p", "taut-analysis", "--example", "simulated_job", "--", "bench.rec", str(ranks), str(events)]
     )
-    _, status, usage = os.wait4(report.pid, 0)
-    if status != 0:
-        raise SystemExit("The report failed.")
-    return time.monotonic() - start, usage.ru_maxrss * 1024 / 1e6
 
 
 def many_ranks(bench: Bench) -> None:
-    simulate: Command = ["cargo", "run", "-q", "--release", "--manifest-path", ROOT / "Cargo.toml"]
-    simulate = [*simulate, "-p", "taut-analysis", "--example", "simulated_job", "--", "bench.rec"]
     each_rank = []
     for ranks in (100, 256, 1024):
         shutil.rmtree(bench.folder / "bench.rec", ignore_errors=True)
-        truth = float(bench.run([*simulate, str(ranks), "100000"]))
-        seconds, megabytes = zip(*(report_cost(bench) for _ in range(bench.rounds)), strict=True)
+        truth = simulate(bench, ranks, 100_000)
+        seconds, megabytes = zip(
+            *(bench.cost([bench.taut, "report", "bench.rec"]) for _ in range(bench.rounds)), strict=True
+        )
         found = sum(rank["waiting_seconds"] for rank in bench.report()["job"]["ranks"])
         each_rank.append(median(seconds) / ranks)
         figure = f"{spread(seconds, 2)} s, {max(megabytes):.0f} MB, waits {found / truth:.3f} of the truth"

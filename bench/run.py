@@ -12,7 +12,9 @@ from causal import causal, causal_overhead, causal_timers, causal_waits, coz
 from gpu import pytorch
 from harness import ROOT, Bench, Command, ratios, show, spread
 from ranks import lammps, many_ranks, mpi_calls
+from reading import exports, view
 from tracing import calls, python_calls, python_sampling, start_up
+from whatif import critical_path, whatif_gpu, whatif_pytorch, whatif_ranks, whatif_threads
 
 
 def perf(command: Command, frequency: int) -> Command:
@@ -128,12 +130,19 @@ OTHERS = [
     mpi_calls,
     lammps,
     many_ranks,
+    exports,
+    view,
     pytorch,
     causal,
     causal_waits,
     causal_timers,
     causal_overhead,
     coz,
+    whatif_threads,
+    whatif_ranks,
+    whatif_gpu,
+    whatif_pytorch,
+    critical_path,
 ]
 ALL = {benchmark.__name__: benchmark for benchmark in [*DEFAULT, *OTHERS]}
 

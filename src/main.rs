@@ -2,11 +2,12 @@
 
 mod commands;
 mod director;
+mod page;
 mod progress;
 mod text;
 
 use clap::Parser;
-use commands::{avail, causal, export, import, record, report};
+use commands::{avail, causal, diff, export, import, query, record, report, view, whatif};
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -18,8 +19,16 @@ enum Command {
     Record(record::Arguments),
     /// Show where the time went
     Report(report::Arguments),
+    /// Look at a recording in a browser: its timeline, flame graph and tables
+    View(view::Arguments),
+    /// Predict what speeding something up would gain, by replaying a recording
+    Whatif(whatif::Arguments),
     /// Find which code is worth speeding up, by making it seem faster as the program runs
     Causal(causal::Arguments),
+    /// Rank what changed between two recordings
+    Diff(diff::Arguments),
+    /// Ask a recording a question in SQL
+    Query(query::Arguments),
     /// Write a recording in another tool's format
     Export(export::Arguments),
     /// Make a recording from another tool's files
@@ -32,6 +41,10 @@ fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Record(arguments) => record::run(arguments),
         Command::Report(arguments) => report::run(&arguments),
+        Command::View(arguments) => view::run(&arguments),
+        Command::Whatif(arguments) => whatif::run(&arguments),
+        Command::Diff(arguments) => diff::run(&arguments),
+        Command::Query(arguments) => query::run(&arguments),
         Command::Export(arguments) => export::run(&arguments),
         Command::Causal(arguments) => causal::run(arguments),
         Command::Import(arguments) => import::run(&arguments),
@@ -45,5 +58,6 @@ fn main() -> ExitCode {
     for line in error.to_string().lines() {
         let _ = writeln!(io::stderr(), "taut: {}", taut_formats::printable(line));
     }
-    record::failure_status(&error).into()
+    if error.is::<diff::Regression>() { diff::Regression::STATUS } else { record::failure_status(&error) }
+        .into()
 }

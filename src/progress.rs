@@ -27,6 +27,10 @@ impl Meter {
         self.0.inc(amount);
     }
 
+    pub fn clear(&self) {
+        self.0.finish_and_clear();
+    }
+
     pub fn leave(&self, amount: u64) {
         self.advance(self.0.length().unwrap_or(0).saturating_sub(amount + self.0.position()));
     }

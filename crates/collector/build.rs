@@ -28,6 +28,10 @@ fn build_rocm_tool() {
 fn build(name: &str, features: &str) {
     let variable = |name| env::var(name).expect("cargo sets it");
     let (target, folder) = (variable("TARGET"), PathBuf::from(variable("OUT_DIR")).join("agent"));
+    // Clippy makes no program, so any file will do.
+    if cfg!(clippy) {
+        return println!("cargo::rustc-env={name}={}", variable("CARGO_MANIFEST_PATH"));
+    }
     let status = Command::new(variable("CARGO"))
         .args([
             "build",

@@ -1,12 +1,13 @@
 //! `taut export`
 
+use super::output::{self, Output};
 use crate::progress::Meter;
-use anyhow::{anyhow, bail};
+use anyhow::bail;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
-use taut_formats::{Error, FORMATS, Format, Request, printable};
+use taut_formats::{Cut, Error, FORMATS, Format, Request, Shape, Writer};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -15,15 +16,23 @@ pub struct Arguments {
     recording: Option<PathBuf>,
     #[arg(long, ignore_case = true, value_parser = formats())]
     format: &'static Format,
-    /// The file to write, or - for standard output
+    /// The file or folder to write, or - for standard output
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
-    /// Replace the file if it exists
+    /// Replace it if it exists
     #[arg(short, long)]
     force: bool,
-    /// The weight of folded stacks: cpu, blocked, gpu, or a recorded CPU event [default: what was sampled]
+    /// The weight in folded, pprof and hatchet: cpu, blocked, gpu, or a recorded CPU event [default: what was sampled]
     #[arg(long, value_name = "NAME")]
     metric: Option<String>,
+    /// In CTF, give GPU events the names that rocprofiler's plugin does
+    #[arg(long)]
+    rocprof_names: bool,
+    #[command(flatten)]
+    cut: super::cut::Arguments,
+    /// Leave out the shortest events until it fits this size, such as 100M
+    #[arg(long, value_name = "SIZE", value_parser = super::cut::bytes)]
+    max_size: Option<u64>,
 }
 
 fn formats() -> impl TypedValueParser<Value = &'static Format> {
@@ -33,52 +42,77 @@ fn formats() -> impl TypedValueParser<Value = &'static Format> {
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let (path, (_, recording)) = (&arguments.output, super::open(arguments.recording.as_deref())?);
-    if path.is_file() && !arguments.force {
-        bail!("{} exists. Choose another name with -o, or replace it with --force", path.display());
+    let (path, format, cut) = (&arguments.output, arguments.format, arguments.cut.cut());
+    let (_, recording) = super::open(arguments.recording.as_deref())?;
+    let is_own = if let Writer::Folder(_, is_own) = format.writer { Some(is_own) } else { None };
+    output::check_free(path, arguments.force, is_own)?;
+    if path == Path::new("-") && !matches!(format.writer, Writer::Text(_)) && io::stdout().is_terminal() {
+        bail!("the format {} is not text. Name a file with -o", format.name);
     }
-    if path == Path::new("-") && arguments.format.is_binary && io::stdout().is_terminal() {
-        bail!("the format {} is not text. Name a file with -o", arguments.format.name);
+    if format.shape == Shape::Totals && (cut != Cut::default() || arguments.max_size.is_some()) {
+        bail!(
+            "the format {} holds results of the whole run, which cannot be cut. Leave out the cuts",
+            format.name
+        );
     }
-    let meter = Meter::new("exporting", recording.event_bytes() * arguments.format.passes);
+    if arguments.rocprof_names && format.name != "ctf" {
+        bail!("--rocprof-names is for --format ctf. Leave it out");
+    }
+    let meter = Meter::new("exporting", recording.event_bytes());
+    let progress = |bytes| meter.advance(bytes);
     let request = Request {
-        recording: &recording,
         metric: arguments.metric.as_deref(),
-        progress: &|bytes| meter.advance(bytes),
+        has_rocprof_names: arguments.rocprof_names,
+        ..Request::new(&recording, cut, &progress)?
     };
-    let written = write_to(path, |file| {
-        let mut output = BufWriter::new(file);
-        (arguments.format.write)(&request, &mut output)?;
-        Ok(output.flush()?)
-    });
+    let caveats = export(&request, format, path, arguments.max_size);
     drop(meter);
-    written.map_err(|error| match error {
-        Error::Write(cause) if cause.kind() == io::ErrorKind::BrokenPipe => cause.into(),
-        Error::Write(cause) => {
-            anyhow!("cannot write {}: {cause}. Choose another place with -o", path.display())
-        }
+    super::warn(&caveats.map_err(|error| match error {
+        Error::Write(cause) => output::cannot_write(path, cause),
         other => other.into(),
-    })?;
-    for caveat in taut_formats::caveats(&recording) {
-        writeln!(io::stderr(), "taut: warning: {}", printable(&caveat))?;
-    }
-    Ok(())
+    })?)
 }
 
-/// A file appears whole or not at all.
-fn write_to(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<(), Error>) -> Result<(), Error> {
-    if path == Path::new("-") {
-        return write(&mut io::stdout().lock());
+/// Returns the caveats.
+fn export(
+    request: &Request,
+    format: &Format,
+    path: &Path,
+    max_bytes: Option<u64>,
+) -> Result<Vec<String>, Error> {
+    if let (Writer::Text(write) | Writer::Binary(write), None, true) =
+        (&format.writer, max_bytes, output::is_stream(path))
+    {
+        buffered(output::open_stream(path)?, |stream| write(request, stream))?;
+        return Ok(request.caveats());
     }
-    // A pipe or a device must not be replaced.
-    if path.exists() && !path.is_file() {
-        return write(&mut File::options().write(true).open(path)?);
-    }
-    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    let create = |partial: &Path| File::create_new(partial);
-    let mut file =
-        tempfile::Builder::new().prefix(".taut-export").make_in(path.parent().unwrap_or(&path), create)?;
-    write(file.as_file_mut())?;
-    file.persist(&path).map_err(io::Error::from)?;
-    Ok(())
+    let output = Output::at(path)?;
+    let write = |request: &Request| {
+        let draft = output.new_draft()?;
+        match format.writer {
+            Writer::Text(write) | Writer::Binary(write) => {
+                buffered(File::create_new(draft)?, |file| write(request, file))
+            }
+            Writer::File(write) => write(request, &draft),
+            Writer::Folder(write, _) => {
+                std::fs::create_dir(&draft).map_err(Into::into).and_then(|()| write(request, &draft))
+            }
+        }?;
+        Ok(output.bytes()?)
+    };
+    let caveats = match max_bytes {
+        Some(max_bytes) => taut_formats::fit(request, format, max_bytes, write)?.caveats(),
+        None => write(request).map(|_| request.caveats())?,
+    };
+    output.keep()?;
+    Ok(caveats)
+}
+
+fn buffered(
+    output: impl Write,
+    write: impl FnOnce(&mut dyn Write) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let mut output = BufWriter::new(output);
+    write(&mut output)?;
+    Ok(output.flush()?)
 }

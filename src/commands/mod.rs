@@ -4,11 +4,17 @@ pub mod avail;
 mod avail_gpu;
 pub mod causal;
 mod counting;
+mod cut;
+pub mod diff;
 pub mod export;
 pub mod import;
+mod output;
+pub mod query;
 pub mod record;
 pub mod report;
 mod tracing;
+pub mod view;
+pub mod whatif;
 
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -34,4 +40,10 @@ fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
     serde_json::to_writer_pretty(&mut output, value).map_err(io::Error::from)?;
     writeln!(output)?;
     Ok(output.flush()?)
+}
+
+fn warn(caveats: &[String]) -> anyhow::Result<()> {
+    Ok(caveats.iter().try_for_each(|caveat| {
+        writeln!(io::stderr(), "taut: warning: {}", taut_formats::printable(caveat))
+    })?)
 }

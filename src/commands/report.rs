@@ -1,8 +1,13 @@
 //! `taut report`
 
+use super::cut::nanoseconds;
+use super::output::{self, Output};
+use crate::page;
 use crate::progress::Meter;
 use crate::text::{self, Page};
 use std::path::PathBuf;
+use taut_analysis::replay::{FINDINGS, Replay, UNASKED_EVENTS};
+use taut_analysis::timeline::Timeline;
 use taut_analysis::{Filter, Summary};
 use taut_recording::Window;
 
@@ -14,6 +19,15 @@ pub struct Arguments {
     /// Print every table, whole, as JSON
     #[arg(long, group = "view")]
     json: bool,
+    /// Write the page of `taut view` as one file, with an overview of the timeline
+    #[arg(long, group = "view", value_name = "FILE", conflicts_with_all = ["process", "thread"])]
+    html: Option<PathBuf>,
+    /// Replace that file even if it is not such a page
+    #[arg(short, long, requires = "html")]
+    force: bool,
+    /// Show what sets the wall time. With --json or --html, find it however large the recording is
+    #[arg(long, conflicts_with_all = ["process", "thread", "tree", "callers", "calls", "coverage", "lines", "threads", "ranks", "metrics", "gpu_counters", "unified_memory"])]
+    critical_path: bool,
     /// Show the call tree
     #[arg(long, groups = ["view", "weighed"])]
     tree: bool,
@@ -67,24 +81,21 @@ pub struct Arguments {
     to: Option<u64>,
 }
 
-fn nanoseconds(text: &str) -> Result<u64, &'static str> {
-    const UNITS: [(&str, f64); 8] = [
-        ("", 1e9),
-        ("s", 1e9),
-        ("ms", 1e6),
-        ("us", 1e3),
-        ("µs", 1e3),
-        ("ns", 1.0),
-        ("min", 60e9),
-        ("h", 3600e9),
-    ];
-    let text = text.trim().to_lowercase();
-    let (number, unit) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
-    let number = number.trim().parse().ok().filter(|number: &f64| *number >= 0.0);
-    let time = number
-        .zip(UNITS.iter().find(|(name, _)| *name == unit))
-        .map(|(number, (_, ns))| (number * ns).round() as u64);
-    time.ok_or("give seconds such as 1.5, or a number with ns, us, ms, s, min or h")
+impl Arguments {
+    fn has_view(&self) -> bool {
+        let views = [
+            self.tree,
+            self.calls,
+            self.coverage,
+            self.lines,
+            self.threads,
+            self.ranks,
+            self.gpu_counters,
+            self.unified_memory,
+            self.metrics,
+        ];
+        self.callers.is_some() || views.contains(&true)
+    }
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
@@ -92,24 +103,30 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let window = Window { from: arguments.from.unwrap_or(0), to: arguments.to.unwrap_or(u64::MAX) };
     let filter = Filter { processes: arguments.process.clone(), threads: arguments.thread.clone(), window };
     let meter = Meter::new("reading", recording.event_bytes());
-    let summary = Summary::of(&recording, &filter, &|bytes| meter.advance(bytes))?;
+    let mut summary = Summary::of(&recording, &filter, &|bytes| meter.advance(bytes))?;
+    let (has_view, is_whole) =
+        (arguments.has_view(), filter.processes.is_empty() && filter.threads.is_empty());
+    if arguments.critical_path {
+        summary.critical_path = Some(Replay::of(&recording, window, &|_| ())?.critical_path(FINDINGS));
+    } else if is_whole && !has_view {
+        summary.critical_path =
+            Replay::if_quick(&recording, window).map(|replay| replay.critical_path(FINDINGS));
+    }
     drop(meter);
     if arguments.json {
         return super::print_json(&summary);
     }
+    if let Some(file) = &arguments.html {
+        output::check_free(file, arguments.force || page::is_at(file), None)?;
+        let meter = Meter::new("drawing", Timeline::events_in(&recording));
+        let title = path.file_name().unwrap_or(path.as_os_str()).to_string_lossy();
+        let html = page::as_file(&title, &recording, summary, window, &|events| meter.advance(events))?;
+        let write = |output: Output| std::fs::write(output.new_draft()?, html).and_then(|()| output.keep());
+        return Output::at(file).and_then(write).map_err(|cause| output::cannot_write(file, cause));
+    }
     let measure = summary.tree.measure(arguments.metric.as_deref())?;
     let rows = arguments.top.map(|rows| if rows == 0 { usize::MAX } else { rows });
     let mut page = Page::with_prefix("");
-    let has_view = arguments.callers.is_some()
-        || arguments.tree
-        || arguments.calls
-        || arguments.coverage
-        || arguments.lines
-        || arguments.threads
-        || arguments.ranks
-        || arguments.gpu_counters
-        || arguments.unified_memory
-        || arguments.metrics;
     // The pauses of the experiments make the usual totals misleading.
     if !summary.causal.is_empty() && !has_view {
         page.line(&format!("{}: {}", path.display(), summary.command));
@@ -118,7 +135,15 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         return super::print(&page.finish());
     }
     text::heading(&mut page, &summary, &path);
-    if let Some(name) = &arguments.callers {
+    if let Some(path) = &summary.critical_path {
+        page.gap();
+        text::path_findings(path).iter().for_each(|finding| page.line(finding));
+    } else if is_whole && !has_view && Replay::events_in(&recording, window) > UNASKED_EVENTS {
+        page.line("The recording is large, so the critical path is found only by --critical-path and `taut whatif`.");
+    }
+    if let Some(path) = summary.critical_path.as_ref().filter(|_| arguments.critical_path) {
+        text::critical_path(&mut page, path, rows);
+    } else if let Some(name) = &arguments.callers {
         text::callers(
             &mut page,
             &summary.tree,

@@ -37,7 +37,11 @@ pub(super) fn overview(page: &mut Page, summary: &Summary, rows: usize) {
         columns.iter().map(|(_, cell)| cell(row).unwrap_or("-".into())).chain([row.kernel.clone()]).collect()
     });
     let has_shares = kernels.iter().any(|row| row.memory_percent.or(row.compute_percent).is_some());
-    let shares = if has_shares { "Memory and Compute are shares of the device's peak. " } else { "" };
+    let shares = if has_shares {
+        "Memory and Compute are shares of the device's peak, or on AMD of the time. "
+    } else {
+        ""
+    };
     page.line(&format!("{shares}`--gpu-counters` shows every counter."));
 }
 

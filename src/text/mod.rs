@@ -1,8 +1,11 @@
 //! Reports as text for a terminal.
 
 mod causal;
+mod changes;
 mod coverage;
+mod critical_path;
 mod details;
+mod findings;
 mod gpu_counters;
 mod names;
 mod overview;
@@ -13,10 +16,14 @@ mod status;
 mod tree;
 mod unified_memory;
 mod units;
+mod whatif;
 
 pub use causal::{causal, findings};
+pub use changes::changes;
 pub use coverage::coverage;
+pub use critical_path::{critical_path, path_findings};
 pub use details::{lines, metrics, threads};
+pub use findings::observations;
 pub use gpu_counters::gpu_counters;
 pub use overview::overview;
 pub use page::{Page, Table};
@@ -26,3 +33,4 @@ pub use status::{brief, caveats, footing, heading};
 pub use tree::{call_tree, callers};
 pub use unified_memory::unified_memory;
 pub use units::counted;
+pub use whatif::{advice, what_if};

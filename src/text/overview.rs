@@ -9,7 +9,7 @@ use taut_analysis::{FunctionRow, LockThread, Measure, SpanRow, Summary, ThreadRo
 use taut_recording::Category;
 
 /// The rows that the tables share, so that the whole fits a terminal of about 50 lines.
-const SCREEN_ROWS: usize = 26;
+const SCREEN_ROWS: usize = 22;
 const FEW_ROWS: usize = 4;
 const STACK_FRAMES: usize = 12;
 

@@ -89,10 +89,14 @@ pub struct Table {
 impl Table {
     /// A heading that starts with `<` is that of a column of text, which is set left and may be shortened.
     pub fn new<'a>(headings: impl IntoIterator<Item = &'a str>) -> Self {
-        let (headings, is_text) = headings
-            .into_iter()
-            .map(|text| (text.trim_start_matches('<').into(), text.starts_with('<')))
-            .unzip();
+        Self::with_columns(
+            headings.into_iter().map(|text| (text.trim_start_matches('<').into(), text.starts_with('<'))),
+        )
+    }
+
+    /// Each heading, and whether its column is of text.
+    pub fn with_columns(columns: impl Iterator<Item = (String, bool)>) -> Self {
+        let (headings, is_text) = columns.unzip();
         Self { rows: vec![headings], is_text }
     }
 

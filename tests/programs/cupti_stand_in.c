@@ -68,8 +68,12 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
 }
 
 CUptiResult cuptiActivityConfigureUnifiedMemoryCounter(CUpti_ActivityUnifiedMemoryCounterConfig *config, uint32_t count) {
-    REQUIRE(count == 1 && config->scope == CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_SCOPE_PROCESS_ALL_DEVICES);
-    return is_paging_on[config->kind] = config->enable, OK;
+    memset(is_paging_on, 0, sizeof is_paging_on);
+    for (; count > 0; count--, config++) {
+        REQUIRE(config->scope == CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_SCOPE_PROCESS_ALL_DEVICES);
+        is_paging_on[config->kind] = config->enable;
+    }
+    return OK;
 }
 
 CUptiResult cuptiGetDeviceId(CUcontext context, uint32_t *device) { return *device = 2, OK; }

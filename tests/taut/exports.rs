@@ -1,6 +1,6 @@
 //! Each export, read back by another project's reader.
 
-use crate::lab::{Lab, assert_near};
+use crate::lab::{Lab, assert_near, eventually};
 use serde_json::{Value, json};
 
 #[test]
@@ -56,6 +56,95 @@ fn folded_stacks_weigh_what_the_report_says() {
     );
 }
 
+fn pprof(lab: &Lab, options: &str) -> String {
+    lab.run("taut export r.rec --format pprof -fo r.pprof");
+    lab.run(&format!("go tool pprof -unit=ms -nodefraction=0 {options} r.pprof"))
+}
+
+/// What the Firefox Profiler's own code makes of the first thread's `functions` and `markers`.
+fn firefox(lab: &Lab) -> [Value; 2] {
+    lab.run("taut export r.rec --format firefox -fo r.json");
+    let ask = |command: &str| {
+        let paths = "$ROOT/target/tools/node/bin:$ROOT/target/tools/node_modules/.bin";
+        format!(r#"PATH="{paths}:$PATH" HOME="$PWD" profiler-cli {command} --session test"#)
+    };
+    // It gives its daemon half a second, which a busy machine may exceed.
+    lab.prepare(&(ask("load r.json") + " || true"));
+    eventually(|| lab.prepare(&(ask("thread select t-0") + " || true")).contains("Selected").then_some(()));
+    let answers = ["functions", "markers"]
+        .map(|list| lab.prepare(&(ask(&format!("thread {list} --json")) + " || true")));
+    lab.prepare(&ask("stop"));
+    answers.map(|answer| answer.parse().unwrap())
+}
+
+/// Each path with its rank, and its time with and without what is inside.
+fn hatchet(lab: &Lab, options: &str) -> Vec<(String, u32, f64, f64)> {
+    lab.run(&format!("taut export r.rec --format hatchet -fo r.tree.json {options}"));
+    serde_json::from_str(
+        &lab.prepare("$ROOT/target/tools/python/bin/python $ROOT/tests/tools/hatchet_tree.py r.tree.json"),
+    )
+    .unwrap()
+}
+
+#[test]
+fn pprof_firefox_and_hatchet_weigh_what_the_report_says() {
+    let lab = Lab::with(&["shares.c", "regions.c"]);
+    let report = lab.record("", "sh -c 'shares & regions nest; wait'");
+    let with_callees = |options: &str, function: &str| {
+        let table = pprof(&lab, &format!("-top {options}"));
+        let row = table
+            .lines()
+            .find(|line| line.ends_with(&format!(" {function}")))
+            .unwrap_or_else(|| panic!("{table}"));
+        row.split_whitespace().nth(3).unwrap().trim_end_matches("ms").parse::<f64>().unwrap() / 1e3
+    };
+    assert_near(with_callees("", "heavy"), report.cpu("heavy"), 1e-3);
+    assert_near(with_callees("-tagfocus=thread=second", "burn (inline)"), report.cpu("aside"), 0.1);
+    assert_near(
+        with_callees("-sample_index=blocked", "doze"),
+        report.of("functions", "doze", "off_cpu_seconds"),
+        1e-3,
+    );
+
+    let report = lab.record("", "shares");
+    let [functions, markers] = firefox(&lab);
+    let seconds = |name: &str| {
+        functions["functions"].as_array().unwrap().iter().find(|row| row["name"] == name).unwrap()["totalSamples"].as_f64().unwrap() / 1e3
+    };
+    assert_near(seconds("heavy"), report.cpu("heavy"), 0.02);
+    assert_near(seconds("doze"), report.of("functions", "doze", "off_cpu_seconds"), 0.02);
+    let region =
+        markers["byType"].as_array().unwrap().iter().find(|row| row["markerName"] == "heavy").unwrap();
+    assert_near(
+        region["durationStats"]["max"].as_f64().unwrap() / 1e3,
+        report.of("spans", "heavy", "total_seconds"),
+        1e-6,
+    );
+}
+
+#[test]
+fn hatchet_has_the_tree_of_spans_or_of_samples_by_rank() {
+    let lab = Lab::with(&["shares.c", "regions.c"]);
+    let report = lab.record("", "sh -c 'shares short & regions nest; wait'");
+    let spans = hatchet(&lab, "");
+    assert_eq!(
+        Vec::from_iter(spans.iter().map(|row| &*row.0)),
+        ["step", "step > part 0", "step > part 0 > step", "step > part 1", "step > part 1 > step"]
+    );
+    assert_near(spans[0].2, report.of("spans", "step", "total_seconds"), 1e-6);
+    assert_near(spans[1].3, report.of("spans", "part 0", "self_seconds"), 1e-3);
+    assert_near(
+        hatchet(&lab, "--metric cpu").iter().find(|row| row.0.ends_with("main > heavy")).unwrap().2,
+        report.cpu("heavy"),
+        1e-6,
+    );
+
+    let lab = Lab::with(&[]);
+    lab.simulate(4, 50);
+    let of_last = hatchet(&lab, "").iter().filter(|row| row.1 == 3).map(|row| row.2).sum();
+    assert_near(of_last, lab.report("").number("/job/ranks/3/mpi_seconds"), 1e-6);
+}
+
 #[test]
 fn h16_hostile_names_stay_text_in_every_output() {
     let lab = Lab::with(&["regions.c"]);
@@ -75,6 +164,9 @@ fn h16_hostile_names_stay_text_in_every_output() {
     let summary = lab.run("taut record --disable source-lines -- regions names 2>&1");
     assert!(summary.contains(r"a;b 7\n\u{1b}[1m<i>"), "{summary}");
     assert_near(width(&flame_graph(&lab, ""), r"a:b 7\n\u{1b}[1m&lt;i&gt;") / 1e6, 0.1, 0.3);
+    assert!(pprof(&lab, "-raw").contains("a;b 7\n\x1b[1m<i>"));
+    assert!(firefox(&lab)[1].to_string().contains(&json!(names[0]).to_string()));
+    assert!(hatchet(&lab, "").iter().any(|row| row.0 == names[1]));
     let [slices, longest] = lab.perfetto([
         "select name from slice where category = 'region' order by ts limit 5",
         "select max(length(name)) from slice",

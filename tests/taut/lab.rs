@@ -169,6 +169,25 @@ impl Lab {
         eventually(|| so_far().filter(&is_there))
     }
 
+    /// The rows that a query of `r.rec` gives, each as a list.
+    #[track_caller]
+    pub fn query(&self, sql: &str) -> Value {
+        fs::write(self.path("query.sql"), sql).unwrap();
+        let csv = self.run("taut query r.rec - --csv < query.sql");
+        let cell = |text: &str| serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
+        csv::Reader::from_reader(csv.as_bytes())
+            .records()
+            .map(|row| Value::from_iter(row.unwrap().iter().map(cell)))
+            .collect()
+    }
+
+    /// Writes `r.rec` for a job that never ran, and returns how long its ranks wait.
+    pub fn simulate(&self, ranks: u32, steps: u64) -> f64 {
+        let job = crate::simulation::Job { ranks, ranks_per_host: ranks, steps };
+        job.write(&self.path("r.rec"));
+        job.waiting_ns() as f64 / 1e9
+    }
+
     /// Exports `r.rec`, checks that Perfetto's own trace processor finds no fault, and returns its answers.
     #[track_caller]
     pub fn perfetto<const N: usize>(&self, queries: [&str; N]) -> [Value; N] {

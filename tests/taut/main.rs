@@ -4,7 +4,10 @@
 //! the tools that these tests call.
 
 mod causal;
+mod ctf;
 mod cuda;
+mod cuts;
+mod diff;
 mod errors;
 mod exports;
 mod functions;
@@ -17,11 +20,16 @@ mod libraries;
 mod loss;
 mod mpi;
 mod other_host;
+mod page;
 mod permissions;
 mod processes;
 mod python;
 mod regions;
 mod report;
 mod rocm;
+#[path = "../../crates/analysis/tests/simulation/mod.rs"]
+mod simulation;
 mod stacks;
+mod tables;
 mod unified_memory;
+mod whatif;

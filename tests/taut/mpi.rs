@@ -63,6 +63,21 @@ fn assert_is_the_ring(report: &Report, case: &str) {
 }
 
 #[test]
+fn a_replay_follows_the_late_rank_through_collectives_waits_and_polling() {
+    let _alone = Lab::alone();
+    for mpi in &MPIS {
+        let lab = Lab::with(&[]);
+        lab.build(&format!("mpicc.{}", mpi.name), "late.c", "-g -o late");
+        lab.run(&format!("{} -n 2 taut record -fo r.rec -- late", mpi.launch));
+        crate::whatif::assert_saves(
+            &lab,
+            &[("long=40", 120.0), ("long=100", 180.0), ("short=100", 0.0)],
+            mpi.name,
+        );
+    }
+}
+
+#[test]
 fn h22_each_call_counts_once_from_c_fortran_and_python() {
     for mpi in &MPIS {
         let lab = mpi.lab();

@@ -17,7 +17,8 @@ const OPEN_EVENTS: libc::Ioctl = 0xc008_4b1f;
 const FIRST_VERSION: [u32; 2] = [1, 10];
 /// Events 1 to 11, and 14.
 const WANTED: u64 = 0x7ff | 1 << 13;
-const DRIVERS_BUFFER_BYTES: usize = 8192;
+/// In kernels until 2022, and since.
+const DRIVERS_BUFFER_BYTES: [usize; 2] = [1024, 8192];
 const LONGEST_LINE_BYTES: usize = 96;
 /// It fits the smallest ring.
 const PIECE_BYTES: usize = 1024;
@@ -95,6 +96,7 @@ fn read_events(helper: &Helper) {
     }
     let Some(count) = streams.iter().rposition(Option::is_some).map(|last| last + 1) else { return };
     trace::message(&PagingWatched { time: system::monotonic_ns() }, &[]);
+    let mut longest_read = 0;
     loop {
         let is_last = !helper.goes_on_after(0);
         // SAFETY: that many are initialised.
@@ -102,7 +104,10 @@ fn read_events(helper: &Helper) {
             libc::syscall(libc::SYS_poll, polled.as_mut_ptr(), count, if is_last { 0 } else { POLL_MS })
         };
         for (device, (stream, polled)) in (0..).zip(streams.iter().zip(&mut polled)) {
-            if stream.as_ref().is_some_and(|stream| polled.revents != 0 && !pass_on(stream, device)) {
+            if stream
+                .as_ref()
+                .is_some_and(|stream| polled.revents != 0 && !pass_on(stream, device, &mut longest_read))
+            {
                 polled.fd = -1;
             }
         }
@@ -113,11 +118,19 @@ fn read_events(helper: &Helper) {
 }
 
 /// Returns whether there was anything, which there is unless the stream has broken.
-fn pass_on(stream: &system::File, device: u32) -> bool {
-    let mut buffer = [0; 2 * DRIVERS_BUFFER_BYTES];
-    let bytes = stream.read(&mut buffer);
-    let (time, was_full) =
-        (system::monotonic_ns(), (bytes.len() + LONGEST_LINE_BYTES > DRIVERS_BUFFER_BYTES).into());
-    bytes.chunks(PIECE_BYTES).for_each(|piece| trace::message(&KfdLines { time, device, was_full }, piece));
-    !bytes.is_empty()
+fn pass_on(stream: &system::File, device: u32, longest_read: &mut usize) -> bool {
+    let mut buffer = [0; 2 * DRIVERS_BUFFER_BYTES[1]];
+    let mut bytes: &[u8] = stream.read(&mut buffer);
+    let (time, length) = (system::monotonic_ns(), bytes.len());
+    *longest_read = length.max(*longest_read);
+    let room = DRIVERS_BUFFER_BYTES.into_iter().find(|room| room >= longest_read).unwrap_or(0);
+    let lines = KfdLines { time, device, was_full: (length + LONGEST_LINE_BYTES > room).into() };
+    // In whole lines, so that a piece that a full ring drops spoils no other.
+    while let Some(most) = bytes.chunks(PIECE_BYTES).next() {
+        let end = most.iter().rposition(|&byte| byte == b'\n').map_or(most.len(), |last| last + 1);
+        let Some((piece, rest)) = bytes.split_at_checked(end) else { break };
+        trace::message(&lines, piece);
+        bytes = rest;
+    }
+    length > 0
 }

@@ -107,6 +107,10 @@ impl CallTree {
         &self.functions[self.nodes[node.0].function.0]
     }
 
+    pub(crate) fn function_numbered(&self, id: FunctionId) -> &Function {
+        &self.functions[id.0]
+    }
+
     pub(crate) fn function_id(&self, node: NodeId) -> FunctionId {
         self.nodes[node.0].function
     }
@@ -157,7 +161,7 @@ impl CallTree {
     }
 
     /// The nodes whose function is not among their own callers. Their totals count recursion once.
-    fn outermost_calls(&self) -> Vec<NodeId> {
+    pub(crate) fn outermost_calls(&self) -> Vec<NodeId> {
         let (mut path, mut times_on_path) = (Vec::<FunctionId>::new(), vec![0u32; self.functions.len()]);
         let is_outermost = |&(node, depth): &(NodeId, usize)| {
             path.drain(depth..).for_each(|left| times_on_path[left.0] -= 1);

@@ -10,6 +10,7 @@ use crate::gpu_counters::{GpuCounters, KernelCountersRow};
 use crate::gpu_lines::GpuLineRow;
 use crate::job::{self, ClockRow, Job, Waits};
 use crate::locks::{self, LockRow, Locks};
+use crate::replay::CriticalPath;
 use crate::samples::{EventRow, FunctionRow, LineRow, Samples, StackShares, WaitRow};
 use crate::seconds;
 use crate::series::{Series, SeriesRow};
@@ -77,6 +78,10 @@ pub struct Summary {
     pub clocks: Vec<ClockRow>,
     pub locks: Vec<LockRow>,
     pub unified_memory: UnifiedMemory,
+    /// It takes a pass of its own, so whoever wants it fills it in.
+    pub critical_path: Option<CriticalPath>,
+    #[serde(skip)]
+    pub(crate) sample_period_seconds: f64,
     #[serde(skip)]
     pub tree: CallTree,
 }
@@ -286,6 +291,8 @@ impl Summary {
             clocks: job::clock_rows(recording),
             locks: locks.finish(),
             unified_memory: pages.finish(),
+            critical_path: None,
+            sample_period_seconds: seconds(first.run.sample_period_ns),
             tree: samples.tree,
         }
     }

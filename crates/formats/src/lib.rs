@@ -2,63 +2,128 @@
 
 #![forbid(unsafe_code)]
 
+/// Protocol buffers, a line for each field.
+macro_rules! messages {
+    ($($name:ident { $($tag:literal $field:ident: [$($kind:tt)*] $type:ty,)* })*) => {$(
+        #[derive(Clone, prost::Message)]
+        pub struct $name { $(#[prost($($kind)*, tag = $tag)] pub $field: $type,)* }
+    )*};
+}
+
+mod budget;
 mod coz;
+mod ctf;
+mod cut;
+mod firefox;
 mod folded;
+mod hatchet;
 mod import;
 mod lcov;
+mod message;
 mod perfetto;
+mod pprof;
+mod stacks;
+mod tables;
 
+pub use budget::fit;
+pub use cut::{Cut, OTHER_KINDS, Request};
 pub use import::{Import, ImportError};
+pub use tables::{TABLES, sqlite::query};
 
 use std::borrow::Cow;
 use std::io::{self, Write};
-use taut_recording::{Progress, Recording};
+use std::path::Path;
+use taut_recording::Recording;
 
-pub static FORMATS: [Format; 4] = [
-    Format {
-        name: "perfetto",
-        summary: "The whole timeline, for ui.perfetto.dev",
-        is_binary: true,
-        passes: 2,
-        write: perfetto::write,
-    },
-    Format {
-        name: "folded",
-        summary: "One line for each stack, for flame graph tools",
-        is_binary: false,
-        passes: 1,
-        write: folded::write,
-    },
-    Format {
-        name: "coz",
-        summary: "Causal experiments, for Coz's viewer",
-        is_binary: false,
-        passes: 0,
-        write: coz::write,
-    },
-    Format {
-        name: "lcov",
-        summary: "Which functions ran, for genhtml and coverage services",
-        is_binary: false,
-        passes: 0,
-        write: lcov::write,
-    },
+pub static FORMATS: [Format; 10] = [
+    Format::new(
+        "perfetto",
+        "The whole timeline, for ui.perfetto.dev",
+        Writer::Binary(perfetto::write),
+        Shape::Events { least_bytes: 20 },
+    ),
+    Format::new(
+        "ctf",
+        "A folder with every event, for babeltrace2 and Trace Compass",
+        Writer::Folder(ctf::write, ctf::is_export),
+        Shape::Events { least_bytes: 36 },
+    ),
+    Format::new(
+        "firefox",
+        "Samples, spans and counters, for profiler.firefox.com",
+        Writer::Binary(firefox::write),
+        Shape::Events { least_bytes: 20 },
+    ),
+    Format::new(
+        "sqlite",
+        "The tables of `taut query`, as a database",
+        Writer::File(tables::sqlite::write),
+        Shape::Events { least_bytes: 24 },
+    ),
+    Format::new(
+        "parquet",
+        "The same tables in a folder, by rank, for DuckDB, Dask and Spark",
+        Writer::Folder(tables::parquet::write, tables::parquet::is_export),
+        Shape::Events { least_bytes: 1 },
+    ),
+    Format::new(
+        "folded",
+        "One line for each stack, for flame graph tools",
+        Writer::Text(folded::write),
+        Shape::Tree,
+    ),
+    Format::new(
+        "pprof",
+        "Stacks with lines and labels, for pprof",
+        Writer::Binary(pprof::write),
+        Shape::Tree,
+    ),
+    Format::new(
+        "hatchet",
+        "The tree of spans, or with --metric that of samples, as timemory's JSON",
+        Writer::Text(hatchet::write),
+        Shape::Tree,
+    ),
+    Format::new("coz", "Causal experiments, for Coz's viewer", Writer::Text(coz::write), Shape::Totals),
+    Format::new(
+        "lcov",
+        "Which functions ran, for genhtml and coverage services",
+        Writer::Text(lcov::write),
+        Shape::Totals,
+    ),
 ];
 
 pub struct Format {
     pub name: &'static str,
     pub summary: &'static str,
-    pub is_binary: bool,
-    /// How many times it reads the events.
-    pub passes: u64,
-    pub write: fn(&Request, &mut dyn Write) -> Result<(), Error>,
+    pub writer: Writer,
+    pub shape: Shape,
 }
 
-pub struct Request<'a> {
-    pub recording: &'a Recording,
-    /// For formats that hold one weight: `cpu`, `blocked` or a CPU event.
-    pub metric: Option<&'a str>,
-    pub progress: Progress<'a>,
+impl Format {
+    const fn new(name: &'static str, summary: &'static str, writer: Writer, shape: Shape) -> Self {
+        Self { name, summary, writer, shape }
+    }
+}
+
+pub enum Writer {
+    Text(fn(&Request, &mut dyn Write) -> Result<(), Error>),
+    Binary(fn(&Request, &mut dyn Write) -> Result<(), Error>),
+    /// It makes the file.
+    File(fn(&Request, &Path) -> Result<(), Error>),
+    /// It fills an empty folder, and knows one that it has filled.
+    Folder(fn(&Request, &Path) -> Result<(), Error>, fn(&Path) -> bool),
+}
+
+/// What makes an export smaller.
+#[derive(PartialEq)]
+pub enum Shape {
+    /// Fewer events, each of which takes at least so much.
+    Events { least_bytes: u64 },
+    /// Fewer branches.
+    Tree,
+    /// Nothing: it holds results of the whole run.
+    Totals,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -79,6 +144,36 @@ pub enum Error {
     NoSourceLines,
     #[error("the recording has only totals, and no timeline. Record without --summary-only")]
     NoTimeline,
+    #[error("the recording has none of those ranks. `taut report --ranks` lists them")]
+    NoRank,
+    #[error(
+        "there is no sample to export. Choose a wider cut, or a format that holds spans, such as perfetto"
+    )]
+    NoSamples,
+    #[error("there is no span to export. For the sampled call tree, add --metric cpu")]
+    NoSpans,
+    #[error(
+        "even with all left out that can be, the export takes {bytes} bytes. Raise --max-size, or choose fewer ranks"
+    )]
+    TooLarge { bytes: u64 },
+    #[error(
+        "the Firefox Profiler cannot open more than 5 million events. Add --max-size 100M, or a cut such as --from and --to"
+    )]
+    TooManyForFirefox,
+    #[error("the query failed: {0} `taut query --help` lists the tables")]
+    Query(String),
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Write(io::Error::other(error))
+    }
+}
+
+impl From<parquet::errors::ParquetError> for Error {
+    fn from(error: parquet::errors::ParquetError) -> Self {
+        Self::Write(io::Error::other(error))
+    }
 }
 
 /// What a reader of any export has to know: each loss and each warning, as a sentence.

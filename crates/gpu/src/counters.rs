@@ -107,6 +107,10 @@ pub fn describe(name: &str, unit: &str) -> GpuCounter {
             };
             (format!("{unit}{}", per.unwrap_or_default()), Rule::ByName)
         }
+        // These are a ratio, a number of waves and cycles, so they neither add up nor are shares.
+        Vendor::Amd if name == "LdsBankConflict" || name.starts_with("Mean") || name.ends_with("Latency") => {
+            (String::new(), Rule::Mean)
+        }
         Vendor::Amd if SHARES.iter().any(|word| name.contains(word)) => ("%".into(), Rule::Mean),
         Vendor::Amd if matches!(meaning, Some(Meaning::Read(_) | Meaning::Written(_))) => {
             ("KiB".into(), Rule::Sum)

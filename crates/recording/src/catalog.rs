@@ -131,6 +131,24 @@ impl Catalog {
         std::iter::successors(Some(stack), |&stack| self[stack].callers).map(|stack| self[stack].location)
     }
 
+    /// The frames of a stack, innermost first.
+    pub fn frames(&self, stack: StackId) -> impl Iterator<Item = &Frame> {
+        self.unwind(stack).flat_map(|location| self[location].frames.iter().rev())
+    }
+
+    pub fn track_name(&self, track: TrackId) -> String {
+        let kind = self[track].kind;
+        let device = kind.device().map(|device| format!("GPU {} {}: ", device.0, self[device].name));
+        device.unwrap_or_default()
+            + &match kind {
+                TrackKind::Thread(thread) => self.text(self[thread].name).into(),
+                TrackKind::Ranges => "ranges".into(),
+                TrackKind::Stream { stream, .. } => format!("stream {stream}"),
+                TrackKind::Paging(_) => "unified memory".into(),
+                TrackKind::Memory(_) => "allocations".to_owned(),
+            }
+    }
+
     pub fn stack_numbered(&self, number: u64) -> Option<StackId> {
         self.check(StackId(number.try_into().ok()?))
     }

@@ -1,7 +1,7 @@
 //! Clocks are stored raw, with sync points, and aligned only when read.
 
 use serde::{Deserialize, Serialize};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::cell::Cell;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Clock {
@@ -57,7 +57,11 @@ pub(crate) struct Timeline {
     /// The part's monotonic time at which the recording began.
     pub origin: i64,
     pub correction: Option<Correction>,
-    last_used: AtomicUsize,
+}
+
+thread_local! {
+    /// A guess at the segment that is needed next, of whichever timeline.
+    static LAST_USED: Cell<usize> = const { Cell::new(0) };
 }
 
 /// A straight line from one sync point to the next, carried on past the first and the last.
@@ -101,7 +105,7 @@ impl Timeline {
 
     #[inline(always)]
     fn monotonic_at(&self, ticks: u64) -> u64 {
-        let segment = match self.segments.get(self.last_used.load(Relaxed)) {
+        let segment = match self.segments.get(LAST_USED.get()) {
             Some(&segment) if (segment.valid.0..segment.valid.1).contains(&ticks) => segment,
             _ => self.segment_at(ticks),
         };
@@ -112,7 +116,7 @@ impl Timeline {
     #[cold]
     fn segment_at(&self, ticks: u64) -> Segment {
         let index = self.segments.partition_point(|segment| segment.ticks <= ticks).saturating_sub(1);
-        self.last_used.store(index, Relaxed);
+        LAST_USED.set(index);
         self.segments.get(index).copied().unwrap_or_default()
     }
 }

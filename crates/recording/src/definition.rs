@@ -215,6 +215,24 @@ pub enum TrackKind {
     Paging(Option<DeviceId>),
 }
 
+impl TrackKind {
+    pub fn thread(self) -> Option<ThreadId> {
+        if let Self::Thread(thread) = self { Some(thread) } else { None }
+    }
+
+    pub fn device(self) -> Option<DeviceId> {
+        match self {
+            Self::Stream { device, .. } | Self::Memory(device) => Some(device),
+            Self::Paging(device) => device,
+            Self::Thread(_) | Self::Ranges => None,
+        }
+    }
+
+    pub fn stream(self) -> Option<u32> {
+        if let Self::Stream { stream, .. } = self { Some(stream) } else { None }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Module {
     pub path: String,

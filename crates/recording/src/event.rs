@@ -21,6 +21,8 @@ macro_rules! categories {
         pub enum Category { $($variant = $number),* }
 
         impl Category {
+            pub const ALL: [Self; [$($number),*].len()] = [$(Self::$variant),*];
+
             pub const fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name),* }
             }
@@ -103,6 +105,13 @@ pub enum Link {
     },
 }
 
+impl Link {
+    pub fn key(self) -> u64 {
+        let (Self::Cause { key } | Self::Effect { key, .. }) = self;
+        key
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sample {
     pub thread: ThreadId,
@@ -144,6 +153,18 @@ pub enum Activity {
     Runnable,
     /// From giving up the CPU until running again, so with any wait for a CPU after the wake-up.
     Blocked,
+}
+
+impl Activity {
+    pub const ALL: [Self; 3] = [Self::Running, Self::Runnable, Self::Blocked];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Runnable => "waiting for a CPU",
+            Self::Blocked => "blocked",
+        }
+    }
 }
 
 /// A polled value is written again this often even if it has not changed, so that a reader who skips to a

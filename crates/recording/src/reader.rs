@@ -139,12 +139,12 @@ impl Recording {
 impl Part {
     /// Passes `visit` every event that may lie in `window`, and some that do not, in the order written.
     pub fn read(&self, window: Window, progress: Progress, visit: impl FnMut(&Event)) -> Result<(), Error> {
-        self.read_chunks(|header| self.may_meet(header, window), progress, visit)
+        self.read_chunks(&self.chunks, |header| self.may_meet(header, window), progress, visit)
     }
 
     /// Passes `visit` the events that the totals of calls leave out.
     pub fn read_untallied(&self, progress: Progress, visit: impl FnMut(&Event)) -> Result<(), Error> {
-        self.read_chunks(|header| header.kind != Kind::TalliedSpans, progress, visit)
+        self.read_chunks(&self.chunks, |header| header.kind != Kind::TalliedSpans, progress, visit)
     }
 
     /// Whether the totals of calls are all that there is to know, or lag behind the spans.
@@ -152,8 +152,28 @@ impl Part {
         self.is_complete || self.catalog.is_summary_only
     }
 
+    /// How many events each chunk holds. Chunks can be read in any order, and at once.
+    pub fn chunk_sizes(&self) -> impl Iterator<Item = u64> {
+        self.chunks
+            .iter()
+            .map(|chunk| chunk.header.contents.counts)
+            .map(|counts| counts.spans.saturating_add(counts.others))
+    }
+
+    /// How many events [`Self::read`] would pass on.
+    pub fn events_in(&self, window: Window) -> u64 {
+        let sizes =
+            self.chunk_sizes().zip(&self.chunks).filter(|(_, chunk)| self.may_meet(&chunk.header, window));
+        sizes.fold(0, |sum, (size, _)| size.saturating_add(sum))
+    }
+
+    pub fn read_chunk(&self, index: usize, visit: impl FnMut(&Event)) -> Result<(), Error> {
+        self.read_chunks(&self.chunks[index..=index], |_| true, &|_| (), visit)
+    }
+
     fn read_chunks(
         &self,
+        chunks: &[Located],
         is_wanted: impl Fn(&Header) -> bool,
         progress: Progress,
         mut visit: impl FnMut(&Event),
@@ -161,7 +181,7 @@ impl Part {
         let failed = |cause| Error::Read { path: self.path.clone(), cause };
         let mut source = Source::open(&self.path).map_err(failed)?;
         let mut event = blank_event();
-        for chunk in &self.chunks {
+        for chunk in chunks {
             if is_wanted(&chunk.header) {
                 let malformed = || failed(io::Error::other(format!("bad events at byte {}", chunk.offset)));
                 let mut decoder = Decoder::new(source.plain(chunk).map_err(failed)?.ok_or_else(malformed)?);

@@ -52,11 +52,16 @@ pub fn enable(cupti: &Cupti) -> Result<(), &'static str> {
 pub fn watch_pages(cupti: &Cupti) {
     const ALL_DEVICES: u32 = 2;
     // Migrations each way, faults on either side, thrashing, throttling and remote maps. A device may lack some.
-    let is_taken = |counter| {
-        // SAFETY: there is one configuration: its scope, its kind, a device and whether it is on.
-        unsafe { (cupti.watch_pages)(&mut [ALL_DEVICES, counter, 0, 1], 1) == SUCCESS }
+    // Each is a scope, a kind, a device and whether it is on.
+    let configure = |all: &mut [[u32; 4]]| {
+        // SAFETY: there are that many configurations.
+        unsafe { (cupti.watch_pages)(all.as_mut_ptr(), all.len() as u32) == SUCCESS }
     };
-    let taken = (1..=8).filter(|&counter| is_taken(counter)).count();
+    let mut all = [[0; 4]; 8];
+    let accepted = (1..=8).map(|counter| [ALL_DEVICES, counter, 0, 1]).filter(|&one| configure(&mut [one]));
+    let taken = all.iter_mut().zip(accepted).map(|(place, one)| *place = one).count();
+    // NVIDIA does not say whether a call adds to the one before or replaces it.
+    all.get_mut(..taken).filter(|_| taken > 1).map(configure);
     // SAFETY: the argument is a plain number.
     if taken > 0 && unsafe { (cupti.enable)(kind::PAGING) } == SUCCESS {
         trace::message(&PagingWatched { time: system::monotonic_ns() }, &[]);

@@ -11,15 +11,15 @@ use taut_vendors::cupti::{CounterSet, KernelCounters, Mode, Refusal};
 use taut_wire::gpu::{CUDA_COUNTERS, choices_for};
 use taut_wire::record::GpuCounted;
 
-/// CUPTI would count any thread's launch, so a counted one must be the only one under way. This is how many are
-/// under way, or [`COUNTING`] and the id of the thread that counts.
-static LAUNCHES: AtomicU32 = AtomicU32::new(0);
 const COUNTING: u32 = 1 << 31;
 const WAIT_STEP_NS: u64 = 100_000_000;
 
 static SETS: [Once<CounterSet>; MAX_DEVICES] = [const { Once::new() }; MAX_DEVICES];
 static HAS_REFUSED: [AtomicBool; MAX_DEVICES] = [const { AtomicBool::new(false) }; MAX_DEVICES];
-static CURRENT: Current = Current(Cell::new(None));
+/// One for each device, or a thread that counts would keep another from launching the collective that its own
+/// device waits for.
+static GATES: [Gate; MAX_DEVICES] =
+    [const { Gate { launches: AtomicU32::new(0), current: Cell::new(None) } }; MAX_DEVICES];
 
 struct Counting {
     counters: KernelCounters<'static>,
@@ -27,10 +27,15 @@ struct Counting {
     device: u32,
 }
 
-struct Current(Cell<Option<Counting>>);
+struct Gate {
+    /// CUPTI would count any thread's launch, so a counted one must be the only one under way. This is how many are
+    /// under way, or [`COUNTING`] and the id of the thread that counts.
+    launches: AtomicU32,
+    current: Cell<Option<Counting>>,
+}
 
-// SAFETY: only the thread that `LAUNCHES` names uses it.
-unsafe impl Sync for Current {}
+// SAFETY: only the thread that `launches` names uses `current`.
+unsafe impl Sync for Gate {}
 
 /// How a launch was let in, which CUPTI keeps until its end.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,23 +47,32 @@ pub enum Turn {
     Counted = 2,
 }
 
+fn gate_of(call: &Call) -> Option<(&'static Gate, u32)> {
+    let mut device = 0;
+    // SAFETY: the context is that of the call.
+    (unsafe { (cupti::loaded()?.device_id)(call.context, &mut device) } == SUCCESS).then_some(())?;
+    Some((GATES.get(device as usize)?, device))
+}
+
 pub fn before_launch(call: &Call, runs_one_kernel: bool) -> Turn {
+    let Some((gate, device)) = gate_of(call) else { return Turn::Outside };
     let own = COUNTING | system::tid();
     loop {
-        let present = LAUNCHES.load(Ordering::Acquire);
+        let present = gate.launches.load(Ordering::Acquire);
         let swap =
-            |new| LAUNCHES.compare_exchange(present, new, Ordering::Acquire, Ordering::Relaxed).is_ok();
-        if present == own {
+            |new| gate.launches.compare_exchange(present, new, Ordering::Acquire, Ordering::Relaxed).is_ok();
+        // Once Taut has let go of CUPTI, the end of a counted launch never comes.
+        if present == own || present & COUNTING != 0 && super::active().is_none() {
             return Turn::Outside;
         } else if present & COUNTING != 0 {
-            system::wait_while(&LAUNCHES, present, WAIT_STEP_NS);
+            system::wait_while(&gate.launches, present, WAIT_STEP_NS);
         } else if present == 0 && runs_one_kernel && swap(own) {
-            let counting = start(call);
+            let counting = start(call, device);
             if counting.is_some() {
-                CURRENT.0.set(counting);
+                gate.current.set(counting);
                 return Turn::Counted;
             }
-            let_others_in(1);
+            gate.let_others_in(1);
             return Turn::Shared;
         } else if swap(present + 1) {
             return Turn::Shared;
@@ -66,9 +80,11 @@ pub fn before_launch(call: &Call, runs_one_kernel: bool) -> Turn {
     }
 }
 
-fn let_others_in(under_way: u32) {
-    LAUNCHES.store(under_way, Ordering::Release);
-    system::wake_all(&LAUNCHES);
+impl Gate {
+    fn let_others_in(&self, under_way: u32) {
+        self.launches.store(under_way, Ordering::Release);
+        system::wake_all(&self.launches);
+    }
 }
 
 fn refuse(device: u32, refusal: Refusal) {
@@ -77,10 +93,8 @@ fn refuse(device: u32, refusal: Refusal) {
     }
 }
 
-fn start(call: &Call) -> Option<Counting> {
-    let (cupti, mut device) = (cupti::loaded()?, 0);
-    // SAFETY: the context is that of the call.
-    (unsafe { (cupti.device_id)(call.context, &mut device) } == SUCCESS).then_some(())?;
+fn start(call: &Call, device: u32) -> Option<Counting> {
+    let cupti = cupti::loaded()?;
     let choices = || choices_for(counters::list(CUDA_COUNTERS), device);
     // The first is the duration, which all devices have.
     choices()
@@ -103,13 +117,14 @@ fn start(call: &Call) -> Option<Counting> {
 }
 
 pub fn after_launch(call: &Call, turn: u64, has_failed: bool) {
+    let Some((gate, _)) = gate_of(call) else { return };
     if turn == Turn::Shared as u64 {
-        LAUNCHES.fetch_sub(1, Ordering::Release);
+        gate.launches.fetch_sub(1, Ordering::Release);
     } else if turn == Turn::Counted as u64 {
-        if let Some(counting) = CURRENT.0.take() {
+        if let Some(counting) = gate.current.take() {
             counting.send(call, has_failed);
         }
-        let_others_in(0);
+        gate.let_others_in(0);
     }
 }
 

@@ -1,6 +1,8 @@
 //! Allocations of managed memory, each with the stack that made it.
 
+use crate::system::Once;
 use crate::{arch, arena, python, system, thread, timers};
+use core::ops::Range;
 use core::sync::atomic::{AtomicBool, Ordering};
 use taut_wire::control::{PAGE_BYTES, feature::UNIFIED_MEMORY};
 use taut_wire::record::{Allocated, Freed};
@@ -19,7 +21,7 @@ pub unsafe fn note_allocation(arguments: *const usize) {
     HAS_ANY.store(true, Ordering::Relaxed);
     timers::send_maps_once();
     let (registers, start) = arch::own_registers();
-    let own = system::keeping_errno(system::own_stack).filter(|stack| stack.contains(&start));
+    let own = stack_around(start);
     let end = own.map_or(start.next_multiple_of(PAGE_BYTES), |stack| stack.end);
     // SAFETY: the frames of this call and its callers, which stand still until it returns.
     let stack = unsafe {
@@ -30,6 +32,18 @@ pub unsafe fn note_allocation(arguments: *const usize) {
         python::send_interrupted_stack(thread);
         thread.process_lane.send(&allocated, stack);
     });
+}
+
+/// libc reads all of `/proc/self/maps` to find the first thread's, so that one is kept.
+fn stack_around(address: usize) -> Option<Range<usize>> {
+    static FIRST: Once<Range<usize>> = Once::new();
+    FIRST.get().filter(|stack| stack.contains(&address)).cloned().or_else(|| {
+        let stack = system::keeping_errno(system::own_stack).filter(|stack| stack.contains(&address))?;
+        if system::tid() == system::pid() {
+            FIRST.set(stack.clone());
+        }
+        Some(stack)
+    })
 }
 
 /// Of any kind of memory.

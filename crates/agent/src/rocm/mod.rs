@@ -102,6 +102,15 @@ unsafe extern "C" fn taut_rocprofiler_configure(
 
 pub fn after_hsa_starts() {
     static HAS_TOLD: AtomicBool = AtomicBool::new(false);
+    let is_of_parent = |pid| (pid != 0 && pid != system::pid()).then(system::pid);
+    if let Some(tool) = TOOL.get()
+        && TRACED_PID.fetch_update(Ordering::AcqRel, Ordering::Acquire, is_of_parent).is_ok()
+    {
+        // The SDK started before a fork, as in a worker of a program that had only loaded HIP.
+        tool.gpus().for_each(introduce);
+        FLUSHER.start();
+        kfd::start();
+    }
     sampling::start_now_that_hsa_runs();
     if arena::records(ROCM) && VERSION.load(Ordering::Relaxed) == 0 && !HAS_TOLD.swap(true, Ordering::Relaxed)
     {
@@ -127,7 +136,7 @@ fn start() -> Result<(), Status> {
     let sdk = Sdk::bind(Scope::with(c"rocprofiler_create_context").ok_or(FAILED)?.library());
     let mut gpus = [None; MAX_DEVICES];
     sdk.each_gpu(|gpu| {
-        trace::message(&GpuDevice { device: gpu.number, uuid: [0, gpu.id] }, gpu.name.to_bytes());
+        introduce(&gpu);
         gpus.get_mut(gpu.number as usize).into_iter().for_each(|place| *place = Some(gpu));
     })?;
     let tool = TOOL.set(Tool { sdk, gpus }).ok_or(FAILED)?;
@@ -146,6 +155,10 @@ fn start() -> Result<(), Status> {
     }
     kfd::start();
     Ok(())
+}
+
+fn introduce(gpu: &Gpu) {
+    trace::message(&GpuDevice { device: gpu.number, uuid: [0, gpu.id] }, gpu.name.to_bytes());
 }
 
 fn flush() {

@@ -119,6 +119,14 @@ impl<'a> Links<'a> {
         self.links.iter().map(|routes| routes.iter().map(|_| new()).collect()).collect()
     }
 
+    pub(crate) fn link(&self, end: End) -> Link {
+        self.links[end.part as usize][end.route as usize]
+    }
+
+    pub(crate) fn members(&self, group: u32) -> &[End] {
+        &self.groups[group as usize]
+    }
+
     fn set(&mut self, end: End, link: Link) {
         self.links[end.part as usize][end.route as usize] = link;
     }

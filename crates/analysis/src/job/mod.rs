@@ -10,6 +10,7 @@ mod waits;
 
 pub use clocks::{ClockRow, align_clocks, clock_rows};
 pub use gaps::warnings;
+pub(crate) use links::Link;
 pub use links::{End, Links};
 pub(crate) use spread::ByRank;
 pub use spread::Spread;

@@ -26,6 +26,9 @@ pub fn start(config: &Config) -> Option<Box<dyn Poller>> {
             Ok(started) => started,
             Err(why) => return source.warn(format!("GPU counters are unavailable: {why}")),
         };
+        if config.rank.is_some() && std::env::var_os("CUDA_VISIBLE_DEVICES").is_some() {
+            source.warn("one rank on each host samples GPU counters, and only of the GPUs in its CUDA_VISIBLE_DEVICES".into());
+        }
         let chosen = (0..count).filter(|&number| choices_for(list.as_bytes(), number).next().is_some());
         let start = |number| {
             let started = Device::start(cupti, number, &list, 1000 * config.number(&INTERVAL_US), &source);

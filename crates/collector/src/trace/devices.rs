@@ -101,7 +101,7 @@ impl Devices {
                 String::new()
             };
             writer.warn(format!(
-                "each kernel that was counted ran alone{replayed}, so the timeline and the idle time are not those of a plain run"
+                "each kernel that was counted (on AMD, every kernel) ran alone{replayed}, so the timeline and the idle time are not those of a plain run"
             ));
         }
         writer.note(Definition::CountedKernel(counted));

@@ -55,7 +55,7 @@ impl Paging {
         writer: &mut Writer,
     ) {
         if piece.was_full != 0 && !std::mem::replace(&mut self.was_full, true) {
-            writer.warn("the GPU driver's buffer of unified-memory events was full, so it may have dropped some, which it does not count");
+            writer.warn("the GPU driver's buffer of unified-memory events seems to have been full, so it may have dropped some, which it does not count");
         }
         let suspended_ns = taut_wire::gpu::suspended_ns(clock::read(ClockId::Boottime), clock::now());
         self.streams.entry(piece.device).or_default().take(bytes, |text| {

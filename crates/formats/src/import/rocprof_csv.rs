@@ -21,6 +21,9 @@ const KINDS: [(&str, Option<ReadRow>); 8] = [
     ("agent_type", None),
 ];
 
+/// What follows the name of the process in that of a file.
+const KIND_WORDS: [&str; 8] = ["counter", "kernel", "hip", "hsa", "marker", "rccl", "scratch", "memory"];
+
 pub fn recognise(text: &str) -> Option<Table<'_>> {
     Table::find(text, |names| {
         names.len() > 2 && KINDS.iter().any(|(column, _)| names.iter().any(|name| name == column))
@@ -33,7 +36,8 @@ pub fn read(mut table: Table, path: &Path, trace: &mut Trace) -> Result<(), Prob
         return Ok(());
     };
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let family = path.with_file_name(name.split('_').next().unwrap_or_default());
+    let kind = KIND_WORDS.iter().filter_map(|word| name.rfind(&format!("_{word}_"))).min();
+    let family = path.with_file_name(&name[..kind.unwrap_or(0)]);
     let mut unclaimed = Unclaimed { family: family.clone(), tids: Vec::new(), events: Process::default() };
     while table.advance()? {
         let tid = table.small("Thread_Id")?;
@@ -142,10 +146,12 @@ fn copy(table: &mut Table, trace: &mut Trace, process: &mut Process) -> Result<(
 }
 
 fn allocation(table: &mut Table, _: &mut Trace, process: &mut Process) -> Result<(), Problem> {
+    let device = table.small("Agent_Id")?;
     let allocation = Allocation {
         time: table.times()?.1,
-        device: table.small("Agent_Id")?,
-        kind: memory::DEVICE.into(),
+        device,
+        // The first agent is always a processor.
+        kind: if device == 0 { "pinned" } else { memory::DEVICE }.into(),
         address: table.number(if table.has("Address") { "Address" } else { "Starting_Address" })?,
         bytes: table.number("Allocation_Size")?,
         is_free: table.text("Operation")?.to_uppercase().contains("FREE"),

@@ -164,6 +164,15 @@ impl Trace {
             self.processes.entry(key).or_default().absorb(events);
         }
         self.processes.retain(|_, process| !process.is_empty());
+        // Only JSON names a host.
+        let in_json =
+            Vec::from_iter(self.processes.keys().filter(|(host, _)| !host.is_empty()).map(|&(_, pid)| pid));
+        if in_json.into_iter().filter_map(|pid| self.processes.remove(&(String::new(), pid))).count() > 0 {
+            self.warn(
+                "CSV files of a process that the JSON has too are left out, so that nothing counts twice"
+                    .into(),
+            );
+        }
         self.processes.values_mut().for_each(Process::join_counted_with_work);
         if self.processes.values().any(|process| !process.counted.is_empty()) {
             self.warn("each kernel that was counted ran alone, so the timeline and the idle time are not those of a plain run".into());

@@ -6,63 +6,82 @@ mod proto;
 mod stream;
 mod tracks;
 
-use crate::{Error, Request, caveats};
+use crate::message::link_id;
+use crate::{Cut, Error, Request};
 use profile::Profile;
 use proto::{TrackEvent, kind};
 use rustc_hash::FxHashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Write;
 use stream::{Sequence, Stream};
 use taut_analysis::Links;
+use taut_analysis::replay::{Owner, PathStretch, Replay};
 use taut_recording::{
     Activity, Catalog, Category, CountedKernel, Detail, Event, GPU_METRIC, Link, Mark, MetricId,
-    STACK_ATTRIBUTE, Sample, Span, StackId, StackQuality, State, StringId, ThreadId, TrackKind, Window,
+    STACK_ATTRIBUTE, Sample, Span, StackId, StackQuality, State, StringId, ThreadId, TrackKind,
 };
 use tracks::{Ids, Row, Tracks};
 
+/// Further spans of one call get no arrow.
+const MAX_FAN_OUT: u32 = 1 << 20;
+
 pub fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
-    if request.recording.parts.iter().any(|part| part.catalog.is_summary_only) {
-        return Err(Error::NoTimeline);
-    }
+    request.needs_timeline()?;
     let fan_outs = fan_outs(request)?;
     let (mut stream, mut ids) = (Stream::new(output), Ids::default());
     let mut sequence = stream.sequence(None);
-    for caveat in caveats(request.recording) {
+    for caveat in request.caveats() {
         let (track, event) =
             (stream.named_track("Taut: losses and warnings", 0), sequence.named(&caveat, "warning"));
         sequence.slice(track, (0, request.recording.end()), event, &mut stream);
     }
-    let (links, mut parts) =
-        (Links::of(request.recording), Vec::from_iter((0..).zip(&request.recording.parts)));
-    parts.sort_by_key(|(_, part)| part.catalog.own_rank);
-    for (index, part) in parts {
+    let (links, path) = (Links::of(request.recording), critical_path(request));
+    let whole_path = (!path.is_empty()).then(|| stream.named_track("Critical path", 0));
+    for (index, part) in request.parts() {
         let mut timeline = Timeline {
             catalog: &part.catalog,
             fan_outs: &fan_outs,
-            tracks: Tracks::new(&part.catalog, &mut ids, &mut stream),
+            tracks: Tracks::new(&part.catalog, &request.cut, &mut ids, &mut stream),
             sequence: &mut sequence,
             stream: &mut stream,
             profiles: FxHashMap::default(),
             first_starts: vec![Vec::new(); part.catalog.tracks.len()],
             states: FxHashMap::default(),
+            names: FxHashMap::default(),
         };
-        part.read(Window::default(), request.progress, |event| timeline.take(event))?;
-        part.transfers().read(usize::MAX, |transfer| timeline.message(transfer, index, &links))?;
-        timeline.finish();
+        request.read(part, |event| timeline.take(event))?;
+        request.read_transfers(part, |transfer| timeline.message(transfer, index, &links))?;
+        request.counted_kernels(&part.catalog).for_each(|counted| timeline.counted(counted));
+        for (stretch, track) in
+            path.iter().filter(|stretch| stretch.part == index).zip(whole_path.into_iter().cycle())
+        {
+            timeline.on_path(stretch, track);
+        }
+        std::mem::take(&mut timeline.states).values().for_each(|state| timeline.write_state(state));
     }
     Ok(stream.finish()?)
+}
+
+/// It is of all ranks and events, so a cut other than by time has none.
+fn critical_path(request: &Request) -> Vec<PathStretch> {
+    let window = request.cut.window;
+    let is_whole = request.cut == Cut { window, ..Cut::default() };
+    is_whole
+        .then(|| Replay::if_quick(request.recording, window))
+        .flatten()
+        .map(|replay| replay.stretches_of_path())
+        .unwrap_or_default()
 }
 
 /// How many spans each call led to, where that is more than one. An arrow has to be named at its start.
 fn fan_outs(request: &Request) -> Result<FxHashMap<u64, u32>, Error> {
     let mut counts = FxHashMap::<u64, u32>::default();
-    let has_devices = |part: &&taut_recording::Part| !part.catalog.devices.is_empty();
-    for part in request.recording.parts.iter().filter(has_devices) {
-        part.read(Window::default(), request.progress, |event| {
+    let quiet = Request { progress: &|_| (), ..request.clone() };
+    for (_, part) in request.parts().filter(|(_, part)| !part.catalog.devices.is_empty()) {
+        quiet.read(part, |event| {
             if let Event::Span(Span { detail: Some(detail), .. }) = event
-                && let Some(Link::Effect { key, index: 1.., .. }) = detail.link
+                && let Some(Link::Effect { key, index: index @ 1..MAX_FAN_OUT, .. }) = detail.link
             {
-                *counts.entry(key).or_insert(1) += 1;
+                counts.entry(key).and_modify(|count| *count = (*count).max(index + 1)).or_insert(index + 1);
             }
         })?;
     }
@@ -71,12 +90,7 @@ fn fan_outs(request: &Request) -> Result<FxHashMap<u64, u32>, Error> {
 
 /// Innermost first.
 fn functions(stack: StackId, catalog: &Catalog) -> Vec<&str> {
-    let frames = catalog.unwind(stack).flat_map(|location| catalog[location].frames.iter().rev());
-    frames.map(|frame| &catalog[frame.function]).collect()
-}
-
-fn flow_id(key: impl std::hash::Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(key)
+    catalog.frames(stack).map(|frame| &catalog[frame.function]).collect()
 }
 
 struct Timeline<'a, 'b> {
@@ -90,6 +104,8 @@ struct Timeline<'a, 'b> {
     first_starts: Vec<Vec<(u32, u64)>>,
     /// Each thread's latest state, which the next may continue.
     states: FxHashMap<ThreadId, State>,
+    /// The interned name and category.
+    names: FxHashMap<(StringId, Category), (u64, u64)>,
 }
 
 impl Timeline<'_, '_> {
@@ -138,15 +154,23 @@ impl Timeline<'_, '_> {
     }
 
     fn span(&mut self, span: &Span) {
+        if let (None, false, TrackKind::Thread(thread)) =
+            (&span.detail, span.is_unfinished, self.catalog[span.track].kind)
+            && let Some(&names) = self.names.get(&(span.name, span.category))
+        {
+            let (track, start) = (self.tracks.thread(thread).uuid, self.start_before_children(span));
+            return self.sequence.plain_slice(track, (start, span.end), names, self.stream);
+        }
         let mut event = self.described(&self.catalog[span.name], span.category, span.detail.as_deref());
+        self.names.insert((span.name, span.category), (event.name_iid, event.category_iid));
         event.debug_annotations.extend(span.is_unfinished.then(|| self.sequence.number("unfinished", 1)));
         match span.detail.as_ref().and_then(|detail| detail.link) {
             Some(Link::Cause { key }) => {
                 event.flow_ids = (0..self.fan_outs.get(&key).copied().unwrap_or(1))
-                    .map(|index| flow_id((key, index)))
+                    .map(|index| link_id((key, index)))
                     .collect();
             }
-            Some(Link::Effect { key, index, .. }) => event.terminating_flow_ids = vec![flow_id((key, index))],
+            Some(Link::Effect { key, index, .. }) => event.terminating_flow_ids = vec![link_id((key, index))],
             None => {}
         }
         let (track, start) = match self.catalog[span.track].kind {
@@ -194,12 +218,7 @@ impl Timeline<'_, '_> {
     }
 
     fn write_state(&mut self, state: &State) {
-        let name = match state.activity {
-            Activity::Running => "running",
-            Activity::Runnable => "waiting for a CPU",
-            Activity::Blocked => "blocked",
-        };
-        let mut event = self.sequence.named(name, "thread_state");
+        let mut event = self.sequence.named(state.activity.name(), "thread_state");
         if state.is_estimated {
             event.debug_annotations.push(self.sequence.number("estimated", 1));
         } else if state.activity == Activity::Running {
@@ -227,6 +246,26 @@ impl Timeline<'_, '_> {
         self.sequence.event(sample.time.saturating_sub(1), event, self.stream);
     }
 
+    /// On the track of the whole path, and beside its own thread or stream.
+    fn on_path(&mut self, stretch: &PathStretch, whole_path: u64) {
+        let (mut event, times) =
+            (self.sequence.named(stretch.kind.title(), "critical_path"), (stretch.start, stretch.end));
+        let place = match stretch.owner {
+            Owner::Thread(thread) => {
+                format!("{} {}", self.catalog.text(self.catalog[thread].name), self.catalog[thread].tid)
+            }
+            Owner::Stream(track) => self.catalog.track_name(track),
+        };
+        event.debug_annotations = vec![
+            self.sequence.text("on", &place),
+            self.sequence.number("inferred", stretch.is_inferred.into()),
+        ];
+        let own = self.tracks.lane(Row::Path(stretch.owner), times, self.stream);
+        [whole_path, own]
+            .into_iter()
+            .for_each(|track| self.sequence.slice(track, times, event.clone(), self.stream));
+    }
+
     fn counted(&mut self, counted: &CountedKernel) {
         let mut event = self.sequence.named(&self.catalog[counted.kernel], "gpu_counters");
         event.debug_annotations.extend(counted.values.iter().map(|(id, parts)| {
@@ -241,10 +280,5 @@ impl Timeline<'_, '_> {
         let times = (counted.start, counted.end);
         let track = self.tracks.lane(Row::Counted(counted.process, counted.device), times, self.stream);
         self.sequence.slice(track, times, event, self.stream);
-    }
-
-    fn finish(mut self) {
-        self.catalog.counted_kernels.iter().for_each(|counted| self.counted(counted));
-        std::mem::take(&mut self.states).values().for_each(|state| self.write_state(state));
     }
 }

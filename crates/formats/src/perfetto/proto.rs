@@ -1,12 +1,5 @@
 //! The part of Perfetto's trace schema that Taut writes, under Perfetto's own names and field numbers.
 
-macro_rules! messages {
-    ($($name:ident { $($tag:literal $field:ident: [$($kind:tt)*] $type:ty,)* })*) => {$(
-        #[derive(Clone, prost::Message)]
-        pub struct $name { $(#[prost($($kind)*, tag = $tag)] pub $field: $type,)* }
-    )*};
-}
-
 messages! {
     TracePacket {
         "8" timestamp: [uint64, optional] Option<u64>,

@@ -27,6 +27,39 @@ impl<'a> Stream<'a> {
         }
     }
 
+    /// The bytes that [`Self::put`] would make of an event with this kind, track, name and category. Nearly every
+    /// packet of a large trace is one, and this is several times faster.
+    #[inline]
+    fn put_plain(&mut self, sequence: u32, time: u64, event: [u64; 4]) {
+        fn field(bytes: &mut [u8; 80], mut at: usize, number: u8, mut value: u64) -> usize {
+            bytes[at] = number << 3;
+            while value >= 0x80 {
+                (at, bytes[at + 1], value) = (at + 1, value as u8 | 0x80, value >> 7);
+            }
+            bytes[at + 1] = value as u8;
+            at + 2
+        }
+        const HAS_LENGTH: u8 = 2;
+        let (mut bytes, mut end) = ([0; 80], 2);
+        for (number, value) in
+            [(8, time.min(i64::MAX as u64)), (10, sequence.into()), (13, proto::NEEDS_STATE.into())]
+        {
+            end = field(&mut bytes, end, number, value);
+        }
+        let inner = end;
+        end += 2;
+        for (number, value) in [9, 11, 10, 3].into_iter().zip(event).filter(|&(_, value)| value != 0) {
+            end = field(&mut bytes, end, number, value);
+        }
+        for (at, number) in [(0, proto::PACKET_FIELD as u8), (inner, 11)] {
+            (bytes[at], bytes[at + 1]) = (number << 3 | HAS_LENGTH, (end - at - 2) as u8);
+        }
+        self.buffer.extend_from_slice(&bytes[..end]);
+        if self.buffer.len() >= BUFFER_BYTES {
+            self.flush();
+        }
+    }
+
     fn flush(&mut self) {
         if self.result.is_ok() {
             self.result = self.output.write_all(&self.buffer);
@@ -136,7 +169,20 @@ impl Sequence {
         stream: &mut Stream,
     ) {
         self.event(start, TrackEvent { kind: proto::kind::BEGIN, track_uuid, ..event }, stream);
-        self.event(end, TrackEvent { kind: proto::kind::END, track_uuid, ..Default::default() }, stream);
+        stream.put_plain(self.id, end, [proto::kind::END.into(), track_uuid, 0, 0]);
+    }
+
+    /// A slice with nothing but a name and a category that have gone out already.
+    #[inline]
+    pub fn plain_slice(
+        &self,
+        track: u64,
+        (start, end): (u64, u64),
+        (name, category): (u64, u64),
+        stream: &mut Stream,
+    ) {
+        stream.put_plain(self.id, start, [proto::kind::BEGIN.into(), track, name, category]);
+        stream.put_plain(self.id, end, [proto::kind::END.into(), track, 0, 0]);
     }
 
     pub fn number(&mut self, name: &str, value: u64) -> proto::DebugAnnotation {

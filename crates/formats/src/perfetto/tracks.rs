@@ -2,9 +2,11 @@
 
 use super::proto::{CounterDescriptor, ProcessDescriptor, ThreadDescriptor, TrackDescriptor};
 use super::stream::Stream;
+use crate::Cut;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
-use taut_recording::{Catalog, DeviceId, ProcessId, SeriesId, ThreadId, TrackId, TrackKind};
+use taut_analysis::replay::Owner;
+use taut_recording::{Catalog, DeviceId, ProcessId, SeriesId, ThreadId, TrackId};
 
 /// Above every id that Linux gives out.
 const FIRST_SPARE_ID: u32 = 1 << 23;
@@ -22,7 +24,7 @@ impl Ids {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Task {
     pub uuid: u64,
     pub pid: u32,
@@ -36,6 +38,7 @@ pub enum Row {
     States(ThreadId),
     Waits(ThreadId),
     Counted(ProcessId, DeviceId),
+    Path(Owner),
 }
 
 pub struct Tracks<'a> {
@@ -49,7 +52,7 @@ pub struct Tracks<'a> {
 }
 
 impl<'a> Tracks<'a> {
-    pub fn new(catalog: &'a Catalog, ids: &mut Ids, stream: &mut Stream) -> Self {
+    pub fn new(catalog: &'a Catalog, cut: &Cut, ids: &mut Ids, stream: &mut Stream) -> Self {
         let mut tracks = Self {
             catalog,
             processes: Vec::new(),
@@ -61,7 +64,11 @@ impl<'a> Tracks<'a> {
         let label = |name: &str, real: u32, given: u32| {
             if real == given { name.into() } else { format!("{name} ({real})") }
         };
-        for process in &catalog.processes {
+        for (id, process) in (0..).map(ProcessId).zip(&catalog.processes) {
+            if !cut.has_process(id, catalog) {
+                tracks.processes.push(Task::default());
+                continue;
+            }
             let pid = ids.unique(process.pid);
             // The viewer sorts by name, so ranks have the same number of digits.
             let digits = catalog.job_size.saturating_sub(1).to_string().len();
@@ -75,6 +82,10 @@ impl<'a> Tracks<'a> {
             tracks.processes.push(Task { uuid, pid, tid: pid });
         }
         for thread in &catalog.threads {
+            if !cut.has_process(thread.process, catalog) {
+                tracks.threads.push(Task::default());
+                continue;
+            }
             let pid = tracks.process(thread.process).pid;
             let is_first = thread.index == 0 && thread.tid == catalog[thread.process].pid;
             let tid = if is_first { pid } else { ids.unique(thread.tid) };
@@ -107,29 +118,20 @@ impl<'a> Tracks<'a> {
     }
 
     fn new_lane(&self, row: Row, stream: &mut Stream) -> u64 {
-        let track = match row {
-            Row::States(thread) => return stream.named_track("state", self.thread(thread).uuid),
-            Row::Waits(thread) => return stream.named_track("blocked in", self.thread(thread).uuid),
+        let (name, parent) = match row {
+            Row::States(thread) => ("state".into(), self.thread(thread)),
+            Row::Waits(thread) => ("blocked in".into(), self.thread(thread)),
+            Row::Path(Owner::Thread(thread)) => ("on the critical path".into(), self.thread(thread)),
+            Row::Path(Owner::Stream(track)) => (
+                self.catalog.track_name(track) + ", on the critical path",
+                self.process(self.catalog[track].process),
+            ),
             Row::Counted(process, device) => {
-                let name = format!("GPU {} {}: counters", device.0, self.catalog[device].name);
-                return stream.named_track(&name, self.process(process).uuid);
+                (format!("GPU {} {}: counters", device.0, self.catalog[device].name), self.process(process))
             }
-            Row::Track(track) => &self.catalog[track],
+            Row::Track(track) => (self.catalog.track_name(track), self.process(self.catalog[track].process)),
         };
-        let name = match track.kind {
-            TrackKind::Thread(_) | TrackKind::Ranges => "ranges".into(),
-            TrackKind::Stream { device, stream, .. } => {
-                format!("GPU {} {}: stream {stream}", device.0, self.catalog[device].name)
-            }
-            TrackKind::Paging(None) => "unified memory".into(),
-            TrackKind::Paging(Some(device)) => {
-                format!("GPU {} {}: unified memory", device.0, self.catalog[device].name)
-            }
-            TrackKind::Memory(device) => {
-                format!("GPU {} {}: allocations", device.0, self.catalog[device].name)
-            }
-        };
-        stream.named_track(&name, self.process(track.process).uuid)
+        stream.named_track(&name, parent.uuid)
     }
 
     pub fn counter(&mut self, id: SeriesId, stream: &mut Stream) -> u64 {

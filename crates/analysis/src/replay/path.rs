@@ -1,0 +1,271 @@
+//! Giving names to the time on a path.
+
+use super::Replay;
+use super::gather::Owner;
+use super::graph::Step;
+use super::plan::Kind;
+use super::pools::NONE;
+use super::speedups::{includes_handed, union};
+use crate::call_tree::{Function, FunctionId, NodeId};
+use crate::samples::{is_system_function, is_system_library};
+use taut_recording::Category;
+
+/// A thread's time in these calls is not its own work.
+pub fn kind_of_work_in(category: Category) -> Option<Kind> {
+    match category {
+        Category::Mpi | Category::Nccl => Some(Kind::Communication),
+        Category::GpuApi => Some(Kind::LaunchLatency),
+        _ => None,
+    }
+}
+
+/// Nanoseconds spread over stretches that come in order and do not overlap.
+#[derive(Clone, Default)]
+struct Cover {
+    /// With the sum of those before.
+    stretches: Vec<(u64, u64, f64)>,
+    sum: f64,
+}
+
+impl Cover {
+    fn add(&mut self, (start, end): (u64, u64), ns: f64) {
+        self.stretches.push((start, end, self.sum));
+        self.sum += ns;
+    }
+
+    /// `place` is that of a stretch that starts no later, and is moved on.
+    #[inline]
+    fn before(&self, time: u64, place: &mut usize) -> f64 {
+        let (rest, mut reach) = (&self.stretches[*place..], 2);
+        while rest.get(reach).is_some_and(|next| next.0 < time) {
+            reach *= 4;
+        }
+        *place += rest[..reach.min(rest.len())].partition_point(|next| next.0 < time).saturating_sub(1);
+        let Some(&(start, end, before)) = self.stretches.get(*place) else { return 0.0 };
+        let ns = self.stretches.get(*place + 1).map_or(self.sum, |next| next.2) - before;
+        before
+            + if time <= start {
+                0.0
+            } else if time >= end {
+                ns
+            } else {
+                ns * (time - start) as f64 / (end - start) as f64
+            }
+    }
+
+    /// Later calls with the same `place` must start no sooner.
+    #[inline]
+    fn within(&self, (start, end): (u64, u64), place: &mut usize) -> f64 {
+        let before = self.before(start, place);
+        self.before(end, &mut place.clone()) - before
+    }
+}
+
+/// In nanoseconds.
+#[derive(Clone, Copy, Default)]
+pub struct SpanTimes {
+    pub on_path: f64,
+    /// Of the work on other lanes that it started.
+    pub handed_on_path: f64,
+    pub total: f64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct FunctionTimes {
+    /// With callees.
+    pub on_path: f64,
+    pub total: f64,
+    /// With only those callees that are libraries of the system or of Python.
+    pub own_on_path: f64,
+    pub own_while_gpu_idle: f64,
+}
+
+/// A path, with its time by kind, by label and by function.
+pub struct Named {
+    pub kinds: [f64; Kind::ALL.len()],
+    pub spans: Vec<SpanTimes>,
+    pub functions: Vec<FunctionTimes>,
+}
+
+fn is_python(function: &Function) -> bool {
+    function.module.ends_with(".py") || function.module.starts_with('<')
+}
+
+fn is_runtime(Function { name, module, .. }: &Function) -> bool {
+    const LIBRARIES: [&str; 14] = [
+        "libm.",
+        "libm-",
+        "libgcc",
+        "[vdso",
+        "libcuda",
+        "libcupti",
+        "libamdhip",
+        "libhsa",
+        "libmpi",
+        "libopen-",
+        "libgomp",
+        "libomp",
+        "libpython",
+        "python3",
+    ];
+    is_system_library(module)
+        || is_system_function(name)
+        || LIBRARIES.iter().any(|start| module.starts_with(start))
+}
+
+impl Replay {
+    /// Where on its lane the step lies, as recorded.
+    pub(super) fn stretch_of(&self, step: &Step) -> Option<(usize, (u64, u64))> {
+        let (lane, node) = (self.graph.lane_of(step.node)? as usize, step.node as usize);
+        let (start, end) = self.graph.stretch(node);
+        Some((
+            lane,
+            (
+                if self.graph.nodes[node].is_work {
+                    start
+                } else {
+                    end.saturating_sub(step.ns as u64).max(start)
+                },
+                end,
+            ),
+        ))
+    }
+
+    pub(super) fn name(&self, path: &[Step]) -> Named {
+        let (mut kinds, mut covers) =
+            ([0.0; Kind::ALL.len()], vec![[Cover::default(), Cover::default()]; self.contents.len()]);
+        for step in path {
+            let node = self.graph.nodes[step.node as usize];
+            kinds[node.kind as usize] += step.ns;
+            if let Some((lane, stretch)) = self.stretch_of(step) {
+                covers[lane][..1 + usize::from(node.kind == Kind::Cpu)]
+                    .iter_mut()
+                    .for_each(|cover| cover.add(stretch, step.ns));
+            }
+        }
+        let (mut spans, mut reached) =
+            (vec![SpanTimes::default(); self.labels.len()], vec![(usize::MAX, 0); self.labels.len()]);
+        for (lane, (contents, [all, on_cpu])) in self.contents.iter().zip(&covers).enumerate() {
+            let mut handed = Cover::default();
+            for &(time, other, stretch) in &contents.handed {
+                handed.add((time, time), covers[other as usize][0].within(stretch, &mut 0));
+            }
+            let mut places = [0; 2];
+            for span in &contents.spans {
+                // A span inside another of its name adds nothing.
+                let (label, (start, end)) =
+                    (span.label as usize, self.window.clip(span.start, span.end).unwrap_or_default());
+                let (times, reached) = (&mut spans[label], &mut reached[label]);
+                if reached.0 != lane || reached.1 < end {
+                    *reached = (lane, end);
+                    times.total += (end - start) as f64;
+                    times.on_path += all.within((start, end), &mut places[0]);
+                    if handed.sum > 0.0 && includes_handed(self.labels[label].1) {
+                        times.handed_on_path += handed.within((start, end), &mut places[1]);
+                    }
+                }
+            }
+            let mut left = on_cpu.sum;
+            for kind in [Kind::Communication, Kind::LaunchLatency, Kind::WaitingForCpu]
+                .into_iter()
+                .filter(|_| on_cpu.sum > 0.0)
+            {
+                let calls = contents
+                    .spans
+                    .iter()
+                    .filter(|span| kind_of_work_in(self.labels[span.label as usize].1) == Some(kind));
+                let (calls, mut place) = (union(calls.map(|span| (span.start, span.end))), 0);
+                let stretches = if kind == Kind::WaitingForCpu { &contents.preempted } else { &calls };
+                let ns = stretches
+                    .iter()
+                    .map(|&stretch| on_cpu.within(stretch, &mut place))
+                    .sum::<f64>()
+                    .clamp(0.0, left);
+                (left, kinds[Kind::Cpu as usize], kinds[kind as usize]) =
+                    (left - ns, kinds[Kind::Cpu as usize] - ns, kinds[kind as usize] + ns);
+            }
+        }
+        Named { kinds, spans, functions: self.functions_on(path) }
+    }
+
+    /// For each stack, the function that a user would hold responsible: the innermost of their own Python, or else
+    /// the innermost that is no part of a runtime.
+    fn owners(&self) -> Vec<FunctionId> {
+        let mut owners = Vec::<(u8, FunctionId)>::new();
+        for node in self.tree.nodes() {
+            let function = self.tree.function(node);
+            let rank = if is_python(function) && !function.is_python_library {
+                2
+            } else {
+                u8::from(!is_runtime(function))
+            };
+            let callers = self.tree.parent(node).map(|NodeId(parent)| owners[parent]);
+            owners.push(
+                callers.filter(|&(theirs, _)| theirs > rank).unwrap_or((rank, self.tree.function_id(node))),
+            );
+        }
+        owners.into_iter().map(|(_, function)| function).collect()
+    }
+
+    /// By process: when its GPUs were busy.
+    fn gpu_work(&self) -> Vec<Vec<(u64, u64)>> {
+        let mut by_process = vec![Vec::new(); self.processes.iter().max().map_or(0, |last| last + 1)];
+        for (contents, &process) in self
+            .contents
+            .iter()
+            .zip(&self.processes)
+            .filter(|(contents, _)| matches!(contents.owner, Owner::Stream(_)))
+        {
+            by_process[process].extend(contents.spans.iter().map(|span| (span.start, span.end)));
+        }
+        by_process.iter_mut().for_each(|all| all.sort());
+        by_process.into_iter().map(|all| union(all.into_iter())).collect()
+    }
+
+    fn functions_on(&self, path: &[Step]) -> Vec<FunctionTimes> {
+        // For each pool: its time on the path, and in all.
+        let mut pools = vec![[0.0; 2]; self.pools.weights.len()];
+        for step in path {
+            pools
+                .get_mut(self.pools.of_nodes[step.node as usize] as usize)
+                .into_iter()
+                .for_each(|sums| sums[0] += step.ns);
+        }
+        for (node, &pool) in self.pools.of_nodes.iter().enumerate().filter(|(_, pool)| **pool != NONE) {
+            let (start, end) = self.graph.stretch(node);
+            pools[pool as usize][1] += (end - start) as f64;
+        }
+        let (owners, gpu_work) = (self.owners(), self.gpu_work());
+        let (mut stacks, mut functions) =
+            (vec![[0.0; 2]; owners.len()], vec![FunctionTimes::default(); self.tree.functions().count()]);
+        for ((contents, of_ticks), &process) in
+            self.contents.iter().zip(&self.pools.of_ticks).zip(&self.processes)
+        {
+            for (tick, &pool) in contents.ticks.iter().zip(of_ticks).filter(|(_, pool)| **pool != NONE) {
+                let [on_path, total] = pools[pool as usize]
+                    .map(|ns| ns * tick.weight.max(1) as f64 / self.pools.weights[pool as usize]);
+                let (sums, own, busy) = (
+                    &mut stacks[tick.stack as usize],
+                    &mut functions[owners[tick.stack as usize].0],
+                    &gpu_work[process],
+                );
+                *sums = [sums[0] + on_path, sums[1] + total];
+                own.own_on_path += on_path;
+                let next = busy.partition_point(|&(_, end)| end < tick.time);
+                own.own_while_gpu_idle += on_path
+                    * f64::from(next > 0 && busy.get(next).is_some_and(|&(start, _)| start > tick.time));
+            }
+        }
+        for (node, NodeId(parent)) in
+            self.tree.nodes().rev().filter_map(|node| Some((node.0, self.tree.parent(node)?)))
+        {
+            stacks[parent] = [0, 1].map(|place| stacks[parent][place] + stacks[node][place]);
+        }
+        for node in self.tree.outermost_calls() {
+            let times = &mut functions[self.tree.function_id(node).0];
+            (times.on_path, times.total) =
+                (times.on_path + stacks[node.0][0], times.total + stacks[node.0][1]);
+        }
+        functions
+    }
+}

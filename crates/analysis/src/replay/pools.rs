@@ -1,0 +1,76 @@
+//! Which samples stand for each stretch of a thread's time.
+//!
+//! A long stretch has its own. A short one has none or one by chance, and a replay would take that for work that
+//! comes in bursts. So short ones share the samples of all on their thread that are about as long.
+
+use super::gather::Contents;
+use super::graph::Graph;
+
+/// In sampling periods.
+const LONG: u64 = 8;
+const BLOCKED_PERIOD_NS: u64 = 4_000_000;
+pub const NONE: u32 = u32::MAX;
+
+pub struct Pools {
+    pub of_nodes: Vec<u32>,
+    /// By lane and sample. A thread's samples as it spins in a wait have none.
+    pub of_ticks: Vec<Vec<u32>>,
+    /// Of each pool's samples.
+    pub weights: Vec<f64>,
+}
+
+/// Two for each doubling.
+fn class(ns: u64) -> usize {
+    let bits = ns.max(2).ilog2();
+    2 * bits as usize + (ns >> (bits - 1) & 1) as usize
+}
+
+impl Pools {
+    /// Each lane's samples are in order.
+    pub fn of(graph: &Graph, contents: &[Contents]) -> Self {
+        let mut pools =
+            Self { of_nodes: vec![NONE; graph.nodes.len()], of_ticks: Vec::new(), weights: Vec::new() };
+        for (nodes, Contents { ticks, .. }) in graph.lanes.iter().zip(contents) {
+            let running = || ticks.iter().filter(|tick| !tick.is_blocked).map(|tick| tick.weight as f64);
+            let period = (running().sum::<f64>() / running().count().max(1) as f64) as u64;
+            let class_of = |node: usize| {
+                let ((start, end), is_work) = (graph.stretch(node), graph.nodes[node].is_work);
+                let is_short = (end - start) / LONG < if is_work { period } else { BLOCKED_PERIOD_NS };
+                is_short.then(|| (usize::from(is_work), class(end - start)))
+            };
+            let (mut shared, mut node, mut of_ticks) =
+                ([[NONE; 128]; 2], nodes.start + 1, Vec::with_capacity(ticks.len()));
+            for tick in ticks {
+                while node < nodes.end && graph.nodes[node].time < tick.time {
+                    node += 1;
+                }
+                if node >= nodes.end
+                    || !if tick.is_blocked { graph.is_sleep(node) } else { graph.nodes[node].is_work }
+                {
+                    of_ticks.push(NONE);
+                    continue;
+                }
+                let pool = class_of(node)
+                    .map_or(&mut pools.of_nodes[node], |(kind, class)| &mut shared[kind][class]);
+                if *pool == NONE {
+                    *pool = pools.weights.len() as u32;
+                    pools.weights.push(0.0);
+                }
+                pools.weights[*pool as usize] += tick.weight.max(1) as f64;
+                of_ticks.push(*pool);
+            }
+            for node in
+                (nodes.start + 1..nodes.end).filter(|&node| graph.nodes[node].is_work || graph.is_sleep(node))
+            {
+                if let Some((kind, class)) = class_of(node) {
+                    let near = [class, class + 1, class.saturating_sub(1)]
+                        .into_iter()
+                        .filter_map(|class| shared[kind].get(class));
+                    pools.of_nodes[node] = near.copied().find(|&pool| pool != NONE).unwrap_or(NONE);
+                }
+            }
+            pools.of_ticks.push(of_ticks);
+        }
+        pools
+    }
+}

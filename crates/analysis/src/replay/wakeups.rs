@@ -1,0 +1,204 @@
+//! Who woke each blocked thread. Switch records do not say, so it is inferred from who ran at that moment.
+
+use super::gather::{Facts, Role, ThreadFacts};
+use super::plan::{LaneId, Plan, Point};
+use crate::samples::{is_system_function, is_system_library};
+use rustc_hash::FxHashMap;
+use taut_recording::{Catalog, StackId, State};
+
+/// About how long a woken thread takes to run.
+const WAKING_NS: u64 = 10_000;
+/// A thread often blocks or ends this soon after it has woken another.
+const HANDOVER_NS: u64 = 200_000;
+/// A wait that something outside could end too is not put down to a thread that stopped longer ago.
+const STALE_NS: u64 = 1_000_000;
+const MILLISECOND: u64 = 1_000_000;
+const SYSTEM_FRAMES: usize = 6;
+
+/// What can end a wait, going by its stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Reason {
+    Timer,
+    Child,
+    /// A thread, the outside or a timer.
+    Timed,
+    Thread,
+    /// A pipe, a socket or a file.
+    Stream,
+    Device,
+    Unknown,
+    Join,
+}
+
+impl Reason {
+    pub fn of(stack: StackId, catalog: &Catalog) -> Self {
+        const WORDS: [(Reason, &[&str]); 6] = [
+            (Reason::Timer, &["nanosleep", "usleep"]),
+            (Reason::Child, &["wait4", "waitpid", "waitid", "sigsuspend"]),
+            (Reason::Timed, &["poll", "select", "timedwait", "clockwait", "timeout"]),
+            (Reason::Thread, &["futex", "lock", "pthread_", "sem_", "syscall", "vfork", "spawn"]),
+            (Reason::Device, &["pread", "pwrite", "sync", "ioctl"]),
+            (Reason::Stream, &["read", "write", "recv", "send", "accept", "connect", "splice"]),
+        ];
+        let is_system = |&location: &taut_recording::LocationId| {
+            let location = &catalog[location];
+            location.module.is_none_or(|module| is_system_library(catalog[module].file_name()))
+                || is_system_function(&catalog[location.frames[0].function])
+        };
+        let inner = catalog
+            .unwind(stack)
+            .take(1)
+            .chain(catalog.unwind(stack).take(SYSTEM_FRAMES).take_while(is_system));
+        let names = Vec::from_iter(
+            inner.flat_map(|location| &catalog[location].frames).map(|frame| &catalog[frame.function]),
+        );
+        let fits = |words: &[&str]| names.iter().any(|name| words.iter().any(|word| name.contains(word)));
+        WORDS.iter().find(|(_, words)| fits(words)).map_or(Self::Unknown, |&(reason, _)| reason)
+    }
+}
+
+/// A stretch in which a thread was blocked, outside any call that explains it.
+#[derive(Clone, Copy)]
+pub struct Pause {
+    pub start: u64,
+    pub end: u64,
+    pub reason: Reason,
+    pub waker: Option<Point>,
+}
+
+/// Stacks are sampled, so a wait without one is taken to be like most others of its thread and length.
+fn pauses(thread: &ThreadFacts, joins: &[(u64, u64)], lane: &super::plan::Lane) -> Vec<Pause> {
+    let (class, mut votes) =
+        (|start: u64, end: u64| (end - start).max(1).ilog2(), std::collections::BTreeMap::<_, u32>::new());
+    let is_explained = |&(start, end): &(u64, u64)| {
+        let join = joins.get(joins.partition_point(|join| join.1 <= start));
+        lane.waits_in(start, end).next().is_some() || join.is_some_and(|join| join.0 < end)
+    };
+    let pause = |(start, end)| {
+        let caught = thread
+            .reasons
+            .get(thread.reasons.partition_point(|&(time, _)| time <= start))
+            .filter(|&&(time, _)| time <= end);
+        caught.inspect(|&&(_, reason)| *votes.entry((class(start, end), reason)).or_default() += 1);
+        Pause { start, end, reason: caught.map_or(Reason::Unknown, |&(_, reason)| reason), waker: None }
+    };
+    let mut all =
+        Vec::from_iter(thread.blocked.iter().copied().filter(|stretch| !is_explained(stretch)).map(pause));
+    for pause in all.iter_mut().filter(|pause| pause.reason == Reason::Unknown) {
+        let own = class(pause.start, pause.end);
+        let alike = votes.range((own, Reason::Timer)..=(own, Reason::Join)).max_by_key(|(_, count)| **count);
+        pause.reason = alike.map_or(Reason::Unknown, |(&(_, reason), _)| reason);
+    }
+    all.extend(joins.iter().map(|&(start, end)| Pause { start, end, reason: Reason::Join, waker: None }));
+    all.sort_by_key(|pause| pause.start);
+    all
+}
+
+/// The whole milliseconds of a wait that is just over them, as one that times out is.
+fn timeout(pause: &Pause) -> Option<u64> {
+    let ns = pause.end - pause.start;
+    (ns >= MILLISECOND && ns % MILLISECOND < 2 * HANDOVER_NS + ns / 1000).then_some(ns / MILLISECOND)
+}
+
+/// What each CPU runs or last ran, as time goes on.
+pub struct Cpus<'a> {
+    runs: std::iter::Peekable<std::slice::Iter<'a, State>>,
+    latest: FxHashMap<u32, &'a State>,
+}
+
+impl<'a> Cpus<'a> {
+    /// `runs` are in the order of their starts.
+    pub fn new(runs: &'a [State]) -> Self {
+        Self { runs: runs.iter().peekable(), latest: FxHashMap::default() }
+    }
+
+    pub fn just_before(&mut self, time: u64) -> impl Iterator<Item = &'a State> {
+        while let Some(run) = self.runs.next_if(|run| run.start < time) {
+            self.latest.insert(run.cpu, run);
+        }
+        self.latest.values().copied()
+    }
+}
+
+/// By thread, in order. The plan is settled, and has the waits of calls.
+pub fn infer(plan: &Plan, facts: &Facts) -> Vec<Vec<Pause>> {
+    let mut joins = vec![Vec::new(); facts.threads.len()];
+    facts
+        .calls
+        .iter()
+        .filter(|call| call.role == Role::Join)
+        .for_each(|call| joins[facts.thread(call.lane).0 as usize].push((call.start, call.end)));
+    let lanes = &plan.lanes[facts.first_lane as usize..];
+    let mut all = Vec::from_iter(
+        facts
+            .threads
+            .iter()
+            .zip(&joins)
+            .zip(lanes)
+            .map(|((thread, joins), lane)| pauses(thread, joins, lane)),
+    );
+
+    let (mut wakings, mut timeouts) = (Vec::new(), FxHashMap::<_, u32>::default());
+    for (thread, pauses) in all.iter().enumerate() {
+        for (place, pause) in pauses
+            .iter()
+            .enumerate()
+            .filter(|(_, pause)| ![Reason::Timer, Reason::Device, Reason::Join].contains(&pause.reason))
+        {
+            wakings.push((pause.end, thread, place));
+            timeout(pause).inspect(|&ms| *timeouts.entry((thread, ms)).or_default() += 1);
+        }
+    }
+    wakings.sort_unstable();
+    // How often each thread has woken, and how often another could have been the cause.
+    let (mut cpus, mut counts, mut chances) =
+        (Cpus::new(&facts.runs), vec![0.0; all.len()], FxHashMap::<(usize, LaneId), f64>::default());
+    for (end, thread, place) in wakings {
+        let pause = &mut all[thread][place];
+        let has_timed_out = matches!(pause.reason, Reason::Timed | Reason::Unknown)
+            && timeout(pause).is_some_and(|ms| ms % 50 == 0 || timeouts[&(thread, ms)] >= 3);
+        counts[thread] += 1.0;
+        let weigh = |run: &State| {
+            let (other, info) = (run.thread.0 as usize, &facts.catalog[run.thread]);
+            let point = Point {
+                lane: facts.lane(run.thread),
+                time: run.end.min(end.saturating_sub(WAKING_NS)).max(run.start + 1).max(pause.start),
+            };
+            let is_spinning = lanes[other].waits_in(point.time, point.time).next().is_some();
+            let is_fresh = pause.reason == Reason::Thread || end.saturating_sub(run.end) < STALE_NS;
+            (other != thread && !info.is_helper && run.end > pause.start && is_fresh && !is_spinning)
+                .then_some(())?;
+            let blocked = &facts.threads[other].blocked;
+            let has_stopped = info.end == Some(run.end)
+                || blocked.binary_search_by_key(&run.end, |&(start, _)| start).is_ok();
+            let (hands_over, is_kin) = (
+                has_stopped && run.end.abs_diff(end) < HANDOVER_NS,
+                info.process == facts.catalog.threads[thread].process,
+            );
+            // A thread that merely runs meanwhile says nothing of a timeout, or of reading a file.
+            (hands_over || !(has_timed_out || pause.reason == Reason::Stream && is_kin)).then_some(())?;
+            let chance = chances.entry((thread, point.lane)).or_default();
+            *chance += 1.0;
+            let signs = [
+                (hands_over, 3.0),
+                (is_kin != (pause.reason == Reason::Stream), 4.0),
+                (run.end + HANDOVER_NS >= end, 2.0),
+                (run.start + 2 * WAKING_NS < end, 1.0),
+            ];
+            Some((
+                signs.iter().map(|&(holds, weight)| f64::from(holds) * weight).sum::<f64>()
+                    + 3.0 * *chance / counts[thread],
+                point,
+            ))
+        };
+        let likeliest = cpus
+            .just_before(end)
+            .filter_map(weigh)
+            .max_by(|a, b| a.0.total_cmp(&b.0).then(a.1.time.cmp(&b.1.time)));
+        pause.waker = likeliest.map(|(_, point)| point);
+        if has_timed_out {
+            pause.reason = Reason::Timed;
+        }
+    }
+    all
+}

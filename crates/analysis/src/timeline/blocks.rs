@@ -1,0 +1,179 @@
+//! Events as blocks on rows, where neighbours too small to tell apart become one block.
+
+use super::{FIRST_SPAN_ROW, MARK_ROW, MAX_DEPTH, Owner, SAMPLE_ROW, STATE_ROW};
+use rustc_hash::FxHashMap;
+use taut_recording::{Catalog, Event, MetricId, TrackId};
+
+/// Spans that need not nest are stacked this high where they overlap, and beyond it drawn over each other.
+const MAX_OVERLAP: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Block {
+    pub start: u64,
+    pub end: u64,
+    pub count: u32,
+    /// Of its longest event: the number of a string, or on a row of states that of the activity.
+    pub name: u32,
+    /// The time that its events fill, or a counter's last value.
+    pub amount: f32,
+    /// The length of its longest event, or a counter's greatest value.
+    pub peak: f32,
+}
+
+pub type Place = (Owner, u16);
+
+/// No block of several events is longer than `grain`.
+#[inline]
+pub fn append(row: &mut Vec<Block>, block: Block, grain: u64, is_counter: bool) -> bool {
+    let fits = |last: &&mut Block| block.start >= last.start && block.end.max(last.end) - last.start < grain;
+    let Some(last) = row.last_mut().filter(fits) else {
+        row.push(block);
+        return true;
+    };
+    (last.end, last.count) = (last.end.max(block.end), last.count.saturating_add(block.count));
+    last.amount = if is_counter { block.amount } else { last.amount + block.amount };
+    if block.peak > last.peak {
+        (last.name, last.peak) = (block.name, block.peak);
+    }
+    false
+}
+
+pub fn coarsen(row: &mut Vec<Block>, grain: u64, is_counter: bool) {
+    let mut fine = std::mem::take(row);
+    fine.sort_by_key(|block| block.start);
+    fine.into_iter().for_each(|block| _ = append(row, block, grain, is_counter));
+}
+
+/// Gives the events of one chunk their places, the same each time that it is read.
+pub struct Placer<'a> {
+    catalog: &'a Catalog,
+    /// When each of a track's rows becomes free.
+    free_at: FxHashMap<TrackId, [u64; MAX_OVERLAP]>,
+}
+
+impl<'a> Placer<'a> {
+    pub fn new(catalog: &'a Catalog) -> Self {
+        Self { catalog, free_at: FxHashMap::default() }
+    }
+
+    #[inline(always)]
+    pub fn place(&mut self, event: &Event) -> Option<(Place, Block)> {
+        let catalog = self.catalog;
+        let block = |start: u64, end: u64, name| {
+            let ns = end.saturating_sub(start) as i64 as f32;
+            Block { start, end: end.max(start), count: 1, name, amount: ns, peak: ns }
+        };
+        Some(match event {
+            Event::Span(span) => {
+                let owner = Owner::of(span.track, catalog);
+                let depth = match owner {
+                    Owner::Thread(_) if span.depth >= MAX_DEPTH => return None,
+                    Owner::Thread(_) => span.depth as u16,
+                    _ => self.free_row(span.track, span.start, span.end),
+                };
+                ((owner, FIRST_SPAN_ROW + depth), block(span.start, span.end, span.name.0))
+            }
+            Event::Mark(mark) => {
+                ((Owner::of(mark.track, catalog), MARK_ROW), block(mark.time, mark.time, mark.name.0))
+            }
+            Event::State(state) => (
+                (Owner::Thread(state.thread), STATE_ROW),
+                block(state.start, state.end, state.activity as u32),
+            ),
+            Event::Sample(sample) if sample.metric == MetricId::CPU => {
+                let leaf = catalog.frames(sample.stack).next()?.function;
+                (
+                    (Owner::Thread(sample.thread), SAMPLE_ROW),
+                    block(sample.time.saturating_sub(sample.weight), sample.time, leaf.0),
+                )
+            }
+            Event::Counter(counter) if counter.value.is_finite() => {
+                let value = counter.value as f32;
+                (
+                    (Owner::Series(counter.series), 0),
+                    Block { amount: value, peak: value, ..block(counter.time, counter.time, 0) },
+                )
+            }
+            Event::Sample(_) | Event::Counter(_) => return None,
+        })
+    }
+
+    fn free_row(&mut self, track: TrackId, start: u64, end: u64) -> u16 {
+        let rows = self.free_at.entry(track).or_default();
+        let row = rows.iter().position(|&free| free <= start).unwrap_or(MAX_OVERLAP - 1);
+        rows[row] = rows[row].max(end);
+        row as u16
+    }
+}
+
+/// The rows of one chunk, at the finest grain that keeps to a number of blocks.
+#[derive(Default)]
+pub struct Rows {
+    pub rows: Vec<(Place, Vec<Block>)>,
+    pub grain: u64,
+    indices: FxHashMap<Place, usize>,
+    blocks: usize,
+}
+
+impl Rows {
+    pub fn with_grain(grain: u64) -> Self {
+        Self { grain, ..Self::default() }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, place: Place, block: Block, max_blocks: usize) {
+        let index = self.indices.get(&place).copied().unwrap_or_else(|| self.new_row(place));
+        self.blocks += usize::from(append(&mut self.rows[index].1, block, self.grain, place.0.is_series()));
+        if self.blocks > max_blocks.max(4 * self.rows.len()) && self.grain < 1 << 60 {
+            self.coarsen();
+        }
+    }
+
+    #[cold]
+    fn new_row(&mut self, place: Place) -> usize {
+        self.rows.push((place, Vec::new()));
+        *self.indices.entry(place).or_insert(self.rows.len() - 1)
+    }
+
+    #[cold]
+    fn coarsen(&mut self) {
+        self.grain = (2 * self.grain).max(256);
+        self.rows.iter_mut().for_each(|(place, row)| coarsen(row, self.grain, place.0.is_series()));
+        self.blocks = self.rows.iter().map(|(_, row)| row.len()).sum();
+    }
+
+    pub fn shrink(mut self) -> Self {
+        self.rows.iter_mut().for_each(|(_, row)| row.shrink_to_fit());
+        Self { indices: FxHashMap::default(), ..self }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use taut_recording::ThreadId;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..Default::default() })]
+
+        #[test]
+        fn merging_keeps_every_event_and_its_time_and_never_hides_a_long_one(
+            steps in prop::collection::vec((0..4000u64, 0..16u32), 1..500),
+        ) {
+            let (mut rows, mut time, mut all) = (Rows::default(), 0, Vec::new());
+            for (name, (gap, bits)) in (0..).zip(steps) {
+                let (start, ns) = (time + gap, 1u64 << bits);
+                time = start + ns;
+                all.push(Block { start, end: time, count: 1, name, amount: ns as f32, peak: ns as f32 });
+                rows.add((Owner::Thread(ThreadId(0)), 0), all[name as usize], 50);
+            }
+            let (merged, sum) = (&rows.rows[0].1, |blocks: &[Block]| blocks.iter().map(|block| f64::from(block.amount)).sum::<f64>());
+            prop_assert_eq!(merged.iter().map(|block| block.count).sum::<u32>(), all.len() as u32);
+            prop_assert_eq!(sum(merged), sum(&all));
+            prop_assert!(merged.len() <= 52);
+            prop_assert!(all.iter().all(|block| block.end - block.start < rows.grain || merged.contains(block)));
+        }
+    }
+}

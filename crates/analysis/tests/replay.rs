@@ -1,0 +1,256 @@
+//! Replays of made-up recordings, whose answers are exact.
+
+#[expect(dead_code)]
+mod simulation;
+
+use proptest::prelude::*;
+use proptest::test_runner::{RngSeed, TestRunner};
+use std::fs::File;
+use taut_analysis::replay::{Kind, Replay};
+use taut_recording::*;
+use tempfile::TempDir;
+
+/// Far above any latency or cost that the replay assumes.
+const UNIT: u64 = 1_000_000_000;
+
+/// A rank with one thread and one GPU. Times are in units.
+struct Rank {
+    writer: Writer,
+    process: ProcessId,
+    thread: TrackId,
+    streams: [TrackId; 2],
+    key: u64,
+}
+
+fn sync(time: u64) -> SyncPoint {
+    SyncPoint { ticks: time, monotonic: time, boot: 0, realtime: time }
+}
+
+impl Rank {
+    fn new(folder: &TempDir, rank: u32) -> Self {
+        let mut writer =
+            Writer::new(File::create(folder.path().join(format!("{rank}.taut"))).unwrap(), Run::default())
+                .unwrap();
+        let process = writer.define(Process { pid: 7, parent: None, start: 0 });
+        let kind = TrackKind::Thread(writer.define(Thread { process, tid: 7, index: 0, start: 0 }));
+        let device = writer.define(Device { name: "made up".into(), uuid: rank.to_string() });
+        let mut track = |kind| writer.define(Track { process, kind, clock: Clock::Monotonic });
+        let (thread, streams) =
+            (track(kind), [0, 1].map(|stream| track(TrackKind::Stream { device, context: 1, stream })));
+        Self { writer, process, thread, streams, key: 0 }
+    }
+
+    fn span(
+        &mut self,
+        track: TrackId,
+        (name, category): (&str, Category),
+        (start, end): (u64, u64),
+        detail: Detail,
+    ) {
+        let (name, detail) = (self.writer.string(name), Some(Box::new(detail)));
+        self.writer.span(&Span { track, name, category, start, end, depth: 0, is_unfinished: false, detail });
+    }
+
+    fn region(&mut self, name: &str, start: u64, end: u64) {
+        self.span(self.thread, (name, Category::Region), (start * UNIT, end * UNIT), Detail::default());
+    }
+
+    /// Calls at the same time come a nanosecond apart. Returns the link of what it leads to.
+    fn call(&mut self, name: &str, start: u64, end: u64) -> (Link, u64) {
+        self.key += 1;
+        let (key, track, caused_at) = (self.key, self.thread, start * UNIT + self.key);
+        self.span(
+            track,
+            (name, Category::GpuApi),
+            (caused_at, caused_at.max(end * UNIT)),
+            Detail { link: Some(Link::Cause { key }), attributes: vec![] },
+        );
+        (Link::Effect { key, index: 0, track, caused_at, scope: None }, caused_at)
+    }
+
+    fn kernel(&mut self, name: &str, stream: usize, launch: u64, (start, end): (u64, u64)) {
+        let link = Some(self.call("cuLaunchKernel", launch, launch).0);
+        self.span(
+            self.streams[stream],
+            (name, Category::GpuKernel),
+            (start * UNIT, end * UNIT),
+            Detail { link, attributes: vec![] },
+        );
+    }
+
+    fn order(&mut self, name: &str, (start, end): (u64, u64), ids: &[(&str, u64)]) {
+        let (link, time) = self.call(if end > start { "cuStreamSynchronize" } else { "cuEvent" }, start, end);
+        let attributes =
+            ids.iter().chain(&[("context", 1)]).map(|&(name, id)| (self.writer.string(name), id)).collect();
+        let (name, detail) =
+            (self.writer.string(name), Some(Box::new(Detail { link: Some(link), attributes })));
+        self.writer.mark(&Mark { track: self.thread, name, category: Category::GpuDependency, time, detail });
+    }
+
+    fn finish(mut self, end: u64) {
+        self.writer.note(Definition::ThreadEnd { thread: ThreadId(0), time: end * UNIT });
+        self.writer.note(Definition::Outcome(Outcome { end: end * UNIT, ..Outcome::default() }));
+        self.writer.finish(sync(end * UNIT)).unwrap();
+    }
+}
+
+fn replay(folder: &TempDir, window: Window) -> Replay {
+    Replay::of(&Recording::open(folder.path()).unwrap(), window, &|_| ()).unwrap()
+}
+
+fn seconds(replay: &Replay, speedups: &[(&str, f64)]) -> f64 {
+    replay
+        .what_if(&Vec::from_iter(speedups.iter().map(|&(name, percent)| (name.into(), percent))), 0)
+        .unwrap()
+        .predicted_seconds
+}
+
+#[track_caller]
+fn assert_predicts(replay: &Replay, cases: &[(&[(&str, f64)], f64)]) {
+    for (speedups, truth) in cases {
+        assert_eq!((seconds(replay, speedups) * 100.0).round() / 100.0, *truth, "{speedups:?}");
+    }
+}
+
+/// The longest kernel runs beside a chain of shorter ones, and a last one needs both.
+fn overlapping_streams(names_dependencies: bool) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    let mut rank = Rank::new(&folder, 0);
+    rank.region("prepare", 0, 10);
+    rank.region("step", 10, 110);
+    rank.kernel("longest", 0, 10, (10, 70));
+    if names_dependencies {
+        rank.order("record event", (10, 10), &[("stream", 0), ("event", 5)]);
+    }
+    (0..4).for_each(|link| rank.kernel("chain(float*)", 1, 10, (10 + 20 * link, 30 + 20 * link)));
+    if names_dependencies {
+        rank.order("stream waits for event", (10, 10), &[("stream", 1), ("event", 5)]);
+        rank.kernel("last", 1, 10, (90, 100));
+        rank.order("host waits for stream", (10, 100), &[("stream", 1)]);
+    } else {
+        rank.kernel("last", 0, 10, (90, 100));
+        rank.call("hipDeviceSynchronize", 10, 100);
+    }
+    rank.finish(110);
+    folder
+}
+
+#[test]
+fn the_longest_kernel_is_hidden_until_the_chain_is_shorter() {
+    for names_dependencies in [true, false] {
+        let replay = replay(&overlapping_streams(names_dependencies), Window::default());
+        assert_predicts(
+            &replay,
+            &[
+                (&[("longest", 100.0)], 110.0),
+                (&[("chain", 10.0)], 102.0),
+                (&[("chain", 100.0)], 90.0),
+                (&[("chain", 100.0), ("longest", 50.0)], 60.0),
+                (&[("gpu_kernel", 50.0)], 65.0),
+                (&[("step", 50.0)], 60.0),
+                (&[("prepare", 50.0)], 105.0),
+                (&[("cpu", 100.0)], 90.0),
+            ],
+        );
+        let path = replay.critical_path(1);
+        assert_eq!(
+            Vec::from_iter(path.parts[..2].iter().map(|part| (part.kind, part.seconds.round()))),
+            [(Kind::GpuKernel, 90.0), (Kind::Cpu, 20.0)]
+        );
+        let longest = path.spans.iter().find(|span| span.name == "longest").unwrap();
+        assert_eq!((longest.path_seconds, longest.total_seconds.round()), (0.0, 60.0));
+        let best = &path.opportunities[0];
+        assert_eq!(
+            (&*best.name, best.levels_off_at.map(f64::round), best.next_limit.as_deref()),
+            ("chain(float*)", Some(25.0), Some("longest"))
+        );
+        assert_eq!(path.inferred_seconds > 50.0, !names_dependencies);
+    }
+}
+
+#[test]
+fn a_window_is_replayed_alone() {
+    let replay = replay(&overlapping_streams(true), Window { from: 20 * UNIT, to: 80 * UNIT });
+    assert_predicts(&replay, &[(&[], 60.0), (&[("chain", 100.0)], 50.0), (&[("gpu_kernel", 50.0)], 30.0)]);
+}
+
+#[test]
+fn a_kernel_of_nccl_waits_for_the_late_rank() {
+    let folder = TempDir::new().unwrap();
+    for (number, (name, ready)) in (0..).zip([("late", 50), ("early", 20)]) {
+        let mut rank = Rank::new(&folder, number);
+        rank.kernel(name, 0, 0, (0, ready));
+        let communicator = rank.writer.define(Communicator {
+            process: rank.process,
+            kind: CommunicatorKind::Nccl,
+            key: 1,
+            rank: number,
+            size: 2,
+            side: 0,
+        });
+        let route = rank.writer.define(Route { communicator, way: Way::Collective });
+        let call = TransferCall {
+            track: rank.thread,
+            name: rank.writer.string("ncclAllReduce"),
+            start: UNIT,
+            end: UNIT + 100,
+        };
+        rank.writer.transfer(&Transfer {
+            route,
+            number: 0,
+            phase: Phase::Whole,
+            needs: Needs::Some,
+            bytes: 8,
+            posted: UNIT,
+            call,
+            shares_call: false,
+            is_timed: false,
+        });
+        rank.kernel("ncclDevKernel", 0, 1, (ready, 60));
+        rank.order("host waits for context", (1, 60), &[]);
+        rank.finish(60);
+    }
+    let replay = replay(&folder, Window::default());
+    assert_predicts(
+        &replay,
+        &[
+            (&[("late", 40.0)], 40.0),
+            (&[("late", 100.0)], 30.0),
+            (&[("early", 100.0)], 60.0),
+            (&[("communication", 50.0)], 55.0),
+        ],
+    );
+}
+
+#[test]
+fn no_speed_up_gives_the_run_more_never_lengthens_it_and_the_parts_add_up() {
+    let job = TempDir::new().unwrap();
+    simulation::Job { ranks: 6, ranks_per_host: 3, steps: 40 }.write(job.path());
+    let cases = [
+        (job, ["f1", "f2", "MPI_Allreduce", "cpu", "mpi"], 40_000_000),
+        (overlapping_streams(true), ["chain", "longest", "step", "cpu", "launch_latency"], 110 * UNIT),
+    ];
+    for (folder, names, length) in cases {
+        let config = ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 24, ..Default::default() };
+        let choices =
+            (0..length / 2, length / 2..length + length / 4, prop::array::uniform5(0.0..100.0), 0..5usize);
+        let check = |(from, to, percents, raised): (u64, u64, [f64; 5], usize)| {
+            let replay = replay(&folder, Window { from, to });
+            let (path, mut speedups) =
+                (replay.critical_path(0), Vec::from_iter(names.into_iter().zip(percents)));
+            speedups.retain(|speedup| replay.what_if(&[(speedup.0.into(), 0.0)], 0).is_ok());
+            prop_assert!(
+                (path.parts.iter().map(|part| part.seconds).sum::<f64>() - path.wall_seconds).abs() < 1e-8
+            );
+            prop_assert_eq!(
+                seconds(&replay, &Vec::from_iter(speedups.iter().map(|&(name, _)| (name, 0.0)))),
+                path.wall_seconds
+            );
+            let (before, raised) = (seconds(&replay, &speedups), raised % speedups.len());
+            speedups[raised].1 = speedups[raised].1.midpoint(100.0);
+            prop_assert!(seconds(&replay, &speedups) <= before * (1.0 + 1e-6) && before < path.wall_seconds);
+            Ok(())
+        };
+        TestRunner::new(config).run(&choices, check).unwrap();
+    }
+}

@@ -1,0 +1,120 @@
+//! The tables as Parquet files, in the folders `TABLE/rank=N`. What has no rank is under -1.
+
+use super::schema::{Kind, TABLES, Table, Type};
+use super::{Cell, Names, Sink};
+use crate::{Error, Request};
+use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::data_type::{ByteArray, ByteArrayType, DoubleType, Int64Type};
+use parquet::file::properties::WriterProperties;
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
+use rustc_hash::FxHashMap;
+use std::fs::{self, File};
+use std::path::Path;
+
+/// With this many rows held in all, the table and rank with the most become a file.
+const HELD_ROWS: usize = 1 << 19;
+
+#[derive(Default)]
+struct Column {
+    /// 0 for a null, which has no value.
+    levels: Vec<i16>,
+    /// Numbers, the bits of real ones, or those of names.
+    numbers: Vec<i64>,
+    texts: Vec<ByteArray>,
+}
+
+struct Files<'a, 'b> {
+    folder: &'b Path,
+    held: FxHashMap<(usize, Option<u32>), Vec<Column>>,
+    held_rows: usize,
+    names: Names<'a>,
+    encoded_names: Vec<ByteArray>,
+    /// By table.
+    written: [u32; TABLES.len()],
+}
+
+pub fn is_export(folder: &Path) -> bool {
+    TABLES.iter().all(|table| folder.join(table.name).is_dir())
+}
+
+pub fn write(request: &Request, folder: &Path) -> Result<(), Error> {
+    let (held, names, encoded_names, written) = Default::default();
+    let mut files = Files { folder, held, held_rows: 0, names, encoded_names, written };
+    super::fill(request, [true; TABLES.len()], &mut files)?;
+    Vec::from_iter(files.held.keys().copied()).into_iter().try_for_each(|key| files.write(key))?;
+    // An empty table still has its columns.
+    Vec::from_iter((0..TABLES.len()).filter(|&table| files.written[table] == 0))
+        .into_iter()
+        .try_for_each(|table| files.write((table, None)))
+}
+
+impl<'a> Sink<'a> for Files<'a, '_> {
+    fn row(&mut self, table: Kind, rank: Option<u32>, cells: &[Cell<'a, '_>]) -> Result<(), Error> {
+        let columns = self
+            .held
+            .entry((table as usize, rank))
+            .or_insert_with(|| cells.iter().map(|_| Column::default()).collect());
+        for (column, cell) in columns.iter_mut().zip(cells) {
+            column.levels.push((!matches!(cell, Cell::Null)).into());
+            match *cell {
+                Cell::Null => {}
+                Cell::Integer(number) => column.numbers.push(number),
+                Cell::Real(number) => column.numbers.push(number.to_bits() as i64),
+                Cell::Text(text) => column.texts.push(text.into()),
+                Cell::Name(name) => column.numbers.push(self.names.number(name).into()),
+            }
+        }
+        self.held_rows += 1;
+        let most =
+            || self.held.iter().max_by_key(|(_, columns)| columns[0].levels.len()).map(|(key, _)| *key);
+        (self.held_rows >= HELD_ROWS).then(most).flatten().map_or(Ok(()), |key| self.write(key))
+    }
+}
+
+fn writer(table: &Table, file: File) -> parquet::errors::Result<SerializedFileWriter<File>> {
+    let fields = table.columns.iter().map(|(name, kind)| match kind {
+        Type::Integer => format!("optional int64 {name};"),
+        Type::Real => format!("optional double {name};"),
+        Type::Text | Type::Name => format!("optional binary {name} (STRING);"),
+    });
+    let schema = parse_message_type(&format!("message {} {{ {} }}", table.name, String::from_iter(fields)))?;
+    let mut properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default()));
+    for time in ["start_ns", "time_ns"] {
+        properties = properties
+            .set_column_dictionary_enabled(time.into(), false)
+            .set_column_encoding(time.into(), Encoding::DELTA_BINARY_PACKED);
+    }
+    SerializedFileWriter::new(file, schema.into(), properties.build().into())
+}
+
+impl Files<'_, '_> {
+    fn write(&mut self, key @ (place, rank): (usize, Option<u32>)) -> Result<(), Error> {
+        let (table, mut columns) = (&TABLES[place], self.held.remove(&key).unwrap_or_default());
+        columns.resize_with(table.columns.len(), Column::default);
+        self.held_rows -= columns[0].levels.len();
+        self.encoded_names
+            .extend(self.names.all[self.encoded_names.len()..].iter().map(|&name| ByteArray::from(name)));
+        let folder = self.folder.join(table.name).join(format!("rank={}", rank.map_or(-1, i64::from)));
+        fs::create_dir_all(&folder)?;
+        let mut writer =
+            writer(table, File::create_new(folder.join(format!("{}.parquet", self.written[place])))?)?;
+        self.written[place] += 1;
+        let mut group = writer.next_row_group()?;
+        for (Column { levels, numbers, texts }, (_, kind)) in columns.into_iter().zip(table.columns) {
+            let (Some(mut column), levels) = (group.next_column()?, Some(&levels[..])) else { break };
+            let reals = || Vec::from_iter(numbers.iter().map(|&bits| f64::from_bits(bits as u64)));
+            let names =
+                || Vec::from_iter(numbers.iter().map(|&name| self.encoded_names[name as usize].clone()));
+            match kind {
+                Type::Integer => column.typed::<Int64Type>().write_batch(&numbers, levels, None),
+                Type::Real => column.typed::<DoubleType>().write_batch(&reals(), levels, None),
+                Type::Text => column.typed::<ByteArrayType>().write_batch(&texts, levels, None),
+                Type::Name => column.typed::<ByteArrayType>().write_batch(&names(), levels, None),
+            }?;
+            column.close()?;
+        }
+        group.close()?;
+        Ok(writer.close().map(drop)?)
+    }
+}

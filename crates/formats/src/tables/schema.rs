@@ -1,0 +1,51 @@
+//! The tables that `taut query`, SQLite and Parquet share. `docs/query.md` says what each column means.
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Type {
+    Integer,
+    Real,
+    Text,
+    /// Text of which there are few different ones, and that is stored once.
+    Name,
+}
+
+pub struct Table {
+    pub name: &'static str,
+    /// After `rank`, which every table starts with.
+    pub columns: &'static [(&'static str, Type)],
+}
+
+macro_rules! tables {
+    ($($variant:ident $name:literal ($($column:ident $type:ident),*))*) => {
+        #[derive(Clone, Copy, PartialEq, Eq, Hash)]
+        pub enum Kind { $($variant),* }
+
+        pub static TABLES: [Table; [$($name),*].len()] =
+            [$(Table { name: $name, columns: &[$((stringify!($column), Type::$type)),*] }),*];
+    };
+}
+
+tables! {
+    Spans "spans" (
+        pid Integer, tid Integer, device Integer, stream Integer, name Name, category Name, start_ns Integer,
+        duration_ns Integer, depth Integer, unfinished Integer, bytes Integer, link Integer, attributes Text
+    )
+    Marks "marks" (pid Integer, tid Integer, name Name, category Name, time_ns Integer, link Integer, attributes Text)
+    Samples "samples" (
+        pid Integer, tid Integer, time_ns Integer, metric Name, weight Integer, function Name, module Name, file Name,
+        line Integer, stack Integer
+    )
+    Frames "frames" (stack Integer, depth Integer, function Name, module Name, file Name, line Integer)
+    States "states" (pid Integer, tid Integer, state Name, start_ns Integer, duration_ns Integer, cpu Integer)
+    Counters "counters" (pid Integer, host Name, name Name, unit Name, time_ns Integer, value Real)
+    Messages "messages" (
+        pid Integer, tid Integer, direction Name, peer Integer, tag Integer, bytes Integer, call Name, time_ns Integer,
+        link Integer
+    )
+    GpuCounters "gpu_counters" (
+        pid Integer, device Integer, kernel Name, start_ns Integer, duration_ns Integer, counter Name, unit Name, value Real
+    )
+    Processes "processes" (pid Integer, host Name, command Text, start_ns Integer, end_ns Integer)
+    Threads "threads" (pid Integer, tid Integer, name Text, start_ns Integer, end_ns Integer)
+    Notes "notes" (note Text)
+}

@@ -1,0 +1,112 @@
+//! Writing a file or a folder that appears whole or not at all.
+
+use anyhow::{anyhow, bail};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use tempfile::TempDir;
+
+/// It is made in a hidden folder beside its place, which goes on a failure or an interruption.
+pub struct Output {
+    place: PathBuf,
+    workshop: TempDir,
+}
+
+/// Standard output, a pipe or a device, which is written to and never replaced.
+pub fn is_stream(path: &Path) -> bool {
+    path == Path::new("-") || path.exists() && !path.is_file() && !path.is_dir()
+}
+
+pub fn open_stream(path: &Path) -> io::Result<Box<dyn Write>> {
+    Ok(if path == Path::new("-") {
+        Box::new(io::stdout().lock())
+    } else {
+        Box::new(File::options().write(true).open(path)?)
+    })
+}
+
+pub fn cannot_write(path: &Path, cause: io::Error) -> anyhow::Error {
+    match cause.kind() {
+        io::ErrorKind::BrokenPipe => cause.into(),
+        _ => anyhow!("cannot write {}: {cause}. Choose another place", path.display()),
+    }
+}
+
+/// For a folder, `is_own` knows those that may be replaced.
+pub fn check_free(path: &Path, may_replace: bool, is_own: Option<fn(&Path) -> bool>) -> anyhow::Result<()> {
+    let (name, is_empty) =
+        (path.display(), fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none()));
+    match is_own {
+        Some(_) if is_stream(path) => bail!("this format is a folder. Name one with -o"),
+        _ if is_stream(path) || !path.exists() => Ok(()),
+        Some(_) if is_empty => Ok(()),
+        Some(is_own) if !is_own(path) => {
+            bail!("{name} exists and is no such export, so it is never replaced. Choose another name")
+        }
+        None if path.is_dir() => bail!("cannot write {name}, which is a folder. Name a file"),
+        _ if may_replace => Ok(()),
+        _ => bail!("{name} exists. Choose another name, or replace it with --force"),
+    }
+}
+
+impl Output {
+    pub fn at(path: &Path) -> io::Result<Self> {
+        let place = if is_stream(path) {
+            path.into()
+        } else {
+            path.canonicalize().or_else(|_| std::path::absolute(path))?
+        };
+        let beside = place.parent().filter(|_| !is_stream(path)).map_or_else(std::env::temp_dir, Into::into);
+        let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?;
+        // The error of making it would name the hidden folder.
+        let workshop = tempfile::Builder::new()
+            .prefix(".taut-export")
+            .tempdir_in(beside)
+            .map_err(|error| io::Error::from(error.kind()))?;
+        let litter = workshop.path().to_owned();
+        std::thread::spawn(move || {
+            for signal in &mut signals {
+                while fs::remove_dir_all(&litter)
+                    .is_err_and(|error| error.kind() == io::ErrorKind::DirectoryNotEmpty)
+                {}
+                let _ = signal_hook::low_level::emulate_default_handler(signal);
+            }
+        });
+        Ok(Self { place, workshop })
+    }
+
+    fn draft(&self) -> PathBuf {
+        self.workshop.path().join("draft")
+    }
+
+    /// Where to make it. What was there is gone.
+    pub fn new_draft(&self) -> io::Result<PathBuf> {
+        let draft = self.draft();
+        if draft.exists() {
+            if draft.is_dir() { fs::remove_dir_all(&draft) } else { fs::remove_file(&draft) }?;
+        }
+        Ok(draft)
+    }
+
+    pub fn bytes(&self) -> io::Result<u64> {
+        fn size(path: &Path) -> io::Result<u64> {
+            if path.is_dir() {
+                fs::read_dir(path)?.map(|entry| size(&entry?.path())).sum()
+            } else {
+                Ok(path.metadata()?.len())
+            }
+        }
+        size(&self.draft())
+    }
+
+    pub fn keep(self) -> io::Result<()> {
+        if is_stream(&self.place) {
+            return io::copy(&mut File::open(self.draft())?, &mut open_stream(&self.place)?).map(drop);
+        }
+        if self.place.is_dir() {
+            fs::rename(&self.place, self.workshop.path().join("replaced"))?;
+        }
+        fs::rename(self.draft(), &self.place)
+    }
+}

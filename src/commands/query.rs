@@ -1,0 +1,151 @@
+//! `taut query`
+
+use crate::progress::Meter;
+use crate::text::{Page, Table};
+use serde_json::Value;
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use taut_formats::{Error, Request, TABLES};
+
+/// A table is laid out in memory.
+const TABLE_ROWS: usize = 10_000;
+
+#[derive(clap::Args)]
+#[command(override_usage = "taut query [OPTIONS] [REC] <SQL>", after_help = schema())]
+pub struct Arguments {
+    /// The recording [default: the newest *.rec in this folder]
+    #[arg(value_name = "REC")]
+    recording: Option<PathBuf>,
+    /// One SELECT in SQLite's dialect, or - to read it from standard input
+    #[arg(value_name = "SQL")]
+    sql: Option<String>,
+    /// Print CSV
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    /// Print a JSON list with an object for each row
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    cut: super::cut::Arguments,
+}
+
+fn schema() -> String {
+    let lines = TABLES.iter().map(|table| {
+        format!(
+            "\n  {:14}rank{}",
+            table.name,
+            String::from_iter(table.columns.iter().map(|(name, _)| format!(", {name}")))
+        )
+    });
+    let example = "taut query job.rec 'SELECT name, count(*), sum(duration_ns) / 1e9 AS s FROM spans GROUP BY name ORDER BY s DESC'";
+    format!("Tables:{}\n\nExample:\n  {example}", String::from_iter(lines))
+}
+
+fn plain(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        number => number.to_string(),
+    }
+}
+
+/// A spreadsheet would run text that starts like a formula.
+fn inert(text: &str) -> String {
+    if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{text}") } else { text.into() }
+}
+
+pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    let (path, sql) = match (&arguments.recording, &arguments.sql) {
+        (path, Some(sql)) => (path.as_deref(), sql.into()),
+        (Some(only), None) if !only.is_dir() => (None, only.to_string_lossy()),
+        _ => anyhow::bail!("give a query after the recording. `taut query --help` lists the tables"),
+    };
+    let (_, recording) = super::open(path)?;
+    let sql: String = if sql == "-" { io::read_to_string(io::stdin())? } else { sql.into() };
+    let meter = Meter::new("reading", recording.event_bytes());
+    let progress = |bytes| meter.advance(bytes);
+    let request = Request::new(&recording, arguments.cut.cut(), &progress)?;
+    let print = match arguments {
+        Arguments { csv: true, .. } => as_csv,
+        Arguments { json: true, .. } => as_json,
+        _ => as_table,
+    };
+    let mut output = BufWriter::new(io::stdout().lock());
+    match print(&request, sql.trim_start_matches('\u{feff}'), &meter, &mut output)
+        .and_then(|()| Ok(output.flush()?))
+    {
+        Err(Error::Write(cause)) if cause.kind() == io::ErrorKind::BrokenPipe => Err(cause.into()),
+        Err(Error::Write(cause)) => anyhow::bail!(
+            "cannot hold or print the rows: {cause}. Cut the recording, or set TMPDIR to a folder with room"
+        ),
+        result => result.map_err(Into::into).and_then(|()| super::warn(&request.caveats())),
+    }
+}
+
+fn as_csv(request: &Request, sql: &str, meter: &Meter, output: &mut dyn Write) -> Result<(), Error> {
+    let mut writer = csv::Writer::from_writer(output);
+    taut_formats::query(request, sql, |columns, row| {
+        let written = match row {
+            None => {
+                meter.clear();
+                writer.write_record(columns.iter().map(|name| inert(name)))
+            }
+            Some(row) => writer
+                .write_record(row.iter().map(|value| value.as_str().map_or_else(|| plain(value), inert))),
+        };
+        written.map_err(|error| match error.into_kind() {
+            csv::ErrorKind::Io(cause) => cause,
+            other => io::Error::other(format!("{other:?}")),
+        })
+    })?;
+    Ok(writer.flush()?)
+}
+
+fn as_json(request: &Request, sql: &str, meter: &Meter, output: &mut dyn Write) -> Result<(), Error> {
+    let mut before = "";
+    taut_formats::query(request, sql, |columns, row| {
+        let Some(row) = row else {
+            meter.clear();
+            return write!(output, "[");
+        };
+        let members =
+            columns.iter().zip(row).map(|(name, value)| format!("{}: {value}", Value::from(name.as_str())));
+        write!(output, "{}\n{{{}}}", std::mem::replace(&mut before, ","), Vec::from_iter(members).join(", "))
+    })?;
+    Ok(writeln!(output, "\n]")?)
+}
+
+fn as_table(request: &Request, sql: &str, meter: &Meter, output: &mut dyn Write) -> Result<(), Error> {
+    let (mut headings, mut rows, mut count) = (Vec::new(), Vec::new(), 0);
+    taut_formats::query(request, sql, |columns, row| {
+        match row {
+            None => headings = columns.to_vec(),
+            Some(row) => {
+                count += 1;
+                rows.extend((count <= TABLE_ROWS).then_some(row));
+            }
+        }
+        Ok(())
+    })?;
+    meter.clear();
+    let is_text = |column: usize| rows.iter().any(|row: &Vec<Value>| row[column].is_string());
+    let mut table =
+        Table::with_columns(headings.into_iter().enumerate().map(|(column, name)| (name, is_text(column))));
+    // Twelve figures hide the noise of binary fractions.
+    let rounded = |value: &Value| {
+        value.as_f64().filter(|_| value.is_f64()).and_then(|real| format!("{real:.11e}").parse::<f64>().ok())
+    };
+    rows.iter().for_each(|row| {
+        table.row(Vec::from_iter(
+            row.iter().map(|value| rounded(value).map_or_else(|| plain(value), |real| real.to_string())),
+        ))
+    });
+    let mut page = Page::with_prefix("");
+    page.table(table);
+    match count {
+        0 => page.line("no rows"),
+        1..=TABLE_ROWS => {}
+        _ => page.line(&format!("  … {} more rows; --csv and --json print all", count - TABLE_ROWS)),
+    }
+    Ok(output.write_all(page.finish().as_bytes())?)
+}

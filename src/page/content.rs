@@ -1,0 +1,165 @@
+//! A summary, cut to what a page can show.
+
+use crate::text::{self, Page};
+use serde::Serialize;
+use std::collections::{BTreeMap, HashMap};
+use taut_analysis::replay::CriticalPath;
+use taut_analysis::{CallTree, Job, Measure, Summary};
+
+const MAX_ROWS: usize = 3000;
+const MAX_FRAMES: usize = 30_000;
+const MAX_STRETCHES: usize = 30_000;
+const MATRIX_SIDE: u32 = 128;
+
+#[derive(Serialize)]
+pub struct Content {
+    findings: Vec<String>,
+    /// Each loss and warning, and how many of the stacks are whole.
+    notes: Vec<String>,
+    flames: Vec<Flame>,
+    matrix: Option<Matrix>,
+    /// One for each opportunity.
+    advice: Vec<String>,
+    /// The critical path in order: the key of each stretch's lane, its start and its length.
+    path: Vec<(String, u64, u64)>,
+    /// How many rows each list has lost.
+    omitted: BTreeMap<&'static str, usize>,
+    summary: Summary,
+}
+
+#[derive(Default, Serialize)]
+struct Flame {
+    metric: String,
+    is_time: bool,
+    names: Vec<String>,
+    /// Each frame's depth, the place of its name, and its weight with its callees, which follow it.
+    frames: Vec<(usize, usize, u64)>,
+}
+
+#[derive(Serialize)]
+struct Matrix {
+    /// A cell stands for this many senders, and as many receivers.
+    ranks_per_cell: u32,
+    side: u32,
+    /// The sender, the receiver, the messages and the bytes.
+    cells: Vec<(u32, u32, u64, u64)>,
+}
+
+impl Flame {
+    fn of(tree: &CallTree, measure: Measure) -> Self {
+        let (totals, mut places) = (tree.totals(measure), HashMap::new());
+        let mut flame =
+            Self { metric: tree.name(measure).into(), is_time: measure.is_time(), ..Self::default() };
+        let mut weights = totals.clone();
+        let too_light = if weights.len() > MAX_FRAMES {
+            *weights.select_nth_unstable_by(MAX_FRAMES, |a, b| b.cmp(a)).1
+        } else {
+            0
+        };
+        for (node, depth) in
+            tree.depth_first(&totals).into_iter().filter(|(node, _)| totals[node.0] > too_light)
+        {
+            let place = *places.entry(&tree.function(node).name).or_insert_with_key(|name| {
+                flame.names.push(format!("{name:.2000}"));
+                flame.names.len() - 1
+            });
+            flame.frames.push((depth, place, totals[node.0]));
+        }
+        flame
+    }
+
+    /// Only Python's launches have stacks.
+    fn of_kernels(summary: &Summary) -> Self {
+        let work = summary
+            .spans
+            .iter()
+            .filter(|span| ["gpu_kernel", "gpu_copy"].contains(&span.category))
+            .take(MAX_ROWS);
+        let (names, frames) = work
+            .enumerate()
+            .map(|(place, span)| (span.name.clone(), (0, place, (span.total_seconds * 1e9) as u64)))
+            .unzip();
+        Self { metric: summary.tree.name(Measure::GPU).into(), is_time: true, names, frames }
+    }
+}
+
+impl Matrix {
+    fn of(job: &mut Job) -> Option<Self> {
+        let messages = std::mem::take(&mut job.messages);
+        let size = messages
+            .iter()
+            .filter_map(|row| Some(row.from.max(row.to?).saturating_add(1)))
+            .max()?
+            .max(job.size);
+        let (ranks_per_cell, mut cells) = (size.div_ceil(MATRIX_SIDE), BTreeMap::<_, (u64, u64)>::new());
+        for (row, to) in messages.iter().filter_map(|row| Some((row, row.to?))) {
+            let sums = cells.entry((row.from / ranks_per_cell, to / ranks_per_cell)).or_default();
+            *sums = (sums.0.saturating_add(row.messages), sums.1.saturating_add(row.bytes));
+        }
+        let cells =
+            cells.into_iter().map(|((from, to), (messages, bytes))| (from, to, messages, bytes)).collect();
+        Some(Self { ranks_per_cell, side: size.div_ceil(ranks_per_cell), cells })
+    }
+}
+
+/// Returns its longest stretches.
+fn shorten_path(path: &mut CriticalPath) -> Vec<(String, u64, u64)> {
+    path.functions.truncate(MAX_ROWS);
+    path.spans.truncate(MAX_ROWS);
+    let visits = path.stretches.chunk_by(|a, b| (a.part, a.owner) == (b.part, b.owner));
+    let mut visits =
+        Vec::from_iter(visits.map(|all| (&all[0], all[all.len() - 1].end.saturating_sub(all[0].start))));
+    visits.sort_by_key(|&(_, ns)| std::cmp::Reverse(ns));
+    visits.truncate(MAX_STRETCHES);
+    visits.sort_by_key(|(first, _)| first.start);
+    visits.into_iter().map(|(first, ns)| (first.lane_key(), first.start, ns)).collect()
+}
+
+impl Content {
+    pub fn of(mut summary: Summary) -> Self {
+        let flame = |(measure, _)| match Flame::of(&summary.tree, measure) {
+            flame if flame.frames.is_empty() && measure == Measure::GPU => Flame::of_kernels(&summary),
+            flame => flame,
+        };
+        let flames = summary.tree.measures().map(flame).filter(|flame| !flame.frames.is_empty()).collect();
+        let (findings, mut footing) = (text::observations(&summary), Page::with_prefix(""));
+        text::footing(&mut footing, &summary);
+        let notes = footing.finish().lines().filter(|line| !line.is_empty()).map(Into::into).collect();
+        let (matrix, mut omitted) = (summary.job.as_mut().and_then(Matrix::of), BTreeMap::new());
+        let weight = |row: &taut_analysis::FunctionRow| {
+            row.total_seconds.max(row.off_cpu_seconds).max(row.gpu_seconds)
+        };
+        summary.functions.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
+        summary.threads.sort_by(|a, b| b.times.cpu_seconds.total_cmp(&a.times.cpu_seconds));
+        macro_rules! shorten {
+            ($($($field:ident).+),*) => {$(
+                omitted.insert(stringify!($($field).+), summary.$($field).+.len().saturating_sub(MAX_ROWS));
+                summary.$($field).+.truncate(MAX_ROWS);
+            )*};
+        }
+        shorten!(
+            functions,
+            lines,
+            waits,
+            spans,
+            threads,
+            processes,
+            marks,
+            gpu_lines,
+            gpu_counters,
+            locks,
+            warnings
+        );
+        shorten!(
+            unified_memory.allocations,
+            unified_memory.kernels,
+            unified_memory.bouncing,
+            unified_memory.host_fault_sites
+        );
+        (summary.calls, summary.coverage, summary.metrics) = Default::default();
+        let advice =
+            summary.critical_path.iter().flat_map(|path| &path.opportunities).map(text::advice).collect();
+        let path = summary.critical_path.as_mut().map(shorten_path).unwrap_or_default();
+        Self { findings, notes, flames, matrix, advice, path, omitted, summary }
+    }
+}

@@ -1,0 +1,92 @@
+/* Threads and processes whose critical path is known. Sleeps stand for work, since a busy machine cannot stretch them. */
+#include "work.h"
+
+#include <semaphore.h>
+
+#define ROUNDS for (int round = 0; round < 4; round++)
+
+static pthread_barrier_t barrier;
+static sem_t request, reply;
+static int requests[2], replies[2];
+static volatile int is_over;
+
+static void spend(const char *name, long length) {
+    taut_begin(name);
+    nap(length);
+    taut_end();
+}
+
+static void *meet(void *unused) {
+    ROUNDS spend("short", round % 2 ? 70 : 20), pthread_barrier_wait(&barrier);
+    return unused;
+}
+
+static void *serve(void *unused) {
+    ROUNDS sem_wait(&request), spend("long", 50), sem_post(&reply);
+    return unused;
+}
+
+static void *end_early(void *unused) { return spend("short", 90), unused; }
+
+static void *watch(void *unused) {
+    while (!is_over) nap(10);
+    return unused;
+}
+
+APART void compute(void) { burn(120); }
+APART void *compute_less(void *unused) { burn(1); return nap(60), unused; }
+
+int main(int count, char **arguments) {
+    char byte;
+    pthread_t thread;
+    if (SCENARIO("barrier")) {
+        pthread_barrier_init(&barrier, 0, 2);
+        thread = start(meet, 0);
+        ROUNDS spend("long", 80), pthread_barrier_wait(&barrier);
+        pthread_join(thread, 0);
+    }
+    if (SCENARIO("semaphore")) {
+        sem_init(&request, 0, 0), sem_init(&reply, 0, 0);
+        thread = start(serve, 0);
+        ROUNDS sem_post(&request), spend("short", 20), sem_wait(&reply), spend("serial", 25);
+        pthread_join(thread, 0);
+    }
+    if (SCENARIO("pipe")) {
+        REQUIRE(pipe(requests) == 0 && pipe(replies) == 0);
+        if (fork() == 0) {
+            ROUNDS {
+                REQUIRE(read(requests[0], &byte, 1) == 1);
+                spend("long", 50);
+                REQUIRE(write(replies[1], "", 1) == 1);
+            }
+            return 0;
+        }
+        ROUNDS {
+            REQUIRE(write(requests[1], "", 1) == 1);
+            spend("short", 20);
+            REQUIRE(read(replies[0], &byte, 1) == 1);
+            spend("serial", 25);
+        }
+        wait(0);
+    }
+    if (SCENARIO("join")) thread = start(end_early, 0), spend("long", 200), pthread_join(thread, 0), spend("serial", 100);
+    if (SCENARIO("children")) {
+        if (fork() == 0) return spend("short", 90), 0;
+        if (fork() == 0) return spend("long", 200), 0;
+        while (wait(0) > 0) {}
+        spend("serial", 100);
+    }
+    if (SCENARIO("polled")) {
+        if (fork() == 0) return spend("long", 300), 0;
+        while (waitpid(-1, 0, WNOHANG) == 0) nap(10);
+    }
+    if (SCENARIO("watched")) thread = start(watch, 0), spend("long", 300), is_over = 1, pthread_join(thread, 0);
+    if (SCENARIO("sampled")) thread = start(compute_less, 0), compute(), pthread_join(thread, 0);
+#ifdef _OPENMP
+    if (SCENARIO("openmp")) ROUNDS {
+#pragma omp parallel for num_threads(2) schedule(static)
+        for (int share = 0; share < 2; share++) share ? spend("long", 50) : spend("short", 20);
+        spend("serial", 25);
+    }
+#endif
+}
