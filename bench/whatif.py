@@ -40,8 +40,9 @@ def compare(bench: Bench, command: Command, region: str = "", pause: float = 0) 
     times = {less: [seconds + pause for seconds in own] for less, own in times.items()}
     bench.run(bench.record([*command, "2", "0"]))
     options = window(bench.report(), region) if region else []
+    target = "channels::target" if command[-1] == "channels" else "target"
     return {
-        f"{less}%": (predicted(bench, f"target={less}", *options), 100 * (1 - median(ratios(times, str(less), "0"))))
+        f"{less}%": (predicted(bench, f"{target}={less}", *options), 100 * (1 - median(ratios(times, str(less), "0"))))
         for less in SPEEDUPS
     }
 

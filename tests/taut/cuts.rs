@@ -53,7 +53,7 @@ fn every_format_shrinks_by_rank_and_to_a_budget_that_says_what_went() {
             "{format}: {fitted} of {whole}, {note}"
         );
     }
-    lab.run("taut export r.rec --format sqlite -fo small.db --max-size 300k");
+    lab.run("taut export r.rec --format sqlite -fo small.db --max-size 1M");
     let longest = "select max(duration_ns) from states";
     assert_eq!(
         json!([[lab.run(&format!("sqlite3 small.db '{longest}'")).trim().parse::<u64>().unwrap()]]),

@@ -10,7 +10,7 @@ inclusive = next(column for column in table.columns if column.startswith("sum") 
 rows = [
     [
         " > ".join(step.frame["name"] for step in row["node"].path()),
-        row.get("rank", 0),
+        int(row.get("rank", 0)),
         row[inclusive],
         row[inclusive.removesuffix(" (inc)")],
     ]

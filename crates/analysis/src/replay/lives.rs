@@ -19,7 +19,7 @@ const BUSY_SHARE: u64 = 20;
 fn polls(pauses: &[Pause], mut until: u64) -> usize {
     let is_poll = |pause: &&Pause| {
         let work_ns = std::mem::replace(&mut until, pause.start).saturating_sub(pause.end);
-        pause.waker.is_none() && pause.reason != Reason::Join && work_ns < (pause.end - pause.start) / 10
+        pause.waker.is_none() && !pause.leads_to_call && pause.reason != Reason::Join && work_ns < (pause.end - pause.start) / 10
     };
     pauses.iter().rev().take_while(is_poll).count()
 }
@@ -173,16 +173,11 @@ impl<'b> Lives<'_, 'b> {
         let (mut settled, mut needs) = (Vec::<Pause>::new(), Vec::new());
         for index in 0..self.pauses[place].len() {
             let pause = self.pauses[place][index];
-            let is_polling =
-                polls(&settled[settled.len().saturating_sub(POLLS - 1)..], pause.start) == POLLS - 1;
-            let reaped = self.reap(
-                lane,
-                &if is_polling && pause.reason == Reason::Timer {
-                    Pause { reason: Reason::Timed, ..pause }
-                } else {
-                    pause
-                },
-            );
+            // A child that ends during the last of many sleeps is what they were for.
+            let goes_on = self.pauses[place].get(index + 1).is_some_and(|next| next.reason == Reason::Timer && polls(&[pause], next.start) == 1);
+            let recent = &settled[settled.len().saturating_sub(POLLS - 1)..];
+            let is_last_poll = pause.reason == Reason::Timer && !goes_on && polls(recent, pause.start) == POLLS - 1;
+            let reaped = self.reap(lane, &if is_last_poll { Pause { reason: Reason::Timed, ..pause } } else { pause });
             let is_known = matches!(pause.reason, Reason::Join | Reason::Child);
             let waker = pause.waker.filter(|_| !reaped.iter().any(|end| end.time > pause.start));
             needs.clear();
@@ -198,13 +193,8 @@ impl<'b> Lives<'_, 'b> {
                 continue;
             };
             // A wait that times out and begins again is one wait.
-            let polled = &settled[settled.len() - polls(&settled, pause.start)..];
-            let count = if polled.len() + 1 >= POLLS {
-                polled.len()
-            } else {
-                polled.iter().rev().take_while(|poll| poll.reason == Reason::Timed).count()
-            };
-            let count = if last.time > pause.start { count } else { 0 };
+            let polled = settled[settled.len() - polls(&settled, pause.start)..].iter().rev();
+            let count = polled.take_while(|poll| last.time > pause.start && (is_last_poll || poll.reason == Reason::Timed && pause.reason != Reason::Join)).count();
             let start =
                 settled.drain(settled.len() - count..).next().map_or(pause.start, |first| first.start);
             let delay = pause.end.saturating_sub(last.time.max(start));

@@ -64,6 +64,8 @@ pub struct Pause {
     pub end: u64,
     pub reason: Reason,
     pub waker: Option<Point>,
+    /// The next thing that the thread waits for is not in a pause, but in a call such as a barrier.
+    pub leads_to_call: bool,
 }
 
 /// Stacks are sampled, so a wait without one is taken to be like most others of its thread and length.
@@ -80,7 +82,7 @@ fn pauses(thread: &ThreadFacts, joins: &[(u64, u64)], lane: &super::plan::Lane) 
             .get(thread.reasons.partition_point(|&(time, _)| time <= start))
             .filter(|&&(time, _)| time <= end);
         caught.inspect(|&&(_, reason)| *votes.entry((class(start, end), reason)).or_default() += 1);
-        Pause { start, end, reason: caught.map_or(Reason::Unknown, |&(_, reason)| reason), waker: None }
+        Pause { start, end, reason: caught.map_or(Reason::Unknown, |&(_, reason)| reason), waker: None, leads_to_call: false }
     };
     let mut all =
         Vec::from_iter(thread.blocked.iter().copied().filter(|stretch| !is_explained(stretch)).map(pause));
@@ -89,8 +91,12 @@ fn pauses(thread: &ThreadFacts, joins: &[(u64, u64)], lane: &super::plan::Lane) 
         let alike = votes.range((own, Reason::Timer)..=(own, Reason::Join)).max_by_key(|(_, count)| **count);
         pause.reason = alike.map_or(Reason::Unknown, |(&(_, reason), _)| reason);
     }
-    all.extend(joins.iter().map(|&(start, end)| Pause { start, end, reason: Reason::Join, waker: None }));
+    all.extend(joins.iter().map(|&(start, end)| Pause { start, end, reason: Reason::Join, waker: None, leads_to_call: false }));
     all.sort_by_key(|pause| pause.start);
+    let mut next_start = u64::MAX;
+    for pause in all.iter_mut().rev() {
+        pause.leads_to_call = lane.waits_in(pause.end, std::mem::replace(&mut next_start, pause.start)).next().is_some();
+    }
     all
 }
 

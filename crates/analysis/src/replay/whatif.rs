@@ -180,8 +180,12 @@ impl Replay {
     /// The best first.
     pub(super) fn opportunities(&self, baseline: &Named, count: usize) -> Vec<Opportunity> {
         let is_worth_it = |&(item, ns): &(Item, f64)| {
-            ns >= LEAST_SHARE * self.net_ns
-                && !matches!(item, Item::Function(id) if ns < OWN_SHARE * baseline.functions[id.0].on_path)
+            let with_others = match item {
+                Item::Function(id) => baseline.functions[id.0].on_path,
+                Item::Span(label) => ns + baseline.spans[label].handed_on_path,
+                Item::Kind(_) => ns,
+            };
+            ns >= LEAST_SHARE * self.net_ns && ns >= OWN_SHARE * with_others
         };
         let mut items = Vec::from_iter(self.items(baseline).into_iter().filter(is_worth_it));
         items.sort_by(|a, b| b.1.total_cmp(&a.1));
@@ -191,7 +195,7 @@ impl Replay {
         };
         let mut gains: Vec<_> = items.into_par_iter().map(|(item, _)| (item, gain(item))).collect();
         gains.sort_by(|a, b| b.1.total_cmp(&a.1));
-        gains.retain(|&(_, gain)| gain >= 100.0 * LEAST_SHARE / 2.0);
+        gains.retain(|&(_, gain)| gain >= 100.0 * LEAST_SHARE);
         gains
             .into_iter()
             .take(count)

@@ -34,7 +34,8 @@ impl<'a> Stream<'a> {
         fn field(bytes: &mut [u8; 80], mut at: usize, number: u8, mut value: u64) -> usize {
             bytes[at] = number << 3;
             while value >= 0x80 {
-                (at, bytes[at + 1], value) = (at + 1, value as u8 | 0x80, value >> 7);
+                bytes[at + 1] = value as u8 | 0x80;
+(at, value) = (at + 1, value >> 7);
             }
             bytes[at + 1] = value as u8;
             at + 2
