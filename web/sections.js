@@ -118,9 +118,9 @@ export function summarySections({ advice, flames, matrix, omitted, summary }) {
         "Functions on the path",
         "critical_path.functions",
         [
-          ["On the path", "own_path_seconds", seconds],
+          ["Own, on the path", "own_path_seconds", seconds],
           ["With callees", "path_seconds", seconds],
-          ["Of its total", "total_seconds", seconds],
+          ["Total with callees", "total_seconds", seconds],
           ["GPU idle", "gpu_idle_seconds", seconds],
           ["Function", "name", "name"],
           ["Module", "module", "text"],
@@ -129,7 +129,7 @@ export function summarySections({ advice, flames, matrix, omitted, summary }) {
       ),
       list("Spans and kernels on the path", "critical_path.spans", [
         ["On the path", "path_seconds", seconds],
-        ["Of its total", "total_seconds", seconds],
+        ["Total", "total_seconds", seconds],
         ["Launched, on the path", "launched_path_seconds", seconds],
         ["Category", "category", "text"],
         ["Name", "name", "name"],

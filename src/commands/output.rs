@@ -104,9 +104,10 @@ impl Output {
         if is_stream(&self.place) {
             return io::copy(&mut File::open(self.draft())?, &mut open_stream(&self.place)?).map(drop);
         }
+        let replaced = self.workshop.path().join("replaced");
         if self.place.is_dir() {
-            fs::rename(&self.place, self.workshop.path().join("replaced"))?;
+            fs::rename(&self.place, &replaced)?;
         }
-        fs::rename(self.draft(), &self.place)
+        fs::rename(self.draft(), &self.place).inspect_err(|_| _ = fs::rename(&replaced, &self.place))
     }
 }

@@ -6,7 +6,7 @@ use crate::page;
 use crate::progress::Meter;
 use crate::text::{self, Page};
 use std::path::PathBuf;
-use taut_analysis::replay::{FINDINGS, Replay, UNASKED_EVENTS};
+use taut_analysis::replay::{FINDINGS, Replay};
 use taut_analysis::timeline::Timeline;
 use taut_analysis::{Filter, Summary};
 use taut_recording::Window;
@@ -110,7 +110,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         summary.critical_path = Some(Replay::of(&recording, window, &|_| ())?.critical_path(FINDINGS));
     } else if is_whole && !has_view {
         summary.critical_path =
-            Replay::if_quick(&recording, window).map(|replay| replay.critical_path(FINDINGS));
+            Replay::unasked(&recording, window).map(|replay| replay.critical_path(FINDINGS));
     }
     drop(meter);
     if arguments.json {
@@ -138,7 +138,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     if let Some(path) = &summary.critical_path {
         page.gap();
         text::path_findings(path).iter().for_each(|finding| page.line(finding));
-    } else if is_whole && !has_view && Replay::events_in(&recording, window) > UNASKED_EVENTS {
+    } else if is_whole && !has_view && Replay::is_large(&recording, window) && !summary.summary_only {
         page.line("The recording is large, so the critical path is found only by --critical-path and `taut whatif`.");
     }
     if let Some(path) = summary.critical_path.as_ref().filter(|_| arguments.critical_path) {

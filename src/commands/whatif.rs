@@ -13,7 +13,7 @@ pub struct Arguments {
     /// The recording [default: the newest *.rec in this folder]
     #[arg(value_name = "REC")]
     recording: Option<PathBuf>,
-    /// Let a kernel, span, function or category take this much less time [default: rank the best to try]
+    /// Let a kernel, span, function, category or program take this much less time; * in a name is any text [default: rank the best to try]
     #[arg(long, value_name = "NAME=PERCENT", num_args = 1.., value_parser = speedup)]
     speedup: Vec<(String, f64)>,
     /// Print JSON

@@ -55,6 +55,10 @@ impl Server {
     }
 
     fn answer(&self, request: Request, site: &Site) {
+        // To drop a request is to allocate the length that it claims for its body.
+        if request.body_length().is_some_and(|length| length > 0) {
+            return std::mem::forget(request);
+        }
         let (path, query) = request.url().split_once('?').unwrap_or((request.url(), ""));
         let (token, route) = path.trim_start_matches('/').split_once('/').unwrap_or_default();
         // In the same time, however much of it is right.
@@ -122,7 +126,7 @@ impl<'a> Site<'a> {
     fn content(&self, window: Window) -> anyhow::Result<Content> {
         let mut summary = Summary::of(self.recording, &Filter { window, ..Filter::default() }, &|_| ())?;
         summary.critical_path =
-            Replay::if_quick(self.recording, window).map(|replay| replay.critical_path(FINDINGS));
+            Replay::unasked(self.recording, window).map(|replay| replay.critical_path(FINDINGS));
         Ok(Content::of(summary))
     }
 

@@ -1,7 +1,7 @@
 //! The chain of work that sets the wall time.
 
-use super::names::fit;
 use super::units::{percent, time};
+use super::whatif::quoted;
 use super::{Page, Table, advice};
 use taut_analysis::replay::{CriticalPath, PathFunction};
 
@@ -28,9 +28,15 @@ pub fn path_findings(path: &CriticalPath) -> Vec<String> {
         .take(3)
         .filter(|row| row.gpu_idle_seconds >= NOTABLE * path.wall_seconds);
     let idle = Vec::from_iter(
-        idle.map(|row| format!("`{}` ({})", fit(&row.function.name, 40), time(row.gpu_idle_seconds))),
+        idle.map(|row| format!("{} ({})", quoted(&row.function.name), time(row.gpu_idle_seconds))),
     );
-    (path.opportunities.iter().map(advice))
+    let [from, to] = [path.from_seconds, path.from_seconds + path.wall_seconds];
+    let excerpt = path.is_excerpt.then(|| {
+        format!(
+            "The recording is large, so these are of {from:.3} s to {to:.3} s. `taut whatif` replays more."
+        )
+    });
+    (excerpt.into_iter().chain(path.opportunities.iter().map(advice)))
         .chain([format!("The critical path is {parts}{}.", inferred.unwrap_or_default())])
         .chain(
             (!idle.is_empty()).then(|| format!("While the GPU sat idle, the host ran {}.", idle.join(", "))),
@@ -48,7 +54,7 @@ pub fn critical_path(page: &mut Page, path: &CriticalPath, rows: Option<usize>) 
         |part| vec![time(part.seconds), share(part.seconds), part.title.into()],
     );
     page.top(
-        Table::new(["On the path", "With callees", "Of its total", "<Function", "<Module"]),
+        Table::new(["Own, on the path", "With callees", "Total with callees", "<Function", "<Module"]),
         Vec::from_iter(&path.functions),
         rows,
         |row| {
@@ -62,7 +68,7 @@ pub fn critical_path(page: &mut Page, path: &CriticalPath, rows: Option<usize>) 
         },
     );
     let launches = path.spans.iter().any(|span| span.launched_path_seconds > 0.0);
-    let headings = ["On the path", "Of its total"]
+    let headings = ["On the path", "Total"]
         .into_iter()
         .chain(launches.then_some("Launched, on the path"))
         .chain(["<Category", "<Span or kernel"]);

@@ -3,14 +3,17 @@
 use super::Page;
 use super::names::fit;
 use super::units::{percent, time};
-use taut_analysis::replay::{Kind, Opportunity, WhatIf};
+use taut_analysis::replay::{Kind, Opportunity, PYTHONS_IMPORTS, WhatIf};
 
 const NAME_WIDTH: usize = 50;
 const BAR_COLUMNS: f64 = 40.0;
 /// In percent. Less is nothing, to the precision of a replay.
 const LEAST_GAIN: f64 = 0.05;
 
-fn quoted(name: &str) -> String {
+pub(super) fn quoted(name: &str) -> String {
+    if name == PYTHONS_IMPORTS {
+        return "Python's imports".into();
+    }
     Kind::ALL
         .iter()
         .find(|kind| kind.name() == name)
@@ -22,7 +25,10 @@ pub fn advice(opportunity: &Opportunity) -> String {
         opportunity;
     let subject = match (*kind, module) {
         ("gpu_kernel", _) => format!("the kernel {}", quoted(name)),
-        (_, Some(file)) if file.ends_with(".py") => format!("{} of {file}", quoted(name)),
+        ("program", _) => format!("the program {}", quoted(name)),
+        (_, Some(file)) if file.ends_with(".py") && name != PYTHONS_IMPORTS => {
+            format!("{} of {file}", quoted(name))
+        }
         _ => quoted(name),
     };
     let most = curve.last().map_or(0.0, |point| point.gain);
@@ -77,9 +83,17 @@ pub fn what_if(page: &mut Page, answer: &WhatIf, is_asked: bool) {
         }
     }
     page.gap();
+    let afterwards = if is_asked {
+        format!(", and {} afterwards", percent(answer.predicted_inferred_seconds, *predicted_seconds))
+    } else {
+        String::new()
+    };
     page.line(&format!(
-        "{} of the critical path rests on inferred dependencies. About {} of the run is Taut's own cost, which the gains leave out.",
-        percent(answer.inferred_seconds, *baseline),
+        "{} of the critical path rests on inferred dependencies{afterwards}.",
+        percent(answer.inferred_seconds, *baseline)
+    ));
+    page.line(&format!(
+        "50% faster means half the time. About {} of the run is Taut's own cost, which the gains leave out.",
         percent(answer.overhead_seconds, *baseline)
     ));
     page.line("The replay knows nothing of contention for cores, memory or the GPU, of spin locks, or of waits for threads that never had to block.");

@@ -33,6 +33,8 @@ static void *watch(void *unused) {
     return unused;
 }
 
+static void *delegate(void *thread) { return *(pthread_t *)thread = start(end_early, 0), thread; }
+
 APART void compute(void) { burn(120); }
 APART void *compute_less(void *unused) { burn(1); return nap(60), unused; }
 
@@ -70,6 +72,7 @@ int main(int count, char **arguments) {
         wait(0);
     }
     if (SCENARIO("join")) thread = start(end_early, 0), spend("long", 200), pthread_join(thread, 0), spend("serial", 100);
+    if (SCENARIO("delegated")) pthread_join(start(delegate, &thread), 0), pthread_join(thread, 0), spend("serial", 100);
     if (SCENARIO("children")) {
         if (fork() == 0) return spend("short", 90), 0;
         if (fork() == 0) return spend("long", 200), 0;

@@ -46,7 +46,7 @@ fn every_format_shrinks_by_rank_and_to_a_budget_that_says_what_went() {
         };
         let (whole, _) = export("");
         let (some, note) = export("--rank 2-3");
-        assert!(some < whole && note.contains("only what is of ranks 2-3"), "{format}: {note}");
+        assert!(some < whole && note.contains("this is a cut: ranks 2-3"), "{format}: {note}");
         let (fitted, note) = export(&format!("--max-size {}", whole / 2));
         assert!(
             fitted <= whole / 2 && fitted > whole / 40 && note.contains("to fit the size"),

@@ -37,6 +37,7 @@ fn gains_level_off_however_threads_and_processes_wait() {
         ("openmp", &rounds),
         ("join", &phases),
         ("children", &phases),
+        ("delegated", &[("short=100", 90.0), ("'s*=50'", 95.0), ("waits=50", 95.0)]),
         ("polled", &[("long=50", 150.0)]),
         ("watched", &[("long=50", 150.0)]),
     ] {
@@ -66,7 +67,7 @@ fn the_report_the_page_and_perfetto_show_the_path() {
     assert!(
         lab.run("taut report").lines().take(6).any(|line| line.starts_with("Making `burn` 50% faster gains"))
     );
-    assert!(lab.run("taut report --critical-path").contains("Of its total"));
+    assert!(lab.run("taut report --critical-path").contains("Own, on the path"));
     let script = r#"
         const red = () => {
             const canvas = document.querySelector("canvas");
@@ -87,10 +88,24 @@ fn what_cannot_be_replayed_gets_its_cause_and_remedy() {
         ("r.rec --speedup setp=10", "Did you mean `step`?"),
         ("r.rec --speedup step=200", "from 0 to 100"),
         ("r.rec --speedup step", "such as solve=30"),
+        ("r.rec --speedup part=10", "`*part*` stands for all"),
+        ("r.rec --speedup gpu_kernel=10", "no span of that category"),
         ("r.rec --from 1h", "begins after the recording"),
         ("totals.rec", "Record without --summary-only"),
     ] {
         let refusal = lab.refusal(&format!("taut whatif {arguments}"));
         assert!(refusal.contains(words), "{refusal}");
     }
+}
+
+#[test]
+fn a_pause_of_the_recording_is_nobodys_work() {
+    let lab = Lab::with(&[]);
+    let script = "import time, tautprof\ndef step(seconds):\n    end = time.thread_time() + seconds\n    while time.thread_time() < end: pass\n\
+                  tautprof.pause(); step(0.6); tautprof.resume(); step(0.2)";
+    std::fs::write(lab.path("paused.py"), script).unwrap();
+    lab.prepare("cp -r $ROOT/python/tautprof .");
+    let report = lab.record("", "python3 paused.py");
+    assert_eq!(report["critical_path"]["parts"][0]["kind"], "unrecorded");
+    assert!(what_if(&lab, "--speedup step=100")["gain"].as_f64().unwrap() < 45.0);
 }

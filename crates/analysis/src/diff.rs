@@ -82,6 +82,12 @@ fn measure(summary: &Summary, with_callees: bool) -> BTreeMap<(&'static str, &st
     all
 }
 
+/// It grows when the thread that waits gets faster.
+fn is_wait(kind: &str, name: &str) -> bool {
+    ["thread", "mpi", "gpu_api"].contains(&kind)
+        || kind == "openmp" && (name.contains("barrier") || name.contains("taskwait"))
+}
+
 impl Comparison {
     pub fn of(before: &Summary, after: &Summary, with_callees: bool) -> Self {
         let sides = [before, after].map(|summary| measure(summary, with_callees));
@@ -106,7 +112,7 @@ impl Comparison {
                 before_count: before.count.or(after.count.map(|_| 0)),
                 after_count: after.count.or(before.count.map(|_| 0)),
                 verdict,
-                is_notable: before.share.max(after.share) >= NOTABLE_SHARE,
+                is_notable: before.share.max(after.share) >= NOTABLE_SHARE && !is_wait(kind, name),
             }
         };
         let mut changes: Vec<_> = keys.map(change).collect();

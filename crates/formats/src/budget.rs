@@ -90,7 +90,7 @@ pub fn fit<'a>(
             ));
         }
     };
-    let (census, mut count) = (Census::of(whole)?, max_bytes / least_bytes);
+    let (census, mut count, mut least) = (Census::of(whole)?, max_bytes / least_bytes, u64::MAX);
     loop {
         request = whole.clone();
         let kept = census.narrow(count, &mut request);
@@ -98,8 +98,11 @@ pub fn fit<'a>(
             if let Error::TooManyForFirefox = error { Ok(2 * max_bytes) } else { Err(error) }
         })? {
             bytes if bytes <= max_bytes => return Ok(request),
-            bytes if kept <= 1 => return Err(Error::TooLarge { bytes }),
-            bytes => count = (kept as f64 * 0.85 * max_bytes as f64 / bytes as f64) as u64,
+            bytes if kept <= 1 => return Err(Error::TooLarge { bytes: bytes.min(least) }),
+            bytes => {
+                (count, least) =
+                    ((kept as f64 * 0.85 * max_bytes as f64 / bytes as f64) as u64, bytes.min(least))
+            }
         }
     }
 }

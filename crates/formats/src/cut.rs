@@ -65,12 +65,12 @@ impl Cut {
             (self.window.from > 0).then(|| format!("from {}", duration(self.window.from))),
             (self.window.to < u64::MAX).then(|| format!("until {}", duration(self.window.to))),
             (!self.ranks.is_empty())
-                .then(|| format!("of ranks {}", Vec::from_iter(self.ranks.iter().map(range)).join(","))),
-            (!self.categories.is_empty()).then(|| format!("of the categories {}", self.categories.join(","))),
-            (self.min_ns > 0).then(|| format!("of at least {}", duration(self.min_ns))),
+                .then(|| format!("ranks {}", Vec::from_iter(self.ranks.iter().map(range)).join(","))),
+            (!self.categories.is_empty()).then(|| format!("categories {}", self.categories.join(","))),
+            (self.min_ns > 0).then(|| format!("lengths of at least {}", duration(self.min_ns))),
         ];
         let limits: Vec<_> = limits.into_iter().flatten().collect();
-        (!limits.is_empty()).then(|| format!("only what is {} is here", limits.join(", and ")))
+        (!limits.is_empty()).then(|| format!("this is a cut: {}", limits.join("; ")))
     }
 }
 

@@ -153,7 +153,7 @@ pub enum Error {
     #[error("there is no span to export. For the sampled call tree, add --metric cpu")]
     NoSpans,
     #[error(
-        "even with all left out that can be, the export takes {bytes} bytes. Raise --max-size, or choose fewer ranks"
+        "even with all left out that can be, the export takes {bytes} bytes. Raise --max-size, or add a cut such as --category"
     )]
     TooLarge { bytes: u64 },
     #[error(

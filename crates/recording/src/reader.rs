@@ -206,7 +206,7 @@ impl Part {
             .sum()
     }
 
-    fn may_meet(&self, header: &Header, window: Window) -> bool {
+    pub(crate) fn may_meet(&self, header: &Header, window: Window) -> bool {
         let meets = |clock, Extent(start, end)| {
             let place = |time| self.catalog.timeline.place(clock, time);
             start <= end && window.clip(place(start), place(end).saturating_add(SKIP_MARGIN_NS)).is_some()

@@ -2,7 +2,7 @@
 
 use crate::codec::Decoder;
 use crate::error::Error;
-use crate::reader::Part;
+use crate::reader::{Part, Window};
 use crate::source::{Located, Source};
 use crate::transfer::{Expected, Transfer};
 use std::io;
@@ -18,8 +18,23 @@ pub struct Transfers<'a> {
 
 impl Part {
     pub fn transfers(&self) -> Transfers<'_> {
+        self.transfers_of(&self.transfer_chunks)
+    }
+
+    /// Those whose calls lie in the window, and some others.
+    pub fn transfers_in(&self, window: Window) -> Transfers<'_> {
+        let (all, meets) = (&self.transfer_chunks, |chunk: &Located| self.may_meet(&chunk.header, window));
+        self.transfers_of(
+            all.iter()
+                .position(meets)
+                .zip(all.iter().rposition(meets))
+                .map_or(&[], |(first, last)| &all[first..=last]),
+        )
+    }
+
+    fn transfers_of<'a>(&'a self, chunks: &'a [Located]) -> Transfers<'a> {
         let (plain, position, expected) = Default::default();
-        Transfers { part: self, chunks: self.transfer_chunks.iter(), plain, position, expected }
+        Transfers { part: self, chunks: chunks.iter(), plain, position, expected }
     }
 
     pub fn transfer_count(&self) -> u64 {

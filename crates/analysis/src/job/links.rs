@@ -123,6 +123,10 @@ impl<'a> Links<'a> {
         self.links[end.part as usize][end.route as usize]
     }
 
+    pub(crate) fn group_count(&self) -> u32 {
+        self.groups.len() as u32
+    }
+
     pub(crate) fn members(&self, group: u32) -> &[End] {
         &self.groups[group as usize]
     }

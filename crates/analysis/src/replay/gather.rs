@@ -3,14 +3,20 @@
 use super::plan::{LaneId, Plan, Point};
 use super::wakeups::Reason;
 use crate::call_tree::{CallTree, Grafter};
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
+use std::sync::{Mutex, PoisonError};
 use taut_recording::{
     Activity, Catalog, Category, Detail, Error, Event, Link, Mark, MetricId, Part, ProcessId, Progress,
     Sample, Span, StackQuality, State, StringId, ThreadId, TrackId, TrackKind,
 };
+use taut_recording::{Recording, StackId, Window};
 
 /// Unsuccessful tests this close together are one busy wait.
 const POLLING_GAP_NS: u64 = 2_000;
+/// A thread's states follow each other, but may start this much after it does.
+pub const GAP_NS: u64 = 20_000_000;
+const INTERRUPTION_NS: u64 = 300_000;
 
 /// The names and categories of spans, numbered across parts.
 #[derive(Default)]
@@ -74,6 +80,8 @@ pub struct Call {
 pub enum Role {
     None,
     Gpu,
+    /// It may wait for the device.
+    GpuMemory,
     GpuCopy,
     GpuSynchronise,
     Create,
@@ -94,6 +102,9 @@ impl Role {
         match category {
             Category::GpuApi if name.contains("Synchronize") => Self::GpuSynchronise,
             Category::GpuApi if name.contains("Memcpy") && !name.contains("Async") => Self::GpuCopy,
+            Category::GpuApi if ["Mem", "Malloc", "Free"].iter().any(|word| name.contains(word)) => {
+                Self::GpuMemory
+            }
             Category::GpuApi => Self::Gpu,
             Category::Thread if starts("pthread_create") => Self::Create,
             Category::Thread if starts("pthread_join") => Self::Join,
@@ -145,6 +156,9 @@ pub struct ThreadFacts {
     pub reasons: Vec<(u64, Reason)>,
     pub polling: Vec<(u64, u64)>,
     pub running_ns: u64,
+    /// Where it has no state, as in a pause of the recording.
+    pub gaps: Vec<(u64, u64)>,
+    pub recorded_until: u64,
     last_span_end: u64,
 }
 
@@ -173,6 +187,11 @@ impl Facts<'_> {
         self.catalog[self.thread(lane)].process
     }
 
+    /// An imported part has none, and its threads are taken to work throughout.
+    pub fn has_states(&self) -> bool {
+        self.threads.iter().any(|thread| thread.running_ns > 0)
+    }
+
     pub fn lane_of_track(&self, track: TrackId) -> Option<LaneId> {
         self.catalog[track].kind.thread().map(|thread| self.lane(thread))
     }
@@ -189,34 +208,74 @@ pub struct Run {
 }
 
 struct Reader<'a, 'b> {
-    run: &'b mut Run,
+    window: Window,
     facts: Facts<'a>,
-    grafter: Grafter<'a>,
+    /// By thread. Until the part is done, a tick's stack is the part's own.
+    contents: Vec<Contents>,
+    all_labels: &'b Mutex<Labels>,
     /// By string.
     labels: Vec<Option<(Category, u32, Role)>>,
 }
 
-pub fn gather<'a>(run: &mut Run, index: u32, part: &'a Part, progress: Progress) -> Result<Facts<'a>, Error> {
-    let (catalog, window, first_lane) = (&part.catalog, run.plan.window, run.contents.len() as LaneId);
-    for (id, thread) in (0..).map(ThreadId).zip(&catalog.threads) {
-        run.plan.add_lane(thread.end.unwrap_or(catalog.end()).clamp(window.from, window.to));
-        run.contents.push(Contents::new(index, Owner::Thread(id)));
-    }
-    let (threads, (runs, calls, gpus)) =
-        (catalog.threads.iter().map(|_| ThreadFacts::default()).collect(), Default::default());
-    let facts = Facts { part: index, catalog, first_lane, threads, runs, calls, gpus };
-    let mut reader =
-        Reader { run, facts, grafter: Grafter::new(catalog), labels: vec![None; catalog.strings.len()] };
-    part.read(window, progress, |event| match event {
-        Event::Span(span) if window.clip(span.start, span.end).is_some() => reader.span(span),
-        Event::Mark(mark) if mark.category == Category::GpuDependency => reader.ordering(mark),
-        Event::State(state) if window.clip(state.start, state.end).is_some() && state.start < state.end => {
-            reader.state(state)
+pub fn gather<'a>(
+    recording: &'a Recording,
+    window: Window,
+    progress: &(dyn Fn(u64) + Sync),
+) -> Result<(Run, Vec<Facts<'a>>), Error> {
+    let (mut run, all_labels, mut readers) = (Run::default(), Mutex::default(), Vec::new());
+    run.plan.window = window;
+    for (part, catalog) in (0..).zip(recording.parts.iter().map(|part| &part.catalog)) {
+        let (first_lane, mut threads, mut contents) =
+            (run.plan.lanes.len() as LaneId, Vec::new(), Vec::new());
+        for (id, thread) in (0..).map(ThreadId).zip(&catalog.threads) {
+            run.plan.add_lane(thread.end.unwrap_or(catalog.end()).clamp(window.from, window.to));
+            threads.push(ThreadFacts {
+                recorded_until: thread.start.max(window.from),
+                ..ThreadFacts::default()
+            });
+            contents.push(Contents::new(part, Owner::Thread(id)));
         }
-        Event::Sample(sample) if sample.time >= window.from => reader.sample(sample),
-        _ => {}
-    })?;
-    Ok(reader.facts)
+        let (runs, calls, gpus) = Default::default();
+        let facts = Facts { part, catalog, first_lane, threads, runs, calls, gpus };
+        readers.push(Reader {
+            window,
+            facts,
+            contents,
+            all_labels: &all_labels,
+            labels: vec![None; catalog.strings.len()],
+        });
+    }
+    readers
+        .par_iter_mut()
+        .zip(&recording.parts)
+        .try_for_each(|(reader, part)| reader.read(part, progress))?;
+    let finish = |Reader { facts, mut contents, .. }: Reader<'a, '_>| {
+        let mut grafter = Grafter::new(facts.catalog);
+        contents
+            .iter_mut()
+            .flat_map(|lane| &mut lane.ticks)
+            .for_each(|tick| tick.stack = grafter.node(StackId(tick.stack), &mut run.tree).0 as u32);
+        run.contents.extend(contents);
+        facts
+    };
+    let parts = readers.into_iter().map(finish).collect();
+    Ok((Run { labels: all_labels.into_inner().unwrap_or_else(PoisonError::into_inner), ..run }, parts))
+}
+
+/// A loop that polls goes on after a sample or a preemption.
+fn bridge_interruptions(polling: &mut Vec<(u64, u64)>, preempted: &[(u64, u64)]) {
+    let mut last_ns = polling.first().map_or(0, |(start, end)| end - start);
+    polling.dedup_by(|next, before| {
+        let between = preempted[preempted.partition_point(|&(start, _)| start < before.1)..]
+            .iter()
+            .take_while(|&&(_, end)| end <= next.0);
+        let gap = between
+            .fold(next.0.saturating_sub(before.1), |gap, (start, end)| gap.saturating_sub(end - start));
+        let goes_on =
+            gap <= std::mem::replace(&mut last_ns, next.1 - next.0).max(next.1 - next.0).min(INTERRUPTION_NS);
+        before.1 = if goes_on { next.1.max(before.1) } else { before.1 };
+        goes_on
+    });
 }
 
 fn lengthen_or_add(stretches: &mut Vec<(u64, u64)>, (start, end): (u64, u64), gap: u64) {
@@ -227,12 +286,34 @@ fn lengthen_or_add(stretches: &mut Vec<(u64, u64)>, (start, end): (u64, u64), ga
 }
 
 impl Reader<'_, '_> {
+    fn read(&mut self, part: &Part, progress: Progress) -> Result<(), Error> {
+        let window = self.window;
+        part.read(window, progress, |event| match event {
+            Event::Span(span) if window.clip(span.start, span.end).is_some() => self.span(span),
+            Event::Mark(mark) if mark.category == Category::GpuDependency => self.ordering(mark),
+            Event::State(state)
+                if window.clip(state.start, state.end).is_some() && state.start < state.end =>
+            {
+                self.state(state)
+            }
+            Event::Sample(sample) if sample.time >= window.from => self.sample(sample),
+            _ => {}
+        })?;
+        for (thread, contents) in self.facts.threads.iter_mut().zip(&self.contents) {
+            bridge_interruptions(&mut thread.polling, &contents.preempted);
+        }
+        self.facts.runs.sort_by_key(|run| run.start);
+        Ok(())
+    }
+
     #[inline]
     fn label(&mut self, name: StringId, category: Category) -> (u32, Role) {
         if let Some((_, label, role)) = self.labels[name.0 as usize].filter(|known| known.0 == category) {
             return (label, role);
         }
-        let (text, Labels { all, numbers }) = (&self.facts.catalog[name], &mut self.run.labels);
+        let (text, mut labels) =
+            (&self.facts.catalog[name], self.all_labels.lock().unwrap_or_else(PoisonError::into_inner));
+        let Labels { all, numbers } = &mut *labels;
         let label = *numbers.entry((text.into(), category)).or_insert_with_key(|key| {
             all.push(key.clone());
             all.len() as u32 - 1
@@ -254,12 +335,15 @@ impl Reader<'_, '_> {
     fn span(&mut self, span: &Span) {
         let (track, link) =
             (&self.facts.catalog[span.track], span.detail.as_ref().and_then(|detail| detail.link));
+        if track.kind.thread().is_none() && track.kind.stream().is_none() {
+            return;
+        }
         let ((label, role), key, (start, end)) =
             (self.label(span.name, span.category), link.map_or(0, Link::key), (span.start, span.end));
         match track.kind {
             TrackKind::Thread(thread) => {
                 let (lane, own) = (self.facts.lane(thread), &mut self.facts.threads[thread.0 as usize]);
-                self.run.contents[lane as usize].spans.push(Labelled { start, end, label });
+                self.contents[thread.0 as usize].spans.push(Labelled { start, end, label });
                 let (call, before) = (Call { lane, start, end, role, key }, own.last_span_end);
                 if !matches!(role, Role::OmpEnd | Role::OmpEndWithTasks) {
                     own.last_span_end = end;
@@ -267,7 +351,7 @@ impl Reader<'_, '_> {
                 match role {
                     Role::None => {}
                     Role::MpiPoll => lengthen_or_add(&mut own.polling, (start, end), POLLING_GAP_NS),
-                    Role::Gpu | Role::GpuCopy | Role::GpuSynchronise => {
+                    Role::Gpu | Role::GpuMemory | Role::GpuCopy | Role::GpuSynchronise => {
                         self.facts.gpus.entry(track.process).or_default().calls.push(call)
                     }
                     // Tasks may have run inside it.
@@ -280,7 +364,7 @@ impl Reader<'_, '_> {
                     _ => self.facts.calls.push(call),
                 }
             }
-            TrackKind::Stream { .. } if start < self.run.plan.window.to => {
+            TrackKind::Stream { .. } if start < self.window.to => {
                 let launch = match link {
                     Some(Link::Effect { track, caused_at, .. }) => {
                         self.facts.lane_of_track(track).map(|lane| Point { lane, time: caused_at })
@@ -306,11 +390,13 @@ impl Reader<'_, '_> {
     }
 
     fn state(&mut self, state: &State) {
-        let (lane, stretch) = (self.facts.lane(state.thread) as usize, (state.start, state.end));
+        let (lane, stretch) = (state.thread.0 as usize, (state.start, state.end));
         let own = &mut self.facts.threads[state.thread.0 as usize];
+        let before = std::mem::replace(&mut own.recorded_until, state.end);
+        own.gaps.extend((state.start > before.saturating_add(GAP_NS)).then_some((before, state.start)));
         match state.activity {
             Activity::Blocked => lengthen_or_add(&mut own.blocked, stretch, 0),
-            Activity::Runnable => lengthen_or_add(&mut self.run.contents[lane].preempted, stretch, 0),
+            Activity::Runnable => lengthen_or_add(&mut self.contents[lane].preempted, stretch, 0),
             Activity::Running => {
                 crate::add(&mut own.running_ns, state.end - state.start);
                 self.facts.runs.extend((!state.is_estimated).then_some(*state));
@@ -327,8 +413,7 @@ impl Reader<'_, '_> {
         } else if sample.metric != MetricId::CPU {
             return;
         }
-        let stack = self.grafter.node(sample.stack, &mut self.run.tree).0 as u32;
-        let tick = Tick { time: sample.time, weight: sample.weight, stack, is_blocked };
-        self.run.contents[self.facts.lane(sample.thread) as usize].ticks.push(tick);
+        let tick = Tick { time: sample.time, weight: sample.weight, stack: sample.stack.0, is_blocked };
+        self.contents[sample.thread.0 as usize].ticks.push(tick);
     }
 }

@@ -1,6 +1,7 @@
 //! The plan as a graph of instants, and the replay itself: each comes as soon as all that it needs allows.
 
 use super::plan::{FIRST_MEETING, Kind, LaneId, Need, Plan, Point};
+use rayon::prelude::*;
 use std::ops::Range;
 
 /// The start of the run.
@@ -48,12 +49,12 @@ impl Graph {
         for Need { point, .. } in plan.needs.iter().filter(|need| need.point.lane < FIRST_MEETING) {
             cuts[point.lane as usize].push(point.time);
         }
+        cuts.par_iter_mut().for_each(|cuts| cuts.sort());
         let mut graph = Self { nodes: Vec::new(), lanes: Vec::new(), edges: Vec::new(), order: Vec::new() };
         graph.nodes.push(Node { time: plan.window.from, first_edge: 0, kind: Kind::Cpu, is_work: false });
         // Edges that still hold the place of a need.
         let mut open = Vec::new();
-        for (lane, mut cuts) in std::mem::take(&mut plan.lanes).into_iter().zip(cuts) {
-            cuts.sort_unstable();
+        for (lane, cuts) in std::mem::take(&mut plan.lanes).into_iter().zip(cuts) {
             let (first, mut cuts, mut kind) = (graph.nodes.len(), cuts.into_iter().peekable(), Kind::Cpu);
             graph.push(plan.window.from, Kind::Cpu, false, Some((ORIGIN, 0)));
             let mut work_until = |graph: &mut Self, end: u64, kind| {
@@ -74,17 +75,19 @@ impl Graph {
         }
         let first_meeting = graph.nodes.len() as u32;
         for (time, needs) in std::mem::take(&mut plan.meetings) {
-            graph.push(time, Kind::IoAndSleep, false, needs.is_empty().then_some((ORIGIN, 0)));
+            graph.push(time, Kind::Unrecorded, false, needs.is_empty().then_some((ORIGIN, 0)));
             graph.push_needs(needs, &mut open);
         }
-        for place in open {
+        let resolve = |&place: &u32| {
             let Need { point, delay, is_inferred } = plan.needs[graph.edges[place as usize].from as usize];
             let from = point
                 .lane
                 .checked_sub(FIRST_MEETING)
                 .map_or_else(|| graph.node_at(point), |meeting| first_meeting + meeting);
-            graph.edges[place as usize] = Edge { ns: delay, from, is_inferred };
-        }
+            Edge { ns: delay, from, is_inferred }
+        };
+        let resolved: Vec<_> = open.par_iter().map(resolve).collect();
+        open.into_iter().zip(resolved).for_each(|(place, edge)| graph.edges[place as usize] = edge);
         graph.put_in_order();
         graph
     }

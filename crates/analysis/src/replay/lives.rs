@@ -1,10 +1,10 @@
 //! The starts and ends of threads and processes, their pauses, and what the end of the run needs.
 
-use super::gather::{Facts, Role};
+use super::gather::{Facts, GAP_NS, Role};
 use super::plan::{Kind, LaneId, Need, Plan, Point};
 use super::wakeups::{self, Cpus, Pause, Reason};
 use rustc_hash::FxHashMap;
-use taut_recording::ThreadInfo;
+use taut_recording::{ProcessId, ThreadInfo};
 
 /// A thread's recorded end may come this long after its join has returned.
 const EXIT_NS: u64 = 300_000;
@@ -19,7 +19,10 @@ const BUSY_SHARE: u64 = 20;
 fn polls(pauses: &[Pause], mut until: u64) -> usize {
     let is_poll = |pause: &&Pause| {
         let work_ns = std::mem::replace(&mut until, pause.start).saturating_sub(pause.end);
-        pause.waker.is_none() && !pause.leads_to_call && pause.reason != Reason::Join && work_ns < (pause.end - pause.start) / 10
+        pause.waker.is_none()
+            && !pause.leads_to_call
+            && pause.reason != Reason::Join
+            && work_ns < (pause.end - pause.start) / 10
     };
     pauses.iter().rev().take_while(is_poll).count()
 }
@@ -36,6 +39,8 @@ struct Lives<'a, 'b> {
     first_threads: Vec<Option<LaneId>>,
     /// By the lane that made them: threads, and processes.
     children: FxHashMap<LaneId, [Ended; 2]>,
+    /// In order.
+    thread_ends: Vec<(ProcessId, Point)>,
 }
 
 /// Returns what the end of the run needs of this part. The plan is settled, and has the waits of calls.
@@ -50,9 +55,13 @@ pub fn connect(plan: &mut Plan, facts: &Facts) -> Vec<Need> {
         facts,
         first_threads,
         children: FxHashMap::default(),
+        thread_ends: Vec::new(),
     };
     lives.births();
     lives.lanes().for_each(|lane| lives.pause(lane));
+    if facts.has_states() {
+        lives.lanes().for_each(|lane| lives.gaps(lane));
+    }
     lives.exits()
 }
 
@@ -119,14 +128,16 @@ impl<'b> Lives<'_, 'b> {
             self.plan.wait(
                 lane,
                 (0, time),
-                Kind::IoAndSleep,
+                Kind::Unrecorded,
                 0,
                 creator.map(|lane| Need { is_inferred, ..Point { lane, time }.known() }),
             );
+            self.thread_ends.extend(info.end.map(|time| (info.process, Point { lane, time })));
             if let Some((creator, end)) = creator.zip(self.own_end(lane)) {
                 self.children.entry(creator).or_default()[usize::from(is_process)].0.push_back(end);
             }
         }
+        self.thread_ends.sort_by_key(|&(process, end)| (process, end.time));
         self.children
             .values_mut()
             .flatten()
@@ -168,23 +179,44 @@ impl<'b> Lives<'_, 'b> {
         reaped
     }
 
+    /// The one that ended as a join returned, if another thread had made it.
+    fn anothers_thread(&self, lane: LaneId, join: &Pause) -> Option<Point> {
+        let (process, near) = (self.info(lane).process, |time: u64| {
+            self.thread_ends.partition_point(|&(own, end)| (own, end.time) <= (self.info(lane).process, time))
+        });
+        let all = self.thread_ends.get(
+            near(join.start.max(join.end.saturating_sub(EXIT_NS)))..near(join.end.saturating_add(EXIT_NS)),
+        )?;
+        all.iter()
+            .filter(|(own, end)| *own == process && end.lane != lane)
+            .map(|&(_, end)| end)
+            .min_by_key(|end| end.time.abs_diff(join.end))
+    }
+
     fn pause(&mut self, lane: LaneId) {
         let (place, window) = (self.facts.thread(lane).0 as usize, self.plan.window);
         let (mut settled, mut needs) = (Vec::<Pause>::new(), Vec::new());
         for index in 0..self.pauses[place].len() {
             let pause = self.pauses[place][index];
             // A child that ends during the last of many sleeps is what they were for.
-            let goes_on = self.pauses[place].get(index + 1).is_some_and(|next| next.reason == Reason::Timer && polls(&[pause], next.start) == 1);
+            let goes_on = self.pauses[place]
+                .get(index + 1)
+                .is_some_and(|next| next.reason == Reason::Timer && polls(&[pause], next.start) == 1);
             let recent = &settled[settled.len().saturating_sub(POLLS - 1)..];
-            let is_last_poll = pause.reason == Reason::Timer && !goes_on && polls(recent, pause.start) == POLLS - 1;
-            let reaped = self.reap(lane, &if is_last_poll { Pause { reason: Reason::Timed, ..pause } } else { pause });
+            let is_last_poll =
+                pause.reason == Reason::Timer && !goes_on && polls(recent, pause.start) == POLLS - 1;
+            let mut reaped =
+                self.reap(lane, &if is_last_poll { Pause { reason: Reason::Timed, ..pause } } else { pause });
+            if pause.reason == Reason::Join && reaped.iter().all(|end| end.time <= pause.start) {
+                reaped.extend(self.anothers_thread(lane, &pause));
+            }
             let is_known = matches!(pause.reason, Reason::Join | Reason::Child);
             let waker = pause.waker.filter(|_| !reaped.iter().any(|end| end.time > pause.start));
             needs.clear();
             needs.extend(
                 reaped
                     .into_iter()
-                    .map(|end| Need { is_inferred: !is_known, ..end.known() })
+                    .map(|end| Need { is_inferred: !is_known || end.time <= pause.start, ..end.known() })
                     .chain(waker.map(Point::inferred)),
             );
             needs.retain(|need| !self.is_next_poll(need.point, pause.start));
@@ -194,7 +226,12 @@ impl<'b> Lives<'_, 'b> {
             };
             // A wait that times out and begins again is one wait.
             let polled = settled[settled.len() - polls(&settled, pause.start)..].iter().rev();
-            let count = polled.take_while(|poll| last.time > pause.start && (is_last_poll || poll.reason == Reason::Timed && pause.reason != Reason::Join)).count();
+            let count = polled
+                .take_while(|poll| {
+                    last.time > pause.start
+                        && (is_last_poll || poll.reason == Reason::Timed && pause.reason != Reason::Join)
+                })
+                .count();
             let start =
                 settled.drain(settled.len() - count..).next().map_or(pause.start, |first| first.start);
             let delay = pause.end.saturating_sub(last.time.max(start));
@@ -220,6 +257,18 @@ impl<'b> Lives<'_, 'b> {
         for pause in settled.iter().filter(|pause| pause.waker.is_none()) {
             self.plan.wait(lane, (pause.start, pause.end), Kind::IoAndSleep, 0, None);
         }
+    }
+
+    /// Where the recording was paused.
+    fn gaps(&mut self, lane: LaneId) {
+        let (own, end) =
+            (&self.facts.threads[self.facts.thread(lane).0 as usize], self.plan.lanes[lane as usize].end);
+        let last = (own.recorded_until.saturating_add(GAP_NS) < end).then_some((own.recorded_until, end));
+        own.gaps
+            .iter()
+            .copied()
+            .chain(last)
+            .for_each(|gap| _ = self.plan.wait(lane, gap, Kind::Unrecorded, 0, None));
     }
 
     fn is_busy(&self, lane: LaneId) -> bool {

@@ -11,13 +11,16 @@ mod overhead;
 mod path;
 mod plan;
 mod pools;
+mod programs;
 mod report;
 mod speedups;
 mod streams;
+mod targets;
 mod wakeups;
 mod whatif;
 
 pub use gather::Owner;
+pub use path::PYTHONS_IMPORTS;
 pub use plan::Kind;
 pub use report::{CriticalPath, PartRow, PathFunction, PathSpan, PathStretch};
 pub use whatif::{GainPoint, Opportunity, WhatIf};
@@ -27,12 +30,14 @@ use gather::{Contents, Facts, Run};
 use graph::{Graph, Step};
 use plan::Point;
 use pools::Pools;
+use programs::Programs;
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
-use taut_recording::{Category, Progress, Recording, Window};
+use taut_recording::{Category, Recording, Window};
 
-/// A report or an export finds the path by itself up to this many events, and only on request up to the second number.
-pub const UNASKED_EVENTS: u64 = 2_000_000;
+/// A report or an export replays this many events unasked. Of more, a report replays an excerpt.
+const UNASKED_EVENTS: u64 = 2_000_000;
+const EXCERPT_EVENTS: u64 = 500_000;
+const NOTABLE_SHARE: f64 = 0.2;
 const MAX_EVENTS: u64 = 50_000_000;
 /// How many opportunities a report opens with.
 pub const FINDINGS: usize = 3;
@@ -55,7 +60,11 @@ pub enum Error {
         "a replay takes up to 50 million events, and this would have {0} million. Choose a typical stretch with --from and --to"
     )]
     TooLarge(u64),
-    #[error("no span, sampled function or category is named `{name}`. {hint}")]
+    #[error(
+        "the recording has GPU work but not the calls that launched it, so what it waited for is not known. Import the HIP trace of the same run with it"
+    )]
+    NoLaunches,
+    #[error("no span, sampled function, category or program is named `{name}`. {hint}")]
     Unknown { name: String, hint: String },
     #[error("at most 32 things can be made faster at once. Name a category or a region in place of some")]
     TooManySpeedups,
@@ -64,9 +73,10 @@ pub enum Error {
 pub struct Replay {
     window: Window,
     graph: Graph,
-    /// By lane, as is the number of its process.
+    is_excerpt: bool,
+    /// By lane.
     contents: Vec<Contents>,
-    processes: Vec<usize>,
+    programs: Programs,
     labels: Vec<(String, Category)>,
     tree: CallTree,
     pools: Pools,
@@ -80,27 +90,41 @@ pub struct Replay {
 
 impl Replay {
     /// About how many it would hold.
-    pub fn events_in(recording: &Recording, window: Window) -> u64 {
+    fn events_in(recording: &Recording, window: Window) -> u64 {
         recording.parts.iter().map(|part| part.events_in(window)).fold(0, u64::saturating_add)
     }
 
     /// None if the recording is large, or cannot be replayed.
     pub fn if_quick(recording: &Recording, window: Window) -> Option<Self> {
-        (Self::events_in(recording, window) <= UNASKED_EVENTS)
-            .then(|| Self::of(recording, window, &|_| ()).ok())?
+        (!Self::is_large(recording, window)).then(|| Self::of(recording, window, &|_| ()).ok())?
     }
 
-    pub fn of(recording: &Recording, window: Window, progress: Progress) -> Result<Self, Error> {
+    /// As [`Self::if_quick`], but of a large recording a stretch in the middle.
+    pub fn unasked(recording: &Recording, whole: Window) -> Option<Self> {
+        if !Self::is_large(recording, whole) {
+            return Self::if_quick(recording, whole);
+        }
+        let (from, to) = whole.clip(0, recording.end())?;
+        let around = |half| Window { from: from.midpoint(to) - half, to: from.midpoint(to) + half };
+        let mut shorter = (2..12).map(|halvings| around(to.saturating_sub(from) >> halvings));
+        let window = shorter.find(|&window| Self::events_in(recording, window) <= EXCERPT_EVENTS)?;
+        Some(Self { is_excerpt: true, ..Self::if_quick(recording, window)? })
+    }
+
+    pub fn is_large(recording: &Recording, window: Window) -> bool {
+        Self::events_in(recording, window) > UNASKED_EVENTS
+    }
+
+    pub fn of(recording: &Recording, window: Window, progress: &(dyn Fn(u64) + Sync)) -> Result<Self, Error> {
         let window = check(recording, window)?;
-        let mut run = Run::default();
-        run.plan.window = window;
-        let mut parts = (0..)
-            .zip(&recording.parts)
-            .map(|(index, part)| gather::gather(&mut run, index, part, progress))
-            .collect::<Result<Vec<_>, _>>()?;
-        let (mut cautions, mut collectives) = (cautions(recording, &parts), messages::Collectives::default());
+        let (mut run, mut parts) = gather::gather(recording, window, progress)?;
+        let mut work =
+            parts.iter().flat_map(|facts| facts.gpus.values()).flat_map(|gpu| &gpu.work).peekable();
+        if work.peek().is_some() && work.all(|work| work.launch.is_none()) {
+            return Err(Error::NoLaunches);
+        }
+        let (mut cautions, mut collectives) = (lacks(recording, &parts), messages::Collectives::default());
         for facts in &mut parts {
-            facts.runs.par_sort_by_key(|run| run.start);
             for gpu in std::mem::take(&mut facts.gpus).into_values() {
                 streams::connect(&mut run, facts, gpu)
                     .into_iter()
@@ -139,22 +163,14 @@ impl Replay {
             lane.preempted.sort_unstable();
         };
         let (graph, ()) = rayon::join(|| Graph::of(plan), || contents.par_iter_mut().for_each(put_in_order));
-        let (net_shares, mut numbers) =
-            (overhead::net_shares(&graph, &contents, &labels, recording), FxHashMap::default());
-        let process = |lane: &Contents| {
-            let (catalog, next) = (&recording.parts[lane.part as usize].catalog, numbers.len());
-            let process = match lane.owner {
-                Owner::Thread(thread) => catalog[thread].process,
-                Owner::Stream(track) => catalog[track].process,
-            };
-            *numbers.entry((lane.part, process)).or_insert(next)
-        };
+        let net_shares = overhead::net_shares(&graph, &contents, &labels, recording);
         let net = || graph.replay(|node| net_shares[node].into()).last().copied().unwrap_or(0.0);
         let (path, (net_ns, pools)) =
             rayon::join(|| graph.critical_path(|_| 1.0), || (net(), Pools::of(&graph, &contents)));
         Self {
             window,
-            processes: contents.iter().map(process).collect(),
+            is_excerpt: false,
+            programs: Programs::of(&contents, recording),
             graph,
             contents,
             labels,
@@ -171,9 +187,29 @@ impl Replay {
         crate::seconds(self.window.to - self.window.from)
     }
 
-    fn inferred_seconds(&self) -> f64 {
-        self.path.iter().filter(|step| step.is_inferred).fold(0.0, |sum, step| sum + step.ns) / 1e9
+    /// What the recording lacks, and what on its path a replay may get wrong.
+    fn cautions(&self, named: &path::Named) -> Vec<String> {
+        let is_large = |kind: Kind| named.kinds[kind as usize] / 1e9 > NOTABLE_SHARE * self.wall_seconds();
+        let of_path = [
+            (
+                is_large(Kind::IoAndSleep) && is_large(Kind::Cpu),
+                "sleep keeps its length in a replay. If the program sleeps until a deadline, as a timer or an event loop does, faster work gains less",
+            ),
+            (
+                is_large(Kind::WaitingForCpu),
+                "threads often had no core. More cores or fewer threads may gain most, and a replay does not know when one comes free",
+            ),
+        ];
+        self.cautions
+            .iter()
+            .cloned()
+            .chain(of_path.into_iter().filter(|(holds, _)| *holds).map(|(_, caution)| caution.into()))
+            .collect()
     }
+}
+
+fn inferred_seconds(path: &[Step]) -> f64 {
+    path.iter().filter(|step| step.is_inferred).fold(0.0, |sum, step| sum + step.ns) / 1e9
 }
 
 /// Returns the part of the window in which the program ran.
@@ -196,9 +232,7 @@ fn check(recording: &Recording, window: Window) -> Result<Window, Error> {
         .ok_or(crate::NoMatch::Time(crate::seconds(recording.end())))?)
 }
 
-/// What the recording lacks.
-fn cautions(recording: &Recording, parts: &[Facts]) -> Vec<String> {
-    let gpus = || parts.iter().flat_map(|facts| facts.gpus.values());
+fn lacks(recording: &Recording, parts: &[Facts]) -> Vec<String> {
     let has_threads = parts.iter().any(|facts| facts.threads.len() > 1);
     let all = [
         (!recording.is_complete(), "the recording is incomplete, so this is of the part that it has"),
@@ -207,12 +241,12 @@ fn cautions(recording: &Recording, parts: &[Facts]) -> Vec<String> {
             "events were lost, so some dependencies may be missing",
         ),
         (
-            has_threads && parts.iter().any(|facts| facts.runs.is_empty()),
+            has_threads && parts.iter().any(|facts| facts.runs.is_empty() && facts.has_states()),
             "the recording has no context switches, which need perf events. So who woke a thread is not known, and but for joins, barriers, MPI and GPUs its waits count as sleep or work",
         ),
         (
-            gpus().any(|gpu| !gpu.work.is_empty() && gpu.work.iter().all(|work| work.launch.is_none())),
-            "the calls that launched GPU work are not recorded, so the gaps between kernels count as launch latency",
+            !parts.iter().any(Facts::has_states),
+            "the recording has no thread states, so all time between calls counts as CPU work",
         ),
         (
             parts.iter().any(|facts| !facts.catalog.counted_kernels.is_empty()),

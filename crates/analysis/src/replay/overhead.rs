@@ -19,6 +19,20 @@ fn span_cost(category: Category, catalog: &Catalog) -> u64 {
     }
 }
 
+/// By part: how much of the time in which its threads were preempted its collector can have had.
+fn collectors_shares(contents: &[Contents], recording: &Recording) -> Vec<f64> {
+    let mut preempted = vec![1.0; recording.parts.len()];
+    for lane in contents {
+        preempted[lane.part as usize] +=
+            lane.preempted.iter().map(|(start, end)| (end - start) as f64).sum::<f64>();
+    }
+    let used = recording
+        .parts
+        .iter()
+        .map(|part| part.catalog.outcome.as_ref().map_or(0, |outcome| outcome.cost.collector_cpu_ns));
+    used.zip(preempted).map(|(used, preempted)| (used as f64 / preempted).min(1.0)).collect()
+}
+
 /// For each node, the share of the time that leads to it that is the program's. Spans and samples are in order.
 pub fn net_shares(
     graph: &Graph,
@@ -26,7 +40,7 @@ pub fn net_shares(
     labels: &[(String, Category)],
     recording: &Recording,
 ) -> Vec<f32> {
-    let mut shares = vec![1.0; graph.nodes.len()];
+    let (collectors, mut shares) = (collectors_shares(contents, recording), vec![1.0; graph.nodes.len()]);
     for (nodes, contents) in
         graph.lanes.iter().zip(contents).filter(|(_, contents)| matches!(contents.owner, Owner::Thread(_)))
     {
@@ -37,12 +51,19 @@ pub fn net_shares(
         } else {
             SAMPLE_NS as f64 / catalog.run.sample_period_ns as f64
         };
-        let mut spans = contents.spans.iter().peekable();
+        let (mut spans, mut first_preempted) = (contents.spans.iter().peekable(), 0);
         for node in nodes.clone().skip(1) {
             let (start, end) = graph.stretch(node);
             let inside = std::iter::from_fn(|| spans.next_if(|span| span.start < end));
             let ns: f64 = inside.map(|span| costs[labels[span.label as usize].1 as usize] as f64).sum();
+            first_preempted +=
+                contents.preempted[first_preempted..].iter().take_while(|stretch| stretch.1 <= start).count();
+            let preempted =
+                contents.preempted[first_preempted..].iter().take_while(|stretch| stretch.0 < end);
+            let preempted_ns: u64 =
+                preempted.map(|stretch| stretch.1.min(end).saturating_sub(stretch.0.max(start))).sum();
             if graph.nodes[node].is_work {
+                let ns = ns + preempted_ns as f64 * collectors[contents.part as usize];
                 shares[node] = (1.0 - (sampling + ns / (end - start) as f64).min(MOST)) as f32;
             }
         }

@@ -11,10 +11,12 @@ use crate::samples::{is_system_function, is_system_library};
 use taut_recording::Category;
 
 /// A thread's time in these calls is not its own work.
-pub fn kind_of_work_in(category: Category) -> Option<Kind> {
+pub fn kind_of_work_in((name, category): &(String, Category)) -> Option<Kind> {
     match category {
         Category::Mpi | Category::Nccl => Some(Kind::Communication),
-        Category::GpuApi => Some(Kind::LaunchLatency),
+        Category::GpuApi if ["Launch", "Async", "Event"].iter().any(|word| name.contains(word)) => {
+            Some(Kind::LaunchLatency)
+        }
         _ => None,
     }
 }
@@ -85,7 +87,11 @@ pub struct Named {
     pub kinds: [f64; Kind::ALL.len()],
     pub spans: Vec<SpanTimes>,
     pub functions: Vec<FunctionTimes>,
+    pub programs: Vec<f64>,
 }
+
+/// The function of Python's that every import goes through.
+pub const PYTHONS_IMPORTS: &str = "_find_and_load";
 
 fn is_python(function: &Function) -> bool {
     function.module.ends_with(".py") || function.module.starts_with('<')
@@ -110,7 +116,7 @@ fn is_runtime(Function { name, module, .. }: &Function) -> bool {
     ];
     is_system_library(module)
         || is_system_function(name)
-        || LIBRARIES.iter().any(|start| module.starts_with(start))
+        || LIBRARIES.iter().any(|start| module.starts_with(start) || name.starts_with("libcudart_"))
 }
 
 impl Replay {
@@ -145,7 +151,10 @@ impl Replay {
         }
         let (mut spans, mut reached) =
             (vec![SpanTimes::default(); self.labels.len()], vec![(usize::MAX, 0); self.labels.len()]);
+        let (of_work, mut programs) =
+            (Vec::from_iter(self.labels.iter().map(kind_of_work_in)), vec![0.0; self.programs.names.len()]);
         for (lane, (contents, [all, on_cpu])) in self.contents.iter().zip(&covers).enumerate() {
+            programs[self.programs.of_lanes[lane].1] += all.sum;
             let mut handed = Cover::default();
             for &(time, other, stretch) in &contents.handed {
                 handed.add((time, time), covers[other as usize][0].within(stretch, &mut 0));
@@ -170,10 +179,7 @@ impl Replay {
                 .into_iter()
                 .filter(|_| on_cpu.sum > 0.0)
             {
-                let calls = contents
-                    .spans
-                    .iter()
-                    .filter(|span| kind_of_work_in(self.labels[span.label as usize].1) == Some(kind));
+                let calls = contents.spans.iter().filter(|span| of_work[span.label as usize] == Some(kind));
                 let (calls, mut place) = (union(calls.map(|span| (span.start, span.end))), 0);
                 let stretches = if kind == Kind::WaitingForCpu { &contents.preempted } else { &calls };
                 let ns = stretches
@@ -185,19 +191,20 @@ impl Replay {
                     (left - ns, kinds[Kind::Cpu as usize] - ns, kinds[kind as usize] + ns);
             }
         }
-        Named { kinds, spans, functions: self.functions_on(path) }
+        Named { kinds, spans, programs, functions: self.functions_on(path) }
     }
 
-    /// For each stack, the function that a user would hold responsible: the innermost of their own Python, or else
-    /// the innermost that is no part of a runtime.
+    /// For each stack, the function that a user would hold responsible: an import, or the innermost of their own Python,
+    /// or else the innermost that has a name and is no part of a runtime.
     fn owners(&self) -> Vec<FunctionId> {
         let mut owners = Vec::<(u8, FunctionId)>::new();
         for node in self.tree.nodes() {
             let function = self.tree.function(node);
-            let rank = if is_python(function) && !function.is_python_library {
-                2
-            } else {
-                u8::from(!is_runtime(function))
+            let rank = match function {
+                _ if function.name == PYTHONS_IMPORTS => 4,
+                _ if is_python(function) && !function.is_python_library => 3,
+                _ if is_runtime(function) => 0,
+                _ => 1 + u8::from(!function.name.contains("+0x")),
             };
             let callers = self.tree.parent(node).map(|NodeId(parent)| owners[parent]);
             owners.push(
@@ -209,11 +216,11 @@ impl Replay {
 
     /// By process: when its GPUs were busy.
     fn gpu_work(&self) -> Vec<Vec<(u64, u64)>> {
-        let mut by_process = vec![Vec::new(); self.processes.iter().max().map_or(0, |last| last + 1)];
-        for (contents, &process) in self
+        let mut by_process = vec![Vec::new(); self.programs.process_count];
+        for (contents, &(process, _)) in self
             .contents
             .iter()
-            .zip(&self.processes)
+            .zip(&self.programs.of_lanes)
             .filter(|(contents, _)| matches!(contents.owner, Owner::Stream(_)))
         {
             by_process[process].extend(contents.spans.iter().map(|span| (span.start, span.end)));
@@ -238,8 +245,8 @@ impl Replay {
         let (owners, gpu_work) = (self.owners(), self.gpu_work());
         let (mut stacks, mut functions) =
             (vec![[0.0; 2]; owners.len()], vec![FunctionTimes::default(); self.tree.functions().count()]);
-        for ((contents, of_ticks), &process) in
-            self.contents.iter().zip(&self.pools.of_ticks).zip(&self.processes)
+        for ((contents, of_ticks), &(process, _)) in
+            self.contents.iter().zip(&self.pools.of_ticks).zip(&self.programs.of_lanes)
         {
             for (tick, &pool) in contents.ticks.iter().zip(of_ticks).filter(|(_, pool)| **pool != NONE) {
                 let [on_path, total] = pools[pool as usize]

@@ -17,10 +17,12 @@ pub enum Kind {
     Communication,
     IoAndSleep,
     WaitingForCpu,
+    /// Before a process started, after the last ended, or while the recording was paused.
+    Unrecorded,
 }
 
 impl Kind {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Cpu,
         Self::GpuKernel,
         Self::GpuCopy,
@@ -28,6 +30,7 @@ impl Kind {
         Self::Communication,
         Self::IoAndSleep,
         Self::WaitingForCpu,
+        Self::Unrecorded,
     ];
 
     pub const fn name(self) -> &'static str {
@@ -39,6 +42,7 @@ impl Kind {
             "communication",
             "io_and_sleep",
             "waiting_for_cpu",
+            "unrecorded",
         ][self as usize]
     }
 
@@ -47,10 +51,11 @@ impl Kind {
             "CPU work",
             "kernels",
             "copies",
-            "launch latency and GPU calls",
+            "launch latency",
             "communication",
             "I/O and sleep",
             "waiting for a CPU",
+            "unrecorded time",
         ][self as usize]
     }
 }

@@ -9,6 +9,9 @@ use serde::Serialize;
 
 #[derive(Serialize)]
 pub struct CriticalPath {
+    /// Only a stretch in the middle of a large recording was replayed.
+    pub is_excerpt: bool,
+    pub from_seconds: f64,
     pub wall_seconds: f64,
     /// They add up to the wall time. The longest comes first, here and in the other lists.
     pub parts: Vec<PartRow>,
@@ -130,13 +133,15 @@ impl Replay {
             weight(b).total_cmp(&weight(a)).then(b.total_seconds.total_cmp(&a.total_seconds))
         });
         CriticalPath {
+            is_excerpt: self.is_excerpt,
+            from_seconds: crate::seconds(self.window.from),
             wall_seconds: self.wall_seconds(),
             parts,
-            inferred_seconds: self.inferred_seconds(),
+            inferred_seconds: super::inferred_seconds(&self.path),
             functions,
             spans,
             opportunities: self.opportunities(&named, opportunities),
-            cautions: self.cautions.clone(),
+            cautions: self.cautions(&named),
             stretches: self.stretches_of_path(),
         }
     }

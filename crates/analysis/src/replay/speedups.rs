@@ -1,40 +1,22 @@
-//! What can be made faster, and by how much that shortens each stretch.
+//! By how much a speed-up shortens each stretch.
 
+use super::Replay;
 use super::gather::Tick;
+use super::path::kind_of_work_in;
 use super::plan::Kind;
 use super::pools::NONE;
-use super::{Error, Replay};
-use crate::call_tree::{FunctionId, NodeId};
-use rustc_hash::{FxHashMap, FxHashSet};
-use taut_recording::{Category, near_matches};
+use super::targets::Target;
+use crate::call_tree::NodeId;
+use rustc_hash::FxHashMap;
+use taut_recording::Category;
 
 /// Each is a bit of a word.
 pub const MAX_SPEEDUPS: usize = 32;
-
-#[derive(Clone)]
-pub enum Target {
-    Functions(FxHashSet<FunctionId>),
-    /// By label: whether it is one.
-    Spans(Vec<bool>),
-    Kind(Kind),
-}
 
 /// Regions and traced calls count with the GPU work and the OpenMP teams that they start.
 pub fn includes_handed(category: Category) -> bool {
     use Category::*;
     matches!(category, Region | Function | Python | Kokkos | Nccl)
-}
-
-/// Of a span's or a function's name: with or without its arguments, or the suffix that a compiler gives to its parts.
-fn is_named(known: &str, name: &str) -> bool {
-    const PARTS: [&str; 8] =
-        ["(", " [clone", "._omp_fn", ".omp_outlined", ".constprop", ".isra", ".part", ".cold"];
-    let fits = |known: &str| {
-        known
-            .strip_prefix(name)
-            .is_some_and(|rest| rest.is_empty() || PARTS.iter().any(|part| rest.starts_with(part)))
-    };
-    fits(known) || known.strip_prefix("void ").is_some_and(fits)
 }
 
 /// `stretches` come in the order of their starts.
@@ -49,6 +31,23 @@ pub fn union(stretches: impl Iterator<Item = (u64, u64)>) -> Vec<(u64, u64)> {
     merged
 }
 
+/// `stretches` come in order.
+fn without(stretches: impl Iterator<Item = (u64, u64)>, mut holes: Vec<(u64, u64)>) -> Vec<(u64, u64)> {
+    holes.sort();
+    let (holes, mut left) = (union(holes.into_iter()), Vec::new());
+    for (mut start, end) in stretches {
+        for hole in
+            holes[holes.partition_point(|hole| hole.1 <= start)..].iter().take_while(|hole| hole.0 < end)
+        {
+            left.push((start, hole.0));
+            start = hole.1;
+        }
+        left.push((start, end));
+    }
+    left.retain(|(start, end)| start < end);
+    left
+}
+
 /// From each time on, which speed-ups of spans apply.
 type Masks = Vec<(u64, u32)>;
 
@@ -57,50 +56,6 @@ fn mask_at(masks: &Masks, time: u64) -> u32 {
 }
 
 impl Replay {
-    /// A span's times are exact, so it comes before a function of its name. Also returns which of them it is.
-    pub(super) fn target(&self, wanted: &str) -> Result<(Target, &'static str), Error> {
-        let (labels, functions) = (&self.labels, || self.tree.functions());
-        let spans = |is_wanted: &dyn Fn(&str, Category) -> bool| {
-            let chosen = Vec::from_iter(labels.iter().map(|(name, category)| is_wanted(name, *category)));
-            Some((labels[chosen.iter().position(|&is| is)?].1.name(), Target::Spans(chosen)))
-        };
-        let span = |name: &str| spans(&|known, _| is_named(known, name));
-        let function = |name: &str| {
-            let found = FxHashSet::from_iter(
-                functions().filter(|(_, known)| is_named(&known.name, name)).map(|(id, _)| id),
-            );
-            (!found.is_empty()).then_some(("sampled", Target::Functions(found)))
-        };
-        let category = |name: &str| {
-            let kind = || {
-                Kind::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name)).map(Target::Kind)
-            };
-            let target = spans(&|_, category| category.name().eq_ignore_ascii_case(name))
-                .map(|(_, target)| target)
-                .or_else(kind);
-            Some(("category", target?))
-        };
-        let found = span(wanted).or_else(|| function(wanted)).or_else(|| category(wanted)).or_else(|| {
-            match wanted.split_once(':')? {
-                ("span", name) => span(name),
-                ("function", name) => function(name),
-                ("category", name) => category(name),
-                _ => None,
-            }
-        });
-        found.map(|(what, target)| (target, what)).ok_or_else(|| {
-            let known = labels
-                .iter()
-                .flat_map(|(name, category)| [name, category.name()])
-                .chain(functions().map(|(_, known)| &*known.name));
-            let hint = near_matches(wanted, known.chain(Kind::ALL.map(Kind::name)));
-            Error::Unknown {
-                name: wanted.into(),
-                hint: hint.unwrap_or("`taut report --critical-path -n 0` lists them".into()),
-            }
-        })
-    }
-
     /// By lane.
     fn stretches(&self, target: &Target) -> Vec<Vec<(u64, u64)>> {
         let of_lane = |lane: usize, is_wanted: &dyn Fn(usize) -> bool| {
@@ -112,7 +67,8 @@ impl Replay {
                     .map(|span| (span.start, span.end)),
             )
         };
-        let mut all = vec![Vec::new(); self.contents.len()];
+        let (mut all, of_work) =
+            (vec![Vec::new(); self.contents.len()], Vec::from_iter(self.labels.iter().map(kind_of_work_in)));
         for (lane, contents) in self.contents.iter().enumerate() {
             match *target {
                 Target::Functions(_) => {}
@@ -132,16 +88,32 @@ impl Replay {
                         }
                     }
                 }
+                Target::Program(program) if self.programs.of_lanes[lane].1 == program => {
+                    let own = self.graph.lanes[lane]
+                        .clone()
+                        .skip(1)
+                        .filter(|&node| self.graph.nodes[node].kind != Kind::Unrecorded);
+                    all[lane].extend(own.map(|node| self.graph.stretch(node)));
+                }
+                Target::Program(_) => {}
                 Target::Kind(kind) => {
                     let nodes = self.graph.lanes[lane]
                         .clone()
                         .skip(1)
                         .filter(|&node| self.graph.nodes[node].kind == kind);
-                    all[lane].extend(nodes.map(|node| self.graph.stretch(node)));
-                    all[lane].extend(of_lane(lane, &|label| {
-                        super::path::kind_of_work_in(self.labels[label].1) == Some(kind)
-                    }));
-                    all[lane].extend(contents.preempted.iter().filter(|_| kind == Kind::WaitingForCpu));
+                    // These lie inside CPU work, and count as parts of their own.
+                    let mut inside = of_lane(lane, &|label| {
+                        of_work[label].is_some_and(|own| own == kind || kind == Kind::Cpu)
+                    });
+                    inside.extend(
+                        contents
+                            .preempted
+                            .iter()
+                            .filter(|_| [Kind::WaitingForCpu, Kind::Cpu].contains(&kind)),
+                    );
+                    let own = nodes.map(|node| self.graph.stretch(node));
+                    all[lane] =
+                        if kind == Kind::Cpu { without(own, inside) } else { own.chain(inside).collect() };
                 }
             }
         }

@@ -103,7 +103,7 @@ struct Streams<'a, 'b> {
     latency_ns: u64,
     gap_ns: u64,
     /// By context and stream.
-    queues: FxHashMap<(u32, u32), Frontier>,
+    queues: std::collections::BTreeMap<(u32, u32), Frontier>,
     events: FxHashMap<u64, Frontier>,
     /// The key of the latest launch of a graph, and its work. Which stream it went to is not recorded.
     graph: (u64, Frontier),
@@ -169,18 +169,20 @@ impl Streams<'_, '_> {
     fn order(&mut self, ordering: &Ordering) {
         let Ordering { context, stream, event, key, .. } = *ordering;
         let (name, queue) = (&self.facts.catalog[ordering.name], stream.map(|stream| (context, stream)));
+        if queue.is_none() && event.is_none() {
+            // What the host has waited for is forgotten, or each such wait would need every stream there ever was.
+            let all = self.queues.extract_if(.., |(own, _), _| *own == context);
+            return drop(
+                self.awaited.insert(key, all.flat_map(|(_, queue)| queue.0).map(Point::known).collect()),
+            );
+        }
         let of_queue = queue.and_then(|queue| self.queues.get(&queue));
         let of_event = event.and_then(|event| self.events.get(&event));
         if name.starts_with("host") {
-            let is_of_all = queue.is_none() && event.is_none();
-            let all = self
-                .queues
-                .iter()
-                .filter(|((own, _), _)| is_of_all && *own == context)
-                .map(|(_, queue)| queue);
             self.awaited.insert(
                 key,
-                all.chain(of_queue)
+                of_queue
+                    .into_iter()
                     .chain(of_event)
                     .flat_map(|frontier| &frontier.0)
                     .map(|point| point.known())
@@ -235,10 +237,11 @@ impl Streams<'_, '_> {
             }
             _ => {}
         }
+        let kind = if needs.is_empty() { Kind::Unrecorded } else { Kind::LaunchLatency };
         let wait = self.run.plan.wait(
             lane,
             (free_at.unwrap_or(0), start),
-            Kind::LaunchLatency,
+            kind,
             free_at.map_or(0, |_| self.gap_ns),
             needs,
         );
@@ -255,9 +258,10 @@ impl Streams<'_, '_> {
                 .chain(self.graph.1.0.iter().filter(is_over).map(|point| point.inferred()))
                 .collect(),
             // AMD's calls do not say what they wait for.
-            None if role == Role::GpuSynchronise => Vec::from_iter(
-                self.queues.values().flat_map(|queue| &queue.0).filter(is_over).map(|point| point.inferred()),
-            ),
+            None if role == Role::GpuSynchronise => {
+                let over = self.queues.extract_if(.., |_, queue| queue.0.iter().all(|point| is_over(&point)));
+                over.flat_map(|(_, queue)| queue.0).map(Point::inferred).collect()
+            }
             None => Vec::new(),
         };
         let copy = self
@@ -266,7 +270,7 @@ impl Streams<'_, '_> {
             .filter(|(copy_start, _)| *copy_start < end && (role == Role::GpuCopy || is_slow));
         needs.extend(copy.map(|(_, end)| end.known()));
         let ready = needs.iter().map(|need| need.point.time).fold(start, u64::max);
-        if end.saturating_sub(ready) > NEAR_NS
+        if role != Role::Gpu && end.saturating_sub(ready) > NEAR_NS
             || launched > FULL_QUEUE && launched > self.ended_by(start) + FULL_QUEUE
         {
             let latest = self.ends[..self.ended_by(end)]

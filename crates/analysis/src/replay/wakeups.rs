@@ -13,6 +13,8 @@ const HANDOVER_NS: u64 = 200_000;
 /// A wait that something outside could end too is not put down to a thread that stopped longer ago.
 const STALE_NS: u64 = 1_000_000;
 const MILLISECOND: u64 = 1_000_000;
+/// Of threads that may wake each other, for which a history is kept.
+const MAX_PAIRS: usize = 1 << 18;
 const SYSTEM_FRAMES: usize = 6;
 
 /// What can end a wait, going by its stack.
@@ -20,8 +22,10 @@ const SYSTEM_FRAMES: usize = 6;
 pub enum Reason {
     Timer,
     Child,
-    /// A thread, the outside or a timer.
+    /// A thread or a timer.
     Timed,
+    /// Several streams, or a timer.
+    Poll,
     Thread,
     /// A pipe, a socket or a file.
     Stream,
@@ -32,11 +36,12 @@ pub enum Reason {
 
 impl Reason {
     pub fn of(stack: StackId, catalog: &Catalog) -> Self {
-        const WORDS: [(Reason, &[&str]); 6] = [
+        const WORDS: [(Reason, &[&str]); 7] = [
             (Reason::Timer, &["nanosleep", "usleep"]),
             (Reason::Child, &["wait4", "waitpid", "waitid", "sigsuspend"]),
-            (Reason::Timed, &["poll", "select", "timedwait", "clockwait", "timeout"]),
-            (Reason::Thread, &["futex", "lock", "pthread_", "sem_", "syscall", "vfork", "spawn"]),
+            (Reason::Poll, &["poll", "select"]),
+            (Reason::Timed, &["timedwait", "clockwait", "timeout"]),
+            (Reason::Thread, &["futex", "_lock", "pthread_", "sem_", "vfork", "spawn"]),
             (Reason::Device, &["pread", "pwrite", "sync", "ioctl"]),
             (Reason::Stream, &["read", "write", "recv", "send", "accept", "connect", "splice"]),
         ];
@@ -53,7 +58,9 @@ impl Reason {
             inner.flat_map(|location| &catalog[location].frames).map(|frame| &catalog[frame.function]),
         );
         let fits = |words: &[&str]| names.iter().any(|name| words.iter().any(|word| name.contains(word)));
-        WORDS.iter().find(|(_, words)| fits(words)).map_or(Self::Unknown, |&(reason, _)| reason)
+        // Locks that call the kernel themselves go through libc's `syscall`.
+        let otherwise = if names.contains(&"syscall") { Self::Thread } else { Self::Unknown };
+        WORDS.iter().find(|(_, words)| fits(words)).map_or(otherwise, |&(reason, _)| reason)
     }
 }
 
@@ -82,7 +89,13 @@ fn pauses(thread: &ThreadFacts, joins: &[(u64, u64)], lane: &super::plan::Lane) 
             .get(thread.reasons.partition_point(|&(time, _)| time <= start))
             .filter(|&&(time, _)| time <= end);
         caught.inspect(|&&(_, reason)| *votes.entry((class(start, end), reason)).or_default() += 1);
-        Pause { start, end, reason: caught.map_or(Reason::Unknown, |&(_, reason)| reason), waker: None, leads_to_call: false }
+        Pause {
+            start,
+            end,
+            reason: caught.map_or(Reason::Unknown, |&(_, reason)| reason),
+            waker: None,
+            leads_to_call: false,
+        }
     };
     let mut all =
         Vec::from_iter(thread.blocked.iter().copied().filter(|stretch| !is_explained(stretch)).map(pause));
@@ -91,11 +104,18 @@ fn pauses(thread: &ThreadFacts, joins: &[(u64, u64)], lane: &super::plan::Lane) 
         let alike = votes.range((own, Reason::Timer)..=(own, Reason::Join)).max_by_key(|(_, count)| **count);
         pause.reason = alike.map_or(Reason::Unknown, |(&(_, reason), _)| reason);
     }
-    all.extend(joins.iter().map(|&(start, end)| Pause { start, end, reason: Reason::Join, waker: None, leads_to_call: false }));
+    all.extend(joins.iter().map(|&(start, end)| Pause {
+        start,
+        end,
+        reason: Reason::Join,
+        waker: None,
+        leads_to_call: false,
+    }));
     all.sort_by_key(|pause| pause.start);
     let mut next_start = u64::MAX;
     for pause in all.iter_mut().rev() {
-        pause.leads_to_call = lane.waits_in(pause.end, std::mem::replace(&mut next_start, pause.start)).next().is_some();
+        pause.leads_to_call =
+            lane.waits_in(pause.end, std::mem::replace(&mut next_start, pause.start)).next().is_some();
     }
     all
 }
@@ -161,8 +181,9 @@ pub fn infer(plan: &Plan, facts: &Facts) -> Vec<Vec<Pause>> {
         (Cpus::new(&facts.runs), vec![0.0; all.len()], FxHashMap::<(usize, LaneId), f64>::default());
     for (end, thread, place) in wakings {
         let pause = &mut all[thread][place];
-        let has_timed_out = matches!(pause.reason, Reason::Timed | Reason::Unknown)
+        let has_timed_out = matches!(pause.reason, Reason::Timed | Reason::Poll | Reason::Unknown)
             && timeout(pause).is_some_and(|ms| ms % 50 == 0 || timeouts[&(thread, ms)] >= 3);
+        let is_stream = matches!(pause.reason, Reason::Stream | Reason::Poll);
         counts[thread] += 1.0;
         let weigh = |run: &State| {
             let (other, info) = (run.thread.0 as usize, &facts.catalog[run.thread]);
@@ -181,19 +202,22 @@ pub fn infer(plan: &Plan, facts: &Facts) -> Vec<Vec<Pause>> {
                 has_stopped && run.end.abs_diff(end) < HANDOVER_NS,
                 info.process == facts.catalog.threads[thread].process,
             );
-            // A thread that merely runs meanwhile says nothing of a timeout, or of reading a file.
-            (hands_over || !(has_timed_out || pause.reason == Reason::Stream && is_kin)).then_some(())?;
-            let chance = chances.entry((thread, point.lane)).or_default();
-            *chance += 1.0;
+            // A thread that merely runs meanwhile says nothing of a timeout, or of reading a file, unless it is the usual waker.
+            let chance = chances.get(&(thread, point.lane)).copied().unwrap_or(0.0);
+            (hands_over || !(has_timed_out || is_stream && is_kin && chance < counts[thread] / 2.0 + 1.0))
+                .then_some(())?;
+            if chance > 0.0 || chances.len() < MAX_PAIRS {
+                chances.insert((thread, point.lane), chance + 1.0);
+            }
             let signs = [
                 (hands_over, 3.0),
-                (is_kin != (pause.reason == Reason::Stream), 4.0),
+                (is_kin != is_stream, 4.0),
                 (run.end + HANDOVER_NS >= end, 2.0),
                 (run.start + 2 * WAKING_NS < end, 1.0),
             ];
             Some((
                 signs.iter().map(|&(holds, weight)| f64::from(holds) * weight).sum::<f64>()
-                    + 3.0 * *chance / counts[thread],
+                    + 3.0 * chance / counts[thread],
                 point,
             ))
         };
@@ -202,7 +226,7 @@ pub fn infer(plan: &Plan, facts: &Facts) -> Vec<Vec<Pause>> {
             .filter_map(weigh)
             .max_by(|a, b| a.0.total_cmp(&b.0).then(a.1.time.cmp(&b.1.time)));
         pause.waker = likeliest.map(|(_, point)| point);
-        if has_timed_out {
+        if has_timed_out || pause.reason == Reason::Poll {
             pause.reason = Reason::Timed;
         }
     }

@@ -1,9 +1,11 @@
 //! Predictions, the curves of single targets, and the search for the best of them.
 
-use super::path::Named;
+use super::graph::Step;
+use super::path::{Named, kind_of_work_in};
 use super::plan::Kind;
-use super::speedups::{MAX_SPEEDUPS, Target};
-use super::{Error, Replay};
+use super::speedups::MAX_SPEEDUPS;
+use super::targets::Target;
+use super::{Error, Replay, inferred_seconds};
 use crate::call_tree::FunctionId;
 use rayon::prelude::*;
 use serde::Serialize;
@@ -20,7 +22,7 @@ const OWN_SHARE: f64 = 0.3;
 #[derive(Serialize)]
 pub struct Opportunity {
     pub name: String,
-    /// `sampled`, `category`, or the category of a span.
+    /// `sampled`, `category`, `program`, or the category of a span.
     pub kind: &'static str,
     /// Of a sampled function that was found, and not named.
     pub module: Option<String>,
@@ -49,6 +51,7 @@ pub struct WhatIf {
     /// About how much of the baseline is Taut's own. Gains are those of the run without it.
     pub overhead_seconds: f64,
     pub inferred_seconds: f64,
+    pub predicted_inferred_seconds: f64,
     /// What has most of the path after all the speed-ups.
     pub limit: Option<String>,
     /// Each alone.
@@ -69,6 +72,7 @@ enum Item {
     Function(FunctionId),
     Span(usize),
     Kind(Kind),
+    Program(usize),
 }
 
 impl Replay {
@@ -85,18 +89,39 @@ impl Replay {
 
     /// The same items come in the same order for any path.
     fn items(&self, named: &Named) -> Vec<(Item, f64)> {
-        let is_work = |category| match category {
+        let is_work = |label: &(String, Category)| match label.1 {
             Category::GpuKernel | Category::GpuCopy | Category::Mpi | Category::Io => true,
+            Category::GpuApi => kind_of_work_in(label).is_none(),
             // Without samples, spans are all that has a name.
             _ => self.pools.weights.is_empty(),
         };
+        let has_programs = self.is_of_many_programs();
         let is_code = |name: &str| ![marker::UNKNOWN, marker::UNSAMPLED, marker::CUT].contains(&name);
         let functions = self.tree.functions().filter(|(_, function)| is_code(&function.name));
-        let spans = (0..self.labels.len()).filter(|&label| is_work(self.labels[label].1));
+        let spans = (0..self.labels.len()).filter(|&label| is_work(&self.labels[label]));
         (functions.map(|(id, _)| (Item::Function(id), named.functions[id.0].own_on_path)))
             .chain(spans.map(|label| (Item::Span(label), named.spans[label].on_path)))
+            .chain(
+                named
+                    .programs
+                    .iter()
+                    .enumerate()
+                    .filter(|_| has_programs)
+                    .map(|(place, &ns)| (Item::Program(place), ns)),
+            )
             .chain([(Item::Kind(Kind::LaunchLatency), named.kinds[Kind::LaunchLatency as usize])])
             .collect()
+    }
+
+    /// As a build or a pipeline is, and a program with its launcher is not.
+    fn is_of_many_programs(&self) -> bool {
+        let mut times = vec![0.0; self.programs.names.len()];
+        for (lane, &(_, program)) in self.contents.iter().zip(&self.programs.of_lanes) {
+            times[program] +=
+                lane.ticks.iter().filter(|tick| !tick.is_blocked).map(|tick| tick.weight as f64).sum::<f64>();
+        }
+        let least = 3.0 * LEAST_SHARE * times.iter().sum::<f64>();
+        times.into_iter().filter(|&ns| ns > least).count() > 1
     }
 
     fn candidate(&self, item: Item) -> Candidate {
@@ -119,14 +144,15 @@ impl Replay {
                     None,
                 )
             }
+            Item::Program(place) => (Target::Program(place), &*self.programs.names[place], "program", None),
             Item::Kind(kind) => (Target::Kind(kind), kind.name(), "category", None),
         };
         Candidate { target, name: name.into(), kind, module }
     }
 
-    /// What has most of the path under these factors, above what it has in `before`.
-    fn limit(&self, factors: &[f32], before: Option<&Named>) -> Option<String> {
-        let named = self.name(&self.graph.critical_path(self.factor(factors, 1.0)));
+    /// What has most of the path, above what it has in `before`.
+    fn limit(&self, path: &[Step], before: Option<&Named>) -> Option<String> {
+        let named = self.name(path);
         let mut items = self.items(&named);
         items
             .iter_mut()
@@ -162,8 +188,13 @@ impl Replay {
         );
         let levels_off_at = (last < first / 2.0 && most >= 100.0 * LEAST_SHARE)
             .then(|| (most - 100.0 * last) / (first - last));
-        let (gain, next_limit) =
-            (self.gain(&factors, speedup / 100.0), self.limit(&factors, levels_off_at.and(Some(baseline))));
+        let (gain, next_limit) = (
+            self.gain(&factors, speedup / 100.0),
+            self.limit(
+                &self.graph.critical_path(self.factor(&factors, 1.0)),
+                levels_off_at.and(Some(baseline)),
+            ),
+        );
         Opportunity {
             name,
             kind,
@@ -183,7 +214,7 @@ impl Replay {
             let with_others = match item {
                 Item::Function(id) => baseline.functions[id.0].on_path,
                 Item::Span(label) => ns + baseline.spans[label].handed_on_path,
-                Item::Kind(_) => ns,
+                Item::Kind(_) | Item::Program(_) => ns,
             };
             ns >= LEAST_SHARE * self.net_ns && ns >= OWN_SHARE * with_others
         };
@@ -221,20 +252,23 @@ impl Replay {
             )
         };
         let (gain, baseline_seconds) = (self.gain(&factors, 1.0), self.wall_seconds());
+        let path = self.graph.critical_path(self.factor(&factors, 1.0));
         Ok(WhatIf {
             version: 1,
             baseline_seconds,
             predicted_seconds: baseline_seconds * (1.0 - gain / 100.0),
             gain,
             overhead_seconds: (baseline_seconds - self.net_ns / 1e9).max(0.0),
-            inferred_seconds: self.inferred_seconds(),
-            limit: self.limit(&factors, None),
+            inferred_seconds: inferred_seconds(&self.path),
+            predicted_inferred_seconds: inferred_seconds(&path) * baseline_seconds * 1e9
+                / self.net_ns.max(1.0),
+            limit: self.limit(&path, None),
             targets: if speedups.is_empty() {
                 self.opportunities(&baseline, opportunities)
             } else {
                 found.into_iter().zip(speedups).map(alone).collect()
             },
-            cautions: self.cautions.clone(),
+            cautions: self.cautions(&baseline),
         })
     }
 }

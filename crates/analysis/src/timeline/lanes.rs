@@ -89,10 +89,13 @@ pub(super) fn list(recording: &Recording, pictures: &[Vec<Picture>]) -> Vec<Lane
             if thread.is_some_and(|thread| thread.is_helper) {
                 continue;
             }
-            // A launcher comes after its ranks, and a process's streams follow its first thread.
+            // A launcher comes after its ranks.
             let rank = process.and_then(|process| catalog[process].rank).unwrap_or(u32::MAX);
-            let is_later_thread = thread.is_some_and(|thread| thread.index > 0);
-            let order = (process.is_none(), rank, part, process, owner.is_series(), is_later_thread, owner);
+            let is_later = match owner {
+                Owner::Track(track) => catalog[track].kind.stream().is_none(),
+                _ => thread.is_none_or(|thread| thread.index > 0),
+            };
+            let order = ((process.is_none(), rank, part, process, owner.is_series(), is_later), owner);
             let lane = lanes.entry(order).or_insert_with(|| new(part, owner, catalog));
             lane.rows.insert(row);
             for block in blocks {
@@ -100,6 +103,15 @@ pub(super) fn list(recording: &Recording, pictures: &[Vec<Picture>]) -> Vec<Lane
             }
         }
     }
+    // A process's first thread and its streams lead. Of the rest, idle ones come last and equals keep their order.
+    let mut lanes = Vec::from_iter(lanes);
+    lanes.sort_by_key(|&((group @ (.., is_series, is_later), _), ref lane)| {
+        (group, std::cmp::Reverse(if is_later && !is_series { lane.events.max(1).ilog10() } else { 0 }))
+    });
     // A counter that never leaves zero shows nothing.
-    lanes.into_values().filter(|lane| !lane.owner.is_series() || lane.peak > 0.0).collect()
+    lanes
+        .into_iter()
+        .map(|(_, lane)| lane)
+        .filter(|lane| !lane.owner.is_series() || lane.peak > 0.0)
+        .collect()
 }

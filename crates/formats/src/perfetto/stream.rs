@@ -35,7 +35,7 @@ impl<'a> Stream<'a> {
             bytes[at] = number << 3;
             while value >= 0x80 {
                 bytes[at + 1] = value as u8 | 0x80;
-(at, value) = (at + 1, value >> 7);
+                (at, value) = (at + 1, value >> 7);
             }
             bytes[at + 1] = value as u8;
             at + 2
