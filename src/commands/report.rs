@@ -103,15 +103,20 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let window = Window { from: arguments.from.unwrap_or(0), to: arguments.to.unwrap_or(u64::MAX) };
     let filter = Filter { processes: arguments.process.clone(), threads: arguments.thread.clone(), window };
     let meter = Meter::new("reading", recording.event_bytes());
-    let mut summary = Summary::of(&recording, &filter, &|bytes| meter.advance(bytes))?;
     let (has_view, is_whole) =
         (arguments.has_view(), filter.processes.is_empty() && filter.threads.is_empty());
-    if arguments.critical_path {
-        summary.critical_path = Some(Replay::of(&recording, window, &|_| ())?.critical_path(FINDINGS));
-    } else if is_whole && !has_view {
-        summary.critical_path =
-            Replay::unasked(&recording, window).map(|replay| replay.critical_path(FINDINGS));
-    }
+    let find_path = || {
+        let replay = match arguments.critical_path {
+            true => Some(Replay::of(&recording, window, &|_| ())?),
+            false => (is_whole && !has_view).then(|| Replay::unasked(&recording, window)).flatten(),
+        };
+        anyhow::Ok(replay.map(|replay| replay.critical_path(FINDINGS)))
+    };
+    let summary = std::thread::scope(|scope| {
+        let path = scope.spawn(find_path);
+        let summary = Summary::of(&recording, &filter, &|bytes| meter.advance(bytes))?;
+        anyhow::Ok(summary.with_path(path.join().expect("a replay does not panic")?))
+    })?;
     drop(meter);
     if arguments.json {
         return super::print_json(&summary);

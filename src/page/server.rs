@@ -124,9 +124,9 @@ impl<'a> Site<'a> {
     }
 
     fn content(&self, window: Window) -> anyhow::Result<Content> {
-        let mut summary = Summary::of(self.recording, &Filter { window, ..Filter::default() }, &|_| ())?;
-        summary.critical_path =
-            Replay::unasked(self.recording, window).map(|replay| replay.critical_path(FINDINGS));
+        let summary = Summary::of(self.recording, &Filter { window, ..Filter::default() }, &|_| ())?;
+        let summary = summary
+            .with_path(Replay::unasked(self.recording, window).map(|replay| replay.critical_path(FINDINGS)));
         Ok(Content::of(summary))
     }
 

@@ -208,6 +208,10 @@ impl Summary {
         Ok(tallies)
     }
 
+    pub fn with_path(self, critical_path: Option<CriticalPath>) -> Self {
+        Self { critical_path, ..self }
+    }
+
     /// All that is known without reading any event: the ending, the wall time, losses and warnings.
     pub fn without_events(recording: &Recording) -> Self {
         Self::from_tallies(recording, Window::default(), Tallies::default())

@@ -78,15 +78,16 @@ impl Graph {
             graph.push(time, Kind::Unrecorded, false, needs.is_empty().then_some((ORIGIN, 0)));
             graph.push_needs(needs, &mut open);
         }
-        let resolve = |&place: &u32| {
+        let resolve = |hints: &mut Vec<usize>, &place: &u32| {
             let Need { point, delay, is_inferred } = plan.needs[graph.edges[place as usize].from as usize];
-            let from = point
-                .lane
-                .checked_sub(FIRST_MEETING)
-                .map_or_else(|| graph.node_at(point), |meeting| first_meeting + meeting);
+            let from = point.lane.checked_sub(FIRST_MEETING).map_or_else(
+                || graph.node_at(point, &mut hints[point.lane as usize]),
+                |meeting| first_meeting + meeting,
+            );
             Edge { ns: delay, from, is_inferred }
         };
-        let resolved: Vec<_> = open.par_iter().map(resolve).collect();
+        let resolved: Vec<_> =
+            open.par_iter().with_min_len(1 << 16).map_init(|| vec![0; graph.lanes.len()], resolve).collect();
         open.into_iter().zip(resolved).for_each(|(place, edge)| graph.edges[place as usize] = edge);
         graph.put_in_order();
         graph
@@ -108,10 +109,16 @@ impl Graph {
         }
     }
 
-    /// The first at that time. For a point inside a wait, the wait's start.
-    fn node_at(&self, Point { lane, time }: Point) -> u32 {
+    /// The first at that time. For a point inside a wait, the wait's start. Most points lie just after the last, at `hint`.
+    fn node_at(&self, Point { lane, time }: Point, hint: &mut usize) -> u32 {
         let nodes = &self.nodes[self.lanes[lane as usize].clone()];
-        let place = nodes.partition_point(|node| node.time < time);
+        let is_sooner = |node: &Node| node.time < time;
+        let near = hint.saturating_sub(8)..(*hint + 16).min(nodes.len());
+        let place = match near.start + nodes[near.clone()].partition_point(is_sooner) {
+            place if place > near.start && place < near.end => place,
+            _ => nodes.partition_point(is_sooner),
+        };
+        *hint = place;
         let is_there = nodes.get(place).is_some_and(|node| node.time == time);
         (self.lanes[lane as usize].start + place - usize::from(!is_there)) as u32
     }

@@ -32,8 +32,8 @@ pub struct Settling {
     /// Grows with each baseline that starts fast, and shrinks with each that does not.
     carry: f64,
     usual_share: f64,
-    /// By target: the evidence that its share rises, and that it falls.
-    shifts: FxHashMap<String, [f64; 2]>,
+    /// The evidence that a share rises, and that it falls. By target and speed-up, since a small one may shift nothing.
+    shifts: FxHashMap<(String, u64), [f64; 2]>,
 }
 
 impl Settling {
@@ -51,7 +51,7 @@ impl Settling {
         let share = experiment.checks.target_ns as f64 / experiment.checks.busy_ns.max(1) as f64;
         if experiment.speedup_percent > 0 {
             self.sped_up = Some(first.midpoint(second));
-            self.watch_share(&experiment.target, share - self.usual_share);
+            self.watch_share(experiment, share - self.usual_share);
             return true;
         }
         let gain = self.usual.zip(self.sped_up.take()).map(|(usual, sped_up)| (usual, usual - sped_up));
@@ -69,8 +69,9 @@ impl Settling {
         true
     }
 
-    fn watch_share(&mut self, target: &str, shift: f64) {
-        let [rising, falling] = self.shifts.entry(target.into()).or_default();
+    fn watch_share(&mut self, experiment: &Experiment, shift: f64) {
+        let [rising, falling] =
+            self.shifts.entry((experiment.target.clone(), experiment.speedup_percent.into())).or_default();
         *rising = (*rising + shift - TOLERATED_SHIFT).max(0.0);
         *falling = (*falling - shift - TOLERATED_SHIFT).max(0.0);
         if rising.max(*falling) > TELLING_SHIFT && self.doublings < MAX_DOUBLINGS_FOR_SHARE {
