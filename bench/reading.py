@@ -12,13 +12,16 @@ from harness import ROOT, Bench, Command, ratios, show, spread
 # From the whole run down to 100 ns, and out again.
 ZOOM = """
 const [first, times] = [Date.now(), []];
+await page.locator(".preview").waitFor({ state: "detached" });
+await drawn();
+const whole = Date.now();
 for (const key of "w".repeat(26) + "s".repeat(26))
   times.push(await page.evaluate((key) => new Promise((done) => {
     const [lanes, start] = [document.querySelector(".lanes"), performance.now()];
     lanes.dispatchEvent(new KeyboardEvent("keydown", { key }));
     new MutationObserver(() => done(performance.now() - start)).observe(lanes, { attributeFilter: ["data-shown"] });
   }), key));
-return [first, times];
+return [first, whole, times];
 """
 
 
@@ -48,7 +51,7 @@ def exports(bench: Bench) -> None:
 
 def view(bench: Bench) -> None:
     record_regions(bench, 100)
-    firsts, zooms, peaks = [], [], []
+    firsts, wholes, zooms, peaks = [], [], [], []
     for _ in range(bench.rounds):
         start = time.time()
         with subprocess.Popen(
@@ -60,11 +63,14 @@ def view(bench: Bench) -> None:
         ) as server:
             try:
                 address = server.stdout.readline().strip() if server.stdout else ""
-                drawn_at, times = json.loads(bench.run(["node", ROOT / "tests/tools/browse.js", address, ZOOM]))
+                drawn_at, whole_at, times = json.loads(
+                    bench.run(["node", ROOT / "tests/tools/browse.js", address, ZOOM])
+                )
                 peaks.append(int(Path(f"/proc/{server.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1e3)
             finally:
                 server.terminate()
         firsts.append(drawn_at / 1e3 - start)
+        wholes.append(whole_at / 1e3 - start)
         zooms += times
     show(
         "First picture of 100 million events, with Chromium's start",
@@ -72,5 +78,6 @@ def view(bench: Bench) -> None:
         "5 s",
         median(firsts) < 5,
     )
+    show("The picture of every event", f"{spread(wholes, 1)} s")
     show("Each zoom, from the key to the picture", f"{spread(zooms, 0)} ms", "100 ms", max(zooms) < 100)
     show("The server's memory", f"{max(peaks):.0f} MB", "1 GB", max(peaks) < 1000)

@@ -10,7 +10,7 @@ import { timelineSection } from "./timeline.js";
 /** @import { Source } from "./timeline.js" */
 /** @typedef {{lanes: Lane[], omitted_lanes: number, grain: number, view: View}} Overview */
 
-/** @type {Stretch & {title: string, content: Content, overview: Overview | null}} */
+/** @type {Stretch & {title: string, content: Content, preview_every: number, overview: Overview | null}} */
 const start = JSON.parse(document.getElementById("start")?.textContent ?? "");
 const [links, summaries] = [html("nav", { "aria-label": "Sections" }), html("div", { class: "sections" })];
 const trouble = html("span", { class: "alarm", role: "alert" });
@@ -52,12 +52,12 @@ async function chooseRange(range) {
   summaries.ariaBusy = "false";
 }
 
-/** @returns {Promise<Source>} */
-async function fromServer() {
+/** @param {number} preview @returns {Promise<Source>} */
+async function fromServer(preview) {
   return {
-    lanes: await ask("lanes"),
-    view: (lanes, shown, columns) => ask("view", { lanes, columns, ...wholeNumbers(shown) }),
-    event: ({ lane, row, start, end }) => ask("event", { lane, row, from: start, to: end }),
+    lanes: await ask("lanes", { preview }),
+    view: (lanes, shown, columns) => ask("view", { preview, lanes, columns, ...wholeNumbers(shown) }),
+    event: ({ lane, row, start, end }) => ask("event", { preview, lane, row, from: start, to: end }),
     choose: chooseRange,
     remark: "Shift+drag, or Enter for what is in view, narrows all below to a range.",
   };
@@ -95,14 +95,17 @@ document.body.append(
   html("main", {}, [findingsSection(start.content), placeholder, summaries]),
 );
 showSummary(start.content, null);
-const timeline = timelineSection(
-  start.overview ? fromFile(start.overview) : await fromServer(),
-  {
-    from: start.from,
-    to: Math.max(start.to, start.from + 100),
-  },
-  start.content.path,
-);
-placeholder.replaceWith(timeline.node);
-repaint = timeline.repaint;
-prefersDark.addEventListener("change", repaint);
+prefersDark.addEventListener("change", () => repaint());
+const whole = { from: start.from, to: Math.max(start.to, start.from + 100) };
+/** @type {{node: HTMLElement, shown: () => Stretch}} */
+let timeline = { node: placeholder, shown: () => whole };
+for (const preview of start.preview_every > 1 ? [1, 0] : [0]) {
+  const source = start.overview ? fromFile(start.overview) : await fromServer(preview);
+  const next = timelineSection(source, whole, timeline.shown(), start.content.path);
+  const text = `A preview, with one part in ${start.preview_every} of the events. The rest is being read.`;
+  if (preview) next.node.querySelector(".lanes")?.before(html("p", { class: "alarm preview" }, [text]));
+  const hasFocus = timeline.node.contains(document.activeElement);
+  timeline.node.replaceWith(next.node);
+  if (hasFocus) /** @type {HTMLElement} */ (next.node.querySelector(".lanes")).focus();
+  [timeline, repaint] = [next, next.repaint];
+}

@@ -303,10 +303,10 @@ class TimelinePanel {
   }
 }
 
-/** @param {Source} source @param {Stretch} whole @param {Path} path */
-export function timelineSection(source, whole, path) {
+/** @param {Source} source @param {Stretch} whole @param {Stretch} shown @param {Path} path */
+export function timelineSection(source, whole, shown, path) {
   const panel = new TimelinePanel(source, whole);
-  panel.scene.path = path;
+  Object.assign(panel.scene, { shown, path });
   const rearrange = () => (panel.arrange(), panel.refresh());
   const counters = button(
     "Counters",
@@ -325,5 +325,6 @@ export function timelineSection(source, whole, path) {
   return {
     node: section("Timeline", controls, [panel.frame, panel.detail, note(help), panel.tip]),
     repaint: () => panel.refresh(),
+    shown: () => panel.scene.shown,
   };
 }

@@ -38,6 +38,8 @@ struct Start<'a> {
     from: u64,
     to: u64,
     content: Content,
+    /// A server first shows one chunk in so many.
+    preview_every: usize,
     /// None if a server has it.
     overview: Option<Overview<'a>>,
 }
@@ -106,14 +108,25 @@ pub fn as_file(
     progress: &(dyn Fn(u64) + Sync),
 ) -> Result<String, Error> {
     let (timeline, window) =
-        (timeline_of(recording, progress)?, Window { to: window.to.min(recording.end()), ..window });
+        (timeline_of(recording, 1, progress)?, Window { to: window.to.min(recording.end()), ..window });
     let overview = Some(Overview::of(&timeline, window)?);
-    Ok(html(&Start { title, from: window.from, to: window.to, content: Content::of(summary), overview }))
+    Ok(html(&Start {
+        title,
+        from: window.from,
+        to: window.to,
+        content: Content::of(summary),
+        preview_every: 1,
+        overview,
+    }))
 }
 
 /// The events of a recording of totals stand for long stretches, and have no place in time.
-fn timeline_of<'a>(recording: &'a Recording, progress: &(dyn Fn(u64) + Sync)) -> Result<Timeline<'a>, Error> {
-    let mut timeline = Timeline::of(recording, progress)?;
+fn timeline_of<'a>(
+    recording: &'a Recording,
+    every: usize,
+    progress: &(dyn Fn(u64) + Sync),
+) -> Result<Timeline<'a>, Error> {
+    let mut timeline = Timeline::of(recording, every, progress)?;
     if recording.parts.iter().any(|part| part.catalog.is_summary_only) {
         timeline.lanes.retain(|lane| lane.kind == "counter");
     }

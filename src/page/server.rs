@@ -4,7 +4,8 @@ use super::content::Content;
 use super::{Start, html, timeline_of};
 use anyhow::{Context, anyhow};
 use std::collections::HashMap;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
 use std::sync::OnceLock;
 use taut_analysis::replay::{FINDINGS, Replay};
 use taut_analysis::timeline::Timeline;
@@ -17,6 +18,8 @@ const THREADS: usize = 6;
 /// Of one request.
 const MAX_LANES: usize = 512;
 const MAX_COLUMNS: u64 = 8192;
+/// About this many events are drawn first, of a recording that has several times more.
+const PREVIEW_EVENTS: u64 = 8_000_000;
 
 pub struct Server {
     http: tiny_http::Server,
@@ -27,7 +30,8 @@ pub struct Server {
 struct Site<'a> {
     title: &'a str,
     recording: &'a Recording,
-    timeline: OnceLock<Result<Timeline<'a>, String>>,
+    /// The whole, and a preview.
+    timelines: [OnceLock<Result<Timeline<'a>, String>>; 2],
     page: OnceLock<Result<String, String>>,
 }
 
@@ -37,6 +41,8 @@ impl Server {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port));
         let listener = listener
             .map_err(|cause| anyhow!("cannot listen on port {port}: {cause}. Choose another with --port"))?;
+        // Connections inherit it. Without it an answer waits 40 ms behind its own header.
+        TcpStream::from(OwnedFd::from(listener.try_clone()?)).set_nodelay(true)?;
         let (port, mut secret) = (listener.local_addr()?.port(), [0; 16]);
         getrandom::fill(&mut secret)?;
         let http = tiny_http::Server::from_listener(listener, None).map_err(|cause| anyhow!(cause))?;
@@ -44,10 +50,9 @@ impl Server {
     }
 
     pub fn serve(&self, title: &str, recording: &Recording) {
-        let site = Site { title, recording, timeline: OnceLock::new(), page: OnceLock::new() };
+        let site = Site { title, recording, timelines: Default::default(), page: OnceLock::new() };
         std::thread::scope(|scope| {
-            scope.spawn(|| site.timeline().is_ok());
-            scope.spawn(|| site.page().is_ok());
+            scope.spawn(|| site.prepare());
             for _ in 0..THREADS {
                 scope.spawn(|| self.http.incoming_requests().for_each(|request| self.answer(request, &site)));
             }
@@ -107,16 +112,33 @@ fn is_for_loopback(request: &Request) -> bool {
 }
 
 impl<'a> Site<'a> {
-    fn timeline(&self) -> anyhow::Result<&Timeline<'a>> {
-        let timeline = self
-            .timeline
-            .get_or_init(|| timeline_of(self.recording, &|_| ()).map_err(|error| error.to_string()));
+    /// The whole timeline is read last, at a low priority and by threads of its own, so that it holds up no request.
+    fn prepare(&self) {
+        let _ = (self.page(), (self.preview_every() > 1).then(|| self.timeline(true)));
+        let _ = rustix::process::nice(10);
+        let _ = rayon::ThreadPoolBuilder::new().build().map(|pool| pool.install(|| self.timeline(false)));
+    }
+
+    fn preview_every(&self) -> usize {
+        (Timeline::events_in(self.recording) / PREVIEW_EVENTS).max(1) as usize
+    }
+
+    fn timeline(&self, is_preview: bool) -> anyhow::Result<&Timeline<'a>> {
+        let every = if is_preview { self.preview_every() } else { 1 };
+        let timeline = self.timelines[usize::from(is_preview)]
+            .get_or_init(|| timeline_of(self.recording, every, &|_| ()).map_err(|error| error.to_string()));
         timeline.as_ref().map_err(|error| anyhow!("{error}"))
     }
 
     fn page(&self) -> anyhow::Result<&String> {
-        let start =
-            |content| Start { title: self.title, from: 0, to: self.recording.end(), content, overview: None };
+        let start = |content| Start {
+            title: self.title,
+            from: 0,
+            to: self.recording.end(),
+            content,
+            preview_every: self.preview_every(),
+            overview: None,
+        };
         let page = self.page.get_or_init(|| {
             Ok(html(&start(self.content(Window::default()).map_err(|error| error.to_string())?)))
         });
@@ -132,6 +154,7 @@ impl<'a> Site<'a> {
 
     fn answer(&self, route: &str, query: &str) -> anyhow::Result<String> {
         let values: HashMap<_, _> = query.split('&').filter_map(|pair| pair.split_once('=')).collect();
+        let timeline = || self.timeline(values.get("preview") == Some(&"1"));
         let number = |name| {
             values
                 .get(name)
@@ -142,7 +165,7 @@ impl<'a> Site<'a> {
         Ok(match route {
             "" => self.page()?.clone(),
             "content" => serde_json::to_string(&self.content(window()?)?)?,
-            "lanes" => serde_json::to_string(&self.timeline()?.lanes)?,
+            "lanes" => serde_json::to_string(&timeline()?.lanes)?,
             "view" => {
                 let lanes = values
                     .get("lanes")
@@ -151,9 +174,9 @@ impl<'a> Site<'a> {
                     .filter_map(|lane| lane.parse().ok());
                 let (lanes, window) = (Vec::from_iter(lanes.take(MAX_LANES)), window()?);
                 let grain = window.to.saturating_sub(window.from) / number("columns")?.clamp(1, MAX_COLUMNS);
-                serde_json::to_string(&self.timeline()?.view(&lanes, window, grain)?)?
+                serde_json::to_string(&timeline()?.view(&lanes, window, grain)?)?
             }
-            "event" => serde_json::to_string(&self.timeline()?.event(
+            "event" => serde_json::to_string(&timeline()?.event(
                 number("lane")? as usize,
                 number("row")? as u16,
                 (number("from")?, number("to")?),

@@ -84,6 +84,22 @@ fn the_file_of_a_large_job_is_bounded_and_has_its_ranks() {
 }
 
 #[test]
+fn a_long_recording_ends_up_with_every_event_after_its_preview() {
+    let lab = Lab::with(&["regions.c"]);
+    let count = lab.record("", "regions flood 17000000").count("tick");
+    let mut server = lab.start("taut view r.rec");
+    let script = r#"
+        await page.locator(".preview").waitFor({ state: "detached" });
+        await drawn();
+        const events = async (preview) => {
+            const { names, rows } = await (await fetch(`view?preview=${preview}&lanes=0&columns=500&from=0&to=999000000000`)).json();
+            return rows.flatMap((row) => (row.row === 3 ? row.blocks : [])).reduce((sum, block) => sum + block[2] * (names[block[3]] === "tick"), 0);
+        };
+        return [await page.evaluate(events, 0), (await page.evaluate(events, 1)) < 12e6];"#;
+    assert_eq!(browse(&server.line(), script), json!([count, true]));
+}
+
+#[test]
 fn h16_names_stay_text_on_the_page() {
     let lab = Lab::with(&["regions.c"]);
     let hostile = "</script><img src=x onerror=alert(1)><!--{script}";

@@ -47,13 +47,13 @@ pub fn coarsen(row: &mut Vec<Block>, grain: u64, is_counter: bool) {
 /// Gives the events of one chunk their places, the same each time that it is read.
 pub struct Placer<'a> {
     catalog: &'a Catalog,
-    /// When each of a track's rows becomes free.
-    free_at: FxHashMap<TrackId, [u64; MAX_OVERLAP]>,
+    /// The last span on each of a track's rows. A vendor's buffers do not come in the order of time.
+    latest: FxHashMap<TrackId, [(u64, u64); MAX_OVERLAP]>,
 }
 
 impl<'a> Placer<'a> {
     pub fn new(catalog: &'a Catalog) -> Self {
-        Self { catalog, free_at: FxHashMap::default() }
+        Self { catalog, latest: FxHashMap::default() }
     }
 
     #[inline(always)]
@@ -81,10 +81,12 @@ impl<'a> Placer<'a> {
                 block(state.start, state.end, state.activity as u32),
             ),
             Event::Sample(sample) if sample.metric == MetricId::CPU => {
+                // A heavy sample may stand for time from before a wait.
+                let ns = sample.weight.min(catalog.run.sample_period_ns);
                 let leaf = catalog.frames(sample.stack).next()?.function;
                 (
                     (Owner::Thread(sample.thread), SAMPLE_ROW),
-                    block(sample.time.saturating_sub(sample.weight), sample.time, leaf.0),
+                    block(sample.time.saturating_sub(ns), sample.time, leaf.0),
                 )
             }
             Event::Counter(counter) if counter.value.is_finite() => {
@@ -99,9 +101,9 @@ impl<'a> Placer<'a> {
     }
 
     fn free_row(&mut self, track: TrackId, start: u64, end: u64) -> u16 {
-        let rows = self.free_at.entry(track).or_default();
-        let row = rows.iter().position(|&free| free <= start).unwrap_or(MAX_OVERLAP - 1);
-        rows[row] = rows[row].max(end);
+        let rows = self.latest.entry(track).or_default();
+        let row = rows.iter().position(|last| last.1 <= start || last.0 >= end).unwrap_or(MAX_OVERLAP - 1);
+        rows[row] = (start, end);
         row as u16
     }
 }
@@ -112,6 +114,7 @@ pub struct Rows {
     pub rows: Vec<(Place, Vec<Block>)>,
     pub grain: u64,
     indices: FxHashMap<Place, usize>,
+    last: usize,
     blocks: usize,
 }
 
@@ -122,8 +125,11 @@ impl Rows {
 
     #[inline(always)]
     pub fn add(&mut self, place: Place, block: Block, max_blocks: usize) {
-        let index = self.indices.get(&place).copied().unwrap_or_else(|| self.new_row(place));
-        self.blocks += usize::from(append(&mut self.rows[index].1, block, self.grain, place.0.is_series()));
+        if self.rows.get(self.last).is_none_or(|(last, _)| *last != place) {
+            self.last = self.indices.get(&place).copied().unwrap_or_else(|| self.new_row(place));
+        }
+        self.blocks +=
+            usize::from(append(&mut self.rows[self.last].1, block, self.grain, place.0.is_series()));
         if self.blocks > max_blocks.max(4 * self.rows.len()) && self.grain < 1 << 60 {
             self.coarsen();
         }

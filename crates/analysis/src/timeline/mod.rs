@@ -77,11 +77,18 @@ pub struct Row {
 }
 
 impl<'a> Timeline<'a> {
-    /// `progress` is told how many more events are done.
-    pub fn of(recording: &'a Recording, progress: &(dyn Fn(u64) + Sync)) -> Result<Self, Error> {
+    /// It shows one chunk in `every`. `progress` is told how many more events are done.
+    pub fn of(
+        recording: &'a Recording,
+        every: usize,
+        progress: &(dyn Fn(u64) + Sync),
+    ) -> Result<Self, Error> {
         let total = Self::events_in(recording).max(1);
-        let of_part = |part: &taut_recording::Part| {
+        let of_part = |(index, part): (usize, &taut_recording::Part)| {
             let draw = |(chunk, events): (usize, u64)| {
+                if !(index + chunk).is_multiple_of(every) {
+                    return Ok(Picture { events, rows: Rows::default() });
+                }
                 let max_blocks = (events as f64 / total as f64 * KEPT_BLOCKS as f64).ceil() as usize;
                 let (mut rows, mut placer) = (Rows::default(), Placer::new(&part.catalog));
                 part.read_chunk(chunk, |event| {
@@ -94,7 +101,8 @@ impl<'a> Timeline<'a> {
             };
             Vec::from_iter(part.chunk_sizes()).into_par_iter().enumerate().map(draw).collect()
         };
-        let pictures: Vec<Vec<_>> = recording.parts.par_iter().map(of_part).collect::<Result<_, Error>>()?;
+        let pictures: Vec<Vec<_>> =
+            recording.parts.par_iter().enumerate().map(of_part).collect::<Result<_, Error>>()?;
         Ok(Self { lanes: lanes::list(recording, &pictures), recording, pictures })
     }
 
