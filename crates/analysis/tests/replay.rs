@@ -254,3 +254,47 @@ fn no_speed_up_gives_the_run_more_never_lengthens_it_and_the_parts_add_up() {
         TestRunner::new(config).run(&choices, check).unwrap();
     }
 }
+
+#[test]
+fn short_stretches_share_the_samples_of_those_that_a_sample_lengthened() {
+    let folder = TempDir::new().unwrap();
+    let (mut rank, mut time) = (Rank::new(&folder, 0), 0);
+    let [usual, rare] = ["usual", "rare"].map(|name| {
+        let frames =
+            vec![Frame { function: rank.writer.string(name), file: None, line: 0, kind: FrameKind::Native }];
+        let location = rank.writer.define(Location { module: None, address: 0, frames });
+        rank.writer.stack(None, location)
+    });
+    for key in 1..=5000 {
+        let (ns, stack) = if key == 1 {
+            (30_000, Some(rare))
+        } else if key % 50 == 0 {
+            (90_000, Some(usual))
+        } else {
+            (20_000, None)
+        };
+        time += ns;
+        let sample = |stack| Sample {
+            thread: ThreadId(0),
+            time: time - 1,
+            stack,
+            metric: MetricId::CPU,
+            weight: 1_000_000,
+            quality: StackQuality::Whole,
+        };
+        stack.into_iter().for_each(|stack| rank.writer.sample(&sample(stack)));
+        let link = Some(Link::Effect { key, index: 0, track: rank.thread, caused_at: time, scope: None });
+        rank.span(
+            rank.streams[0],
+            ("tiny", Category::GpuKernel),
+            (time + 5000, time + 6000),
+            Detail { link, attributes: vec![] },
+        );
+    }
+    rank.finish(1);
+    let functions = replay(&folder, Window { from: 0, to: time }).critical_path(0).functions;
+    assert_eq!(
+        Vec::from_iter(functions.iter().map(|row| (&*row.function.name, (row.path_seconds * 1e3).round()))),
+        [("usual", 106.0), ("rare", 1.0)]
+    );
+}

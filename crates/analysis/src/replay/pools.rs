@@ -9,6 +9,8 @@ use super::graph::Graph;
 /// In sampling periods.
 const LONG: u64 = 8;
 const BLOCKED_PERIOD_NS: u64 = 4_000_000;
+/// A sample lengthens the stretch that it falls in, so shorter ones are not told apart, or they would never get one.
+const ALIKE_NS: u64 = 1 << 18;
 pub const NONE: u32 = u32::MAX;
 
 pub struct Pools {
@@ -21,8 +23,8 @@ pub struct Pools {
 
 /// Two for each doubling.
 fn class(ns: u64) -> usize {
-    let bits = ns.max(2).ilog2();
-    2 * bits as usize + (ns >> (bits - 1) & 1) as usize
+    let ns = ns.max(ALIKE_NS);
+    2 * ns.ilog2() as usize + (ns >> (ns.ilog2() - 1) & 1) as usize
 }
 
 impl Pools {
