@@ -142,7 +142,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     text::heading(&mut page, &summary, &path);
     if let Some(path) = &summary.critical_path {
         page.gap();
-        text::path_findings(path).iter().for_each(|finding| page.line(finding));
+        text::path_findings(path).iter().for_each(|finding| page.paragraph(finding));
     } else if is_whole && !has_view && Replay::is_large(&recording, window) && !summary.summary_only {
         page.line("The recording is large, so the critical path is found only by --critical-path and `taut whatif`.");
     }

@@ -26,6 +26,18 @@ impl Page {
         self.text.extend([self.prefix, printable(line).trim_end(), "\n"]);
     }
 
+    /// Broken between words where it is too wide.
+    pub fn paragraph(&mut self, text: &str) {
+        let mut line = String::new();
+        for word in printable(text).split(' ') {
+            if !line.is_empty() && line.width() + word.width() > self.width {
+                self.line(&std::mem::replace(&mut line, "  ".into()));
+            }
+            line.extend([word, " "]);
+        }
+        self.line(&line);
+    }
+
     pub fn gap(&mut self) {
         if !self.text.is_empty() && !self.text.ends_with("\n\n") {
             self.text.push('\n');

@@ -70,7 +70,7 @@ pub fn what_if(page: &mut Page, answer: &WhatIf, is_asked: bool) {
     let most = targets.iter().flat_map(|target| &target.curve).map(|point| point.gain).fold(10.0, f64::max);
     for (place, target) in (1..).zip(targets) {
         page.gap();
-        page.line(&format!("{place:>2}. {}", advice(target)));
+        page.paragraph(&format!("{place:>2}. {}", advice(target)));
         for point in target
             .curve
             .iter()

@@ -1,9 +1,13 @@
 """`perfetto_query.py TRACE SQL...` prints the rows of each query, as Perfetto's trace processor gives them."""
 
+# ruff: noqa: E402
 import json
 import subprocess
 import sys
 from pathlib import Path
+
+# Perfetto would take seconds to load these, and does without them.
+sys.modules.update(pandas=None, numpy=None)
 
 from google.protobuf.message_factory import GetMessageClass
 from perfetto.common.query_result_iterator import QueryResultIterator
@@ -24,7 +28,9 @@ for sql in queries:
 for number, request in enumerate(requests.msg):
     request.seq = number
 
-output = subprocess.check_output(["node", HERE / "perfetto_engine.js", ENGINE], input=requests.SerializeToString())
+# The traces are small, so optimising the engine would take longer than running it.
+node = ["node", "--wasm-lazy-compilation", "--no-wasm-tier-up", "--no-wasm-dynamic-tiering"]
+output = subprocess.check_output([*node, HERE / "perfetto_engine.js", ENGINE], input=requests.SerializeToString())
 tables, batches = [], []
 for reply in Stream.FromString(output).msg:
     result = reply.query_result

@@ -36,6 +36,7 @@ pub struct Timer {
     /// The thread's id while the timer runs, else 0.
     tid: Cell<u32>,
     cpu_ns_sampled: Cell<u64>,
+    rests_until: Cell<u64>,
     stack: Cell<(usize, usize)>,
     /// It has sent a sample, and so the collector no longer takes the kernel's.
     is_python: Cell<bool>,
@@ -126,6 +127,17 @@ fn start(stack: Range<usize>) {
 }
 
 impl Timer {
+    /// A very deep stack can take longer to read than the period, and the program would then never run. So a slow
+    /// sample is followed by as long a rest. The next one weighs for those that were skipped.
+    fn unless_resting(&self, sample: impl FnOnce()) {
+        let start = system::monotonic_ns();
+        if start >= self.rests_until.get() {
+            sample();
+            let end = system::monotonic_ns();
+            self.rests_until.set(end.wrapping_add(end.wrapping_sub(start)));
+        }
+    }
+
     pub fn stop(&self, lane: &Channel) {
         let tid = self.tid.replace(0);
         if tid == 0 {
@@ -201,7 +213,9 @@ extern "C" fn on_signal(signal: c_int, info: &siginfo_t, context: &ucontext_t) {
         }
         let (at, is_timer) = (Interrupted::at(context), info.si_code == libc::SI_TIMER);
         if thread.timer.tid.get() != 0 && (are_sampling() || python::is_present()) {
-            thread.process_lane.exclusively(|| thread.timer.sample(thread, &at, is_timer));
+            thread.timer.unless_resting(|| {
+                _ = thread.process_lane.exclusively(|| thread.timer.sample(thread, &at, is_timer))
+            });
         }
         #[cfg(feature = "causal")]
         thread.participant.tick(&at, is_timer);
