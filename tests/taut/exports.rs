@@ -165,7 +165,8 @@ fn h16_hostile_names_stay_text_in_every_output() {
     assert!(summary.contains(r"a;b 7\n\u{1b}[1m<i>"), "{summary}");
     assert_near(width(&flame_graph(&lab, ""), r"a:b 7\n\u{1b}[1m&lt;i&gt;") / 1e6, 0.1, 0.3);
     assert!(pprof(&lab, "-raw").contains("a;b 7\n\x1b[1m<i>"));
-    assert!(firefox(&lab)[1].to_string().contains(&json!(names[0]).to_string()));
+    let markers = firefox(&lab)[1].to_string();
+    assert!(markers.contains(&json!(names[0]).to_string()), "{markers:.2000}");
     assert!(hatchet(&lab, "").iter().any(|row| row.0 == names[1]));
     let [slices, longest] = lab.perfetto([
         "select name from slice where category = 'region' order by ts limit 5",

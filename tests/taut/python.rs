@@ -62,8 +62,9 @@ fn h27_python_calls_c_calls_python_among_200_idle_threads() {
     for python in interpreters(&lab) {
         let report = lab.record("", &format!("{python} snake.py outer"));
         assert_near(report.cpu("inner"), 0.3, 0.3);
-        for line in lab.run("taut export --format folded -o -").lines().filter(|line| line.contains(";inner"))
-        {
+        // The standard library has functions of that name too, which run as it is imported.
+        let is_own = |line: &&str| line.contains(";inner") && !line.contains("_find_and_load");
+        for line in lab.run("taut export --format folded -o -").lines().filter(is_own) {
             let own: Vec<_> = line
                 .split([';', ' '])
                 .filter(|name| ["outer", "bridge", "inner", "_PyEval_EvalFrameDefault"].contains(name))

@@ -105,6 +105,11 @@ pub fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
             return Err(Error::TooManyForFirefox);
         }
         let thread = builder.threads.values().min().copied().unwrap_or_else(|| builder.thread(Row::Notes));
+        // The viewer shows only the time between the first and the last sample, so two weightless ones span it all.
+        for edge in [part.catalog.start(), part.catalog.end()] {
+            let time = edge.max(request.cut.window.from).min(request.cut.window.to);
+            profile.add_sample(thread, at(time), None, CpuDelta::ZERO, 0);
+        }
         for caveat in caveats.drain(..) {
             let marker = Marker {
                 name: profile.intern_string("Taut: warning"),
