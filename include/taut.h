@@ -1,4 +1,4 @@
-/* Regions and progress points for programs profiled with Taut. C89 and C++98 or later, GCC or Clang.
+/* Regions, progress points and pauses for programs profiled with Taut. C89 and C++98 or later, GCC or Clang.
  *
  * There is nothing to link. Taut's agent is looked for at load time, and without it the calls do nothing.
  * A name is its text: the buffer may be reused as soon as the call returns.
@@ -13,6 +13,8 @@
 static __inline__ void taut_begin(const char *name) { (void)name; }
 static __inline__ void taut_end(void) {}
 static __inline__ void taut_progress(const char *name) { (void)name; }
+static __inline__ void taut_pause(void) {}
+static __inline__ void taut_resume(void) {}
 static __inline__ void taut_latency_begin(const char *name) { (void)name; }
 static __inline__ void taut_latency_end(const char *name) { (void)name; }
 
@@ -33,8 +35,8 @@ typedef void (*taut_call_)(const char *);
 static void taut_ignore_(const char *name) { (void)name; }
 
 static struct {
-    taut_call_ begin, end, progress, latency_begin, latency_end;
-} taut_calls_ = {taut_ignore_, taut_ignore_, taut_ignore_, taut_ignore_, taut_ignore_};
+    taut_call_ begin, end, progress, pause, resume, latency_begin, latency_end;
+} taut_calls_ = {taut_ignore_, taut_ignore_, taut_ignore_, taut_ignore_, taut_ignore_, taut_ignore_, taut_ignore_};
 
 static void taut_find_(const char *symbol, taut_call_ *call) {
     union {
@@ -54,6 +56,8 @@ static __attribute__((constructor(101))) void taut_find_all_(void) {
     taut_find_("taut_begin", &taut_calls_.begin);
     taut_find_("taut_end", &taut_calls_.end);
     taut_find_("taut_progress", &taut_calls_.progress);
+    taut_find_("taut_pause", &taut_calls_.pause);
+    taut_find_("taut_resume", &taut_calls_.resume);
     taut_find_("taut_latency_begin", &taut_calls_.latency_begin);
     taut_find_("taut_latency_end", &taut_calls_.latency_end);
     errno = saved_errno;
@@ -67,6 +71,12 @@ static __inline__ void taut_end(void) { taut_calls_.end(0); }
 
 /* Says that one unit of useful work, such as a step or a request, is done. */
 static __inline__ void taut_progress(const char *name) { taut_calls_.progress(name); }
+
+/* Leaves all threads of this process out of the recording, and the children that it starts meanwhile. */
+static __inline__ void taut_pause(void) { taut_calls_.pause(0); }
+
+/* Ends a pause of this process, or the one that `taut record --start-paused` began. */
+static __inline__ void taut_resume(void) { taut_calls_.resume(0); }
 
 /* For `taut causal`: a request of this kind has arrived, or is done. The two may be on different threads. */
 static __inline__ void taut_latency_begin(const char *name) { taut_calls_.latency_begin(name); }

@@ -2,12 +2,14 @@
 
 mod commands;
 mod director;
+mod files;
 mod page;
 mod progress;
+mod rocprof_sys;
 mod text;
 
 use clap::Parser;
-use commands::{avail, causal, diff, export, import, query, record, report, view, whatif};
+use commands::{avail, causal, diff, export, import, install, query, record, report, view, whatif};
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -16,7 +18,7 @@ use std::process::ExitCode;
 #[command(name = "taut", version)]
 enum Command {
     /// Run a program and record where its time goes
-    Record(record::Arguments),
+    Record(Box<record::Arguments>),
     /// Show where the time went
     Report(report::Arguments),
     /// Look at a recording in a browser: its timeline, flame graph and tables
@@ -35,11 +37,13 @@ enum Command {
     Import(import::Arguments),
     /// List the data sources, their metrics and settings, and whether each works here
     Avail(avail::Arguments),
+    /// Write the header, the Fortran module, the manual and completions, and on request rocprof-sys's commands
+    Install(install::Arguments),
 }
 
-fn main() -> ExitCode {
-    let result = match Command::parse() {
-        Command::Record(arguments) => record::run(arguments),
+fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Record(arguments) => record::run(*arguments),
         Command::Report(arguments) => report::run(&arguments),
         Command::View(arguments) => view::run(&arguments),
         Command::Whatif(arguments) => whatif::run(&arguments),
@@ -49,7 +53,12 @@ fn main() -> ExitCode {
         Command::Causal(arguments) => causal::run(arguments),
         Command::Import(arguments) => import::run(&arguments),
         Command::Avail(arguments) => avail::run(&arguments),
-    };
+        Command::Install(arguments) => install::run(&arguments),
+    }
+}
+
+fn main() -> ExitCode {
+    let result = rocprof_sys::run_if_named().unwrap_or_else(|| run(Command::parse()));
     let Err(error) = result else { return ExitCode::SUCCESS };
     // The reader has seen enough, as with `taut report | head`.
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {

@@ -44,6 +44,8 @@ fn build(name: &str, features: &str) {
             &target,
         ])
         .args(["--features", features])
+        // Whatever links Taut, the agent's build script needs a linker that takes its empty libraries.
+        .arg(format!("--config=target.{target}.linker={:?}", env::var("CC").unwrap_or("cc".into())))
         // The outer build holds the lock on its own folder.
         .arg("--target-dir")
         .arg(&folder)

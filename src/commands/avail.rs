@@ -3,7 +3,7 @@
 use super::avail_gpu::{self, GpuCounters};
 use crate::text::{Page, Table};
 use serde::Serialize;
-use taut_collector::{COMPONENTS, CPU_EVENTS, Component, Config};
+use taut_collector::{COMPONENTS, CPU_EVENTS, Component, Config, settings};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -22,6 +22,9 @@ pub struct Arguments {
     /// Print the reference page, which says nothing of this machine
     #[arg(long, group = "form")]
     markdown: bool,
+    /// Print a file of settings, with every key explained
+    #[arg(long, group = "form", conflicts_with_all = ["search", "gpu_counters", "set"])]
+    toml: bool,
 }
 
 #[derive(Serialize)]
@@ -62,10 +65,16 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     if arguments.markdown {
         return super::print(&markdown());
     }
+    if arguments.toml {
+        return super::print(&settings::template());
+    }
     let search = arguments.search.to_lowercase();
     let is_wanted = |text: String| text.to_lowercase().contains(&search);
     let mut config = Config::default();
     arguments.set.iter().try_for_each(|assignment| config.set(assignment))?;
+    let (surrounding, warnings) = settings::surrounding_config(None)?;
+    let config = config.over(surrounding);
+    super::warn(&warnings)?;
     let gpu_counters = GpuCounters::find(&config, is_wanted);
     let is_wanted = |text| !arguments.gpu_counters && is_wanted(text);
     let components = COMPONENTS.into_iter().filter(|component| is_wanted(section(component)));
@@ -164,6 +173,7 @@ fn markdown() -> String {
          `taut avail --markdown` writes this page; `taut avail` says which of these work on your machine.\n\n\
          Most components are on by default, and idle where the program does not use them. `taut record --disable LIST`\n\
          leaves some out, `--enable LIST` adds others and warns of any that cannot work, and `--set KEY=VALUE` changes a setting.\n\
+         [Variables and a file](usage.md#settings) take the same keys.\n\
          {}\n## CPU events\n\n\
          For `--cpu-events` and `--sample-on`. Write `NAME:PERIOD` for another number of events between samples,\n\
          and `rHEX` for a raw event of your processor.\n{}\n## GPU presets\n\n\

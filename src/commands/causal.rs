@@ -8,7 +8,7 @@ use regex::Regex;
 use std::io::{self, Write};
 use taut_analysis::Summary;
 use taut_analysis::causal::Scope;
-use taut_collector::{Causal, Error};
+use taut_collector::{Causal, Error, Finished};
 use taut_recording::{Exit, Recording};
 
 /// Enough to find the candidates. The agent's own checks, at 1 kHz, come on top.
@@ -65,6 +65,11 @@ fn percent(text: &str) -> Result<u32, &'static str> {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
+    taut_collector::exit_like(experiment(arguments)?.exit)
+}
+
+/// Also prints the closing lines.
+pub fn experiment(arguments: Arguments) -> anyhow::Result<Finished> {
     let mut speedups = Vec::from_iter(arguments.speedups.into_iter().filter(|&speedup| speedup > 0));
     speedups.sort_unstable();
     speedups.dedup();
@@ -84,7 +89,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     };
     let (mut director, is_quiet) =
         (Director::new(scope, &speedups, arguments.progress.clone()), arguments.launch.quiet);
-    let mut options = arguments.launch.options(SAMPLING_HZ)?;
+    let mut options = arguments.launch.options(Some(SAMPLING_HZ))?;
     (options.runs, options.may_append) = (arguments.runs.unwrap_or(default_runs as u32), arguments.append);
     if options.runs > 1 && !is_quiet {
         writeln!(
@@ -98,7 +103,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         is_end_to_end: arguments.end_to_end,
         progress_span: arguments.progress,
     };
-    let finished = run_program(&options, Some(causal))?;
+    let finished = run_program(&options, Some(causal), is_quiet)?;
 
     let (summary, mut page) =
         (Summary::without_events(&Recording::open(&finished.path)?), Page::with_prefix("taut: "));
@@ -109,5 +114,5 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     text::caveats(&mut page, &summary);
     let _ = io::stderr().write_all(page.finish().as_bytes());
     let has_failed_alone = director.has_unmatched_pattern && finished.exit == Exit::Status(0);
-    taut_collector::exit_like(if has_failed_alone { Exit::Status(2) } else { finished.exit })
+    Ok(Finished { exit: if has_failed_alone { Exit::Status(2) } else { finished.exit }, ..finished })
 }

@@ -48,7 +48,8 @@ pub fn listing(settings: &[String]) -> CounterListing {
     avail
         .args(["avail", "--json", "--gpu-counters"])
         .args(settings.iter().map(|setting| format!("--set={setting}")));
-    let output = avail.stdin(Stdio::null()).output().ok();
+    // The settings are whole, and the usual file may be one that the recording was told not to read.
+    let output = avail.env("TAUT_CONFIG", "/dev/null").stdin(Stdio::null()).output().ok();
     output
         .and_then(|output| serde_json::from_slice::<Printed>(&output.stdout).ok())
         .map(|printed| printed.gpu_counters)

@@ -31,14 +31,13 @@ pub struct Arguments {
     #[command(flatten)]
     cut: super::cut::Arguments,
     /// Leave out the shortest events until it fits this size, such as 100M
-    #[arg(long, value_name = "SIZE", value_parser = super::cut::bytes)]
+    #[arg(long, value_name = "SIZE", value_parser = taut_collector::typed::bytes)]
     max_size: Option<u64>,
 }
 
 fn formats() -> impl TypedValueParser<Value = &'static Format> {
     let names = FORMATS.iter().map(|format| PossibleValue::new(format.name).help(format.summary));
-    let find = |name: String| FORMATS.iter().find(|format| format.name.eq_ignore_ascii_case(&name));
-    PossibleValuesParser::new(names).map(move |name| find(name).expect("only listed names get here"))
+    PossibleValuesParser::new(names).map(|name| Format::named(&name).expect("only listed names get here"))
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
@@ -74,7 +73,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
 }
 
 /// Returns the caveats.
-fn export(
+pub fn export(
     request: &Request,
     format: &Format,
     path: &Path,

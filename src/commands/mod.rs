@@ -3,11 +3,12 @@
 pub mod avail;
 mod avail_gpu;
 pub mod causal;
-mod counting;
+pub mod counting;
 mod cut;
 pub mod diff;
 pub mod export;
 pub mod import;
+pub mod install;
 mod output;
 pub mod query;
 pub mod record;
@@ -15,13 +16,14 @@ pub mod report;
 mod tracing;
 pub mod view;
 pub mod whatif;
+mod window;
 
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use taut_recording::{Error, Recording};
 
 /// With no name given, the recording in this folder that was written last.
-fn open(path: Option<&Path>) -> Result<(PathBuf, Recording), Error> {
+pub fn open(path: Option<&Path>) -> Result<(PathBuf, Recording), Error> {
     let path = match path {
         Some(path) => path.into(),
         None => taut_recording::newest_in(".".as_ref())?.file_name().unwrap_or_default().into(),
@@ -31,7 +33,7 @@ fn open(path: Option<&Path>) -> Result<(PathBuf, Recording), Error> {
     Ok((path, recording))
 }
 
-fn print(text: &str) -> anyhow::Result<()> {
+pub fn print(text: &str) -> anyhow::Result<()> {
     Ok(io::stdout().write_all(text.as_bytes())?)
 }
 
@@ -42,7 +44,7 @@ fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
     Ok(output.flush()?)
 }
 
-fn warn(caveats: &[String]) -> anyhow::Result<()> {
+pub fn warn(caveats: &[String]) -> anyhow::Result<()> {
     Ok(caveats.iter().try_for_each(|caveat| {
         writeln!(io::stderr(), "taut: warning: {}", taut_formats::printable(caveat))
     })?)

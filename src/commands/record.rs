@@ -1,21 +1,27 @@
 //! `taut record`
 
-use super::{counting, tracing};
+use super::{counting, tracing, window};
 use crate::progress::Meter;
 use crate::text::{self, Page};
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use taut_analysis::{Filter, Summary};
-use taut_collector::{Causal, Config, Error, EventChoice, Finished, Options, Share, Stage, Tracing};
+use taut_collector::{
+    Causal, Config, Error, EventChoice, Finished, Options, Share, Stage, Tracing, settings,
+};
 use taut_recording::Recording;
 
 /// A larger recording is not read back for the closing lines, so that Taut ends when the program does.
 const SUMMARISED_BYTES: u64 = 8 << 20;
-const DEFAULT_HZ: u32 = 1000;
 
 #[derive(clap::Args)]
+#[command(mut_arg("command", |command| command.required(false).required_unless_present("pid")))]
 pub struct Arguments {
+    /// Watch these running processes and their children, until they end or Ctrl-C
+    #[arg(short, long, value_name = "PID", value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..=1 << 22))]
+    #[arg(conflicts_with_all = ["command", "traced", "counting"])]
+    pid: Vec<u32>,
     /// Samples for each second of a thread's CPU time [default: 1000, and in Python the kernel's tick]
     #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..=20_000))]
     freq: Option<u32>,
@@ -27,6 +33,8 @@ pub struct Arguments {
     sample_on: Option<EventChoice>,
     #[command(flatten)]
     launch: Launch,
+    #[command(flatten)]
+    window: window::Arguments,
     #[command(flatten)]
     tracing: tracing::Arguments,
     #[command(flatten)]
@@ -51,6 +59,9 @@ pub struct Launch {
     /// Change a component's setting
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
+    /// The file of settings [default: $TAUT_CONFIG, or ~/.config/taut/config.toml]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// Print only losses and warnings at the end
     #[arg(short, long)]
     pub quiet: bool,
@@ -60,7 +71,7 @@ pub struct Launch {
 }
 
 impl Launch {
-    pub fn options(self, frequency: u32) -> Result<Options, Error> {
+    pub fn options(self, frequency: Option<u32>) -> Result<Options, Error> {
         let mut config = Config::default();
         for (names, is_on) in [(&self.enable, true), (&self.disable, false)] {
             names
@@ -69,9 +80,13 @@ impl Launch {
                 .try_for_each(|name| config.choose(name, is_on))?;
         }
         self.set.iter().try_for_each(|assignment| config.set(assignment))?;
-        taut_collector::check_counters(&mut config, || counting::listing(&self.set))?;
+        let (surrounding, warnings) = settings::surrounding_config(self.config.as_deref())?;
+        let mut config = config.over(surrounding);
+        let assignments = Vec::from_iter(config.assignments());
+        taut_collector::check_counters(&mut config, || counting::listing(&assignments))?;
         Ok(Options {
             command: self.command,
+            pids: Vec::new(),
             output: self.output,
             may_replace: self.force,
             may_append: false,
@@ -81,36 +96,51 @@ impl Launch {
             trigger: None,
             tracing: Tracing::default(),
             config,
+            warnings,
         })
     }
 }
 
-pub fn run_program(options: &Options, causal: Option<Causal>) -> Result<Finished, Error> {
+pub fn run_program(options: &Options, causal: Option<Causal>, is_quiet: bool) -> Result<Finished, Error> {
     let mut meter = None;
-    taut_collector::record(options, causal, |Stage::ReadingDebugInfo { addresses_left }| {
-        let left = addresses_left as u64;
-        if options.runs == 1 {
-            meter
-                .get_or_insert_with(|| Meter::new("reading source lines (Ctrl-C skips them)", left))
-                .leave(left);
+    let say = |text: String| _ = writeln!(io::stderr(), "taut: {text}");
+    taut_collector::record(options, causal, |stage| match stage {
+        Stage::ReadingDebugInfo { addresses_left, is_interruptible } => {
+            let left = addresses_left as u64;
+            if options.runs == 1 && is_interruptible {
+                meter
+                    .get_or_insert_with(|| Meter::new("reading source lines (Ctrl-C skips them)", left))
+                    .leave(left);
+            }
         }
+        _ if is_quiet => {}
+        Stage::Attached { threads } => {
+            say(format!("attached to {}; Ctrl-C detaches", text::counted(threads, "thread", "threads")));
+        }
+        Stage::Detached { path } => say(format!("{} is complete, and the program runs on", path.display())),
     })
 }
 
-pub fn run(mut arguments: Arguments) -> anyhow::Result<()> {
-    let (is_quiet, is_dry_run, tracing) =
-        (arguments.launch.quiet, arguments.tracing.dry_run, Tracing::from(arguments.tracing));
-    if is_dry_run {
-        return super::print(&tracing::dry_run(&arguments.launch.command[0], &tracing.selection)?);
+pub fn run(arguments: Arguments) -> anyhow::Result<()> {
+    if arguments.tracing.dry_run {
+        let selection = Tracing::from(arguments.tracing).selection;
+        return super::print(&tracing::dry_run(&arguments.launch.command[0], &selection)?);
     }
-    if arguments.freq.is_some() {
-        arguments.launch.set.insert(0, "python.full-rate=1".into());
-    }
-    arguments.counting.translate(&mut arguments.launch.enable, &mut arguments.launch.set);
-    let options = arguments.launch.options(arguments.freq.unwrap_or(DEFAULT_HZ))?;
+    taut_collector::exit_like(record(arguments)?.exit)
+}
+
+/// Also prints the closing lines.
+pub fn record(arguments: Arguments) -> Result<Finished, Error> {
+    let (mut launch, tracing) = (arguments.launch, Tracing::from(arguments.tracing));
+    let is_quiet = launch.quiet;
+    launch.set.extend(arguments.freq.map(|hz| format!("sampling.freq={hz}")));
+    arguments.window.translate(&mut launch.set);
+    arguments.counting.translate(&mut launch.enable, &mut launch.set);
+    let (pids, cpu_events, trigger) = (arguments.pid, arguments.cpu_events, arguments.sample_on);
     let finished = run_program(
-        &Options { cpu_events: arguments.cpu_events, trigger: arguments.sample_on, tracing, ..options },
+        &Options { pids, cpu_events, trigger, tracing, ..launch.options(None)? },
         None,
+        is_quiet,
     )?;
     let closing = match &finished.share {
         Some(share) => closing_lines_of_rank(&finished.path, share, is_quiet),
@@ -118,7 +148,7 @@ pub fn run(mut arguments: Arguments) -> anyhow::Result<()> {
     };
     let closing = closing.unwrap_or_else(|error| format!("taut: {error}\n"));
     let _ = io::stderr().write_all(closing.as_bytes());
-    taut_collector::exit_like(finished.exit)
+    Ok(finished)
 }
 
 fn closing_lines(path: &Path, is_quiet: bool) -> anyhow::Result<String> {

@@ -1,6 +1,5 @@
 //! `taut report`
 
-use super::cut::nanoseconds;
 use super::output::{self, Output};
 use crate::page;
 use crate::progress::Meter;
@@ -9,6 +8,7 @@ use std::path::PathBuf;
 use taut_analysis::replay::{FINDINGS, Replay};
 use taut_analysis::timeline::Timeline;
 use taut_analysis::{Filter, Summary};
+use taut_collector::typed::nanoseconds;
 use taut_recording::Window;
 
 #[derive(clap::Args)]

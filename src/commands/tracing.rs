@@ -28,6 +28,9 @@ pub struct Arguments {
     /// Leave out functions with less code than this
     #[arg(long, value_name = "BYTES", requires = "native")]
     min_size: Option<u64>,
+    /// Trace these functions however small they are
+    #[arg(long, value_name = "REGEX", requires = "min_size")]
+    min_size_except: Vec<Regex>,
     /// Only count the calls of a function once it is seen to be small and frequent
     #[arg(long, requires = "functions")]
     throttle: bool,
@@ -51,6 +54,7 @@ impl From<Arguments> for Tracing {
             modules: arguments.modules,
             excluded_modules: arguments.exclude_modules,
             least_bytes: arguments.min_size.unwrap_or(0),
+            of_any_size: arguments.min_size_except,
             is_coverage: arguments.coverage,
         };
         Self { selection, throttles: arguments.throttle, is_summary_only: arguments.summary_only }

@@ -1,11 +1,11 @@
 //! `taut whatif`
 
-use super::cut::nanoseconds;
 use crate::progress::Meter;
 use crate::text::{self, Page};
 use std::path::PathBuf;
 use taut_analysis::Summary;
 use taut_analysis::replay::Replay;
+use taut_collector::typed::nanoseconds;
 use taut_recording::Window;
 
 #[derive(clap::Args)]

@@ -77,7 +77,10 @@ pub fn overview(page: &mut Page, summary: &Summary, rows: Option<usize>) {
             mark.name.clone(),
         ]
     });
-    if summary.exit_status.is_none() || summary.threads.iter().any(is_in_call) {
+    let is_idle = summary.times.cpu_seconds < summary.wall_seconds / 10.0;
+    if summary.exit_status.is_none() && (!summary.detached || is_idle)
+        || !summary.detached && summary.threads.iter().any(is_in_call)
+    {
         waiting_threads(page, summary, rows.unwrap_or(SCREEN_ROWS / 2));
     }
 }

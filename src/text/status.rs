@@ -13,6 +13,7 @@ const SHOWN_WARNINGS: usize = 40;
 fn ending(summary: &Summary) -> String {
     match (summary.exit_status, summary.exit_signal) {
         _ if summary.imported => "imported".into(),
+        _ if summary.detached => "part of its run".into(),
         (Some(status), _) => format!("exit status {status}"),
         (_, Some(signal)) => format!("killed by signal {signal}"),
         _ => "its end is not recorded".into(),

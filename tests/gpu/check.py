@@ -45,6 +45,11 @@ class Cuda(unittest.TestCase):
         self.assertAlmostEqual(memory["max"], 64 << 20, delta=1 << 20)
         self.assertEqual(summary["processes"][0]["threads"], len(summary["threads"]))
 
+    def test_cuda_profiler_start_and_stop_choose_the_kernels(self):
+        summary = report(record("profiled", [KERNELS, "profiled"], options=["--start-paused"])[0])
+        counts = {name: kernel["count"] for name, kernel in spans(summary, "gpu_kernel").items()}
+        self.assertEqual((counts, summary["lost_events"]), ({"spin(long)": 20}, 0))
+
     def test_h24_kernels_around_an_idle_and_overlapping_on_one_stream(self):
         path, _ = record("idle", [KERNELS, "idle"])
         summary = report(path)

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Verifies the AMD back end on a machine with an AMD GPU, hipcc and rocprofiler-sdk.
 
-TAUT names the program, and TAUT_MANAGED=1 adds a test that allocates managed memory.
+TAUT names the program, and CHECK_MANAGED=1 adds a test that allocates managed memory.
 """
 
 import os
@@ -48,7 +48,7 @@ class Amd(unittest.TestCase):
         peaks = [metric["max"] for metric in summary["metrics"] if metric["name"].endswith("SQ_WAVES")]
         self.assertGreater(max(peaks, default=0), 0, summary["warnings"])
 
-    @unittest.skipUnless(os.environ.get("TAUT_MANAGED"), "managed memory can hang a shared card")
+    @unittest.skipUnless(os.environ.get("CHECK_MANAGED"), "managed memory can hang a shared card")
     def test_a_range_that_is_prefetched_to_and_fro_bounces(self):
         os.environ["HSA_XNACK"] = "1"
         memory = self.summary("managed", arguments=["managed"])["unified_memory"]

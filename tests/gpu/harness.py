@@ -1,4 +1,4 @@
-"""What the checks on both vendors' GPUs share. TAUT_KEEP names a folder in which to leave recordings and traces."""
+"""What the checks on both vendors' GPUs share. CHECK_KEEP names a folder in which to leave recordings and traces."""
 
 import json
 import os
@@ -10,7 +10,7 @@ ROOT = Path(__file__).resolve().parents[2]
 TAUT = Path(os.environ.get("TAUT", ROOT / "target/release/taut")).resolve()
 _scratch = tempfile.TemporaryDirectory()
 SCRATCH = Path(_scratch.name)
-FOLDER = Path(os.environ.get("TAUT_KEEP", SCRATCH))
+FOLDER = Path(os.environ.get("CHECK_KEEP", SCRATCH))
 
 
 def record(name, command, status=0, options=()):

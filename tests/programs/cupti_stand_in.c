@@ -31,7 +31,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 #define CALLS(X)                                                                                        \
     X(cuLaunchKernel) X(cuGraphLaunch) X(cuMemcpyHtoD_v2) X(cuMemcpyPeer) X(cuMemsetD8_v2)              \
     X(cuMemAlloc_v2) X(cuEventRecord) X(cuStreamWaitEvent_ptsz) X(cuStreamSynchronize) X(cuCtxGetDevice) \
-    X(cuMemAllocManaged) X(cuMemFree_v2)
+    X(cuMemAllocManaged) X(cuMemFree_v2) X(cuProfilerStart) X(cuProfilerStop)
 #define ID(name) CUPTI_DRIVER_TRACE_CBID_##name
 #define OK CUPTI_SUCCESS
 
@@ -127,6 +127,8 @@ static void kernel(const char *symbol, uint64_t start, uint64_t length, uint32_t
         .gridX = 4, .gridY = 3, .gridZ = 2, .blockX = 128, .blockY = 5, .blockZ = 6, .registersPerThread = 40,
         .staticSharedMemory = 1000, .dynamicSharedMemory = 24, .graphId = graph, .graphNodeId = graph * 11}});
 }
+
+void stand_in_profile(int is_on) { call(is_on ? ID(cuProfilerStart) : ID(cuProfilerStop), 0, CUDA_SUCCESS); }
 
 void stand_in_start(void) {
     REQUIRE(((int (*)(void))dlsym(dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_NOW), "InitializeInjection"))());

@@ -47,6 +47,20 @@ def outer():
     library.bridge(ctypes.CFUNCTYPE(None)(inner))
 
 
+def serve():
+    # PR_SET_PTRACER_ANY, for where Yama is on.
+    ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_long(-1))
+    threading.Thread(target=idle, daemon=True).start()
+    print("ready", flush=True)
+    while True:
+        Solver().long()
+        Solver().short()
+
+
+def idle():
+    time.sleep(1000)
+
+
 def worker():
     spin(0.2)
     größe()

@@ -3,6 +3,7 @@
 //! A name that starts with `h` and a number is a hazard of `docs/hazards.md`. `scripts/setup` installs
 //! the tools that these tests call.
 
+mod attach;
 mod causal;
 mod ctf;
 mod cuda;
@@ -15,6 +16,7 @@ mod gpu_counters;
 mod gpu_metrics;
 mod harm;
 mod import;
+mod install;
 mod lab;
 mod libraries;
 mod loss;
@@ -27,9 +29,12 @@ mod python;
 mod regions;
 mod report;
 mod rocm;
+mod rocprof_sys;
+mod settings;
 #[path = "../../crates/analysis/tests/simulation/mod.rs"]
 mod simulation;
 mod stacks;
 mod tables;
 mod unified_memory;
 mod whatif;
+mod windows;

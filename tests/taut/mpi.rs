@@ -312,3 +312,56 @@ fn an_extension_with_a_serial_stand_in_for_mpi_keeps_it() {
     let python = r#"from ctypes import *; a, b = CDLL("./serial.so"), CDLL("./parallel.so"); exit(a.wait() or b.main(2, (c_char_p * 3)(b"", b"ring")))"#;
     assert_is_the_ring(&mpi.record(&lab, &format!("python3 -c '{python}'")), "two libraries");
 }
+
+#[test]
+fn only_chosen_ranks_are_recorded_on_either_side_of_the_launcher() {
+    let (mpi, lab) = (&MPIS[0], MPIS[0].lab());
+    let (each, taut) = (format!("{} -n 4", mpi.launch), "taut record -fo r.rec --ranks 1,3");
+    for line in [format!("{each} {taut} -- exchange"), format!("{taut} -- {each} exchange")] {
+        lab.run(&line);
+        let report = lab.report("");
+        assert_eq!(
+            (report.columns("/job/ranks", &["rank"]), report.count("MPI_Allreduce")),
+            (json!([[1], [3]]), 20),
+            "{line}"
+        );
+        report.assert_warns(
+            "lacks ranks 0, 2 of 4, and the figures leave that out. Only some ranks were asked for",
+        );
+    }
+}
+
+#[test]
+fn the_messages_of_a_flight_recorder_meet_their_own_partners() {
+    let lab = Lab::with(&[]);
+    lab.build("mpicc.openmpi", "chatter.c", "-o chatter");
+    lab.run(&format!("{} -n 2 taut record -fo r.rec --keep-last 0.6 -- chatter", MPIS[0].launch));
+    let report = lab.report("");
+    let (receives, [linked, unlinked]) = (report.count("MPI_Recv") as f64, links(&report));
+    assert!(
+        (3.0..100.0).contains(&receives) && linked > receives / 2.0 && unlinked < receives,
+        "{receives} {linked} {unlinked}"
+    );
+    let early = "select count(*) from messages s join messages r using (link) \
+                 where s.direction = 'send' and r.direction = 'receive' and r.time_ns < s.time_ns";
+    assert_eq!(lab.query(early), json!([[0]]));
+    assert!(report.list("warnings").iter().all(|warning| !warning.to_string().contains("MPI_Finalize")));
+}
+
+#[test]
+fn under_rocprof_sys_run_each_rank_writes_its_own_files() {
+    let lab = MPIS[0].lab();
+    lab.run(&format!(
+        "{} -n 4 taut rocprof-sys-run -PT -o out-%size% --time-output off -- exchange",
+        MPIS[0].launch
+    ));
+    assert_eq!(
+        lab.run("cd out-4; ls perfetto* metadata* | xargs"),
+        "metadata-0.json perfetto-trace-0.proto perfetto-trace-1.proto perfetto-trace-2.proto perfetto-trace-3.proto\n"
+    );
+    assert!(
+        lab.run("grep -E '\\|3\\|0>>> \\|_MPI_Allreduce +\\| +10 ' out-4/wall_clock-3.txt")
+            .contains("wall_clock")
+    );
+    assert!(lab.run("taut report out-4/taut.rec").contains("4 ranks"));
+}

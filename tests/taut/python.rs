@@ -4,14 +4,14 @@ use crate::lab::{Lab, Report, SAMPLERS, assert_near, repository};
 
 const DEBIAN: &str = "/usr/bin/python3";
 
-fn lab_with_python() -> Lab {
+pub fn lab_with_python() -> Lab {
     let lab = Lab::with(&[]);
     lab.prepare(r#"cp -r "$ROOT/tests/programs/snake.py" "$ROOT/python/tautprof" ."#);
     lab
 }
 
 /// Debian's and conda-forge's, which have the interpreter in the program, and a program that uses the shared library.
-fn interpreters(lab: &Lab) -> Vec<String> {
+pub fn interpreters(lab: &Lab) -> Vec<String> {
     // An ordinary user may not be able to reach the repository.
     let tools = repository("target/tools").display().to_string();
     lab.prepare(&format!("cp -al '{tools}'/python3.* . 2>/dev/null || cp -rn '{tools}'/python3.* ."));

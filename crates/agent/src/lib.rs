@@ -25,6 +25,7 @@ mod names;
 mod perf;
 mod python;
 mod rocm;
+mod switches;
 mod system;
 mod thread;
 mod timers;

@@ -4,10 +4,10 @@ use crate::channel::{Channel, count_lost_without_ring};
 use crate::measures::{self, Meter};
 use crate::names::Known;
 pub use crate::names::Name;
-use crate::{arch, arena, system, thread};
+use crate::{arch, arena, switches, system, thread};
 use core::cell::Cell;
 use core::sync::atomic::{AtomicU64, Ordering};
-use taut_wire::record::{self, CallKind, Fields, NAME_SLOTS, Tag, Word, family, message_words};
+use taut_wire::record::{self, CallKind, Fields, NAME_SLOTS, Tag, Word, family, message_words, switch};
 use taut_wire::ring::Lane;
 
 #[repr(C)]
@@ -24,6 +24,8 @@ pub struct Trace {
     depths: [Cell<u32>; family::COUNT as usize],
     /// When an exception or a `longjmp` began that no event has followed yet, or 0.
     pub leap: Cell<u64>,
+    /// One more than the family of the outermost chosen region that is open, or 0, and that region's depth.
+    chosen: Cell<(u8, u32)>,
     meter: Meter,
     names: [Known; NAME_SLOTS],
 }
@@ -150,7 +152,7 @@ impl Trace {
     /// Lets the next events take the quick path, if they need nothing that only the careful one does.
     pub fn hurry(&self) {
         let is_plain = arena::ticks_are_cycles() && !measures::are_wanted() && !cfg!(feature = "causal");
-        if is_plain && self.dropped_depth.get() == 0 {
+        if is_plain && self.dropped_depth.get() == 0 && !switches::watches_regions() {
             self.leap.set(0);
             self.channel.allow_quick_writes();
         }
@@ -177,6 +179,10 @@ impl Trace {
     fn begin(&self, family: u8, name: Name, correlation: Option<Word>) -> u32 {
         #[cfg(feature = "causal")]
         crate::causal::note_span(name);
+        if self.chosen.get().0 == 0 && switches::is_chosen(name) {
+            self.chosen.set((family + 1, self.depth(family).get()));
+            switches::send(switch::ENTER);
+        }
         let prepare = || {
             self.prepare(name, 3)
                 .inspect(|_| correlation.into_iter().for_each(|word| self.channel.put_word(word)))
@@ -192,7 +198,16 @@ impl Trace {
             None => drop(self.exclusively(|| self.put_end(family, arena::ticks()))),
         }
         self.depth(family).set(depth);
+        if self.chosen.get() == (family + 1, depth) {
+            self.leave_chosen();
+        }
         Some(depth)
+    }
+
+    fn leave_chosen(&self) {
+        if self.chosen.take().0 != 0 {
+            switches::send(switch::LEAVE);
+        }
     }
 
     /// Writes something about the innermost span, unless that was dropped. `write` returns whether it had room.
@@ -217,6 +232,7 @@ impl Trace {
         if self.open_regions() > 0 {
             self.channel.put_word(Word::new(Tag::Abandon, 0, 0, arena::ticks()));
         }
+        self.leave_chosen();
         self.depths.iter().for_each(|depth| depth.set(0));
         self.dropped_depth.set(0);
         self.is_introduced.set(false);
@@ -306,12 +322,23 @@ pub fn start_range(name: Name) -> u64 {
     crate::causal::note_span(name);
     static LAST_ID: AtomicU64 = AtomicU64::new(0);
     let id = LAST_ID.fetch_add(1, Ordering::Relaxed) + 1;
+    if start_range_with_id(id, name) { id } else { DROPPED_RANGE }
+}
+
+/// Returns whether it was written.
+pub fn start_range_with_id(id: u64, name: Name) -> bool {
+    switches::on_range_start(id, name);
     let start = record::RangeStart { id, ticks: arena::ticks() };
-    if write_or_count(|trace| trace.send(&start, name.bytes(), 0)) { id } else { DROPPED_RANGE }
+    let is_written = write_or_count(|trace| trace.send(&start, name.bytes(), 0));
+    if !is_written {
+        switches::on_range_stop(id);
+    }
+    is_written
 }
 
 pub fn stop_range(id: u64) {
     if id != DROPPED_RANGE {
         message(&record::RangeStop { id, ticks: arena::ticks() }, &[]);
+        switches::on_range_stop(id);
     }
 }

@@ -127,7 +127,7 @@ impl Comparison {
 fn warnings(before: &Summary, after: &Summary) -> Vec<String> {
     let mut all = Vec::new();
     for (side, summary, other) in [("first", before, after), ("second", after, before)] {
-        let has_failed = summary.exit_status != Some(0) && !summary.imported;
+        let has_failed = summary.exit_status != Some(0) && !summary.imported && !summary.detached;
         let extra = Vec::from_iter(
             summary.components.iter().filter(|name| !other.components.contains(name)).map(String::as_str),
         );

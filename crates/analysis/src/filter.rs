@@ -86,14 +86,16 @@ impl Filter {
             .processes
             .iter()
             .map(|process| {
-                any(&self.processes, process.pid, process.command)
-                    || self.processes.iter().any(|pattern| is_rank(pattern, process.rank))
+                let is_named = any(&self.processes, process.pid, process.command)
+                    || self.processes.iter().any(|pattern| is_rank(pattern, process.rank));
+                is_named && !process.is_left_out
             })
             .collect();
         let threads: Vec<_> = (catalog.threads.iter())
             .map(|thread| {
                 processes[thread.process.0 as usize]
                     && !thread.is_helper
+                    && !thread.is_left_out
                     && any(&self.threads, thread.tid, thread.name)
             })
             .collect();

@@ -44,6 +44,8 @@ pub struct Summary {
     /// Made from another tool's files, which have no samples, CPU times or exit status.
     pub imported: bool,
     pub command: String,
+    /// The recording was closed in good order, but with no word of how the program ended.
+    pub detached: bool,
     /// How the program ended. Both are none if the recording does not reach its end.
     pub exit_status: Option<i32>,
     pub exit_signal: Option<i32>,
@@ -238,8 +240,9 @@ impl Summary {
         let wall_ns = window.clip(launch, recording.end()).map_or(0, |(from, to)| to.saturating_sub(from));
         // A job ends as its first rank to fail does.
         let failures = catalogs().filter_map(|catalog| catalog.own_rank.and(catalog.outcome.as_ref()));
-        let failure =
-            failures.filter(|outcome| outcome.exit != Exit::Status(0)).min_by_key(|outcome| outcome.end);
+        let failure = failures
+            .filter(|outcome| ![Exit::Status(0), Exit::Unknown].contains(&outcome.exit))
+            .min_by_key(|outcome| outcome.end);
         let has_ended = catalogs().all(|catalog| catalog.own_rank.is_none() || catalog.outcome.is_some());
         let exit = failure.or(first.outcome.as_ref().filter(|_| has_ended)).map(|outcome| outcome.exit);
         let losses: Vec<_> = recording
@@ -259,6 +262,7 @@ impl Summary {
             summary_only: first.is_summary_only,
             imported: first.run.cpu_count == 0 && first.run.components.is_empty(),
             command: first.run.command.clone(),
+            detached: exit == Some(Exit::Unknown),
             exit_status: exit
                 .and_then(|exit| if let Exit::Status(status) = exit { Some(status) } else { None }),
             exit_signal: exit

@@ -15,7 +15,9 @@ type Named = unsafe extern "C" fn(*const c_char);
 
 struct Agent {
     begin: Named,
-    end: unsafe extern "C" fn(),
+    end: extern "C" fn(),
+    pause: extern "C" fn(),
+    resume: extern "C" fn(),
     progress: Named,
     /// Only under `taut causal`.
     latency: Option<(Named, Named)>,
@@ -27,6 +29,8 @@ static AGENT: LazyLock<Option<Agent>> = LazyLock::new(|| {
         Some(Agent {
             begin: find(c"taut_begin")?,
             end: find(c"taut_end")?,
+            pause: find(c"taut_pause")?,
+            resume: find(c"taut_resume")?,
             progress: find(c"taut_progress")?,
             latency: find(c"taut_latency_begin").zip(find(c"taut_latency_end")),
         })
@@ -91,8 +95,7 @@ pub fn region(name: &str) -> Region {
 impl Drop for Region {
     fn drop(&mut self) {
         if let Some(agent) = &*AGENT {
-            // SAFETY: it takes no argument, and ignores an end with no beginning.
-            unsafe { (agent.end)() }
+            (agent.end)();
         }
     }
 }
@@ -102,6 +105,16 @@ pub fn progress(name: &str) {
     if let Some(agent) = &*AGENT {
         call(agent.progress, name);
     }
+}
+
+/// Leaves all threads of this process out of the recording, and the children that it starts meanwhile.
+pub fn pause() {
+    AGENT.iter().for_each(|agent| (agent.pause)());
+}
+
+/// Ends a pause of this process, or the one that `taut record --start-paused` began.
+pub fn resume() {
+    AGENT.iter().for_each(|agent| (agent.resume)());
 }
 
 /// For `taut causal`: a request of this kind has arrived.

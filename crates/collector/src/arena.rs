@@ -15,7 +15,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 use taut_wire::causal::Lab;
-use taut_wire::control::{Control, Layout, MAGIC, PAGE_BYTES, Request, feature};
+use taut_wire::control::{Control, Layout, MAGIC, PAGE_BYTES, Request, feature, name_key};
 use taut_wire::ring::{Lane, Ring, Slot, state};
 
 pub const COMPONENT: Component = Component {
@@ -80,7 +80,12 @@ pub struct Arena {
 }
 
 impl Arena {
-    pub fn create(config: &Config, timer_period_ns: u64, events: &[EventChoice]) -> io::Result<Self> {
+    pub fn create(
+        config: &Config,
+        timer_period_ns: u64,
+        events: &[EventChoice],
+        regions: &[String],
+    ) -> io::Result<Self> {
         let ring_bytes = (config.number(&RING_KIB) as usize * 1024).next_power_of_two();
         let layout = within_file_size_limit(Layout { slot_count: SLOTS, ring_bytes })?;
         let shared = SharedFile::create(layout.total_bytes())?;
@@ -91,9 +96,13 @@ impl Arena {
         };
         let clock = if *clock::TICKS_ARE_CYCLES { feature::CYCLE_CLOCK } else { 0 };
         let python_rate = if config.number(&python::FULL_RATE) == 1 { feature::PYTHON_FULL_RATE } else { 0 };
+        let choice = if regions.is_empty() { 0 } else { feature::CHOSEN_REGIONS };
         let control = arena.control();
+        for (key, name) in control.chosen_regions.iter().zip(regions) {
+            key.store(name_key(name.as_bytes()), Ordering::Relaxed);
+        }
         control.features.store(
-            config.on().fold(clock | python_rate, |all, component| all | component.agent_feature),
+            config.on().fold(clock | python_rate | choice, |all, component| all | component.agent_feature),
             Ordering::Relaxed,
         );
         control.slot_count.store(layout.slot_count as u32, Ordering::Relaxed);

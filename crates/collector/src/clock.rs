@@ -57,6 +57,12 @@ impl Pace {
         self.latest.ticks.saturating_add_signed(offset as i64)
     }
 
+    pub fn point_at(&self, monotonic: u64) -> SyncPoint {
+        let shift = |time: u64| time.wrapping_add(monotonic.wrapping_sub(self.latest.monotonic));
+        let (boot, realtime) = (shift(self.latest.boot), shift(self.latest.realtime));
+        SyncPoint { ticks: self.ticks_at(monotonic), monotonic, boot, realtime }
+    }
+
     pub fn seconds_into_run(&self, ticks: u64) -> f64 {
         ticks.saturating_sub(self.start.ticks) as f64 / self.ticks_per_ns() / SECOND as f64
     }

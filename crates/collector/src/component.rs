@@ -1,13 +1,13 @@
-//! Every data source is declared once, as a [`Component`]. `taut avail`, `--enable`, `--disable`, `--set`
-//! and the reference page all come from these declarations.
+//! Every data source is declared once, as a [`Component`]. `taut avail`, `--enable`, `--disable`, `--set`,
+//! the variables, the file of settings and the reference page all come from these declarations.
 
 use crate::error::Error;
 use crate::metrics::Poller;
-use crate::{arena, functions, gpu, metrics, perf, python, schedule, stacks, timers, trace};
+use crate::{arena, functions, gpu, metrics, perf, python, schedule, stacks, timers, trace, typed, window};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
-pub static COMPONENTS: [&Component; 35] = [
+pub static COMPONENTS: [&Component; 36] = [
     &stacks::SAMPLING,
     &perf::COMPONENT,
     &timers::COMPONENT,
@@ -43,6 +43,7 @@ pub static COMPONENTS: [&Component; 35] = [
     &trace::SPAN_FAULTS,
     &trace::SPAN_IO,
     &trace::SPAN_EVENTS,
+    &window::COMPONENT,
 ];
 
 #[derive(Serialize)]
@@ -68,7 +69,24 @@ pub struct Component {
     pub(crate) poller: fn(&Config) -> Option<Box<dyn Poller>>,
 }
 
+/// Letter case does not count, nor which of `.`, `-` and `_` stands between the words.
+pub(crate) fn is_spelt(key: &str, typed: &str) -> bool {
+    let plain = |text: &str| text.trim().to_lowercase().replace(['.', '_'], "-");
+    plain(key) == plain(typed)
+}
+
+/// All that [`Config::assign`] takes.
+pub(crate) fn keys() -> impl Iterator<Item = String> {
+    COMPONENTS.into_iter().flat_map(|component| {
+        component.settings.iter().map(|setting| setting.key.into()).chain([component.switch_key()])
+    })
+}
+
 impl Component {
+    fn switch_key(&self) -> String {
+        format!("{}.enabled", self.name)
+    }
+
     pub(crate) const BLANK: Self = Self {
         name: "",
         summary: "",
@@ -113,12 +131,13 @@ pub struct Config {
     values: BTreeMap<&'static str, String>,
     /// If the collector is one of many in a job.
     pub(crate) rank: Option<crate::job::Rank>,
+    pub(crate) is_attaching: bool,
 }
 
 impl Config {
     pub fn choose(&mut self, name: &str, is_on: bool) -> Result<(), Error> {
         let names = || COMPONENTS.iter().map(|component| component.name);
-        let found = names().find(|known| known.eq_ignore_ascii_case(name.trim()));
+        let found = names().find(|known| is_spelt(known, name));
         let name = found.ok_or_else(|| Error::unknown("component", name, names()))?;
         if self.choices.insert(name, is_on) == Some(!is_on) {
             return Err(Error::Usage(format!("`{name}` is both enabled and disabled. Keep one of the two")));
@@ -128,25 +147,52 @@ impl Config {
 
     /// Takes `KEY=VALUE`.
     pub fn set(&mut self, assignment: &str) -> Result<(), Error> {
-        let settings = || COMPONENTS.iter().flat_map(|component| component.settings);
-        let Some((key, value)) = assignment.split_once('=').map(|(key, value)| (key.trim(), value.trim()))
-        else {
+        let Some((key, value)) = assignment.split_once('=') else {
             return Err(Error::Usage(format!(
                 "--set takes KEY=VALUE, not `{assignment}`. `taut avail` lists the keys"
             )));
         };
-        let found = settings().find(|setting| setting.key.eq_ignore_ascii_case(key));
-        let setting =
-            found.ok_or_else(|| Error::unknown("setting", key, settings().map(|setting| setting.key)))?;
-        if let Some((least, most)) = setting.range
-            && !value.parse().is_ok_and(|number: u64| (least..=most).contains(&number))
-        {
-            return Err(Error::Usage(format!(
-                "{key} takes a whole number from {least} to {most}, not `{value}`"
-            )));
+        self.assign(key.trim(), value.trim())
+    }
+
+    /// `COMPONENT.enabled` is a key too.
+    pub(crate) fn assign(&mut self, key: &str, value: &str) -> Result<(), Error> {
+        let refuse = |what: &str| Error::Usage(format!("{key} takes {what}, not `{value}`"));
+        let truth = || typed::truth(value).ok_or_else(|| refuse("true or false"));
+        if let Some(component) = COMPONENTS.iter().find(|component| is_spelt(&component.switch_key(), key)) {
+            return self.choose(component.name, truth()?);
         }
-        self.values.insert(setting.key, value.into());
+        let mut settings = COMPONENTS.iter().flat_map(|component| component.settings);
+        let Some(setting) = settings.find(|setting| is_spelt(setting.key, key)) else {
+            return Err(Error::unknown("setting", key, Vec::from_iter(keys()).iter().map(String::as_str)));
+        };
+        let value = match setting.range {
+            Some((0, 1)) => u8::from(truth()?).to_string(),
+            Some((least, most))
+                if !value.parse().is_ok_and(|number: u64| (least..=most).contains(&number)) =>
+            {
+                return Err(refuse(&format!("a whole number from {least} to {most}")));
+            }
+            _ => value.into(),
+        };
+        self.values.insert(setting.key, value);
         Ok(())
+    }
+
+    /// Takes from `lower` what this does not say.
+    pub fn over(mut self, mut lower: Self) -> Self {
+        lower.choices.append(&mut self.choices);
+        lower.values.append(&mut self.values);
+        lower
+    }
+
+    /// As `--set` takes them.
+    pub fn assignments(&self) -> impl Iterator<Item = String> {
+        self.values.iter().map(|(key, value)| format!("{key}={value}"))
+    }
+
+    pub(crate) fn is_set(&self, setting: &Setting) -> bool {
+        self.values.contains_key(setting.key)
     }
 
     pub fn is_on(&self, component: &Component) -> bool {

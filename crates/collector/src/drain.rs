@@ -47,13 +47,23 @@ pub struct Drain<'a> {
     process_lanes: ProcessLanes,
     pub perf: Option<Perf>,
     pause_ns: u64,
+    /// Samples are completed from the living process, so they must be fresh.
+    pub is_in_haste: bool,
     backlog: &'a AtomicUsize,
 }
 
 impl<'a> Drain<'a> {
     pub fn new(arena: &'a Arena, perf: Option<Perf>, backlog: &'a AtomicUsize) -> Self {
         let process_lanes = ProcessLanes::default();
-        Self { arena, rings: Rings::new(arena), process_lanes, perf, pause_ns: 2 * MILLISECOND, backlog }
+        Self {
+            arena,
+            rings: Rings::new(arena),
+            process_lanes,
+            perf,
+            pause_ns: 2 * MILLISECOND,
+            is_in_haste: false,
+            backlog,
+        }
     }
 
     /// The length varies, so that rounds do not fall into step with the program.
@@ -77,11 +87,10 @@ impl<'a> Drain<'a> {
         }
         round.watermark = clock::now();
         if let Some(perf) = &mut self.perf {
+            let longest_ns = if self.is_in_haste { MILLISECOND } else { LONGEST_PAUSE_NS };
             let fullest = perf.drain(&mut round.observations);
-            self.pause_ns = (if fullest > 0.2 { self.pause_ns / 2 } else { self.pause_ns * 17 / 16 }).clamp(
-                SHORTEST_PAUSE_NS,
-                LONGEST_PAUSE_NS.min(perf.longest_pause_ns()).max(SHORTEST_PAUSE_NS),
-            );
+            self.pause_ns = (if fullest > 0.2 { self.pause_ns / 2 } else { self.pause_ns * 17 / 16 })
+                .clamp(SHORTEST_PAUSE_NS, longest_ns.min(perf.longest_pause_ns()).max(SHORTEST_PAUSE_NS));
         } else {
             self.pause_ns = LONGEST_PAUSE_NS;
         }

@@ -29,7 +29,16 @@ impl Error {
     }
 
     pub(crate) fn unknown<'a>(kind: &str, name: &str, known: impl Iterator<Item = &'a str>) -> Self {
-        let closeness = |known: &str| strsim::jaro_winkler(&name.to_lowercase(), known);
+        let closeness = |known: &str| strsim::jaro_winkler(&name.to_lowercase(), &known.to_lowercase());
+        // `freq` is meant for `sampling.freq`, and `TAUT_FREQ` for `TAUT_SAMPLING_FREQ`.
+        let last_word = |text: &str| text.rsplit(['.', '_']).next().unwrap_or_default().to_lowercase();
+        let closeness = |known: &str| {
+            closeness(known).max(if last_word(known) == last_word(name) {
+                0.9 + closeness(known) / 10.0
+            } else {
+                0.0
+            })
+        };
         let nearest = known
             .max_by(|a, b| closeness(a).total_cmp(&closeness(b)))
             .filter(|&known| closeness(known) > 0.75);

@@ -5,12 +5,15 @@
 //! information and writing to disk have a thread each. `docs/architecture.md` has the reasons.
 
 mod arena;
+mod attach;
 mod causal;
 mod clock;
 mod component;
 mod drain;
 mod error;
+mod follow;
 mod functions;
+mod gate;
 mod gpu;
 mod history;
 mod job;
@@ -25,18 +28,22 @@ mod python;
 mod recorder;
 mod schedule;
 mod session;
+pub mod settings;
 mod sources;
 mod stacks;
 mod tasks;
 mod timers;
 mod trace;
+pub mod typed;
+mod window;
 
 pub use causal::{Causal, Director, Trial};
 pub use component::{COMPONENTS, Component, Config, Measure, Setting};
 pub use error::Error;
-pub use functions::dry_run;
+pub use functions::{dry_run, find_program};
 pub use gpu::{ChipCounters, CounterListing, ListedCounter, check_counters, list_counters};
-pub use launch::exit_like;
+pub use job::Rank;
+pub use launch::{allow_interruption, exit_like, private_folder, step_aside};
 pub use perf::{CPU_EVENTS, CpuEvent, EventChoice};
 pub use session::{Finished, Options, Share, Stage, Tracing, record};
 pub use taut_patching::{Finding, Selection};

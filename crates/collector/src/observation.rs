@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use taut_recording::{StackId, StackQuality};
 use taut_symbols::Registers;
-use taut_wire::record::{Pause, PythonRoot, ReturnSite, Stubs};
+use taut_wire::record::{PythonRoot, ReturnSite, Stubs, Switch};
 
 pub struct Observation {
     pub time: u64,
@@ -60,7 +60,11 @@ pub enum What {
     ReturnSite(ReturnSite),
     Stubs(Stubs),
     PythonRoot(PythonRoot),
-    Pause(Pause),
+    Switch(Switch),
+    /// The delay is over, or the duration.
+    Alarm {
+        shuts: bool,
+    },
     Freed {
         address: u64,
     },

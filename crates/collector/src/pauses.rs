@@ -1,4 +1,4 @@
-//! When each process has paused its recording. What begins in a pause is left out.
+//! When the recording of each process is paused. What begins in a pause is left out.
 
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
@@ -33,7 +33,6 @@ impl Pauses {
 pub struct AllPauses {
     by_process: FxHashMap<ProcessId, Pauses>,
     none: Pauses,
-    pub were_any: bool,
 }
 
 impl AllPauses {
@@ -46,7 +45,6 @@ impl AllPauses {
         if is_paused && !pauses.goes_on() {
             pauses.0.drain(..(pauses.0.len() + 1).saturating_sub(KEPT));
             pauses.0.push_back((ticks, u64::MAX));
-            self.were_any = true;
         } else if !is_paused && let Some((_, end @ u64::MAX)) = pauses.0.back_mut() {
             *end = ticks;
         }

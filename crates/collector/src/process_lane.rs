@@ -92,7 +92,7 @@ impl ProcessLanes {
                 Record::Message(Message::ReturnSite(site), _) => push(site.time, pid, What::ReturnSite(site)),
                 Record::Message(Message::Stubs(stubs), _) => push(stubs.time, pid, What::Stubs(stubs)),
                 Record::Message(Message::PythonRoot(root), _) => push(root.time, pid, What::PythonRoot(root)),
-                Record::Message(Message::Pause(pause), _) => push(pause.time, pid, What::Pause(pause)),
+                Record::Message(Message::Switch(switch), _) => push(switch.time, pid, What::Switch(switch)),
                 Record::Message(message, text) => {
                     batch.is_scribbled |=
                         self.python.entry(batch.slot).or_default().message(message, text).is_none()

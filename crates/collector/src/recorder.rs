@@ -5,6 +5,7 @@ use crate::drain::Round;
 use crate::history::History;
 use crate::metrics::Pollers;
 use crate::trace::Traces;
+use crate::window::Trimmer;
 use rustc_hash::FxHashSet;
 use taut_recording::{SyncPoint, Writer};
 
@@ -20,6 +21,7 @@ pub struct Recorder {
     pub ring_wait_ns: u64,
     traces: Traces,
     pollers: Pollers,
+    trimmer: Trimmer,
     pace: Pace,
     last_checkpoint: u64,
     last_watermark: u64,
@@ -28,13 +30,21 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(pollers: Pollers, start: SyncPoint, history: History, traces: Traces, writer: Writer) -> Self {
+    pub fn new(
+        pollers: Pollers,
+        start: SyncPoint,
+        history: History,
+        traces: Traces,
+        trimmer: Trimmer,
+        writer: Writer,
+    ) -> Self {
         Self {
             writer,
             history,
             ring_wait_ns: 0,
             traces,
             pollers,
+            trimmer,
             pace: Pace { start, latest: start },
             // The first comes early, so that even a run that is killed at once names its processes.
             last_checkpoint: start.monotonic.saturating_sub(CHECKPOINT_PERIOD_NS * 3 / 4),
@@ -91,6 +101,7 @@ impl Recorder {
         if keeps_events || are_totals_due {
             self.history.checkpoint(now, &mut self.writer);
             self.flush();
+            self.trimmer.follow(self.history.tasks.gate.opened, now, self.pace, &self.writer);
         }
     }
 
@@ -114,10 +125,15 @@ impl Recorder {
         self.writer.flush(now, open);
     }
 
-    /// Ends all that is still open, at the program's `end`.
-    pub fn close(&mut self, end: u64) {
+    /// Ends all that is still open. The program may run on.
+    pub fn close(&mut self, end: u64, has_ended: bool) {
         self.pollers.finish(&mut self.writer);
-        self.history.finish(end, &mut self.writer);
+        self.history.finish(end, has_ended, &mut self.writer);
         self.traces.finish(end, &mut self.history, self.pace, &mut self.writer);
+    }
+
+    /// Call it once all events are flushed.
+    pub fn trim(&mut self, end: u64) {
+        self.trimmer.finish(self.history.tasks.gate.opened, end, self.pace, &mut self.writer);
     }
 }

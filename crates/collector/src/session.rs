@@ -1,52 +1,56 @@
 //! One `taut record`, from choosing the sources to closing the recording.
 
 use crate::arena::Arena;
+use crate::attach::Tree;
 use crate::causal::{Causal, Conductor};
-use crate::clock::{self, MILLISECOND};
+use crate::clock;
 use crate::component::Config;
-use crate::drain::{Drain, Round};
 use crate::error::Error;
+use crate::follow::Follower;
 use crate::functions::{self, Desk, Functions, Planned};
+use crate::gate::Gate;
 use crate::history::History;
 use crate::job::Rank;
 use crate::launch::{self, Descriptors, Ending, Signals};
 use crate::metrics::Pollers;
-use crate::observation::Observation;
 use crate::perf::{EventChoice, Perf};
 use crate::recorder::Recorder;
 use crate::sources::Sources;
 use crate::trace::{self, Measures, Traces};
+use crate::window::{Trimmer, Window};
 use rustix::process::Rlimit;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, OnceLock};
 use taut_patching::Selection;
-use taut_recording::{Category, Cost, Definition, Destination, Exit, MetricId, Outcome, Recording, Writer};
+use taut_recording::{
+    Category, Cost, Definition, Destination, Exit, MetricId, Outcome, Recording, Run, Writer,
+};
 use taut_wire::causal::TICK_NS;
-use taut_wire::control::Request;
 use taut_wire::probe::DESK_VARIABLE;
-
-/// How long agents in processes that outlive the program get to hand in what they hold.
-const DETACH_PATIENCE_NS: u64 = 600 * MILLISECOND;
 
 pub struct Options {
     /// The program and its arguments.
     pub command: Vec<OsString>,
+    /// Running processes to watch in its place.
+    pub pids: Vec<u32>,
     /// None picks a free name in the current folder.
     pub output: Option<PathBuf>,
     pub may_replace: bool,
     pub may_append: bool,
     /// How many times to run the program, each into a part of its own. A run that fails is the last.
     pub runs: u32,
-    pub frequency: u32,
+    /// In place of the setting.
+    pub frequency: Option<u32>,
     pub cpu_events: Vec<EventChoice>,
     /// Takes the clock's place as the trigger of samples.
     pub trigger: Option<EventChoice>,
     pub tracing: Tracing,
     pub config: Config,
+    /// For the recording to carry.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Default)]
@@ -59,8 +63,18 @@ pub struct Tracing {
 }
 
 /// What the caller may want to show while it waits.
-pub enum Stage {
-    ReadingDebugInfo { addresses_left: usize },
+pub enum Stage<'a> {
+    Attached {
+        threads: usize,
+    },
+    ReadingDebugInfo {
+        addresses_left: usize,
+        is_interruptible: bool,
+    },
+    /// The recording is whole, and the program runs on.
+    Detached {
+        path: &'a Path,
+    },
 }
 
 pub struct Finished {
@@ -77,14 +91,20 @@ pub struct Share {
     pub speaks_for_job: bool,
 }
 
-/// Runs the program to its end. Call it before starting any thread: it takes over the process's signals.
+/// Runs the program to its end, or watches it. Call it before starting any thread: it takes over the process's signals.
 pub fn record(
     options: &Options,
     causal: Option<Causal>,
     mut show: impl FnMut(Stage),
 ) -> Result<Finished, Error> {
     let inherited = Descriptors::inherited();
-    let rank = Rank::from_environment();
+    let window = if causal.is_some() { Window::default() } else { Window::of(&options.config)? };
+    let tree = (!options.pids.is_empty()).then(|| Tree::find(&options.pids)).transpose()?;
+    let rank = tree.is_none().then(Rank::from_environment).flatten();
+    check_window(&window, options, rank.as_ref())?;
+    if rank.as_ref().is_some_and(|rank| !window.has_rank(rank.rank)) {
+        return Err(launch::step_aside(&options.command));
+    }
     if rank.is_some() && causal.is_some() {
         return Err(Error::Usage(
             "an experiment must pause all ranks, so start the launcher under Taut: `taut causal -- mpirun ...`".into(),
@@ -108,20 +128,39 @@ pub fn record(
         parts: Vec::new(),
         rank,
         has_host_duty: false,
+        window,
+        tree,
     };
     loop {
         let (exit, is_last) = session.run(&mut show)?;
         if is_last {
+            let first_chosen = session.window.ranks.iter().map(|ranks| *ranks.start()).min();
             let share = session.rank.zip(session.parts.pop()).map(|(rank, part)| Share {
                 part,
                 ranks: rank.size,
-                speaks_for_job: rank
-                    .local_size
-                    .map_or(rank.rank == 0, |here| session.has_host_duty && rank.rank < here),
+                speaks_for_job: match (first_chosen, rank.local_size) {
+                    (None, Some(here)) => session.has_host_duty && rank.rank < here,
+                    (first, _) => rank.rank == first.unwrap_or(0),
+                },
             });
             return Ok(Finished { path: session.destination.folder().into(), exit, share });
         }
     }
+}
+
+fn check_window(window: &Window, options: &Options, rank: Option<&Rank>) -> Result<(), Error> {
+    let lacks_all = |rank: &&Rank| {
+        !window.ranks.is_empty() && window.ranks.iter().all(|ranks| *ranks.start() >= rank.size)
+    };
+    Err(Error::Usage(if window.kept_ns.is_some() && options.tracing.is_summary_only {
+        "--keep-last keeps events, and --summary-only none. Leave one of the two out".into()
+    } else if window.needs_program() && !options.pids.is_empty() {
+        "--start-paused and --only-in need a launch under Taut. With --pid, use --delay and --duration".into()
+    } else if let Some(rank) = rank.filter(lacks_all) {
+        format!("--ranks names none of this job's, which are 0-{}", rank.size - 1)
+    } else {
+        return Ok(());
+    }))
 }
 
 struct Session<'a, 'b> {
@@ -135,35 +174,33 @@ struct Session<'a, 'b> {
     parts: Vec<PathBuf>,
     rank: Option<Rank>,
     has_host_duty: bool,
+    window: Window,
+    /// If Taut attaches.
+    tree: Option<Tree>,
 }
 
 impl Session<'_, '_> {
-    /// Returns how the program ended, and whether no run is to follow.
-    fn run(&mut self, show: &mut impl FnMut(Stage)) -> Result<(Exit, bool), Error> {
-        let (options, folder) = (self.options, self.destination.folder().to_owned());
-        let failed_to_write = |cause| taut_recording::Error::Write { path: folder.clone(), cause };
-        let mut sources = Sources::choose(options, self.causal.is_some(), self.rank.as_ref());
+    fn choose_sources(&mut self) -> Result<Sources, Error> {
+        let mut sources =
+            Sources::choose(self.options, self.causal.is_some(), self.rank.as_ref(), self.tree.as_ref());
         self.has_host_duty = sources.host_duty.is_some();
         if self.causal.is_some() && sources.agent.is_none() {
             let why = sources.warnings.pop().unwrap_or("Leave `agent` out of --disable".into());
             return Err(Error::Usage(format!("causal experiments need the agent. {why}")));
         }
-        let timer_period_ns = if self.causal.is_some() { TICK_NS } else { sources.period_ns.unwrap_or(0) };
-        let arena = Arena::create(&sources.config, timer_period_ns, &sources.events)
-            .map_err(Error::system("create shared memory"))?;
+        Ok(sources)
+    }
 
-        let pollers = Pollers::new(&sources.config);
-        let run = sources.describe(&options.command, clock::sync_point());
-        if options.may_append
+    fn create_part(&mut self, run: Run) -> Result<(PathBuf, Writer), Error> {
+        let folder = self.destination.folder().to_owned();
+        let is_mixed = self.options.may_append
             && self.parts.is_empty()
             && Recording::open(&folder)
-                .is_ok_and(|earlier| earlier.parts[0].catalog.run.command != run.command)
-        {
-            sources.warnings.push(format!(
-                "`{}` was added to a recording of another command, and their experiments are pooled",
-                run.command
-            ));
-        }
+                .is_ok_and(|earlier| earlier.parts[0].catalog.run.command != run.command);
+        let mixing = format!(
+            "`{}` was added to a recording of another command, and their experiments are pooled",
+            run.command
+        );
         let prefix = self.rank.as_ref().map(Rank::part_prefix).unwrap_or_default();
         let name = format!(
             "{prefix}{}-{}-{:08x}",
@@ -171,25 +208,41 @@ impl Session<'_, '_> {
             std::process::id(),
             fastrand::u32(..)
         );
-        let ((part, file), start) = (self.destination.create_part(&name)?, run.start);
-        let mut writer = Writer::new(file, run).map_err(failed_to_write)?;
+        let (part, file) = self.destination.create_part(&name)?;
+        let mut writer =
+            Writer::new(file, run).map_err(|cause| taut_recording::Error::Write { path: folder, cause })?;
         self.rank.as_ref().inspect(|&&Rank { rank, size, .. }| writer.note(Definition::Rank { rank, size }));
-        let mut command = launch::command(&options.command, &self.signals, self.open_files);
-        if let Some(agent) = &sources.agent {
-            sources.warnings.extend(launch::preload(&mut command, agent, &arena, &sources.config));
+        if is_mixed {
+            writer.warn(mixing);
         }
+        if !self.window.ranks.is_empty() {
+            writer.note(Definition::ChoosesRanks);
+        }
+        Ok((part, writer))
+    }
+
+    /// Returns how the program ended, and whether no run is to follow.
+    fn run(&mut self, show: &mut impl FnMut(Stage)) -> Result<(Exit, bool), Error> {
+        let (options, mut sources) = (self.options, self.choose_sources()?);
+        let timer_period_ns = if self.causal.is_some() { TICK_NS } else { sources.period_ns.unwrap_or(0) };
+        let arena = Arena::create(&sources.config, timer_period_ns, &sources.events, &self.window.regions)
+            .map_err(Error::system("create shared memory"))?;
+
+        let (pollers, start) = (Pollers::new(&sources.config), clock::sync_point());
+        let arguments = self.tree.as_ref().map_or(&options.command, |tree| &tree.command);
+        let (part, mut writer) = self.create_part(sources.describe(arguments, start))?;
         let desk =
             (sources.agent.is_some() && sources.config.is_on(&functions::COMPONENT)).then(Desk::create);
         let desk = desk.transpose().map_err(Error::system("create shared memory"))?.map(Arc::new);
-        command
-            .envs(desk.iter().map(|desk| (OsStr::from_bytes(DESK_VARIABLE.to_bytes()), desk.file.address())));
         sources.warnings.iter().for_each(|warning| writer.warn(warning));
         let event_metrics = sources.define_events(&mut writer);
+        let gate = Gate::new(self.window.clone(), start);
         let mut history = History::new(
             &sources.config,
             sources.sight(),
             sources.period_ns,
             event_metrics.clone(),
+            gate,
             &mut writer,
         );
         let (plans, planned) = channel();
@@ -198,8 +251,34 @@ impl Session<'_, '_> {
         let mut conductor =
             self.causal.as_mut().map(|causal| Conductor::new(causal, arena.lab(), &part, &self.parts));
 
-        let launched_at = clock::now();
-        let pid = launch::start(command)?;
+        let (pid, launched_at) = match &self.tree {
+            Some(tree) => {
+                history.adopt(&tree.tasks(), start.monotonic, &mut writer);
+                show(Stage::Attached { threads: history.tasks.threads.len() });
+                (options.pids[0], start.monotonic)
+            }
+            None => {
+                let mut command = launch::command(&options.command, &self.signals, self.open_files);
+                let clashes = sources
+                    .agent
+                    .iter()
+                    .flat_map(|agent| launch::preload(&mut command, agent, &arena, &sources.config));
+                clashes.for_each(|warning| writer.warn(warning));
+                command.envs(
+                    desk.iter()
+                        .map(|desk| (OsStr::from_bytes(DESK_VARIABLE.to_bytes()), desk.file.address())),
+                );
+                let (launched_at, pid) = (clock::now(), launch::start(command)?);
+                history.tasks.thread(pid, pid, launched_at, &mut writer);
+                history.tasks.set_command(
+                    pid,
+                    options.command.join("\0".as_ref()).as_bytes(),
+                    None,
+                    &mut writer,
+                );
+                (pid, launched_at)
+            }
+        };
         let is_last_planned = self.parts.len() + 1 >= options.runs as usize;
         if is_last_planned {
             self.inherited.let_go();
@@ -207,45 +286,71 @@ impl Session<'_, '_> {
         if let Err(error) = self.destination.keep() {
             writer.warn(format!("the recording that was to be replaced could not be removed: {error}"));
         }
-        history.tasks.thread(pid, pid, launched_at, &mut writer);
-        history.tasks.set_command(pid, options.command.join("\0".as_ref()).as_bytes(), None, &mut writer);
-        let mut recorder = Recorder::new(pollers, start, history, traces, writer);
+        history.set_alarms(launched_at);
+        let is_in_haste = history.tasks.processes.values().any(|process| process.space.python.is_some());
+        let trimmer = Trimmer::new(part.clone(), &self.window, start.monotonic);
+        let mut recorder = Recorder::new(pollers, start, history, traces, trimmer, writer);
         if let Some((desk, selection)) = desk.clone().map(|desk| (desk, options.tracing.selection.clone())) {
             let plan = move || functions::serve(&desk, &selection, &plans);
-            std::thread::Builder::new()
-                .name("taut-planner".into())
-                .spawn(plan)
-                .expect("a thread can be started");
+            named("taut-planner").spawn(plan).expect("a thread can be started");
         }
 
-        let (ending, perf) = follow(pid, &self.signals, &arena, sources.perf.take(), |round| {
-            recorder.take(round);
-            if let Some(conductor) = &mut conductor {
-                conductor.step(recorder.history.tally.get_or_insert_default(), &mut recorder.writer);
+        let (signals, tree, folder) = (&self.signals, &self.tree, self.destination.folder());
+        let (program_ending, deadline) = (OnceLock::new(), self.window.deadline(launched_at));
+        let supervise = || {
+            program_ending.get_or_init(|| match tree {
+                Some(tree) => {
+                    signals.wait_while(|| tree.is_running() && deadline.is_none_or(|end| clock::now() < end))
+                }
+                None => signals.supervise(pid),
+            });
+            arena.ring_doorbell();
+        };
+        // The scope ends with the program, however soon the recording does.
+        let is_last = std::thread::scope(|scope| {
+            named("taut-signals").spawn_scoped(scope, supervise).expect("a thread can be started");
+            let follower = Follower { arena: &arena, ending: &program_ending, deadline, is_in_haste };
+            let (ending, perf) = follower.follow(sources.perf.take(), |round| {
+                recorder.take(round);
+                if let Some(conductor) = &mut conductor {
+                    conductor.step(recorder.history.tally.get_or_insert_default(), &mut recorder.writer);
+                }
+            });
+            desk.inspect(|desk| desk.close());
+            if let Some(perf) = perf {
+                write_totals(&perf, &sources.events, &event_metrics, &mut recorder.writer);
             }
-        });
-        desk.inspect(|desk| desk.close());
-        if let Some(perf) = perf {
-            write_totals(&perf, &sources.events, &event_metrics, &mut recorder.writer);
-        }
-        recorder.close(ending.time);
-        let is_sound = ending.exit == Exit::Status(0) && !self.signals.was_told_to_end();
-        if let Some(conductor) = &mut conductor {
-            let samples = recorder.history.tally.get_or_insert_default();
-            conductor.end_run((launched_at, ending.time), is_sound, samples, &mut recorder.writer);
-        }
-        let mut writer = finish(recorder, &ending, &self.signals, show);
-        let is_in_vain = conductor.as_ref().is_some_and(|conductor| conductor.found_nothing_to_try);
-        let is_last = is_last_planned || !is_sound || is_in_vain || self.signals.was_told_to_end();
-        if let Some(conductor) = conductor.filter(|_| is_last) {
-            writer.flush(clock::sync_point(), []);
-            writer.wait_until_written();
-            conductor.conclude(&mut writer);
-        }
-        writer.finish(clock::sync_point()).map_err(failed_to_write)?;
+            recorder.close(ending.time, ending.exit != Exit::Unknown);
+            let is_sound = ending.exit == Exit::Status(0) && !signals.was_told_to_end();
+            if let Some(conductor) = &mut conductor {
+                let samples = recorder.history.tally.get_or_insert_default();
+                conductor.end_run((launched_at, ending.time), is_sound, samples, &mut recorder.writer);
+            }
+            // While the program runs, Ctrl-C is its own.
+            let runs_on = || tree.is_none() && program_ending.get().is_none();
+            let mut writer = finish(recorder, &ending, Some(signals).filter(|_| !runs_on()), show);
+            let is_in_vain = conductor.as_ref().is_some_and(|conductor| conductor.found_nothing_to_try);
+            let is_last = is_last_planned || !is_sound || is_in_vain || signals.was_told_to_end();
+            if let Some(conductor) = conductor.filter(|_| is_last) {
+                writer.flush(clock::sync_point(), []);
+                writer.wait_until_written();
+                conductor.conclude(&mut writer);
+            }
+            writer
+                .finish(clock::sync_point())
+                .map_err(|cause| taut_recording::Error::Write { path: folder.into(), cause })?;
+            if runs_on() {
+                show(Stage::Detached { path: folder });
+            }
+            Ok::<_, Error>(is_last)
+        })?;
         self.parts.push(part);
-        Ok((ending.exit, is_last))
+        Ok((program_ending.wait().exit, is_last))
     }
+}
+
+fn named(name: &str) -> std::thread::Builder {
+    std::thread::Builder::new().name(name.into())
 }
 
 fn prepare_traces(
@@ -275,58 +380,6 @@ fn prepare_traces(
     )
 }
 
-fn follow(
-    pid: u32,
-    signals: &Signals,
-    arena: &Arena,
-    perf: Option<Perf>,
-    mut take: impl FnMut(Round),
-) -> (Ending, Option<Perf>) {
-    let (ending, backlog, (rounds, queue)) = (OnceLock::new(), AtomicUsize::new(0), channel());
-    let perf = std::thread::scope(|scope| {
-        let named = |name: &str| std::thread::Builder::new().name(name.into());
-        let drain = || drain_until_end(Drain::new(arena, perf, &backlog), arena, &ending, rounds);
-        let drain = named("taut-drain").spawn_scoped(scope, drain).expect("a thread can be started");
-        let supervise = || {
-            ending.get_or_init(|| signals.supervise(pid));
-            arena.ring_doorbell();
-        };
-        named("taut-signals").spawn_scoped(scope, supervise).expect("a thread can be started");
-        for round in queue {
-            let bytes = round.bytes;
-            take(round);
-            backlog.fetch_sub(bytes, Ordering::Relaxed);
-        }
-        drain.join().expect("the draining thread does not panic")
-    });
-    (ending.into_inner().expect("draining goes on until the program ends"), perf)
-}
-
-fn drain_until_end(
-    mut drain: Drain,
-    arena: &Arena,
-    ending: &OnceLock<Ending>,
-    rounds: Sender<Round>,
-) -> Option<Perf> {
-    while ending.get().is_none() {
-        if !drain.is_backed_up() {
-            let _ = rounds.send(drain.round(false));
-        }
-        drain.pause();
-    }
-    arena.request(Request::Detach);
-    let deadline = clock::now() + DETACH_PATIENCE_NS;
-    while !arena.is_acknowledged() && clock::now() < deadline {
-        let _ = rounds.send(drain.round(false));
-        drain.pause();
-    }
-    let mut last = drain.round(true);
-    let losses = drain.perf.iter().flat_map(Perf::unreported_losses);
-    last.observations.extend(losses.map(|what| Observation { time: last.watermark, pid: 0, tid: 0, what }));
-    let _ = rounds.send(last);
-    drain.perf
-}
-
 fn write_totals(perf: &Perf, events: &[EventChoice], metrics: &[MetricId], writer: &mut Writer) {
     for (index, count, share) in perf.totals() {
         let (name, percent) = (&events[index].name, share * 100.0);
@@ -341,7 +394,7 @@ fn write_totals(perf: &Perf, events: &[EventChoice], metrics: &[MetricId], write
 fn finish(
     mut recorder: Recorder,
     ending: &Ending,
-    signals: &Signals,
+    signals: Option<&Signals>,
     show: &mut impl FnMut(Stage),
 ) -> Writer {
     if ending.stopped_ns > 0 {
@@ -353,13 +406,14 @@ fn finish(
     // Debug information can take long, so all else is safe on disk first.
     recorder.writer.note(outcome(ending, recorder.ring_wait_ns));
     recorder.flush();
+    recorder.trim(ending.time);
     let Recorder { mut writer, mut history, ring_wait_ns, .. } = recorder;
     history.stacks.lines.finish(&mut writer, |addresses_left, writer| {
         if writer.is_full() {
             writer.flush(clock::sync_point(), []);
         }
-        show(Stage::ReadingDebugInfo { addresses_left });
-        !signals.is_interrupted()
+        show(Stage::ReadingDebugInfo { addresses_left, is_interruptible: signals.is_some() });
+        !signals.is_some_and(Signals::is_interrupted)
     });
     writer.note(outcome(ending, ring_wait_ns));
     writer

@@ -1,7 +1,8 @@
 //! Deciding which sources a run uses, and saying so wherever it is not what was asked for.
 
+use crate::attach::Tree;
 use crate::clock::SECOND;
-use crate::component::{Component, Config};
+use crate::component::{COMPONENTS, Component, Config};
 use crate::history::Sight;
 use crate::job::Rank;
 use crate::launch::AgentBuild;
@@ -62,8 +63,13 @@ fn unused(options: &Options, is_causal: bool) -> impl Iterator<Item = &'static C
         .filter_map(|(component, is_unused)| is_unused.then_some(component))
 }
 
+fn needs_launch(component: &Component) -> bool {
+    component.agent_feature != 0 && component.name != python::COMPONENT.name
+        || [arena::COMPONENT.name, gpu::HOST_FAULTS.name].contains(&component.name)
+}
+
 impl Sources {
-    pub fn choose(options: &Options, is_causal: bool, rank: Option<&Rank>) -> Self {
+    pub fn choose(options: &Options, is_causal: bool, rank: Option<&Rank>, tree: Option<&Tree>) -> Self {
         let mut config = options.config.clone();
         config.rank = rank.cloned();
         let host_duty = rank.and_then(|rank| rank.duty("polling").claim());
@@ -72,7 +78,25 @@ impl Sources {
                 .iter()
                 .for_each(|polled| config.switch_off(polled));
         }
-        let mut warnings = Vec::new();
+        let mut warnings = options.warnings.clone();
+        if options.frequency.is_none()
+            && config.is_set(&stacks::FREQUENCY)
+            && !config.is_set(&python::FULL_RATE)
+        {
+            config.assign(python::FULL_RATE.key, "1").expect("it is a setting");
+        }
+        if let Some(tree) = tree {
+            config.is_attaching = true;
+            warnings.extend(tree.warnings.iter().cloned());
+            for component in COMPONENTS.into_iter().filter(|component| needs_launch(component)) {
+                warnings.extend(
+                    config
+                        .is_asked_for(component)
+                        .then(|| format!("{} needs a launch under Taut", component.name)),
+                );
+                config.switch_off(component);
+            }
+        }
         unused(options, is_causal).for_each(|component| config.switch_off(component));
         for component in config.on().filter(|component| config.is_asked_for(component)) {
             warnings.extend(
@@ -108,16 +132,20 @@ impl Sources {
         if config.is_on(&trace::SPAN_EVENTS) && events.is_empty() {
             warnings.push("span-counters has nothing to count. Name events with --cpu-events".into());
         }
-        let period_ns = config.is_on(&stacks::SAMPLING).then_some(period_ns(options.frequency));
+        let frequency = options.frequency.unwrap_or(config.number(&stacks::FREQUENCY) as u32);
+        let period_ns = config.is_on(&stacks::SAMPLING).then_some(period_ns(frequency));
         let mut sources = Self { config, perf: None, period_ns, events, agent, warnings, host_duty };
-        sources.choose_sampler(options.trigger.is_some());
+        sources.choose_sampler(options.trigger.is_some(), tree);
         sources
     }
 
-    fn choose_sampler(&mut self, has_trigger: bool) {
+    fn choose_sampler(&mut self, has_trigger: bool, tree: Option<&Tree>) {
         let config = &mut self.config;
         let wants_perf = config.is_on(&perf::COMPONENT) && !config.is_asked_for(&timers::COMPONENT);
-        let open = |clock_period_ns| Perf::open(config, &Plan { clock_period_ns, events: &self.events });
+        let open = |clock_period_ns| {
+            let mut perf = Perf::open(config, &Plan { clock_period_ns, events: &self.events })?;
+            tree.map_or(Ok(()), |tree| perf.attach(tree)).map(|()| perf)
+        };
         // A trigger that this machine lacks leaves the clock in place.
         let triggered = (wants_perf && has_trigger).then(|| open(None).ok()).flatten();
         let opened = match triggered.filter(|perf| perf.refusals.first() == Some(&None)) {
@@ -138,6 +166,7 @@ impl Sources {
         config.switch_off(&perf::COMPONENT);
         let timers = match config.is_on(&timers::COMPONENT) && self.agent.is_some() {
             true => (timers::COMPONENT.probe)(config).map(drop),
+            false if tree.is_some() => Err("they need a launch under Taut".into()),
             false => Err("they need the components `timers` and `agent`".into()),
         };
         match timers {

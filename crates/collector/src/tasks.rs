@@ -1,6 +1,7 @@
 //! The processes and threads of the program. Only the living and the just ended are kept.
 
 use crate::clock::{MILLISECOND, SECOND};
+use crate::gate::{Gate, Wish};
 use crate::history::Parked;
 use crate::observation::path_from;
 use crate::pauses::AllPauses;
@@ -24,6 +25,7 @@ pub struct Process {
     pub managed: crate::managed::Managed,
     pub context_switches: u64,
     pub has_agent: bool,
+    pub wish: Wish,
     image_start: u64,
     threads_made: u32,
     name: String,
@@ -59,6 +61,7 @@ pub struct Tasks {
     pub processes: FxHashMap<u32, Process>,
     pub threads: FxHashMap<u32, Thread>,
     pub pauses: AllPauses,
+    pub gate: Gate,
     ended: FxHashMap<u32, Identity>,
     ended_order: VecDeque<(u64, u32)>,
     ended_processes: VecDeque<(u64, ProcessId)>,
@@ -71,8 +74,8 @@ pub struct Tasks {
 }
 
 impl Tasks {
-    pub fn new(expects_agent: bool) -> Self {
-        Self { expects_agent, ..Self::default() }
+    pub fn new(expects_agent: bool, gate: Gate) -> Self {
+        Self { expects_agent, gate, ..Self::default() }
     }
 
     /// A new one is a fork of `parent`.
@@ -91,11 +94,12 @@ impl Tasks {
                 managed: Default::default(),
                 context_switches: 0,
                 has_agent: parent.is_some_and(|parent| parent.has_agent),
+                wish: parent.map_or(self.gate.first_wish(), |parent| parent.wish),
                 image_start: time,
                 threads_made: 0,
                 name: parent.map(|parent| parent.name.clone()).unwrap_or_default(),
             };
-            if parent.is_some_and(|parent| self.pauses.of(parent.id).goes_on()) {
+            if self.gate.hides(process.wish) {
                 self.pauses.set(process.id, true, 0);
             }
             self.processes.insert(pid, process);
@@ -235,18 +239,16 @@ impl Tasks {
         forgotten
     }
 
-    pub fn finish(&mut self, now: u64, writer: &mut Writer) {
+    pub fn finish(&mut self, now: u64, has_ended: bool, writer: &mut Writer) {
         let living: Vec<_> = self.processes.keys().copied().collect();
         living.iter().for_each(|&pid| self.end_image(pid, now));
         let names: BTreeSet<_> =
             self.processes.values().map(|process| format!("`{}`", process.name)).collect();
-        if !names.is_empty() {
+        if has_ended && !names.is_empty() {
             let names = Vec::from_iter(names.into_iter().take(MAX_NAMED_PROGRAMS)).join(", ");
             writer.warn(format!("{names} outlived the program; the recording stops where the program ended"));
         }
-        if self.pauses.were_any {
-            writer.warn("the program paused the recording, so all figures but the wall time and the metrics leave out the pauses");
-        }
+        self.gate.finish(writer);
         if !self.without_agent.is_empty() {
             let programs = Vec::from_iter(self.without_agent.iter().map(String::as_str)).join(", ");
             writer.warn(format!(

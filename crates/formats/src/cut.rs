@@ -35,6 +35,8 @@ pub struct Request<'a> {
     /// For formats that hold one weight: `cpu`, `blocked`, `gpu` or a CPU event.
     pub metric: Option<&'a str>,
     pub has_rocprof_names: bool,
+    /// For Perfetto.
+    pub category_name: fn(Category) -> &'static str,
     pub progress: Progress<'a>,
 }
 
@@ -49,7 +51,7 @@ pub(crate) fn duration(ns: u64) -> String {
 impl Cut {
     pub fn has_process(&self, process: ProcessId, catalog: &Catalog) -> bool {
         let is_listed = |rank| self.ranks.iter().any(|ranks| ranks.contains(&rank));
-        self.ranks.is_empty() || catalog[process].rank.is_some_and(is_listed)
+        self.ranks.is_empty() && !catalog[process].is_left_out || catalog[process].rank.is_some_and(is_listed)
     }
 
     pub(crate) fn has(&self, category: &str) -> bool {
@@ -76,8 +78,15 @@ impl Cut {
 
 impl<'a> Request<'a> {
     pub fn new(recording: &'a Recording, cut: Cut, progress: Progress<'a>) -> Result<Self, Error> {
-        let request =
-            Self { recording, cut, left_out: None, metric: None, has_rocprof_names: false, progress };
+        let request = Self {
+            recording,
+            cut,
+            left_out: None,
+            metric: None,
+            has_rocprof_names: false,
+            category_name: Category::name,
+            progress,
+        };
         let Window { from, to } = request.cut.window;
         if from > recording.end() || from >= to {
             return Err(taut_analysis::Error::from(taut_analysis::NoMatch::Time(

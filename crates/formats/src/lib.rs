@@ -24,6 +24,7 @@ mod perfetto;
 mod pprof;
 mod stacks;
 mod tables;
+pub mod trees;
 
 pub use budget::fit;
 pub use cut::{Cut, OTHER_KINDS, Request};
@@ -101,6 +102,10 @@ pub struct Format {
 }
 
 impl Format {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        FORMATS.iter().find(|format| format.name.eq_ignore_ascii_case(name))
+    }
+
     const fn new(name: &'static str, summary: &'static str, writer: Writer, shape: Shape) -> Self {
         Self { name, summary, writer, shape }
     }

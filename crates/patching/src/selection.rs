@@ -12,6 +12,7 @@ pub struct Selection {
     pub modules: Vec<Regex>,
     pub excluded_modules: Vec<Regex>,
     pub least_bytes: u64,
+    pub of_any_size: Vec<Regex>,
     /// Calls are counted and not timed, and with no pattern, in all of the program's own functions.
     pub is_coverage: bool,
 }
@@ -40,6 +41,10 @@ impl Selection {
 
     pub(crate) fn has_function(&self, name: &str) -> bool {
         (self.functions.is_empty() || any(&self.functions, name)) && !any(&self.excluded_functions, name)
+    }
+
+    pub(crate) fn is_large_enough(&self, name: &str, bytes: u64) -> bool {
+        bytes >= self.least_bytes || any(&self.of_any_size, name)
     }
 
     pub fn has_python(&self, name: &str, file: &str) -> bool {

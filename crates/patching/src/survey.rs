@@ -119,8 +119,9 @@ impl Survey {
     ) -> Vec<&'a Function<'a>> {
         let is_chosen = |function: &&Function| {
             let (names, bytes) = (function.names(file_name), function.end - function.start);
-            let Some(name) =
-                names.iter().find(|name| bytes >= selection.least_bytes && selection.has_function(name))
+            let Some(name) = names
+                .iter()
+                .find(|name| selection.is_large_enough(name, bytes) && selection.has_function(name))
             else {
                 self.other_names.extend(names.into_iter().filter(|_| !function.symbols.is_empty()));
                 return false;

@@ -43,6 +43,10 @@ pub struct Catalog {
     /// How many ranks the job has, or 0 if that is not known.
     pub job_size: u32,
     pub is_summary_only: bool,
+    /// Set if the run began before the part does, to whether the totals of calls are the part's own.
+    pub excerpt_has_totals: Option<bool>,
+    pub has_pauses: bool,
+    pub chooses_ranks: bool,
     pub span_costs: BTreeMap<Category, u64>,
     pub coverage: BTreeMap<LocationId, Result<u64, String>>,
     pub warnings: Vec<String>,
@@ -63,6 +67,8 @@ pub struct ProcessInfo {
     pub execs: Vec<u64>,
     pub command: Option<StringId>,
     pub rank: Option<u32>,
+    /// It is a rank that was not asked for, or it ended before the part begins.
+    pub is_left_out: bool,
 }
 
 #[derive(Debug)]
@@ -74,6 +80,7 @@ pub struct ThreadInfo {
     pub end: Option<u64>,
     pub name: Option<StringId>,
     pub is_helper: bool,
+    pub is_left_out: bool,
 }
 
 /// A number that can be looked up in a catalog.
@@ -208,6 +215,7 @@ impl Catalog {
                     execs: vec![],
                     command,
                     rank,
+                    is_left_out: parent.is_some_and(|id| self[id].is_left_out),
                 });
             }
             Definition::Thread(Thread { process, tid, index, start }) => {
@@ -220,6 +228,7 @@ impl Catalog {
                     end: None,
                     name: None,
                     is_helper: false,
+                    is_left_out: false,
                 });
             }
             Definition::Track(track) => {
@@ -310,6 +319,10 @@ impl Catalog {
             }
             Definition::Energy(energy) => drop(self.energy.insert(energy.device.uuid.clone(), energy)),
             Definition::WatchesPaging => self.watches_paging = true,
+            Definition::Excerpt { has_totals } => self.excerpt_has_totals = Some(has_totals),
+            Definition::HasPauses => self.has_pauses = true,
+            Definition::ChoosesRanks => self.chooses_ranks = true,
+            Definition::LeftOut(process) => self.processes.get_mut(process.index())?.is_left_out = true,
             Definition::SummaryOnly => self.is_summary_only = true,
             Definition::SpanCost { category, ns } => drop(self.span_costs.insert(category, ns)),
             Definition::Covered { location, calls } => {

@@ -149,6 +149,23 @@ pub enum Definition {
     Energy(Energy),
     /// A driver reports its unified memory, so no events means that there were none.
     WatchesPaging,
+    /// The run began before [`Run::start`]. What came earlier is gone, or is to be ignored.
+    Excerpt {
+        /// Nothing was tallied before the start, so the totals of calls are those of the excerpt.
+        has_totals: bool,
+    },
+    /// Some stretches of the run were not recorded.
+    HasPauses,
+    /// Only some ranks were asked for.
+    ChoosesRanks,
+    /// The process is a rank that was not.
+    LeftOut(ProcessId),
+}
+
+impl Definition {
+    pub(crate) fn encode(&self, bytes: &mut Vec<u8>) {
+        postcard::to_io(self, bytes).expect("a vector takes any write");
+    }
 }
 
 /// One collector's run of one command.
@@ -332,6 +349,8 @@ pub struct Outcome {
 pub enum Exit {
     Status(i32),
     Signal(i32),
+    /// The recording ended first, or the program was no child of Taut's.
+    Unknown,
 }
 
 impl Default for Exit {

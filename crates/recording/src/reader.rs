@@ -7,16 +7,20 @@ use crate::codec::{Decoder, blank_event};
 use crate::definition::{Definition, Run};
 use crate::error::Error;
 use crate::event::Event;
-use crate::folder;
 use crate::source::{Located, Source};
+use crate::{excerpt, folder};
 use rayon::prelude::*;
 use std::collections::HashMap;
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 /// More than a device's clock can be moved by, so that no chunk is skipped that holds a wanted event.
 const SKIP_MARGIN_NS: u64 = 100_000_000;
+
+/// A flight recorder replaces its file, so readers keep growing ones open. They cannot keep thousands.
+const MAX_HELD_FILES: usize = 256;
 
 /// About what a transfer takes to read, in stored bytes of other events.
 const TRANSFER_BYTES: u64 = 8;
@@ -58,6 +62,7 @@ pub struct Part {
     /// The collector ended in good order, and all that it wrote is here.
     pub is_complete: bool,
     pub(crate) path: PathBuf,
+    held: Option<File>,
     chunks: Vec<Located>,
     pub(crate) transfer_chunks: Vec<Located>,
 }
@@ -66,7 +71,7 @@ impl Recording {
     pub fn open(path: &Path) -> Result<Self, Error> {
         let (mut files, mut unreadable) = (Vec::new(), Vec::new());
         for path in folder::parts_of(path)? {
-            match PartFile::open(path) {
+            match PartFile::open(path, files.len() < MAX_HELD_FILES) {
                 Ok(file) => files.push(file),
                 Err(error @ Error::TooNew { .. }) => return Err(error),
                 Err(error) => unreadable.push(error),
@@ -82,7 +87,7 @@ impl Recording {
             let origin = start.monotonic.wrapping_sub(start.realtime.wrapping_sub(first.start.realtime));
             origins.entry(boot_id.clone()).or_insert(origin as i64);
         }
-        let open = |file: PartFile| file.read_with(origins[&file.run.boot_id]);
+        let open = |mut file: PartFile| file.read_with(origins[&file.run.boot_id]);
         let parts = match files.len() {
             1 => files.into_iter().map(open).collect::<Result<_, _>>(),
             _ => files.into_par_iter().map(open).collect(),
@@ -149,7 +154,16 @@ impl Part {
 
     /// Whether the totals of calls are all that there is to know, or lag behind the spans.
     pub fn has_final_totals(&self) -> bool {
-        self.is_complete || self.catalog.is_summary_only
+        self.is_complete && self.catalog.excerpt_has_totals != Some(false) || self.catalog.is_summary_only
+    }
+
+    pub(crate) fn source(&self) -> io::Result<Source> {
+        self.held.as_ref().map_or_else(|| File::open(&self.path), File::try_clone).and_then(Source::of)
+    }
+
+    /// Where an excerpt begins.
+    pub(crate) fn cut_start(&self) -> Option<u64> {
+        self.catalog.excerpt_has_totals.map(|_| self.catalog.start())
     }
 
     /// How many events each chunk holds. Chunks can be read in any order, and at once.
@@ -179,8 +193,8 @@ impl Part {
         mut visit: impl FnMut(&Event),
     ) -> Result<(), Error> {
         let failed = |cause| Error::Read { path: self.path.clone(), cause };
-        let mut source = Source::open(&self.path).map_err(failed)?;
-        let mut event = blank_event();
+        let mut source = self.source().map_err(failed)?;
+        let (mut event, cut_start) = (blank_event(), self.cut_start());
         for chunk in chunks {
             if is_wanted(&chunk.header) {
                 let malformed = || failed(io::Error::other(format!("bad events at byte {}", chunk.offset)));
@@ -190,7 +204,9 @@ impl Part {
                         .next_into(&mut event)
                         .and_then(|()| self.catalog.place(&mut event))
                         .ok_or_else(malformed)?;
-                    visit(&event);
+                    if cut_start.is_none_or(|start| excerpt::clip(&mut event, start)) {
+                        visit(&event);
+                    }
                 }
             }
             progress(chunk.header.stored_bytes.into());
@@ -221,10 +237,11 @@ struct PartFile {
     run: Run,
     status: Option<Status>,
     is_growing: bool,
+    held: Option<File>,
 }
 
 impl PartFile {
-    fn open(path: PathBuf) -> Result<Self, Error> {
+    fn open(path: PathBuf, may_hold: bool) -> Result<Self, Error> {
         let failed = |cause| Error::Read { path: path.clone(), cause };
         let mut source = Source::open(&path).map_err(failed)?;
         let is_growing = folder::is_being_written(&source.file);
@@ -244,18 +261,32 @@ impl PartFile {
         };
         match first.and_then(|bytes| postcard::from_bytes(bytes).ok()) {
             Some(Definition::Run(run)) if found > 0 => {
-                Ok(Self { run, status: chunk::unseal(&header[chunk::VERSION_BYTES..]), is_growing, path })
+                let held = (is_growing && may_hold).then_some(source.file);
+                Ok(Self {
+                    run,
+                    status: chunk::unseal(&header[chunk::VERSION_BYTES..]),
+                    is_growing,
+                    held,
+                    path,
+                })
             }
             _ => Err(Error::Damaged(path)),
         }
     }
 
-    fn read_with(&self, origin: i64) -> Result<Part, Error> {
+    fn read_with(&mut self, origin: i64) -> Result<Part, Error> {
         let (catalog, path) = (Catalog::new(self.run.clone(), origin), self.path.clone());
-        let mut part =
-            Part { catalog, is_complete: true, path, chunks: Vec::new(), transfer_chunks: Vec::new() };
+        let mut part = Part {
+            catalog,
+            is_complete: true,
+            path,
+            held: self.held.take(),
+            chunks: Vec::new(),
+            transfer_chunks: Vec::new(),
+        };
         let length = part.scan().map_err(|cause| Error::Read { path: self.path.clone(), cause })?;
         part.catalog.place_totals();
+        part.catalog.mark_left_out();
         self.explain_ending(&mut part, length);
         Ok(part)
     }
@@ -290,7 +321,7 @@ impl PartFile {
 impl Part {
     /// Takes in the definitions and notes where sound events lie. Returns how far the file can be read.
     fn scan(&mut self) -> io::Result<u64> {
-        let mut source = Source::open(&self.path)?;
+        let mut source = self.source()?;
         let (mut offset, mut open_spans) = (FILE_HEADER_BYTES as u64, None);
         while let Some(chunk) = source.locate(offset)? {
             let next_offset = chunk.next_offset();

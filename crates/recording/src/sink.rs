@@ -1,6 +1,8 @@
 //! The thread that compresses chunks and appends them, so that a slow disk does not hold up collecting.
 
 use crate::chunk::{self, CHUNK_HEADER_BYTES, Contents, Header, Kind, STATUS_BYTES, Status, VERSION_BYTES};
+use crate::definition::Definition;
+use crate::excerpt::Trim;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
@@ -22,12 +24,23 @@ pub struct Chunk {
     pub contents: Contents,
 }
 
+impl Chunk {
+    pub fn definitions(bytes: Vec<u8>) -> Self {
+        Self { kind: Kind::Definitions, bytes, contents: Contents::default() }
+    }
+}
+
+enum Order {
+    Append(Vec<Chunk>),
+    Trim(Trim),
+}
+
 pub struct Sink {
-    batches: SyncSender<Vec<Chunk>>,
+    orders: SyncSender<Order>,
     thread: JoinHandle<Appender>,
 }
 
-struct Appender {
+pub struct Appender {
     file: File,
     length: u64,
     status: Status,
@@ -37,34 +50,34 @@ struct Appender {
 
 impl Sink {
     /// Writes the file header and `first` at once, so that a place with no room is refused up front.
-    pub fn start(mut file: File, first: Chunk) -> io::Result<Self> {
-        // Tells readers that the recording is still growing. Not every file system has locks.
-        let _ = file.try_lock();
-        file.write_all(
-            &[&chunk::version_block()[..], &chunk::seal::<STATUS_BYTES>(&Status::default())].concat(),
-        )?;
-        let mut appender = Appender {
-            file,
-            length: chunk::FILE_HEADER_BYTES as u64,
-            status: Status::default(),
-            compressor: zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?,
-            open_spans_on_disk: 0,
-        };
+    pub fn start(file: File, first: Chunk) -> io::Result<Self> {
+        let mut appender = Appender::start(file)?;
         appender.append(&[first])?;
-        let (batches, queue) = sync_channel::<Vec<Chunk>>(QUEUED_BATCHES);
+        let (orders, queue) = sync_channel(QUEUED_BATCHES);
         let thread = std::thread::Builder::new().name("taut-write".into()).spawn(move || {
-            queue
-                .into_iter()
-                .filter(|batch| !batch.is_empty())
-                .for_each(|batch| appender.append_or_count(&batch));
+            for order in queue {
+                match order {
+                    Order::Append(batch) if batch.is_empty() => {}
+                    Order::Append(batch) => appender.append_or_count(&batch),
+                    Order::Trim(trim) => appender.trim(&trim),
+                }
+            }
             appender
         })?;
-        Ok(Self { batches, thread })
+        Ok(Self { orders, thread })
     }
 
     /// The chunks of a batch reach the file together or not at all.
     pub fn send(&self, batch: Vec<Chunk>) {
-        self.batches.send(batch).expect("the writing thread runs until the sink is finished");
+        self.order(Order::Append(batch));
+    }
+
+    pub fn trim(&self, trim: Trim) {
+        self.order(Order::Trim(trim));
+    }
+
+    fn order(&self, order: Order) {
+        self.orders.send(order).expect("the writing thread runs until the sink is finished");
     }
 
     /// The last of these empty batches fits the queue only once the thread has taken the first.
@@ -73,7 +86,7 @@ impl Sink {
     }
 
     pub fn finish(self) -> io::Result<()> {
-        drop(self.batches);
+        drop(self.orders);
         let mut appender = self.thread.join().expect("the writing thread does not panic");
         appender.status.final_length = Some(appender.length);
         appender.write_status()
@@ -81,7 +94,42 @@ impl Sink {
 }
 
 impl Appender {
-    fn append(&mut self, batch: &[Chunk]) -> io::Result<()> {
+    pub fn start(file: File) -> io::Result<Self> {
+        // Tells readers that the recording is still growing. Not every file system has locks.
+        let _ = file.try_lock();
+        let compressor = zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?;
+        let mut appender =
+            Self { file, length: 0, status: Status::default(), compressor, open_spans_on_disk: 0 };
+        appender
+            .write(&[&chunk::version_block()[..], &chunk::seal::<STATUS_BYTES>(&appender.status)].concat())?;
+        Ok(appender)
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all(bytes).map(|()| self.length += bytes.len() as u64)
+    }
+
+    /// After a failed write, the file holds the last that is known, and is left alone.
+    fn trim(&mut self, trim: &Trim) {
+        match self.status.write_error.is_none().then(|| trim.apply()) {
+            Some(Ok(trimmed)) => *self = Self { open_spans_on_disk: self.open_spans_on_disk, ..trimmed },
+            Some(Err(error)) => {
+                let mut bytes = Vec::new();
+                Definition::Warning(format!("the start of the run could not be cut off: {error}"))
+                    .encode(&mut bytes);
+                let _ = self.append(&[Chunk::definitions(bytes)]).inspect_err(|error| self.give_up(error));
+            }
+            None => {}
+        }
+    }
+
+    /// Later chunks would refer to definitions that are missing, so none is tried.
+    fn give_up(&mut self, error: &io::Error) {
+        self.status.write_error = Some(error.raw_os_error().unwrap_or_default());
+        let _ = self.file.set_len(self.length);
+    }
+
+    pub fn append(&mut self, batch: &[Chunk]) -> io::Result<()> {
         let mut bytes = Vec::new();
         for chunk in batch.iter().filter(|chunk| !chunk.bytes.is_empty()) {
             let is_flood = chunk.kind == Kind::Transfers
@@ -105,9 +153,7 @@ impl Appender {
             bytes.extend(chunk::seal::<CHUNK_HEADER_BYTES>(&header));
             bytes.extend(stored);
         }
-        self.file.write_all(&bytes)?;
-        self.length += bytes.len() as u64;
-        Ok(())
+        self.write(&bytes)
     }
 
     fn append_or_count(&mut self, batch: &[Chunk]) {
@@ -117,9 +163,7 @@ impl Appender {
                 self.open_spans_on_disk = counts(Kind::OpenSpans).unwrap_or_default().spans;
                 return;
             };
-            // Later chunks would refer to definitions that are missing, so none is tried.
-            self.status.write_error = Some(error.raw_os_error().unwrap_or_default());
-            let _ = self.file.set_len(self.length);
+            self.give_up(&error);
         }
         let mut lost = counts(Kind::Events).unwrap_or_default();
         lost.spans += counts(Kind::TalliedSpans).unwrap_or_default().spans;

@@ -27,7 +27,10 @@ pub struct Source {
 
 impl Source {
     pub fn open(path: &Path) -> io::Result<Self> {
-        let file = File::open(path)?;
+        Self::of(File::open(path)?)
+    }
+
+    pub fn of(file: File) -> io::Result<Self> {
         Ok(Self { length: file.metadata()?.len(), file, stored: Vec::new(), plain: Vec::new() })
     }
 
@@ -47,6 +50,12 @@ impl Source {
         self.stored.resize(chunk.header.stored_bytes as usize, 0);
         self.file.read_exact_at(&mut self.stored, chunk.offset + CHUNK_HEADER_BYTES as u64)?;
         Ok(crc32fast::hash(&self.stored) == chunk.header.checksum)
+    }
+
+    /// As it is stored, with its header.
+    pub fn whole(&self, chunk: &Located) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; (chunk.next_offset() - chunk.offset) as usize];
+        self.file.read_exact_at(&mut bytes, chunk.offset).map(|()| bytes)
     }
 
     pub fn plain(&mut self, chunk: &Located) -> io::Result<Option<&[u8]>> {

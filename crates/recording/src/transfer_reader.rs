@@ -3,7 +3,7 @@
 use crate::codec::Decoder;
 use crate::error::Error;
 use crate::reader::{Part, Window};
-use crate::source::{Located, Source};
+use crate::source::Located;
 use crate::transfer::{Expected, Transfer};
 use std::io;
 
@@ -51,10 +51,11 @@ impl Transfers<'_> {
     pub fn read(&mut self, mut count: usize, mut visit: impl FnMut(&Transfer)) -> Result<bool, Error> {
         let failed = |cause| Error::Read { path: self.part.path.clone(), cause };
         let malformed = || failed(io::Error::other("bad messages"));
+        let cut_start = self.part.cut_start();
         while count > 0 {
             if self.position == self.plain.len() {
                 let Some(chunk) = self.chunks.next() else { return Ok(false) };
-                let mut source = Source::open(&self.part.path).map_err(failed)?;
+                let mut source = self.part.source().map_err(failed)?;
                 source.plain(chunk).map_err(failed)?.ok_or_else(malformed)?.clone_into(&mut self.plain);
                 (self.position, self.expected) = Default::default();
             }
@@ -62,7 +63,9 @@ impl Transfers<'_> {
             while !decoder.is_done() && (count > 0 || Expected::is_inside_call(decoder.rest())) {
                 let mut transfer = self.expected.decode(&mut decoder).ok_or_else(malformed)?;
                 self.part.catalog.place_transfer(&mut transfer, &mut last_call).ok_or_else(malformed)?;
-                visit(&transfer);
+                if cut_start.is_none_or(|start| transfer.call.start > start) {
+                    visit(&transfer);
+                }
                 count = count.saturating_sub(1);
             }
             self.position = self.plain.len() - decoder.rest().len();

@@ -1,10 +1,11 @@
 //! Writing a part.
 
-use crate::chunk::{Contents, Kind};
+use crate::chunk::Kind;
 use crate::clock::{Clock, SyncPoint};
 use crate::codec::{Encoder, SpanRun};
 use crate::definition::*;
 use crate::event::{Counter, Mark, Sample, Span, State};
+use crate::excerpt::Trim;
 use crate::fold::Fold;
 use crate::sink::{Chunk, Sink};
 use crate::transfer::{Transfer, TransferEncoder};
@@ -34,25 +35,17 @@ pub struct Writer {
     scopes: FxHashMap<Scope, ScopeId>,
 }
 
-fn encode(definition: &Definition, bytes: &mut Vec<u8>) {
-    postcard::to_io(definition, bytes).expect("a vector takes any write");
-}
-
-fn definitions_chunk(bytes: Vec<u8>) -> Chunk {
-    Chunk { kind: Kind::Definitions, bytes, contents: Contents::default() }
-}
-
 impl Writer {
     pub fn new(file: File, run: Run) -> io::Result<Self> {
         let mut first = Vec::new();
-        encode(&Definition::Run(run), &mut first);
+        Definition::Run(run).encode(&mut first);
         let mut defined = [0; TABLES];
         for name in ["cpu", "blocked"] {
-            encode(&Metric { name: name.into(), unit: "ns".into() }.into(), &mut first);
+            Definition::from(Metric { name: name.into(), unit: "ns".into() }).encode(&mut first);
             defined[MetricId::TABLE] += 1;
         }
         Ok(Self {
-            sink: Sink::start(file, definitions_chunk(first))?,
+            sink: Sink::start(file, Chunk::definitions(first))?,
             definitions: Vec::new(),
             events: Encoder::default(),
             tallied: Encoder::default(),
@@ -79,7 +72,7 @@ impl Writer {
 
     /// Writes a definition that gets no number.
     pub fn note(&mut self, definition: Definition) {
-        encode(&definition, &mut self.definitions);
+        definition.encode(&mut self.definitions);
     }
 
     pub fn warn(&mut self, text: impl Into<String>) {
@@ -220,13 +213,18 @@ impl Writer {
             Chunk { kind, bytes, contents }
         };
         let mut batch = vec![
-            definitions_chunk(std::mem::take(&mut self.definitions)),
+            Chunk::definitions(std::mem::take(&mut self.definitions)),
             chunk(Kind::Events, &mut self.events),
             chunk(Kind::TalliedSpans, &mut self.tallied),
             chunk(Kind::OpenSpans, &mut open_spans),
         ];
         batch.extend(self.transfers.take_chunks());
         self.sink.send(batch);
+    }
+
+    /// Removes from the file what was flushed and lies before a new start.
+    pub fn trim(&self, trim: Trim) {
+        self.sink.trim(trim);
     }
 
     /// Waits until all that was flushed is in the file.

@@ -34,6 +34,22 @@ pub struct Symbol {
     pub name: String,
 }
 
+impl Binary {
+    /// The address of a function or a variable that it exports.
+    pub fn export(&self, name: &str) -> Option<u64> {
+        let (symbols, names) = (self.section_bytes(".dynsym")?, self.section_bytes(".dynstr")?);
+        let is_it = |symbol: &&Sym64<LittleEndian>| {
+            let own = names
+                .get(symbol.st_name.get(LittleEndian) as usize..)
+                .and_then(|own| own.strip_prefix(name.as_bytes()));
+            own.is_some_and(|rest| rest.first() == Some(&0))
+                && symbol.st_shndx.get(LittleEndian) != elf::SHN_UNDEF
+        };
+        let symbols: &[Sym64<LittleEndian>] = object::pod::slice_from_all_bytes(&symbols).ok()?;
+        Some(symbols.iter().find(is_it)?.st_value.get(LittleEndian))
+    }
+}
+
 impl SymbolTable {
     pub fn read(binary: &Binary) -> Self {
         let tables = [(".symtab", ".strtab"), (".dynsym", ".dynstr")];

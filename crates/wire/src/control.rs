@@ -12,7 +12,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 pub const ARENA_VARIABLE: &CStr = c"TAUT_ARENA";
 
 /// Changes with any layout in this crate, so that a stray agent from another build stays out.
-pub const MAGIC: u64 = u64::from_le_bytes(*b"tautwir3");
+pub const MAGIC: u64 = u64::from_le_bytes(*b"tautwir4");
 
 pub const PAGE_BYTES: usize = 4096;
 
@@ -48,10 +48,19 @@ pub mod feature {
     pub const GPU_COUNTERS: u32 = 1 << 24;
     pub const GPU_SAMPLING: u32 = 1 << 25;
     pub const UNIFIED_MEMORY: u32 = 1 << 26;
+    pub const CHOSEN_REGIONS: u32 = 1 << 27;
 }
 
 /// How many CPU events a span can carry.
 pub const SPAN_COUNTERS: usize = 4;
+pub const CHOSEN_REGIONS: usize = 32;
+
+/// FNV-1a, and never 0.
+pub fn name_key(name: &[u8]) -> u64 {
+    name.iter()
+        .fold(0xcbf2_9ce4_8422_2325, |key, &byte| (key ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+        | 1
+}
 
 #[repr(C)]
 #[derive(Default)]
@@ -77,6 +86,8 @@ pub struct Control {
     pub request: AtomicU32,
     /// The CPU events that spans carry: each one more than its perf type, or 0, and its config.
     pub span_counters: [[AtomicU64; 2]; SPAN_COUNTERS],
+    /// The [`name_key`] of each region outside which nothing is recorded, and then zeros.
+    pub chosen_regions: [AtomicU64; CHOSEN_REGIONS],
 }
 
 const _: () = assert!(size_of::<Control>() <= PAGE_BYTES);

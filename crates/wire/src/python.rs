@@ -187,11 +187,6 @@ impl Interpreter {
         Some(Self { layout: LAYOUTS.iter().find(|layout| layout.minor == minor)?, code_type })
     }
 
-    /// The state of the thread that was made next. The first thread's leads to all.
-    pub fn newer_thread(memory: &mut impl Memory, state: u64) -> Option<u64> {
-        memory.word(state).filter(|&newer| newer != 0)
-    }
-
     /// Fails where the frames make no sense, as when the interpreter was just changing them.
     #[inline(always)]
     pub fn walk<M: Memory>(

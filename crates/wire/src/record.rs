@@ -50,6 +50,14 @@ pub mod family {
     pub const COUNT: u8 = 16;
 }
 
+pub mod switch {
+    pub const RESUME: u8 = 0;
+    pub const PAUSE: u8 = 1;
+    /// Into and out of a region that [`crate::control::Control::chosen_regions`] names.
+    pub const ENTER: u8 = 2;
+    pub const LEAVE: u8 = 3;
+}
+
 /// Places in [`Measures`].
 pub mod measure {
     pub const CPU_NS: usize = 0;
@@ -249,8 +257,8 @@ messages! {
     16 ReturnSite { time: u64, thunk: u64, address: u64 }
     /// The row of stubs for the plan of an order, and the bias of the binary.
     17 Stubs { time: u64, order: u32, start: u64, bias: u64 }
-    /// The program has paused the recording of its process, or resumed it.
-    18 Pause { time: u64, ticks: u64, is_paused: u8 }
+    /// The program has done something to its recording: one of [`switch`].
+    18 Switch { time: u64, ticks: u64, kind: u8 }
 
     /// Text: the device's name, if it is known. With 0 for its first word, the UUID is the id that AMD's driver gives.
     20 GpuDevice { device: u32, uuid: [u64; 2] }

@@ -1,11 +1,11 @@
 //! ROCTx, as `libroctx64` and `librocprofiler-sdk-roctx` export it. These stand in for theirs.
 
 use crate::arena::records;
-use crate::system;
 use crate::trace::{self, Name};
+use crate::{switches, system};
 use core::ffi::{c_char, c_int};
 use taut_wire::control::feature::ROCTX;
-use taut_wire::record::{Tag, ThreadName, family};
+use taut_wire::record::{Tag, ThreadName, family, switch};
 
 /// # Safety
 /// `text` is null or a string.
@@ -49,4 +49,22 @@ unsafe extern "C" fn roctxNameOsThread(text: *const c_char) -> c_int {
     // SAFETY: the interface takes a string.
     unsafe { if_recording(text, |name| trace::message(&ThreadName { tid: system::tid() }, name.bytes())) };
     0
+}
+
+/// Whichever thread it names, the whole process pauses.
+#[unsafe(no_mangle)]
+extern "C" fn roctxProfilerPause(_thread: u64) -> c_int {
+    switches::send(switch::PAUSE);
+    0
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn roctxProfilerResume(_thread: u64) -> c_int {
+    switches::send(switch::RESUME);
+    0
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn roctxGetThreadId(place: Option<&mut u64>) -> c_int {
+    place.map(|place| *place = system::tid().into()).map_or(-1, |()| 0)
 }

@@ -1,11 +1,11 @@
 //! The functions that `taut.h` and the `taut-annotate` crate look up.
 
-use crate::arena::{self, is_known_to_record, records};
+use crate::arena::{is_known_to_record, records};
+use crate::switches;
 use crate::trace::{self, Name};
-use crate::{system, thread};
 use core::ffi::c_char;
 use taut_wire::control::feature::REGIONS;
-use taut_wire::record::{Pause, Tag, family};
+use taut_wire::record::{Tag, family, switch};
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn taut_begin(name: *const c_char) {
@@ -39,22 +39,14 @@ unsafe extern "C" fn taut_progress(name: *const c_char) {
     }
 }
 
-fn set_paused(is_paused: bool) {
-    if let Some(lane) = arena::get().and_then(|_| thread::current()).map(|thread| &thread.process_lane) {
-        let pause =
-            Pause { time: system::monotonic_ns(), ticks: arena::ticks(), is_paused: is_paused.into() };
-        lane.exclusively(|| lane.send(&pause, &[]));
-    }
-}
-
 #[unsafe(no_mangle)]
 extern "C" fn taut_pause() {
-    set_paused(true);
+    switches::send(switch::PAUSE);
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn taut_resume() {
-    set_paused(false);
+    switches::send(switch::RESUME);
 }
 
 /// For what cannot nest, such as a coroutine. Returns the id to stop it with.
@@ -68,5 +60,14 @@ unsafe extern "C" fn taut_range_start(name: *const c_char) -> u64 {
 extern "C" fn taut_range_stop(id: u64) {
     if records(REGIONS) {
         trace::stop_range(id);
+    }
+}
+
+/// For libraries that stand in for another profiler's: the recording is to carry this warning.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn taut_warn(text: *const c_char) {
+    if records(REGIONS) {
+        // SAFETY: the interface takes a string.
+        trace::notice(unsafe { Name::new(text) }.bytes());
     }
 }

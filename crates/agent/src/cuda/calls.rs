@@ -13,7 +13,7 @@ use core::ffi::{c_char, c_int, c_void};
 use core::ptr::{null, null_mut};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, Ordering};
 use taut_wire::control::feature::{GPU_COUNTERS, UNIFIED_MEMORY};
-use taut_wire::record::{CallKind, GpuNoWork, family};
+use taut_wire::record::{CallKind, GpuNoWork, family, switch};
 
 const DRIVER_DOMAIN: u32 = 1;
 /// Above the highest callback id, which is near 850 in CUDA 13.
@@ -29,11 +29,12 @@ enum Role {
     Free,
     BeginCapture,
     EndCapture,
+    Switch(u8),
 }
 
 /// By the start of the name, so that `_v2`, `_ptsz` and `Async` forms of any version are covered. The first
 /// that fits counts.
-static TRACED: [(&str, Role); 30] = [
+static TRACED: [(&str, Role); 32] = [
     ("cuLaunchCooperativeKernelMultiDevice", Role::LaunchMany),
     ("cuLaunchKernel", Role::Launch),
     ("cuLaunchCooperativeKernel", Role::Launch),
@@ -64,6 +65,8 @@ static TRACED: [(&str, Role); 30] = [
     ("cuCtxCreate", Role::Plain),
     ("cuDevicePrimaryCtxRetain", Role::Plain),
     ("cuModuleLoad", Role::Plain),
+    ("cuProfilerStart", Role::Switch(switch::RESUME)),
+    ("cuProfilerStop", Role::Switch(switch::PAUSE)),
 ];
 
 /// By callback id, a place in [`TRACED`].
@@ -186,6 +189,7 @@ unsafe fn on_exit(call: &Call, role: &Role) {
         // SAFETY: the caller's promise.
         Role::AllocateManaged if !has_failed => unsafe { managed::note_allocation(call.parameters.cast()) },
         Role::BeginCapture if !has_failed => _ = OPEN_CAPTURES.fetch_add(1, Ordering::Relaxed),
+        Role::Switch(kind) => crate::switches::send(*kind),
         Role::EndCapture => {
             let _ =
                 OPEN_CAPTURES.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |open| open.checked_sub(1));

@@ -1,8 +1,7 @@
 //! ROCTx calls that reach AMD's own library, because the program looked them up there.
 
-use crate::arena;
 use crate::trace::{self, Name};
-use taut_wire::record::{RangeStart, RangeStop, Tag, family};
+use taut_wire::record::{Tag, family};
 
 const MARK: u32 = 0;
 const PUSH: u32 = 1;
@@ -25,11 +24,9 @@ pub unsafe fn on_call(operation: u32, is_entry: bool, payload: *const usize) {
             (POP, true) => _ = trace::end(family::ROCTX),
             (START, false) => {
                 let id = payload.byte_add(payload.read()).sub(1).read() as u64 | FOREIGN;
-                trace::message(&RangeStart { id, ticks: arena::ticks() }, Name::new(argument as _).bytes());
+                trace::start_range_with_id(id, Name::new(argument as _));
             }
-            (STOP, true) => {
-                trace::message(&RangeStop { id: argument as u64 | FOREIGN, ticks: arena::ticks() }, &[])
-            }
+            (STOP, true) => trace::stop_range(argument as u64 | FOREIGN),
             _ => {}
         }
     }

@@ -54,7 +54,7 @@ pub fn warnings(recording: &Recording) -> Vec<String> {
         let (catalog, exit) = (&part.catalog, part.catalog.outcome.as_ref().map(|outcome| outcome.exit));
         let mut note = |fate: String, rank: Option<u32>| fates.entry(fate).or_default().extend(rank);
         match exit {
-            Some(Exit::Status(0)) if part.is_complete => {}
+            Some(Exit::Status(0) | Exit::Unknown) if part.is_complete => {}
             Some(Exit::Status(status @ (..0 | 1..))) => {
                 note(format!("exit status {status}"), catalog.own_rank)
             }
@@ -66,12 +66,14 @@ pub fn warnings(recording: &Recording) -> Vec<String> {
             .map(|call| call.process)
             .collect();
         let worlds = catalog.communicators.iter().filter(|each| each.kind == CommunicatorKind::MpiWorld);
-        for world in worlds.filter(|world| part.is_complete && !finalized.contains(&world.process)) {
+        let has_all_calls = part.has_final_totals() && part.is_complete && !catalog.has_pauses;
+        for world in worlds.filter(|world| has_all_calls && !finalized.contains(&world.process)) {
             note("ended without `MPI_Finalize`".into(), catalog[world.process].rank);
         }
     }
     let missing = missing_ranks(recording);
     let remedy = match recording.parts[0].catalog.own_rank {
+        _ if recording.parts[0].catalog.chooses_ranks => "Only some ranks were asked for",
         Some(_) => "All ranks must run under Taut, and write to a folder that they share",
         None => "To record other hosts, put Taut after the launcher: `mpirun taut record -o REC -- CMD`",
     };

@@ -295,6 +295,31 @@ impl<O: Observer> Reader<'_, O> {
     }
 }
 
+/// By part and route: the first number that all ends of its link have. It is 0 unless the run's start was cut off.
+fn first_numbers(links: &Links) -> Result<Vec<Vec<u64>>, Error> {
+    let mut own = links.for_each_route(|| None);
+    for (part, own) in links.recording.parts.iter().zip(&mut own) {
+        if part.catalog.excerpt_has_totals.is_some() {
+            part.transfers().read(usize::MAX, |transfer| {
+                if matches!(transfer.phase, Phase::Post | Phase::Whole) {
+                    own[transfer.route.0 as usize].get_or_insert(transfer.number);
+                }
+            })?;
+        }
+    }
+    let of = |end: &End| own[end.part as usize][end.route as usize];
+    let of_groups = Vec::from_iter(links.groups.iter().map(|members| members.iter().filter_map(of).max()));
+    let shared = |(own, link): (&Option<u64>, &Link)| match link {
+        Link::None => *own,
+        Link::Pair(other) => of(other).max(*own),
+        Link::Group(group) => of_groups[*group as usize],
+    };
+    let of_part = |(own, links): (&Vec<_>, &Vec<_>)| {
+        own.iter().zip(links).map(|each| shared(each).unwrap_or(0)).collect()
+    };
+    Ok(own.iter().zip(&links.links).map(of_part).collect())
+}
+
 /// `observer` gives one for each part that is to be read, and gets them back.
 pub fn run<O: Observer>(
     links: &Links,
@@ -302,7 +327,7 @@ pub fn run<O: Observer>(
 ) -> Result<Vec<O>, Error> {
     let parts = &links.recording.parts;
     let total = parts.iter().map(|part| u128::from(part.transfer_count())).sum::<u128>().max(1);
-    let (mut readers, mut boards) = (Vec::new(), Vec::new());
+    let (mut readers, mut boards, firsts) = (Vec::new(), Vec::new(), first_numbers(links)?);
     for (index, part) in parts.iter().enumerate() {
         let batch = ((u128::from(part.transfer_count()) * u128::from(ROUND) / total) as u64)
             .clamp(BATCH.0, BATCH.1) as usize;
@@ -317,7 +342,7 @@ pub fn run<O: Observer>(
             is_over: false,
             observer,
         });
-        let postings = part.catalog.routes.iter().map(|_| Postings::default()).collect();
+        let postings = firsts[index].iter().map(|&first| Postings { first, ..Postings::default() }).collect();
         boards.push(Board {
             postings,
             is_read: reader.is_none(),
@@ -325,8 +350,12 @@ pub fn run<O: Observer>(
         });
         readers.push(reader);
     }
-    let ended: Ended = links.for_each_route(|| AtomicU64::new(0));
-    let mut gatherings: Vec<_> = links.groups.iter().map(|_| Gathering::default()).collect();
+    let ended: Ended =
+        firsts.iter().map(|routes| routes.iter().copied().map(AtomicU64::new).collect()).collect();
+    let first_of =
+        |members: &[End]| members.first().map_or(0, |end| firsts[end.part as usize][end.route as usize]);
+    let gathering = |members: &Vec<End>| Gathering { first: first_of(members), ..Gathering::default() };
+    let mut gatherings: Vec<_> = links.groups.iter().map(gathering).collect();
     let mut is_thorough = false;
     loop {
         let read = |(reader, board): (&mut Option<Reader<O>>, &mut Board)| match reader {

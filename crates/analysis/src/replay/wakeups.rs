@@ -12,6 +12,8 @@ const WAKING_NS: u64 = 10_000;
 const HANDOVER_NS: u64 = 200_000;
 /// A wait that something outside could end too is not put down to a thread that stopped longer ago.
 const STALE_NS: u64 = 1_000_000;
+/// On a busy machine, a reader may get a CPU this long after its data came.
+const LATE_READER_NS: u64 = 10_000_000;
 const MILLISECOND: u64 = 1_000_000;
 /// Of threads that may wake each other, for which a history is kept.
 const MAX_PAIRS: usize = 1 << 18;
@@ -192,7 +194,10 @@ pub fn infer(plan: &Plan, facts: &Facts) -> Vec<Vec<Pause>> {
                 time: run.end.min(end.saturating_sub(WAKING_NS)).max(run.start + 1).max(pause.start),
             };
             let is_spinning = lanes[other].waits_in(point.time, point.time).next().is_some();
-            let is_fresh = pause.reason == Reason::Thread || end.saturating_sub(run.end) < STALE_NS;
+            let late_ns =
+                if pause.reason == Reason::Stream { LATE_READER_NS.min((end - pause.start) / 2) } else { 0 };
+            let is_fresh =
+                pause.reason == Reason::Thread || end.saturating_sub(run.end) < STALE_NS.max(late_ns);
             (other != thread && !info.is_helper && run.end > pause.start && is_fresh && !is_spinning)
                 .then_some(())?;
             let blocked = &facts.threads[other].blocked;

@@ -22,7 +22,8 @@ pub(super) fn no_match(option: &str, pattern: &str, state: &str, other_names: &[
     format!("{option} `{pattern}` matches no function that {state}. {hint}")
 }
 
-fn find(program: &OsStr) -> Option<PathBuf> {
+/// As a shell would, and with links followed.
+pub fn find_program(program: &OsStr) -> Option<PathBuf> {
     let search_path = std::env::var_os("PATH").unwrap_or_default();
     let folders = std::env::split_paths(&search_path).filter(|_| !program.as_encoded_bytes().contains(&b'/'));
     folders
@@ -51,7 +52,7 @@ pub fn dry_run(program: &OsStr, selection: &Selection) -> Result<Vec<(PathBuf, F
         program: program.display().to_string(),
         cause: std::io::ErrorKind::NotFound.into(),
     };
-    let program = find(program).ok_or_else(missing)?;
+    let program = find_program(program).ok_or_else(missing)?;
     let open = |path: &Path| {
         let remedy = "If it is a script, name the program or the library that it runs";
         Binary::open(path)

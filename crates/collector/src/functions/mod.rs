@@ -6,7 +6,7 @@ mod planner;
 mod table;
 
 pub use desk::Desk;
-pub use dry_run::dry_run;
+pub use dry_run::{dry_run, find_program};
 pub use planner::{Planned, serve};
 pub use table::Functions;
 

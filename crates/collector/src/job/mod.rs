@@ -61,6 +61,13 @@ fn number(name: &str) -> Option<u32> {
     std::env::var(name).ok()?.parse().ok()
 }
 
+/// The rank that a launcher gave another process.
+pub fn rank_of(pid: u32) -> Option<u32> {
+    let variables = Process::new(pid as i32).ok()?.environ().ok()?;
+    let number = |name: &str| variables.get(std::ffi::OsStr::new(name))?.to_str()?.parse::<u32>().ok();
+    LAUNCHERS.iter().find_map(|launcher| number(launcher.rank).filter(|_| number(launcher.size) > Some(1)))
+}
+
 impl Rank {
     pub fn from_environment() -> Option<Self> {
         let is_used =

@@ -54,6 +54,11 @@ pub fn agent_path(build: AgentBuild) -> Result<PathBuf, String> {
     ))
 }
 
+/// Where the agent goes: no other user can write there, and the loader takes libraries from it.
+pub fn private_folder() -> Result<PathBuf, String> {
+    agent_path(AgentBuild::Plain).map(|agent| agent.with_file_name(""))
+}
+
 pub fn rocm_tool_beside(agent: &Path) -> Result<PathBuf, String> {
     unpack(ROCM_TOOL, agent.parent().unwrap_or(agent)).map_err(|error| error.to_string())
 }

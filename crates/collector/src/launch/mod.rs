@@ -5,9 +5,9 @@ mod descriptors;
 mod signals;
 mod usage;
 
-pub use agent_file::{AgentBuild, agent_path, rocm_tool_beside};
+pub use agent_file::{AgentBuild, agent_path, private_folder, rocm_tool_beside};
 pub use descriptors::Descriptors;
-pub use signals::{Ending, Signals, exit_like};
+pub use signals::{Ending, Signals, allow_interruption, exit_like};
 pub use usage::own_usage;
 
 use crate::arena::Arena;
@@ -75,4 +75,10 @@ pub fn preload(command: &mut Command, agent: &Path, arena: &Arena, config: &Conf
 pub fn start(mut command: Command) -> Result<u32, Error> {
     let program = command.get_program().display().to_string();
     command.spawn().map(|child| child.id()).map_err(|cause| Error::Launch { program, cause })
+}
+
+/// Makes this process the program. It returns only if that fails.
+pub fn step_aside(arguments: &[OsString]) -> Error {
+    let cause = Command::new(&arguments[0]).args(&arguments[1..]).exec();
+    Error::Launch { program: arguments[0].display().to_string(), cause }
 }

@@ -25,6 +25,8 @@ fn passed_on() -> impl Iterator<Item = c_int> {
     ending.into_iter().chain(others).chain(SIGRTMIN()..=SIGRTMAX())
 }
 
+const ENDING: [c_int; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
+
 /// A batch system signals a job's processes one after another.
 const WITNESS_PATIENCE: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 30_000_000 };
 
@@ -87,12 +89,19 @@ impl Inherited {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Ending {
     pub time: u64,
     pub exit: Exit,
     pub usage: Usage,
     /// By job control, with Taut.
     pub stopped_ns: u64,
+}
+
+impl Ending {
+    pub fn unseen(time: u64) -> Self {
+        Self { time, exit: Exit::Unknown, usage: Usage::default(), stopped_ns: 0 }
+    }
 }
 
 pub struct Signals {
@@ -159,10 +168,7 @@ impl Signals {
                 );
                 (signal, info.si_pid() as u32, changed > 0, status, usage)
             };
-            self.was_told_to_end.fetch_or(
-                [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT].contains(&signal),
-                Ordering::Relaxed,
-            );
+            self.was_told_to_end.fetch_or(ENDING.contains(&signal), Ordering::Relaxed);
             if changed && (libc::WIFEXITED(status) || libc::WIFSIGNALED(status)) {
                 let exit = if libc::WIFEXITED(status) {
                     Exit::Status(libc::WEXITSTATUS(status))
@@ -191,6 +197,13 @@ impl Signals {
                 stopped_ns += clock::now() - before;
             }
         }
+    }
+
+    /// For a program that is not Taut's child, and gets no signal from it: waits until one tells Taut to stop.
+    pub fn wait_while(&self, goes_on: impl Fn() -> bool) -> Ending {
+        const GAP: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 10_000_000 };
+        while goes_on() && !take_pending(&set_of(ENDING), &GAP) {}
+        Ending::unseen(clock::now())
     }
 
     /// Whether Ctrl-C has come since the last call.
@@ -230,10 +243,16 @@ fn be_witness(mut line: UnixStream, other_end: &UnixStream) -> ! {
     unsafe { libc::_exit(0) }
 }
 
+/// For long work after a recording, which has left the signals blocked.
+pub fn allow_interruption() {
+    change_mask(libc::SIG_UNBLOCK, &set_of(ENDING));
+}
+
 /// Ends this process as the program ended, so that a shell or a job script sees no difference.
 pub fn exit_like(exit: Exit) -> ! {
     match exit {
         Exit::Status(status) => std::process::exit(status),
+        Exit::Unknown => std::process::exit(0),
         Exit::Signal(signal) => {
             // A core dump of Taut would take the place of the program's.
             let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);

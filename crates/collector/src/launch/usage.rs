@@ -2,7 +2,7 @@
 
 use crate::clock::SECOND;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {
     pub user_ns: u64,
     pub system_ns: u64,

@@ -98,14 +98,8 @@ impl Attributes {
         self
     }
 
-    pub fn open(mut self, cpu: Option<u32>) -> io::Result<Descriptor> {
-        let cpu = cpu.map_or(-1, |cpu| cpu as i32);
-        // SAFETY: the attributes are initialised and state their own size. A result is a new descriptor.
-        unsafe {
-            let descriptor =
-                checked(perf_event_open(&mut self.raw, 0, cpu, -1, PERF_FLAG_FD_CLOEXEC.into()))?;
-            Ok(Descriptor(File::from_raw_fd(descriptor)))
-        }
+    pub fn open(self, cpu: Option<u32>) -> io::Result<Descriptor> {
+        Descriptor::open(self.raw, 0, cpu.map_or(-1, |cpu| cpu as i32))
     }
 }
 
@@ -113,7 +107,11 @@ fn checked(result: i32) -> io::Result<i32> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
-pub struct Descriptor(pub File);
+pub struct Descriptor {
+    pub file: File,
+    raw: perf_event_attr,
+    cpu: i32,
+}
 
 /// Over all threads that inherited the event, living or not.
 #[derive(Clone, Copy, Default)]
@@ -125,20 +123,42 @@ pub struct Reading {
 }
 
 impl Descriptor {
+    fn open(mut raw: perf_event_attr, tid: u32, cpu: i32) -> io::Result<Self> {
+        // SAFETY: the attributes are initialised and state their own size. A result is a new descriptor.
+        let file = unsafe {
+            File::from_raw_fd(checked(perf_event_open(
+                &mut raw,
+                tid as i32,
+                cpu,
+                -1,
+                PERF_FLAG_FD_CLOEXEC.into(),
+            ))?)
+        };
+        Ok(Self { file, raw, cpu })
+    }
+
+    /// The same event for a running thread and those that it starts. It is on at once, and writes where this does.
+    pub fn extend_to(&self, tid: u32) -> io::Result<Self> {
+        let mut raw = self.raw;
+        raw.set_disabled(0);
+        raw.set_enable_on_exec(0);
+        Self::open(raw, tid, self.cpu).and_then(|twin| twin.write_into(self).map(|()| twin))
+    }
+
     pub fn id(&self) -> io::Result<u64> {
         let mut id = 0;
         // SAFETY: the descriptor is a perf event, and `id` is a valid place for the result.
-        checked(unsafe { ioctls::ID(self.0.as_raw_fd(), &mut id) }).map(|_| id)
+        checked(unsafe { ioctls::ID(self.file.as_raw_fd(), &mut id) }).map(|_| id)
     }
 
     pub fn write_into(&self, owner: &Self) -> io::Result<()> {
         // SAFETY: both descriptors are perf events.
-        checked(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.0.as_raw_fd()) }).map(drop)
+        checked(unsafe { ioctls::SET_OUTPUT(self.file.as_raw_fd(), owner.file.as_raw_fd()) }).map(drop)
     }
 
     pub fn read(&self) -> io::Result<Reading> {
         let mut words = [[0; 8]; 3];
-        let _shorter_without_lost = (&self.0).read(words.as_flattened_mut())?;
+        let _shorter_without_lost = (&self.file).read(words.as_flattened_mut())?;
         let [count, running_ns, lost] = words.map(u64::from_ne_bytes);
         Ok(Reading { count, running_ns, lost })
     }

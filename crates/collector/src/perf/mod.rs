@@ -4,6 +4,7 @@
 //! memory do not grow with it. Samples are large, and have rings of their own so that they cannot crowd
 //! out the records that give them meaning.
 
+mod attaching;
 mod descriptor;
 mod events;
 mod parse;
@@ -75,6 +76,8 @@ struct Source {
 pub struct Perf {
     pub sees_kernel: bool,
     lifecycle: Vec<(u32, Descriptor, Ring)>,
+    /// The lifecycle events of the threads that ran already.
+    attached: Vec<Descriptor>,
     sample_rings: Vec<Ring>,
     sources: Vec<Source>,
     /// Sorted pairs of a kernel id and an index into `sources`.
@@ -144,6 +147,7 @@ impl Perf {
         let mut perf = Self {
             sees_kernel: abilities.sees_kernel,
             lifecycle: Vec::new(),
+            attached: Vec::new(),
             sample_rings: Vec::new(),
             sources: Vec::new(),
             ids: Vec::new(),
@@ -229,9 +233,13 @@ impl Perf {
         fullest
     }
 
+    fn lifecycle_reading(&self) -> Reading {
+        sum(self.lifecycle.iter().map(|(_, descriptor, _)| descriptor).chain(&self.attached))
+    }
+
     /// The kernel reports a loss with the next record that fits, so the last loss has to be asked for.
     pub fn unreported_losses(&self) -> [What; 2] {
-        let lifecycle = sum(self.lifecycle.iter().map(|(_, descriptor, _)| descriptor)).lost;
+        let lifecycle = self.lifecycle_reading().lost;
         let samples = sum(self.sources.iter().flat_map(|source| &source.descriptors)).lost;
         [(false, lifecycle), (true, samples)].map(|(are_samples, total)| What::Lost {
             count: total.saturating_sub(self.lost_so_far[usize::from(are_samples)]),
@@ -241,7 +249,7 @@ impl Perf {
 
     /// For each event that was counted: its index, its count, and the share of the time that it had a counter.
     pub fn totals(&self) -> Vec<(usize, u64, f64)> {
-        let on_cpu_ns = sum(self.lifecycle.iter().map(|(_, descriptor, _)| descriptor)).running_ns;
+        let on_cpu_ns = self.lifecycle_reading().running_ns;
         let total = |source: &Source| {
             let reading = sum(source.descriptors.iter());
             Some((source.event?, reading.count, reading.running_ns as f64 / on_cpu_ns.max(1) as f64))

@@ -17,7 +17,10 @@ pub struct Ring {
 impl Ring {
     /// `bytes` is a power of two. It counts against the limit on locked memory.
     pub fn map(event: &Descriptor, bytes: usize) -> io::Result<Self> {
-        Ok(Self { memory: MmapOptions::new().len(PAGE_BYTES + bytes).map_raw(&event.0)?, joined: Vec::new() })
+        Ok(Self {
+            memory: MmapOptions::new().len(PAGE_BYTES + bytes).map_raw(&event.file)?,
+            joined: Vec::new(),
+        })
     }
 
     fn counter(&self, offset: usize) -> &AtomicU64 {

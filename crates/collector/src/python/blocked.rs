@@ -1,4 +1,4 @@
-//! The Python frames of a blocked thread, read from outside. They stand still for as long as it waits.
+//! The Python frames of a thread, read from outside. They stand still for as long as it waits.
 
 use super::{Code, Step};
 use crate::stacks::read_process;
@@ -19,27 +19,55 @@ impl Memory for Process {
     }
 }
 
+/// Where to find the states of an interpreter's threads.
+#[derive(Clone, Copy)]
+pub enum Threads {
+    Oldest(u64),
+    /// The address of the pointer to the interpreter, and the offset in that of the pointer to the newest.
+    Listed {
+        interpreter_at: u64,
+        head: u64,
+    },
+}
+
+impl Threads {
+    /// A state starts with pointers to the next newer and the next older one.
+    fn states(self, pid: u32) -> impl Iterator<Item = u64> {
+        let follow = move |address: u64, offset| {
+            Process(pid).word(address.wrapping_add(offset)).filter(|&next| next != 0)
+        };
+        let (first, link) = match self {
+            Self::Oldest(state) => (Some(state), 0),
+            Self::Listed { interpreter_at, head } => {
+                (follow(interpreter_at, 0).and_then(|main| follow(main, head)), 8)
+            }
+        };
+        std::iter::successors(first, move |&state| follow(state, link)).take(MAX_THREADS)
+    }
+}
+
 /// A process's interpreter. A fork shares its parent's until it tells of its own.
 pub struct Root {
     interpreter: Interpreter,
-    oldest_state: u64,
+    threads: Threads,
     /// By the top of a thread's stack: its state, when last seen.
     states: RefCell<FxHashMap<u64, u64>>,
     codes: RefCell<FxHashMap<u64, Arc<Code>>>,
 }
 
 impl Root {
-    pub fn new(interpreter: Interpreter, oldest_state: u64) -> Self {
-        Self { interpreter, oldest_state, states: RefCell::default(), codes: RefCell::default() }
+    pub fn new(interpreter: Interpreter, threads: Threads) -> Self {
+        Self { interpreter, threads, states: RefCell::default(), codes: RefCell::default() }
     }
 
     /// Of the thread whose native frames lie in `stack`. Empty if it runs no Python.
     pub fn frames(&self, pid: u32, stack: Range<u64>) -> Vec<Step> {
         let mut states = self.states.borrow_mut();
-        let all = std::iter::successors(Some(self.oldest_state), |&state| {
-            Interpreter::newer_thread(&mut Process(pid), state)
-        });
-        let mut likely_first = states.get(&stack.end).copied().into_iter().chain(all.take(MAX_THREADS));
+        let mut likely_first = states
+            .get(&stack.end)
+            .copied()
+            .into_iter()
+            .chain(std::iter::once(pid).flat_map(|pid| self.threads.states(pid)));
         let Some(state) = likely_first
             .find(|&state| self.first_entry(pid, state).is_some_and(|entry| stack.contains(&entry)))
         else {

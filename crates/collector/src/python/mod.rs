@@ -4,8 +4,9 @@ mod blocked;
 mod code;
 mod lane;
 mod locations;
+pub mod runtime;
 
-pub use blocked::Root;
+pub use blocked::{Root, Threads};
 pub use code::Code;
 pub use lane::PythonLane;
 pub use locations::Locations;

@@ -5,5 +5,5 @@ mod polling;
 mod waits;
 
 pub use books::{Books, Ledger};
-pub use polling::{Polling, list_maps};
-pub use waits::{BLOCKED_STACKS, Waits};
+pub use polling::{Polling, Progress, list_maps, stat};
+pub use waits::{BLOCKED_STACKS, Waits, waiting_at};

@@ -35,9 +35,15 @@ impl Progress {
     pub fn new(start: u64) -> Self {
         Self { until: start, totals: Totals::default() }
     }
+
+    /// For a thread whose earlier time is not to be laid out.
+    pub fn from_now(pid: u32, tid: u32, now: u64) -> Self {
+        Self { until: now, totals: totals(pid, tid).unwrap_or_default() }
+    }
 }
 
-fn stat(pid: u32, tid: u32) -> Option<Stat> {
+/// None if the thread has ended.
+pub fn stat(pid: u32, tid: u32) -> Option<Stat> {
     Stat::from_file(format!("/proc/{pid}/task/{tid}/stat"))
         .ok()
         .filter(|stat| !matches!(stat.state, 'Z' | 'X'))

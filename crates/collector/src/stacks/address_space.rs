@@ -87,6 +87,10 @@ impl AddressSpace {
         now.saturating_sub(self.listed_at) > FRESH_NS
     }
 
+    pub(super) fn regions(&self) -> &[Region] {
+        &self.regions
+    }
+
     /// A dynamic program asks for its loader, which no other file does.
     pub fn is_static(&self) -> bool {
         let mut binaries = self.regions.iter().filter_map(|region| region.module.binary.as_ref()).peekable();

@@ -14,9 +14,11 @@ pub use address_space::AddressSpace;
 pub use lines::SOURCE_LINES;
 pub use memory::read_process;
 
-use crate::component::{Component, Config, Measure};
+use crate::clock::{self, MILLISECOND};
+use crate::component::{Component, Config, Measure, Setting};
 use crate::observation::StackSample;
 use crate::python::{self, Step};
+use crate::schedule::waiting_at;
 use lines::Lines;
 use memory::Memory;
 use modules::Modules;
@@ -32,12 +34,21 @@ pub const SAMPLING: Component = Component {
     name: "sampling",
     summary: "Call stacks of running threads, --freq times a second of their CPU time",
     metrics: &[Measure::new("cpu", "ns", "Time on a CPU, in the program or in the kernel for it")],
+    settings: &[FREQUENCY],
     probe: |config| match (crate::perf::COMPONENT.probe)(config) {
         Ok(_) => Ok("through perf events".into()),
         Err(_) => (crate::timers::COMPONENT.probe)(config).map(|_| "through timers".into()),
     },
     ..Component::BLANK
 };
+
+pub const FREQUENCY: Setting =
+    Setting { key: "sampling.freq", default: "1000", summary: "As --freq", range: Some((1, 20_000)) };
+
+/// Python's frames are not read for an older sample.
+const LATE_PYTHON_NS: u64 = 50 * MILLISECOND;
+/// How much deeper the native stack may have become by then.
+const LATE_GROWTH_BYTES: u64 = 64 << 10;
 
 pub struct Walk {
     pub stack: StackId,
@@ -62,6 +73,8 @@ pub struct Stacks {
     /// By the order that they were planned for.
     pub stub_origins: FxHashMap<u32, Rc<[Origin]>>,
     keeps_interpreter: bool,
+    /// No agent tells of Python's frames.
+    reads_python_from_outside: bool,
     frames: Vec<walk::Frame>,
 }
 
@@ -85,19 +98,66 @@ impl Stacks {
             python: python::Locations::default(),
             stub_origins: FxHashMap::default(),
             keeps_interpreter: config.number(&python::INTERPRETER_FRAMES) == 1,
+            reads_python_from_outside: config.is_on(&python::COMPONENT) && config.is_attaching,
             frames: Vec::new(),
         }
+    }
+
+    pub fn find_python(&self, space: &mut AddressSpace) {
+        if self.reads_python_from_outside && space.python.is_none() {
+            let mut interpreters = space.regions().iter().filter(|region| region.module.is_interpreter);
+            let found = interpreters
+                .find_map(|region| python::runtime::find(region.module.binary.as_ref()?, region.bias));
+            space.python = found.map(Rc::new);
+        }
+    }
+
+    /// The Python frames, as they are now, of the thread that was just walked.
+    fn read_python(&self, pid: u32, space: &AddressSpace, from: u64, ending: &Ending) -> Vec<Step> {
+        // A stack that is cut goes on for a little, and no other thread's lies that close.
+        let unseen_bytes = if ending.quality == StackQuality::Cut { 32 << 10 } else { 0 };
+        let root = space.python.as_ref().filter(|_| self.frames.iter().any(|frame| frame.is_interpreter));
+        let read = |(root, outermost): (&Rc<python::Root>, &walk::Frame)| {
+            root.frames(pid, from..outermost.stack_pointer.saturating_add(unseen_bytes))
+        };
+        root.zip(self.frames.last()).map(read).unwrap_or_default()
+    }
+
+    /// With no agent, a sample gets the Python frames of a moment later. Those of a thread that has blocked since
+    /// would charge its work to its wait.
+    fn read_late_python(
+        &self,
+        (pid, tid): (u32, u32),
+        time: u64,
+        space: &AddressSpace,
+        ending: &mut Ending,
+    ) -> Vec<Step> {
+        let is_fresh = || clock::now().saturating_sub(time) < LATE_PYTHON_NS;
+        let Some(innermost) = self.frames.first().filter(|_| space.python.is_some() && is_fresh()) else {
+            return Vec::new();
+        };
+        let steps =
+            self.read_python(pid, space, innermost.stack_pointer.saturating_sub(LATE_GROWTH_BYTES), ending);
+        if steps.is_empty() || !matches!(waiting_at(pid, tid), Ok(None)) {
+            return Vec::new();
+        }
+        if ending.quality == StackQuality::Whole {
+            ending.quality = StackQuality::Inferred;
+        }
+        steps
     }
 
     pub fn walk_sample(
         &mut self,
         pid: u32,
+        tid: u32,
+        time: u64,
         space: &AddressSpace,
         sample: &StackSample,
         writer: &mut Writer,
     ) -> Walk {
         self.frames.clear();
-        let ending = match sample.registers.filter(|_| !sample.stack.is_empty()) {
+        let mut ending = match sample.registers.filter(|_| !sample.stack.is_empty()) {
             Some(registers) => self.walk(
                 space,
                 Memory::new(pid, registers.stack_pointer(), &sample.stack),
@@ -116,7 +176,11 @@ impl Stacks {
                 met_unknown_code: ending.met_unknown_code,
             };
         }
-        let walk = self.define(pid, ending, sample.python.as_deref().unwrap_or_default(), space, writer);
+        let late = self
+            .reads_python_from_outside
+            .then(|| self.read_late_python((pid, tid), time, space, &mut ending));
+        let python = late.as_deref().or(sample.python.as_deref()).unwrap_or_default();
+        let walk = self.define(pid, ending, python, space, writer);
         Walk {
             stack: if sample.in_kernel {
                 writer.stack(Some(walk.stack), self.markers.kernel)
@@ -136,13 +200,8 @@ impl Stacks {
     ) -> Walk {
         self.frames.clear();
         let ending = self.walk(space, Memory::new(pid, 0, &[]), registers, writer);
-        // A stack that is cut goes on for a little, and no other thread's lies that close.
-        let unseen_bytes = if ending.quality == StackQuality::Cut { 32 << 10 } else { 0 };
-        let root = space.python.as_ref().filter(|_| self.frames.iter().any(|frame| frame.is_interpreter));
-        let python = root.zip(self.frames.last()).map(|(root, outermost)| {
-            root.frames(pid, registers.stack_pointer()..outermost.stack_pointer.saturating_add(unseen_bytes))
-        });
-        self.define(pid, ending, &python.unwrap_or_default(), space, writer)
+        let python = self.read_python(pid, space, registers.stack_pointer(), &ending);
+        self.define(pid, ending, &python, space, writer)
     }
 
     fn walk(

@@ -38,6 +38,7 @@ pub fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
     let whole_path = (!path.is_empty()).then(|| stream.named_track("Critical path", 0));
     for (index, part) in request.parts() {
         let mut timeline = Timeline {
+            category_name: request.category_name,
             catalog: &part.catalog,
             fan_outs: &fan_outs,
             tracks: Tracks::new(&part.catalog, &request.cut, &mut ids, &mut stream),
@@ -104,6 +105,7 @@ struct Timeline<'a, 'b> {
     first_starts: Vec<Vec<(u32, u64)>>,
     /// Each thread's latest state, which the next may continue.
     states: FxHashMap<ThreadId, State>,
+    category_name: fn(Category) -> &'static str,
     /// The interned name and category.
     names: FxHashMap<(StringId, Category), (u64, u64)>,
 }
@@ -150,7 +152,7 @@ impl Timeline<'_, '_> {
             (name, _) => self.sequence.number(name, value),
         };
         let debug_annotations = attributes.map(annotation).collect();
-        TrackEvent { debug_annotations, ..self.sequence.named(name, category.name()) }
+        TrackEvent { debug_annotations, ..self.sequence.named(name, (self.category_name)(category)) }
     }
 
     fn span(&mut self, span: &Span) {

@@ -1,18 +1,21 @@
 //! Applies observations, in the order of their times, to what is known of the program.
 
+mod adopting;
+mod gating;
+
 use crate::arena::is_alive;
 use crate::clock::{self};
 use crate::component::Config;
+use crate::gate::Gate;
 use crate::managed::Touch;
 use crate::observation::{Observation, StackSample, What};
-use crate::python::Root;
+use crate::python::{Root, Threads};
 use crate::schedule::{BLOCKED_STACKS, Ledger, Polling, Waits, list_maps};
 use crate::stacks::{Stacks, Walk};
 use crate::tasks::{Process, Tasks};
 use rustc_hash::{FxHashMap, FxHashSet};
 use taut_recording::{Activity, LocationId, MetricId, Sample, ThreadId, Writer};
 use taut_wire::python::Interpreter;
-use taut_wire::record::Pause;
 
 const MAX_PARKED_SAMPLES: usize = 256;
 
@@ -43,6 +46,8 @@ pub struct History {
     wanting_commands: Vec<u32>,
     may_have_missed_ends: bool,
     was_throttled: bool,
+    /// The program ran before Taut did.
+    is_attached: bool,
 }
 
 impl History {
@@ -51,6 +56,7 @@ impl History {
         sight: Sight,
         period_ns: Option<u64>,
         event_metrics: Vec<MetricId>,
+        gate: Gate,
         writer: &mut Writer,
     ) -> Self {
         let stacks = Stacks::new(config, writer);
@@ -69,7 +75,7 @@ impl History {
             left_over_ns: 0,
         };
         Self {
-            tasks: Tasks::new(config.is_on(&crate::arena::COMPONENT)),
+            tasks: Tasks::new(config.is_on(&crate::arena::COMPONENT), gate),
             stacks,
             tally: None,
             ledger,
@@ -83,6 +89,7 @@ impl History {
             wanting_commands: Vec::new(),
             may_have_missed_ends: false,
             was_throttled: false,
+            is_attached: false,
         }
     }
 
@@ -135,7 +142,9 @@ impl History {
         }
     }
 
-    pub fn finish(&mut self, end: u64, writer: &mut Writer) {
+    pub fn finish(&mut self, end: u64, has_ended: bool, writer: &mut Writer) {
+        self.pending
+            .retain(|observation| !matches!(observation.what, What::Alarm { .. }) || observation.time <= end);
         self.advance(Vec::new(), u64::MAX, writer);
         let dead: Vec<_> = self
             .tasks
@@ -149,7 +158,7 @@ impl History {
         living.into_iter().for_each(|tid| self.close_books(tid, end, None, writer));
         let pids: Vec<_> = self.tasks.processes.keys().copied().collect();
         pids.into_iter().for_each(|pid| self.unpark_living(pid, writer));
-        self.tasks.finish(end, writer);
+        self.tasks.finish(end, has_ended, writer);
     }
 
     fn apply(&mut self, observation: Observation, writer: &mut Writer) {
@@ -160,6 +169,7 @@ impl History {
                 writer.warn("the kernel throttled sampling, so some CPU time has no stack. Lower --freq, or lengthen the period");
             }
             What::Throttled => {}
+            What::Alarm { shuts } => self.sound_alarm(shuts, time, writer),
             // The kernel has no ids for a task that has been reaped.
             _ if (pid as i32) <= 0 || (tid as i32) <= 0 => {}
             What::Born { parent } => self.bear(pid, tid, parent, time, writer),
@@ -195,13 +205,13 @@ impl History {
             What::PythonRoot(root) => {
                 let interpreter = Interpreter::new(root.minor, root.code_type);
                 self.tasks.process(pid, None, time, writer).space.python =
-                    interpreter.map(|interpreter| Root::new(interpreter, root.state).into());
+                    interpreter.map(|interpreter| Root::new(interpreter, Threads::Oldest(root.state)).into());
             }
             What::Freed { address } => {
                 let process = self.tasks.process(pid, None, time, writer);
                 process.managed.free(process.id, time, address, writer);
             }
-            What::Pause(pause) => self.set_paused(pid, pause, writer),
+            What::Switch(switch) => self.switch(pid, switch, writer),
             What::AgentLoaded { parent, command, rank } => {
                 if self.polling.is_some()
                     && self.tasks.processes.get(&pid).is_some_and(|process| process.has_agent)
@@ -210,15 +220,19 @@ impl History {
                 }
                 self.welcome_agent(pid, parent, time, writer);
                 self.tasks.set_command(pid, &command, rank, writer);
+                rank.inspect(|&rank| self.choose_rank(pid, rank, time, writer));
             }
             What::AgentForked { parent } => self.welcome_agent(pid, parent, time, writer),
             What::Mapped(mapping) => {
                 let region = self.stacks.modules.region(pid, time, &mapping, writer);
-                self.tasks.process(pid, None, time, writer).space.map(region);
+                let space = &mut self.tasks.process(pid, None, time, writer).space;
+                space.map(region);
+                self.stacks.find_python(space);
             }
             What::Maps(mappings) => {
                 if let Some(process) = self.tasks.processes.get_mut(&pid) {
                     process.space.replace(&mappings, pid, time, &mut self.stacks.modules, writer);
+                    self.stacks.find_python(&mut process.space);
                     self.unpark_living(pid, writer);
                 }
             }
@@ -245,7 +259,7 @@ impl History {
 
     fn bear(&mut self, pid: u32, tid: u32, parent: Option<(u32, u32)>, time: u64, writer: &mut Writer) {
         let is_polling = self.polling.is_some();
-        if is_polling
+        if (is_polling || self.is_attached)
             && (self.tasks.threads.contains_key(&tid) || parent.is_some() && self.tasks.has_just_ended(tid))
         {
             return;
@@ -264,17 +278,6 @@ impl History {
         self.tasks.inherit_name(tid, parent.map_or(pid, |(_, tid)| tid), writer);
     }
 
-    fn set_paused(&mut self, pid: u32, pause: Pause, writer: &mut Writer) {
-        let Some(process) = self.tasks.processes.get(&pid) else { return };
-        self.tasks.pauses.set(process.id, pause.is_paused != 0, pause.ticks);
-        for tid in &process.tids {
-            if let Some(books) = self.tasks.threads.get_mut(tid).map(|thread| &mut thread.books) {
-                let time = if self.polling.is_some() { books.polled.until } else { pause.time };
-                books.set_paused(pause.is_paused != 0, time, &self.ledger, writer);
-            }
-        }
-    }
-
     fn welcome_agent(&mut self, pid: u32, parent: u32, time: u64, writer: &mut Writer) {
         self.tasks.process(pid, Some(parent), time, writer).has_agent = true;
         self.tasks.thread(pid, pid, time, writer);
@@ -282,6 +285,7 @@ impl History {
 
     fn exec(&mut self, pid: u32, time: u64, writer: &mut Writer) {
         self.unpark_living(pid, writer);
+        self.leave_regions(pid, time, writer);
         let others = self.tasks.exec(pid, time, writer);
         let books = &mut self.tasks.thread(pid, pid, time, writer).books;
         books.samples_itself = false;
@@ -313,9 +317,11 @@ impl History {
 
     fn end_thread(&mut self, tid: u32, time: u64, cpu_ns: Option<u64>, writer: &mut Writer) {
         self.close_books(tid, time, cpu_ns, writer);
+        let Some(pid) = self.tasks.threads.get(&tid).map(|thread| thread.pid) else { return };
         if let Some(mut process) = self.tasks.end_thread(tid, time, writer) {
             unpark(&mut process, &mut self.stacks, &self.event_metrics, writer);
             self.stacks.python.backward_callers.remove(&tid);
+            self.leave_regions(pid, time, writer);
         }
     }
 
@@ -345,14 +351,14 @@ impl History {
         let thread = thread.id;
         let Some(process) = self.tasks.processes.get_mut(&pid) else { return };
         sample.touch.into_iter().for_each(|touch| process.managed.expect(touch));
-        let walk = self.stacks.walk_sample(pid, &process.space, &sample, writer);
+        let walk = self.stacks.walk_sample(pid, tid, time, &process.space, &sample, writer);
         if let Some((tally, leaf)) = self.tally.as_mut().zip(walk.leaf) {
             *tally.entry(leaf).or_default() += 1;
         }
         let may_be_new_code = walk.met_unknown_code && self.may_miss_maps;
         if may_be_new_code && process.parked.len() < MAX_PARKED_SAMPLES {
             self.wanting_maps.insert(pid);
-            process.parked.push(Parked { thread, pid, time, sample });
+            process.parked.push(Parked { thread, pid, tid, time, sample });
         } else {
             write_sample(process, thread, time, &sample, &walk, &self.event_metrics, writer);
         }
@@ -369,13 +375,14 @@ impl History {
 pub struct Parked {
     thread: ThreadId,
     pid: u32,
+    tid: u32,
     time: u64,
     sample: Box<StackSample>,
 }
 
 fn unpark(process: &mut Process, stacks: &mut Stacks, event_metrics: &[MetricId], writer: &mut Writer) {
-    for Parked { thread, pid, time, sample } in std::mem::take(&mut process.parked) {
-        let walk = stacks.walk_sample(pid, &process.space, &sample, writer);
+    for Parked { thread, pid, tid, time, sample } in std::mem::take(&mut process.parked) {
+        let walk = stacks.walk_sample(pid, tid, time, &process.space, &sample, writer);
         write_sample(process, thread, time, &sample, &walk, event_metrics, writer);
     }
 }

@@ -1,0 +1,95 @@
+//! Whether to record just now: by the clock, by the regions that are open, and by what each process has asked for.
+
+use crate::clock::{self, Pace};
+use crate::window::Window;
+use rustc_hash::FxHashMap;
+use taut_recording::{Definition, SyncPoint, Writer};
+
+/// Why one process is not recorded, whatever the others do. A fork inherits it.
+#[derive(Clone, Copy, Default)]
+pub struct Wish {
+    pub is_paused: bool,
+    pub is_unchosen_rank: bool,
+}
+
+#[derive(Default)]
+pub struct Gate {
+    pub window: Window,
+    /// Before the delay is over, or after the duration.
+    pub is_shut: bool,
+    /// By pid: how many chosen regions are open. Never 0.
+    inside: FxHashMap<u32, u32>,
+    /// When a recording that started closed first opened.
+    pub opened: Option<u64>,
+    has_gaps: bool,
+    start: SyncPoint,
+}
+
+impl Gate {
+    pub fn new(window: Window, start: SyncPoint) -> Self {
+        Self { is_shut: window.delay_ns > 0, window, start, ..Self::default() }
+    }
+
+    pub fn first_wish(&self) -> Wish {
+        Wish { is_paused: self.window.starts_paused, is_unchosen_rank: false }
+    }
+
+    pub fn hides(&self, wish: Wish) -> bool {
+        let is_outside = !self.window.regions.is_empty() && self.inside.is_empty();
+        self.is_shut || is_outside || wish.is_paused || wish.is_unchosen_rank
+    }
+
+    /// This and the next two return whether that opens or closes the gate.
+    pub fn enter(&mut self, pid: u32) -> bool {
+        let was_empty = self.inside.is_empty();
+        let count = self.inside.entry(pid).or_default();
+        *count = count.saturating_add(1);
+        was_empty
+    }
+
+    pub fn leave(&mut self, pid: u32) -> bool {
+        self.inside.entry(pid).and_modify(|count| *count -= 1);
+        self.inside.get(&pid) == Some(&0) && self.leave_all(pid)
+    }
+
+    pub fn leave_all(&mut self, pid: u32) -> bool {
+        self.inside.remove(&pid).is_some() && self.inside.is_empty()
+    }
+
+    pub fn note_change(&mut self, wish: Wish, time: u64) {
+        if self.hides(wish) {
+            self.has_gaps |= !self.is_shut && !wish.is_unchosen_rank;
+        } else if self.window.starts_closed() {
+            self.opened.get_or_insert(time);
+        }
+    }
+
+    pub fn ticks_at(&self, time: u64) -> u64 {
+        Pace { start: self.start, latest: clock::sync_point() }.ticks_at(time)
+    }
+
+    pub fn finish(&self, writer: &mut Writer) {
+        let (window, regions) = (&self.window, self.window.regions.join("` or `"));
+        let is_empty = window.starts_closed() && self.opened.is_none();
+        if self.has_gaps || self.is_shut || window.needs_program() {
+            writer.note(Definition::HasPauses);
+        }
+        let remark: String = match (is_empty, window.regions.is_empty()) {
+            (true, _) if !window.needs_program() => "nothing was recorded: the program ended before the delay did".into(),
+            (true, true) => "nothing was recorded: the program never ended the pause that it started in. \
+                             It must call taut_resume, roctxProfilerResume or cudaProfilerStart"
+                .into(),
+            (true, false) => format!(
+                "nothing was recorded: no region was named `{regions}`. A recording of the whole run lists the names"
+            ),
+            (false, false) => format!(
+                "only the time in `{regions}` was recorded, so all figures but the wall time and the metrics leave out the rest"
+            ),
+            (false, true) if self.has_gaps => {
+                "the program paused the recording, so all figures but the wall time and the metrics leave out the pauses".into()
+            }
+            (false, true) => return,
+        };
+        writer.warn(remark);
+    }
+}

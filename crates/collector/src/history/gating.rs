@@ -1,0 +1,79 @@
+//! Pausing and resuming the books of the processes that the gate hides.
+
+use super::History;
+use crate::observation::{Observation, What};
+use taut_recording::{Definition, Writer};
+use taut_wire::record::{Switch, switch};
+
+impl History {
+    /// The delay and the duration count from `start`.
+    pub fn set_alarms(&mut self, start: u64) {
+        let window = &self.tasks.gate.window;
+        let opening = (window.delay_ns > 0).then(|| start.saturating_add(window.delay_ns));
+        let alarm = |(time, shuts): (Option<u64>, _)| {
+            Some(Observation { time: time?, pid: 0, tid: 0, what: What::Alarm { shuts } })
+        };
+        self.pending.extend([(opening, false), (window.deadline(start), true)].into_iter().filter_map(alarm));
+    }
+
+    pub(super) fn sound_alarm(&mut self, shuts: bool, time: u64, writer: &mut Writer) {
+        self.tasks.gate.is_shut = shuts;
+        self.review_all(time, self.tasks.gate.ticks_at(time), writer);
+    }
+
+    pub(super) fn switch(&mut self, pid: u32, Switch { time, ticks, kind }: Switch, writer: &mut Writer) {
+        let (gate, Some(process)) = (&mut self.tasks.gate, self.tasks.processes.get_mut(&pid)) else {
+            return;
+        };
+        let moves_gate = match kind {
+            switch::ENTER => !process.wish.is_unchosen_rank && gate.enter(pid),
+            switch::LEAVE => gate.leave(pid),
+            _ => {
+                process.wish.is_paused = kind == switch::PAUSE && !gate.window.ignores_pauses;
+                return self.review(pid, time, ticks, writer);
+            }
+        };
+        if moves_gate {
+            self.review_all(time, ticks, writer);
+        }
+    }
+
+    /// For when a process has ended, or begun another program.
+    pub(super) fn leave_regions(&mut self, pid: u32, time: u64, writer: &mut Writer) {
+        if self.tasks.gate.leave_all(pid) {
+            self.review_all(time, self.tasks.gate.ticks_at(time), writer);
+        }
+    }
+
+    pub(super) fn choose_rank(&mut self, pid: u32, rank: u32, time: u64, writer: &mut Writer) {
+        if let Some(process) =
+            self.tasks.processes.get_mut(&pid).filter(|_| !self.tasks.gate.window.has_rank(rank))
+        {
+            process.wish.is_unchosen_rank = true;
+            writer.note(Definition::LeftOut(process.id));
+            self.review(pid, time, 0, writer);
+        }
+    }
+
+    fn review_all(&mut self, time: u64, ticks: u64, writer: &mut Writer) {
+        Vec::from_iter(self.tasks.processes.keys().copied())
+            .into_iter()
+            .for_each(|pid| self.review(pid, time, ticks, writer));
+    }
+
+    fn review(&mut self, pid: u32, time: u64, ticks: u64, writer: &mut Writer) {
+        let Some(process) = self.tasks.processes.get(&pid) else { return };
+        let is_paused = self.tasks.gate.hides(process.wish);
+        if is_paused == self.tasks.pauses.of(process.id).goes_on() {
+            return;
+        }
+        self.tasks.gate.note_change(process.wish, time);
+        self.tasks.pauses.set(process.id, is_paused, ticks);
+        for tid in &process.tids {
+            if let Some(books) = self.tasks.threads.get_mut(tid).map(|thread| &mut thread.books) {
+                let time = if self.polling.is_some() { books.polled.until } else { time };
+                books.set_paused(is_paused, time, &self.ledger, writer);
+            }
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Settings from outside the command line: `TAUT_*` variables, over a TOML file.
+
+use crate::component::{COMPONENTS, Config, is_spelt, keys};
+use crate::error::Error;
+use crate::typed;
+use std::env;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use toml::{Table, Value};
+
+const PREFIX: &str = "TAUT_";
+const FILE_VARIABLE: &str = "TAUT_CONFIG";
+/// After the prefix: those that are no setting, or that a collector sets for its agents.
+const OTHER_VARIABLES: [&str; 10] = [
+    "CONFIG",
+    "CACHE_DIR",
+    "ARENA",
+    "DESK",
+    "CUPTI_CANDIDATES",
+    "CUDA_COUNTERS",
+    "ROCM_COUNTERS",
+    "GPU_KERNELS",
+    "GPU_LAUNCHES",
+    "GPU_INTERVAL_US",
+];
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// Also returns a warning for each variable that means nothing. The current folder is never searched, since it may
+/// be someone else's, and a setting can name a library to load.
+pub fn surrounding_config(file: Option<&Path>) -> Result<(Config, Vec<String>), Error> {
+    let set = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let usual = || {
+        let folder = set("XDG_CONFIG_HOME").or_else(|| Some(set("HOME")?.join(".config")));
+        Some(folder?.join("taut/config.toml")).filter(|path| path.is_file())
+    };
+    let file = file.map(Into::into).or_else(|| set(FILE_VARIABLE)).or_else(usual);
+    let from_file =
+        |path: PathBuf| read_text(&path).and_then(|text| parse(&text).map_err(within(path.display())));
+    let (config, warnings) = from_variables()?;
+    Ok((config.over(file.map(from_file).transpose()?.unwrap_or_default()), warnings))
+}
+
+fn within(place: impl std::fmt::Display) -> impl FnOnce(Error) -> Error {
+    move |error| Error::Usage(format!("{place}: {error}"))
+}
+
+/// A file of settings, in the encoding that its first bytes name, and with plain line endings.
+pub fn read_text(path: &Path) -> Result<String, Error> {
+    let mut bytes = Vec::new();
+    let read =
+        std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
+    let why = match read {
+        Ok(length) if length as u64 <= MAX_FILE_BYTES => {
+            return Ok(encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n"));
+        }
+        Ok(_) => "it is larger than 1 MiB".into(),
+        Err(error) => error.to_string(),
+    };
+    Err(Error::Usage(format!("cannot read settings from {}: {why}. Name another file", path.display())))
+}
+
+fn parse(text: &str) -> Result<Config, Error> {
+    let table: Table = text.parse().map_err(|error: toml::de::Error| {
+        let line = 1 + text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count();
+        Error::Usage(format!(
+            "line {line} is not TOML: {}. Write KEY = VALUE, with text in quotes, as `taut avail --toml` does",
+            error.message().trim()
+        ))
+    })?;
+    let mut config = Config::default();
+    for (name, value) in &table {
+        match value {
+            Value::Table(inner) => inner
+                .iter()
+                .try_for_each(|(key, value)| config.assign(&format!("{name}.{key}"), &text_of(value))),
+            value => take(&mut config, name, &text_of(value)),
+        }?;
+    }
+    Ok(config)
+}
+
+fn text_of(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.trim().into(),
+        Value::Array(items) => Vec::from_iter(items.iter().map(text_of)).join(","),
+        other => other.to_string(),
+    }
+}
+
+fn list_choice(key: &str) -> Option<bool> {
+    [("enable", true), ("disable", false)]
+        .into_iter()
+        .find_map(|(own, is_on)| is_spelt(own, key).then_some(is_on))
+}
+
+fn take(config: &mut Config, key: &str, value: &str) -> Result<(), Error> {
+    match list_choice(key) {
+        Some(is_on) => typed::items(value).try_for_each(|name| config.choose(name, is_on)),
+        None => config.assign(key, value),
+    }
+}
+
+pub fn variable_of(key: &str) -> String {
+    PREFIX.to_owned() + &key.to_uppercase().replace(['.', '-'], "_")
+}
+
+fn from_variables() -> Result<(Config, Vec<String>), Error> {
+    let (mut config, mut warnings, keys) = (Config::default(), Vec::new(), Vec::from_iter(keys()));
+    for (name, value) in env::vars_os().filter(|(_, value)| !value.is_empty()) {
+        let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+        let Some(rest) = name.strip_prefix(PREFIX).filter(|rest| !OTHER_VARIABLES.contains(rest)) else {
+            continue;
+        };
+        match keys
+            .iter()
+            .map(String::as_str)
+            .find(|key| is_spelt(key, rest))
+            .or(list_choice(rest).map(|_| rest))
+        {
+            Some(key) => take(&mut config, key, value.trim()).map_err(within(&name))?,
+            None => {
+                let known = Vec::from_iter(keys.iter().map(|key| variable_of(key)));
+                warnings
+                    .push(format!("{}", Error::unknown("variable", &name, known.iter().map(String::as_str))));
+            }
+        }
+    }
+    Ok((config, warnings))
+}
+
+/// A file with every key and its default, each behind a `#`.
+pub fn template() -> String {
+    let mut text = format!(
+        "# Settings for `taut record` and `taut causal`. Remove the # before a key to change it.\n\
+         # Save this as ~/.config/taut/config.toml, or name it with --config or {FILE_VARIABLE}.\n\
+         # Variables such as {} override it, and flags override both.\n",
+        variable_of(crate::stacks::FREQUENCY.key)
+    );
+    for component in COMPONENTS {
+        text += &format!(
+            "\n# {}.\n[{}]\n# enabled = {}\n",
+            component.summary, component.name, component.on_by_default
+        );
+        for setting in component.settings {
+            let (range, value) = match setting.range {
+                Some((least, most)) => (format!(" ({least} to {most})"), setting.default.into()),
+                None => (String::new(), Value::from(setting.default).to_string()),
+            };
+            text += &format!(
+                "## {}{range}.\n# {} = {value}\n",
+                setting.summary,
+                &setting.key[component.name.len() + 1..]
+            );
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_template_holds_every_key_and_no_two_share_a_variable() {
+        let is_key = |line: &str| line.starts_with("# ") && line.split(' ').nth(2) == Some("=");
+        let open = |line| if is_key(line) { &line[2..] } else { line };
+        let config = parse(&Vec::from_iter(template().lines().map(open)).join("\n")).unwrap();
+        assert_eq!(config.assignments().count() + COMPONENTS.len(), keys().count());
+        let variables = keys().map(|key| variable_of(&key)).chain(OTHER_VARIABLES.map(variable_of));
+        assert_eq!(
+            std::collections::BTreeSet::from_iter(variables).len(),
+            keys().count() + OTHER_VARIABLES.len()
+        );
+    }
+
+    #[test]
+    fn a_damaged_file_is_read_or_refused() {
+        let (whole, mut random) =
+            (template().replace("\n# enabled", "\nenabled"), fastrand::Rng::with_seed(1));
+        let mut damaged = || {
+            let mut bytes = whole.as_bytes()[..random.usize(1..whole.len())].to_vec();
+            (0..4).for_each(|_| *random.choice(&mut bytes).unwrap() = random.u8(..));
+            parse(&String::from_utf8_lossy(&bytes))
+        };
+        let refused = (0..300).filter(|_| damaged().is_err()).count();
+        assert!((1..300).contains(&refused), "{refused}");
+    }
+}

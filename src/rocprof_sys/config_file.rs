@@ -1,0 +1,177 @@
+//! That tool's files of settings: lines of text, JSON or XML.
+
+use super::settings::{Given, Layer, name_of, present_name};
+use super::{known, usage};
+use regex::{Captures, Regex};
+use serde_json::Value;
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::LazyLock;
+
+/// Variables that are made of one another could double with each line.
+const MAX_VALUE_BYTES: usize = 64 << 10;
+const MAX_XML_TAGS: usize = 20_000;
+
+static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^(?:export\s+|setenv\s+)?((?:\$env:|\$)?[\w-]+)(?:\s*([=:,])\s*|\s+|$)(.*)$")
+        .expect("it is valid")
+});
+static VARIABLE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$env:\w+|\$\w+\{?").expect("it is valid"));
+
+/// Lines that are no setting are named in `remarks`.
+pub fn read(path: &Path, remarks: &mut Vec<String>) -> anyhow::Result<Layer> {
+    let text = taut_collector::settings::read_text(path)?;
+    let mut stray_lines = Vec::new();
+    let pairs = parse(&text, &mut stray_lines).map_err(|why| usage(format!("{}: {why}", path.display())))?;
+    if !stray_lines.is_empty() {
+        let lines = Vec::from_iter(stray_lines.iter().take(8).map(usize::to_string)).join(", ");
+        remarks.push(format!("{}: what is not NAME = VALUE was skipped, at line {lines}", path.display()));
+    }
+    let mut layer = Layer::new();
+    for (key, value) in pairs {
+        match key.strip_prefix("$env:") {
+            Some(variable) => {
+                // SAFETY: no other thread has been started.
+                unsafe { std::env::set_var(variable, &value) };
+                layer.extend(name_of(variable).map(|name| (name, Given::new(variable, [&value]))));
+            }
+            None => {
+                let name = name_of(&key).unwrap_or_else(|| present_name(&key.to_uppercase()));
+                layer.insert(name, Given::new(key, [value]));
+            }
+        }
+    }
+    Ok(layer)
+}
+
+fn parse(text: &str, stray_lines: &mut Vec<usize>) -> Result<Vec<(String, String)>, String> {
+    if text.contains('\0') {
+        return Err("it is not text. Name a file of settings".into());
+    }
+    let mut pairs = Vec::new();
+    match text.trim_start().chars().next() {
+        Some('{') => {
+            let root =
+                serde_json::from_str(text).map_err(|error| format!("it is not valid JSON: {error}"))?;
+            from_json(&root, &mut pairs);
+        }
+        Some('<') if text.matches('<').count() > MAX_XML_TAGS => {
+            return Err(format!("it has more than {MAX_XML_TAGS} tags"));
+        }
+        Some('<') => {
+            let document = roxmltree::Document::parse(text.trim_start())
+                .map_err(|error| format!("it is not valid XML: {error}"))?;
+            for setting in document.descendants().filter(|node| name_of(node.tag_name().name()).is_some()) {
+                let value = setting.children().find(|child| child.has_tag_name("value")).unwrap_or(setting);
+                pairs
+                    .push((setting.tag_name().name().into(), value.text().unwrap_or_default().trim().into()));
+            }
+        }
+        _ => return from_lines(text, stray_lines),
+    }
+    match pairs.is_empty() {
+        true => Err("it has no key that starts with ROCPROFSYS_ or OMNITRACE_. `rocprof-sys-avail -G FILE` writes one that has".into()),
+        false => Ok(pairs),
+    }
+}
+
+/// The roots above the settings have had several names.
+fn from_json(object: &Value, pairs: &mut Vec<(String, String)>) {
+    fn text_of(value: &Value) -> String {
+        match value {
+            Value::String(text) => text.replace('\0', ""),
+            Value::Array(items) => Vec::from_iter(items.iter().map(text_of)).join(","),
+            Value::Null => String::new(),
+            other => other.to_string(),
+        }
+    }
+    for (key, inner) in object.as_object().into_iter().flatten() {
+        match name_of(key) {
+            Some(_) => pairs.push((key.clone(), text_of(inner.get("value").unwrap_or(inner)))),
+            None => from_json(inner, pairs),
+        }
+    }
+}
+
+fn unquoted(value: &str) -> &str {
+    let quoted = ['"', '\''].into_iter().find_map(|quote| {
+        let (inside, after) = value.strip_prefix(quote)?.split_once(quote)?;
+        (after.trim().is_empty() || after.trim().starts_with(['#', ';'])).then_some(inside)
+    });
+    let is_comment = |&(at, _): &(usize, &str)| at == 0 || value[..at].ends_with(char::is_whitespace);
+    quoted.unwrap_or_else(|| {
+        value[..value.match_indices('#').find(is_comment).map_or(value.len(), |(at, _)| at)].trim()
+    })
+}
+
+fn from_lines(text: &str, stray_lines: &mut Vec<usize>) -> Result<Vec<(String, String)>, String> {
+    let (mut pairs, mut variables) = (Vec::new(), HashMap::<String, String>::new());
+    let lines =
+        (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+    for (number, line) in lines {
+        let is_setting = |parts: &Captures| {
+            let is_known = known::HONOURED.iter().any(|(name, ..)| name.eq_ignore_ascii_case(&parts[1]));
+            name_of(&parts[1]).is_some() || parts.get(2).is_some_and(|sign| is_known || sign.as_str() == "=")
+        };
+        let Some(parts) = ASSIGNMENT.captures(line).filter(is_setting) else {
+            stray_lines.push(number);
+            continue;
+        };
+        let (mut bytes, key) = (0, parts[1].to_owned());
+        let value = VARIABLE.replace_all(unquoted(&parts[3]), |found: &Captures| {
+            let outside =
+                || found[0].strip_prefix("$env:").map(|name| std::env::var(name).unwrap_or_default());
+            let value =
+                variables.get(&found[0]).filter(|_| bytes <= MAX_VALUE_BYTES).cloned().or_else(outside);
+            value.inspect(|value| bytes += value.len()).unwrap_or_else(|| found[0].into())
+        });
+        if value.len() > MAX_VALUE_BYTES {
+            return Err(format!("the value at line {number} is longer than {MAX_VALUE_BYTES} bytes"));
+        }
+        if key.starts_with('$') {
+            variables.insert(key.clone(), value.to_string());
+        }
+        if !key.starts_with('$') || key.starts_with("$env:") {
+            pairs.push((key, value.into()));
+        }
+    }
+    Ok(pairs)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FORMS: [&str; 4] = [
+        "My settings\n\n$ON = 50 # fast\n  rocprofsys_sampling_freq=$ON\nROCPROFSYS_OUTPUT_PATH\t\"a #b\"  # here\n",
+        "export ROCPROFSYS_SAMPLING_FREQ='50'\nOMNITRACE_OUTPUT_PATH: 'a #b'",
+        r#"{"any":{"settings":{"ROCPROFSYS_OUTPUT_PATH":{"value":"a #b"},"ROCPROFSYS_SAMPLING_FREQ":{"value":50}}}}"#,
+        "<a><ROCPROFSYS_SAMPLING_FREQ><value>50</value></ROCPROFSYS_SAMPLING_FREQ><ROCPROFSYS_OUTPUT_PATH>a #b</ROCPROFSYS_OUTPUT_PATH></a>",
+    ];
+
+    #[test]
+    fn every_form_reads_the_same() {
+        for form in FORMS {
+            let pairs = parse(form, &mut Vec::new()).unwrap();
+            let mut named =
+                Vec::from_iter(pairs.iter().map(|(key, value)| format!("{}={value}", name_of(key).unwrap())));
+            named.sort();
+            assert_eq!(named, ["OUTPUT_PATH=a #b", "SAMPLING_FREQ=50"], "{form}");
+        }
+    }
+
+    #[test]
+    fn damage_and_growth_are_read_or_refused() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut is_refused = |form: &&str| {
+            let mut bytes = form.as_bytes()[..random.usize(1..=form.len())].to_vec();
+            *random.choice(&mut bytes).unwrap() = random.u8(..);
+            parse(&String::from_utf8_lossy(&bytes), &mut Vec::new()).is_err()
+        };
+        assert!((1..2000).contains(&FORMS.iter().cycle().take(2000).filter(|form| is_refused(form)).count()));
+        let doubling = "$A = x\n".to_owned() + &"$A = $A $A\n".repeat(64);
+        for text in [doubling, "<a>".repeat(10_000), "<a>".repeat(100_000), "{\"a\":".repeat(100_000)] {
+            assert!(parse(&text, &mut Vec::new()).is_err());
+        }
+    }
+}

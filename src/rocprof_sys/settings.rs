@@ -1,0 +1,217 @@
+//! All that the user has said, and which of it has been read.
+
+use super::known::{ALIASES, FIXED, HONOURED};
+use super::{Brand, config_file, presets, usage};
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use taut_collector::typed::truth;
+
+pub struct Given {
+    /// A flag may have several, or none.
+    pub values: Vec<String>,
+    /// As the user wrote it. Empty for what a preset says, which the user need not hear of.
+    spelling: String,
+    is_read: Cell<bool>,
+}
+
+impl Given {
+    pub fn new(spelling: impl Into<String>, values: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            values: values.into_iter().map(Into::into).collect(),
+            spelling: spelling.into(),
+            is_read: false.into(),
+        }
+    }
+}
+
+pub type Layer = BTreeMap<String, Given>;
+
+pub struct Settings {
+    pub brand: Brand,
+    given: Layer,
+    /// The parts of settings that are not honoured, and other remarks.
+    refused: RefCell<Vec<String>>,
+    pub remarks: Vec<String>,
+}
+
+/// Without its prefix, and as the latest release has it. None if it has no such prefix.
+pub fn name_of(variable: &str) -> Option<String> {
+    let variable = variable.to_uppercase();
+    Brand::ALL.iter().find_map(|brand| variable.strip_prefix(&brand.prefix())).map(present_name)
+}
+
+pub fn present_name(name: &str) -> String {
+    ALIASES.iter().find(|(old, _)| *old == name).map_or(name, |(_, present)| present).into()
+}
+
+fn is_same(a: &str, b: &str) -> bool {
+    let number = |text: &str| text.parse::<f64>().ok();
+    a.eq_ignore_ascii_case(b)
+        || truth(a).is_some_and(|a| truth(b) == Some(a))
+        || number(a).is_some_and(|a| number(b) == Some(a))
+}
+
+impl Settings {
+    pub fn gather(brand: Brand, flags: Layer) -> anyhow::Result<Self> {
+        let mut settings = Self { brand, given: flags, refused: RefCell::default(), remarks: Vec::new() };
+        presets::expand_flags(&mut settings);
+        let mut variables = Vec::from_iter(
+            std::env::vars_os()
+                .map(|pair| <[_; 2]>::from(pair).map(|text| text.to_string_lossy().into_owned())),
+        );
+        // The present prefix comes before Omnitrace's.
+        variables.sort_by(|a, b| b.cmp(a));
+        for [variable, value] in
+            variables.into_iter().filter(|[variable, _]| *variable == variable.to_uppercase())
+        {
+            name_of(&variable)
+                .into_iter()
+                .for_each(|name| settings.underlay(&name, Given::new(&*variable, [value.trim()])));
+        }
+        presets::expand_preset(&mut settings)?;
+        for path in settings.config_files().iter().rev() {
+            let layer = config_file::read(path, &mut settings.remarks)?;
+            layer.into_iter().for_each(|(name, given)| settings.underlay(&name, given));
+        }
+        Ok(settings)
+    }
+
+    fn config_files(&self) -> Vec<PathBuf> {
+        let home = std::env::home_dir().unwrap_or_default();
+        let Some(named) = self.values("CONFIG_FILE") else {
+            let usual = Brand::ALL.iter().rev().flat_map(|brand| {
+                ["cfg", "json"].map(|form| home.join(format!(".{}.{form}", brand.command)))
+            });
+            return usual.filter(|path| path.is_file()).collect();
+        };
+        let paths = named
+            .iter()
+            .flat_map(|value| value.split([':', ';']))
+            .map(str::trim)
+            .filter(|path| !path.is_empty());
+        paths.map(|path| path.strip_prefix("~/").map_or(path.into(), |rest| home.join(rest))).collect()
+    }
+
+    /// It holds unless something is said already.
+    pub fn underlay(&mut self, name: &str, given: Given) {
+        self.given.entry(name.into()).or_insert(given);
+    }
+
+    pub fn suggest(&mut self, name: &str, value: &str) {
+        self.underlay(name, Given::new("", [value]));
+    }
+
+    /// A flag that stands for other settings: its spelling, and its values.
+    pub fn take(&mut self, name: &str) -> Option<(String, Vec<String>)> {
+        self.given.remove(name).map(|given| (given.spelling, given.values))
+    }
+
+    pub fn values(&self, name: &str) -> Option<&[String]> {
+        self.given.get(name).inspect(|given| given.is_read.set(true)).map(|given| &given.values[..])
+    }
+
+    /// A flag with no value is true.
+    pub fn text(&self, name: &str) -> String {
+        let default = || {
+            HONOURED.iter().find(|(own, ..)| *own == name).map(|(_, default, _)| self.brand.rename(default))
+        };
+        let given =
+            self.values(name).map(|values| if values.is_empty() { "true".into() } else { values.join(" ") });
+        given.filter(|text| !text.is_empty()).or_else(default).unwrap_or_default()
+    }
+
+    pub fn list(&self, name: &str) -> Vec<String> {
+        let text =
+            if self.values(name).is_some_and(<[_]>::is_empty) { String::new() } else { self.text(name) };
+        text.split([',', ';', ' ', '\t']).filter(|item| !item.is_empty()).map(Into::into).collect()
+    }
+
+    pub fn patterns(&self, name: &str) -> Vec<String> {
+        let all = self.values(name).into_iter().flatten().flat_map(|value| value.split([';', '\t', '"']));
+        all.map(str::trim).filter(|pattern| !pattern.is_empty()).map(Into::into).collect()
+    }
+
+    pub fn bad_value(&self, name: &str, wanted: &str) -> anyhow::Error {
+        let spelling = self.given.get(name).map_or(name, |given| &given.spelling);
+        usage(format!("{spelling} takes {wanted}, not `{}`", self.text(name)))
+    }
+
+    fn parsed<T>(
+        &self,
+        name: &str,
+        wanted: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> anyhow::Result<Option<T>> {
+        let text = Some(self.text(name)).filter(|text| !text.is_empty());
+        text.map(|text| parse(&text).ok_or_else(|| self.bad_value(name, wanted))).transpose()
+    }
+
+    pub fn choice(&self, name: &str) -> anyhow::Result<Option<bool>> {
+        self.parsed(name, "ON or OFF", |text| truth(text).or_else(|| Some(text.parse::<u32>().ok()? != 0)))
+    }
+
+    pub fn is_on(&self, name: &str) -> anyhow::Result<bool> {
+        Ok(self.choice(name)? == Some(true))
+    }
+
+    pub fn number(&self, name: &str) -> anyhow::Result<Option<f64>> {
+        self.parsed(name, "a number", |text| text.parse().ok().filter(|number: &f64| number.is_finite()))
+    }
+
+    /// That tool writes 0 or -1 for "not set".
+    pub fn positive(&self, name: &str) -> anyhow::Result<Option<f64>> {
+        Ok(self.number(name)?.filter(|&number| number > 0.0))
+    }
+
+    /// For a setting that was read, and of which this item, or with none the whole, cannot be honoured.
+    pub fn refuse(&self, name: &str, item: Option<&str>) {
+        match (self.given.get(name).filter(|given| !given.spelling.is_empty()), item) {
+            (Some(given), Some(item)) => self.refuse_text(format!("`{item}` in {}", given.spelling)),
+            (Some(given), None) => self.refuse_text(given.spelling.clone()),
+            (None, _) => {}
+        }
+    }
+
+    pub fn refuse_text(&self, text: String) {
+        self.refused.borrow_mut().push(text);
+    }
+
+    /// A setting that is known, and has no part in this kind of run, is not refused unless `matters` says so.
+    pub fn warnings(&self, matters: impl Fn(&str) -> bool) -> Vec<String> {
+        let (mut refused, mut remarks) = (self.refused.borrow().clone(), self.remarks.clone());
+        for (name, given) in
+            self.given.iter().filter(|(_, given)| !given.is_read.get() && !given.spelling.is_empty())
+        {
+            let value = if given.values.is_empty() { "true".into() } else { given.values.join(" ") };
+            let fixed = Vec::from_iter(FIXED.iter().filter(|(own, _)| own == name).map(|(_, value)| *value));
+            let default = HONOURED.iter().find(|(own, ..)| own == name).map(|(_, default, _)| *default);
+            let is_met = value.is_empty()
+                || fixed.iter().chain(&default).any(|own| *own == "*" || is_same(own, &value));
+            if is_met || default.is_some() && !matters(name) {
+                continue;
+            }
+            refused.push(given.spelling.clone());
+            let near =
+                HONOURED.iter().map(|(own, ..)| *own).find(|own| strsim::damerau_levenshtein(own, name) <= 2);
+            let near = near.filter(|_| default.is_none() && fixed.is_empty());
+            remarks.extend(near.map(|near| {
+                format!("{} is unknown. Did you mean {}{near}?", given.spelling, self.brand.prefix())
+            }));
+        }
+        refused.dedup();
+        let all = (!refused.is_empty())
+            .then(|| format!("Taut cannot honour {}, and goes on without", refused.join(", ")));
+        all.into_iter().chain(remarks).collect()
+    }
+
+    /// With the value in force, and without counting as read.
+    pub fn honoured(&self) -> impl Iterator<Item = (String, String, &'static str, &'static str)> {
+        HONOURED.iter().map(|&(name, default, summary)| {
+            let was_read = self.given.get(name).map(|given| (given, given.is_read.get()));
+            let value = self.text(name);
+            was_read.inspect(|(given, was_read)| given.is_read.set(*was_read));
+            (self.brand.prefix() + name, value, default, summary)
+        })
+    }
+}

@@ -1,0 +1,189 @@
+//! From that tool's settings to a command line of `taut record`.
+
+use super::settings::Settings;
+use clap::Parser;
+use std::ffi::OsString;
+use std::path::Path;
+use taut_collector::EventChoice;
+
+/// Each component is on if any of its settings is.
+const COMPONENTS: [(&str, &[&str]); 8] = [
+    ("mpi", &["USE_MPIP"]),
+    ("openmp", &["USE_OMPT"]),
+    ("kokkos", &["USE_KOKKOSP"]),
+    ("nccl", &["USE_RCCLP"]),
+    ("threads", &["TRACE_THREAD_JOIN"]),
+    ("cuda", &["USE_ROCTRACER"]),
+    ("rocm", &["USE_ROCTRACER"]),
+    ("roctx", &["USE_ROCTX"]),
+];
+
+const LOCKS: [&str; 3] = ["TRACE_THREAD_LOCKS", "TRACE_THREAD_RW_LOCKS", "TRACE_THREAD_SPIN_LOCKS"];
+const USUAL_DOMAINS: &str = "hip_runtime_api marker_api kernel_dispatch memory_copy scratch_memory memory_allocation \
+                             kfd_events page_migration marker kernel memory";
+
+/// PAPI's and the kernel's names, where they are not Taut's.
+const EVENTS: [(&str, &str); 11] = [
+    ("papi_tot_cyc cpu_cycles", "cycles"),
+    ("papi_tot_ins", "instructions"),
+    ("papi_br_ins branch_instructions", "branches"),
+    ("papi_br_msp", "branch-misses"),
+    ("papi_l1_dcm papi_l1_ldm", "l1-dcache-load-misses"),
+    ("papi_l3_ldm", "llc-load-misses"),
+    ("papi_l3_tcm", "cache-misses"),
+    ("papi_l3_tca", "cache-references"),
+    ("papi_tlb_dm", "dtlb-load-misses"),
+    ("page_faults_min", "minor-faults"),
+    ("page_faults_maj", "major-faults"),
+];
+
+/// The words after `taut`.
+pub struct Line(Vec<OsString>);
+
+impl Line {
+    pub fn new(subcommand: &str, settings: &Settings, recording: &Path) -> anyhow::Result<Self> {
+        let mut line = Self(vec!["taut".into(), subcommand.into(), "--output".into(), recording.into()]);
+        line.flag("quiet", settings.number("VERBOSE")? < Some(0.0));
+        Ok(line)
+    }
+
+    pub fn flag(&mut self, name: &str, is_wanted: bool) {
+        self.0.extend(is_wanted.then(|| format!("--{name}").into()));
+    }
+
+    pub fn option(&mut self, name: &str, values: impl IntoIterator<Item = impl std::fmt::Display>) {
+        self.0.extend(values.into_iter().map(|value| format!("--{name}={value}").into()));
+    }
+
+    pub fn extend(&mut self, words: &[String]) {
+        self.0.extend(words.iter().map(Into::into));
+    }
+
+    pub fn parse(mut self, command: &[OsString]) -> anyhow::Result<crate::Command> {
+        self.0.extend(command.first().map(|_| "--".into()).into_iter().chain(command.iter().cloned()));
+        crate::Command::try_parse_from(self.0).map_err(|error| {
+            let text = error.render().to_string();
+            let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+            super::usage(format!("the settings make a command that Taut refuses: {cause}"))
+        })
+    }
+
+    fn disable(&mut self, component: &str, is_on: bool) {
+        self.option("disable", (!is_on).then_some(component));
+    }
+
+    pub fn choose_sources(&mut self, settings: &Settings) -> anyhow::Result<()> {
+        let any = |names: &[&str]| {
+            names.iter().try_fold(false, |any, name| anyhow::Ok(settings.is_on(name)? | any))
+        };
+        for (component, names) in COMPONENTS {
+            self.disable(component, any(names)?);
+        }
+        self.option("enable", any(&LOCKS)?.then_some("locks"));
+        let (polls, polls_host) =
+            (settings.is_on("USE_PROCESS_SAMPLING")?, settings.is_on("CPU_FREQ_ENABLED")?);
+        let interval_ms = settings.positive("PROCESS_SAMPLING_FREQ")?.map(|hz| (1e3 / hz).round());
+        for (component, is_on) in [
+            ("process-metrics", polls_host),
+            ("system-metrics", polls_host),
+            ("gpu-metrics", settings.is_on("USE_ROCM_SMI")?),
+        ] {
+            self.disable(component, polls && is_on);
+            self.option(
+                "set",
+                interval_ms.map(|ms| format!("{component}.interval-ms={}", ms.clamp(10.0, 3.6e6))),
+            );
+        }
+        if interval_ms.is_some_and(|ms| ms < 10.0) {
+            settings.refuse("PROCESS_SAMPLING_FREQ", Some("more than 100"));
+        }
+        self.choose_gpu_work(settings);
+        self.choose_window(settings)
+    }
+
+    fn choose_gpu_work(&mut self, settings: &Settings) {
+        let (domains, mut calls) = (settings.list("ROCM_DOMAINS"), Vec::new());
+        for domain in &domains {
+            match &*domain.to_lowercase() {
+                "hip_api" | "hip" => calls.push("hip"),
+                "hsa_api" | "hsa" => calls.push("hsa"),
+                usual if USUAL_DOMAINS.split_whitespace().any(|own| own == usual) => {}
+                _ => settings.refuse("ROCM_DOMAINS", Some(domain)),
+            }
+        }
+        self.disable(
+            "roctx",
+            domains.is_empty() || domains.iter().any(|domain| domain.to_lowercase().starts_with("marker")),
+        );
+        self.option("set", (!calls.is_empty()).then(|| format!("rocm.calls={}", calls.join(","))));
+        let counters = settings.list("ROCM_EVENTS");
+        self.option("gpu-counters", &counters);
+        self.option("gpu-launches", counters.first().map(|_| 0));
+    }
+
+    /// Taut has one window for all sources.
+    fn choose_window(&mut self, settings: &Settings) -> anyhow::Result<()> {
+        let periods = settings.list("TRACE_PERIODS");
+        let period = periods
+            .first()
+            .map(|period| Vec::from_iter(period.split(':').map(|time| time.parse::<f64>().ok())));
+        let period = period
+            .filter(|times| periods.len() == 1 && times.len() <= 2 && times.iter().all(Option::is_some));
+        if period.is_none() && !periods.is_empty() {
+            settings.refuse("TRACE_PERIODS", None);
+        }
+        for (place, option) in ["delay", "duration"].into_iter().enumerate() {
+            let [of_trace, of_samples] =
+                ["TRACE", "SAMPLING"].map(|source| format!("{source}_{}", option.to_uppercase()));
+            let traced =
+                period.as_ref().and_then(|times| *times.get(place)?).or(settings.positive(&of_trace)?);
+            let sampled = settings.positive(&of_samples)?;
+            // A delay of samples alone is that tool's default, and is not meant to hide the start of the trace.
+            let chosen = traced
+                .or(sampled.filter(|_| settings.choice("TRACE").is_ok_and(|trace| trace == Some(false))));
+            if sampled.is_some() && sampled != chosen {
+                settings.refuse(&of_samples, None);
+            }
+            self.option(option, chosen);
+        }
+        self.option("only-in", settings.patterns("SELECTED_REGIONS"));
+        self.option("ranks", settings.list("RANK_FILTER_OUTPUT"));
+        Ok(())
+    }
+
+    /// Returns whether stacks are sampled.
+    pub fn choose_sampling(&mut self, settings: &Settings, is_usual: bool) -> anyhow::Result<bool> {
+        let has_timer = settings.is_on("SAMPLING_CPUTIME")? | settings.is_on("SAMPLING_REALTIME")?;
+        let is_sampled = settings.choice("USE_SAMPLING")?.unwrap_or(is_usual || has_timer);
+        let frequency = settings.positive("SAMPLING_CPUTIME_FREQ")?.or(settings.positive("SAMPLING_FREQ")?);
+        self.option("freq", frequency.map(|hz| hz.round().clamp(1.0, 20_000.0)));
+        ["sampling", "blocked-stacks"].into_iter().for_each(|component| self.disable(component, is_sampled));
+        self.option("cpu-events", events(settings, "PAPI_EVENTS"));
+        let period = settings.positive("SAMPLING_OVERFLOW_FREQ")?.map(|period| format!(":{}", period.ceil()));
+        let trigger = events(settings, "SAMPLING_OVERFLOW_EVENT").pop().filter(|_| is_sampled);
+        let is_triggered = settings.is_on("SAMPLING_OVERFLOW")?;
+        self.option(
+            "sample-on",
+            trigger.filter(|_| is_triggered).map(|event| event + &period.unwrap_or_default()),
+        );
+        Ok(is_sampled)
+    }
+}
+
+fn events(settings: &Settings, name: &str) -> Vec<String> {
+    let translate = |given: String| {
+        let lower = given.to_lowercase();
+        let bare = ["perf::", "perf_count_hw_", "perf_count_sw_"]
+            .iter()
+            .fold(&*lower, |text, start| text.trim_start_matches(start));
+        let own = EVENTS
+            .iter()
+            .find(|(names, _)| names.split(' ').any(|name| name == bare))
+            .map_or(bare, |(_, own)| own);
+        own.parse::<EventChoice>()
+            .inspect_err(|_| settings.refuse(name, Some(&given)))
+            .ok()
+            .map(|event| event.name)
+    };
+    settings.list(name).into_iter().filter_map(translate).collect()
+}

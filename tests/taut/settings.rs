@@ -1,0 +1,53 @@
+//! Flags, variables and the file of settings.
+
+use crate::lab::Lab;
+
+/// Which of two components are on, and the wall time that was kept.
+fn outcome(lab: &Lab, variables: &str, options: &str) -> (bool, bool, f64) {
+    lab.run(&format!("{variables} taut record -qfo r.rec {options} -- sleep 0.35"));
+    let report = lab.report("");
+    let has = |name: &str| report.list("components").contains(&name.into());
+    (has("locks"), has("mpi"), (report.number("/wall_seconds") * 10.0).round() / 10.0)
+}
+
+#[test]
+fn flags_override_variables_and_those_the_file() {
+    let lab = Lab::with(&[]);
+    lab.run(r#"mkdir -p .config/taut; taut avail --toml | sed '/^\[locks/,/^$/s/# enabled = false/enabled = true/; s/# duration = ""/duration = "100ms"/' > .config/taut/config.toml"#);
+    assert_eq!(outcome(&lab, "", ""), (true, true, 0.1));
+    let variables = "TAUT_WINDOW_DURATION=0.2 TAUT_LOCKS_ENABLED=off TAUT_DISABLE=mpi";
+    assert_eq!(outcome(&lab, variables, ""), (false, false, 0.2));
+    assert_eq!(outcome(&lab, variables, "--duration 0.3 --enable locks,mpi"), (true, true, 0.3));
+
+    lab.run(r#"printf '\xef\xbb\xbfdisable = ["MPI"]\r\n\r\n[Window]\r\nKEEP_LAST = 0.2\r\n' > other.toml; iconv -t UTF-16 <(tail -c +4 other.toml) > wide.toml"#);
+    assert_eq!(outcome(&lab, "TAUT_CONFIG=other.toml", ""), (false, false, 0.2));
+    assert_eq!(outcome(&lab, "TAUT_CONFIG=absent", "--config wide.toml"), (false, false, 0.2));
+}
+
+#[test]
+fn a_mistake_is_named_with_its_place_and_a_near_match() {
+    let lab = Lab::with(&[]);
+    for (text, message) in [
+        (
+            r"[sampling]\nfreg = 5",
+            "c.toml: there is no setting `sampling.freg`. Did you mean `sampling.freq`?",
+        ),
+        ("freq = 5", "Did you mean `sampling.freq`?"),
+        (r"[sampling]\nfreq = 0", "from 1 to 20000, not `0`"),
+        (r"[mpi]\nenabled = 7", "true or false"),
+        (r"\n[window]\ndelay = 5s", "line 3 is not TOML"),
+    ] {
+        let refusal = lab.refusal(&format!("printf '{text}' > c.toml; taut record --config c.toml -- true"));
+        assert!(refusal.contains(message), "{refusal}");
+    }
+    assert!(lab.refusal("taut record --config absent -- true").contains("cannot read settings from absent"));
+    assert!(
+        lab.refusal("TAUT_SAMPLING_FREQ=fast taut record -- true")
+            .contains("TAUT_SAMPLING_FREQ: sampling.freq takes")
+    );
+    assert!(
+        lab.run("TAUT_FREQ=5 taut record -q -- true 2>&1").contains("Did you mean `TAUT_SAMPLING_FREQ`?")
+    );
+    // What one collector tells its agents is no setting of another's.
+    assert_eq!(lab.run("taut record -q -- taut record -q -- true 2>&1 | grep -c variable || true"), "0\n");
+}
