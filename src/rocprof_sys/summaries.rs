@@ -56,6 +56,16 @@ impl Node {
         trees.by_owner.iter().map(|(&owner, tree)| (owner, Self::children_of(tree, 0))).collect()
     }
 
+    fn add_to(&self, nodes: &mut Vec<Self>, has_sums: bool) {
+        let place = nodes.binary_search_by(|node| node.name.cmp(&self.name));
+        let place = place.unwrap_or_else(|free| {
+            nodes.insert(free, Self::leaf(&self.name, Sums::default()));
+            free
+        });
+        nodes[place].sums.add(if has_sums { self.sums } else { Sums::default() });
+        self.children.iter().for_each(|child| child.add_to(&mut nodes[place].children, has_sums));
+    }
+
     fn own(&self) -> Sums {
         self.sums.less(self.children.iter().map(|child| child.sums.total).sum())
     }
@@ -114,6 +124,7 @@ impl Style {
     }
 
     pub fn shape(&self, summary: &mut Summary) {
+        summary.number_threads();
         for nodes in summary.roots.values_mut() {
             nodes.iter_mut().for_each(|node| node.cut(self.max_depth));
             if self.is_flat {
@@ -138,6 +149,22 @@ impl Style {
 }
 
 impl Summary {
+    /// That tool sees one process for each rank, so the threads of any others are numbered on from the first's.
+    fn number_threads(&mut self) {
+        let (mut process, mut first, mut next) = ((None, 0), 0, 0);
+        let number = |(owner, nodes): (Owner, Vec<Node>)| {
+            let Some((pid, index)) = owner.thread else { return (owner, nodes) };
+            match std::mem::replace(&mut process, (owner.rank, pid)) {
+                (rank, _) if rank != owner.rank => first = 0,
+                (_, earlier) if earlier != pid => first = next,
+                _ => {}
+            }
+            next = first + index + 1;
+            (Owner { thread: Some((pid, first + index)), ..owner }, nodes)
+        };
+        self.roots = std::mem::take(&mut self.roots).into_iter().map(number).collect();
+    }
+
     /// Each with its owner, its label and its depth.
     fn labelled(&self) -> Vec<(Owner, String, usize, &Node)> {
         let digits = |of: fn(&Owner) -> Option<u32>| {
@@ -214,21 +241,22 @@ impl Summary {
         )
     }
 
-    fn branch(&self, node: &Node, (pid, thread): (u32, u32), depth: usize) -> Value {
+    /// Threads are summed and ranks filled with zeros, since Hatchet fails if one has a node that another lacks.
+    fn branch(&self, node: &Node, depth: usize) -> Value {
         json!({
             "node": {
-                "hash": node.hash(), "prefix": node.name, "tid": [thread], "pid": [pid], "depth": depth, "is_dummy": false,
+                "hash": node.hash(), "prefix": node.name, "tid": [0], "pid": [0], "depth": depth, "is_dummy": false,
                 "inclusive": node.sums.json(self.unit.1), "exclusive": node.own().json(self.unit.1),
             },
-            "children": Vec::from_iter(node.children.iter().map(|child| self.branch(child, (pid, thread), depth + 1))),
+            "children": Vec::from_iter(node.children.iter().map(|child| self.branch(child, depth + 1))),
         })
     }
 
     pub fn json(&self, style: &Style) -> Value {
-        let mut by_rank = BTreeMap::<u32, (Vec<Value>, Vec<Value>)>::new();
-        let mut callers = Vec::<u64>::new();
+        let mut by_rank = BTreeMap::<u32, (Vec<Value>, Vec<Node>)>::new();
+        let (mut callers, mut of_any_rank) = (Vec::<u64>::new(), Vec::new());
         for (owner, label, depth, node) in self.labelled() {
-            let (rows, branches) = by_rank.entry(owner.rank.unwrap_or(0)).or_default();
+            let (rows, merged) = by_rank.entry(owner.rank.unwrap_or(0)).or_default();
             callers.truncate(depth);
             callers.push(callers.last().map_or(0, |sum| *sum).wrapping_add(node.hash()));
             let mut row = node.sums.json(self.unit.1);
@@ -241,7 +269,10 @@ impl Summary {
                 row[key] = value;
             }
             rows.push(row);
-            branches.extend((depth == 0).then(|| self.branch(node, owner.thread.unwrap_or_default(), 1)));
+            if depth == 0 {
+                node.add_to(merged, true);
+                node.add_to(&mut of_any_rank, false);
+            }
         }
         let ranks = by_rank.len();
         let mut component = json!({
@@ -250,9 +281,11 @@ impl Summary {
             "mpi_size": ranks, "upcxx_size": 1, "process_count": ranks, "num_ranks": ranks,
         });
         let (mut flat, mut trees) = (Vec::new(), Vec::new());
-        for (rank, (rows, branches)) in by_rank {
-            let mut root = self.branch(&Node::leaf("unknown-hash=0", Sums::default()), (0, 0), 0);
-            (root["node"]["hash"], root["children"]) = (0.into(), branches.into());
+        for (rank, (rows, mut children)) in by_rank {
+            of_any_rank.iter().for_each(|node| node.add_to(&mut children, false));
+            let mut root =
+                self.branch(&Node { children, ..Node::leaf("unknown-hash=0", Sums::default()) }, 0);
+            root["node"]["hash"] = 0.into();
             flat.push(json!({"rank": rank, "graph_size": rows.len(), "graph": rows}));
             trees.push([root]);
         }

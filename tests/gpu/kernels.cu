@@ -6,6 +6,7 @@
 #include <string>
 #include <unistd.h>
 
+#include <cuda_profiler_api.h>
 #include <nvtx3/nvToolsExt.h>
 
 #include "taut.h"
@@ -110,6 +111,14 @@ static void host_bound() {
     for (time_t end = time(0) + 5; time(0) < end;) prepare(), tiny<<<1, 1>>>();
 }
 
+static void profiled() {
+    for (int i = 0; i < 60; i++) {
+        if (i == 20) CHECK(cudaProfilerStart());
+        if (i == 40) CHECK(cudaProfilerStop());
+        spin<<<1, 1>>>(100000);
+    }
+}
+
 int main(int, char **arguments) {
     const std::string scenario = arguments[1];
     cudaStream_t first, second;
@@ -119,6 +128,7 @@ int main(int, char **arguments) {
     if (scenario == "idle") around_idle(first);
     if (scenario == "kill" || scenario == "_exit") steady();
     if (scenario == "kill") raise(SIGKILL);
+    if (scenario == "profiled") profiled();
     if (scenario == "host") host_bound();
     if (scenario == "flood") for (int i = 0; i < 1000000; i++) tiny<<<1, 1>>>();
     CHECK(cudaDeviceSynchronize());

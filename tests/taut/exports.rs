@@ -78,7 +78,7 @@ fn firefox(lab: &Lab) -> [Value; 2] {
 }
 
 /// Each path with its rank, and its time with and without what is inside.
-fn hatchet(lab: &Lab, options: &str) -> Vec<(String, u32, f64, f64)> {
+pub fn hatchet(lab: &Lab, options: &str) -> Vec<(String, u32, f64, f64)> {
     lab.run(&format!("taut export r.rec --format hatchet -fo r.tree.json {options}"));
     serde_json::from_str(
         &lab.prepare("$ROOT/target/tools/python/bin/python $ROOT/tests/tools/hatchet_tree.py r.tree.json"),

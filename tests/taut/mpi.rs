@@ -317,7 +317,7 @@ fn an_extension_with_a_serial_stand_in_for_mpi_keeps_it() {
 fn only_chosen_ranks_are_recorded_on_either_side_of_the_launcher() {
     let (mpi, lab) = (&MPIS[0], MPIS[0].lab());
     let (each, taut) = (format!("{} -n 4", mpi.launch), "taut record -fo r.rec --ranks 1,3");
-    for line in [format!("{each} {taut} -- exchange"), format!("{taut} -- {each} exchange")] {
+    for line in [format!("{each} {taut} -- exchange ring"), format!("{taut} -- {each} exchange ring")] {
         lab.run(&line);
         let report = lab.report("");
         assert_eq!(
@@ -345,6 +345,8 @@ fn the_messages_of_a_flight_recorder_meet_their_own_partners() {
     let early = "select count(*) from messages s join messages r using (link) \
                  where s.direction = 'send' and r.direction = 'receive' and r.time_ns < s.time_ns";
     assert_eq!(lab.query(early), json!([[0]]));
+    let senders = crate::exports::hatchet(&lab, "").into_iter().filter(|row| row.0 == "MPI_Send");
+    assert_eq!(Vec::from_iter(senders.map(|row| (row.1, row.2 > 0.0))), [(0, true), (1, false)]);
     assert!(report.list("warnings").iter().all(|warning| !warning.to_string().contains("MPI_Finalize")));
 }
 
@@ -352,7 +354,7 @@ fn the_messages_of_a_flight_recorder_meet_their_own_partners() {
 fn under_rocprof_sys_run_each_rank_writes_its_own_files() {
     let lab = MPIS[0].lab();
     lab.run(&format!(
-        "{} -n 4 taut rocprof-sys-run -PT -o out-%size% --time-output off -- exchange",
+        "{} -n 4 taut rocprof-sys-run -PT -o out-%size% --time-output off -- exchange ring",
         MPIS[0].launch
     ));
     assert_eq!(

@@ -133,7 +133,7 @@ fn a_launcher_traces_the_selection_of_a_program_and_of_a_library() {
 
     lab.plugin("libplug.so.2", "plugged", "-Wl,-soname,libplug.so.2");
     lab.prepare(
-        "echo 'void plugged(void); int main(void) { plugged(); }' | gcc -xc - -xnone libplug.so.2 -o host",
+        "echo 'void plugged(double); int main(void) { plugged(1); }' | gcc -xc - -xnone libplug.so.2 -o host",
     );
     run(&lab, "mkdir own; rocprof-sys-instrument -R plugged -o own/libplug.so.2 -- ./libplug.so.2");
     run(&lab, &format!("LD_LIBRARY_PATH=own rocprof-sys-run -P {PLAIN_NAMES} -- ./host"));

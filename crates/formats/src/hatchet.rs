@@ -8,16 +8,38 @@ use std::io::Write;
 /// Ranks are places in a list.
 const MAX_RANK: u32 = 1 << 22;
 
-fn branch(tree: &Tree, node: usize, prefix: String, depth: usize, (unit, min_total): (f64, f64)) -> Value {
-    let Some((sums, children)) = tree.nodes.get(node) else {
-        return json!({"node": {"hash": 0}, "children": []});
+/// Hatchet fails if one rank has a node that another lacks, so each is written in the shape of all, with zeros.
+fn add_shape(shape: &mut Tree, place: usize, tree: &Tree, node: usize, (depth, min_total): (usize, f64)) {
+    let children = tree.nodes.get(node).into_iter().flat_map(|(_, children)| children);
+    for (label, &child) in
+        children.filter(|&(_, &child)| depth < MAX_DEPTH && tree.nodes[child].0.total >= min_total)
+    {
+        let next = shape.nodes.len();
+        let inner = *shape.nodes[place].1.entry(label.clone()).or_insert(next);
+        shape.nodes.extend((inner == next).then(Default::default));
+        add_shape(shape, inner, tree, child, (depth + 1, min_total));
+    }
+}
+
+/// `node` is a place in the shape, and `found` the same path's in the tree.
+fn branch(
+    (shape, node): (&Tree, usize),
+    (tree, found): (&Tree, Option<usize>),
+    prefix: String,
+    depth: usize,
+    unit: f64,
+) -> Value {
+    let sums_at = |place: Option<usize>| place.map(|place| tree.nodes[place].0).unwrap_or_default();
+    let children = || {
+        shape.nodes[node].1.iter().map(|(label, &child)| {
+            (label, child, found.and_then(|found| tree.nodes[found].1.get(label).copied()))
+        })
     };
-    let children =
-        || children.iter().filter(|&(_, &child)| depth < MAX_DEPTH && tree.nodes[child].0.total >= min_total);
-    let own = sums.less(children().map(|(_, &child)| tree.nodes[child].0.total).sum());
+    let sums = sums_at(found);
+    let own = sums.less(children().map(|(.., found)| sums_at(found).total).sum());
     // Hatchet would split a bare name at a colon or a slash.
-    let children = children().map(|((name, place), &child)| {
-        branch(tree, child, format!("[{name}][{place}]"), depth + 1, (unit, min_total))
+    let children = children().map(|((name, place), child, found)| {
+        branch((shape, child), (tree, found), format!("[{name}][{place}]"), depth + 1, unit)
     });
     json!({
         "node": {
@@ -40,16 +62,15 @@ pub fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
     if trees.is_empty() {
         return Err(if metric.is_some() { Error::NoSamples } else { Error::NoSpans });
     }
-    let scale = if is_time { (1e9, request.cut.min_ns as f64) } else { (1.0, 0.0) };
-    let tree = |rank| {
-        let empty = Tree::default();
-        json!([branch(
-            trees.get(&Owner { rank, thread: None }).unwrap_or(&empty),
-            0,
-            String::new(),
-            0,
-            scale
-        )])
+    let (unit, min_total) = if is_time { (1e9, request.cut.min_ns as f64) } else { (1.0, 0.0) };
+    let mut shape = Tree { nodes: vec![Default::default()] };
+    let is_written = |owner: &Owner| owner.rank.is_some() == last_rank.is_some();
+    for (_, tree) in trees.iter().filter(|(owner, _)| is_written(owner)) {
+        add_shape(&mut shape, 0, tree, 0, (0, min_total));
+    }
+    let tree = |rank| match trees.get(&Owner { rank, thread: None }).filter(|tree| !tree.nodes.is_empty()) {
+        Some(tree) => json!([branch((&shape, 0), (tree, Some(0)), String::new(), 0, unit)]),
+        None => json!([{"node": {"hash": 0}, "children": []}]),
     };
     let id = metric.map_or("wall_clock".into(), |name| {
         if name == "cpu" { "cpu_clock".into() } else { name.replace('-', "_") }
