@@ -13,6 +13,7 @@ from gpu import pytorch
 from harness import ROOT, Bench, Command, ratios, show, spread
 from ranks import lammps, many_ranks, mpi_calls
 from reading import exports, view
+from scale import busy_threads, soak, ten_times
 from tracing import calls, python_calls, python_sampling, start_up
 from whatif import critical_path, whatif_gpu, whatif_pytorch, whatif_ranks, whatif_threads
 
@@ -143,6 +144,9 @@ OTHERS = [
     whatif_gpu,
     whatif_pytorch,
     critical_path,
+    busy_threads,
+    ten_times,
+    soak,
 ]
 ALL = {benchmark.__name__: benchmark for benchmark in [*DEFAULT, *OTHERS]}
 

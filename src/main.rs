@@ -67,6 +67,10 @@ fn main() -> ExitCode {
     for line in error.to_string().lines() {
         let _ = writeln!(io::stderr(), "taut: {}", taut_formats::printable(line));
     }
-    if error.is::<diff::Regression>() { diff::Regression::STATUS } else { record::failure_status(&error) }
-        .into()
+    if error.is::<diff::Regression>() {
+        diff::Regression::STATUS
+    } else {
+        commands::options::launch::failure_status(&error)
+    }
+    .into()
 }

@@ -31,7 +31,7 @@ impl Meter {
         self.0.finish_and_clear();
     }
 
-    pub fn leave(&self, amount: u64) {
+    pub fn set_remaining(&self, amount: u64) {
         self.advance(self.0.length().unwrap_or(0).saturating_sub(amount + self.0.position()));
     }
 }

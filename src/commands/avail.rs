@@ -77,7 +77,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     super::warn(&warnings)?;
     let gpu_counters = GpuCounters::find(&config, is_wanted);
     let is_wanted = |text| !arguments.gpu_counters && is_wanted(text);
-    let components = COMPONENTS.into_iter().filter(|component| is_wanted(section(component)));
+    let components = COMPONENTS.iter().copied().filter(|component| is_wanted(section(component)));
     let events = CPU_EVENTS
         .iter()
         .filter(|event| is_wanted(format!("{} {} cpu-events cpu-counters", event.name, event.summary)));
@@ -109,7 +109,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
 }
 
 fn text(listing: &Listing, shows_all_counters: bool) -> String {
-    let mut page = Page::with_prefix("");
+    let mut page = Page::plain();
     for probed in &listing.components {
         let component = probed.item;
         let default = if component.on_by_default { "" } else { "; off unless enabled" };
@@ -178,7 +178,7 @@ fn markdown() -> String {
          For `--cpu-events` and `--sample-on`. Write `NAME:PERIOD` for another number of events between samples,\n\
          and `rHEX` for a raw event of your processor.\n{}\n## GPU presets\n\n\
          A device collects those of these counters that it has. `all` stands for every preset.\n{}",
-        COMPONENTS.map(section).concat(),
+        String::from_iter(COMPONENTS.iter().copied().map(section)),
         markdown_table(["Event", "Period", "Meaning"], events),
         markdown_table(
             ["Preset", "With `--gpu-counters`", "With `--gpu-sample`"],

@@ -1,6 +1,7 @@
 //! `taut causal`
 
-use super::record::{Launch, run_program};
+use super::options::launch::{Launch, run_program};
+use super::options::percentage;
 use crate::director::Director;
 use crate::text::{self, Page};
 use anyhow::ensure;
@@ -11,8 +12,6 @@ use taut_analysis::causal::Scope;
 use taut_collector::{Causal, Error, Finished};
 use taut_recording::{Exit, Recording};
 
-/// Enough to find the candidates. The agent's own checks, at 1 kHz, come on top.
-const SAMPLING_HZ: u32 = 250;
 const END_TO_END_REPEATS: usize = 3;
 const MAX_DEFAULT_RUNS: usize = 41;
 const CLOSING_CURVES: usize = 3;
@@ -60,8 +59,9 @@ pub struct Arguments {
 }
 
 fn percent(text: &str) -> Result<u32, &'static str> {
-    let number = text.trim().trim_end_matches('%').parse().ok();
-    number.filter(|&number| number <= 100).ok_or("give whole percentages from 0 to 100, such as 0,25,50")
+    percentage(text)
+        .filter(|&number| number <= 100)
+        .ok_or("give whole percentages from 0 to 100, such as 0,25,50")
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
@@ -74,10 +74,11 @@ pub fn experiment(arguments: Arguments) -> anyhow::Result<Finished> {
     speedups.sort_unstable();
     speedups.dedup();
     ensure!(!speedups.is_empty(), Error::Usage("--speedups needs one above 0, such as 0,25,50".into()));
-    let cells = speedups.len()
-        * if arguments.function.is_empty() { MAX_DEFAULT_RUNS } else { arguments.function.len() };
-    let default_runs =
-        if arguments.end_to_end { (1 + 2 * END_TO_END_REPEATS * cells).min(MAX_DEFAULT_RUNS) } else { 1 };
+    let default_runs = match speedups.len() * arguments.function.len() {
+        _ if !arguments.end_to_end => 1,
+        0 => MAX_DEFAULT_RUNS,
+        cells => (1 + 2 * END_TO_END_REPEATS * cells).min(MAX_DEFAULT_RUNS),
+    };
     let scope = Scope {
         by_line: arguments.lines,
         functions: arguments.function,
@@ -89,7 +90,7 @@ pub fn experiment(arguments: Arguments) -> anyhow::Result<Finished> {
     };
     let (mut director, is_quiet) =
         (Director::new(scope, &speedups, arguments.progress.clone()), arguments.launch.quiet);
-    let mut options = arguments.launch.options(Some(SAMPLING_HZ))?;
+    let mut options = arguments.launch.options()?;
     (options.runs, options.may_append) = (arguments.runs.unwrap_or(default_runs as u32), arguments.append);
     if options.runs > 1 && !is_quiet {
         writeln!(
@@ -108,7 +109,7 @@ pub fn experiment(arguments: Arguments) -> anyhow::Result<Finished> {
     let (summary, mut page) =
         (Summary::without_events(&Recording::open(&finished.path)?), Page::with_prefix("taut: "));
     if !is_quiet && !summary.causal.is_empty() {
-        text::findings(&mut page, &summary.causal, CLOSING_CURVES);
+        text::causal_findings(&mut page, &summary.causal, CLOSING_CURVES);
         page.line(&format!("recorded; see the curves with `taut report {}`", finished.path.display()));
     }
     text::caveats(&mut page, &summary);

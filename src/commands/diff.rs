@@ -30,28 +30,16 @@ pub struct Arguments {
 }
 
 fn percent(text: &str) -> Result<f64, &'static str> {
-    text.trim()
-        .trim_end_matches('%')
-        .parse()
-        .ok()
-        .filter(|percent| *percent >= 0.0)
-        .ok_or("give a percentage, such as 10")
+    super::options::percentage(text).filter(|percent| *percent >= 0.0).ok_or("give a percentage, such as 10")
 }
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct Regression(String);
 
 impl Regression {
     /// Apart from that of any failure of Taut's own.
     pub const STATUS: u8 = 3;
-}
-
-impl std::error::Error for Regression {}
-
-impl std::fmt::Display for Regression {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.write_str(&self.0)
-    }
 }
 
 fn summarise(path: &Path) -> anyhow::Result<Summary> {
@@ -77,7 +65,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let printed = if arguments.json {
         super::print_json(&comparison)
     } else {
-        let mut page = Page::with_prefix("");
+        let mut page = Page::plain();
         for (title, path, summary) in
             [("before", &arguments.before, &before), ("after ", &arguments.after, &after)]
         {

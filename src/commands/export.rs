@@ -2,7 +2,7 @@
 
 use super::output::{self, Output};
 use crate::progress::Meter;
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -22,14 +22,14 @@ pub struct Arguments {
     /// Replace it if it exists
     #[arg(short, long)]
     force: bool,
-    /// The weight in folded, pprof and hatchet: cpu, blocked, gpu, or a recorded CPU event [default: what was sampled]
+    /// The weight in folded, pprof and hatchet: cpu, blocked, gpu, or a recorded CPU event [default: in folded what was sampled, in pprof cpu, in hatchet spans]
     #[arg(long, value_name = "NAME")]
     metric: Option<String>,
     /// In CTF, give GPU events the names that rocprofiler's plugin does
     #[arg(long)]
     rocprof_names: bool,
     #[command(flatten)]
-    cut: super::cut::Arguments,
+    cut: super::options::cut::Arguments,
     /// Leave out the shortest events until it fits this size, such as 100M
     #[arg(long, value_name = "SIZE", value_parser = taut_collector::typed::bytes)]
     max_size: Option<u64>,
@@ -54,8 +54,17 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
             format.name
         );
     }
-    if arguments.rocprof_names && format.name != "ctf" {
-        bail!("--rocprof-names is for --format ctf. Leave it out");
+    for (option, is_given) in
+        [("--rocprof-names", arguments.rocprof_names), ("--metric", arguments.metric.is_some())]
+    {
+        if is_given && !format.options.contains(&option) {
+            let takers =
+                FORMATS.iter().filter(|format| format.options.contains(&option)).map(|format| format.name);
+            let message = format!("{option} is for --format {}", Vec::from_iter(takers).join(" or "));
+            // Scripts have long been free to pass --metric to any format.
+            ensure!(option == "--metric", "{message}. Leave it out");
+            super::warn(&[format!("{message}, and is ignored")])?;
+        }
     }
     let meter = Meter::new("exporting", recording.event_bytes());
     let progress = |bytes| meter.advance(bytes);

@@ -3,20 +3,17 @@
 pub mod avail;
 mod avail_gpu;
 pub mod causal;
-pub mod counting;
-mod cut;
 pub mod diff;
 pub mod export;
 pub mod import;
 pub mod install;
+pub mod options;
 mod output;
 pub mod query;
 pub mod record;
 pub mod report;
-mod tracing;
 pub mod view;
 pub mod whatif;
-mod window;
 
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};

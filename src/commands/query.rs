@@ -26,7 +26,7 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    cut: super::cut::Arguments,
+    cut: super::options::cut::Arguments,
 }
 
 fn schema() -> String {
@@ -140,7 +140,7 @@ fn as_table(request: &Request, sql: &str, meter: &Meter, output: &mut dyn Write)
             row.iter().map(|value| rounded(value).map_or_else(|| plain(value), |real| real.to_string())),
         ))
     });
-    let mut page = Page::with_prefix("");
+    let mut page = Page::plain();
     page.table(table);
     match count {
         0 => page.line("no rows"),

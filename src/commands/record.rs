@@ -1,15 +1,12 @@
 //! `taut record`
 
-use super::{counting, tracing, window};
-use crate::progress::Meter;
+use super::options::launch::{Launch, run_program};
+use super::options::{counting, tracing, window};
 use crate::text::{self, Page};
-use std::ffi::OsString;
-use std::io::{self, ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, Write};
+use std::path::Path;
 use taut_analysis::{Filter, Summary};
-use taut_collector::{
-    Causal, Config, Error, EventChoice, Finished, Options, Share, Stage, Tracing, settings,
-};
+use taut_collector::{Error, EventChoice, Finished, Options, Share, Tracing};
 use taut_recording::Recording;
 
 /// A larger recording is not read back for the closing lines, so that Taut ends when the program does.
@@ -22,6 +19,9 @@ pub struct Arguments {
     #[arg(short, long, value_name = "PID", value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..=1 << 22))]
     #[arg(conflicts_with_all = ["command", "traced", "counting"])]
     pid: Vec<u32>,
+    /// Also detach at ENTER
+    #[arg(long, requires = "pid")]
+    until_enter: bool,
     /// Samples for each second of a thread's CPU time [default: 1000, and in Python the kernel's tick]
     #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..=20_000))]
     freq: Option<u32>,
@@ -41,86 +41,6 @@ pub struct Arguments {
     counting: counting::Arguments,
 }
 
-/// What every subcommand that runs a program takes.
-#[derive(clap::Args)]
-pub struct Launch {
-    /// The recording to write, a folder [default: the first free taut-N.rec]
-    #[arg(short, long, value_name = "REC")]
-    output: Option<PathBuf>,
-    /// Replace the recording if it exists
-    #[arg(short, long)]
-    force: bool,
-    /// Components to add, or that must work or be reported; `taut avail` lists them
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
-    enable: Vec<String>,
-    /// Components to leave out
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
-    disable: Vec<String>,
-    /// Change a component's setting
-    #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
-    /// The file of settings [default: $TAUT_CONFIG, or ~/.config/taut/config.toml]
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Print only losses and warnings at the end
-    #[arg(short, long)]
-    pub quiet: bool,
-    /// The program and its arguments
-    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
-    command: Vec<OsString>,
-}
-
-impl Launch {
-    pub fn options(self, frequency: Option<u32>) -> Result<Options, Error> {
-        let mut config = Config::default();
-        for (names, is_on) in [(&self.enable, true), (&self.disable, false)] {
-            names
-                .iter()
-                .filter(|name| !name.trim().is_empty())
-                .try_for_each(|name| config.choose(name, is_on))?;
-        }
-        self.set.iter().try_for_each(|assignment| config.set(assignment))?;
-        let (surrounding, warnings) = settings::surrounding_config(self.config.as_deref())?;
-        let mut config = config.over(surrounding);
-        let assignments = Vec::from_iter(config.assignments());
-        taut_collector::check_counters(&mut config, || counting::listing(&assignments))?;
-        Ok(Options {
-            command: self.command,
-            pids: Vec::new(),
-            output: self.output,
-            may_replace: self.force,
-            may_append: false,
-            runs: 1,
-            frequency,
-            cpu_events: Vec::new(),
-            trigger: None,
-            tracing: Tracing::default(),
-            config,
-            warnings,
-        })
-    }
-}
-
-pub fn run_program(options: &Options, causal: Option<Causal>, is_quiet: bool) -> Result<Finished, Error> {
-    let mut meter = None;
-    let say = |text: String| _ = writeln!(io::stderr(), "taut: {text}");
-    taut_collector::record(options, causal, |stage| match stage {
-        Stage::ReadingDebugInfo { addresses_left, is_interruptible } => {
-            let left = addresses_left as u64;
-            if options.runs == 1 && is_interruptible {
-                meter
-                    .get_or_insert_with(|| Meter::new("reading source lines (Ctrl-C skips them)", left))
-                    .leave(left);
-            }
-        }
-        _ if is_quiet => {}
-        Stage::Attached { threads } => {
-            say(format!("attached to {}; Ctrl-C detaches", text::counted(threads, "thread", "threads")));
-        }
-        Stage::Detached { path } => say(format!("{} is complete, and the program runs on", path.display())),
-    })
-}
-
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     if arguments.tracing.dry_run {
         let selection = Tracing::from(arguments.tracing).selection;
@@ -138,7 +58,14 @@ pub fn record(arguments: Arguments) -> Result<Finished, Error> {
     arguments.counting.translate(&mut launch.enable, &mut launch.set);
     let (pids, cpu_events, trigger) = (arguments.pid, arguments.cpu_events, arguments.sample_on);
     let finished = run_program(
-        &Options { pids, cpu_events, trigger, tracing, ..launch.options(None)? },
+        &Options {
+            pids,
+            cpu_events,
+            trigger,
+            tracing,
+            ends_at_enter: arguments.until_enter,
+            ..launch.options()?
+        },
         None,
         is_quiet,
     )?;
@@ -182,14 +109,4 @@ fn closing_lines_of_rank(path: &Path, share: &Share, is_quiet: bool) -> anyhow::
         text::caveats(&mut page, &summary);
     }
     Ok(page.finish())
-}
-
-/// As a shell's where the program could not be run, and 2 for a mistake in the arguments.
-pub fn failure_status(error: &anyhow::Error) -> u8 {
-    match error.downcast_ref() {
-        Some(Error::Launch { cause, .. }) if cause.kind() == ErrorKind::NotFound => 127,
-        Some(Error::Launch { .. }) => 126,
-        Some(Error::Usage(_)) => 2,
-        _ => 1,
-    }
 }

@@ -1,5 +1,6 @@
 //! `taut report`
 
+use super::options::Stretch;
 use super::output::{self, Output};
 use crate::page;
 use crate::progress::Meter;
@@ -8,8 +9,6 @@ use std::path::PathBuf;
 use taut_analysis::replay::{FINDINGS, Replay};
 use taut_analysis::timeline::Timeline;
 use taut_analysis::{Filter, Summary};
-use taut_collector::typed::nanoseconds;
-use taut_recording::Window;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -73,12 +72,8 @@ pub struct Arguments {
     /// Only these threads, each an id or a part of a name
     #[arg(long, value_name = "TID|TEXT", help_heading = "Filters", visible_alias = "tid")]
     thread: Vec<String>,
-    /// Only from this time since the start, such as 1.5 or 300ms
-    #[arg(long, value_name = "TIME", help_heading = "Filters", value_parser = nanoseconds)]
-    from: Option<u64>,
-    /// Only up to this time
-    #[arg(long, value_name = "TIME", help_heading = "Filters", value_parser = nanoseconds)]
-    to: Option<u64>,
+    #[command(flatten, next_help_heading = "Filters")]
+    stretch: Stretch,
 }
 
 impl Arguments {
@@ -100,7 +95,7 @@ impl Arguments {
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let (path, recording) = super::open(arguments.recording.as_deref())?;
-    let window = Window { from: arguments.from.unwrap_or(0), to: arguments.to.unwrap_or(u64::MAX) };
+    let window = arguments.stretch.window();
     let filter = Filter { processes: arguments.process.clone(), threads: arguments.thread.clone(), window };
     let meter = Meter::new("reading", recording.event_bytes());
     let (has_view, is_whole) =
@@ -131,7 +126,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     }
     let measure = summary.tree.measure(arguments.metric.as_deref())?;
     let rows = arguments.top.map(|rows| if rows == 0 { usize::MAX } else { rows });
-    let mut page = Page::with_prefix("");
+    let mut page = Page::plain();
     // The pauses of the experiments make the usual totals misleading.
     if !summary.causal.is_empty() && !has_view {
         page.line(&format!("{}: {}", path.display(), summary.command));

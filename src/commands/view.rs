@@ -16,14 +16,13 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let (path, recording) = super::open(arguments.recording.as_deref())?;
     let server = Server::bind(arguments.port.unwrap_or(0))?;
-    let (port, host) =
-        (server.port, std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or("HOST".into()));
+    let (port, system) = (server.port, rustix::system::uname());
     // No browser is started, since any user could read the token in its command line.
     super::print(&format!("http://127.0.0.1:{port}/{}/\n", server.token))?;
     eprintln!("taut: open that address in a browser; Ctrl-C stops. From another machine, first run there:");
     eprintln!(
         "taut:   ssh -N -L {port}:127.0.0.1:{port} {}    # with -J LOGIN-NODE if this is a compute node",
-        host.trim()
+        system.nodename().to_string_lossy()
     );
     server.serve(&path.display().to_string(), &recording);
     Ok(())

@@ -1,12 +1,11 @@
 //! `taut whatif`
 
+use super::options::{Stretch, percentage};
 use crate::progress::Meter;
 use crate::text::{self, Page};
 use std::path::PathBuf;
 use taut_analysis::Summary;
 use taut_analysis::replay::Replay;
-use taut_collector::typed::nanoseconds;
-use taut_recording::Window;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -22,12 +21,8 @@ pub struct Arguments {
     /// How many to rank
     #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 5, conflicts_with = "speedup")]
     top: usize,
-    /// Replay only from this time since the start, such as 1.5 or 300ms
-    #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
-    from: Option<u64>,
-    /// Only up to this time
-    #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
-    to: Option<u64>,
+    #[command(flatten)]
+    stretch: Stretch,
 }
 
 /// A name may have `=` in it, as an operator's does.
@@ -35,13 +30,7 @@ fn speedup(text: &str) -> Result<(String, f64), &'static str> {
     let (name, percent) = text
         .rsplit_once('=')
         .ok_or("give a name and a percentage, such as solve=30. The recording comes before --speedup")?;
-    let percent = percent
-        .trim()
-        .trim_end_matches('%')
-        .trim()
-        .parse()
-        .ok()
-        .filter(|percent| (0.0..=100.0).contains(percent));
+    let percent = percentage(percent).filter(|percent| (0.0..=100.0).contains(percent));
     Ok((
         name.trim().into(),
         percent.ok_or("give how much less time it takes, from 0 to 100 percent. Twice as fast is 50")?,
@@ -50,7 +39,7 @@ fn speedup(text: &str) -> Result<(String, f64), &'static str> {
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let (path, recording) = super::open(arguments.recording.as_deref())?;
-    let window = Window { from: arguments.from.unwrap_or(0), to: arguments.to.unwrap_or(u64::MAX) };
+    let window = arguments.stretch.window();
     let meter = Meter::new("reading", recording.event_bytes());
     let replay = Replay::of(&recording, window, &|bytes| meter.advance(bytes))?;
     let answer =
@@ -59,7 +48,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     if arguments.json {
         return super::print_json(&answer);
     }
-    let (mut page, summary) = (Page::with_prefix(""), Summary::without_events(&recording));
+    let (mut page, summary) = (Page::plain(), Summary::without_events(&recording));
     page.line(&format!("{}: {:.120}", path.display(), summary.command));
     text::what_if(&mut page, &answer, !arguments.speedup.is_empty());
     text::caveats(&mut page, &summary);

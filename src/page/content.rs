@@ -4,7 +4,7 @@ use crate::text::{self, Page};
 use serde::Serialize;
 use std::collections::{BTreeMap, HashMap};
 use taut_analysis::replay::CriticalPath;
-use taut_analysis::{CallTree, Job, Measure, Summary};
+use taut_analysis::{CallTree, Matrix, Measure, Summary};
 
 const MAX_ROWS: usize = 3000;
 const MAX_FRAMES: usize = 30_000;
@@ -34,15 +34,6 @@ struct Flame {
     names: Vec<String>,
     /// Each frame's depth, the place of its name, and its weight with its callees, which follow it.
     frames: Vec<(usize, usize, u64)>,
-}
-
-#[derive(Serialize)]
-struct Matrix {
-    /// A cell stands for this many senders, and as many receivers.
-    ranks_per_cell: u32,
-    side: u32,
-    /// The sender, the receiver, the messages and the bytes.
-    cells: Vec<(u32, u32, u64, u64)>,
 }
 
 impl Flame {
@@ -83,25 +74,6 @@ impl Flame {
     }
 }
 
-impl Matrix {
-    fn of(job: &mut Job) -> Option<Self> {
-        let messages = std::mem::take(&mut job.messages);
-        let size = messages
-            .iter()
-            .filter_map(|row| Some(row.from.max(row.to?).saturating_add(1)))
-            .max()?
-            .max(job.size);
-        let (ranks_per_cell, mut cells) = (size.div_ceil(MATRIX_SIDE), BTreeMap::<_, (u64, u64)>::new());
-        for (row, to) in messages.iter().filter_map(|row| Some((row, row.to?))) {
-            let sums = cells.entry((row.from / ranks_per_cell, to / ranks_per_cell)).or_default();
-            *sums = (sums.0.saturating_add(row.messages), sums.1.saturating_add(row.bytes));
-        }
-        let cells =
-            cells.into_iter().map(|((from, to), (messages, bytes))| (from, to, messages, bytes)).collect();
-        Some(Self { ranks_per_cell, side: size.div_ceil(ranks_per_cell), cells })
-    }
-}
-
 /// Returns its longest stretches.
 fn shorten_path(path: &mut CriticalPath) -> Vec<(String, u64, u64)> {
     path.functions.truncate(MAX_ROWS);
@@ -122,10 +94,12 @@ impl Content {
             flame => flame,
         };
         let flames = summary.tree.measures().map(flame).filter(|flame| !flame.frames.is_empty()).collect();
-        let (findings, mut footing) = (text::observations(&summary), Page::with_prefix(""));
+        let (findings, mut footing) = (text::findings(&summary), Page::plain());
         text::footing(&mut footing, &summary);
         let notes = footing.finish().lines().filter(|line| !line.is_empty()).map(Into::into).collect();
-        let (matrix, mut omitted) = (summary.job.as_mut().and_then(Matrix::of), BTreeMap::new());
+        let (matrix, mut omitted) =
+            (summary.job.as_ref().and_then(|job| job.matrix(MATRIX_SIDE)), BTreeMap::new());
+        summary.job.iter_mut().for_each(|job| job.messages.clear());
         let weight = |row: &taut_analysis::FunctionRow| {
             row.total_seconds.max(row.off_cpu_seconds).max(row.gpu_seconds)
         };

@@ -1,8 +1,8 @@
 //! `rocprof-sys-avail`: what Taut honours, in that tool's tables.
 
 use super::settings::Settings;
-use super::{metadata, outputs, usage};
-use crate::commands::{self, counting};
+use super::{categories, metadata, outputs, summing, usage};
+use crate::commands::{self, options::counting};
 use serde_json::json;
 use std::path::PathBuf;
 use taut_collector::CPU_EVENTS;
@@ -43,7 +43,7 @@ pub fn run(settings: &Settings) -> anyhow::Result<()> {
     }
     for (flag, names) in [
         ("LIST_KEYS", Vec::from_iter(PATH_KEYS.split_whitespace())),
-        ("LIST_CATEGORIES", outputs::category_names().collect()),
+        ("LIST_CATEGORIES", categories::category_names().collect()),
     ] {
         if settings.values(flag).is_some() {
             return commands::print(&String::from_iter(
@@ -58,7 +58,7 @@ pub fn run(settings: &Settings) -> anyhow::Result<()> {
     let mut tables = Vec::<(&[&str], Rows)>::new();
     if of_components {
         let rows =
-            outputs::COMPONENTS.map(|(name, summary, _)| [name, "true", summary].map(String::from).into());
+            summing::COMPONENTS.map(|(name, summary, _)| [name, "true", summary].map(String::from).into());
         tables.push((&["COMPONENT", "AVAILABLE", "DESCRIPTION"], rows.into()));
     }
     if of_settings || !of_components && !of_counters {

@@ -8,6 +8,7 @@ use super::translation::Line;
 use crate::commands::{self, causal};
 use serde_json::{Value, json};
 use std::ffi::OsString;
+use std::path::Path;
 use taut_formats::{Cut, Request};
 use taut_recording::{Catalog, Experiment, Recording};
 
@@ -43,7 +44,8 @@ pub fn run(mut settings: Settings, command: Vec<OsString>) -> anyhow::Result<()>
     let name =
         format!("causal/{}", settings.text("CAUSAL_FILE").trim_end_matches(".json").trim_end_matches(".coz"));
     let mut line = Line::new("causal", &settings, &paths.file(&name, "rec"))?;
-    line.flag(if settings.is_on("CAUSAL_FILE_RESET")? { "force" } else { "append" }, true);
+    let is_reset = settings.is_on("CAUSAL_FILE_RESET")?;
+    line.flag(if is_reset { "force" } else { "append" }, true);
     match &*settings.text("CAUSAL_MODE").to_lowercase() {
         mode @ ("function" | "func" | "line") => line.flag("lines", mode == "line"),
         _ => return Err(settings.bad_value("CAUSAL_MODE", "function or line")),
@@ -83,6 +85,10 @@ pub fn run(mut settings: Settings, command: Vec<OsString>) -> anyhow::Result<()>
     };
     commands::warn(&settings.warnings(|_| true))?;
 
+    if !is_reset && !paths.file(&name, "rec").exists() {
+        ["json", "coz"].into_iter().try_for_each(|extension| move_aside(&paths.file(&name, extension)))?;
+    }
+
     let finished = causal::experiment(arguments)?;
     let recording = Recording::open(&finished.path)?;
     if !recording.experiments().is_empty() {
@@ -97,6 +103,17 @@ pub fn run(mut settings: Settings, command: Vec<OsString>) -> anyhow::Result<()>
         )?;
     }
     taut_collector::exit_like(finished.exit)
+}
+
+/// The files are written from the recording, which lacks the experiments of one that Taut did not write.
+fn move_aside(path: &Path) -> anyhow::Result<()> {
+    if !path.exists() {
+        return Ok(());
+    }
+    let names = (1..).map(|number| path.with_added_extension(format!("old{number}")));
+    let free = names.into_iter().find(|name| !name.exists()).expect("the numbers do not run out");
+    std::fs::rename(path, &free)?;
+    commands::warn(&[format!("Taut cannot add to {}, so it is kept as {}", path.display(), free.display())])
 }
 
 /// That tool's experiment has one duration and Taut's has one for each point, so each point gets its own.

@@ -16,7 +16,8 @@ static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"^(?:export\s+|setenv\s+)?((?:\$env:|\$)?[\w-]+)(?:\s*([=:,])\s*|\s+|$)(.*)$")
         .expect("it is valid")
 });
-static VARIABLE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$env:\w+|\$\w+\{?").expect("it is valid"));
+static VARIABLE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\$env:\w+|\$\{\w+\}|\$\w+\{?").expect("it is valid"));
 
 /// Lines that are no setting are named in `remarks`.
 pub fn read(path: &Path, remarks: &mut Vec<String>) -> anyhow::Result<Layer> {
@@ -25,7 +26,10 @@ pub fn read(path: &Path, remarks: &mut Vec<String>) -> anyhow::Result<Layer> {
     let pairs = parse(&text, &mut stray_lines).map_err(|why| usage(format!("{}: {why}", path.display())))?;
     if !stray_lines.is_empty() {
         let lines = Vec::from_iter(stray_lines.iter().take(8).map(usize::to_string)).join(", ");
-        remarks.push(format!("{}: what is not NAME = VALUE was skipped, at line {lines}", path.display()));
+        remarks.push(format!(
+            "{}: what is not NAME = VALUE, or uses a variable that is not set, was skipped, at line {lines}",
+            path.display()
+        ));
     }
     let mut layer = Layer::new();
     for (key, value) in pairs {
@@ -117,14 +121,24 @@ fn from_lines(text: &str, stray_lines: &mut Vec<usize>) -> Result<Vec<(String, S
             stray_lines.push(number);
             continue;
         };
-        let (mut bytes, key) = (0, parts[1].to_owned());
+        let (mut bytes, mut is_defined, key) = (0, true, parts[1].to_owned());
         let value = VARIABLE.replace_all(unquoted(&parts[3]), |found: &Captures| {
-            let outside =
-                || found[0].strip_prefix("$env:").map(|name| std::env::var(name).unwrap_or_default());
-            let value =
-                variables.get(&found[0]).filter(|_| bytes <= MAX_VALUE_BYTES).cloned().or_else(outside);
-            value.inspect(|value| bytes += value.len()).unwrap_or_else(|| found[0].into())
+            let name = found[0].trim_start_matches("$env:").trim_matches(['$', '{', '}']);
+            let value = match &found[0] {
+                // A key of a path, which is filled in later.
+                key if key.ends_with('{') || bytes > MAX_VALUE_BYTES => Some(key.into()),
+                outer if outer.starts_with("$env:") => {
+                    variables.get(outer).cloned().or(Some(std::env::var(name).unwrap_or_default()))
+                }
+                _ => variables.get(&format!("${name}")).cloned().or_else(|| std::env::var(name).ok()),
+            };
+            is_defined &= value.is_some();
+            value.inspect(|value| bytes += value.len()).unwrap_or_default()
         });
+        if !is_defined {
+            stray_lines.push(number);
+            continue;
+        }
         if value.len() > MAX_VALUE_BYTES {
             return Err(format!("the value at line {number} is longer than {MAX_VALUE_BYTES} bytes"));
         }

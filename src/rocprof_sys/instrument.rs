@@ -43,6 +43,10 @@ impl Launcher {
             .ok()
     }
 
+    fn chosen_functions(&self) -> Vec<String> {
+        self.selection.iter().filter(|word| !word.starts_with("--modules=")).cloned().collect()
+    }
+
     /// The first size that is given holds for all.
     fn join(&mut self, mut other: Self) {
         let is_size = |word: &String| word.starts_with("--min-size=");
@@ -53,19 +57,33 @@ impl Launcher {
 }
 
 /// Puts each launcher's program in its place, and gathers their selections and those of libraries.
-pub fn unwrap_launchers(command: &mut [OsString]) -> anyhow::Result<Launcher> {
-    let mut all = Launcher::default();
+pub fn unwrap_launchers(command: &mut [OsString], remarks: &mut Vec<String>) -> anyhow::Result<Launcher> {
+    let mut found = Vec::new();
     for word in command.iter_mut() {
-        if let Some(launcher) = find_program(word).and_then(|path| Launcher::read(&path)) {
-            *word = launcher.program.clone().into();
-            all.join(launcher);
+        let Some(launcher) = find_program(word).and_then(|path| Launcher::read(&path)) else { continue };
+        if Launcher::read(&launcher.program).is_some() {
+            return Err(usage(format!(
+                "{} runs {}, which is a launcher too. Put the original program back there",
+                word.display(),
+                launcher.program.display()
+            )));
         }
+        *word = launcher.program.clone().into();
+        found.push(launcher);
     }
     let search_path = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let entries = std::env::split_paths(&search_path).flat_map(std::fs::read_dir).flatten().flatten();
     let beside =
         entries.filter(|entry| entry.file_name().as_encoded_bytes().ends_with(BESIDE_LIBRARY.as_bytes()));
-    beside.filter_map(|entry| Launcher::read(&entry.path())).for_each(|launcher| all.join(launcher));
+    found.extend(beside.filter_map(|entry| Launcher::read(&entry.path())));
+    if found.iter().any(|launcher| launcher.chosen_functions() != found[0].chosen_functions()) {
+        remarks.push(
+            "the instrumented binaries have different patterns or sizes, and those of each hold for all"
+                .into(),
+        );
+    }
+    let mut all = Launcher::default();
+    found.into_iter().for_each(|launcher| all.join(launcher));
     Ok(all)
 }
 
@@ -82,7 +100,9 @@ fn selection(settings: &Settings, only_in: Option<&Path>) -> anyhow::Result<Sele
     let (restricted, mut modules) = (patterns("FUNCTION_RESTRICT")?, patterns("MODULE_RESTRICT")?);
     let mut excluded_modules = patterns("MODULE_EXCLUDE")?;
     match only_in.filter(|_| modules.is_empty()) {
-        Some(binary) => modules.push(compile(format!("^{}$", regex::escape(&binary.to_string_lossy())))?),
+        Some(binary) => {
+            modules.push(compile(format!("^{}$", regex::escape(&binary.canonicalize()?.to_string_lossy())))?)
+        }
         None if modules.is_empty() => excluded_modules.push(compile(INSTALLED_LIBRARIES.into())?),
         None => {}
     }
@@ -121,13 +141,19 @@ pub fn run(mut settings: Settings, command: Vec<OsString>) -> anyhow::Result<()>
     let rewritten = settings.values("REWRITE").map(|names| names.first().map(PathBuf::from));
     let is_exe_only = settings.is_on("EXE_ONLY")? || rewritten.is_some();
     let selection = selection(&settings, is_exe_only.then_some(&program))?;
+    if rewritten.is_some() && settings.is_flag("CONFIG_FILE") {
+        settings.refuse("CONFIG_FILE", None);
+    }
     let mut launcher = Launcher { program, selection: options(&selection), defaults: Vec::new() };
     for assignment in settings.values("ENV").unwrap_or_default() {
         match assignment
             .split_once('=')
             .and_then(|(variable, value)| Some((name_of(variable)?, value.into())))
         {
-            Some(pair) if super::known::HONOURED.iter().any(|(name, ..)| *name == pair.0) => {
+            Some(pair)
+                if pair.0 != "CONFIG_FILE"
+                    && super::known::HONOURED.iter().any(|(name, ..)| *name == pair.0) =>
+            {
                 launcher.defaults.push(pair)
             }
             _ => settings.refuse("ENV", Some(assignment)),
@@ -142,6 +168,9 @@ pub fn run(mut settings: Settings, command: Vec<OsString>) -> anyhow::Result<()>
     launcher
         .defaults
         .extend(settings.choice("USE_MPIP")?.map(|is_on| ("USE_MPIP".into(), is_on.to_string())));
+    if rewritten.is_some() {
+        launcher.defaults.extend(settings.flags_for_later());
+    }
     let is_simulated = settings.is_on("SIMULATE")?;
     list(&settings, &launcher.program, &command, &selection, is_simulated || rewritten.is_some())?;
     match rewritten {
@@ -166,7 +195,9 @@ fn write_launcher(
     let usual =
         || if is_library { format!("instrumented/{file_name}") } else { format!("{file_name}.inst") }.into();
     let path = std::path::absolute(name.unwrap_or_else(usual))?;
-    if !path.is_symlink() && path.canonicalize().is_ok_and(|path| path == launcher.program) {
+    if path == launcher.program
+        || !path.is_symlink() && path.canonicalize().ok() == launcher.program.canonicalize().ok()
+    {
         return Err(usage(format!(
             "{} is the program itself, which the launcher needs. Name another file",
             path.display()
@@ -214,7 +245,14 @@ fn list(
         least_bytes: 0,
         ..selection.clone()
     };
-    let (available, chosen) = (find(&every)?, find(selection).unwrap_or_default());
+    let (available, mut chosen) = (find(&every)?, Vec::new());
+    for pattern in &selection.functions {
+        match find(&Selection { functions: vec![pattern.clone()], ..selection.clone() }) {
+            Ok(findings) => chosen.extend(findings),
+            Err(_) if pattern.as_str() == "." => {}
+            Err(error) => commands::warn(&[error.to_string().replace("--functions", "-R")])?,
+        }
+    }
     let traced = std::collections::HashSet::<_>::from_iter(
         chosen.iter().filter(|(_, each)| each.verdict.is_ok()).map(|(binary, each)| (binary, each.address)),
     );

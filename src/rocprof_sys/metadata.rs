@@ -199,7 +199,7 @@ pub fn unified_memory(recording: &Recording) -> anyhow::Result<(String, Value)> 
     };
     let devices = Vec::from_iter(devices.into_iter().map(&mut describe));
     let (is_watched, mut page) =
-        (recording.parts.iter().any(|part| part.catalog.watches_paging), Page::with_prefix(""));
+        (recording.parts.iter().any(|part| part.catalog.watches_paging), Page::plain());
     page.table(table);
     page.line(&if is_watched {
         format!("Total page faults: {faults}")

@@ -4,6 +4,7 @@
 //! recording becomes that tool's files. A setting that no step has read is one that Taut cannot honour.
 
 mod avail;
+mod categories;
 mod causal;
 mod config_file;
 mod flags;
@@ -16,6 +17,7 @@ mod presets;
 mod run;
 mod settings;
 mod summaries;
+mod summing;
 mod translation;
 mod tree;
 

@@ -107,8 +107,9 @@ impl Paths {
         if name.starts_with('/') { name.into() } else { self.unsuffixed(&name) }
     }
 
-    /// All ranks share it.
+    /// All ranks share it, and no other job does, since one that found it in use could not start.
     pub fn recording(&self) -> PathBuf {
-        if self.rank.is_some() { self.unsuffixed("taut.rec") } else { self.file("taut", "rec") }
+        let job = self.rank.as_ref().map_or(std::process::id().to_string(), |rank| rank.job[..8].into());
+        self.unsuffixed(&format!("taut-{job}.rec"))
     }
 }

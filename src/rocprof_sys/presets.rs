@@ -85,6 +85,9 @@ pub fn expand_flags(settings: &mut Settings) {
     for (name, filled) in FANS {
         let Some((flag, values)) = settings.take(name) else { continue };
         filled.iter().for_each(|name| settings.underlay(name, Given::new(&*flag, &values)));
+        if ["HOST", "DEVICE"].contains(&name) && settings.is_on(filled[0]).unwrap_or(false) {
+            switch(settings, &flag, "USE_PROCESS_SAMPLING", true);
+        }
     }
     if let Some((flag, _timers)) = settings.take("SAMPLE") {
         switch(settings, &flag, "USE_SAMPLING", true);

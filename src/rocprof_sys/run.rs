@@ -3,7 +3,7 @@
 use super::instrument::{self, Launcher};
 use super::outputs::Outputs;
 use super::paths::Paths;
-use super::settings::Settings;
+use super::settings::{Given, Settings};
 use super::translation::Line;
 use super::{causal, tree, usage};
 use crate::commands::{self, record};
@@ -11,7 +11,6 @@ use serde_json::json;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
 use taut_collector::{Finished, Rank};
 
 /// The program may have been linked with that tool's library, which need not be installed any more.
@@ -34,7 +33,7 @@ pub fn provide_library(settings: &mut Settings) {
 
 pub fn program(mut settings: Settings, mut command: Vec<OsString>, samples: bool) -> anyhow::Result<()> {
     let named = command.clone();
-    let launcher = instrument::unwrap_launchers(&mut command)?;
+    let launcher = instrument::unwrap_launchers(&mut command, &mut settings.remarks)?;
     if samples {
         settings.suggest("USE_SAMPLING", "true");
     }
@@ -91,7 +90,7 @@ fn record(
 /// The program's status is not replaced by a failure to write a file: the recording has it all.
 fn finish((finished, outputs): (Finished, Outputs)) -> anyhow::Result<()> {
     taut_collector::allow_interruption();
-    if let Err(error) = outputs.write(finished.share.as_ref().map_or(&finished.path, |share| &share.part)) {
+    if let Err(error) = outputs.write(&finished) {
         commands::warn(&[format!(
             "{error}. `taut export {}` can still write its files",
             finished.path.display()
@@ -123,7 +122,7 @@ pub fn python(mut settings: Settings, script: Vec<OsString>) -> anyhow::Result<(
             script[0].display()
         )));
     }
-    settings.suggest("USE_SAMPLING", "false");
+    settings.underlay("USE_SAMPLING", Given::new("", ["false"]));
     let interpreter = std::env::var_os("PYTHON_EXECUTABLE").unwrap_or("python3".into());
     let start = ["-m", settings.brand.word, "--read-options", &options.to_string()].map(OsString::from);
     let command = Vec::from_iter([interpreter].into_iter().chain(start).chain(script.iter().cloned()));
@@ -145,10 +144,6 @@ pub fn attach(settings: Settings) -> anyhow::Result<()> {
     line.option("pid", &pids);
     line.option("duration", settings.positive("DETACH_AFTER")?);
     let is_sampled = line.choose_sampling(&settings, true)?;
-    // The collector takes over a process with one thread, so another process waits for ENTER.
-    let mut listener =
-        Command::new("sh").args(["-c", "read -r line && kill -INT $PPID"]).stdout(Stdio::null()).spawn()?;
-    let recorded = record(&settings, line, &[], paths, (is_sampled, false));
-    listener.kill().and_then(|()| listener.wait())?;
-    finish(recorded?)
+    line.flag("until-enter", true);
+    finish(record(&settings, line, &[], paths, (is_sampled, false))?)
 }

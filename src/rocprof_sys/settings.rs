@@ -13,6 +13,7 @@ pub struct Given {
     /// As the user wrote it. Empty for what a preset says, which the user need not hear of.
     spelling: String,
     is_read: Cell<bool>,
+    is_from_file: bool,
 }
 
 impl Given {
@@ -21,6 +22,7 @@ impl Given {
             values: values.into_iter().map(Into::into).collect(),
             spelling: spelling.into(),
             is_read: false.into(),
+            is_from_file: false,
         }
     }
 }
@@ -72,7 +74,9 @@ impl Settings {
         presets::expand_preset(&mut settings)?;
         for path in settings.config_files().iter().rev() {
             let layer = config_file::read(path, &mut settings.remarks)?;
-            layer.into_iter().for_each(|(name, given)| settings.underlay(&name, given));
+            layer
+                .into_iter()
+                .for_each(|(name, given)| settings.underlay(&name, Given { is_from_file: true, ..given }));
         }
         Ok(settings)
     }
@@ -98,8 +102,22 @@ impl Settings {
         self.given.entry(name.into()).or_insert(given);
     }
 
+    /// What a command or a preset implies. Flags and variables override it, and files do not.
     pub fn suggest(&mut self, name: &str, value: &str) {
+        self.given.retain(|own, given| own != name || !given.is_from_file);
         self.underlay(name, Given::new("", [value]));
+    }
+
+    pub fn is_flag(&self, name: &str) -> bool {
+        self.given.get(name).is_some_and(|given| given.spelling.starts_with('-'))
+    }
+
+    /// The flags that Taut honours in a run, and that nothing has read. They then count as read.
+    pub fn flags_for_later(&self) -> impl Iterator<Item = (String, String)> {
+        let names = HONOURED.iter().map(|(name, ..)| *name);
+        names
+            .filter(|name| self.is_flag(name) && !self.given[*name].is_read.get())
+            .map(|name| (name.into(), self.text(name)))
     }
 
     /// A flag that stands for other settings: its spelling, and its values.

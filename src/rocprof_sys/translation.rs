@@ -137,14 +137,11 @@ impl Line {
                 ["TRACE", "SAMPLING"].map(|source| format!("{source}_{}", option.to_uppercase()));
             let traced =
                 period.as_ref().and_then(|times| *times.get(place)?).or(settings.positive(&of_trace)?);
-            let sampled = settings.positive(&of_samples)?;
-            // A delay of samples alone is that tool's default, and is not meant to hide the start of the trace.
-            let chosen = traced
-                .or(sampled.filter(|_| settings.choice("TRACE").is_ok_and(|trace| trace == Some(false))));
-            if sampled.is_some() && sampled != chosen {
+            // A window of samples alone is not meant to hide regions.
+            if settings.positive(&of_samples)?.is_some_and(|sampled| Some(sampled) != traced) {
                 settings.refuse(&of_samples, None);
             }
-            self.option(option, chosen);
+            self.option(option, traced);
         }
         self.option("only-in", settings.patterns("SELECTED_REGIONS"));
         self.option("ranks", settings.list("RANK_FILTER_OUTPUT"));

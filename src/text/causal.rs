@@ -14,7 +14,7 @@ fn sentence(curve: &Curve, page: &Page) -> String {
     curve.finding.replacen(&curve.target, &fit(&curve.target, page.width / 2), 1)
 }
 
-pub fn findings(page: &mut Page, curves: &[Curve], count: usize) {
+pub fn causal_findings(page: &mut Page, curves: &[Curve], count: usize) {
     let has_one_point = curves.iter().all(|curve| curve.progress_point == curves[0].progress_point);
     for curve in curves.iter().take(count) {
         let point = if has_one_point { String::new() } else { format!("{}: ", curve.progress_point) };

@@ -8,7 +8,7 @@ const NAME_WIDTH: usize = 70;
 /// Less than this share of its whole is not worth a sentence.
 const NOTABLE: f64 = 0.1;
 
-pub fn observations(summary: &Summary) -> Vec<String> {
+pub fn findings(summary: &Summary) -> Vec<String> {
     let all = [causal, job, gpu, kernel, migrations, function, blocked, crowded];
     let all = all.into_iter().flat_map(|observe: fn(&Summary) -> Option<String>| observe(summary));
     summary.critical_path.iter().flat_map(super::path_findings).chain(all).collect()

@@ -1,5 +1,6 @@
 //! Reports as text for a terminal.
 
+mod brief;
 mod causal;
 mod changes;
 mod coverage;
@@ -18,18 +19,19 @@ mod unified_memory;
 mod units;
 mod whatif;
 
-pub use causal::{causal, findings};
+pub use brief::brief;
+pub use causal::{causal, causal_findings};
 pub use changes::changes;
 pub use coverage::coverage;
 pub use critical_path::{critical_path, path_findings};
 pub use details::{lines, metrics, threads};
-pub use findings::observations;
+pub use findings::findings;
 pub use gpu_counters::gpu_counters;
 pub use overview::overview;
 pub use page::{Page, Table};
 pub use ranks::ranks;
 pub use spans::span_tree;
-pub use status::{brief, caveats, footing, heading};
+pub use status::{caveats, footing, heading};
 pub use tree::{call_tree, callers};
 pub use unified_memory::unified_memory;
 pub use units::counted;

@@ -16,6 +16,10 @@ pub struct Page {
 }
 
 impl Page {
+    pub fn plain() -> Self {
+        Self::with_prefix("")
+    }
+
     pub fn with_prefix(prefix: &'static str) -> Self {
         let width =
             terminal_size().map_or(WIDTH_OFF_A_TERMINAL, |(Width(columns), _)| usize::from(columns).max(60));

@@ -2,7 +2,7 @@
 
 use super::units::{bytes, count, counted, percent, time};
 use super::{Page, Table};
-use taut_analysis::{Job, Spread, Summary};
+use taut_analysis::{Job, Matrix, Spread, Summary};
 
 /// With more ranks, each row and column of the matrix stands for several.
 const MATRIX_SIDE: u32 = 12;
@@ -145,16 +145,13 @@ fn each_rank(page: &mut Page, job: &Job, rows: usize) {
 }
 
 fn matrix(page: &mut Page, job: &Job) {
-    let highest = job.messages.iter().map(|row| row.from.max(row.to.unwrap_or(0))).max();
-    let Some(size) = highest.map(|highest| job.size.max(highest.saturating_add(1))) else { return };
-    let each = size.div_ceil(MATRIX_SIDE.min(page.width as u32 / 10).max(1));
-    let side = size.div_ceil(each);
-    let mut cells = vec![vec![None::<u64>; side as usize]; side as usize];
-    for (row, to) in job.messages.iter().filter_map(|row| Some((row, row.to?))) {
-        let cell = cells[((row.from / each).min(side - 1)) as usize][((to / each).min(side - 1)) as usize]
-            .get_or_insert(0);
-        *cell = cell.saturating_add(row.bytes);
-    }
+    let Some(Matrix { ranks: size, ranks_per_cell: each, side, cells: sums }) =
+        job.matrix(MATRIX_SIDE.min(page.width as u32 / 10))
+    else {
+        return;
+    };
+    let mut cells = vec![vec![None; side as usize]; side as usize];
+    sums.into_iter().for_each(|(from, to, _, bytes)| cells[from as usize][to as usize] = Some(bytes));
     let name = |first: u32| match first.saturating_add(each - 1).min(size - 1) {
         last if last == first => first.to_string(),
         last => format!("{first}-{last}"),

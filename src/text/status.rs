@@ -1,11 +1,11 @@
 //! The lines around every report: what ran, the totals, and how far the figures can be trusted.
 
 use super::Page;
-use super::names::{cut_middle, fit};
+use super::names::cut_middle;
 use super::units::{count, counted, percent, quantity, time};
 use std::collections::BTreeSet;
 use std::path::Path;
-use taut_analysis::{FunctionRow, GpuRow, Measure, Summary};
+use taut_analysis::{GpuRow, Summary};
 
 /// Each of a thousand ranks can have its own.
 const SHOWN_WARNINGS: usize = 40;
@@ -20,7 +20,7 @@ fn ending(summary: &Summary) -> String {
     }
 }
 
-fn totals(summary: &Summary) -> String {
+pub fn totals(summary: &Summary) -> String {
     let (wall, times) = (summary.wall_seconds, summary.times);
     if summary.processes.is_empty() || summary.imported {
         return format!("wall {}", time(wall));
@@ -41,7 +41,7 @@ fn gpu_totals(gpu: &GpuRow) -> String {
     )
 }
 
-fn gpus(page: &mut Page, summary: &Summary) {
+pub fn gpus(page: &mut Page, summary: &Summary) {
     summary.gpus.iter().for_each(|gpu| page.line(&gpu_totals(gpu)));
     let used: Vec<_> =
         summary.energy.iter().filter(|row| summary.gpus.iter().any(|gpu| gpu.uuid == row.uuid)).collect();
@@ -135,52 +135,4 @@ pub fn caveats(page: &mut Page, summary: &Summary) {
             time(waited)
         ));
     }
-}
-
-/// What `taut record` says at its end.
-pub fn brief(page: &mut Page, summary: &Summary, path: &Path) {
-    page.line(&totals(summary));
-    gpus(page, summary);
-    let measure = summary.tree.measure(None).unwrap_or(Measure::CPU);
-    let own = |row: &FunctionRow| match measure.is_time() {
-        true => row.self_seconds * 1e9,
-        false => row.events.get(summary.tree.name(measure)).map_or(0.0, |counts| counts.own as f64),
-    };
-    let whole = summary.tree.sum(measure);
-    let mut hottest: Vec<_> = summary.functions.iter().filter(|row| own(row) > 0.02 * whole).collect();
-    hottest.sort_by(|a, b| own(b).total_cmp(&own(a)));
-    let describe =
-        |row: &&FunctionRow| format!("{} {}", fit(&row.function.name, 32), percent(own(row), whole));
-    let hottest: Vec<_> = hottest.iter().take((page.width / 40).min(3)).map(describe).collect();
-    if summary.stacks.samples > 0 && !hottest.is_empty() {
-        page.line(&format!("hottest: {}", hottest.join(", ")));
-    }
-    let calls: u64 = summary
-        .spans
-        .iter()
-        .filter(|span| span.overhead_seconds.is_some() && span.category != "mpi")
-        .map(|span| span.count)
-        .sum();
-    if calls > 0 {
-        page.line(&format!(
-            "traced {}; `taut report --calls` shows their tree",
-            counted(calls as usize, "call", "calls")
-        ));
-    }
-    if let Some(signal) = summary.exit_signal {
-        page.line(&format!("the program was killed by signal {signal}"));
-    }
-    if !summary.coverage.is_empty() {
-        let ran = summary.coverage.iter().filter(|function| function.calls > Some(0)).count() as u64;
-        page.line(&format!(
-            "{} of {} ran; `taut report --coverage` lists them",
-            count(ran),
-            counted(
-                summary.coverage.iter().filter(|function| function.calls.is_some()).count(),
-                "counted function",
-                "counted functions"
-            )
-        ));
-    }
-    page.line(&format!("recorded; see more with `taut report {}`", path.display()));
 }

@@ -116,6 +116,13 @@ static void scribble(void) {
     taut_end();
 }
 
+/* Tells a test where the shared memory is and what the clocks say, and waits for it to fill the rings. */
+static void lend(void) {
+    printf("%s %d %.0f %llu\n", getenv("TAUT_ARENA"), getpid(), milliseconds(CLOCK_MONOTONIC) * 1e6, __builtin_ia32_rdtsc());
+    fflush(stdout);
+    getchar();
+}
+
 int main(int count, char **arguments) {
     if (SCENARIO("sleeps")) sleeps(), big_fork();
     if (SCENARIO("signals")) own_signals();
@@ -125,5 +132,6 @@ int main(int count, char **arguments) {
     if (SCENARIO("preload")) printf("%d\n", dlsym(RTLD_DEFAULT, "preloaded") != 0);
     if (SCENARIO("echo")) echo_signals();
     if (SCENARIO("scribble")) scribble();
+    if (SCENARIO("lend")) lend();
     return 3;
 }

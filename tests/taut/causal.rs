@@ -183,7 +183,7 @@ fn time_in_system_calls_belongs_to_the_function_that_makes_them() {
     assert_gain(&report, "parse", 10.0);
 }
 
-const PROFILE: &str = "startup\ttime=1\n\
+pub const PROFILE: &str = "startup\ttime=1\n\
     experiment\tselected=a.c:7\tspeedup=0.00\tduration=1000000\tselected-samples=9\n\
     throughput-point\tname=done\tdelta=100\n\
     latency-point\tname=request\tarrivals=100\tdepartures=99\tdifference=4\n\

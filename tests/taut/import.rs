@@ -3,23 +3,23 @@
 use crate::lab::{Lab, Report, assert_near};
 use serde_json::json;
 
-const KERNELS: &str = r#""Kind","Agent_Id","Queue_Id","Thread_Id","Dispatch_Id","Kernel_Name","Correlation_Id","Start_Timestamp","End_Timestamp"
+pub const KERNELS: &str = r#""Kind","Agent_Id","Queue_Id","Thread_Id","Dispatch_Id","Kernel_Name","Correlation_Id","Start_Timestamp","End_Timestamp"
 "KERNEL_DISPATCH","Agent 4",1,71,2,"void scale<float>(float*, int)",3,1550151853004037,1550151853007037
 "KERNEL_DISPATCH","Agent 4",1,71,1,"void scale<float>(float*, int)",2,1550151853002037,1550151853003037
 "#;
-const CALLS: &str = r#""Domain","Function","Process_Id","Thread_Id","Correlation_Id","Start_Timestamp","End_Timestamp"
+pub const CALLS: &str = r#""Domain","Function","Process_Id","Thread_Id","Correlation_Id","Start_Timestamp","End_Timestamp"
 "HIP_RUNTIME_API","hipLaunchKernel",70,71,2,1550151853001001,1550151853001501
 "HIP_RUNTIME_API","hipLaunchKernel",70,71,3,1550151853003001,1550151853003501
 "MARKER_CORE_API","first",70,71,1,1550151853000001,1550151853002001
 "MARKER_CORE_API","astride",70,71,5,1550151853001801,1550151853002501
 "MARKER_CORE_API","mark",70,71,6,1550151853002601,1550151853002601
 "#;
-const COUNTERS: &str = r#""Dispatch_Id","Agent_Id","Process_Id","Thread_Id","Kernel_Name","Counter_Name","Counter_Value"
+pub const COUNTERS: &str = r#""Dispatch_Id","Agent_Id","Process_Id","Thread_Id","Kernel_Name","Counter_Name","Counter_Value"
 1,"Agent 4",70,71,"void scale<float>(float*, int)","MemUnitBusy",20.500000
 2,"Agent 4",70,71,"void scale<float>(float*, int)","MemUnitBusy",40.500000
 1,"Agent 4",70,71,"void scale<float>(float*, int)","VALUBusy",3.000000
 "#;
-const LOG: &str = "\
+pub const LOG: &str = "\
 ROCr HMM event: 1550151853004100 PAGE_FAULT_START Write GPU0(0x55d0) 65536
 ROCr HMM event: 1550151853004200 MIGRATE_START PAGEFAULT_GPU CPU->GPU0(0x55d0) [0x10000, 0x11fff]
 ROCr HMM event: 1550151853004700 MIGRATE_END PAGEFAULT_GPU CPU->GPU0(0x55d0) [0x10000, 0x11fff]
@@ -60,9 +60,8 @@ fn csv_files_and_an_svm_log_become_one_linked_process() {
     assert_eq!(lab.perfetto(["select count(*) from flow"]), [json!([[2]])]);
 }
 
-#[test]
-fn json_is_read_plain_or_gzipped() {
-    let (lab, id) = (Lab::with(&[]), |handle| json!({"handle": handle}));
+pub fn rocprof_json() -> String {
+    let id = |handle| json!({"handle": handle});
     let record = |kind, operation, correlation, start: u64, more: serde_json::Value| {
         let mut record = json!({"kind": kind, "operation": operation, "thread_id": 9, "correlation_id": {"internal": correlation},
             "start_timestamp": start, "end_timestamp": start + 1000});
@@ -100,7 +99,13 @@ fn json_is_read_plain_or_gzipped() {
             "memory_allocation": [record(9, 0, 0, 2000, json!({"agent_id": id(31), "address": id(4096), "allocation_size": 512}))],
         },
     }]});
-    let plain = import(&lab, &[file.to_string()]);
+    file.to_string()
+}
+
+#[test]
+fn json_is_read_plain_or_gzipped() {
+    let lab = Lab::with(&[]);
+    let plain = import(&lab, &[rocprof_json()]);
     assert_eq!(plain.columns("/processes", &["pid", "command"]), json!([[9, "./app -n"]]));
     assert_eq!(
         plain.columns("/gpus", &["name", "kernels", "copies", "busy_seconds"]),

@@ -32,6 +32,10 @@ pub fn succeed(command: &mut Command) -> String {
     String::from_utf8(output.stdout).expect("the output is UTF-8")
 }
 
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
 pub fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into()
 }
@@ -68,7 +72,10 @@ impl Lab {
     pub fn with(sources: &[&str]) -> Self {
         SHARE.with(|_| ());
         let lab = Self(tempfile::tempdir().unwrap());
-        fs::set_permissions(lab.path(""), Permissions::from_mode(0o777)).unwrap();
+        fs::set_permissions(lab.path(""), Permissions::from_mode(0o755)).unwrap();
+        if is_root() {
+            std::os::unix::fs::chown(lab.path(""), Some(NOBODY), Some(NOBODY)).unwrap();
+        }
         // Written by another process, since a file that a forking test holds open cannot be executed.
         succeed(Command::new("cp").arg(env!("CARGO_BIN_EXE_taut")).arg(lab.path("taut")));
         for source in sources {
@@ -109,8 +116,7 @@ impl Lab {
         let mut command = Command::new(program);
         command.current_dir(self.path("")).env_clear().stdin(Stdio::null());
         command.env("HOME", self.path("")).env("PATH", format!("{}:/usr/bin:/bin", self.0.path().display()));
-        // SAFETY: `geteuid` has no preconditions.
-        if unsafe { libc::geteuid() } == 0 {
+        if is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }
         command

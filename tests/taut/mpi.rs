@@ -1,7 +1,7 @@
 //! Jobs of four ranks under both real MPIs, over loopback.
 
 use crate::lab::{Lab, Report, assert_near, eventually, repository, text};
-use crate::other_host;
+use crate::parts;
 use serde_json::{Value, json};
 use std::fs;
 use std::path::PathBuf;
@@ -160,7 +160,7 @@ fn h20_hosts_with_offset_drift_and_equal_pids_are_aligned_within_the_bound_shown
         for (rank, offset_ns, drift) in
             [(0, 0, 0.0), (1, 7_000_000_000, 300e-6), (2, 40_000_000, -200e-6), (3, 900_000, 0.0)]
         {
-            other_host::move_to(&part(&lab, rank), &format!("node{rank}"), offset_ns, drift);
+            parts::move_to(&part(&lab, rank), &format!("node{rank}"), offset_ns, drift);
         }
         let report = lab.report("");
         report.assert_clean();
@@ -365,5 +365,5 @@ fn under_rocprof_sys_run_each_rank_writes_its_own_files() {
         lab.run("grep -E '\\|3\\|0>>> \\|_MPI_Allreduce +\\| +10 ' out-4/wall_clock-3.txt")
             .contains("wall_clock")
     );
-    assert!(lab.run("taut report out-4/taut.rec").contains("4 ranks"));
+    assert!(lab.run("taut report out-4/taut-*.rec").contains("4 ranks"));
 }

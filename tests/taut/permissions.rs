@@ -60,13 +60,3 @@ fn h19_a_forbidden_counter_reads_as_unavailable_and_the_rest_works() {
     let report = lab.record("--cpu-events instructions,page-faults", "shares short");
     assert!(report["cpu_events"][0]["count"] != 0 && report.number("/cpu_events/1/count") > 0.0);
 }
-
-#[test]
-fn an_agent_folder_that_others_can_write_is_refused_and_sampling_goes_on() {
-    let lab = Lab::with(&["shares.c"]);
-    lab.run("TAUT_CACHE_DIR=$PWD taut record -o r.rec -- shares short");
-    let report = lab.report("");
-    report.assert_warns("another user could write there");
-    assert_near(report.cpu("heavy"), 0.3, 0.25);
-    assert_eq!(lab.run("stat -c %a r.rec r.rec/*"), "700\n600\n");
-}

@@ -113,8 +113,8 @@ fn a_launcher_traces_the_selection_of_a_program_and_of_a_library() {
     let said = run(&lab, &format!("rocprof-sys-run --profile {PLAIN_NAMES} -- ./app.inst stop"));
     assert!(said.contains("_stop_thread_trace are not honoured"), "{said}");
     assert_eq!(
-        lab.run("ls rocprofsys-app.inst-output | xargs"),
-        "metadata.json taut.rec wall_clock.json wall_clock.txt\n"
+        lab.run("ls -I 'taut-*.rec' rocprofsys-app.inst-output | xargs"),
+        "metadata.json wall_clock.json wall_clock.txt\n"
     );
     let found = rows(&lab, "rocprofsys-app.inst-output/wall_clock.txt");
     assert!(
@@ -188,6 +188,47 @@ fn flags_override_variables_and_those_files_and_nothing_is_ignored_silently() {
 }
 
 #[test]
+fn what_a_command_implies_overrides_a_file_and_a_delay_of_samples_hides_no_region() {
+    let lab = installed(Lab::with(&[]));
+    let settings = [
+        "USE_SAMPLING = false",
+        "SAMPLING_DELAY = 5",
+        "TRACE = 0",
+        "OUTPUT_PATH = ${SITE}/out",
+        "OUTPUT_PREFIX = $UNSET",
+    ];
+    std::fs::write(lab.path("own.cfg"), settings.map(|line| format!("ROCPROFSYS_{line}\n")).concat())
+        .unwrap();
+    let said = run(&lab, &format!("SITE=site rocprof-sys-sample -P -c own.cfg {PLAIN_NAMES} -- ./app stop"));
+    assert!(
+        said.contains("cannot honour ROCPROFSYS_SAMPLING_DELAY") && said.contains("skipped, at line 5"),
+        "{said}"
+    );
+    assert!(rows(&lab, "site/out/wall_clock.txt").contains(&"|1>>> step x20".into()));
+    assert!(lab.run("tail -1 site/out/sampling_percent.txt").contains("are not honoured"));
+}
+
+#[test]
+fn a_launcher_keeps_its_flags_and_the_programs_name_and_never_starts_itself() {
+    let lab = installed(Lab::with(&[]));
+    let said = run(
+        &lab,
+        &format!(
+            "ln -s /bin/sh mine; rocprof-sys-instrument {PLAIN_NAMES} -M sampling -o mine.inst -- ./mine"
+        ),
+    );
+    assert!(run(&lab, "./mine.inst -c 'echo $0'").contains("/mine\n"), "{said}");
+    lab.run("ls rocprofsys-mine.inst-output/perfetto-trace.proto");
+
+    let said = run(&lab, "rocprof-sys-instrument -R fibonacci fibbonacci -o -- ./app");
+    assert!(
+        said.contains("-R `fibbonacci` matches no function") && !said.contains("no function is selected"),
+        "{said}"
+    );
+    assert!(run(&lab, "mv app.inst app; ./app").contains("which is a launcher too"));
+}
+
+#[test]
 fn programs_of_any_release_link_and_load_with_nothing_installed() {
     let lab = installed(Lab::with(&[]));
     lab.prepare(r#"sed 's/rocprofiler-systems/omnitrace/; s/rocprofsys/omnitrace/g; s/ROCPROFSYS/OMNITRACE/g' "$ROOT/tests/programs/user_api.c" > old.cpp
@@ -226,6 +267,10 @@ fn python_scripts_have_their_calls_and_regions() {
         all.contains(&"|0>>> [outside][profiled.py:24] x1".into()) && !all.concat().contains("fibonacci"),
         "{all:#?}"
     );
+    assert!(
+        rows_after("rocprof-sys-run -o rocprofsys-profiled-output -- python3 -m rocprofsys")
+            .contains(&"|0>>> fibonacci x9".into())
+    );
     assert!(run(&lab, "python3 profiled.py 4").contains("nothing is recorded. Start the script as"));
 }
 
@@ -238,7 +283,9 @@ fn causal_runs_add_to_their_files() {
         json_of(&lab, "rocprofsys-app-output/causal/experiments.func.json")["rocprofsys"]["causal"]["records"]
             .take()
     };
+    lab.run("mkdir -p rocprofsys-app-output/causal; echo theirs > rocprofsys-app-output/causal/experiments.func.coz");
     run(&lab, &format!("{causal} -- ./app"));
+    assert_eq!(lab.run("cat rocprofsys-app-output/causal/*.old1"), "theirs\n");
     let first = records();
     run(&lab, &format!("{causal} -- ./app"));
     assert!(records().as_array().unwrap().len() > first.as_array().unwrap().len());
@@ -264,7 +311,7 @@ fn enter_ends_an_attachment() {
     let job = lab.start("phases ticks");
     let mut taut = lab
         .start(&format!("rps/bin/rocprof-sys-attach -p {} -o . {PLAIN_NAMES} -F perfetto", job.child.id()));
-    lab.run("ln -s taut.rec r.rec");
+    lab.run(&format!("ln -s taut-{}.rec r.rec", taut.child.id()));
     lab.report_when(|report| report.cpu("tick") > 0.0);
     std::io::Write::write_all(taut.child.stdin.as_mut().unwrap(), b"\n").unwrap();
     assert!(taut.child.wait().unwrap().success());

@@ -51,3 +51,16 @@ fn a_mistake_is_named_with_its_place_and_a_near_match() {
     // What one collector tells its agents is no setting of another's.
     assert_eq!(lab.run("taut record -q -- taut record -q -- true 2>&1 | grep -c variable || true"), "0\n");
 }
+
+#[test]
+fn what_was_asked_for_and_has_no_part_in_the_run_is_named() {
+    let lab = Lab::with(&[]);
+    lab.record("--summary-only --enable process-metrics", "true")
+        .assert_warns("process-metrics is not recorded: --summary-only");
+    lab.record("--ranks 5", "true").assert_warns("no process was seen to have one of the chosen ranks");
+    lab.run("taut causal -fo r.rec --enable locks --set window.delay=3 -- true");
+    ["locks is not recorded", "`window` are ignored"]
+        .into_iter()
+        .for_each(|words| lab.report("").assert_warns(words));
+    assert!(lab.record("", "env RANK=8 true")["processes"][0]["rank"].is_null());
+}

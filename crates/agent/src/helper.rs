@@ -1,6 +1,6 @@
 //! The agent's own threads, which exist only in a process that uses a GPU.
 
-use crate::timers::CREATE_THREAD;
+use crate::spawn::CREATE_THREAD;
 use crate::{arena, system, thread};
 use core::ffi::{CStr, c_void};
 use core::ptr::{null, null_mut};

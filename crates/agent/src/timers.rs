@@ -9,7 +9,8 @@
 
 use crate::arch::{Interrupted, KernelSigaction};
 use crate::channel::Channel;
-use crate::system::{self, File, Next};
+use crate::maps::send_maps;
+use crate::system;
 use crate::thread::{self, Thread};
 use crate::{arena, perf, python};
 use core::cell::Cell;
@@ -17,10 +18,10 @@ use core::ffi::{c_int, c_void};
 use core::ops::Range;
 use core::ptr::null;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
-use libc::{pthread_attr_t, pthread_t, siginfo_t, ucontext_t};
+use libc::{siginfo_t, ucontext_t};
 use rustix::process::{Resource, getrlimit};
 use taut_wire::control::{PAGE_BYTES, feature};
-use taut_wire::record::{Maps, Sample, ThreadEnd, ThreadStart};
+use taut_wire::record::{Sample, ThreadEnd, ThreadStart};
 
 const SIGSETXID: c_int = 33;
 pub const STACK_COPY_BYTES: usize = 128 << 10;
@@ -28,7 +29,7 @@ pub const STACK_COPY_BYTES: usize = 128 << 10;
 /// The process in which timers run. A `vfork` child shares this memory but has another id.
 static TIMED_PID: AtomicU32 = AtomicU32::new(0);
 static LIBC_HANDLER: AtomicUsize = AtomicUsize::new(0);
-static HAS_SAMPLED: AtomicBool = AtomicBool::new(false);
+pub static HAS_SAMPLED: AtomicBool = AtomicBool::new(false);
 static MAIN_STACK_TOP: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Timer {
@@ -98,7 +99,7 @@ fn period_ns() -> u64 {
     arena::get().map_or(0, |arena| arena.control.timer_period_ns.load(Ordering::Relaxed))
 }
 
-fn start(stack: Range<usize>) {
+pub fn start(stack: Range<usize>) {
     let Some(thread) = thread::current() else { return };
     let (timer, tid) = (&thread.timer, system::tid());
     #[cfg(feature = "causal")]
@@ -226,7 +227,7 @@ extern "C" fn on_signal(signal: c_int, info: &siginfo_t, context: &ucontext_t) {
 ///
 /// A program's alternate stack may be too small for any handler. But Go's own stacks are, so Go moves this
 /// handler to the alternate one, and that is kept.
-fn install_handler() {
+pub fn install_handler() {
     static IS_ON_ALTERNATE_STACK: AtomicBool = AtomicBool::new(false);
     let ours = KernelSigaction::exclusive(
         on_signal as Handler as usize,
@@ -242,141 +243,5 @@ fn install_handler() {
             LIBC_HANDLER.store(present.handler, Ordering::Release);
             libc::syscall(libc::SYS_rt_sigaction, SIGSETXID, &ours, null::<c_void>(), 8);
         }
-    }
-}
-
-/// Without perf events, nothing else tells the collector what code was where before it went.
-fn send_maps() {
-    let Some(lane) = thread::current().filter(|_| are_sampling()).map(|thread| &thread.process_lane) else {
-        return;
-    };
-    let Some(file) = File::open(c"/proc/self/maps", libc::O_RDONLY) else { return };
-    lane.exclusively(|| {
-        let mut piece = [0; 1024];
-        let time = system::monotonic_ns();
-        while let text @ [_, ..] = file.read(&mut piece) {
-            lane.send(&Maps { time, is_last: 0 }, text);
-        }
-        lane.send(&Maps { time, is_last: 1 }, &[]);
-    });
-}
-
-/// For a stack that is sent outside of sampling, perhaps just before the process ends.
-pub fn send_maps_once() {
-    static HAS_SENT: AtomicBool = AtomicBool::new(false);
-    HAS_SAMPLED.store(true, Ordering::Relaxed);
-    if !HAS_SENT.swap(true, Ordering::Relaxed) {
-        send_maps();
-    }
-}
-
-/// `dlopen` is left alone, because it searches relative to its caller.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn dlclose(library: *mut c_void) -> c_int {
-    // SAFETY: this is the signature of `dlclose`.
-    static DLCLOSE: Next<unsafe extern "C" fn(*mut c_void) -> c_int> = unsafe { Next::new(c"dlclose") };
-    let Some(close) = DLCLOSE.get() else { return -1 };
-    if are_on() {
-        send_maps();
-    }
-    // SAFETY: the program's own call, passed on.
-    let result = unsafe { close(library) };
-    if are_on() {
-        send_maps();
-    }
-    result
-}
-
-type Routine = unsafe extern "C" fn(*mut c_void) -> *mut c_void;
-type Create = unsafe extern "C" fn(*mut pthread_t, *const pthread_attr_t, Routine, *mut c_void) -> c_int;
-
-// SAFETY: this is the signature of `pthread_create`.
-pub static CREATE_THREAD: Next<Create> = unsafe { Next::new(c"pthread_create") };
-
-struct Launch {
-    routine: Routine,
-    argument: *mut c_void,
-    stack_bytes: usize,
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn pthread_create(
-    handle: *mut pthread_t,
-    attributes: *const pthread_attr_t,
-    routine: Routine,
-    argument: *mut c_void,
-) -> c_int {
-    let Some(create) = CREATE_THREAD.get() else { return libc::EAGAIN };
-    crate::lifecycle::on_load();
-    // SAFETY: the program's own call, passed on.
-    crate::wrappers::threads::creating(|| unsafe {
-        create_timed(create, handle, attributes, routine, argument)
-    })
-}
-
-/// # Safety
-/// As for `pthread_create`.
-unsafe fn create_timed(
-    create: Create,
-    handle: *mut pthread_t,
-    attributes: *const pthread_attr_t,
-    routine: Routine,
-    argument: *mut c_void,
-) -> c_int {
-    let launch = if are_on() { system::map_zeroed(size_of::<Launch>()) } else { None };
-    // SAFETY: the program's own call, passed on. `launch` is fresh memory that `run_timed` takes over.
-    unsafe {
-        let Some(launch) = launch else { return create(handle, attributes, routine, argument) };
-        launch.cast().write(Launch { routine, argument, stack_bytes: stack_bytes(attributes) });
-        install_handler();
-        let error = create(handle, attributes, run_timed, launch.as_ptr());
-        if error != 0 {
-            system::unmap(launch.as_ptr(), size_of::<Launch>());
-        }
-        install_handler();
-        error
-    }
-}
-
-/// glibc's own does not go through `pthread_create`.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn thrd_create(handle: *mut pthread_t, routine: Routine, argument: *mut c_void) -> c_int {
-    const THRD_ERROR: c_int = 2;
-    type CreateC11 = unsafe extern "C" fn(*mut pthread_t, Routine, *mut c_void) -> c_int;
-    // SAFETY: this is its signature, but for the routine's result, which is the low half of a pointer.
-    static CREATE: Next<CreateC11> = unsafe { Next::new(c"thrd_create") };
-    crate::lifecycle::on_load();
-    // SAFETY: the program's own call, passed on. glibc's two kinds of thread are the same.
-    unsafe {
-        match are_on() {
-            true => THRD_ERROR * c_int::from(pthread_create(handle, null(), routine, argument) != 0),
-            false => CREATE.get().map_or(THRD_ERROR, |create| create(handle, routine, argument)),
-        }
-    }
-}
-
-/// # Safety
-/// `attributes` is null or initialised.
-unsafe fn stack_bytes(attributes: *const pthread_attr_t) -> usize {
-    let mut bytes = 0;
-    // SAFETY: the caller's promise. Attributes that were only initialised give the default size.
-    unsafe {
-        let mut defaults = core::mem::zeroed();
-        libc::pthread_attr_init(&mut defaults);
-        libc::pthread_attr_getstacksize(attributes.as_ref().unwrap_or(&defaults), &mut bytes);
-    }
-    bytes
-}
-
-/// Holds nothing that needs dropping, since cancellation unwinds through it.
-unsafe extern "C" fn run_timed(launch: *mut c_void) -> *mut c_void {
-    // SAFETY: `create_timed` passes a `Launch` in a mapping of its own.
-    unsafe {
-        let Launch { routine, argument, stack_bytes } = launch.cast::<Launch>().read();
-        system::unmap(launch, size_of::<Launch>());
-        // glibc puts the thread's descriptor, less than two pages, at the top of its stack.
-        let top = libc::pthread_self() as usize;
-        system::keeping_errno(|| start((top + 2 * PAGE_BYTES).saturating_sub(stack_bytes)..top));
-        routine(argument)
     }
 }

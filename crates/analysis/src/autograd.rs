@@ -6,9 +6,8 @@
 use crate::add;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
-use taut_recording::{Catalog, Category, Link, ProcessId, Span, TrackId, TrackKind};
+use taut_recording::{AUTOGRAD_THREAD, Catalog, Category, Link, ProcessId, Span, TrackId, TrackKind};
 
-const THREAD_NAME: &str = "pt_autograd";
 /// Launches this close together are kept as one. The caller opens and closes no region between them.
 const GRAIN_NS: u64 = 500_000;
 
@@ -34,7 +33,7 @@ impl Autograd {
         };
         let TrackKind::Thread(thread) = catalog[track].kind else { return };
         let launches = self.0.entry(catalog[track].process).or_default();
-        if catalog.text(catalog[thread].name).starts_with(THREAD_NAME) {
+        if catalog.text(catalog[thread].name).starts_with(AUTOGRAD_THREAD) {
             add(&mut launches.backward.entry(caused_at / GRAIN_NS).or_insert((caused_at, 0)).1, ns);
         } else if work.category == Category::GpuKernel {
             launches.other_tracks.insert(track);

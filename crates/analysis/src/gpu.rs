@@ -1,5 +1,6 @@
 //! How long each GPU was busy: the union of its kernels and copies, over all streams and processes.
 
+use crate::stretches::union;
 use crate::{add, seconds};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -57,11 +58,7 @@ impl Union {
 
     fn settle_all_but(&mut self, kept: usize) {
         self.stretches.sort();
-        self.stretches.dedup_by(|later, earlier| {
-            let overlaps = later.0 <= earlier.1;
-            earlier.1 = if overlaps { earlier.1.max(later.1) } else { earlier.1 };
-            overlaps
-        });
+        self.stretches = union(self.stretches.drain(..));
         let oldest = self.stretches.drain(..self.stretches.len().saturating_sub(kept));
         oldest.for_each(|(start, end)| add(&mut self.settled_ns, end - start));
     }

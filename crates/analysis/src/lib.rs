@@ -1,5 +1,5 @@
-//! Answers drawn from a recording, in one pass over its events and in memory that follows the number of
-//! distinct names and stacks, not the length of the run.
+//! Answers drawn from a recording. A summary takes one pass over the events, in memory that follows the number of
+//! distinct names and stacks. A replay holds every event.
 
 #![forbid(unsafe_code)]
 
@@ -21,6 +21,7 @@ mod series;
 mod span_tree;
 mod spans;
 mod statistics;
+mod stretches;
 mod summary;
 mod threads;
 pub mod timeline;
@@ -33,7 +34,9 @@ pub use filter::{Filter, NoMatch};
 pub use gpu::{EnergyRow, GpuRow};
 pub use gpu_counters::{CounterRow, KernelCountersRow};
 pub use gpu_lines::GpuLineRow;
-pub use job::{ClockRow, End, Job, Links, MessageRow, RankRow, Spread, align_clocks, clock_rows, warnings};
+pub use job::{
+    ClockRow, End, Job, Links, Matrix, MessageRow, RankRow, Spread, align_clocks, clock_rows, warnings,
+};
 pub use locks::{LockRow, LockThread};
 pub use samples::{EventRow, FunctionRow, LineRow, StackShares, WaitRow};
 pub use series::SeriesRow;

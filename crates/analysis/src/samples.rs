@@ -8,7 +8,9 @@ use crate::{add, seconds};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::collections::BTreeMap;
-use taut_recording::{Catalog, GPU_METRIC, LocationId, MetricId, Sample, StackId, StackQuality, marker};
+use taut_recording::{
+    AGENT_FILE_PREFIX, Catalog, GPU_METRIC, LocationId, MetricId, Sample, StackId, StackQuality, marker,
+};
 
 #[derive(Debug, Serialize)]
 pub struct FunctionRow {
@@ -235,7 +237,8 @@ impl Samples {
 }
 
 pub(crate) fn is_system_library(module: &str) -> bool {
-    const LIBRARIES: [&str; 7] = ["libc.", "libc-", "libpthread", "libstdc++", "libc++", "ld-", "taut-agent"];
+    const LIBRARIES: [&str; 7] =
+        ["libc.", "libc-", "libpthread", "libstdc++", "libc++", "ld-", AGENT_FILE_PREFIX];
     module.is_empty() || LIBRARIES.iter().any(|start| module.starts_with(start))
 }
 

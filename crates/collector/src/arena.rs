@@ -3,20 +3,17 @@
 use crate::clock::{self, MILLISECOND};
 use crate::component::{Component, Config, Setting};
 use crate::perf::EventChoice;
+use crate::shared_file::{FILE_SIZE_TOO_LOW, SharedFile};
+use crate::tasks::is_alive;
 use crate::{python, trace};
 use memmap2::{MmapOptions, MmapRaw};
-use rustc_hash::FxHashMap;
-use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags};
-use rustix::process::{Pid, Resource, getrlimit, test_kill_process};
+use rustix::process::{Resource, getrlimit};
 use rustix::thread::futex;
-use std::collections::BTreeMap;
-use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use taut_wire::causal::Lab;
 use taut_wire::control::{Control, Layout, MAGIC, PAGE_BYTES, Request, feature, name_key};
-use taut_wire::ring::{Lane, Ring, Slot, state};
+use taut_wire::ring::Slot;
 
 pub const COMPONENT: Component = Component {
     name: "agent",
@@ -25,6 +22,7 @@ pub const COMPONENT: Component = Component {
     probe: |_| {
         crate::launch::agent_path(crate::launch::AgentBuild::Plain).map(|path| path.display().to_string())
     },
+    unfit: |run| run.is_attached(),
     ..Component::BLANK
 };
 
@@ -44,38 +42,10 @@ const PATIENCE_MS: Setting = Setting {
 
 /// Rings in use at once. The file is sparse: only pages that were written take memory.
 const SLOTS: usize = 1 << 15;
-const FILE_SIZE_TOO_LOW: &str = "the file size limit is too low. Raise it with `ulimit -f`";
-const REAP_PERIOD_NS: u64 = 100 * MILLISECOND;
-
-/// A memory file that the program's processes can open, and no other user's.
-pub struct SharedFile {
-    pub file: File,
-    name: String,
-}
-
-impl SharedFile {
-    pub fn create(bytes: usize) -> io::Result<Self> {
-        if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < bytes as u64) {
-            return Err(io::Error::other(FILE_SIZE_TOO_LOW));
-        }
-        let name = format!("taut-{:016x}", fastrand::u64(..));
-        let file =
-            File::from(rustix::fs::memfd_create(&name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
-        file.set_len(bytes as u64)?;
-        // A shorter file would make the collector's next access a bus error.
-        rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK)?;
-        Ok(Self { file, name })
-    }
-
-    /// As [`taut_wire::control::ARENA_VARIABLE`] has it.
-    pub fn address(&self) -> String {
-        format!("/proc/{}/fd/{}/{}", std::process::id(), self.file.as_raw_fd(), self.name)
-    }
-}
 
 pub struct Arena {
     pub shared: SharedFile,
-    layout: Layout,
+    pub layout: Layout,
     header: MmapRaw,
 }
 
@@ -130,7 +100,7 @@ impl Arena {
         unsafe { &*self.header.as_ptr().add(Layout::LAB_OFFSET).cast() }
     }
 
-    fn used_slots(&self) -> &[Slot] {
+    pub fn used_slots(&self) -> &[Slot] {
         let used = self.layout.slot_count.min(self.control().slots_used.load(Ordering::Acquire) as usize);
         // SAFETY: the mapping holds `slot_count` slots there, which are all atomics.
         unsafe { std::slice::from_raw_parts(self.header.as_ptr().add(Layout::SLOTS_OFFSET).cast(), used) }
@@ -186,152 +156,4 @@ fn within_file_size_limit(mut layout: Layout) -> io::Result<Layout> {
         }
     }
     Ok(layout)
-}
-
-pub fn is_alive(pid: u32) -> bool {
-    Pid::from_raw(pid as i32 & i32::MAX)
-        .is_some_and(|pid| test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
-}
-
-/// What one ring held.
-pub struct Batch {
-    pub slot: usize,
-    pub pid: u32,
-    pub image: u32,
-    pub bytes: Vec<u8>,
-    /// Read just after the records were, to complete their short time stamps.
-    pub ticks: u64,
-    pub lost: u64,
-    pub waited_ns: u64,
-    pub is_scribbled: bool,
-    /// Its writer is gone, and the slot may get another.
-    pub is_last: bool,
-}
-
-struct Open {
-    memory: MmapRaw,
-    lane: Lane,
-    pid: u32,
-    image: u32,
-    tail: u64,
-    lost: u64,
-    waited_ns: u64,
-    is_orphaned: bool,
-    is_scribbled: bool,
-}
-
-/// The rings in use, each mapped only while it is.
-pub struct Rings<'a> {
-    arena: &'a Arena,
-    open: BTreeMap<usize, Open>,
-    last_reap: u64,
-}
-
-impl<'a> Rings<'a> {
-    pub fn new(arena: &'a Arena) -> Self {
-        Self { arena, open: BTreeMap::new(), last_reap: 0 }
-    }
-
-    fn discover(&mut self) {
-        let layout = self.arena.layout;
-        for (index, slot) in self.arena.used_slots().iter().enumerate() {
-            if slot.state.load(Ordering::Acquire) == state::UNUSED || self.open.contains_key(&index) {
-                continue;
-            }
-            let place =
-                MmapOptions::new().offset(layout.ring_offset(index) as u64).len(layout.ring_bytes).clone();
-            // A ring that cannot be mapped fills up, and its writer counts what it drops.
-            let Ok(memory) = place.map_raw(&self.arena.shared.file) else { continue };
-            let lane = if slot.lane.load(Ordering::Relaxed) == Lane::Trace as u32 {
-                Lane::Trace
-            } else {
-                Lane::Process
-            };
-            let (pid, image) = (slot.pid.load(Ordering::Relaxed), slot.image.load(Ordering::Relaxed));
-            let open = Open {
-                memory,
-                lane,
-                pid,
-                image,
-                tail: 0,
-                lost: 0,
-                waited_ns: 0,
-                is_orphaned: false,
-                is_scribbled: false,
-            };
-            self.open.insert(index, open);
-        }
-    }
-
-    /// Notes the rings whose process has died or has begun another program.
-    pub fn reap(&mut self, now: u64) {
-        if now - self.last_reap < REAP_PERIOD_NS {
-            return;
-        }
-        self.last_reap = now;
-        let mut living_image = FxHashMap::default();
-        for open in self.open.values() {
-            let newest = living_image.entry(open.pid).or_insert_with(|| is_alive(open.pid).then_some(0));
-            *newest = newest.map(|newest| open.image.max(newest));
-        }
-        self.open
-            .values_mut()
-            .for_each(|open| open.is_orphaned |= living_image[&open.pid] != Some(open.image));
-    }
-
-    pub fn drain(&mut self, lane: Lane, mut deliver: impl FnMut(Batch)) {
-        self.discover();
-        let (arena, slots) = (self.arena, self.arena.used_slots());
-        self.open.retain(|&index, open| {
-            let Some(slot) = slots.get(index).filter(|_| open.lane == lane) else { return true };
-            let is_last = open.is_orphaned || slot.state.load(Ordering::Acquire) == state::CLOSED;
-            if let Some(batch) = open.drain(index, slot, is_last) {
-                deliver(batch);
-            }
-            if is_last {
-                let (offset, bytes) =
-                    (arena.layout.ring_offset(index) as u64, arena.layout.ring_bytes as u64);
-                let _ = rustix::fs::fallocate(
-                    &arena.shared.file,
-                    FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
-                    offset,
-                    bytes,
-                );
-                slot.free();
-            }
-            !is_last
-        });
-    }
-}
-
-impl Open {
-    fn drain(&mut self, index: usize, slot: &Slot, is_last: bool) -> Option<Batch> {
-        // SAFETY: the mapping is aligned and this long, and both sides access it only as atomics.
-        let words = unsafe {
-            std::slice::from_raw_parts(self.memory.as_ptr().cast::<AtomicU64>(), self.memory.len() / 8)
-        };
-        let mut copied: Vec<[u8; 8]> = Vec::new();
-        let copy = |run: &[AtomicU64]| {
-            copied.extend(run.iter().map(|word| word.load(Ordering::Relaxed).to_le_bytes()))
-        };
-        let is_scribbled = !self.is_scribbled && Ring { slot, words }.drain(&mut self.tail, copy).is_err();
-        self.is_scribbled |= is_scribbled;
-        let growth = |counter: &AtomicU64, seen: &mut u64| {
-            let total = counter.load(Ordering::Relaxed);
-            total.saturating_sub(std::mem::replace(seen, total))
-        };
-        let (lost, waited_ns) =
-            (growth(&slot.lost, &mut self.lost), growth(&slot.waited_ns, &mut self.waited_ns));
-        (!copied.is_empty() || lost > 0 || waited_ns > 0 || is_last || is_scribbled).then(|| Batch {
-            slot: index,
-            pid: self.pid,
-            image: self.image,
-            bytes: copied.into_flattened(),
-            ticks: clock::ticks(),
-            lost,
-            waited_ns,
-            is_scribbled,
-            is_last,
-        })
-    }
 }

@@ -5,8 +5,11 @@ use crate::observation::Mapping;
 use crate::stacks::read_process;
 use procfs::process::{Process, all_processes};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::io::ErrorKind;
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::os::fd::AsFd;
 
 pub const NOTICE: &str = "Taut attached to a running program, so it has stacks, waits and metrics. Regions, traced calls, \
                           MPI, OpenMP and GPU work need a launch under Taut: `taut record -- CMD`";
@@ -28,6 +31,25 @@ pub struct Tree {
 
 fn is_running(process: &Process) -> bool {
     process.stat().is_ok_and(|stat| !matches!(stat.state, 'Z' | 'X') || stat.num_threads > 1)
+}
+
+/// Perf events are refused by the same rule.
+fn is_closed(pid: u32) -> bool {
+    File::open(format!("/proc/{pid}/maps")).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+}
+
+/// Standard input, kept after Taut has let go of it.
+pub struct Keyboard(File);
+
+impl Keyboard {
+    pub fn keep() -> Option<Self> {
+        std::io::stdin().as_fd().try_clone_to_owned().ok().map(|input| Self(input.into()))
+    }
+
+    /// A terminal has nothing to read until a line is whole.
+    pub fn has_had_enter(&self) -> bool {
+        rustix::io::ioctl_fionread(&self.0).is_ok_and(|bytes| bytes > 0) && (&self.0).read(&mut [0]).is_ok()
+    }
 }
 
 impl Tree {
@@ -62,6 +84,14 @@ impl Tree {
             }
             tree.roots.push(root);
         }
+        let closed =
+            BTreeSet::from_iter(tree.all_tasks().iter().map(|task| task.pid).filter(|&pid| is_closed(pid)));
+        if let Some(first) = closed.first() {
+            tree.warnings.push(format!(
+                "{} of the children, such as {first}, are another user's or have forbidden inspection, and are left out",
+                closed.len()
+            ));
+        }
         Ok(tree)
     }
 
@@ -71,6 +101,15 @@ impl Tree {
 
     /// As they are now, parents first. Taut itself may be in the tree, and is left out.
     pub fn tasks(&self) -> Vec<Task> {
+        let all = self.all_tasks();
+        all.chunk_by(|a, b| a.pid == b.pid)
+            .filter(|threads| !is_closed(threads[0].pid))
+            .flatten()
+            .copied()
+            .collect()
+    }
+
+    fn all_tasks(&self) -> Vec<Task> {
         let mut children = FxHashMap::<u32, Vec<u32>>::default();
         for stat in all_processes().into_iter().flatten().filter_map(|process| process.ok()?.stat().ok()) {
             children.entry(stat.ppid as u32).or_default().push(stat.pid as u32);

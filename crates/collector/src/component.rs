@@ -3,11 +3,12 @@
 
 use crate::error::Error;
 use crate::metrics::Poller;
+use crate::options::Tracing;
 use crate::{arena, functions, gpu, metrics, perf, python, schedule, stacks, timers, trace, typed, window};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
-pub static COMPONENTS: [&Component; 36] = [
+pub static COMPONENTS: &[&Component] = &[
     &stacks::SAMPLING,
     &perf::COMPONENT,
     &timers::COMPONENT,
@@ -59,6 +60,12 @@ pub struct Component {
     /// How it works on this machine, or why it does not and what would help.
     #[serde(skip)]
     pub probe: fn(&Config) -> Result<String, String>,
+    /// Why it has no part in a kind of run, if it has none.
+    #[serde(skip)]
+    pub(crate) unfit: fn(&Occasion) -> Option<&'static str>,
+    /// Of a job's collectors on one host, only one runs it.
+    #[serde(skip)]
+    pub(crate) is_of_host: bool,
     /// The bit that switches it on in the agent, if it lives there.
     #[serde(skip)]
     pub(crate) agent_feature: u32,
@@ -69,6 +76,28 @@ pub struct Component {
     pub(crate) poller: fn(&Config) -> Option<Box<dyn Poller>>,
 }
 
+/// The kind of run.
+pub(crate) struct Occasion<'a> {
+    pub config: &'a Config,
+    pub tracing: &'a Tracing,
+    pub is_causal: bool,
+}
+
+impl Occasion<'_> {
+    /// For a component whose events have no totals.
+    pub fn keeps_no_events(&self) -> Option<&'static str> {
+        self.tracing.is_summary_only.then_some("--summary-only keeps none of its events")
+    }
+
+    pub fn is_experiment(&self) -> Option<&'static str> {
+        self.is_causal.then_some("it has no part in causal experiments")
+    }
+
+    pub fn is_attached(&self) -> Option<&'static str> {
+        self.config.is_attaching.then_some("it needs a launch under Taut")
+    }
+}
+
 /// Letter case does not count, nor which of `.`, `-` and `_` stands between the words.
 pub(crate) fn is_spelt(key: &str, typed: &str) -> bool {
     let plain = |text: &str| text.trim().to_lowercase().replace(['.', '_'], "-");
@@ -77,7 +106,7 @@ pub(crate) fn is_spelt(key: &str, typed: &str) -> bool {
 
 /// All that [`Config::assign`] takes.
 pub(crate) fn keys() -> impl Iterator<Item = String> {
-    COMPONENTS.into_iter().flat_map(|component| {
+    COMPONENTS.iter().flat_map(|component| {
         component.settings.iter().map(|setting| setting.key.into()).chain([component.switch_key()])
     })
 }
@@ -95,6 +124,8 @@ impl Component {
         metrics: &[],
         settings: &[],
         probe: |_| Ok(String::new()),
+        unfit: |_| None,
+        is_of_host: false,
         agent_feature: 0,
         environment: |_, _| Vec::new(),
         poller: |_| None,
@@ -205,7 +236,7 @@ impl Config {
     }
 
     pub(crate) fn on(&self) -> impl Iterator<Item = &'static Component> {
-        COMPONENTS.into_iter().filter(|component| self.is_on(component))
+        COMPONENTS.iter().copied().filter(|component| self.is_on(component))
     }
 
     pub(crate) fn switch_off(&mut self, component: &Component) {

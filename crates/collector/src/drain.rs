@@ -1,10 +1,11 @@
 //! The thread that empties every ring, in rounds, and does nothing slower than copying.
 
-use crate::arena::{Arena, Batch, Rings};
+use crate::arena::Arena;
 use crate::clock::{self, MILLISECOND};
 use crate::observation::Observation;
 use crate::perf::Perf;
 use crate::process_lane::ProcessLanes;
+use crate::rings::{Batch, Rings};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use taut_wire::ring::Lane;
 

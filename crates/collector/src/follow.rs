@@ -7,7 +7,7 @@ use crate::launch::Ending;
 use crate::observation::Observation;
 use crate::perf::Perf;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{Sender, channel};
 use taut_wire::control::Request;
 
@@ -19,7 +19,7 @@ pub struct Follower<'a> {
     /// Another thread sets it, and rings the doorbell.
     pub ending: &'a OnceLock<Ending>,
     pub deadline: Option<u64>,
-    pub is_in_haste: bool,
+    pub is_in_haste: &'a AtomicBool,
 }
 
 impl Follower<'_> {
@@ -43,8 +43,8 @@ impl Follower<'_> {
     }
 
     fn drain_until_end(&self, mut drain: Drain, rounds: Sender<Round>) -> (Ending, Option<Perf>) {
-        drain.is_in_haste = self.is_in_haste;
         let ending = loop {
+            drain.is_in_haste = self.is_in_haste.load(Ordering::Relaxed);
             if let Some(ending) = self.ending() {
                 break ending;
             }

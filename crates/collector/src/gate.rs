@@ -21,6 +21,7 @@ pub struct Gate {
     inside: FxHashMap<u32, u32>,
     /// When a recording that started closed first opened.
     pub opened: Option<u64>,
+    pub has_chosen_rank: bool,
     has_gaps: bool,
     start: SyncPoint,
 }
@@ -74,8 +75,14 @@ impl Gate {
         if self.has_gaps || self.is_shut || window.needs_program() {
             writer.note(Definition::HasPauses);
         }
+        if !window.ranks.is_empty() && !self.has_chosen_rank {
+            writer.warn("no process was seen to have one of the chosen ranks. For a static program, put `taut record` after the launcher");
+        }
         let remark: String = match (is_empty, window.regions.is_empty()) {
             (true, _) if !window.needs_program() => "nothing was recorded: the program ended before the delay did".into(),
+            (true, _) if window.delay_ns > 0 || window.duration_ns.is_some() => {
+                "nothing was recorded: between the delay and the end of the duration, the program was paused or in none of the chosen regions".into()
+            }
             (true, true) => "nothing was recorded: the program never ended the pause that it started in. \
                              It must call taut_resume, roctxProfilerResume or cudaProfilerStart"
                 .into(),

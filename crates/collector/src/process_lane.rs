@@ -1,9 +1,9 @@
 //! The agent's process lane, as observations.
 
-use crate::arena::Batch;
 use crate::managed::Touch;
 use crate::observation::{Mapping, Observation, StackSample, What};
 use crate::python::PythonLane;
+use crate::rings::Batch;
 use rustc_hash::FxHashMap;
 use taut_symbols::Registers;
 use taut_wire::record::{Allocated, Message, Record, Records};

@@ -5,7 +5,7 @@ use crate::drain::Round;
 use crate::history::History;
 use crate::metrics::Pollers;
 use crate::trace::Traces;
-use crate::window::Trimmer;
+use crate::trimmer::Trimmer;
 use rustc_hash::FxHashSet;
 use taut_recording::{SyncPoint, Writer};
 

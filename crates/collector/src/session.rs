@@ -1,95 +1,34 @@
 //! One `taut record`, from choosing the sources to closing the recording.
 
 use crate::arena::Arena;
-use crate::attach::Tree;
+use crate::attach::{Keyboard, Tree};
 use crate::causal::{Causal, Conductor};
 use crate::clock;
-use crate::component::Config;
+use crate::closing::{finish, write_totals};
 use crate::error::Error;
 use crate::follow::Follower;
 use crate::functions::{self, Desk, Functions, Planned};
 use crate::gate::Gate;
 use crate::history::History;
 use crate::job::Rank;
-use crate::launch::{self, Descriptors, Ending, Signals};
+use crate::launch::{self, Descriptors, Signals};
 use crate::metrics::Pollers;
-use crate::perf::{EventChoice, Perf};
+use crate::options::{Finished, Options, Share, Stage, Tracing};
 use crate::recorder::Recorder;
 use crate::sources::Sources;
 use crate::trace::{self, Measures, Traces};
-use crate::window::{Trimmer, Window};
+use crate::trimmer::Trimmer;
+use crate::window::Window;
 use rustix::process::Rlimit;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, OnceLock};
-use taut_patching::Selection;
-use taut_recording::{
-    Category, Cost, Definition, Destination, Exit, MetricId, Outcome, Recording, Run, Writer,
-};
+use taut_recording::{Definition, Destination, Exit, Recording, Run, Writer};
 use taut_wire::causal::TICK_NS;
 use taut_wire::probe::DESK_VARIABLE;
-
-pub struct Options {
-    /// The program and its arguments.
-    pub command: Vec<OsString>,
-    /// Running processes to watch in its place.
-    pub pids: Vec<u32>,
-    /// None picks a free name in the current folder.
-    pub output: Option<PathBuf>,
-    pub may_replace: bool,
-    pub may_append: bool,
-    /// How many times to run the program, each into a part of its own. A run that fails is the last.
-    pub runs: u32,
-    /// In place of the setting.
-    pub frequency: Option<u32>,
-    pub cpu_events: Vec<EventChoice>,
-    /// Takes the clock's place as the trigger of samples.
-    pub trigger: Option<EventChoice>,
-    pub tracing: Tracing,
-    pub config: Config,
-    /// For the recording to carry.
-    pub warnings: Vec<String>,
-}
-
-#[derive(Clone, Default)]
-pub struct Tracing {
-    pub selection: Selection,
-    /// Small and frequent functions are only counted, once they are seen to be.
-    pub throttles: bool,
-    /// The recording has the totals of spans by call path, and no events.
-    pub is_summary_only: bool,
-}
-
-/// What the caller may want to show while it waits.
-pub enum Stage<'a> {
-    Attached {
-        threads: usize,
-    },
-    ReadingDebugInfo {
-        addresses_left: usize,
-        is_interruptible: bool,
-    },
-    /// The recording is whole, and the program runs on.
-    Detached {
-        path: &'a Path,
-    },
-}
-
-pub struct Finished {
-    pub path: PathBuf,
-    pub exit: Exit,
-    /// If the collector was one of a job's ranks.
-    pub share: Option<Share>,
-}
-
-pub struct Share {
-    pub part: PathBuf,
-    pub ranks: u32,
-    /// True of about one collector in the job.
-    pub speaks_for_job: bool,
-}
 
 /// Runs the program to its end, or watches it. Call it before starting any thread: it takes over the process's signals.
 pub fn record(
@@ -236,7 +175,8 @@ impl Session<'_, '_> {
         let desk = desk.transpose().map_err(Error::system("create shared memory"))?.map(Arc::new);
         sources.warnings.iter().for_each(|warning| writer.warn(warning));
         let event_metrics = sources.define_events(&mut writer);
-        let gate = Gate::new(self.window.clone(), start);
+        let mut gate = Gate::new(self.window.clone(), start);
+        gate.has_chosen_rank = self.rank.is_some();
         let mut history = History::new(
             &sources.config,
             sources.sight(),
@@ -259,15 +199,7 @@ impl Session<'_, '_> {
             }
             None => {
                 let mut command = launch::command(&options.command, &self.signals, self.open_files);
-                let clashes = sources
-                    .agent
-                    .iter()
-                    .flat_map(|agent| launch::preload(&mut command, agent, &arena, &sources.config));
-                clashes.for_each(|warning| writer.warn(warning));
-                command.envs(
-                    desk.iter()
-                        .map(|desk| (OsStr::from_bytes(DESK_VARIABLE.to_bytes()), desk.file.address())),
-                );
+                connect(&mut command, &sources, &arena, desk.as_deref(), &mut writer);
                 let (launched_at, pid) = (clock::now(), launch::start(command)?);
                 history.tasks.thread(pid, pid, launched_at, &mut writer);
                 history.tasks.set_command(
@@ -279,6 +211,7 @@ impl Session<'_, '_> {
                 (pid, launched_at)
             }
         };
+        let keyboard = options.ends_at_enter.then(Keyboard::keep).flatten();
         let is_last_planned = self.parts.len() + 1 >= options.runs as usize;
         if is_last_planned {
             self.inherited.let_go();
@@ -287,7 +220,7 @@ impl Session<'_, '_> {
             writer.warn(format!("the recording that was to be replaced could not be removed: {error}"));
         }
         history.set_alarms(launched_at);
-        let is_in_haste = history.tasks.processes.values().any(|process| process.space.python.is_some());
+        let is_in_haste = &AtomicBool::new(false);
         let trimmer = Trimmer::new(part.clone(), &self.window, start.monotonic);
         let mut recorder = Recorder::new(pollers, start, history, traces, trimmer, writer);
         if let Some((desk, selection)) = desk.clone().map(|desk| (desk, options.tracing.selection.clone())) {
@@ -299,9 +232,11 @@ impl Session<'_, '_> {
         let (program_ending, deadline) = (OnceLock::new(), self.window.deadline(launched_at));
         let supervise = || {
             program_ending.get_or_init(|| match tree {
-                Some(tree) => {
-                    signals.wait_while(|| tree.is_running() && deadline.is_none_or(|end| clock::now() < end))
-                }
+                Some(tree) => signals.wait_while(|| {
+                    tree.is_running()
+                        && deadline.is_none_or(|end| clock::now() < end)
+                        && !keyboard.as_ref().is_some_and(Keyboard::has_had_enter)
+                }),
                 None => signals.supervise(pid),
             });
             arena.ring_doorbell();
@@ -312,6 +247,10 @@ impl Session<'_, '_> {
             let follower = Follower { arena: &arena, ending: &program_ending, deadline, is_in_haste };
             let (ending, perf) = follower.follow(sources.perf.take(), |round| {
                 recorder.take(round);
+                let has_python = || {
+                    recorder.history.tasks.processes.values().any(|process| process.space.python.is_some())
+                };
+                is_in_haste.store(tree.is_some() && has_python(), Ordering::Relaxed);
                 if let Some(conductor) = &mut conductor {
                     conductor.step(recorder.history.tally.get_or_insert_default(), &mut recorder.writer);
                 }
@@ -353,84 +292,36 @@ fn named(name: &str) -> std::thread::Builder {
     std::thread::Builder::new().name(name.into())
 }
 
+/// Tells the program where the agent and the shared memory are.
+fn connect(
+    command: &mut std::process::Command,
+    sources: &Sources,
+    arena: &Arena,
+    desk: Option<&Desk>,
+    writer: &mut Writer,
+) {
+    if let Some(agent) = &sources.agent {
+        launch::preload(command, agent, arena, &sources.config)
+            .into_iter()
+            .for_each(|clash| writer.warn(clash));
+    }
+    command.envs(desk.map(|desk| (OsStr::from_bytes(DESK_VARIABLE.to_bytes()), desk.file.address())));
+}
+
 fn prepare_traces(
     tracing: &Tracing,
     sources: &Sources,
     link: Option<(Arc<Desk>, Receiver<Planned>)>,
     writer: &mut Writer,
 ) -> Traces {
-    /// Each traced Python call is also a native call of the interpreter.
-    const PYTHON_COST_FACTOR: u64 = 3;
     if tracing.is_summary_only {
         writer.keep_summary_only();
     }
-    let ns = trace::span_cost_ns(&sources.config, sources.events.len());
-    let plain_ns = trace::span_cost_ns(&Config::default(), 0);
-    writer.note(Definition::SpanCost { category: Category::Function, ns });
-    writer.note(Definition::SpanCost { category: Category::Mpi, ns: ns + plain_ns / 2 });
-    writer.note(Definition::SpanCost {
-        category: Category::Python,
-        ns: ns + (PYTHON_COST_FACTOR - 1) * plain_ns,
-    });
+    trace::note_span_costs(&sources.config, sources.events.len(), writer);
     Traces::new(
         Functions::new(tracing, &sources.config, link),
         Measures::new(&sources.events),
         &sources.config,
         writer,
     )
-}
-
-fn write_totals(perf: &Perf, events: &[EventChoice], metrics: &[MetricId], writer: &mut Writer) {
-    for (index, count, share) in perf.totals() {
-        let (name, percent) = (&events[index].name, share * 100.0);
-        if share < 0.95 {
-            writer.warn(format!("{name} had a hardware counter for only {percent:.0}% of the time, and counts only that. Name fewer events"));
-        }
-        let count = if share > 0.0 { Ok(count) } else { Err("no hardware counter was free".into()) };
-        writer.note(Definition::Total { metric: metrics[index], count });
-    }
-}
-
-fn finish(
-    mut recorder: Recorder,
-    ending: &Ending,
-    signals: Option<&Signals>,
-    show: &mut impl FnMut(Stage),
-) -> Writer {
-    if ending.stopped_ns > 0 {
-        let seconds = ending.stopped_ns as f64 / 1e9;
-        recorder.writer.warn(format!(
-            "the job was stopped for {seconds:.1} s, which counts as wall time and as blocked time"
-        ));
-    }
-    // Debug information can take long, so all else is safe on disk first.
-    recorder.writer.note(outcome(ending, recorder.ring_wait_ns));
-    recorder.flush();
-    recorder.trim(ending.time);
-    let Recorder { mut writer, mut history, ring_wait_ns, .. } = recorder;
-    history.stacks.lines.finish(&mut writer, |addresses_left, writer| {
-        if writer.is_full() {
-            writer.flush(clock::sync_point(), []);
-        }
-        show(Stage::ReadingDebugInfo { addresses_left, is_interruptible: signals.is_some() });
-        !signals.is_some_and(Signals::is_interrupted)
-    });
-    writer.note(outcome(ending, ring_wait_ns));
-    writer
-}
-
-fn outcome(ending: &Ending, ring_wait_ns: u64) -> Definition {
-    let own = launch::own_usage();
-    Definition::Outcome(Outcome {
-        end: ending.time,
-        exit: ending.exit,
-        user_ns: ending.usage.user_ns,
-        system_ns: ending.usage.system_ns,
-        peak_memory_bytes: ending.usage.peak_memory_bytes,
-        cost: Cost {
-            collector_cpu_ns: own.user_ns + own.system_ns,
-            collector_peak_memory_bytes: own.peak_memory_bytes,
-            ring_wait_ns,
-        },
-    })
 }

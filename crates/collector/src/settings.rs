@@ -10,7 +10,7 @@ use toml::{Table, Value};
 
 const PREFIX: &str = "TAUT_";
 const FILE_VARIABLE: &str = "TAUT_CONFIG";
-/// After the prefix: those that are no setting, or that a collector sets for its agents.
+/// After the prefix: those that are no setting, or that a collector sets for its agents. `ROCM_CALLS` is both.
 const OTHER_VARIABLES: [&str; 10] = [
     "CONFIG",
     "CACHE_DIR",
@@ -28,16 +28,20 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 /// Also returns a warning for each variable that means nothing. The current folder is never searched, since it may
 /// be someone else's, and a setting can name a library to load.
 pub fn surrounding_config(file: Option<&Path>) -> Result<(Config, Vec<String>), Error> {
-    let set = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let usual = || {
-        let folder = set("XDG_CONFIG_HOME").or_else(|| Some(set("HOME")?.join(".config")));
+        let folder =
+            path_variable("XDG_CONFIG_HOME").or_else(|| Some(path_variable("HOME")?.join(".config")));
         Some(folder?.join("taut/config.toml")).filter(|path| path.is_file())
     };
-    let file = file.map(Into::into).or_else(|| set(FILE_VARIABLE)).or_else(usual);
+    let file = file.map(Into::into).or_else(|| path_variable(FILE_VARIABLE)).or_else(usual);
     let from_file =
         |path: PathBuf| read_text(&path).and_then(|text| parse(&text).map_err(within(path.display())));
     let (config, warnings) = from_variables()?;
     Ok((config.over(file.map(from_file).transpose()?.unwrap_or_default()), warnings))
+}
+
+pub(crate) fn path_variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
 fn within(place: impl std::fmt::Display) -> impl FnOnce(Error) -> Error {
@@ -100,7 +104,7 @@ fn take(config: &mut Config, key: &str, value: &str) -> Result<(), Error> {
     }
 }
 
-pub fn variable_of(key: &str) -> String {
+fn variable_of(key: &str) -> String {
     PREFIX.to_owned() + &key.to_uppercase().replace(['.', '-'], "_")
 }
 

@@ -2,13 +2,13 @@
 
 use crate::attach::Tree;
 use crate::clock::SECOND;
-use crate::component::{COMPONENTS, Component, Config};
+use crate::component::{COMPONENTS, Component, Config, Occasion};
 use crate::history::Sight;
 use crate::job::Rank;
 use crate::launch::AgentBuild;
+use crate::options::Options;
 use crate::perf::{self, EventChoice, Perf, Plan};
-use crate::session::{Options, Tracing};
-use crate::{arena, functions, gpu, launch, metrics, python, schedule, stacks, tasks, timers, trace};
+use crate::{arena, gpu, launch, python, stacks, tasks, timers, trace, window};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -26,46 +26,34 @@ pub struct Sources {
     pub host_duty: Option<std::os::unix::net::UnixListener>,
 }
 
+/// Enough to find the candidates of experiments. The agent's own checks, at 1 kHz, come on top.
+const CAUSAL_HZ: u32 = 250;
+
 /// A little longer than asked. A round period falls into step with work that is paced by a clock, and then
 /// samples the same part of it every time.
 fn period_ns(frequency: u32) -> u64 {
     (SECOND + 6_180_340) / u64::from(frequency)
 }
 
-/// The components that nothing asks for, or that the kind of run has no place for.
-fn unused(options: &Options, is_causal: bool) -> impl Iterator<Item = &'static Component> {
-    let Tracing { selection, is_summary_only, .. } = &options.tracing;
-    let growing = [
-        &stacks::SAMPLING,
-        &schedule::BLOCKED_STACKS,
-        &metrics::PROCESS,
-        &metrics::SYSTEM,
-        &gpu::CUDA,
-        &gpu::ROCM,
-        &gpu::TELEMETRY,
-        &gpu::COUNTERS,
-        &gpu::SAMPLING,
-        &gpu::UNIFIED_MEMORY,
-        &gpu::HOST_FAULTS,
-    ];
-    let is_sampled =
-        [&stacks::SAMPLING, &gpu::CUDA, &gpu::ROCM].iter().any(|component| options.config.is_on(component));
-    let conditions = [
-        (&functions::COMPONENT, !selection.wants_native()),
-        (&python::CALLS, selection.python_functions.is_empty()),
-        // An experiment finds its target among native frames.
-        (&python::COMPONENT, is_causal || *is_summary_only || !is_sampled),
-    ];
-    conditions
-        .into_iter()
-        .chain(trace::ON_REQUEST.map(|component| (component, is_causal)))
-        .chain(growing.map(|component| (component, *is_summary_only)))
-        .filter_map(|(component, is_unused)| is_unused.then_some(component))
-}
-
-fn needs_launch(component: &Component) -> bool {
-    component.agent_feature != 0 && component.name != python::COMPONENT.name
-        || [arena::COMPONENT.name, gpu::HOST_FAULTS.name].contains(&component.name)
+/// Switches off what the kind of run has no place for, and says so of what was asked for.
+fn leave_out_unfit(config: &mut Config, options: &Options, is_causal: bool) -> Vec<String> {
+    let occasion = Occasion { config, tracing: &options.tracing, is_causal };
+    let why_unfit = |component: &'static Component| {
+        // Python's frames can also be read from outside.
+        let is_in_agent = component.agent_feature != 0 && component.name != python::COMPONENT.name;
+        Some((component, occasion.is_attached().filter(|_| is_in_agent).or((component.unfit)(&occasion))?))
+    };
+    let (unfit, mut warnings) = (Vec::from_iter(config.on().filter_map(why_unfit)), Vec::new());
+    for (component, why) in unfit {
+        warnings.extend(
+            config.is_asked_for(component).then(|| format!("{} is not recorded: {why}", component.name)),
+        );
+        config.switch_off(component);
+    }
+    if is_causal && window::COMPONENT.settings.iter().any(|setting| config.text(setting) != setting.default) {
+        warnings.push("the settings of `window` are ignored: causal experiments take whole runs".into());
+    }
+    warnings
 }
 
 impl Sources {
@@ -74,30 +62,18 @@ impl Sources {
         config.rank = rank.cloned();
         let host_duty = rank.and_then(|rank| rank.duty("polling").claim());
         if rank.is_some() && host_duty.is_none() {
-            [&metrics::SYSTEM, &gpu::TELEMETRY, &gpu::SAMPLING]
+            COMPONENTS
                 .iter()
+                .filter(|component| component.is_of_host)
                 .for_each(|polled| config.switch_off(polled));
         }
         let mut warnings = options.warnings.clone();
-        if options.frequency.is_none()
-            && config.is_set(&stacks::FREQUENCY)
-            && !config.is_set(&python::FULL_RATE)
-        {
+        if config.is_set(&stacks::FREQUENCY) && !config.is_set(&python::FULL_RATE) {
             config.assign(python::FULL_RATE.key, "1").expect("it is a setting");
         }
-        if let Some(tree) = tree {
-            config.is_attaching = true;
-            warnings.extend(tree.warnings.iter().cloned());
-            for component in COMPONENTS.into_iter().filter(|component| needs_launch(component)) {
-                warnings.extend(
-                    config
-                        .is_asked_for(component)
-                        .then(|| format!("{} needs a launch under Taut", component.name)),
-                );
-                config.switch_off(component);
-            }
-        }
-        unused(options, is_causal).for_each(|component| config.switch_off(component));
+        config.is_attaching = tree.is_some();
+        warnings.extend(tree.iter().flat_map(|tree| tree.warnings.iter().cloned()));
+        warnings.extend(leave_out_unfit(&mut config, options, is_causal));
         for component in config.on().filter(|component| config.is_asked_for(component)) {
             warnings.extend(
                 (component.probe)(&config)
@@ -132,7 +108,8 @@ impl Sources {
         if config.is_on(&trace::SPAN_EVENTS) && events.is_empty() {
             warnings.push("span-counters has nothing to count. Name events with --cpu-events".into());
         }
-        let frequency = options.frequency.unwrap_or(config.number(&stacks::FREQUENCY) as u32);
+        let is_sparse = is_causal && !config.is_set(&stacks::FREQUENCY);
+        let frequency = if is_sparse { CAUSAL_HZ } else { config.number(&stacks::FREQUENCY) as u32 };
         let period_ns = config.is_on(&stacks::SAMPLING).then_some(period_ns(frequency));
         let mut sources = Self { config, perf: None, period_ns, events, agent, warnings, host_duty };
         sources.choose_sampler(options.trigger.is_some(), tree);

@@ -2,12 +2,12 @@
 
 use crate::clock::{MILLISECOND, SECOND};
 use crate::gate::{Gate, Wish};
-use crate::history::Parked;
-use crate::observation::path_from;
+use crate::observation::{StackSample, path_from};
 use crate::pauses::AllPauses;
 use crate::schedule::Books;
 use crate::stacks::AddressSpace;
 use rustc_hash::{FxHashMap, FxHashSet};
+use rustix::process::{Pid, test_kill_process};
 use std::collections::{BTreeSet, VecDeque};
 use taut_recording::{self as model, Definition, ProcessId, StringId, ThreadId, Writer};
 
@@ -29,6 +29,15 @@ pub struct Process {
     image_start: u64,
     threads_made: u32,
     name: String,
+}
+
+/// A sample that met an unknown address, and waits for the next listing of its process's code.
+pub struct Parked {
+    pub thread: ThreadId,
+    pub pid: u32,
+    pub tid: u32,
+    pub time: u64,
+    pub sample: Box<StackSample>,
 }
 
 pub struct Thread {
@@ -256,6 +265,11 @@ impl Tasks {
             ));
         }
     }
+}
+
+pub fn is_alive(pid: u32) -> bool {
+    Pid::from_raw(pid as i32 & i32::MAX)
+        .is_some_and(|pid| test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
 }
 
 /// As one would type it.

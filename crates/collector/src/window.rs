@@ -1,12 +1,9 @@
 //! The part of a run that is recorded, as the user chose it.
 
-use crate::clock::{Pace, SECOND};
 use crate::component::{Component, Config, Setting};
 use crate::error::Error;
 use crate::typed;
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
-use taut_recording::{Trim, Writer};
 use taut_wire::control::CHOSEN_REGIONS;
 
 pub const COMPONENT: Component = Component {
@@ -88,51 +85,5 @@ impl Window {
 
     pub fn deadline(&self, start: u64) -> Option<u64> {
         self.duration_ns.map(|ns| start.saturating_add(self.delay_ns).saturating_add(ns))
-    }
-}
-
-/// Cuts off what comes before the window opened, and what a flight recorder no longer needs.
-pub struct Trimmer {
-    path: PathBuf,
-    kept_ns: Option<u64>,
-    /// Where the file begins.
-    start: u64,
-    has_totals: bool,
-}
-
-impl Trimmer {
-    pub fn new(path: PathBuf, window: &Window, start: u64) -> Self {
-        Self { path, kept_ns: window.kept_ns, start, has_totals: true }
-    }
-
-    /// Each cut copies what stays, so one is made only when half as much again has gathered.
-    pub fn follow(&mut self, opened: Option<u64>, now: u64, pace: Pace, writer: &Writer) {
-        let slack_ns = self.kept_ns.map_or(0, |ns| (ns / 2).max(SECOND));
-        self.cut(opened, now, slack_ns, pace, writer);
-    }
-
-    pub fn finish(&mut self, opened: Option<u64>, end: u64, pace: Pace, writer: &mut Writer) {
-        self.cut(opened, end, 0, pace, writer);
-        let seconds = (self.start - pace.start.monotonic) as f64 / SECOND as f64;
-        if !self.has_totals {
-            writer.warn(format!(
-                "the first {seconds:.1} s were dropped, and with them the tree of calls. \
-                 Counts of CPU events, coverage, energy and losses are of the whole run"
-            ));
-        }
-    }
-
-    fn cut(&mut self, opened: Option<u64>, now: u64, slack_ns: u64, pace: Pace, writer: &Writer) {
-        let start = opened.map_or(self.start, |opened| opened.max(self.start));
-        let horizon = self.kept_ns.map(|ns| now.saturating_sub(ns));
-        let horizon = horizon.filter(|&horizon| horizon > start.saturating_add(slack_ns));
-        self.has_totals &= horizon.is_none();
-        if std::mem::replace(&mut self.start, horizon.unwrap_or(start)) != self.start {
-            writer.trim(Trim {
-                path: self.path.clone(),
-                start: pace.point_at(self.start),
-                has_totals: self.has_totals,
-            });
-        }
     }
 }

@@ -1,15 +1,21 @@
-//! Coz's profiles: lines of a type and tab-separated `key=value` fields, or in later versions, of JSON.
+//! Causal experiments, as the lines of a profile that Coz wrote.
 
-use crate::import::{Problem, lines};
-use crate::{Error, Request, printable};
-use std::collections::HashMap;
+use crate::{Error, Format, Request, Shape, Writer, printable};
 use std::io::Write;
-use taut_recording::{Experiment, Visits};
+use taut_recording::Visits;
+
+pub const FORMAT: Format = Format {
+    name: "coz",
+    summary: "Causal experiments, for Coz's viewer",
+    writer: Writer::Text(write),
+    shape: Shape::Totals,
+    options: &[],
+};
 
 const COZ_SAMPLE_NS: u64 = 1_000_000;
 
 /// Coz's experiment has one duration and Taut's has one for each point, so each point gets its own.
-pub fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
+fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
     let experiments = request.recording.experiments();
     if experiments.is_empty() {
         return Err(Error::NoExperiments);
@@ -43,84 +49,4 @@ pub fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
         }
     }
     Ok(writeln!(output, "runtime\ttime={}", request.recording.end())?)
-}
-
-struct Line(HashMap<String, String>);
-
-impl Line {
-    fn parse(line: &str) -> Result<Self, String> {
-        if line.starts_with('{') {
-            let fields: HashMap<String, serde_json::Value> =
-                serde_json::from_str(line).map_err(|error| error.to_string())?;
-            let text =
-                |value: serde_json::Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
-            return Ok(Self(fields.into_iter().map(|(key, value)| (key, text(value))).collect()));
-        }
-        let mut fields = line.split('\t').map(str::trim);
-        let kind = fields.next().map(|kind| ("type", kind));
-        // The type comes last, since an old progress point has a field of that name.
-        let pairs = fields.filter_map(|field| field.split_once('=')).chain(kind);
-        Ok(Self(pairs.map(|(key, value)| (key.to_lowercase(), value.into())).collect()))
-    }
-
-    fn text(&self, key: &str) -> Result<&str, String> {
-        self.0.get(key).map(String::as_str).ok_or_else(|| format!("it has no `{key}`"))
-    }
-
-    fn number(&self, key: &str) -> Result<f64, String> {
-        let text = self.text(key)?;
-        text.parse()
-            .ok()
-            .filter(|number: &f64| number.is_finite())
-            .ok_or_else(|| format!("`{key}={text}` is not a number"))
-    }
-}
-
-pub fn is_profile(start: &str) -> bool {
-    let start = start.to_lowercase();
-    ["selected=", "\"selected\"", "startup"].iter().any(|word| start.contains(word))
-}
-
-pub fn read(text: &str) -> Result<Vec<Experiment>, Problem> {
-    let failed = |line, problem: String| Problem(line, format!("{problem}. Name a profile as Coz wrote it"));
-    let mut experiments = Vec::new();
-    for (number, line) in lines(text) {
-        Line::parse(line)
-            .and_then(|line| take(&line, &mut experiments))
-            .map_err(|problem| failed(Some(number), problem))?;
-    }
-    if experiments.is_empty() { Err(failed(None, "it holds no experiment".into())) } else { Ok(experiments) }
-}
-
-/// An imported experiment starts at 0 and ends at its virtual duration.
-fn take(line: &Line, experiments: &mut Vec<Experiment>) -> Result<(), String> {
-    let kind = line.text("type")?.to_lowercase().replace('_', "-");
-    match kind.as_str() {
-        "experiment" => {
-            let speedup = Some(line.number("speedup")?).filter(|speedup| (0.0..=1.0).contains(speedup));
-            let speedup_percent =
-                (100.0 * speedup.ok_or("its speedup is not between 0 and 1")?).round() as u32;
-            let (target, end) = (line.text("selected")?.into(), line.number("duration")? as u64);
-            experiments.push(Experiment { target, speedup_percent, end, ..Experiment::default() });
-        }
-        "throughput-point" | "progress-point" | "latency-point" => {
-            let experiment = experiments.last_mut().ok_or("a progress point comes before any experiment")?;
-            let is_latency = kind == "latency-point";
-            let (count, in_flight) = if is_latency {
-                (line.number("arrivals")?, line.number("difference")?)
-            } else {
-                (line.number("delta")?, 1.0)
-            };
-            let (point, ns) = (line.text("name")?.into(), (in_flight * experiment.end as f64) as u64);
-            experiment.progress.push(Visits { point, is_latency, count: count as u64, ns });
-        }
-        "startup" | "shutdown" | "runtime" | "samples" => {}
-        _ => {
-            let start: String = kind.chars().take(40).collect();
-            return Err(format!(
-                "`{start}` is no type of line that Coz writes; its fields are separated by tabs"
-            ));
-        }
-    }
-    Ok(())
 }

@@ -1,6 +1,6 @@
 //! The Firefox Profiler's processed format: samples on and off the CPU, spans and marks as markers, and counters.
 
-use crate::{Error, Request, stacks};
+use crate::{Error, Format, Request, Shape, Writer, stacks};
 use fxprof_processed_profile::{
     CategoryColor, CategoryHandle, CounterHandle, CpuDelta, Frame, FrameFlags, FrameInfo, MarkerFieldFlags,
     MarkerFieldFormat, MarkerLocations, MarkerTiming, ProcessHandle, Profile, ReferenceTimestamp,
@@ -12,6 +12,14 @@ use std::io::Write;
 use taut_recording::{
     Catalog, Category, Counter, Detail, Event, FrameKind, MetricId, ProcessId, Sample, SeriesId, StackId,
     StringId, ThreadId, TrackId, TrackKind,
+};
+
+pub const FORMAT: Format = Format {
+    name: "firefox",
+    summary: "Samples, spans and counters, for profiler.firefox.com",
+    writer: Writer::Binary(write),
+    shape: Shape::Events { least_bytes: 20 },
+    options: &[],
 };
 
 /// The profile is made in memory, and a browser cannot open a larger one.
@@ -65,7 +73,7 @@ fn at(ns: u64) -> Timestamp {
     Timestamp::from_nanos_since_reference(ns)
 }
 
-pub fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
+fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
     request.needs_timeline()?;
     let run = &request.recording.parts[0].catalog.run;
     let period_ns = if run.sample_period_ns > 0 { run.sample_period_ns } else { USUAL_PERIOD_NS };

@@ -1,10 +1,18 @@
 //! Folded stacks: `root;caller;callee WEIGHT`, with time in microseconds.
 
-use crate::{Error, Request, cut, printable};
+use crate::{Error, Format, Request, Shape, Writer, cut, printable};
 use std::io::Write;
 use taut_analysis::{Filter, NodeId, Summary};
 
-pub fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
+pub const FORMAT: Format = Format {
+    name: "folded",
+    summary: "One line for each stack, for flame graph tools",
+    writer: Writer::Text(write),
+    shape: Shape::Tree,
+    options: &["--metric"],
+};
+
+fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
     if !request.cut.has(cut::SAMPLE) {
         return Err(Error::NoSamples);
     }

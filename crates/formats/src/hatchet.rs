@@ -1,12 +1,39 @@
 //! timemory's call tree, which Hatchet reads: that of the spans, or with a metric that of the samples.
 
 use crate::trees::{MAX_DEPTH, Owner, Tree, Trees, Weight};
-use crate::{Error, Request, stacks};
+use crate::{Error, Format, Request, Shape, Writer, stacks};
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
+use std::collections::BTreeMap;
 use std::io::Write;
 
-/// Ranks are places in a list.
-const MAX_RANK: u32 = 1 << 22;
+pub const FORMAT: Format = Format {
+    name: "hatchet",
+    summary: "The tree of spans, or with --metric that of samples, as timemory's JSON",
+    writer: Writer::Text(write),
+    shape: Shape::Tree,
+    options: &["--metric"],
+};
+
+/// Ranks are places in a list, so each that was not recorded takes an empty entry.
+const MAX_RANK: u32 = 1 << 20;
+
+#[derive(Serialize)]
+struct Component<'a> {
+    #[serde(flatten)]
+    about: Value,
+    #[serde(flatten)]
+    trees: BTreeMap<&'a str, OneByOne<'a>>,
+}
+
+/// The trees of these ranks, of which one at a time is in memory.
+struct OneByOne<'a>(&'a [Option<u32>], &'a dyn Fn(Option<u32>) -> Value);
+
+impl Serialize for OneByOne<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().copied().map(self.1))
+    }
+}
 
 /// Hatchet fails if one rank has a node that another lacks, so each is written in the shape of all, with zeros.
 fn add_shape(shape: &mut Tree, place: usize, tree: &Tree, node: usize, (depth, min_total): (usize, f64)) {
@@ -50,7 +77,7 @@ fn branch(
     })
 }
 
-pub fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
+fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
     let metric = request.metric.map(|name| stacks::chosen_metric(request, name)).transpose()?;
     let mut metrics = request.parts().flat_map(|(_, part)| &part.catalog.metrics);
     let is_time = metrics.all(|own| Some(&*own.name) != metric || own.unit == "ns");
@@ -75,13 +102,13 @@ pub fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
     let id = metric.map_or("wall_clock".into(), |name| {
         if name == "cpu" { "cpu_clock".into() } else { name.replace('-', "_") }
     });
-    let mut component = json!({
+    let about = json!({
         "properties": {"id": id}, "type": id, "description": request.caveats().join(". "), "unit_value": 1,
         "unit_repr": if is_time { "sec" } else { "" }, "thread_scope_only": false, "mpi_size": last_rank.map_or(1, |last| last + 1),
     });
-    match last_rank {
-        Some(last) => component["mpi"] = (0..=last).map(Some).map(tree).collect(),
-        None => component["graph"] = json!([tree(None)]),
-    }
-    Ok(serde_json::to_writer(output, &json!({"timemory": {id: component}})).map_err(std::io::Error::from)?)
+    let ranks: Vec<_> = last_rank.map_or(vec![None], |last| (0..=last).map(Some).collect());
+    let key = if last_rank.is_some() { "mpi" } else { "graph" };
+    let component = Component { about, trees: BTreeMap::from([(key, OneByOne(&ranks, &tree))]) };
+    let file = BTreeMap::from([("timemory", BTreeMap::from([(&id, component)]))]);
+    Ok(serde_json::to_writer(output, &file).map_err(std::io::Error::from)?)
 }

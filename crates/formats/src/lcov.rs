@@ -1,10 +1,18 @@
 //! Coverage as a tracefile, which lcov's `geninfo(1)` describes. A function's first line has its count.
 
-use crate::{Error, Request, printable};
+use crate::{Error, Format, Request, Shape, Writer, printable};
 use std::collections::BTreeMap;
 use std::io::Write;
 
-pub fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
+pub const FORMAT: Format = Format {
+    name: "lcov",
+    summary: "Which functions ran, for genhtml and coverage services",
+    writer: Writer::Text(write),
+    shape: Shape::Totals,
+    options: &[],
+};
+
+fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
     let rows = taut_analysis::coverage(request.recording);
     // The same inline function may lie in several binaries.
     let mut files = BTreeMap::<&str, BTreeMap<(u32, String), u64>>::new();

@@ -36,62 +36,17 @@ use std::io::{self, Write};
 use std::path::Path;
 use taut_recording::Recording;
 
-pub static FORMATS: [Format; 10] = [
-    Format::new(
-        "perfetto",
-        "The whole timeline, for ui.perfetto.dev",
-        Writer::Binary(perfetto::write),
-        Shape::Events { least_bytes: 20 },
-    ),
-    Format::new(
-        "ctf",
-        "A folder with every event, for babeltrace2 and Trace Compass",
-        Writer::Folder(ctf::write, ctf::is_export),
-        Shape::Events { least_bytes: 36 },
-    ),
-    Format::new(
-        "firefox",
-        "Samples, spans and counters, for profiler.firefox.com",
-        Writer::Binary(firefox::write),
-        Shape::Events { least_bytes: 20 },
-    ),
-    Format::new(
-        "sqlite",
-        "The tables of `taut query`, as a database",
-        Writer::File(tables::sqlite::write),
-        Shape::Events { least_bytes: 24 },
-    ),
-    Format::new(
-        "parquet",
-        "The same tables in a folder, by rank, for DuckDB, Dask and Spark",
-        Writer::Folder(tables::parquet::write, tables::parquet::is_export),
-        Shape::Events { least_bytes: 1 },
-    ),
-    Format::new(
-        "folded",
-        "One line for each stack, for flame graph tools",
-        Writer::Text(folded::write),
-        Shape::Tree,
-    ),
-    Format::new(
-        "pprof",
-        "Stacks with lines and labels, for pprof",
-        Writer::Binary(pprof::write),
-        Shape::Tree,
-    ),
-    Format::new(
-        "hatchet",
-        "The tree of spans, or with --metric that of samples, as timemory's JSON",
-        Writer::Text(hatchet::write),
-        Shape::Tree,
-    ),
-    Format::new("coz", "Causal experiments, for Coz's viewer", Writer::Text(coz::write), Shape::Totals),
-    Format::new(
-        "lcov",
-        "Which functions ran, for genhtml and coverage services",
-        Writer::Text(lcov::write),
-        Shape::Totals,
-    ),
+pub static FORMATS: &[Format] = &[
+    perfetto::FORMAT,
+    ctf::FORMAT,
+    firefox::FORMAT,
+    tables::sqlite::FORMAT,
+    tables::parquet::FORMAT,
+    folded::FORMAT,
+    pprof::FORMAT,
+    hatchet::FORMAT,
+    coz::FORMAT,
+    lcov::FORMAT,
 ];
 
 pub struct Format {
@@ -99,15 +54,13 @@ pub struct Format {
     pub summary: &'static str,
     pub writer: Writer,
     pub shape: Shape,
+    /// Those that it takes and not every format does.
+    pub options: &'static [&'static str],
 }
 
 impl Format {
     pub fn named(name: &str) -> Option<&'static Self> {
         FORMATS.iter().find(|format| format.name.eq_ignore_ascii_case(name))
-    }
-
-    const fn new(name: &'static str, summary: &'static str, writer: Writer, shape: Shape) -> Self {
-        Self { name, summary, writer, shape }
     }
 }
 

@@ -1,11 +1,19 @@
 //! pprof's `profile.proto`, gzipped. Each metric is a type of sample, and the thread, process and rank are labels.
 
-use crate::{Error, Request, stacks};
+use crate::{Error, Format, Request, Shape, Writer, stacks};
 use flate2::write::GzEncoder;
 use prost::Message;
 use rustc_hash::FxHashMap;
 use std::io::Write;
 use taut_recording::{Catalog, Frame, LocationId, ModuleId, ThreadId};
+
+pub const FORMAT: Format = Format {
+    name: "pprof",
+    summary: "Stacks with lines and labels, for pprof",
+    writer: Writer::Binary(write),
+    shape: Shape::Tree,
+    options: &["--metric"],
+};
 
 messages! {
     Profile {
@@ -68,7 +76,7 @@ struct Builder {
     locations: FxHashMap<LocationId, u64>,
 }
 
-pub fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
+fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
     let (mut builder, mut metrics) = (Builder::default(), Vec::<&str>::new());
     builder.string("");
     for metric in request.parts().flat_map(|(_, part)| &part.catalog.metrics) {

@@ -19,7 +19,7 @@ pub unsafe fn note_allocation(arguments: *const usize) {
         unsafe { ((arguments.read() as *const u64).as_ref(), arguments.add(1).read() as u64) };
     let Some(&address) = address.filter(|&&address| address != 0) else { return };
     HAS_ANY.store(true, Ordering::Relaxed);
-    timers::send_maps_once();
+    crate::maps::send_maps_once();
     let (registers, start) = arch::own_registers();
     let own = stack_around(start);
     let end = own.map_or(start.next_multiple_of(PAGE_BYTES), |stack| stack.end);

@@ -54,17 +54,12 @@ impl Tracer {
 
     #[inline(never)]
     fn find_stack(&self) {
-        // SAFETY: each call gets pointers to live values of its types.
-        unsafe {
-            let (thread, mut attributes, mut bottom, mut bytes) =
-                (libc::pthread_self(), core::mem::zeroed(), null_mut(), 0);
-            if self.reserve.get().0 != thread
-                && system::keeping_errno(|| libc::pthread_getattr_np(thread, &mut attributes)) == 0
-            {
-                libc::pthread_attr_getstack(&attributes, &mut bottom, &mut bytes);
-                libc::pthread_attr_destroy(&mut attributes);
-                self.reserve.set((thread, bottom.addr(), bottom.addr() + bytes / 4 * 3));
-            }
+        // SAFETY: `pthread_self` has no preconditions.
+        let thread = unsafe { libc::pthread_self() };
+        if self.reserve.get().0 != thread
+            && let Some(stack) = system::keeping_errno(system::own_stack)
+        {
+            self.reserve.set((thread, stack.start, stack.start + stack.len() / 4 * 3));
         }
     }
 }

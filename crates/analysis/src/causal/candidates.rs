@@ -4,7 +4,9 @@ use crate::samples::{is_system_function, is_system_library};
 use regex::Regex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
-use taut_recording::{Catalog, Event, Frame, FrameKind, LocationId, MetricId, Part, Window};
+use taut_recording::{
+    AGENT_FILE_PREFIX, Catalog, Event, Frame, FrameKind, LocationId, MetricId, Part, Window,
+};
 
 /// Code with less of the CPU time is a candidate only if it is asked for.
 const LEAST_SHARE: f64 = 0.02;
@@ -137,7 +139,9 @@ pub fn candidates(part: &Part, scope: &Scope) -> Result<Vec<Candidate>, taut_rec
         }
     })?;
     let is_agents = |location: LocationId| {
-        catalog[location].module.is_some_and(|module| catalog[module].file_name().starts_with("taut-agent"))
+        catalog[location]
+            .module
+            .is_some_and(|module| catalog[module].file_name().starts_with(AGENT_FILE_PREFIX))
     };
     let is_in_library = |&location: &LocationId| {
         !is_agents(location)

@@ -5,6 +5,7 @@ mod fit;
 mod gaps;
 mod links;
 mod matching;
+mod matrix;
 mod spread;
 mod waits;
 
@@ -12,11 +13,13 @@ pub use clocks::{ClockRow, align_clocks, clock_rows};
 pub use gaps::warnings;
 pub(crate) use links::Link;
 pub use links::{End, Links};
+pub use matrix::Matrix;
 pub(crate) use spread::ByRank;
 pub use spread::Spread;
 pub(crate) use waits::Waits;
 
 use crate::seconds;
+use crate::stretches::union;
 use crate::threads::ProcessRow;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -144,8 +147,5 @@ impl Job {
 /// How much time lies in at least one of them.
 fn covered(mut stretches: Vec<(u64, u64)>) -> u64 {
     stretches.sort_unstable();
-    let add = |(sum, reached): (u64, u64), (start, end): (u64, u64)| {
-        (sum + end.saturating_sub(start.max(reached)), reached.max(end))
-    };
-    stretches.into_iter().fold((0, 0), add).0
+    union(stretches.into_iter()).iter().map(|(start, end)| end.saturating_sub(*start)).sum()
 }

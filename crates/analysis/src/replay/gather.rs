@@ -7,8 +7,9 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::sync::{Mutex, PoisonError};
 use taut_recording::{
-    Activity, Catalog, Category, Detail, Error, Event, Link, Mark, MetricId, Part, ProcessId, Progress,
-    Sample, Span, StackQuality, State, StringId, ThreadId, TrackId, TrackKind,
+    Activity, Catalog, Category, DEPENDENCY_ATTRIBUTES, Detail, Error, Event, GRAPH_ATTRIBUTE, Link, Mark,
+    MetricId, OMP_END, OMP_END_WITH_TASKS, Part, ProcessId, Progress, Sample, Span, StackQuality, State,
+    StringId, ThreadId, TrackId, TrackKind,
 };
 use taut_recording::{Recording, StackId, Window};
 
@@ -111,8 +112,8 @@ impl Role {
             Category::Thread if starts("pthread_barrier") => Self::Barrier,
             Category::OpenMp if starts("omp parallel") => Self::OmpShare,
             Category::OpenMp if starts("omp barrier") => Self::OmpBarrier,
-            Category::OpenMp if starts("omp end barrier and tasks") => Self::OmpEndWithTasks,
-            Category::OpenMp if starts("omp end barrier") => Self::OmpEnd,
+            Category::OpenMp if starts(OMP_END_WITH_TASKS) => Self::OmpEndWithTasks,
+            Category::OpenMp if starts(OMP_END) => Self::OmpEnd,
             Category::Mpi if starts("MPI_Init") => Self::MpiInit,
             Category::Mpi if starts("MPI_Test") || starts("MPI_Iprobe") || starts("MPI_Improbe") => {
                 Self::MpiPoll
@@ -372,7 +373,7 @@ impl Reader<'_, '_> {
                     _ => None,
                 };
                 let (is_of_graph, span_of_work) =
-                    (self.attribute(&span.detail, "graph").is_some(), Labelled { start, end, label });
+                    (self.attribute(&span.detail, GRAPH_ATTRIBUTE).is_some(), Labelled { start, end, label });
                 let work = Work { track: span.track, span: span_of_work, launch, key, is_of_graph };
                 self.facts.gpus.entry(track.process).or_default().work.push(work);
             }
@@ -381,8 +382,7 @@ impl Reader<'_, '_> {
     }
 
     fn ordering(&mut self, mark: &Mark) {
-        let [context, stream, event] =
-            ["context", "stream", "event"].map(|name| self.attribute(&mark.detail, name));
+        let [context, stream, event] = DEPENDENCY_ATTRIBUTES.map(|name| self.attribute(&mark.detail, name));
         let key = mark.detail.as_ref().and_then(|detail| detail.link).map_or(0, Link::key);
         let (context, stream) = (context.unwrap_or(0) as u32, stream.map(|stream| stream as u32));
         let ordering = Ordering { time: mark.time, name: mark.name, key, context, stream, event };

@@ -5,9 +5,10 @@ use super::gather::Owner;
 use super::graph::Step;
 use super::plan::Kind;
 use super::pools::NONE;
-use super::speedups::{includes_handed, union};
+use super::speedups::includes_handed;
 use crate::call_tree::{Function, FunctionId, NodeId};
 use crate::samples::{is_system_function, is_system_library};
+use crate::stretches::union;
 use taut_recording::Category;
 
 /// A thread's time in these calls is not its own work.

@@ -2,7 +2,7 @@
 
 use super::gather::{Contents, Owner};
 use rustc_hash::FxHashMap;
-use taut_recording::Recording;
+use taut_recording::{Recording, program_name};
 
 #[derive(Default)]
 pub struct Programs {
@@ -23,14 +23,9 @@ impl Programs {
                 Owner::Thread(thread) => catalog[thread].process,
                 Owner::Stream(track) => catalog[track].process,
             };
-            let name = catalog
-                .text(catalog[process].command)
-                .split(' ')
-                .next()
-                .and_then(|path| path.rsplit('/').next())
-                .unwrap_or_default();
-            let place = *places.entry(name).or_insert_with(|| {
-                programs.names.push(name.into());
+            let name = program_name(catalog.text(catalog[process].command));
+            let place = *places.entry(name).or_insert_with_key(|name| {
+                programs.names.push(name.clone());
                 programs.names.len() - 1
             });
             programs.of_lanes.push((*processes.entry((lane.part, process)).or_insert(next), place));

@@ -7,6 +7,7 @@ use super::plan::Kind;
 use super::pools::NONE;
 use super::targets::Target;
 use crate::call_tree::NodeId;
+use crate::stretches::union;
 use rustc_hash::FxHashMap;
 use taut_recording::Category;
 
@@ -17,18 +18,6 @@ pub const MAX_SPEEDUPS: usize = 32;
 pub fn includes_handed(category: Category) -> bool {
     use Category::*;
     matches!(category, Region | Function | Python | Kokkos | Nccl)
-}
-
-/// `stretches` come in the order of their starts.
-pub fn union(stretches: impl Iterator<Item = (u64, u64)>) -> Vec<(u64, u64)> {
-    let mut merged = Vec::<(u64, u64)>::new();
-    for (start, end) in stretches {
-        match merged.last_mut().filter(|last| start <= last.1) {
-            Some(last) => last.1 = last.1.max(end),
-            None => merged.push((start, end)),
-        }
-    }
-    merged
 }
 
 /// `stretches` come in order.

@@ -1,6 +1,6 @@
 //! The collector's side of the memory through which agents order plans.
 
-use crate::arena::SharedFile;
+use crate::shared_file::SharedFile;
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::thread::futex;
 use std::io;

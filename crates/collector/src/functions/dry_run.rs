@@ -22,16 +22,15 @@ pub(super) fn no_match(option: &str, pattern: &str, state: &str, other_names: &[
     format!("{option} `{pattern}` matches no function that {state}. {hint}")
 }
 
-/// As a shell would, and with links followed.
+/// As a shell would. Links are not followed, since a program may act on the name that it is started by.
 pub fn find_program(program: &OsStr) -> Option<PathBuf> {
     let search_path = std::env::var_os("PATH").unwrap_or_default();
     let folders = std::env::split_paths(&search_path).filter(|_| !program.as_encoded_bytes().contains(&b'/'));
     folders
         .map(|folder| folder.join(program))
         .chain([program.into()])
-        .find(|path| path.is_file())?
-        .canonicalize()
-        .ok()
+        .find(|path| path.is_file())
+        .and_then(|path| std::path::absolute(path).ok())
 }
 
 fn libraries(program: &Path) -> Result<Vec<PathBuf>, Error> {
@@ -52,7 +51,7 @@ pub fn dry_run(program: &OsStr, selection: &Selection) -> Result<Vec<(PathBuf, F
         program: program.display().to_string(),
         cause: std::io::ErrorKind::NotFound.into(),
     };
-    let program = find_program(program).ok_or_else(missing)?;
+    let program = find_program(program).and_then(|path| path.canonicalize().ok()).ok_or_else(missing)?;
     let open = |path: &Path| {
         let remedy = "If it is a script, name the program or the library that it runs";
         Binary::open(path)

@@ -20,6 +20,7 @@ pub const COMPONENT: Component = Component {
     categories: &[Category::Function.name()],
     settings: &[SMALL_NS],
     agent_feature: feature::FUNCTIONS,
+    unfit: |run| (!run.tracing.selection.wants_native()).then_some("no function is named with --functions"),
     ..Component::BLANK
 };
 

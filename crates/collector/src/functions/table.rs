@@ -2,7 +2,7 @@
 
 use super::{Desk, Planned, SMALL_NS};
 use crate::component::Config;
-use crate::session::Tracing;
+use crate::options::Tracing;
 use crate::stacks::Stacks;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;

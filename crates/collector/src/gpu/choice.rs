@@ -26,6 +26,7 @@ pub const COUNTERS: Component = Component {
             variable(gpu::LAUNCHES, config.number(&LAUNCHES)),
         ]
     },
+    unfit: |run| run.keeps_no_events(),
     ..Component::BLANK
 };
 
@@ -44,6 +45,8 @@ pub const SAMPLING: Component = Component {
         ]
     },
     poller: sampling::start,
+    unfit: |run| run.keeps_no_events(),
+    is_of_host: true,
     ..Component::BLANK
 };
 

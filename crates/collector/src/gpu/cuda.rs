@@ -25,6 +25,7 @@ pub const CUDA: Component = Component {
         let candidates: Vec<_> = candidates(config).iter().map(|path| path.display().to_string()).collect();
         vec![("CUDA_INJECTION64_PATH", agent.into()), ("TAUT_CUPTI_CANDIDATES", candidates.join(":"))]
     },
+    unfit: |run| run.keeps_no_events(),
     ..Component::BLANK
 };
 

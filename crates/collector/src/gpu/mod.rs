@@ -34,6 +34,7 @@ pub const UNIFIED_MEMORY: Component = Component {
         _ => Err("it needs AMD's driver, or NVIDIA's and the component `cuda`".into()),
     },
     agent_feature: feature::UNIFIED_MEMORY,
+    unfit: |run| run.keeps_no_events(),
     ..Component::BLANK
 };
 
@@ -44,6 +45,7 @@ pub const HOST_FAULTS: Component = Component {
     categories: &[Category::PageFault.name()],
     settings: &[FAULT_PERIOD],
     probe: |config| (crate::perf::COMPONENT.probe)(config).map(|_| String::new()),
+    unfit: |run| run.keeps_no_events().or(run.is_attached()),
     ..Component::BLANK
 };
 

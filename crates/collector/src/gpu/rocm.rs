@@ -35,6 +35,7 @@ pub const ROCM: Component = Component {
             .chain(env::var_os(SDK_VARIABLE).is_none().then(|| (SDK_VARIABLE, sdk.display().to_string())))
             .collect()
     },
+    unfit: |run| run.keeps_no_events(),
     ..Component::BLANK
 };
 

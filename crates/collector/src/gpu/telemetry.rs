@@ -21,6 +21,8 @@ pub const TELEMETRY: Component = Component {
         _ => Ok("from amdgpu's files".into()),
     },
     poller: start,
+    unfit: |run| run.keeps_no_events(),
+    is_of_host: true,
     ..Component::BLANK
 };
 

@@ -46,6 +46,7 @@ impl History {
     }
 
     pub(super) fn choose_rank(&mut self, pid: u32, rank: u32, time: u64, writer: &mut Writer) {
+        self.tasks.gate.has_chosen_rank |= self.tasks.gate.window.has_rank(rank);
         if let Some(process) =
             self.tasks.processes.get_mut(&pid).filter(|_| !self.tasks.gate.window.has_rank(rank))
         {

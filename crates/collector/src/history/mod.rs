@@ -2,22 +2,19 @@
 
 mod adopting;
 mod gating;
+mod sampling;
 
-use crate::arena::is_alive;
-use crate::clock::{self};
+use crate::clock;
 use crate::component::Config;
 use crate::gate::Gate;
-use crate::managed::Touch;
-use crate::observation::{Observation, StackSample, What};
+use crate::observation::{Observation, What};
 use crate::python::{Root, Threads};
 use crate::schedule::{BLOCKED_STACKS, Ledger, Polling, Waits, list_maps};
-use crate::stacks::{Stacks, Walk};
-use crate::tasks::{Process, Tasks};
+use crate::stacks::Stacks;
+use crate::tasks::{Tasks, is_alive};
 use rustc_hash::{FxHashMap, FxHashSet};
-use taut_recording::{Activity, LocationId, MetricId, Sample, ThreadId, Writer};
+use taut_recording::{AUTOGRAD_THREAD, Activity, LocationId, MetricId, Writer};
 use taut_wire::python::Interpreter;
-
-const MAX_PARKED_SAMPLES: usize = 256;
 
 /// Where samples and switches come from.
 #[derive(Clone, Copy, PartialEq)]
@@ -182,10 +179,9 @@ impl History {
             }
             What::Renamed { name } => {
                 self.tasks.rename(tid, writer.string_from_bytes(&name), writer);
-                self.tasks
-                    .threads
-                    .entry(tid)
-                    .and_modify(|thread| thread.runs_backward_pass = name.starts_with(b"pt_autograd"));
+                self.tasks.threads.entry(tid).and_modify(|thread| {
+                    thread.runs_backward_pass = name.starts_with(AUTOGRAD_THREAD.as_bytes())
+                });
             }
             What::ReturnSite(site) => self
                 .tasks
@@ -319,7 +315,7 @@ impl History {
         self.close_books(tid, time, cpu_ns, writer);
         let Some(pid) = self.tasks.threads.get(&tid).map(|thread| thread.pid) else { return };
         if let Some(mut process) = self.tasks.end_thread(tid, time, writer) {
-            unpark(&mut process, &mut self.stacks, &self.event_metrics, writer);
+            sampling::unpark(&mut process, &mut self.stacks, &self.event_metrics, writer);
             self.stacks.python.backward_callers.remove(&tid);
             self.leave_regions(pid, time, writer);
         }
@@ -335,80 +331,4 @@ impl History {
         self.may_miss_maps |= !are_samples;
         self.may_have_missed_ends |= !are_samples;
     }
-
-    fn take_sample(&mut self, pid: u32, tid: u32, time: u64, sample: Box<StackSample>, writer: &mut Writer) {
-        let thread = self.tasks.thread(pid, tid, time, writer);
-        if sample.event.is_none() && sample.touch.is_none() {
-            thread.books.samples_itself |= sample.python.is_some();
-            if thread.books.samples_itself && sample.python.is_none() {
-                return;
-            }
-            thread.books.claim(time, sample.weight, &self.ledger, writer);
-        }
-        if thread.books.is_paused && !matches!(sample.touch, Some(Touch::Allocation { .. })) {
-            return;
-        }
-        let thread = thread.id;
-        let Some(process) = self.tasks.processes.get_mut(&pid) else { return };
-        sample.touch.into_iter().for_each(|touch| process.managed.expect(touch));
-        let walk = self.stacks.walk_sample(pid, tid, time, &process.space, &sample, writer);
-        if let Some((tally, leaf)) = self.tally.as_mut().zip(walk.leaf) {
-            *tally.entry(leaf).or_default() += 1;
-        }
-        let may_be_new_code = walk.met_unknown_code && self.may_miss_maps;
-        if may_be_new_code && process.parked.len() < MAX_PARKED_SAMPLES {
-            self.wanting_maps.insert(pid);
-            process.parked.push(Parked { thread, pid, tid, time, sample });
-        } else {
-            write_sample(process, thread, time, &sample, &walk, &self.event_metrics, writer);
-        }
-    }
-
-    fn unpark_living(&mut self, pid: u32, writer: &mut Writer) {
-        if let Some(process) = self.tasks.processes.get_mut(&pid) {
-            unpark(process, &mut self.stacks, &self.event_metrics, writer);
-        }
-    }
-}
-
-/// A sample that met an unknown address, and waits for the next listing of its process's code.
-pub struct Parked {
-    thread: ThreadId,
-    pid: u32,
-    tid: u32,
-    time: u64,
-    sample: Box<StackSample>,
-}
-
-fn unpark(process: &mut Process, stacks: &mut Stacks, event_metrics: &[MetricId], writer: &mut Writer) {
-    for Parked { thread, pid, tid, time, sample } in std::mem::take(&mut process.parked) {
-        let walk = stacks.walk_sample(pid, tid, time, &process.space, &sample, writer);
-        write_sample(process, thread, time, &sample, &walk, event_metrics, writer);
-    }
-}
-
-fn write_sample(
-    process: &mut Process,
-    thread: ThreadId,
-    time: u64,
-    sample: &StackSample,
-    walk: &Walk,
-    event_metrics: &[MetricId],
-    writer: &mut Writer,
-) {
-    if let Some(touch) = sample.touch {
-        process.managed.write(process.id, time, touch, walk.stack, writer);
-        if sample.event.is_none() {
-            return;
-        }
-    }
-    let metric = sample.event.map_or(MetricId::CPU, |event| event_metrics[event]);
-    writer.sample(&Sample {
-        thread,
-        time,
-        stack: walk.stack,
-        metric,
-        weight: sample.weight,
-        quality: walk.quality,
-    });
 }

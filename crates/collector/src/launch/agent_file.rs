@@ -1,11 +1,13 @@
 //! Unpacking the embedded agent to where the dynamic loader can read it and no other user can swap it.
 
+use crate::settings::path_variable;
 use rustix::fs::StatVfsMountFlags;
+use std::env;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::{env, path};
+use taut_recording::AGENT_FILE_PREFIX;
 
 static PLAIN_AGENT: &[u8] = include_bytes!(env!("TAUT_AGENT_LIBRARY"));
 /// It also wraps the calls that sleep, which a plain recording leaves alone.
@@ -32,11 +34,11 @@ pub fn agent_path(build: AgentBuild) -> Result<PathBuf, String> {
         AgentBuild::Causal => CAUSAL_AGENT,
         AgentBuild::OnRequest => ON_REQUEST_AGENT,
     };
-    let set = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let folders = match set(FOLDER_VARIABLE) {
+    let folders = match path_variable(FOLDER_VARIABLE) {
         Some(chosen) => vec![chosen],
         None => {
-            let cache = set("XDG_CACHE_HOME").or_else(|| Some(set("HOME")?.join(".cache")));
+            let cache =
+                path_variable("XDG_CACHE_HOME").or_else(|| Some(path_variable("HOME")?.join(".cache")));
             let temporary = env::temp_dir().join(format!("taut-{}", rustix::process::geteuid().as_raw()));
             cache.map(|cache| cache.join("taut")).into_iter().chain([temporary]).collect()
         }
@@ -63,24 +65,34 @@ pub fn rocm_tool_beside(agent: &Path) -> Result<PathBuf, String> {
     unpack(ROCM_TOOL, agent.parent().unwrap_or(agent)).map_err(|error| error.to_string())
 }
 
+/// Whoever can rename a folder on the way can put another agent in its place.
+fn check_private(folder: &Path) -> io::Result<()> {
+    /// In a container without root, the owner of all that is not the user's.
+    const UNMAPPED: u32 = 65534;
+    const STICKY: u32 = 0o1000;
+    let user = rustix::process::geteuid().as_raw();
+    for step in folder.ancestors() {
+        let (metadata, is_above) = (step.metadata()?, step != folder);
+        let is_trusted = metadata.uid() == user || is_above && [0, UNMAPPED].contains(&metadata.uid());
+        if !is_trusted || metadata.mode() & 0o022 != 0 && !(is_above && metadata.mode() & STICKY != 0) {
+            return Err(io::Error::other(format!("another user could write in {}", step.display())));
+        }
+    }
+    Ok(())
+}
+
 fn unpack(agent: &[u8], folder: &Path) -> io::Result<PathBuf> {
-    let folder = path::absolute(folder)?;
+    // Readable by all, for children that change their user.
+    DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
+    let folder = folder.canonicalize()?;
     if folder.to_str().is_none_or(|text| text.contains([' ', ':'])) {
         return Err(io::Error::other("LD_PRELOAD cannot hold such a path"));
     }
-    // Readable by all, for children that change their user.
-    DirBuilder::new().recursive(true).mode(0o755).create(&folder)?;
-    let is_own = |metadata: fs::Metadata| metadata.uid() == rustix::process::geteuid().as_raw();
-    if !is_own(fs::symlink_metadata(&folder)?)
-        || !is_own(folder.metadata()?)
-        || folder.metadata()?.mode() & 0o022 != 0
-    {
-        return Err(io::Error::other("another user could write there"));
-    }
+    check_private(&folder)?;
     if rustix::fs::statvfs(&folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
         return Err(io::Error::other("it is mounted noexec"));
     }
-    let path = folder.join(format!("taut-agent-{:08x}.so", crc32fast::hash(agent)));
+    let path = folder.join(format!("{AGENT_FILE_PREFIX}-{:08x}.so", crc32fast::hash(agent)));
     if fs::read(&path).ok().as_deref() != Some(agent) {
         let mut file = tempfile::NamedTempFile::new_in(&folder)?;
         file.write_all(agent)?;

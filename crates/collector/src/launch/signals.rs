@@ -8,6 +8,7 @@ use super::Descriptors;
 use super::usage::Usage;
 use crate::clock;
 use libc::{c_int, sigset_t};
+use rustix::process::{Pid, WaitOptions, getpgid, waitpid};
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
@@ -182,8 +183,7 @@ impl Signals {
             }
             has_stopped = if changed { libc::WIFSTOPPED(status) } else { has_stopped };
             if passed_on().any(|passed| passed == signal) {
-                // SAFETY: `getpgid` touches no memory.
-                let shares_group = unsafe { libc::getpgid(pid as i32) == libc::getpgid(0) };
+                let shares_group = getpgid(Pid::from_raw(pid as i32)) == getpgid(None);
                 if !(self.came_to_whole_group(signal) && shares_group) && sender != pid {
                     send(pid, signal);
                 }
@@ -222,8 +222,7 @@ impl Signals {
 impl Drop for Signals {
     fn drop(&mut self) {
         send(self.witness_pid, libc::SIGKILL);
-        // SAFETY: a null status is allowed.
-        unsafe { libc::waitpid(self.witness_pid as i32, null_mut(), 0) };
+        let _ = waitpid(Pid::from_raw(self.witness_pid as i32), WaitOptions::empty());
     }
 }
 

@@ -33,6 +33,7 @@ pub const PROCESS: Component = Component {
     poller: |config| {
         Some(Box::new(Processes { interval_ms: config.number(&INTERVAL_MS), gauges: FxHashMap::default() }))
     },
+    unfit: |run| run.keeps_no_events(),
     ..Component::BLANK
 };
 

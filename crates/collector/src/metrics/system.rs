@@ -31,6 +31,8 @@ pub const SYSTEM: Component = Component {
             frequency_due: 0,
         }))
     },
+    unfit: |run| run.keeps_no_events(),
+    is_of_host: true,
     ..Component::BLANK
 };
 

@@ -24,7 +24,8 @@ impl Ring {
     }
 
     fn counter(&self, offset: usize) -> &AtomicU64 {
-        // SAFETY: callers pass the offset of an aligned 64-bit field of the first page.
+        assert!(offset.is_multiple_of(8) && offset < PAGE_BYTES);
+        // SAFETY: it is an aligned word of the first page, which the kernel too accesses whole.
         unsafe { AtomicU64::from_ptr(self.memory.as_mut_ptr().add(offset).cast()) }
     }
 

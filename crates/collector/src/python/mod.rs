@@ -12,6 +12,7 @@ pub use lane::PythonLane;
 pub use locations::Locations;
 
 use crate::component::{Component, Measure, Setting};
+use crate::{gpu, stacks};
 use std::sync::Arc;
 use taut_recording::{Category, GPU_METRIC};
 use taut_wire::control::feature;
@@ -22,6 +23,11 @@ pub const COMPONENT: Component = Component {
     metrics: &[Measure::new(GPU_METRIC, "ns", "Kernels and copies, by the Python stack that launched them")],
     settings: &[FULL_RATE, INTERPRETER_FRAMES],
     agent_feature: feature::PYTHON,
+    unfit: |run| {
+        let has_stacks =
+            [&stacks::SAMPLING, &gpu::CUDA, &gpu::ROCM].iter().any(|other| run.config.is_on(other));
+        run.is_experiment().or(run.keeps_no_events()).or((!has_stacks).then_some("nothing takes stacks"))
+    },
     ..Component::BLANK
 };
 
@@ -30,6 +36,13 @@ pub const CALLS: Component = Component {
     summary: "Every call of the Python functions that --python-functions selects",
     categories: &[Category::Python.name()],
     agent_feature: feature::PYTHON_CALLS,
+    unfit: |run| {
+        run.tracing
+            .selection
+            .python_functions
+            .is_empty()
+            .then_some("no function is named with --python-functions")
+    },
     ..Component::BLANK
 };
 

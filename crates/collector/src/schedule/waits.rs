@@ -26,6 +26,7 @@ pub const BLOCKED_STACKS: Component = Component {
             .map(|_| String::new())
             .map_err(|_| "this kernel has no /proc/PID/syscall".into()),
     },
+    unfit: |run| run.keeps_no_events(),
     ..Component::BLANK
 };
 

@@ -39,6 +39,7 @@ pub const SAMPLING: Component = Component {
         Ok(_) => Ok("through perf events".into()),
         Err(_) => (crate::timers::COMPONENT.probe)(config).map(|_| "through timers".into()),
     },
+    unfit: |run| run.keeps_no_events(),
     ..Component::BLANK
 };
 

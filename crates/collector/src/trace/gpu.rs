@@ -8,8 +8,9 @@ use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use taut_gpu::memory::{self, Allocation, Memory};
 use taut_recording::{
-    BYTES_ATTRIBUTE, Category, Clock, CountedKernel, Detail, Link, Mark, ProcessId, ScopeId, Span, StackId,
-    StackQuality, StringId, ThreadId, Track, TrackId, TrackKind, Writer,
+    BYTES_ATTRIBUTE, Category, Clock, CountedKernel, DEPENDENCY_ATTRIBUTES, Detail, GRAPH_ATTRIBUTE, Link,
+    Mark, ProcessId, ScopeId, Span, StackId, StackQuality, StringId, ThreadId, Track, TrackId, TrackKind,
+    Writer,
 };
 use taut_symbols::demangle;
 use taut_wire::record::{GpuAllocation, GpuCounted, GpuDependency, GpuKernel, GpuWork, Message, NO_STREAM};
@@ -304,7 +305,7 @@ impl Gpu {
         }
         launcher.inspect(|&launcher| devices.charge(launcher, name, work, writer));
         if work.graph != 0 {
-            attributes.extend([("graph", work.graph.into()), ("graph_node", work.graph_node)]);
+            attributes.extend([(GRAPH_ATTRIBUTE, work.graph.into()), ("graph_node", work.graph_node)]);
         }
         let (process, device, GpuWork { context, stream, .. }) =
             (self.process, self.numbering.device(work.device, devices, writer), *work);
@@ -354,9 +355,10 @@ impl Gpu {
         let Some(call) = self.calls.get(&dependency.correlation).filter(|call| !call.is_hidden) else {
             return;
         };
-        let mut ids = vec![("context", dependency.context.into())];
-        ids.extend((dependency.stream != NO_STREAM).then_some(("stream", dependency.stream.into())));
-        ids.extend((dependency.event != 0).then_some(("event", dependency.event)));
+        let [context, stream, event] = DEPENDENCY_ATTRIBUTES;
+        let mut ids = vec![(context, dependency.context.into())];
+        ids.extend((dependency.stream != NO_STREAM).then_some((stream, dependency.stream.into())));
+        ids.extend((dependency.event != 0).then_some((event, dependency.event)));
         let (name, detail) =
             (writer.string_from_bytes(name), detail(self.link(dependency.correlation), &ids, writer));
         writer.mark(&Mark {

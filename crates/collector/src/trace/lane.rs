@@ -6,9 +6,9 @@ use super::plain::{Messages, Plain, Shortcuts, THROTTLE_CALLS};
 use super::tally::Label;
 use super::wrapped::Wrapped;
 use super::{Context, Image};
-use crate::arena::Batch;
 use crate::functions::Functions;
 use crate::python::PythonLane;
+use crate::rings::Batch;
 use crate::tasks::Identity;
 use taut_recording::{
     Category, Clock, Definition, Detail, Link, Mark, RECURSIVE_ATTRIBUTE, ScopeId, StackQuality, StringId,

@@ -56,6 +56,7 @@ pub const LOCKS: Component = Component {
     on_by_default: false,
     categories: &[Category::Thread.name()],
     agent_feature: feature::LOCKS,
+    unfit: |run| run.is_experiment(),
     ..Component::BLANK
 };
 
@@ -65,6 +66,7 @@ pub const FILES: Component = Component {
     on_by_default: false,
     categories: &[Category::Io.name()],
     agent_feature: feature::FILES,
+    unfit: |run| run.is_experiment(),
     ..Component::BLANK
 };
 
@@ -74,6 +76,7 @@ pub const NUMA: Component = Component {
     on_by_default: false,
     categories: &[Category::Numa.name()],
     agent_feature: feature::NUMA,
+    unfit: |run| run.is_experiment(),
     ..Component::BLANK
 };
 

@@ -3,7 +3,7 @@
 use crate::clock;
 use crate::component::{Component, Config, Measure};
 use crate::perf::EventChoice;
-use taut_recording::{MEASURE_PREFIX, StringId, Writer};
+use taut_recording::{Category, Definition, MEASURE_PREFIX, StringId, Writer};
 use taut_wire::control::{SPAN_COUNTERS, feature};
 use taut_wire::record::measure;
 
@@ -83,8 +83,21 @@ impl Measures {
     }
 }
 
+pub fn note_span_costs(config: &Config, events: usize, writer: &mut Writer) {
+    /// Each traced Python call is also a native call of the interpreter.
+    const PYTHON_COST_FACTOR: u64 = 3;
+    let (ns, plain_ns) = (span_cost_ns(config, events), span_cost_ns(&Config::default(), 0));
+    for (category, ns) in [
+        (Category::Function, ns),
+        (Category::Mpi, ns + plain_ns / 2),
+        (Category::Python, ns + (PYTHON_COST_FACTOR - 1) * plain_ns),
+    ] {
+        writer.note(Definition::SpanCost { category, ns });
+    }
+}
+
 /// About what one traced call costs the program, from what its parts cost the collector here.
-pub fn span_cost_ns(config: &Config, events: usize) -> u64 {
+fn span_cost_ns(config: &Config, events: usize) -> u64 {
     const BOOKKEEPING_NS: u64 = 15;
     let fastest = |work: &dyn Fn()| {
         let time = |_| {

@@ -17,14 +17,14 @@ mod transfers;
 mod wrapped;
 
 pub use libraries::{FILES, KOKKOS, LOCKS, MPI, NCCL, NUMA, ON_REQUEST, OPENMP, THREADS};
-pub use measures::{Measures, SPAN_CPU, SPAN_EVENTS, SPAN_FAULTS, SPAN_IO, SPAN_MEMORY, span_cost_ns};
+pub use measures::{Measures, SPAN_CPU, SPAN_EVENTS, SPAN_FAULTS, SPAN_IO, SPAN_MEMORY, note_span_costs};
 
-use crate::arena::Batch;
 use crate::clock::Pace;
 use crate::component::{Component, Config};
 use crate::functions::Functions;
 use crate::history::History;
 use crate::python::Locations;
+use crate::rings::Batch;
 use crate::tasks::Tasks;
 use devices::Devices;
 use gpu::Gpu;
@@ -32,7 +32,7 @@ use lane::{Lane, Owner};
 use ranges::Ranges;
 use rustc_hash::FxHashMap;
 use tally::Tally;
-use taut_recording::{Category, ProcessId, Span, Writer};
+use taut_recording::{Category, OMP_END, OMP_END_WITH_TASKS, ProcessId, Span, Writer};
 use taut_wire::control::feature;
 use teams::Teams;
 use transfers::Transfers;
@@ -126,7 +126,7 @@ impl Context<'_> {
                 continue;
             }
             let known = Image::of(owner, self.images).teams.names.get(&(place, has_unseen_tasks)).copied();
-            let what = if has_unseen_tasks { "omp end barrier and tasks" } else { "omp end barrier" };
+            let what = if has_unseen_tasks { OMP_END_WITH_TASKS } else { OMP_END };
             let name = known.unwrap_or_else(|| self.name_at(what, place, owner));
             let Image { teams, tally, .. } = Image::of(owner, self.images);
             teams.names.insert((place, has_unseen_tasks), name);

@@ -4,7 +4,7 @@ mod classes;
 mod order;
 mod rocprof;
 
-use crate::{Error, Request, stacks};
+use crate::{Error, Format, Request, Shape, Writer, stacks};
 use classes::{Class, Classes, Type::*};
 use order::{Sorter, Stream};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -15,14 +15,22 @@ use taut_recording::{
     TrackId, TrackKind, Transfer,
 };
 
+pub const FORMAT: Format = Format {
+    name: "ctf",
+    summary: "A folder with every event, for babeltrace2 and Trace Compass",
+    writer: Writer::Folder(write, is_export),
+    shape: Shape::Events { least_bytes: 36 },
+    options: &["--rocprof-names"],
+};
+
 /// The rank or -1, the pid and the tid, as each event has them.
 type Owner = [u8; 12];
 
-pub fn is_export(folder: &Path) -> bool {
+fn is_export(folder: &Path) -> bool {
     std::fs::read_to_string(folder.join("metadata")).is_ok_and(|text| text.contains("taut_version"))
 }
 
-pub fn write(request: &Request, folder: &Path) -> Result<(), Error> {
+fn write(request: &Request, folder: &Path) -> Result<(), Error> {
     request.needs_timeline()?;
     let (recording, links) = (request.recording, Links::of(request.recording));
     let mut trace = Trace { sorter: Sorter::new(folder)?, classes: Classes::default() };

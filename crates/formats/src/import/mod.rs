@@ -1,5 +1,6 @@
 //! Other tools' files, each recognised by its content.
 
+mod coz;
 mod nesting;
 mod rocprof_csv;
 mod rocprof_json;
@@ -27,7 +28,7 @@ pub struct ImportError {
 }
 
 /// What is wrong, and in which line.
-pub(crate) struct Problem(pub Option<u64>, pub String);
+struct Problem(pub Option<u64>, pub String);
 
 #[derive(Default)]
 pub struct Import {
@@ -52,7 +53,7 @@ fn text_of(path: &Path) -> io::Result<String> {
 }
 
 /// With their numbers, whatever ends them. Empty ones are left out.
-pub(crate) fn lines(text: &str) -> impl Iterator<Item = (u64, &str)> {
+fn lines(text: &str) -> impl Iterator<Item = (u64, &str)> {
     let lines = text.lines().flat_map(|line| line.split('\r')).map(str::trim);
     (1..).zip(lines).filter(|(_, line)| !line.is_empty())
 }
@@ -89,8 +90,8 @@ impl Import {
             svm_log::read(text, &mut self.trace)
         } else if let Some(table) = rocprof_csv::recognise(text) {
             rocprof_csv::read(table, path, &mut self.trace)
-        } else if crate::coz::is_profile(start) {
-            crate::coz::read(text).map(|experiments| self.experiments.extend(experiments))
+        } else if coz::is_profile(start) {
+            coz::read(text).map(|experiments| self.experiments.extend(experiments))
         } else {
             let what = match start {
                 _ if start.starts_with("SQLite format 3") => {

@@ -7,7 +7,7 @@ mod stream;
 mod tracks;
 
 use crate::message::link_id;
-use crate::{Cut, Error, Request};
+use crate::{Cut, Error, Format, Request, Shape, Writer};
 use profile::Profile;
 use proto::{TrackEvent, kind};
 use rustc_hash::FxHashMap;
@@ -21,10 +21,18 @@ use taut_recording::{
 };
 use tracks::{Ids, Row, Tracks};
 
+pub const FORMAT: Format = Format {
+    name: "perfetto",
+    summary: "The whole timeline, for ui.perfetto.dev",
+    writer: Writer::Binary(write),
+    shape: Shape::Events { least_bytes: 20 },
+    options: &[],
+};
+
 /// Further spans of one call get no arrow.
 const MAX_FAN_OUT: u32 = 1 << 20;
 
-pub fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
+fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
     request.needs_timeline()?;
     let fan_outs = fan_outs(request)?;
     let (mut stream, mut ids) = (Stream::new(output), Ids::default());

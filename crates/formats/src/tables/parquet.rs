@@ -2,7 +2,7 @@
 
 use super::schema::{Kind, TABLES, Table, Type};
 use super::{Cell, Names, Sink};
-use crate::{Error, Request};
+use crate::{Error, Format, Request, Shape, Writer};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::data_type::{ByteArray, ByteArrayType, DoubleType, Int64Type};
 use parquet::file::properties::WriterProperties;
@@ -11,6 +11,14 @@ use parquet::schema::parser::parse_message_type;
 use rustc_hash::FxHashMap;
 use std::fs::{self, File};
 use std::path::Path;
+
+pub const FORMAT: Format = Format {
+    name: "parquet",
+    summary: "The same tables in a folder, by rank, for DuckDB, Dask and Spark",
+    writer: Writer::Folder(write, is_export),
+    shape: Shape::Events { least_bytes: 1 },
+    options: &[],
+};
 
 /// With this many rows held in all, the table and rank with the most become a file.
 const HELD_ROWS: usize = 1 << 19;
@@ -34,11 +42,11 @@ struct Files<'a, 'b> {
     written: [u32; TABLES.len()],
 }
 
-pub fn is_export(folder: &Path) -> bool {
+fn is_export(folder: &Path) -> bool {
     TABLES.iter().all(|table| folder.join(table.name).is_dir())
 }
 
-pub fn write(request: &Request, folder: &Path) -> Result<(), Error> {
+fn write(request: &Request, folder: &Path) -> Result<(), Error> {
     let (held, names, encoded_names, written) = Default::default();
     let mut files = Files { folder, held, held_rows: 0, names, encoded_names, written };
     super::fill(request, [true; TABLES.len()], &mut files)?;

@@ -2,13 +2,21 @@
 
 use super::schema::{Kind, TABLES, Table, Type};
 use super::{Cell, Names, Sink};
-use crate::{Error, Request};
+use crate::{Error, Format, Request, Shape, Writer};
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::types::{Null, ValueRef};
 use rusqlite::{Connection, Statement};
 use serde_json::Value;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
+
+pub const FORMAT: Format = Format {
+    name: "sqlite",
+    summary: "The tables of `taut query`, as a database",
+    writer: Writer::File(write),
+    shape: Shape::Events { least_bytes: 24 },
+    options: &[],
+};
 
 fn declare(table: &Table) -> String {
     let stored = table.columns.iter().map(|(name, kind)| match kind {
@@ -75,7 +83,7 @@ fn load(database: &Connection, request: &Request, wanted: [bool; TABLES.len()]) 
     Ok(database.execute_batch("CREATE INDEX frames_by_stack ON frames_rows (stack); COMMIT")?)
 }
 
-pub fn write(request: &Request, path: &Path) -> Result<(), Error> {
+fn write(request: &Request, path: &Path) -> Result<(), Error> {
     load(&create(path)?, request, [true; TABLES.len()])
 }
 

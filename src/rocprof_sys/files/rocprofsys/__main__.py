@@ -7,7 +7,7 @@ import os
 import runpy
 import sys
 
-from . import config, noprofile, profile, profiler
+from . import config, noprofile, profile, profiler, user
 
 READ_OPTIONS = "--read-options"
 
@@ -34,6 +34,12 @@ def run(options: str, script: str, *arguments: str) -> None:
 
 if sys.argv[1:2] == [READ_OPTIONS]:
     run(*sys.argv[2:])
+elif user.is_recording:
+    words = sys.argv[1:]
+    flags, script = (words[: words.index("--")], words[words.index("--") + 1 :]) if "--" in words else ([], words)
+    if flags:
+        user.warn(f"{' '.join(flags)} is not honoured in a program that is recorded already")
+    run('{"builtin": false, "setup": ""}', *script)
 else:
     launcher = os.path.join(os.path.dirname(__file__), "../../../../bin/rocprof-sys-python")
     os.execve(launcher, [launcher, *sys.argv[1:]], {**os.environ, "PYTHON_EXECUTABLE": sys.executable})

@@ -14,11 +14,8 @@ from typing import Any
 from . import user
 
 _FOLDER = os.path.dirname(__file__) + os.sep
+_SHOWN_CHARACTERS = 80
 _SKIPPED_FILES = ("encoder.py", "decoder.py", "threading.py", "contextlib.py")
-
-
-def _patterns() -> Any:
-    return dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass
@@ -31,12 +28,12 @@ class Config:
     include_internal: bool = False
     annotate_trace: bool = False
     verbosity: int = 0
-    include_functions: list[str] = _patterns()
-    exclude_functions: list[str] = _patterns()
-    restrict_functions: list[str] = _patterns()
-    include_modules: list[str] = _patterns()
-    exclude_modules: list[str] = _patterns()
-    restrict_modules: list[str] = _patterns()
+    include_functions: list[str] = dataclasses.field(default_factory=list)
+    exclude_functions: list[str] = dataclasses.field(default_factory=list)
+    restrict_functions: list[str] = dataclasses.field(default_factory=list)
+    include_modules: list[str] = dataclasses.field(default_factory=list)
+    exclude_modules: list[str] = dataclasses.field(default_factory=list)
+    restrict_modules: list[str] = dataclasses.field(default_factory=list)
 
     def takes(self, name: str, file: str) -> bool:
         def has(patterns: list[str], text: str) -> bool:
@@ -69,16 +66,20 @@ def _takes(code: CodeType, file: str, builtin: str | None) -> bool:
     return not file.startswith(_FOLDER) and config.takes(builtin or code.co_name, file)
 
 
+def _show(value: Any) -> str:
+    """Showing other values would run the program's code, which may fail or have effects."""
+    if type(value) is str:
+        return repr(value[:_SHOWN_CHARACTERS])
+    is_plain = type(value) in (float, bool, type(None)) or (type(value) is int and value.bit_length() <= 128)
+    return repr(value) if is_plain else type(value).__name__
+
+
 def _label(frame: FrameType, builtin: str | None) -> str:
     code = frame.f_code
     name = builtin or code.co_name
     if config.include_args and not builtin:
-        # Showing a value runs the program's code, which may fail or have effects. Plain ones are safe.
-        def show(value: object) -> str:
-            return repr(value) if type(value) in (int, float, bool, str, type(None)) else type(value).__name__
-
         arguments = inspect.getargvalues(frame)
-        name += "(" + ", ".join(f"{each}={show(arguments.locals.get(each))}" for each in arguments.args) + ")"
+        name += "(" + ", ".join(f"{each}={_show(arguments.locals.get(each))}" for each in arguments.args) + ")"
     line = f":{frame.f_lineno}" if config.include_line else ""
     if not config.include_filename:
         return name + line

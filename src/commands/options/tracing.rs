@@ -62,7 +62,7 @@ impl From<Arguments> for Tracing {
 }
 
 pub fn dry_run(program: &OsStr, selection: &Selection) -> Result<String, Error> {
-    let (findings, mut page) = (taut_collector::dry_run(program, selection)?, Page::with_prefix(""));
+    let (findings, mut page) = (taut_collector::dry_run(program, selection)?, Page::plain());
     let mut refused = Table::new(["Bytes", "<Not traced", "<Binary", "<Because"]);
     let mut traced = Table::new(["Bytes", "<Traced", "<Binary", "<By"]);
     for (binary, finding) in &findings {

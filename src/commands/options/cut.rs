@@ -4,18 +4,14 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use std::ops::RangeInclusive;
 use taut_collector::typed::{nanoseconds, ranks};
 use taut_formats::{Cut, OTHER_KINDS};
-use taut_recording::{Category, Window};
+use taut_recording::Category;
 
 #[derive(clap::Args)]
 #[group(id = "cut")]
 #[command(next_help_heading = "Cuts")]
 pub struct Arguments {
-    /// Only from this time since the start, such as 1.5 or 300ms
-    #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
-    from: Option<u64>,
-    /// Only up to this time
-    #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
-    to: Option<u64>,
+    #[command(flatten)]
+    stretch: super::Stretch,
     /// Only these ranks, such as 0,8-15
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = ranks, alias = "ranks")]
     rank: Vec<RangeInclusive<u32>>,
@@ -29,9 +25,8 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn cut(&self) -> Cut {
-        let window = Window { from: self.from.unwrap_or(0), to: self.to.unwrap_or(u64::MAX) };
         Cut {
-            window,
+            window: self.stretch.window(),
             ranks: self.rank.clone(),
             categories: self.category.clone(),
             min_ns: self.min_duration.unwrap_or(0),

@@ -1,0 +1,106 @@
+"""Whether Taut holds up with every core busy, with ten times the events, and for a long time."""
+
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from harness import Bench, Command, ratios, show, spread
+from ranks import simulate
+from reading import record_regions
+
+EXPORTS = ["perfetto", "ctf", "sqlite", "parquet", "pprof", "folded", "hatchet"]
+SOAK_MINUTES = 20
+
+
+def busy_threads(bench: Bench) -> None:
+    threads, program = len(os.sched_getaffinity(0)), bench.build("busy")
+    losses: list[int] = []
+
+    def recorded(command: Command, calls: int) -> float:
+        each = bench.printed(bench.record(command, "--functions=^leaf$"))
+        report = bench.report()
+        kept = sum(span["count"] for span in report["spans"] if span["name"] == "leaf")
+        losses.append(max(report["lost_events"], threads * calls - kept))
+        return each
+
+    for steps, calls in ((600, 1_000_000), (150, 3_000_000), (0, 5_000_000)):
+        command: Command = [program, str(threads), str(calls), str(steps)]
+        losses.clear()
+        results = bench.interleave({"bare": partial(bench.printed, command), "taut": partial(recorded, command, calls)})
+        figure = f"{spread(ratios(results, 'taut'), 2)} times as long, "
+        figure += f"{threads * 1e3 / median(results['taut']):.0f} million calls a second, {sum(losses)} lost"
+        measure = f"{threads} threads, sampled, each tracing calls of {median(results['bare']):.0f} ns"
+        show(measure, figure, "none lost", sum(losses) == 0)
+
+
+def ten_times(bench: Bench) -> None:
+    def simulate_ranks(millions: int) -> None:
+        shutil.rmtree(bench.folder / "bench.rec", ignore_errors=True)
+        simulate(bench, 100, 10_000 * millions)
+
+    commands = {
+        "report": "report bench.rec",
+        "report, reading every event": "report bench.rec --from 1us",
+        "report --html": "report bench.rec -f --html out.html",
+        "whatif": "whatif bench.rec",
+        "diff": "diff bench.rec bench.rec",
+        "query": "query bench.rec SELECT/**/sum(duration_ns)FROM/**/spans",
+    } | {f"export {name}": f"export bench.rec --format {name} -fo out.{name}" for name in EXPORTS}
+    makers: dict[str, Callable[[int], None]] = {"regions": partial(record_regions, bench), "ranks": simulate_ranks}
+    for kind, make in makers.items():
+        costs: dict[str, list[tuple[float, float]]] = {name: [] for name in commands}
+        for millions in (1, 10):
+            make(millions)
+            for name, arguments in commands.items():
+                costs[name].append(min(bench.cost([bench.taut, *arguments.split()]) for _ in range(bench.rounds)))
+        for name, ((small, small_memory), (large, large_memory)) in costs.items():
+            figure = f"{small:.2f} and {large:.2f} s, {small_memory:.0f} and {large_memory:.0f} MB"
+            show(f"{name}, 1 and 10 million events of {kind}", figure, "13 times", large < 13 * small)
+    record_regions(bench, 100)
+    for name in list(commands)[:2]:
+        seconds, megabytes = bench.cost([bench.taut, *commands[name].split()])
+        show(f"{name}, 100 million", f"{seconds:.1f} s, {megabytes:.0f} MB", "256 MB", megabytes < 256)
+
+
+def resident_megabytes(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmRSS:")[1].split()[0]) / 1e3
+
+
+def soak(bench: Bench) -> None:
+    if not shutil.which("redis-server"):
+        raise SystemExit("This needs Debian's redis-server.")
+    client, port = ["-h", "127.0.0.1", "-p", "16379"], ["--bind", "127.0.0.1", "--port", "16379"]
+    # It forks to save every half minute.
+    server = bench.record(["redis-server", *port, "--save", "30", "1"], "--functions=^(get|set|incr)Command$")
+    load = ["redis-benchmark", *client, "-l", "-q", "-c", "20", "-r", "100000", "-t", "get,set,incr"]
+    with subprocess.Popen(server, cwd=bench.folder, stdout=subprocess.PIPE, text=True) as taut:
+        assert taut.stdout
+        pid = int(next(line for line in taut.stdout if "Ready to accept" in line).split(":")[0])
+        with subprocess.Popen(load, stdout=subprocess.DEVNULL) as clients:
+            memory = []
+            for _ in range(SOAK_MINUTES):
+                time.sleep(60)
+                memory.append((resident_megabytes(taut.pid), resident_megabytes(pid)))
+            clients.terminate()
+        statistics = bench.run(["redis-cli", *client, "info", "commandstats"])
+        bench.run(["redis-cli", *client, "shutdown", "nosave"])
+        taut.communicate()
+    for name, megabytes in zip(("Taut", "Redis"), zip(*memory, strict=True), strict=True):
+        early, late = max(megabytes[2:5]), max(megabytes[-3:])
+        show(
+            f"{name}'s memory at 5 and {SOAK_MINUTES} minutes",
+            f"{early:.0f} and {late:.0f} MB",
+            "flat",
+            late < 1.15 * early,
+        )
+    served = sum(int(statistics.split(f"cmdstat_{name}:calls=")[1].split(",")[0]) for name in ("get", "set", "incr"))
+    report = bench.report()
+    traced = sum(span["count"] for span in report["spans"] if span["name"].endswith("Command"))
+    figure = f"{traced} of the {served} that Redis counts, {report['lost_events']} events lost, "
+    figure += f"in {bench.recording_bytes() / 1e6:.0f} MB"
+    show("Traced commands", figure, "all", traced == served)

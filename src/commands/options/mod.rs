@@ -1,0 +1,32 @@
+//! Groups of options that several subcommands take, or that would crowd one.
+
+pub mod counting;
+pub mod cut;
+pub mod launch;
+pub mod tracing;
+pub mod window;
+
+use taut_collector::typed::nanoseconds;
+use taut_recording::Window;
+
+/// A stretch of a recording.
+#[derive(clap::Args)]
+pub struct Stretch {
+    /// Only from this time since the start, such as 1.5 or 300ms
+    #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
+    from: Option<u64>,
+    /// Only up to this time
+    #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
+    to: Option<u64>,
+}
+
+impl Stretch {
+    pub fn window(&self) -> Window {
+        Window { from: self.from.unwrap_or(0), to: self.to.unwrap_or(u64::MAX) }
+    }
+}
+
+/// With or without its sign.
+pub fn percentage<T: std::str::FromStr>(text: &str) -> Option<T> {
+    text.trim().trim_end_matches('%').trim().parse().ok()
+}
