@@ -27,11 +27,13 @@ static size_t pending_count;
 static int is_holding_back, is_driver_ready, is_paging_on[CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_COUNT], was_counted;
 extern int stand_in_is_counting __attribute__((weak));
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t flushed = PTHREAD_COND_INITIALIZER;
 
 #define CALLS(X)                                                                                        \
     X(cuLaunchKernel) X(cuGraphLaunch) X(cuMemcpyHtoD_v2) X(cuMemcpyPeer) X(cuMemsetD8_v2)              \
     X(cuMemAlloc_v2) X(cuEventRecord) X(cuStreamWaitEvent_ptsz) X(cuStreamSynchronize) X(cuCtxGetDevice) \
-    X(cuMemAllocManaged) X(cuMemFree_v2) X(cuProfilerStart) X(cuProfilerStop)
+    X(cuMemAllocManaged) X(cuMemFree_v2) X(cuProfilerStart) X(cuProfilerStop)                           \
+    X(cuStreamBeginCapture_v2) X(cuStreamEndCapture)
 #define ID(name) CUPTI_DRIVER_TRACE_CBID_##name
 #define OK CUPTI_SUCCESS
 
@@ -97,6 +99,7 @@ CUptiResult cuptiActivityFlushAll(uint32_t flags) {
         request(&buffer, &bytes, &limit);
         complete(0, 0, memcpy(buffer, pending, pending_count * sizeof(Record)), bytes, pending_count * sizeof(Record));
         pending_count = 0;
+        pthread_cond_signal(&flushed);
     }
     pthread_mutex_unlock(&lock);
     return OK;
@@ -143,9 +146,19 @@ void stand_in_launch(void) {
     kernel("_Z5scalePfi", was_counted ? 0 : too_early, was_counted ? 0 : 1000, 0);
 }
 
+/* Waits for the tool's own next flush, and lets no later one through. */
 void stand_in_hold_back(void) {
-    cuptiActivityFlushAll(0);
+    pthread_mutex_lock(&lock);
+    while (pending_count) pthread_cond_wait(&flushed, &lock);
     is_holding_back = 1;
+    pthread_mutex_unlock(&lock);
+}
+
+/* Launches under capture run nothing. */
+void stand_in_capture(void) {
+    call(ID(cuStreamBeginCapture_v2), 0, CUDA_SUCCESS);
+    for (int node = 0; node < 3; node++) call(ID(cuLaunchKernel), 0, CUDA_SUCCESS);
+    call(ID(cuStreamEndCapture), 0, CUDA_SUCCESS);
 }
 
 /* Three kernels that overlap on one stream, 40 microseconds in all. */

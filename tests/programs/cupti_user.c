@@ -2,7 +2,7 @@
 #include "work.h"
 
 void stand_in_start(void), stand_in_launch(void), stand_in_graph(void), stand_in_the_rest(void), stand_in_hold_back(void),
-    stand_in_backward(void), stand_in_page(void *), stand_in_profile(int);
+    stand_in_backward(void), stand_in_capture(void), stand_in_page(void *), stand_in_profile(int);
 int cudaMallocManaged(void **, size_t, unsigned);
 int cuptiSubscribe(void **, void (*)(void), void *);
 
@@ -24,6 +24,7 @@ int main(int count, char **arguments) {
     if (SCENARIO("backward")) taut_begin("backward"), taut_begin("backward"), stand_in_backward(), taut_end(), taut_end();
     if (SCENARIO("paging")) cudaMallocManaged(&grid, 1 << 20, 1), stand_in_page(grid);
     if (SCENARIO("profiled")) stand_in_profile(1), stand_in_launch(), stand_in_launch(), stand_in_profile(0), stand_in_launch();
+    if (SCENARIO("captured")) stand_in_capture(), taut_begin("replays"), stand_in_graph(), stand_in_graph(), taut_end();
     if (SCENARIO("_exit")) _exit(0);
     if (SCENARIO("kill")) stand_in_hold_back(), stand_in_launch(), stand_in_launch(), raise(SIGKILL);
     if (SCENARIO("own-profiler")) {

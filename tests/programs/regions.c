@@ -58,6 +58,15 @@ static void ranges(void) {
     for (long i = 0; i < flood_count; i++) range_stop(range_start("tick"));
 }
 
+/* The mark takes one word, so the ring fills with an odd number left as well as an even one. */
+static void towers(void) {
+    for (long i = 0; i < flood_count; i++) {
+        for (int depth = 0; depth < 9; depth++) taut_begin("tick");
+        for (int depth = 0; depth < 9; depth++) taut_end();
+        taut_progress("towers");
+    }
+}
+
 /* Each library's region ends inside the other's, for ever. */
 static void leapfrog(void) {
     int (*push)(const char *) = dlsym(RTLD_DEFAULT, "roctxRangePushA"), (*pop)(void) = dlsym(RTLD_DEFAULT, "roctxRangePop");
@@ -73,6 +82,7 @@ int main(int count, char **arguments) {
     flood_count = atol(arguments[2]);
     if (SCENARIO("flood")) return flood(0), say("done"), 0;
     if (SCENARIO("ranges")) return ranges(), 0;
+    if (SCENARIO("towers")) return towers(), 0;
     if (SCENARIO("leapfrog")) return leapfrog(), 0;
     taut_begin("open");
     flood(0);

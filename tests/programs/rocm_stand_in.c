@@ -47,6 +47,7 @@ static void (*on_dispatch)(Counted, Id *, uint64_t *, void *), (*on_values)(Coun
 static Buffer buffers[4];
 static Context contexts[4];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t flushed = PTHREAD_COND_INITIALIZER;
 
 uint64_t stand_in_now(void) {
     struct timespec now;
@@ -80,6 +81,7 @@ static void *hand_in(void *argument) {
 int rocprofiler_flush_buffer(Id id) {
     pthread_mutex_lock(&lock);
     if (buffers[id.handle].count && !is_holding_back) pthread_join(start(hand_in, &buffers[id.handle]), 0), buffers[id.handle].count = 0;
+    pthread_cond_signal(&flushed);
     return pthread_mutex_unlock(&lock);
 }
 
@@ -241,7 +243,13 @@ void stand_in_the_rest(void) {
     TRACE(MARKER, 4, , {5});
 }
 
-void stand_in_hold_back(void) { rocprofiler_flush_buffer((Id){1}), is_holding_back = 1; }
+/* Waits for the tool's own next flush, and lets no later one through. */
+void stand_in_hold_back(void) {
+    pthread_mutex_lock(&lock);
+    while (buffers[1].count) pthread_cond_wait(&flushed, &lock);
+    is_holding_back = 1;
+    pthread_mutex_unlock(&lock);
+}
 
 void stand_in_wait_for_samples(uint64_t count) {
     while (__atomic_load_n(&samples, __ATOMIC_RELAXED) < count) nap(1);

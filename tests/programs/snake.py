@@ -105,6 +105,19 @@ def deep():
     print(descend(50_000 if sys.version_info >= (3, 11) else 5000), fibonacci(15))
 
 
+def compiled():
+    library = ctypes.PyDLL("./evaluator.so")
+
+    def install(depth):
+        return install(depth - 1) if depth else library.install()
+
+    # At this depth Taut has given up its own evaluator, and means to put it back.
+    install(300)
+    before = library.frames_seen()
+    fibonacci(15)
+    print(library.frames_seen() - before)
+
+
 def small_stack():
     threading.stack_size(64 << 10)
     thread = threading.Thread(target=lambda: print(descend(150)))

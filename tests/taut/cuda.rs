@@ -59,12 +59,14 @@ fn h24_records_of_each_cupti_version_decode_link_and_reach_perfetto() {
             (4096.0, 1.0)
         );
 
-        let [arrows, arguments] = lab.perfetto([
+        let [overlapping, arrows, arguments] = lab.perfetto([
+            "select dur, depth from slice where name = 'node'",
             "select call.name, work.name, count(*), min(work.ts >= call.ts) from flow
              join slice call on call.id = slice_out join slice work on work.id = slice_in group by 1, 2 order by 1",
             "select name, group_concat(pair, ' ') from (select distinct name, substr(key, 7) || '=' || int_value as pair
              from slice join args using (arg_set_id) where category glob 'gpu*' and key glob 'debug.*' order by 1, 2) group by 1",
         ]);
+        assert_eq!(overlapping, json!([[20_000, 0], [20_000, 0], [20_000, 0]]), "{version}");
         let expected = json!([
             ["cuGraphLaunch", "node", 3, 1],
             ["cuLaunchKernel", "scale(float*, int)", 4, 1],
@@ -116,6 +118,19 @@ fn h25_taut_steps_aside_for_the_programs_own_profiler() {
     let report = lab_with_cupti("13.0").record("", "user own-profiler");
     assert_has_all_work(&report);
     report.assert_warns("started a CUPTI profiler of its own");
+}
+
+#[test]
+fn h26_each_kernel_of_a_graph_links_to_its_replay_and_a_capture_loses_nothing() {
+    let lab = lab_with_cupti("13.0");
+    // The graph in `outer` is replayed with no capture seen.
+    let report = lab.record("", "user captured");
+    report.assert_clean();
+    assert_near(report.of("spans", "outer", "gpu_seconds"), 64e-6, 1e-6);
+    assert_near(report.of("spans", "replays", "gpu_seconds"), 120e-6, 1e-6);
+    let [replays] = lab.perfetto(["select call.name, count(*) from flow join slice call on call.id = slice_out
+         join slice work on work.id = slice_in where work.name = 'node' group by call.id"]);
+    assert_eq!(replays, json!([["cuGraphLaunch", 3], ["cuGraphLaunch", 3], ["cuGraphLaunch", 3]]));
 }
 
 #[test]

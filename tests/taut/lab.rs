@@ -307,8 +307,13 @@ impl Report {
     /// A busy test machine may keep the collector from the kernel's samples, but nothing else may be lost.
     #[track_caller]
     pub fn assert_clean(&self) {
-        let is_of_samples = |loss: &Value| loss["cause"].as_str().unwrap().starts_with("samples");
-        assert!(self.list("losses").iter().all(is_of_samples), "{}", self["losses"]);
+        self.assert_lost_only("samples");
+    }
+
+    #[track_caller]
+    pub fn assert_lost_only(&self, cause: &str) {
+        let is_allowed = |loss: &Value| loss["cause"].as_str().unwrap().contains(cause);
+        assert!(self.list("losses").iter().all(is_allowed), "{}", self["losses"]);
         assert_eq!((&self["complete"], self.list("warnings")), (&Value::Bool(true), &[][..]));
     }
 }

@@ -54,7 +54,8 @@ fn links(report: &Report) -> [f64; 2] {
 
 #[track_caller]
 fn assert_is_the_ring(report: &Report, case: &str) {
-    report.assert_clean();
+    // More ranks than cores yield to each other so fast that a busy machine drops some of the switches.
+    report.assert_lost_only("that the kernel dropped");
     let calls = ["Irecv", "Isend", "Waitall", "Sendrecv", "Allreduce", "Finalize"];
     assert_eq!(calls.map(|call| report.count(&format!("MPI_{call}"))), [40, 40, 40, 40, 40, 4], "{case}");
     let bytes = ["MPI_Isend", "MPI_Sendrecv", "MPI_Allreduce"].map(|call| report.of("spans", call, "bytes"));
@@ -92,7 +93,10 @@ fn h22_each_call_counts_once_from_c_fortran_and_python() {
         // The wheel asks for MPICH's library under the name that others give it.
         lab.prepare(&format!("ln -s $(gcc -print-file-name={library}) libmpi.so.12"));
         let python = format!("env LD_LIBRARY_PATH=. MPI4PY_MPIABI={} python3 exchange.py", mpi.name);
-        for command in ["exchange ring", "HEADER", "MODULE", "F08", &python] {
+        let compiler = format!("mpicc.{}", mpi.name);
+        lab.build(&compiler, "mpi_layer.c", "-shared -fPIC -o layer.so");
+        lab.build(&compiler, "exchange.c", "./layer.so -o layered");
+        for command in ["exchange ring", "layered ring", "HEADER", "MODULE", "F08", &python] {
             let printed = lab.run(&format!("taut record -fo r.rec -- {} -n 4 {command}", mpi.launch));
             assert_eq!(printed, "6\n");
             assert_is_the_ring(&lab.report(""), &format!("{} {command}", mpi.name));

@@ -5,11 +5,11 @@ use serde_json::Value;
 
 #[test]
 fn h17_no_locked_memory_beyond_the_kernels_allowance() {
-    let lab = Lab::with(&["shares.c"]);
+    // Other tests would share the user's allowance.
+    let (lab, _alone) = (Lab::with(&["shares.c"]), Lab::alone());
     lab.run("ulimit -l 64; taut record -o r.rec -- shares");
     let report = lab.report("");
-    // Other tests share the user's allowance. If they hold all of it, timers take over and say why.
-    assert!(report.list("warnings").iter().all(|warning| warning.as_str().unwrap().contains("ulimit -l")));
+    report.assert_clean();
     assert_near(report.cpu("main") + report.cpu("[unsampled]"), 0.4, 0.4);
     assert_near(report.of("functions", "doze", "off_cpu_seconds"), 0.4, 0.25);
 }

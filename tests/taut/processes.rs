@@ -1,12 +1,14 @@
 //! Every process and thread appears once, under the names that it had at the time.
 
-use crate::lab::{Lab, SAMPLERS, assert_near};
+use crate::lab::{Lab, SAMPLERS, assert_near, eventually};
 
 #[test]
 fn h4_fifty_thousand_threads_then_two_thousand_at_once() {
     let lab = Lab::with(&["crowd.c"]);
     for sampler in SAMPLERS {
-        let report = lab.record(sampler, "crowd threads 50000 2000");
+        // A timer counts against this limit until it is deleted.
+        lab.run(&format!("ulimit -i 20000; taut record -fo r.rec {sampler} -- crowd threads 50000 2000"));
+        let report = lab.report("");
         assert_eq!(
             (report.count("brief"), report.count("together")),
             (50_000, 2_000),
@@ -32,6 +34,17 @@ fn h4_two_thousand_processes_with_few_descriptors() {
         assert_eq!((workers.count(), report.count("job")), (2000, 2000));
         assert_near(report.cpu("the_last"), 0.1, 0.3);
     }
+}
+
+#[test]
+fn h4_the_rings_of_ended_processes_are_freed_while_the_job_runs() {
+    let lab = Lab::with(&["crowd.c"]);
+    let build = "for i in $(seq 100); do crowd worker job; done; echo built; read word";
+    let mut job = lab.start(&format!("taut record -o r.rec -- sh -c '{build}'"));
+    assert_eq!(job.line(), "built");
+    lab.report_when(|report| report.count("job") == 100);
+    let maps = format!("cat /proc/{}/maps", job.child.id());
+    eventually(|| (1..10).contains(&lab.run(&maps).matches("memfd:taut").count()).then_some(()));
 }
 
 /// Each region is once in the whole recording, and no two are in one process.

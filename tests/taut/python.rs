@@ -56,6 +56,15 @@ fn samples_and_waits_have_names_files_and_lines_in_every_version() {
 }
 
 #[test]
+fn h26_the_programs_own_frame_evaluator_sees_every_frame() {
+    let lab = lab_with_python();
+    lab.build("gcc", "evaluator.c", "-shared -fPIC -o evaluator.so");
+    for taut in ["", "taut record --", "taut record --python-functions . --"] {
+        assert_eq!(lab.run(&format!("{taut} {DEBIAN} snake.py compiled")), "1973\n", "{taut}");
+    }
+}
+
+#[test]
 fn h27_python_calls_c_calls_python_among_200_idle_threads() {
     let lab = lab_with_python();
     lab.build("gcc", "bridge.c", "-shared -fPIC -o bridge.so");
@@ -80,7 +89,9 @@ fn h27_python_calls_c_calls_python_among_200_idle_threads() {
 #[test]
 fn h27_an_unknown_version_has_native_stacks_and_a_notice() {
     let lab = Lab::with(&[]);
-    let source = r#"const char *Py_GetVersion(void) { return "3.27.1 (main)"; } int main(void) { for (volatile int i = 0; i < 1e8; i++); }"#;
+    let source = r#"const char *Py_GetVersion(void) { return "3.27.1 (main)"; }
+        char PyCode_Type[512], state[512]; void *PyGILState_GetThisThreadState(void) { return state; }
+        int main(void) { for (volatile int i = 0; i < 1e8; i++); }"#;
     lab.prepare(&format!("echo '{source}' | gcc -rdynamic -xc - -o future"));
     let report = lab.record("", "future");
     report.assert_warns("Python 3.27.1 shows as its native frames");
