@@ -36,10 +36,7 @@ pub fn run(mut settings: Settings, command: Vec<OsString>) -> anyhow::Result<()>
         ["TIME_OUTPUT", "USE_PID"].into_iter().for_each(|name| settings.suggest(name, "false"));
     }
     super::run::provide_library(&mut settings);
-    let launched = settings.patterns("LAUNCHER").first().and_then(|pattern| regex::Regex::new(pattern).ok());
-    let program = launched
-        .and_then(|pattern| command.iter().position(|word| pattern.is_match(&word.to_string_lossy())))
-        .unwrap_or(0);
+    let program = super::run::launched(&settings, &command);
     let paths = Paths::new(&settings, &command[program..], None)?;
     let name =
         format!("causal/{}", settings.text("CAUSAL_FILE").trim_end_matches(".json").trim_end_matches(".coz"));

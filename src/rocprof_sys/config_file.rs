@@ -128,7 +128,7 @@ fn from_lines(text: &str, stray_lines: &mut Vec<usize>) -> Result<Vec<(String, S
                 // A key of a path, which is filled in later.
                 key if key.ends_with('{') || bytes > MAX_VALUE_BYTES => Some(key.into()),
                 outer if outer.starts_with("$env:") => {
-                    variables.get(outer).cloned().or(Some(std::env::var(name).unwrap_or_default()))
+                    variables.get(outer).cloned().or_else(|| std::env::var(name).ok())
                 }
                 _ => variables.get(&format!("${name}")).cloned().or_else(|| std::env::var(name).ok()),
             };

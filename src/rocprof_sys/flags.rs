@@ -1,5 +1,6 @@
 //! That tool's command lines. A flag takes all words up to the next, and stands for a setting.
 
+use super::known::HONOURED;
 use super::settings::{Given, Layer, present_name};
 use super::{Brand, usage};
 use std::ffi::OsString;
@@ -110,11 +111,11 @@ fn tables(tool: &str) -> &'static [Flags] {
 }
 
 fn help(brand: Brand, tool: &str) -> String {
-    let rows = tables(tool)
-        .iter()
-        .copied()
-        .flatten()
-        .map(|(spellings, _)| format!("  {}\n", spellings.replace(' ', ", ")));
+    let row = |(spellings, name): &(&str, &str)| {
+        let summary = HONOURED.iter().find(|(own, ..)| own == name).map_or("", |(.., summary)| summary);
+        format!("  {:44}{summary}", spellings.replace(' ', ", ")).trim_end().to_owned() + "\n"
+    };
+    let rows = tables(tool).iter().copied().flatten().map(row);
     format!(
         "This is Taut {}, in place of {}-{tool}. Put -- between the flags and the program.\n\n{}\n\
          A flag such as --use-pid stands for the setting of that name; `{}-avail -S -d` lists them.\n\
@@ -159,6 +160,8 @@ pub fn parse(
     for word in words.iter().map(|word| word.to_string_lossy()) {
         if ["-h", "-?", "--version"].contains(&&*word) || word.starts_with("--help") {
             return crate::commands::print(&help(brand, tool)).map(|()| None);
+        } else if word == "--list-presets" || word.starts_with("--explain") {
+            return crate::commands::print(&super::presets::list()).map(|()| None);
         } else if !is_flag(&word) {
             add(&latest, Some(&word));
             continue;

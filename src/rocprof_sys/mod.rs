@@ -69,7 +69,10 @@ pub fn run_if_named() -> Option<anyhow::Result<()>> {
     let mut arguments = std::env::args_os();
     let (brand, tool) = arguments.by_ref().take(2).find_map(|name| identify(&name))?;
     let start = || {
-        let Some((flags, command)) = flags::parse(brand, tool, arguments.collect())? else { return Ok(()) };
+        let mut own_words = Vec::from_iter(arguments);
+        let Some((flags, command)) = flags::parse(brand, tool, own_words.clone())? else { return Ok(()) };
+        own_words.truncate(own_words.len() - command.len());
+        own_words.insert(0, format!("{}-{tool}", brand.command).into());
         let settings = Settings::gather(brand, flags)?;
         match tool {
             "avail" => avail::run(&settings),
@@ -77,7 +80,7 @@ pub fn run_if_named() -> Option<anyhow::Result<()>> {
             "causal" => causal::run(settings, command),
             "instrument" => instrument::run(settings, command),
             "python" => run::python(settings, command),
-            _ => run::program(settings, command, tool == "sample"),
+            _ => run::program_or_launcher(settings, &own_words, command, tool == "sample"),
         }
     };
     Some(start())

@@ -84,7 +84,9 @@ impl Paths {
             .map_err(|_| settings.bad_value("TIME_FORMAT", "a format of strftime"))?;
         let words = command.iter().map(|word| word.to_string_lossy().into()).collect();
         let keys = Keys { settings, words, rank: rank.as_ref(), launch_time };
-        let mut folder = std::path::absolute(Path::new(".").join(keys.fill("OUTPUT_PATH")))?;
+        let named = keys.fill("OUTPUT_PATH");
+        let at_home = named.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+        let mut folder = std::path::absolute(at_home.unwrap_or_else(|| Path::new(".").join(&named)))?;
         folder.extend(settings.is_on("TIME_OUTPUT")?.then_some(&keys.launch_time));
         let (prefix, id) = (keys.fill("OUTPUT_PREFIX"), keys.value("nid").unwrap_or_default());
         // Ranks would overwrite each other.

@@ -134,6 +134,11 @@ fn choose_back_ends(settings: &mut Settings) {
     }
 }
 
+pub fn list() -> String {
+    let rows = PRESETS.iter().map(|(name, assignments)| format!("{name:19}{assignments}\n"));
+    "Each preset sets TRACE=1 and PROFILE=1, and then:\n".to_owned() + &String::from_iter(rows)
+}
+
 pub fn expand_preset(settings: &mut Settings) -> anyhow::Result<()> {
     let as_flag =
         PRESETS.iter().find(|(name, _)| settings.take(&name.to_uppercase().replace('-', "_")).is_some());

@@ -31,7 +31,31 @@ pub fn provide_library(settings: &mut Settings) {
     }
 }
 
-pub fn program(mut settings: Settings, mut command: Vec<OsString>, samples: bool) -> anyhow::Result<()> {
+/// The place of the word that `--launcher` matches, or else of the first.
+pub fn launched(settings: &Settings, command: &[OsString]) -> usize {
+    let pattern = settings.patterns("LAUNCHER").first().and_then(|pattern| regex::Regex::new(pattern).ok());
+    pattern
+        .and_then(|pattern| command.iter().position(|word| pattern.is_match(&word.to_string_lossy())))
+        .unwrap_or(0)
+}
+
+/// `own_words` are the tool's name and its flags. With `--launcher` they move behind the launcher's.
+pub fn program_or_launcher(
+    settings: Settings,
+    own_words: &[OsString],
+    command: Vec<OsString>,
+    samples: bool,
+) -> anyhow::Result<()> {
+    match command.split_at(launched(&settings, &command)) {
+        ([], _) => program(settings, command, samples),
+        (launcher, rest) => {
+            let line = [launcher, &[std::env::current_exe()?.into()], own_words, rest].concat();
+            Err(taut_collector::step_aside(&line).into())
+        }
+    }
+}
+
+fn program(mut settings: Settings, mut command: Vec<OsString>, samples: bool) -> anyhow::Result<()> {
     let named = command.clone();
     let launcher = instrument::unwrap_launchers(&mut command, &mut settings.remarks)?;
     if samples {

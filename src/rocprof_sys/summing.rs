@@ -130,7 +130,12 @@ impl Summing {
             nodes.iter_mut().for_each(|node| scale(node, 100.0 / whole.max(1.0)));
         }
         let all = [
-            ("sampling_wall_clock", "Wall-clock time (via sampling)", time.clone(), wall),
+            (
+                "sampling_wall_clock",
+                "Wall-clock time, less waiting for a CPU (via sampling)",
+                time.clone(),
+                wall,
+            ),
             ("sampling_cpu_clock", "CPU time (via sampling)", time.clone(), roots(&["cpu"])?),
             ("sampling_percent", "Share of the thread's time (via sampling)", ("%".into(), 1.0), shares),
         ];

@@ -153,7 +153,11 @@ impl Line {
         let has_timer = settings.is_on("SAMPLING_CPUTIME")? | settings.is_on("SAMPLING_REALTIME")?;
         let is_sampled = settings.choice("USE_SAMPLING")?.unwrap_or(is_usual || has_timer);
         let frequency = settings.positive("SAMPLING_CPUTIME_FREQ")?.or(settings.positive("SAMPLING_FREQ")?);
-        self.option("freq", frequency.map(|hz| hz.round().clamp(1.0, 20_000.0)));
+        let possible = frequency.map(|hz| hz.clamp(1.0, 20_000.0));
+        if possible != frequency {
+            settings.refuse_text("a rate of sampling outside 1 to 20,000 Hz".into());
+        }
+        self.option("freq", possible.map(f64::round));
         ["sampling", "blocked-stacks"].into_iter().for_each(|component| self.disable(component, is_sampled));
         self.option("cpu-events", events(settings, "PAPI_EVENTS"));
         let period = settings.positive("SAMPLING_OVERFLOW_FREQ")?.map(|period| format!(":{}", period.ceil()));

@@ -28,6 +28,12 @@ fn has_mpi(job: &Job) -> bool {
 /// The few lines that the default report has.
 pub fn job_overview(page: &mut Page, job: &Job) {
     let rows: &[(&str, &str)] = match has_mpi(job) {
+        true if !job.missing_ranks.is_empty() => &[
+            ("computing", "outside MPI"),
+            ("waiting", "in MPI, waiting where all partners are recorded"),
+            ("transfer", "in MPI, transferring where all partners are recorded"),
+            ("other", "in MPI, with ranks that are not recorded, and the rest"),
+        ],
         true => &[
             ("computing", "outside MPI"),
             ("waiting", "in MPI, waiting for a late partner"),

@@ -32,6 +32,20 @@ int main(int count, char **arguments) {
         hidden(), taut_resume(), shown(), taut_pause(), hidden();
         roctx_resume(0), shown(), roctx_pause(0), hidden();
     }
+    if (SCENARIO("pool")) {
+        int orders[2], answers[2];
+        char byte = pipe(orders) | pipe(answers);
+        if (fork() == 0) {
+            for (int task = 0; read(orders[0], &byte, 1) && task < 3; task++) (task == 1 ? shown : hidden)(), write(answers[1], "", 1);
+            _exit(0);
+        }
+        for (int task = 0; task < 4; task++) {
+            if (task == 1) taut_resume();
+            if (task == 2) taut_pause();
+            if (write(orders[1], "", 1) && task < 3) read(answers[0], &byte, 1);
+        }
+        wait(0);
+    }
     if (SCENARIO("regions")) {
         for (int round = 0; round < 2; round++) {
             hidden();

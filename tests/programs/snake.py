@@ -47,11 +47,24 @@ def outer():
     library.bridge(ctypes.CFUNCTYPE(None)(inner))
 
 
-def serve():
+def get_ready():
     # PR_SET_PTRACER_ANY, for where Yama is on.
     ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_long(-1))
     threading.Thread(target=idle, daemon=True).start()
     print("ready", flush=True)
+
+
+def generate():
+    def squares():
+        for number in range(10**12):
+            yield number * number
+
+    get_ready()
+    sum(squares())
+
+
+def serve():
+    get_ready()
     while True:
         Solver().long()
         Solver().short()

@@ -63,6 +63,24 @@ fn each_python_has_its_frames_with_no_agent() {
 }
 
 #[test]
+fn a_generator_that_yields_while_it_is_read_keeps_its_callers() {
+    let lab = lab_with_python();
+    let mut job = lab.start("/usr/bin/python3 snake.py generate");
+    assert_eq!(job.line(), "ready");
+    lab.run(&format!("taut record -o r.rec --disable source-lines --pid {} --duration 0.6", job.child.id()));
+    let stacks = lab.run("taut export r.rec --format folded -o out; cat out");
+    let count = |wanted: &[&str]| {
+        stacks
+            .lines()
+            .filter(|line| wanted.iter().all(|name| line.contains(name)))
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum()
+    };
+    let (all, whole): (f64, f64) = (count(&["squares"]), count(&["squares", "generate;"]));
+    assert!(all > 0.0 && whole > 0.97 * all, "{stacks}");
+}
+
+#[test]
 fn what_cannot_be_watched_gets_its_cause() {
     let lab = Lab::with(&[]);
     for (options, cause) in [

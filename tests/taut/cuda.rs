@@ -128,7 +128,8 @@ fn h26_each_kernel_of_a_graph_links_to_its_replay_and_a_capture_loses_nothing() 
     report.assert_clean();
     assert_near(report.of("spans", "outer", "gpu_seconds"), 64e-6, 1e-6);
     assert_near(report.of("spans", "replays", "gpu_seconds"), 120e-6, 1e-6);
-    let [replays] = lab.perfetto(["select call.name, count(*) from flow join slice call on call.id = slice_out
+    let [replays] = lab
+        .perfetto(["select call.name, count(*) from flow join slice call on call.id = slice_out
          join slice work on work.id = slice_in where work.name = 'node' group by call.id"]);
     assert_eq!(replays, json!([["cuGraphLaunch", 3], ["cuGraphLaunch", 3], ["cuGraphLaunch", 3]]));
 }

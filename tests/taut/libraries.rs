@@ -40,7 +40,12 @@ fn h23_an_unbalanced_loop_shows_regions_and_waits_under_libgomp_and_libomp() {
     let report = lab.record("", "sh -c 'LD_PRELOAD=$LD_PRELOAD:libomp.so.5 OMP_WAIT_POLICY=passive teams'");
     assert_eq!(sum(&report, "omp parallel in unbalanced", "count"), 10.0);
     // The wrappers and the tool interface both see these regions, and only one may record them.
-    assert_eq!(sum(&report, "omp parallel", "count"), 20.0, "{}", report.columns("/spans", &["name", "count"]));
+    assert_eq!(
+        sum(&report, "omp parallel", "count"),
+        20.0,
+        "{}",
+        report.columns("/spans", &["name", "count"])
+    );
     assert_eq!(sum(&report, "omp", "unfinished"), 0.0);
 }
 

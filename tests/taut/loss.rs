@@ -104,7 +104,12 @@ fn h14_a_full_ring_has_room_for_the_ends_of_open_regions() {
     let lab = Lab::with(&["regions.c"]);
     let report = lab.record("--set agent.ring-kib=4 --set agent.patience-ms=0", "regions towers 1000000");
     let kept = report.count("tick") + report.of("marks", "towers", "count") as u64;
-    assert_eq!(kept + lost(&report, "events that found their ring full"), 10_000_000, "{}", report["warnings"]);
+    assert_eq!(
+        kept + lost(&report, "events that found their ring full"),
+        10_000_000,
+        "{}",
+        report["warnings"]
+    );
     assert_eq!(report.of("spans", "tick", "unfinished"), 0.0);
 }
 

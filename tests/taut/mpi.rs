@@ -199,6 +199,7 @@ fn h21_ranks_that_are_not_recorded_die_or_are_damaged_are_named() {
         ));
         let report = lab.report("");
         report.assert_warns("lacks ranks 0, 3 of 4");
+        report.assert_warns("collective calls lack a member");
         assert_eq!((printed.as_str(), links(&report), report.count("MPI_Isend")), ("6\n", [20.0, 40.0], 20));
         assert_eq!(lab.perfetto([ARROWS]), [json!([[20, 20]])]);
         assert_eq!(

@@ -169,6 +169,16 @@ fn flags_override_variables_and_those_files_and_nothing_is_ignored_silently() {
     );
     assert!(run(&lab, &format!("{variables} rocprof-sys-run -o flag -- true x")).contains("/flag/"));
 
+    lab.run("echo 'ROCPROFSYS_OUTPUT_PATH = $env:SCRATCH/lost' > unset.cfg");
+    assert!(run(&lab, "rocprof-sys-run -c unset.cfg -- true").contains("a variable that is not set"));
+    assert!(run(&lab, "rocprof-sys-run --list-presets").contains("profile-only"));
+    // `env` stands for a launcher, which makes a rank of what it starts.
+    let launch = "env PMI_RANK=3 PMI_SIZE=4 true";
+    assert!(
+        run(&lab, &format!("rocprof-sys-run -l ^true$ -o ranked -- {launch}"))
+            .contains("perfetto-trace-3.proto")
+    );
+
     let unhonoured = "ROCPROFSYS_USE_ROCPD=ON ROCPROFSYS_SAMPLING_FRQ=5 ROCPROFSYS_PAPI_EVENTS='PAPI_FP_OPS perf::PERF_COUNT_SW_PAGE_FAULTS'";
     let said = run(
         &lab,

@@ -45,9 +45,14 @@ fn a_mistake_is_named_with_its_place_and_a_near_match() {
         lab.refusal("TAUT_SAMPLING_FREQ=fast taut record -- true")
             .contains("TAUT_SAMPLING_FREQ: sampling.freq takes")
     );
-    assert!(
-        lab.run("TAUT_FREQ=5 taut record -q -- true 2>&1").contains("Did you mean `TAUT_SAMPLING_FREQ`?")
-    );
+    for (typed, hint) in [
+        ("FREQ", "Did you mean `TAUT_SAMPLING_FREQ`?"),
+        ("CONFG", "Did you mean `TAUT_CONFIG`?"),
+        ("OUTPUT", "OUTPUT`. `taut avail`"),
+    ] {
+        let said = lab.run(&format!("TAUT_{typed}=5 taut record -q -- true 2>&1"));
+        assert!(said.contains(hint), "{said}");
+    }
     // What one collector tells its agents is no setting of another's.
     assert_eq!(lab.run("taut record -q -- taut record -q -- true 2>&1 | grep -c variable || true"), "0\n");
 }

@@ -33,6 +33,19 @@ fn the_program_pauses_and_resumes_through_each_interface() {
 }
 
 #[test]
+fn workers_and_the_shell_around_a_program_share_its_pauses() {
+    let lab = Lab::with(&["phases.c"]);
+    let report = lab.record("--start-paused", "sh -c 'phases pool; phases regions; true'");
+    assert_eq!((report.count("shown"), report.count("hidden")), (1, 0));
+    assert_near(report.cpu("shown"), 0.1, 0.2);
+    let verdict = lab.run("taut whatif r.rec --speedup shown=50");
+    assert!(verdict.contains("faster gains") && !verdict.contains("gains nothing"), "{verdict}");
+
+    lab.record("--start-paused", "phases regions || true");
+    assert!(!lab.run("taut report r.rec").contains("% CPU work"));
+}
+
+#[test]
 fn only_the_time_in_chosen_regions_is_recorded_of_all_threads_and_processes() {
     let lab = Lab::with(&["phases.c"]);
     let report = lab.record("--only-in chosen,range", "phases regions || true");
@@ -41,7 +54,8 @@ fn only_the_time_in_chosen_regions_is_recorded_of_all_threads_and_processes() {
     assert_near(report.cpu("helper"), 0.1, 0.3);
     assert_eq!(report.cpu("hidden"), 0.0);
     report.assert_warns("only the time in `chosen` or `range`");
-    lab.record("--only-in absent", "true").assert_warns("no region was named `absent`");
+    lab.record("--only-in absent", "true").assert_warns("no region named `absent`");
+    lab.record("--only-in chosen,typo", "phases regions || true").assert_warns("no region named `typo`");
 }
 
 #[test]
@@ -61,6 +75,9 @@ fn a_delay_and_a_duration_give_a_whole_recording_while_the_program_runs_on() {
     }
     lab.record("--delay 1h", "true").assert_warns("ended before the delay did");
     assert_eq!(lab.record("--duration 1h", "true")["exit_status"], 0);
+    assert!(
+        lab.run("TAUT_WINDOW_DURATION=1h taut record -- true 2>&1").contains("window.duration=1h comes from")
+    );
 }
 
 #[test]

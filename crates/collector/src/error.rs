@@ -29,7 +29,8 @@ impl Error {
     }
 
     pub(crate) fn unknown<'a>(kind: &str, name: &str, known: impl Iterator<Item = &'a str>) -> Self {
-        let closeness = |known: &str| strsim::jaro_winkler(&name.to_lowercase(), &known.to_lowercase());
+        let telling = |text: &str| text.trim_start_matches("TAUT_").to_lowercase();
+        let closeness = |known: &str| strsim::jaro_winkler(&telling(name), &telling(known));
         // `freq` is meant for `sampling.freq`, and `TAUT_FREQ` for `TAUT_SAMPLING_FREQ`.
         let last_word = |text: &str| text.rsplit(['.', '_']).next().unwrap_or_default().to_lowercase();
         let closeness = |known: &str| {

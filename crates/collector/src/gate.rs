@@ -2,13 +2,14 @@
 
 use crate::clock::{self, Pace};
 use crate::window::Window;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use taut_recording::{Definition, SyncPoint, Writer};
 
-/// Why one process is not recorded, whatever the others do. A fork inherits it.
+/// Whether one process is to be recorded. A fork inherits it.
 #[derive(Clone, Copy, Default)]
 pub struct Wish {
-    pub is_paused: bool,
+    /// None until it or an ancestor pauses or resumes.
+    pub is_paused: Option<bool>,
     pub is_unchosen_rank: bool,
 }
 
@@ -19,6 +20,8 @@ pub struct Gate {
     pub is_shut: bool,
     /// By pid: how many chosen regions are open. Never 0.
     inside: FxHashMap<u32, u32>,
+    /// The living processes whose own last call was to resume.
+    pub resumed: FxHashSet<u32>,
     /// When a recording that started closed first opened.
     pub opened: Option<u64>,
     pub has_chosen_rank: bool,
@@ -31,13 +34,11 @@ impl Gate {
         Self { is_shut: window.delay_ns > 0, window, start, ..Self::default() }
     }
 
-    pub fn first_wish(&self) -> Wish {
-        Wish { is_paused: self.window.starts_paused, is_unchosen_rank: false }
-    }
-
     pub fn hides(&self, wish: Wish) -> bool {
         let is_outside = !self.window.regions.is_empty() && self.inside.is_empty();
-        self.is_shut || is_outside || wish.is_paused || wish.is_unchosen_rank
+        // A shell or a launcher never resumes, and a replay needs to see what it waits for.
+        let is_paused = wish.is_paused.unwrap_or(self.window.starts_paused && self.resumed.is_empty());
+        self.is_shut || is_outside || is_paused || wish.is_unchosen_rank
     }
 
     /// This and the next two return whether that opens or closes the gate.
@@ -78,6 +79,13 @@ impl Gate {
         if !window.ranks.is_empty() && !self.has_chosen_rank {
             writer.warn("no process was seen to have one of the chosen ranks. For a static program, put `taut record` after the launcher");
         }
+        let unseen =
+            Vec::from_iter(window.regions.iter().filter(|name| !is_empty && !writer.may_have_string(name)));
+        for name in unseen {
+            writer.warn(format!(
+                "no region named `{name}` was seen. A recording of the whole run lists the names"
+            ));
+        }
         let remark: String = match (is_empty, window.regions.is_empty()) {
             (true, _) if !window.needs_program() => "nothing was recorded: the program ended before the delay did".into(),
             (true, _) if window.delay_ns > 0 || window.duration_ns.is_some() => {
@@ -87,13 +95,13 @@ impl Gate {
                              It must call taut_resume, roctxProfilerResume or cudaProfilerStart"
                 .into(),
             (true, false) => format!(
-                "nothing was recorded: no region was named `{regions}`. A recording of the whole run lists the names"
+                "nothing was recorded: no region named `{regions}` was seen. A recording of the whole run lists the names"
             ),
             (false, false) => format!(
-                "only the time in `{regions}` was recorded, so all figures but the wall time and the metrics leave out the rest"
+                "only the time in `{regions}` was recorded, so the rest counts only in the wall time, the metrics and spans that lasted through it"
             ),
             (false, true) if self.has_gaps => {
-                "the program paused the recording, so all figures but the wall time and the metrics leave out the pauses".into()
+                "the program paused the recording, so the pauses count only in the wall time, the metrics and spans that lasted through them".into()
             }
             (false, true) => return,
         };

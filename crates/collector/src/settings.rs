@@ -123,7 +123,8 @@ fn from_variables() -> Result<(Config, Vec<String>), Error> {
         {
             Some(key) => take(&mut config, key, value.trim()).map_err(within(&name))?,
             None => {
-                let known = Vec::from_iter(keys.iter().map(|key| variable_of(key)));
+                let others = ["config", "cache-dir", "enable", "disable"];
+                let known = Vec::from_iter(keys.iter().map(String::as_str).chain(others).map(variable_of));
                 warnings
                     .push(format!("{}", Error::unknown("variable", &name, known.iter().map(String::as_str))));
             }

@@ -26,6 +26,8 @@ pub struct Process {
     pub context_switches: u64,
     pub has_agent: bool,
     pub wish: Wish,
+    /// The parent, whose pauses it shares until it pauses or resumes by itself.
+    pub follows: Option<ProcessId>,
     image_start: u64,
     threads_made: u32,
     name: String,
@@ -103,7 +105,8 @@ impl Tasks {
                 managed: Default::default(),
                 context_switches: 0,
                 has_agent: parent.is_some_and(|parent| parent.has_agent),
-                wish: parent.map_or(self.gate.first_wish(), |parent| parent.wish),
+                wish: parent.map(|parent| parent.wish).unwrap_or_default(),
+                follows: parent.map(|parent| parent.id),
                 image_start: time,
                 threads_made: 0,
                 name: parent.map(|parent| parent.name.clone()).unwrap_or_default(),

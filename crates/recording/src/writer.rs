@@ -31,6 +31,7 @@ pub struct Writer {
     track_clocks: Vec<Clock>,
     strings: FxHashMap<Box<str>, StringId>,
     string_bytes: usize,
+    has_forgotten_strings: bool,
     stacks: FxHashMap<Stack, StackId>,
     scopes: FxHashMap<Scope, ScopeId>,
 }
@@ -55,6 +56,7 @@ impl Writer {
             track_clocks: Vec::new(),
             strings: FxHashMap::default(),
             string_bytes: 0,
+            has_forgotten_strings: false,
             stacks: FxHashMap::default(),
             scopes: FxHashMap::default(),
         })
@@ -91,12 +93,16 @@ impl Writer {
         }
         if self.string_bytes > INTERNED_STRING_BYTES {
             self.strings.clear();
-            self.string_bytes = 0;
+            (self.string_bytes, self.has_forgotten_strings) = (0, true);
         }
         let id = self.define(text.to_owned());
         self.string_bytes += text.len() + 48;
         self.strings.insert(text.into(), id);
         id
+    }
+
+    pub fn may_have_string(&self, text: &str) -> bool {
+        self.has_forgotten_strings || self.strings.contains_key(text)
     }
 
     /// Bytes that are not UTF-8 become U+FFFD.

@@ -153,6 +153,11 @@ pub struct Code {
 }
 
 impl Code {
+    #[inline(always)]
+    pub fn is_generator(&self) -> bool {
+        self.flags & GENERATOR_FLAGS != 0
+    }
+
     /// Tells it from another that had the same address before. Never 0.
     #[inline(always)]
     pub fn key(&self) -> u64 {
@@ -273,7 +278,7 @@ impl Interpreter {
     pub fn called(&self, memory: &mut impl Memory, frame: u64) -> Option<Code> {
         let address = memory.word(frame.wrapping_add(self.layout.frame_code as u64))? & !3;
         let code = self.code(memory, address)?;
-        match self.layout.frame_owner.filter(|_| code.flags & GENERATOR_FLAGS != 0) {
+        match self.layout.frame_owner.filter(|_| code.is_generator()) {
             Some(owner) => {
                 (memory.array(frame.wrapping_add(owner as u64))? == [OWNED_BY_GENERATOR]).then_some(code)
             }

@@ -47,9 +47,14 @@ impl Launch {
                 .try_for_each(|name| config.choose(name, is_on))?;
         }
         self.set.iter().try_for_each(|assignment| config.set(assignment))?;
-        let (surrounding, warnings) = settings::surrounding_config(self.config.as_deref())?;
+        let (surrounding, mut warnings) = settings::surrounding_config(self.config.as_deref())?;
         let mut config = config.over(surrounding);
         let assignments = Vec::from_iter(config.assignments());
+        // Nothing else would show that a forgotten line cuts every recording short.
+        let cuts = |each: &&String| each.starts_with("window.delay=") || each.starts_with("window.duration=");
+        let unasked = assignments.iter().filter(cuts).filter(|each| !self.set.contains(each));
+        warnings
+            .extend(unasked.map(|each| format!("{each} comes from a variable or from the file of settings")));
         taut_collector::check_counters(&mut config, || counting::listing(&assignments))?;
         Ok(Options {
             command: self.command,

@@ -29,6 +29,8 @@ pub struct Waits {
     pub traffic: BTreeMap<(u32, Option<u32>), (u64, u64)>,
     pub linked: u64,
     pub unlinked: u64,
+    /// Calls of MPI's collectives of which a member is not recorded.
+    pub unsplit: u64,
     /// Receives that end before their send starts.
     pub early: u64,
     /// A thread other than its process's first has waited in MPI.
@@ -59,6 +61,7 @@ struct Tally<'a> {
     by_call: FxHashMap<StringId, u64>,
     caused_ns: &'a Caused,
     unlinked: u64,
+    unsplit: u64,
     early: u64,
 }
 
@@ -102,6 +105,7 @@ impl Observer for Tally<'_> {
                 Partner::Unknown => {
                     self.unlinked +=
                         u64::from(transfer.phase != Phase::Peek && !sums.is_collective && is_own);
+                    self.unsplit += u64::from(sums.is_collective && !sums.is_queued && is_own);
                     is_known = false;
                     None
                 }
@@ -141,10 +145,11 @@ impl Observer for Tally<'_> {
 
 impl Waits {
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        let (early, unlinked) = (self.early, self.unlinked);
+        let Self { early, unlinked, unsplit, .. } = *self;
         let warnings = [
             (early > 0, format!("{early} receives seem to end before their send starts, so some waits are wrong. A host's clock changed its pace, or a message bypassed Taut")),
             (unlinked > 0, format!("{unlinked} sends and receives have no partner in the recording, so their time is not split into waiting and transfer")),
+            (unsplit > 0, format!("{unsplit} collective calls lack a member in the recording, so it is unknown how much of their time was waiting")),
             (self.has_many_threads, "several threads of a rank call MPI. Their times are summed, so the rank's time outside MPI is too low. Choose one with --thread".into()),
         ];
         warnings.into_iter().filter_map(|(is_due, warning)| is_due.then_some(warning))
@@ -162,7 +167,7 @@ impl Waits {
                 is_queued: catalog[route.communicator].kind == CommunicatorKind::Nccl,
                 ..RouteSums::default()
             });
-            let (by_call, unlinked, early) = Default::default();
+            let (by_call, unlinked, unsplit, early) = Default::default();
             let (part, selection, routes) = (part as u32, of_all_ranks.select(catalog), sums.collect());
             let (own, has_other_threads) = (filter.select(catalog), false);
             Some(Tally {
@@ -174,6 +179,7 @@ impl Waits {
                 by_call,
                 caused_ns: &caused_ns,
                 unlinked,
+                unsplit,
                 early,
             })
         })?;
@@ -202,6 +208,7 @@ impl Waits {
             add(self.by_call.entry(tally.selection.catalog[name].into()).or_default(), ns);
         }
         self.unlinked += tally.unlinked;
+        self.unsplit += tally.unsplit;
         self.early += tally.early;
         self.has_many_threads |= tally.has_other_threads;
     }

@@ -2,6 +2,7 @@
 
 use super::History;
 use crate::observation::{Observation, What};
+use rustc_hash::FxHashSet;
 use taut_recording::{Definition, Writer};
 use taut_wire::record::{Switch, switch};
 
@@ -28,13 +29,37 @@ impl History {
         let moves_gate = match kind {
             switch::ENTER => !process.wish.is_unchosen_rank && gate.enter(pid),
             switch::LEAVE => gate.leave(pid),
+            _ if gate.window.ignores_pauses => false,
             _ => {
-                process.wish.is_paused = kind == switch::PAUSE && !gate.window.ignores_pauses;
-                return self.review(pid, time, ticks, writer);
+                process.follows = None;
+                self.pause_family(pid, kind == switch::PAUSE);
+                true
             }
         };
         if moves_gate {
             self.review_all(time, ticks, writer);
+        }
+    }
+
+    fn pause_family(&mut self, pid: u32, is_paused: bool) {
+        let (resumed, processes) = (&mut self.tasks.gate.resumed, &mut self.tasks.processes);
+        _ = if is_paused { resumed.remove(&pid) } else { resumed.insert(pid) };
+        // Parents come before their children.
+        let mut by_age = Vec::from_iter(processes.iter_mut());
+        by_age.sort_unstable_by_key(|(_, process)| process.id.0);
+        let mut family = FxHashSet::default();
+        for (&own_pid, process) in by_age {
+            if own_pid == pid || process.follows.is_some_and(|parent| family.contains(&parent)) {
+                process.wish.is_paused = Some(is_paused);
+                family.insert(process.id);
+            }
+        }
+    }
+
+    pub(super) fn forget_wishes(&mut self, pid: u32, time: u64, writer: &mut Writer) {
+        self.leave_regions(pid, time, writer);
+        if self.tasks.gate.resumed.remove(&pid) {
+            self.review_all(time, self.tasks.gate.ticks_at(time), writer);
         }
     }
 

@@ -317,7 +317,7 @@ impl History {
         if let Some(mut process) = self.tasks.end_thread(tid, time, writer) {
             sampling::unpark(&mut process, &mut self.stacks, &self.event_metrics, writer);
             self.stacks.python.backward_callers.remove(&tid);
-            self.leave_regions(pid, time, writer);
+            self.forget_wishes(pid, time, writer);
         }
     }
 

@@ -10,6 +10,7 @@ use taut_wire::python::{self, Interpreter, Memory};
 
 const MAX_THREADS: usize = 4096;
 const MAX_CODES: usize = 1 << 14;
+const REREADINGS: usize = 8;
 
 struct Process(u32);
 
@@ -77,17 +78,37 @@ impl Root {
             states.clear();
         }
         states.insert(stack.end, state);
-        let mut steps = Vec::new();
-        let read = self.interpreter.walk(&mut Process(pid), state, |process, step| {
+        let Some((mut steps, orphan)) = self.read(pid, state) else { return Vec::new() };
+        // A generator that yields while it is read forgets its caller. The callers outlast it, so they are read again.
+        if let Some(orphan) = orphan
+            && let Some((again, _)) =
+                (0..REREADINGS).find_map(|_| self.read(pid, state).filter(|read| read.1.is_none()))
+        {
+            let is_orphan =
+                |step: &Step| matches!(step, Step::Frame { code, .. } if Arc::ptr_eq(code, &orphan));
+            let callers = again.iter().rposition(is_orphan).map_or(0, |place| place + 1);
+            steps.extend(again.into_iter().skip(callers));
+        }
+        steps
+    }
+
+    /// Also returns the outermost frame's code, if that is a generator with no caller.
+    fn read(&self, pid: u32, state: u64) -> Option<(Vec<Step>, Option<Arc<Code>>)> {
+        let (mut steps, mut orphan) = (Vec::new(), None);
+        self.interpreter.walk(&mut Process(pid), state, |process, step| {
             steps.push(match step {
                 python::Step::Entry { address } => Step::Entry { address },
                 python::Step::Frame { code, instruction, .. } => {
-                    Step::Frame { code: self.code(process, code)?, instruction }
+                    let header = self.interpreter.code(process, code)?;
+                    let code = self.code(process, header)?;
+                    orphan = header.is_generator().then(|| code.clone());
+                    Step::Frame { code, instruction }
                 }
             });
             Some(())
-        });
-        read.map(|()| steps).unwrap_or_default()
+        })?;
+        let is_cut = steps.len() >= python::MAX_FRAMES;
+        Some((steps, orphan.filter(|_| !is_cut)))
     }
 
     fn first_entry(&self, pid: u32, state: u64) -> Option<u64> {
@@ -101,8 +122,8 @@ impl Root {
         first
     }
 
-    fn code(&self, process: &mut Process, address: u64) -> Option<Arc<Code>> {
-        let (header, mut codes) = (self.interpreter.code(process, address)?, self.codes.borrow_mut());
+    fn code(&self, process: &mut Process, header: python::Code) -> Option<Arc<Code>> {
+        let mut codes = self.codes.borrow_mut();
         if let Some(known) = codes.get(&header.key()) {
             return Some(known.clone());
         }
