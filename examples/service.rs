@@ -10,7 +10,7 @@ use std::thread;
 use std::time::Instant;
 
 const CLIENTS: usize = 4;
-const REQUESTS: usize = 1000;
+const REQUESTS: usize = 500;
 
 #[inline(never)]
 fn digest(request: &str) -> u64 {

@@ -4,6 +4,7 @@
 Usage: tests/suites.py TAUT PYTHON [SUITE...]. That Python needs its `test` package.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -31,8 +32,11 @@ SUITES = [
 
 def outcomes(prefix, python, suite):
     with tempfile.TemporaryDirectory() as folder:
-        command = [*prefix, python, "-m", "test", "--timeout=900", "--junit-xml", f"{folder}/out.xml", suite]
-        subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        options = ["--timeout=900", "--use=all,-network,-urlfetch", "--junit-xml", f"{folder}/out.xml"]
+        command = [*prefix, python, "-m", "test", *options, suite]
+        done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        if not os.path.exists(f"{folder}/out.xml"):
+            sys.exit(f"{command} gave no results:\n{(done.stdout + done.stderr).decode()[-2000:]}")
         cases = ElementTree.parse(f"{folder}/out.xml").iter("testcase")
         bad = ("failure", "error", "skipped")
         return {case.get("name"): next((part.tag for part in case if part.tag in bad), "passed") for case in cases}

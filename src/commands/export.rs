@@ -41,8 +41,8 @@ fn formats() -> impl TypedValueParser<Value = &'static Format> {
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let (path, format, cut) = (&arguments.output, arguments.format, arguments.cut.cut());
     let (_, recording) = super::open(arguments.recording.as_deref())?;
+    let (path, format, cut) = (&arguments.output, arguments.format, arguments.cut.cut(&recording)?);
     let is_own = if let Writer::Folder(_, is_own) = format.writer { Some(is_own) } else { None };
     output::check_free(path, arguments.force, is_own)?;
     if path == Path::new("-") && !matches!(format.writer, Writer::Text(_)) && io::stdout().is_terminal() {

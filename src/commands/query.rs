@@ -64,7 +64,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let sql: String = if sql == "-" { io::read_to_string(io::stdin())? } else { sql.into() };
     let meter = Meter::new("reading", recording.event_bytes());
     let progress = |bytes| meter.advance(bytes);
-    let request = Request::new(&recording, arguments.cut.cut(), &progress)?;
+    let request = Request::new(&recording, arguments.cut.cut(&recording)?, &progress)?;
     let print = match arguments {
         Arguments { csv: true, .. } => as_csv,
         Arguments { json: true, .. } => as_json,

@@ -95,7 +95,7 @@ impl Arguments {
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let (path, recording) = super::open(arguments.recording.as_deref())?;
-    let window = arguments.stretch.window();
+    let window = arguments.stretch.window(&recording)?;
     let filter = Filter { processes: arguments.process.clone(), threads: arguments.thread.clone(), window };
     let meter = Meter::new("reading", recording.event_bytes());
     let (has_view, is_whole) =

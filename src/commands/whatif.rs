@@ -39,7 +39,7 @@ fn speedup(text: &str) -> Result<(String, f64), &'static str> {
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let (path, recording) = super::open(arguments.recording.as_deref())?;
-    let window = arguments.stretch.window();
+    let window = arguments.stretch.window(&recording)?;
     let meter = Meter::new("reading", recording.event_bytes());
     let replay = Replay::of(&recording, window, &|bytes| meter.advance(bytes))?;
     let answer =

@@ -131,7 +131,7 @@ pub fn caveats(page: &mut Page, summary: &Summary) {
         && waited > 0.02 * summary.wall_seconds
     {
         page.line(&format!(
-            "warning: threads waited {} for Taut to take their events. Raise agent.ring-kib",
+            "warning: threads waited {} for Taut to take their events. Trace fewer calls, or if they come in bursts, raise agent.ring-kib",
             time(waited)
         ));
     }

@@ -54,6 +54,11 @@ fn only_the_time_in_chosen_regions_is_recorded_of_all_threads_and_processes() {
     assert_near(report.cpu("helper"), 0.1, 0.3);
     assert_eq!(report.cpu("hidden"), 0.0);
     report.assert_warns("only the time in `chosen` or `range`");
+    lab.record("", "phases regions || true");
+    let during = lab.report("--during range");
+    assert_eq!(["shown", "hidden"].map(|name| during.count(name)), [1, 0]);
+    assert_near(during.cpu("shown"), 0.1, 0.2);
+    assert!(lab.refusal("taut report r.rec --during rnage").contains("is named `rnage`"));
     lab.record("--only-in absent", "true").assert_warns("no region named `absent`");
     lab.record("--only-in chosen,typo", "phases regions || true").assert_warns("no region named `typo`");
 }

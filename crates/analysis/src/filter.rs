@@ -1,7 +1,7 @@
 //! Narrowing an analysis to some processes, threads and a stretch of time.
 
 use taut_recording::{
-    Catalog, Detail, Link, ProcessId, Recording, ThreadId, TrackId, TrackKind, Window, near_matches,
+    Catalog, Detail, Event, Link, ProcessId, Recording, ThreadId, TrackId, TrackKind, Window, near_matches,
 };
 
 /// An empty list selects all.
@@ -28,6 +28,8 @@ pub enum NoMatch {
     OnlyTotals,
     #[error("the recording has no metric `{name}`. It has {known}")]
     Metric { name: String, known: String },
+    #[error("no region or other span is named `{name}`. {hint}")]
+    Span { name: String, hint: String },
     #[error("no sampled function has `{name}` in its name. {hint}")]
     Function { name: String, hint: String },
 }
@@ -37,6 +39,34 @@ impl NoMatch {
         let hint = near_matches(name, known).unwrap_or("`taut report --tree` shows them".into());
         Self::Function { name: name.into(), hint }
     }
+}
+
+/// From the first start of the spans with this name to their last end.
+pub fn time_of(recording: &Recording, name: &str) -> Result<Window, crate::Error> {
+    if recording.parts.iter().any(|part| part.catalog.is_summary_only) {
+        return Err(NoMatch::OnlyTotals.into());
+    }
+    let mut found = Window { from: u64::MAX, to: 0 };
+    for part in &recording.parts {
+        let is_named = Vec::from_iter(part.catalog.strings.iter().map(|text| **text == *name));
+        if is_named.contains(&true) {
+            part.read(Window::default(), &|_| (), |event| match event {
+                Event::Span(span) if is_named[span.name.0 as usize] => {
+                    found = Window { from: found.from.min(span.start), to: found.to.max(span.end) }
+                }
+                _ => {}
+            })?;
+        }
+    }
+    if found.from <= found.to {
+        return Ok(found);
+    }
+    let spans = recording
+        .parts
+        .iter()
+        .flat_map(|part| part.catalog.calls.iter().map(|(call, _)| &part.catalog[call.name]));
+    let hint = near_matches(name, spans).unwrap_or("`taut report -n 0` lists them".into());
+    Err(NoMatch::Span { name: name.into(), hint }.into())
 }
 
 fn matches(pattern: &str, id: u32, name: &str) -> bool {

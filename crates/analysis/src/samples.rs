@@ -4,12 +4,13 @@ use crate::call_tree::{CallTree, Function, Grafter, Measure, NodeId};
 use crate::filter::Selection;
 use crate::gpu_lines::GpuLines;
 use crate::job::{ByRank, Spread};
+use crate::libraries::{is_system_function, is_system_library};
 use crate::{add, seconds};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use taut_recording::{
-    AGENT_FILE_PREFIX, Catalog, GPU_METRIC, LocationId, MetricId, Sample, StackId, StackQuality, marker,
+    Catalog, Frame, GPU_METRIC, LocationId, MetricId, Sample, StackId, StackQuality, marker,
 };
 
 #[derive(Debug, Serialize)]
@@ -124,6 +125,7 @@ impl Samples {
         let (mut grafter, mut weights) = (Grafter::new(catalog), Vec::from_iter(self.in_part.drain()));
         weights.sort_unstable();
         let mut by_location = FxHashMap::default();
+        let is_own_frame = |frame: &Frame| !is_system_function(&catalog[frame.function]);
         for ((stack, metric, rank), weight) in weights {
             let node = grafter.node(stack, &mut self.tree);
             self.by_rank.add(self.tree.function_id(node), rank.filter(|_| metric == MetricId::CPU), weight);
@@ -132,6 +134,7 @@ impl Samples {
             let is_code = |&location: &LocationId| catalog[location].module.is_some();
             let is_own = |&location: &LocationId| {
                 catalog[location].module.is_some_and(|module| !is_system_library(catalog[module].file_name()))
+                    && catalog[location].frames.iter().any(is_own_frame)
             };
             let code = match metric {
                 MetricId::BLOCKED => catalog.unwind(stack).find(is_own),
@@ -143,7 +146,10 @@ impl Samples {
         }
         self.by_rank.end_part(|_, _, _| ());
         for ((location, measure), weight) in by_location {
-            if let Some(frame) = catalog[location].frames.last().filter(|frame| frame.file.is_some()) {
+            let counts = |frame: &&Frame| measure != Measure::BLOCKED || is_own_frame(frame);
+            if let Some(frame) =
+                catalog[location].frames.iter().rfind(counts).filter(|frame| frame.file.is_some())
+            {
                 let line = (catalog.text(frame.file).into(), frame.line, catalog[frame.function].into());
                 let weights = self.lines.entry(line).or_default();
                 weights.resize(weights.len().max(measure.0 + 1), 0);
@@ -234,16 +240,6 @@ impl Samples {
         };
         heaviest_first(places).map(row).collect()
     }
-}
-
-pub(crate) fn is_system_library(module: &str) -> bool {
-    const LIBRARIES: [&str; 7] =
-        ["libc.", "libc-", "libpthread", "libstdc++", "libc++", "ld-", AGENT_FILE_PREFIX];
-    module.is_empty() || LIBRARIES.iter().any(|start| module.starts_with(start))
-}
-
-pub(crate) fn is_system_function(name: &str) -> bool {
-    ["std::", "<std::", "core::", "__gthread", "runtime."].iter().any(|start| name.starts_with(start))
 }
 
 fn heaviest_first<K: Ord>(weights: FxHashMap<K, u64>) -> impl Iterator<Item = (K, u64)> {

@@ -4,7 +4,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use std::ops::RangeInclusive;
 use taut_collector::typed::{nanoseconds, ranks};
 use taut_formats::{Cut, OTHER_KINDS};
-use taut_recording::Category;
+use taut_recording::{Category, Recording};
 
 #[derive(clap::Args)]
 #[group(id = "cut")]
@@ -24,14 +24,14 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn cut(&self) -> Cut {
-        Cut {
-            window: self.stretch.window(),
+    pub fn cut(&self, recording: &Recording) -> anyhow::Result<Cut> {
+        Ok(Cut {
+            window: self.stretch.window(recording)?,
             ranks: self.rank.clone(),
             categories: self.category.clone(),
             min_ns: self.min_duration.unwrap_or(0),
             skipped: 0,
-        }
+        })
     }
 }
 

@@ -7,7 +7,7 @@ pub mod tracing;
 pub mod window;
 
 use taut_collector::typed::nanoseconds;
-use taut_recording::Window;
+use taut_recording::{Recording, Window};
 
 /// A stretch of a recording.
 #[derive(clap::Args)]
@@ -18,11 +18,17 @@ pub struct Stretch {
     /// Only up to this time
     #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
     to: Option<u64>,
+    /// Only from the first start of the regions or spans with this name to their last end
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["from", "to"])]
+    during: Option<String>,
 }
 
 impl Stretch {
-    pub fn window(&self) -> Window {
-        Window { from: self.from.unwrap_or(0), to: self.to.unwrap_or(u64::MAX) }
+    pub fn window(&self, recording: &Recording) -> anyhow::Result<Window> {
+        Ok(match &self.during {
+            Some(name) => taut_analysis::time_of(recording, name)?,
+            None => Window { from: self.from.unwrap_or(0), to: self.to.unwrap_or(u64::MAX) },
+        })
     }
 }
 

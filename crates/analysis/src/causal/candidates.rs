@@ -1,6 +1,6 @@
 //! The code that is worth an experiment, found in a recording's samples.
 
-use crate::samples::{is_system_function, is_system_library};
+use crate::libraries::{COMPILERS_RUNTIMES, is_system_function, is_system_library, starts_with_any};
 use regex::Regex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
@@ -105,17 +105,12 @@ impl Scope {
 
 /// Code that users cannot change.
 fn is_runtime(function: &str, binary: &str) -> bool {
-    is_runtime_library(binary)
-        || is_system_function(function)
-        || ["_start", "<core::", "<alloc::", "alloc::", "__rust"]
-            .iter()
-            .any(|start| function.starts_with(start))
+    is_runtime_library(binary) || is_system_function(function) || function.starts_with("_start")
 }
 
 fn is_runtime_library(binary: &str) -> bool {
     let module = binary.rsplit('/').next().unwrap_or_default();
-    is_system_library(module)
-        || ["libgomp", "libomp", "libgcc_s", "["].iter().any(|start| module.starts_with(start))
+    is_system_library(module) || starts_with_any(module, COMPILERS_RUNTIMES)
 }
 
 #[derive(Default)]

@@ -7,7 +7,9 @@ use super::plan::Kind;
 use super::pools::NONE;
 use super::speedups::includes_handed;
 use crate::call_tree::{Function, FunctionId, NodeId};
-use crate::samples::{is_system_function, is_system_library};
+use crate::libraries::{
+    COMPILERS_RUNTIMES, GPU_RUNTIMES, OTHER_RUNTIMES, is_system_function, is_system_library, starts_with_any,
+};
 use crate::stretches::union;
 use taut_recording::Category;
 
@@ -99,25 +101,12 @@ fn is_python(function: &Function) -> bool {
 }
 
 fn is_runtime(Function { name, module, .. }: &Function) -> bool {
-    const LIBRARIES: [&str; 14] = [
-        "libm.",
-        "libm-",
-        "libgcc",
-        "[vdso",
-        "libcuda",
-        "libcupti",
-        "libamdhip",
-        "libhsa",
-        "libmpi",
-        "libopen-",
-        "libgomp",
-        "libomp",
-        "libpython",
-        "python3",
-    ];
     is_system_library(module)
         || is_system_function(name)
-        || LIBRARIES.iter().any(|start| module.starts_with(start) || name.starts_with("libcudart_"))
+        || [COMPILERS_RUNTIMES, GPU_RUNTIMES, OTHER_RUNTIMES]
+            .iter()
+            .any(|starts| starts_with_any(module, starts))
+        || name.starts_with("libcudart_")
 }
 
 impl Replay {

@@ -2,7 +2,7 @@
 
 use super::gather::{Facts, Role, ThreadFacts};
 use super::plan::{LaneId, Plan, Point};
-use crate::samples::{is_system_function, is_system_library};
+use crate::libraries::{is_system_function, is_system_library};
 use rustc_hash::FxHashMap;
 use taut_recording::{Catalog, StackId, State};
 

@@ -1,10 +1,9 @@
 //! The place in the program that a stack stands for.
 
-use crate::samples::{is_system_function, is_system_library};
+use crate::libraries::{GPU_RUNTIMES, is_system_function, is_system_library, starts_with_any};
 use serde::Serialize;
 use taut_recording::{Catalog, StackId};
 
-const RUNTIMES: [&str; 5] = ["libcuda", "libcupti", "libamdhip", "libhsa-", "librocprofiler"];
 /// CUDA's runtime is usually linked into the program.
 const ALLOCATORS: [&str; 3] = ["cudaMallocManaged", "hipMallocManaged", "cuMemAllocManaged"];
 
@@ -24,8 +23,7 @@ impl Site {
         });
         let frames: Vec<_> = frames.collect();
         let is_runtime = |(_, function, module): &(_, &str, &str)| {
-            RUNTIMES.iter().any(|start| module.starts_with(start))
-                || ALLOCATORS.iter().any(|name| function.contains(name))
+            starts_with_any(module, GPU_RUNTIMES) || ALLOCATORS.iter().any(|name| function.contains(name))
         };
         let entry = frames.iter().rposition(is_runtime);
         let is_own = |(_, function, module): &&(_, &str, &str)| {
