@@ -173,6 +173,32 @@ mod tests {
     }
 
     #[test]
+    fn a_damaged_line_is_read_or_refused_and_spoils_no_other() {
+        let long = [b'f'; 2 * MAX_LINE_BYTES];
+        let damages: [&[u8]; 8] = [b"", b"z", b"\xff", b"\0", b"-", b" ", b"fffffffffffff", &long];
+        for whole in [
+            "5 5 -7 @7f(2) 0->9 9:0 1",
+            "6 9 -7 @7f(2) 0->9 1 0",
+            "7 5 -7 @7f(9) R",
+            "9 5 -7 9 1",
+            "b 9 -7 @7f(1) 9 2",
+            "e 1 -7 3",
+        ] {
+            for (place, damage) in (0..whole.len()).flat_map(|place| damages.map(|damage| (place, damage))) {
+                let (before, after) = whole.as_bytes().split_at(place);
+                let (mut lines, mut steps) = (Lines::default(), Vec::new());
+                for piece in [before, damage, &after[1..], b"\ne 1 -7 42\n"] {
+                    lines.take(piece, |line| steps.push(step(line)));
+                }
+                assert!(matches!(steps[..], [_, Some(Step::Dropped(42))]), "{whole} at {place}");
+                let has_spoilt_a_number =
+                    damage == b"z" && after[0].is_ascii_digit() && place + 1 < whole.len();
+                assert!(!has_spoilt_a_number || steps[0].is_none(), "{whole} at {place}");
+            }
+        }
+    }
+
+    #[test]
     fn a_line_that_is_cut_or_too_large_is_refused() {
         let whole = "5 5 -7 @7f(2) 0->9 9:0 1";
         assert!(step(whole).is_some());

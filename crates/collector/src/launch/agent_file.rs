@@ -51,7 +51,7 @@ pub fn agent_path(build: AgentBuild) -> Result<PathBuf, String> {
         }
     }
     Err(format!(
-        "the agent could not be unpacked ({}). Set {FOLDER_VARIABLE} to a folder of your own",
+        "the agent could not be unpacked ({}). Set {FOLDER_VARIABLE} to a folder of your own from which programs can run",
         failures.join("; ")
     ))
 }
