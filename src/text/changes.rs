@@ -41,13 +41,17 @@ pub fn changes(page: &mut Page, comparison: &Comparison, limit: Option<usize>) {
     let table = |last: &[&'static str]| {
         Table::new(["Change", "Noise", "By", "Before", "After"].iter().chain(last).copied())
     };
-    let (functions, spans) = shown().partition(|change| change.kind == "sampled");
-    page.top(
-        table(&["<Function, by sampled CPU time"]),
-        functions,
-        limit.unwrap_or(usize::MAX),
-        |change: &Change| [cells(change), vec![change.name.clone()]].concat(),
-    );
+    let sampled =
+        [("sampled", "<Function, by sampled CPU time"), ("blocked", "<Caller > call, by blocked time")];
+    for (kind, title) in sampled {
+        page.top(
+            table(&[title]),
+            shown().filter(|change| change.kind == kind).collect(),
+            limit.unwrap_or(usize::MAX),
+            |change: &Change| [cells(change), vec![change.name.clone()]].concat(),
+        );
+    }
+    let spans = shown().filter(|change| change.after_count.is_some()).collect();
     page.top(
         table(&["Count", "<Category", "<Span or kernel"]),
         spans,

@@ -1,4 +1,4 @@
-/* `solve` takes as many milliseconds as the argument says, and `same` always 200. */
+/* `solve` takes as many milliseconds as the argument says, and `same` always 200. A second argument is time asleep. */
 #include "work.h"
 
 INLINED void spin(double length) {
@@ -17,4 +17,5 @@ int main(int count, char **arguments) {
         taut_end();
         same();
     }
+    if (count > 2) nap(atol(arguments[2]));
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 #[test]
 fn a_real_change_is_ranked_and_fails_a_job_and_noise_does_not() {
     let lab = Lab::with(&["versions.c"]);
-    lab.run("taut record -o a.rec -- versions 100; taut record -o b.rec -- versions 400");
+    lab.run("taut record -o a.rec -- versions 100; taut record -o b.rec -- versions 400 400");
     let changes =
         lab.run("taut diff a.rec b.rec --callees --json").parse::<Value>().unwrap()["changes"].take();
     let of = |name: &str| changes.as_array().unwrap().iter().find(|row| row["name"] == name).unwrap();
@@ -15,6 +15,9 @@ fn a_real_change_is_ranked_and_fails_a_job_and_noise_does_not() {
         ["slower", "slower", "noise"]
     );
     assert_near(of("solve")["change_seconds"].as_f64().unwrap(), 0.3, 0.15);
+    let sleep = changes.as_array().unwrap().iter().find(|row| row["kind"] == "blocked").unwrap();
+    assert!(sleep["name"].as_str().unwrap().contains("sleep") && sleep["verdict"] == "slower", "{sleep}");
+    assert_near(sleep["change_seconds"].as_f64().unwrap(), 0.4, 0.25);
 
     let status = |arguments: &str| lab.attempt(&format!("taut diff --callees {arguments}")).status.code();
     assert_eq!(status("a.rec b.rec --only '^solve$' --fail-above 50%"), Some(3));

@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 
 /// Chance alone carries one row in a thousand past this many standard errors.
 const SURE: f64 = 3.3;
+/// About how often the stack of a blocked thread is caught.
+const BLOCKED_PERIOD_SECONDS: f64 = 0.01;
 /// What takes less of the run on both sides cannot fail a job, unless it is asked for by name.
 const NOTABLE_SHARE: f64 = 0.01;
 
@@ -20,7 +22,7 @@ pub struct Comparison {
 #[derive(Serialize)]
 pub struct Change {
     pub name: String,
-    /// `run`, `sampled`, or the category of a span.
+    /// `run`, `sampled`, `blocked`, or the category of a span.
     pub kind: &'static str,
     pub before_seconds: f64,
     pub after_seconds: f64,
@@ -52,10 +54,10 @@ struct Measured {
     share: f64,
 }
 
-fn measure(summary: &Summary, with_callees: bool) -> BTreeMap<(&'static str, &str), Measured> {
+fn measure(summary: &Summary, with_callees: bool) -> BTreeMap<(&'static str, String), Measured> {
     let (mut all, cpu) = (BTreeMap::<_, Measured>::new(), summary.tree.sum(Measure::CPU) / 1e9);
     all.insert(
-        ("run", "wall time"),
+        ("run", "wall time".into()),
         Measured { seconds: summary.wall_seconds, share: 1.0, ..Measured::default() },
     );
     // Samples fall as a Poisson process does. Time that has no stack is as uncertain as the samples around it.
@@ -66,16 +68,22 @@ fn measure(summary: &Summary, with_callees: bool) -> BTreeMap<(&'static str, &st
     for row in &summary.functions {
         let seconds = if with_callees { row.total_seconds } else { row.self_seconds };
         if seconds > 0.0 {
-            let sum = all.entry(("sampled", &row.function.name)).or_default();
+            let sum = all.entry(("sampled", row.function.name.clone())).or_default();
             sum.seconds += seconds;
             (sum.variance, sum.share) = (sum.seconds * period, sum.seconds / cpu);
         }
+    }
+    for row in &summary.waits {
+        let caller = row.caller.as_ref().map_or(String::new(), |caller| format!("{} > ", caller.name));
+        let sum = all.entry(("blocked", caller + &row.call)).or_default();
+        sum.seconds += row.seconds;
+        sum.variance = sum.seconds * BLOCKED_PERIOD_SECONDS;
     }
     for row in &summary.spans {
         let variance = (row.count - row.untimed) as f64 * row.deviation_seconds.powi(2);
         let share = row.total_seconds / summary.wall_seconds;
         all.insert(
-            (row.category, &row.name),
+            (row.category, row.name.clone()),
             Measured { seconds: row.total_seconds, variance, count: Some(row.count), share },
         );
     }
@@ -84,7 +92,7 @@ fn measure(summary: &Summary, with_callees: bool) -> BTreeMap<(&'static str, &st
 
 /// It grows when the thread that waits gets faster.
 fn is_wait(kind: &str, name: &str) -> bool {
-    ["thread", "mpi", "gpu_api"].contains(&kind)
+    ["blocked", "thread", "mpi", "gpu_api"].contains(&kind)
         || kind == "openmp" && (name.contains("barrier") || name.contains("taskwait"))
 }
 
@@ -92,9 +100,10 @@ impl Comparison {
     pub fn of(before: &Summary, after: &Summary, with_callees: bool) -> Self {
         let sides = [before, after].map(|summary| measure(summary, with_callees));
         let keys = sides[0].keys().chain(sides[1].keys().filter(|key| !sides[0].contains_key(*key)));
-        let change = |key @ &(kind, name): &(&'static str, &str)| {
+        let change = |key @ &(kind, ref name): &(&'static str, String)| {
             let [before, after] = sides.each_ref().map(|side| side.get(key).copied().unwrap_or_default());
-            let is_repeated = kind == "sampled" || before.count.max(after.count) > Some(1);
+            let is_repeated =
+                ["sampled", "blocked"].contains(&kind) || before.count.max(after.count) > Some(1);
             let noise_seconds = is_repeated.then(|| SURE * (before.variance + after.variance).sqrt());
             let change_seconds = after.seconds - before.seconds;
             let verdict = match change_seconds {

@@ -87,6 +87,13 @@ impl Rank {
         self.writer.mark(&Mark { track: self.thread, name, category: Category::GpuDependency, time, detail });
     }
 
+    fn stack(&mut self, function: &str) -> StackId {
+        let function = self.writer.string(function);
+        let frames = vec![Frame { function, file: None, line: 0, kind: FrameKind::Native }];
+        let location = self.writer.define(Location { module: None, address: 0, frames });
+        self.writer.stack(None, location)
+    }
+
     fn finish(mut self, end: u64) {
         self.writer.note(Definition::ThreadEnd { thread: ThreadId(0), time: end * UNIT });
         self.writer.note(Definition::Outcome(Outcome { end: end * UNIT, ..Outcome::default() }));
@@ -259,12 +266,7 @@ fn no_speed_up_gives_the_run_more_never_lengthens_it_and_the_parts_add_up() {
 fn short_stretches_share_the_samples_of_those_that_a_sample_lengthened() {
     let folder = TempDir::new().unwrap();
     let (mut rank, mut time) = (Rank::new(&folder, 0), 0);
-    let [usual, rare] = ["usual", "rare"].map(|name| {
-        let frames =
-            vec![Frame { function: rank.writer.string(name), file: None, line: 0, kind: FrameKind::Native }];
-        let location = rank.writer.define(Location { module: None, address: 0, frames });
-        rank.writer.stack(None, location)
-    });
+    let [usual, rare] = ["usual", "rare"].map(|name| rank.stack(name));
     for key in 1..=5000 {
         let (ns, stack) = if key == 1 {
             (30_000, Some(rare))
@@ -297,4 +299,39 @@ fn short_stretches_share_the_samples_of_those_that_a_sample_lengthened() {
         Vec::from_iter(functions.iter().map(|row| (&*row.function.name, (row.path_seconds * 1e3).round()))),
         [("usual", 106.0), ("rare", 1.0)]
     );
+}
+
+#[test]
+fn a_reader_that_takes_its_writers_core_waited_for_that_writer() {
+    use Activity::{Blocked, Runnable, Running};
+    const ROUND: u64 = UNIT / 10;
+    const TURN: u64 = 20_000;
+    let folder = TempDir::new().unwrap();
+    let mut rank = Rank::new(&folder, 0);
+    let (reader, writer) =
+        (ThreadId(0), rank.writer.define(Thread { process: rank.process, tid: 8, index: 1, start: 0 }));
+    let [receive, answer] = ["recv", "answer"].map(|name| rank.stack(name));
+    for start in (0..10).map(|round| round * ROUND) {
+        let [written, read, stopped, end] = [3, 2, 1, 0].map(|turns| start + ROUND - turns * TURN);
+        for (thread, activity, start, end) in [
+            (reader, Blocked, start.saturating_sub(2 * TURN), written),
+            (reader, Running, written, read),
+            (writer, Running, start, written),
+            (writer, Runnable, written, read),
+            (writer, Running, read, stopped),
+            (writer, Blocked, stopped, end),
+        ] {
+            rank.writer.state(&State { thread, start, end, activity, cpu: 0, is_estimated: false });
+        }
+        let (weight, quality) = (ROUND / 100, StackQuality::Whole);
+        for time in (start + TURN..written).step_by(weight as usize) {
+            for (thread, stack, metric) in
+                [(reader, receive, MetricId::BLOCKED), (writer, answer, MetricId::CPU)]
+            {
+                rank.writer.sample(&Sample { thread, time, stack, metric, weight, quality });
+            }
+        }
+    }
+    rank.finish(1);
+    assert_predicts(&replay(&folder, Window::default()), &[(&[("answer", 50.0)], 0.5)]);
 }

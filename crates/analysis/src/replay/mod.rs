@@ -197,7 +197,7 @@ impl Replay {
             ),
             (
                 is_large(Kind::WaitingForCpu),
-                "threads often had no core. More cores or fewer threads may gain most, and a replay does not know when one comes free",
+                "threads often had no core. More cores or fewer threads may gain most. A replay does not know when one comes free, so faster work may gain much more than it says",
             ),
         ];
         self.cautions

@@ -200,11 +200,12 @@ pub fn infer(plan: &Plan, facts: &Facts) -> Vec<Vec<Pause>> {
                 pause.reason == Reason::Thread || end.saturating_sub(run.end) < STALE_NS.max(late_ns);
             (other != thread && !info.is_helper && run.end > pause.start && is_fresh && !is_spinning)
                 .then_some(())?;
+            // The woken thread may take its core first, so it need not stop with this run.
             let blocked = &facts.threads[other].blocked;
-            let has_stopped = info.end == Some(run.end)
-                || blocked.binary_search_by_key(&run.end, |&(start, _)| start).is_ok();
+            let next_block = blocked.get(blocked.partition_point(|&(start, _)| start < run.end));
+            let stop = next_block.map(|&(start, _)| start).or(info.end);
             let (hands_over, is_kin) = (
-                has_stopped && run.end.abs_diff(end) < HANDOVER_NS,
+                stop.is_some_and(|stop| stop.abs_diff(end) < HANDOVER_NS),
                 info.process == facts.catalog.threads[thread].process,
             );
             // A thread that merely runs meanwhile says nothing of a timeout, or of reading a file, unless it is the usual waker.
