@@ -5,6 +5,7 @@ import argparse
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median, stdev
 
@@ -42,16 +43,25 @@ def two_second_program(bench: Bench) -> Command:
 
 def sampling(bench: Bench) -> None:
     program = two_second_program(bench)
+    losses: list[int] = []
+
+    def recorded(frequency: int) -> float:
+        seconds = bench.printed(bench.record(program, f"--freq={frequency}"))
+        losses.append(bench.report()["lost_events"])
+        return seconds
+
     for frequency in (1000, 10_000):
-        commands = {
-            "bare": program,
-            "taut": bench.record(program, f"--freq={frequency}"),
-            "perf": perf(program, frequency),
-        }
-        results = bench.compare_printed(commands)
+        losses.clear()
+        results = bench.interleave(
+            {
+                "bare": partial(bench.printed, program),
+                "taut": partial(recorded, frequency),
+                "perf": partial(bench.printed, perf(program, frequency)),
+            }
+        )
         against_perf = ratios(results, "taut", "perf")
         noise = 2 * stdev(against_perf) / len(against_perf) ** 0.5
-        figure = f"{spread(ratios(results, 'taut'))}, {bench.report()['lost_events']} lost"
+        figure = f"{spread(ratios(results, 'taut'))}, {sum(losses)} lost"
         target = f"perf's {spread(ratios(results, 'perf'))}"
         show(f"Slowdown at {frequency} Hz", figure, target, median(against_perf) <= 1 + noise)
 

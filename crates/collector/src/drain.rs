@@ -17,6 +17,14 @@ const MAX_BACKLOG_BYTES: usize = 64 << 20;
 /// The agents' rings are left sooner, since their writers can wait and the kernel cannot.
 const MAX_TRACE_BACKLOG_BYTES: usize = 8 << 20;
 
+/// Growing a heap takes the lock on the process's memory map. The thread that reads DWARF may hold it, and on a busy
+/// machine get no CPU for longer than the kernel's rings last. So each heap starts with room for many rounds.
+pub fn reserve_heaps() {
+    const ROOM_BYTES: i32 = 16 << 20;
+    // SAFETY: it only sets a number in the allocator.
+    unsafe { libc::mallopt(libc::M_TOP_PAD, ROOM_BYTES) };
+}
+
 #[derive(Default)]
 pub struct Round {
     /// Whatever caused an observation older than this is in this round or an earlier one.

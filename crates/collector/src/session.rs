@@ -49,6 +49,7 @@ pub fn record(
             "an experiment must pause all ranks, so start the launcher under Taut: `taut causal -- mpirun ...`".into(),
         ));
     }
+    crate::drain::reserve_heaps();
     let destination = match (&options.output, &rank) {
         (output, Some(rank)) => rank.destination(output.as_deref(), options.may_replace)?,
         (Some(path), _) if options.may_append => Destination::joining(path)?,
@@ -216,9 +217,6 @@ impl Session<'_, '_> {
         if is_last_planned {
             self.inherited.let_go();
         }
-        if let Err(error) = self.destination.keep() {
-            writer.warn(format!("the recording that was to be replaced could not be removed: {error}"));
-        }
         history.set_alarms(launched_at);
         let is_in_haste = &AtomicBool::new(false);
         let trimmer = Trimmer::new(part.clone(), &self.window, start.monotonic);
@@ -228,7 +226,7 @@ impl Session<'_, '_> {
             named("taut-planner").spawn(plan).expect("a thread can be started");
         }
 
-        let (signals, tree, folder) = (&self.signals, &self.tree, self.destination.folder());
+        let (signals, tree, folder) = (&self.signals, &self.tree, &self.destination.folder().to_owned());
         let (program_ending, deadline) = (OnceLock::new(), self.window.deadline(launched_at));
         let supervise = || {
             program_ending.get_or_init(|| match tree {
@@ -246,6 +244,12 @@ impl Session<'_, '_> {
             named("taut-signals").spawn_scoped(scope, supervise).expect("a thread can be started");
             let follower = Follower { arena: &arena, ending: &program_ending, deadline, is_in_haste };
             let (ending, perf) = follower.follow(sources.perf.take(), |round| {
+                // Removing a large recording is slow, so it waits until the rings are being emptied.
+                if let Err(error) = self.destination.keep() {
+                    recorder
+                        .writer
+                        .warn(format!("the recording that was to be replaced could not be removed: {error}"));
+                }
                 recorder.take(round);
                 let has_python = || {
                     recorder.history.tasks.processes.values().any(|process| process.space.python.is_some())
