@@ -19,7 +19,7 @@ fn replace_a_number(bytes: &mut Vec<u8>, random: &mut fastrand::Rng) {
 fn damaged_files_are_imported_or_refused() {
     let (lab, json, mut imported) = (Lab::with(&[]), rocprof_json(), 0);
     let sets: [&[&str]; 3] = [&[KERNELS, CALLS, COUNTERS, LOG], &[&json], &[crate::causal::PROFILE]];
-    for_each_seed(24, |seed, mut random| {
+    for_each_seed(0..24, |seed, mut random| {
         let set = pick(&mut random, &sets);
         let mut files = Vec::from_iter(set.iter().map(|text| text.as_bytes().to_vec()));
         let file = random.choice(&mut files).unwrap();

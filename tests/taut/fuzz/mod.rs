@@ -11,13 +11,14 @@ use fastrand::Rng;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// Goes on after a failure, so that one run shows all.
-fn for_each_seed(usual_count: u64, mut try_one: impl FnMut(u64, Rng)) {
+fn for_each_seed(usual: impl Iterator<Item = u64>, mut try_one: impl FnMut(u64, Rng)) {
     let chosen = std::env::var("FUZZ_SEEDS").ok().map(|range| {
         let (from, to) = range.split_once("..").expect("a range such as 100..2000");
         from.parse().unwrap()..to.parse().unwrap()
     });
     let fails = |&seed: &u64| catch_unwind(AssertUnwindSafe(|| try_one(seed, Rng::with_seed(seed)))).is_err();
-    assert_eq!(Vec::from_iter(chosen.unwrap_or(0..usual_count).filter(fails)), [0; 0], "these seeds failed");
+    let seeds = chosen.map_or_else(|| Vec::from_iter(usual), Vec::from_iter);
+    assert_eq!(Vec::from_iter(seeds.into_iter().filter(fails)), [0; 0], "these seeds failed");
 }
 
 fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {

@@ -131,7 +131,8 @@ fn fill_rings(arena: &File, scribbler: &mut Scribbler) {
 #[test]
 fn nonsense_in_the_rings_is_named_and_leaves_a_recording_that_reads() {
     let lab = Lab::with(&["unruly.c"]);
-    for_each_seed(4, |seed, mut random| {
+    // The last two give a ring that outlives its owner, and a frame pointer at the end of memory.
+    for_each_seed((0..4).chain([123, 265]), |seed, mut random| {
         let sampler = pick(&mut random, &SAMPLERS);
         let limits = "prlimit --core=0 --cpu=30 --data=1000000000";
         let mut job = lab.start(&format!("{limits} taut record -fo r.rec {sampler} -- unruly lend 2>said"));

@@ -87,7 +87,7 @@ impl<'a> Walker<'a> {
                     break false;
                 };
                 is_inferred |= !is_exact;
-                step = self.step(region, address, &registers.with_frame_pointer(Some(slot - 8))).2;
+                step = self.step(region, address, &registers.with_frame_pointer(slot.checked_sub(8))).2;
             } else if let Step::NoRule = step {
                 is_inferred = true;
                 step = self.guess(callee, &registers, was_interrupted).unwrap_or(Step::Failed);
@@ -97,7 +97,8 @@ impl<'a> Walker<'a> {
                     if caller.instruction_pointer() != 0 =>
                 {
                     let has_risen = interrupted
-                        || caller.stack_pointer() >= registers.stack_pointer() + u64::from(!was_interrupted);
+                        || caller.stack_pointer()
+                            >= registers.stack_pointer().saturating_add(u64::from(!was_interrupted));
                     let is_first_late = self.frames.len() == 1 && self.memory.is_unwitnessed();
                     if !has_risen
                         || self.frames.len() == MAX_FRAMES
@@ -191,15 +192,19 @@ impl<'a> Walker<'a> {
             .peek(top)
             .filter(|&word| was_interrupted && self.evidence(callee, word) == Evidence::MayCallIt)
         {
-            return to(registers.returned_to(word, top + 8));
+            return to(registers.returned_to(word, top.checked_add(8)?));
         }
         if let Some(frame) = registers.frame_pointer().filter(|frame| frame.wrapping_sub(top) < SEARCH_BYTES)
-            && let Some(word) =
-                self.memory.peek(frame + 8).filter(|&word| self.evidence(callee, word) > Evidence::None)
+            && let Some(word) = self
+                .memory
+                .peek(frame.checked_add(8)?)
+                .filter(|&word| self.evidence(callee, word) > Evidence::None)
         {
-            return to(registers.returned_to(word, frame + 16).with_frame_pointer(self.memory.word(frame)));
+            return to(registers
+                .returned_to(word, frame.checked_add(16)?)
+                .with_frame_pointer(self.memory.word(frame)));
         }
         let (slot, word) = self.search(callee, top)?;
-        to(registers.returned_to(word, slot + 8))
+        to(registers.returned_to(word, slot.checked_add(8)?))
     }
 }

@@ -11,8 +11,8 @@ use crate::python::PythonLane;
 use crate::rings::Batch;
 use crate::tasks::Identity;
 use taut_recording::{
-    Category, Clock, Definition, Detail, Link, Mark, RECURSIVE_ATTRIBUTE, ScopeId, StackQuality, StringId,
-    Track, TrackId, TrackKind, TransferCall,
+    Category, Clock, Definition, Detail, Link, Mark, ProcessId, RECURSIVE_ATTRIBUTE, ScopeId, StackQuality,
+    StringId, Track, TrackId, TrackKind, TransferCall,
 };
 use taut_wire::record::{self, CallKind, Message, NAME_SLOTS, Record, Records, Tag, Word, family, measure};
 
@@ -432,6 +432,14 @@ impl Lane {
                 tally.sums(ended.node).unfinished += 1;
                 context.writer.tallied_span(&span);
             }
+        }
+    }
+
+    /// Lets go of its places in that process's tally. A ring that was scribbled on may outlive its owner.
+    pub fn forget(&mut self, gone: ProcessId) {
+        if self.owner.is_some_and(|owner| owner.identity.process == gone) {
+            self.nest = Nest::default();
+            self.shortcuts.forget();
         }
     }
 

@@ -213,6 +213,7 @@ impl Traces {
 
     /// The process ended at `end`, and nothing more of it can arrive.
     pub fn forget(&mut self, gone: ProcessId, end: u64, pace: Pace, writer: &mut Writer) {
+        self.lanes.values_mut().for_each(|lane| lane.forget(gone));
         for (_, image) in self.images.extract_if(|(process, _), _| *process == gone) {
             image.finish(end, pace, &mut self.devices, writer);
         }
