@@ -1,6 +1,7 @@
 /* Threads and processes whose critical path is known. Sleeps stand for work, since a busy machine cannot stretch them. */
 #include "work.h"
 
+#include <poll.h>
 #include <semaphore.h>
 
 #define ROUNDS for (int round = 0; round < 4; round++)
@@ -31,6 +32,17 @@ static void *end_early(void *unused) { return spend("short", 90), unused; }
 static void *watch(void *unused) {
     while (!is_over) nap(10);
     return unused;
+}
+
+static void *serve_events(void *unused) {
+    REQUIRE(poll(&(struct pollfd){requests[0], POLLIN}, 1, -1) == 1);
+    return unused;
+}
+
+static void *await_outside(void *is_late) {
+    taut_begin(is_late ? "long" : "short");
+    REQUIRE(poll(0, 0, is_late ? 225 : 220) == 0);
+    return taut_end(), is_late;
 }
 
 static void *delegate(void *thread) { return *(pthread_t *)thread = start(end_early, 0), thread; }
@@ -84,6 +96,17 @@ int main(int count, char **arguments) {
         while (waitpid(-1, 0, WNOHANG) == 0) nap(10);
     }
     if (SCENARIO("watched")) thread = start(watch, 0), spend("long", 300), is_over = 1, pthread_join(thread, 0);
+    if (SCENARIO("stopped")) {
+        REQUIRE(pipe(requests) == 0);
+        thread = start(serve_events, 0);
+        spend("long", 320);
+        REQUIRE(write(requests[1], "", 1) == 1);
+        burn(1), pthread_join(thread, 0), nap(10);
+    }
+    if (SCENARIO("outside")) {
+        thread = start(await_outside, 0);
+        pthread_join(start(await_outside, &thread), 0), pthread_join(thread, 0), nap(10);
+    }
     if (SCENARIO("sampled")) thread = start(compute_less, 0), compute(), pthread_join(thread, 0);
 #ifdef _OPENMP
     if (SCENARIO("openmp")) ROUNDS {

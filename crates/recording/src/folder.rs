@@ -6,6 +6,7 @@ use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 fn has_extension(path: &Path, wanted: &str) -> bool {
     path.extension().is_some_and(|extension| extension == wanted)
@@ -22,8 +23,18 @@ pub(crate) fn is_being_written(part: &File) -> bool {
     matches!(part.try_lock_shared(), Err(TryLockError::WouldBlock))
 }
 
-fn any_is_being_written(parts: &[PathBuf]) -> bool {
-    parts.iter().any(|part| File::open(part).is_ok_and(|file| is_being_written(&file)))
+/// A launcher does not wait for the recorders that it has killed, and on a busy machine they keep their locks until
+/// their last thread gets a CPU. So one who may replace their parts waits a while.
+fn stays_in_use(parts: &[PathBuf], may_replace: bool) -> bool {
+    const PATIENCE: Duration = Duration::from_secs(5);
+    let start = Instant::now();
+    while parts.iter().any(|part| File::open(part).is_ok_and(|file| is_being_written(&file))) {
+        if !may_replace || start.elapsed() > PATIENCE {
+            return true;
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    false
 }
 
 /// At least one path. A part may also be named by itself.
@@ -77,7 +88,7 @@ impl Destination {
             present.iter().filter(|path| has_extension(path, EXTENSION)).cloned().collect();
         match (replaced.is_empty(), present.is_empty()) {
             (true, false) => Err(Error::Occupied(folder.into())),
-            _ if any_is_being_written(&replaced) => Err(Error::InUse(folder.into())),
+            _ if stays_in_use(&replaced, may_replace) => Err(Error::InUse(folder.into())),
             (false, _) if !may_replace => Err(Error::Exists(folder.into())),
             _ => Ok(Self { folder: folder.into(), made_folder: false, part: None, replaced }),
         }
@@ -110,7 +121,7 @@ impl Destination {
         let replaced: Vec<_> = own.chain(parts().filter(|path| !starts(path, job_prefix))).cloned().collect();
         if parts().next().is_none() && !present.is_empty() {
             Err(Error::Occupied(folder.into()))
-        } else if any_is_being_written(&replaced[..replaced.len().min(PROBED_PARTS)]) {
+        } else if stays_in_use(&replaced[..replaced.len().min(PROBED_PARTS)], may_replace) {
             Err(Error::InUse(folder.into()))
         } else if !replaced.is_empty() && !may_replace {
             Err(Error::Exists(folder.into()))

@@ -1,6 +1,6 @@
 //! Who woke each blocked thread. Switch records do not say, so it is inferred from who ran at that moment.
 
-use super::gather::{Facts, Role, ThreadFacts};
+use super::gather::{Call, Facts, Role, ThreadFacts};
 use super::plan::{LaneId, Plan, Point};
 use crate::libraries::{is_system_function, is_system_library};
 use rustc_hash::FxHashMap;
@@ -17,6 +17,7 @@ const LATE_READER_NS: u64 = 10_000_000;
 const MILLISECOND: u64 = 1_000_000;
 /// Of threads that may wake each other, for which a history is kept.
 const MAX_PAIRS: usize = 1 << 18;
+const MAX_JOINERS: usize = 16;
 const SYSTEM_FRAMES: usize = 6;
 
 /// What can end a wait, going by its stack.
@@ -236,5 +237,44 @@ pub fn infer(plan: &Plan, facts: &Facts) -> Vec<Vec<Pause>> {
             pause.reason = Reason::Timed;
         }
     }
+    infer_stops(facts, &mut all);
     all
+}
+
+/// A thread that wakes from a long wait and ends, just as another comes to join it, was told to stop by that one.
+/// Libraries end their event loops so, through a pipe.
+fn infer_stops(facts: &Facts, all: &mut [Vec<Pause>]) {
+    let mut joins = Vec::from_iter(facts.calls.iter().filter(|call| call.role == Role::Join));
+    joins.sort_by_key(|join| (facts.process(join.lane), join.start));
+    for ((lane, info), pauses) in (facts.first_lane..).zip(&facts.catalog.threads).zip(all) {
+        let Some(end) = info.end else { continue };
+        let near_ns = |pause: &Pause| LATE_READER_NS.min((pause.end - pause.start) / 10);
+        let mut recent =
+            pauses.iter_mut().rev().take_while(|pause| end.saturating_sub(pause.end) < LATE_READER_NS);
+        let Some(pause) = recent.find(|pause| end.saturating_sub(pause.end) < near_ns(pause)) else {
+            continue;
+        };
+        if pause.waker.is_some() || !matches!(pause.reason, Reason::Timed | Reason::Stream | Reason::Unknown)
+        {
+            continue;
+        }
+        let place = |time| {
+            joins.partition_point(|join| (facts.process(join.lane), join.start) < (info.process, time))
+        };
+        let near =
+            place(pause.end - near_ns(pause).min(STALE_NS))..place(pause.end.saturating_add(near_ns(pause)));
+        let told = |join: &&Call| Point {
+            lane: join.lane,
+            time: join.start.min(pause.end.saturating_sub(WAKING_NS)),
+        };
+        // One that still waited for another thread told it nothing.
+        let is_awake = |point: &Point| {
+            let blocked = &facts.threads[facts.thread(point.lane).0 as usize].blocked;
+            blocked
+                .get(blocked.partition_point(|&(_, end)| end <= point.time))
+                .is_none_or(|&(start, _)| start >= point.time)
+        };
+        let joiners = joins[near].iter().filter(|join| join.lane != lane && join.end >= pause.end);
+        pause.waker = joiners.take(MAX_JOINERS).map(told).find(is_awake);
+    }
 }
