@@ -1,8 +1,12 @@
 //! Causal profiles of programs whose true gains are known. The tolerances allow for a busy machine;
 //! `bench/run.py causal` measures the accuracy.
 
-use crate::lab::{Lab, Report, SAMPLERS, text};
+use crate::lab::{Lab, Report, SAMPLERS, eventually, text};
 use serde_json::Value;
+use std::time::{Duration, Instant};
+
+/// In points of gain.
+const TOLERANCE: f64 = 14.0;
 
 fn lab_with_shapes(flags: &str) -> Lab {
     let lab = Lab::with(&[]);
@@ -10,16 +14,23 @@ fn lab_with_shapes(flags: &str) -> Lab {
     lab
 }
 
-/// Runs until each of `targets` has an estimate from enough experiments, and then ends the job.
+/// Runs until Taut is sure enough of each of `targets`, and then ends the job. A noisy machine needs more experiments,
+/// and on some the interval never narrows.
 #[track_caller]
 fn profile(lab: &Lab, options: &str, command: &str, targets: &[&str]) -> Report {
     const EXPERIMENTS: f64 = 7.0;
+    const PATIENCE: Duration = Duration::from_secs(12);
     lab.run("rm -rf r.rec");
     let job = lab.start(&format!("taut causal -o r.rec --speedups 0,50 {options} -- {command}"));
-    let is_done = |report: &Report, target| {
-        point(report, target).is_some_and(|point| point["experiments"].as_f64() >= Some(EXPERIMENTS))
+    let start = Instant::now();
+    let is_done = |point: &Value| {
+        let width = point["high"].as_f64().zip(point["low"].as_f64()).map(|(high, low)| high - low);
+        let is_sure = width.is_some_and(|width| width < TOLERANCE);
+        point["experiments"].as_f64() >= Some(EXPERIMENTS) && (is_sure || start.elapsed() > PATIENCE)
     };
-    lab.report_when(|report| targets.iter().all(|target| is_done(report, target)));
+    let are_done = |report: &Report| targets.iter().all(|target| point(report, target).is_some_and(is_done));
+    // Asking must not take a core from the job.
+    eventually(|| lab.report_so_far("nice -n19").filter(are_done));
     drop(job);
     lab.report("")
 }
@@ -34,7 +45,7 @@ fn point<'a>(report: &'a Report, target: &str) -> Option<&'a Value> {
 fn assert_gain(report: &Report, target: &str, truth: f64) {
     let point = point(report, target).unwrap();
     assert!(
-        (point["gain"].as_f64().unwrap() - truth).abs() < 14.0,
+        (point["gain"].as_f64().unwrap() - truth).abs() < TOLERANCE,
         "{}: {point}, in truth {truth}",
         report["command"]
     );
@@ -144,8 +155,9 @@ fn h28_no_result_comes_with_its_cause_and_remedy() {
 
 #[test]
 fn more_threads_than_cores_is_flagged() {
+    let (lab, _alone) = (lab_with_shapes(""), Lab::alone());
     let report = profile(
-        &lab_with_shapes(""),
+        &lab,
         "--function target",
         "taskset -c $(cut -d' ' -f39 /proc/self/stat) shapes barrier 1000 0",
         &["target"],

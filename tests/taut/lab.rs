@@ -170,9 +170,13 @@ impl Lab {
     /// The report of a recording that is still being written, once `is_there` holds of it.
     #[track_caller]
     pub fn report_when(&self, is_there: impl Fn(&Report) -> bool) -> Report {
-        let so_far =
-            || serde_json::from_slice(&self.attempt("taut report r.rec --json").stdout).ok().map(Report);
-        eventually(|| so_far().filter(&is_there))
+        eventually(|| self.report_so_far("").filter(&is_there))
+    }
+
+    /// `launcher` is a command, such as `nice`, that Taut is run through.
+    pub fn report_so_far(&self, launcher: &str) -> Option<Report> {
+        let output = self.attempt(&format!("{launcher} taut report r.rec --json"));
+        serde_json::from_slice(&output.stdout).ok().map(Report)
     }
 
     /// The rows that a query of `r.rec` gives, each as a list.
