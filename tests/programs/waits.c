@@ -36,13 +36,8 @@ static void *watch(void *unused) {
 
 static void *serve_events(void *unused) {
     REQUIRE(poll(&(struct pollfd){requests[0], POLLIN}, 1, -1) == 1);
+    is_over = 1;
     return unused;
-}
-
-static void *await_outside(void *is_late) {
-    taut_begin(is_late ? "long" : "short");
-    REQUIRE(poll(0, 0, is_late ? 225 : 220) == 0);
-    return taut_end(), is_late;
 }
 
 static void *delegate(void *thread) { return *(pthread_t *)thread = start(end_early, 0), thread; }
@@ -101,11 +96,8 @@ int main(int count, char **arguments) {
         thread = start(serve_events, 0);
         spend("long", 320);
         REQUIRE(write(requests[1], "", 1) == 1);
+        while (!is_over) {}
         burn(1), pthread_join(thread, 0), nap(10);
-    }
-    if (SCENARIO("outside")) {
-        thread = start(await_outside, 0);
-        pthread_join(start(await_outside, &thread), 0), pthread_join(thread, 0), nap(10);
     }
     if (SCENARIO("sampled")) thread = start(compute_less, 0), compute(), pthread_join(thread, 0);
 #ifdef _OPENMP

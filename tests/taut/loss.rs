@@ -23,21 +23,27 @@ fn h11_all_that_reached_a_ring_survives_the_programs_death() {
 }
 
 #[test]
-fn h12_a_job_that_is_run_again_waits_for_the_lock_of_a_recorder_that_is_dying() {
+fn h12_a_job_that_is_run_again_waits_for_a_dying_recorder_and_spares_a_live_one() {
     let lab = Lab::with(&["regions.c"]);
     for launcher in ["", "env WORLD_SIZE=2 RANK=0"] {
-        lab.run("taut record -fo r.rec -- true");
-        let part = std::fs::read_dir(lab.path("r.rec")).unwrap().next().unwrap().unwrap().path();
-        let lock = std::fs::File::open(&part).unwrap();
-        lock.lock().unwrap();
-        let mut job = lab.start(&format!("{launcher} taut record -fo r.rec -- regions nest"));
-        let waits_in = format!("/proc/{}/wchan", job.child.id());
-        eventually(|| {
-            assert!(job.child.try_wait().unwrap().is_none(), "it did not wait");
-            std::fs::read_to_string(&waits_in).unwrap().contains("nanosleep").then_some(())
-        });
-        lock.unlock().unwrap();
-        assert!(job.child.wait().unwrap().success() && !part.exists() && lab.report("").count("step") > 0);
+        for is_alive in [true, false] {
+            lab.run("taut record -fo r.rec -- true");
+            let part = std::fs::read_dir(lab.path("r.rec")).unwrap().next().unwrap().unwrap().path();
+            let mut recorder = std::fs::File::options().append(true).open(&part).unwrap();
+            recorder.lock().unwrap();
+            let mut job = lab.start(&format!("{launcher} taut record -fo r.rec -- regions nest"));
+            let waits_in = format!("/proc/{}/wchan", job.child.id());
+            eventually(|| {
+                assert!(job.child.try_wait().unwrap().is_none(), "it did not wait");
+                std::fs::read_to_string(&waits_in).unwrap().contains("nanosleep").then_some(())
+            });
+            if is_alive {
+                writeln!(recorder).unwrap();
+            }
+            recorder.unlock().unwrap();
+            assert_eq!((job.child.wait().unwrap().success(), part.exists()), (!is_alive, is_alive));
+        }
+        assert!(lab.report("").count("step") > 0);
     }
 }
 

@@ -41,7 +41,6 @@ fn gains_level_off_however_threads_and_processes_wait() {
         ("polled", &[("long=50", 150.0)]),
         ("watched", &[("long=50", 150.0)]),
         ("stopped", &[("long=50", 160.0)]),
-        ("outside", &[("long=50", 5.0)]),
     ] {
         lab.run(&format!("taut record -fo r.rec -- waits {scenario}"));
         assert_saves(&lab, cases, scenario);

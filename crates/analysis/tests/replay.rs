@@ -335,3 +335,63 @@ fn a_reader_that_takes_its_writers_core_waited_for_that_writer() {
     rank.finish(1);
     assert_predicts(&replay(&folder, Window::default()), &[(&[("answer", 50.0)], 0.5)]);
 }
+
+/// Each thread is in `poll` until its time, in a span of its name, and then ends. The first thread works until it
+/// starts to join them. Times are in microseconds, and the run takes two units.
+fn joined_pollers(pollers: &[(&str, u64)], joins: &[(u64, u64)]) -> Replay {
+    use Activity::{Blocked, Running};
+    const MICROSECOND: u64 = 1000;
+    const STEP: u64 = 400 * MICROSECOND;
+    let folder = TempDir::new().unwrap();
+    let mut rank = Rank::new(&folder, 0);
+    let (process, stack) = (rank.process, rank.stack("poll"));
+    let mut states = Vec::new();
+    for (index, &(name, woken)) in (1..).zip(pollers) {
+        let (thread, woken) =
+            (rank.writer.define(Thread { process, tid: 7 + index, index, start: 0 }), woken * MICROSECOND);
+        states.extend([
+            (thread, Running, 0, STEP),
+            (thread, Blocked, STEP, woken),
+            (thread, Running, woken, woken + STEP),
+        ]);
+        let track =
+            rank.writer.define(Track { process, kind: TrackKind::Thread(thread), clock: Clock::Monotonic });
+        rank.span(track, (name, Category::Region), (0, woken), Detail::default());
+        let (metric, quality) = (MetricId::BLOCKED, StackQuality::Whole);
+        rank.writer.sample(&Sample { thread, time: woken, stack, metric, weight: woken - STEP, quality });
+        rank.writer.note(Definition::ThreadEnd { thread, time: woken + STEP });
+    }
+    rank.span(rank.thread, ("work", Category::Region), (0, joins[0].0 * MICROSECOND), Detail::default());
+    let mut awake_since = 0;
+    for (start, end) in joins.iter().map(|(start, end)| (start * MICROSECOND, end * MICROSECOND)) {
+        rank.span(rank.thread, ("pthread_join", Category::Thread), (start, end), Detail::default());
+        states.extend([(ThreadId(0), Running, awake_since, start), (ThreadId(0), Blocked, start, end)]);
+        awake_since = end;
+    }
+    for (thread, activity, start, end) in
+        states.into_iter().chain([(ThreadId(0), Running, awake_since, 2 * UNIT)])
+    {
+        rank.writer.state(&State { thread, start, end, activity, cpu: thread.0, is_estimated: false });
+    }
+    rank.finish(2);
+    replay(&folder, Window::default())
+}
+
+#[test]
+fn event_loops_that_end_as_they_are_joined_were_told_to_stop() {
+    let replay = joined_pollers(
+        &[("one", 1_010_000), ("other", 1_012_000)],
+        &[(1_011_000, 1_011_010), (1_013_000, 1_013_010)],
+    );
+    assert_predicts(&replay, &[(&[("work", 50.0)], 1.49)]);
+}
+
+#[test]
+fn workers_that_wait_alike_for_the_outside_were_not_told_to_stop() {
+    let pollers = [("first", 1_010_000), ("second", 1_012_000)];
+    let in_turn = joined_pollers(&pollers, &[(1000, 1_010_500), (1_011_500, 1_012_500)]);
+    let last_first = joined_pollers(&pollers, &[(1000, 1_012_500), (1_012_600, 1_012_610)]);
+    for replay in [in_turn, last_first] {
+        assert_predicts(&replay, &[(&[("first", 50.0)], 2.0), (&[("second", 50.0)], 2.0)]);
+    }
+}

@@ -59,6 +59,7 @@ impl Recorder {
         self.traces.functions.receive(&mut self.history.stacks, &mut self.writer);
         self.history.advance(round.observations, round.watermark, &mut self.writer);
         self.history.look_around(&mut self.writer);
+        let notices_before = self.traces.different_notices();
         for batch in &round.traces {
             if !self.traces.take(batch, &mut self.history, self.pace, &mut self.writer) {
                 self.warn_of_scribbling(batch.pid);
@@ -85,6 +86,9 @@ impl Recorder {
         self.pollers.poll_due(self.pace.latest.monotonic, &self.history.tasks, &mut self.writer);
         if round.watermark.saturating_sub(self.last_checkpoint) >= CHECKPOINT_PERIOD_NS {
             self.checkpoint(round.watermark);
+        } else if self.traces.different_notices() > notices_before {
+            // It may be a program's last words, as before `MPI_Abort`.
+            self.flush();
         }
         self.flush_if_full();
     }

@@ -24,17 +24,22 @@ pub(crate) fn is_being_written(part: &File) -> bool {
 }
 
 /// A launcher does not wait for the recorders that it has killed, and on a busy machine they keep their locks until
-/// their last thread gets a CPU. So one who may replace their parts waits a while.
+/// their last thread gets a CPU. So one who may replace their parts waits a while. A part that changes meanwhile has
+/// a live recorder, whose job may go on after it has let go of this part.
 fn stays_in_use(parts: &[PathBuf], may_replace: bool) -> bool {
     const PATIENCE: Duration = Duration::from_secs(5);
     let start = Instant::now();
-    while parts.iter().any(|part| File::open(part).is_ok_and(|file| is_being_written(&file))) {
-        if !may_replace || start.elapsed() > PATIENCE {
-            return true;
+    parts.iter().filter_map(|part| File::open(part).ok()).any(|part| {
+        let state = || part.metadata().ok().map(|file| (file.len(), file.modified().ok()));
+        let before = state();
+        while is_being_written(&part) {
+            if !may_replace || start.elapsed() > PATIENCE || state() != before {
+                return true;
+            }
+            std::thread::sleep(Duration::from_millis(100));
         }
-        std::thread::sleep(Duration::from_millis(20));
-    }
-    false
+        state() != before
+    })
 }
 
 /// At least one path. A part may also be named by itself.

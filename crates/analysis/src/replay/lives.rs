@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use taut_recording::{ProcessId, ThreadInfo};
 
 /// A thread's recorded end may come this long after its join has returned.
-const EXIT_NS: u64 = 300_000;
+pub const EXIT_NS: u64 = 300_000;
 /// A thread that ends this near to its process's first was ended with it.
 const KILLED_NS: u64 = 2_000_000;
 /// This many sleeps with next to no work between them are a loop that polls.

@@ -1,6 +1,7 @@
 //! Who woke each blocked thread. Switch records do not say, so it is inferred from who ran at that moment.
 
 use super::gather::{Call, Facts, Role, ThreadFacts};
+use super::lives::EXIT_NS;
 use super::plan::{LaneId, Plan, Point};
 use crate::libraries::{is_system_function, is_system_library};
 use rustc_hash::FxHashMap;
@@ -17,7 +18,7 @@ const LATE_READER_NS: u64 = 10_000_000;
 const MILLISECOND: u64 = 1_000_000;
 /// Of threads that may wake each other, for which a history is kept.
 const MAX_PAIRS: usize = 1 << 18;
-const MAX_JOINERS: usize = 16;
+const MAX_JOINS: usize = 64;
 const SYSTEM_FRAMES: usize = 6;
 
 /// What can end a wait, going by its stack.
@@ -237,8 +238,24 @@ pub fn infer(plan: &Plan, facts: &Facts) -> Vec<Vec<Pause>> {
             pause.reason = Reason::Timed;
         }
     }
-    infer_stops(facts, &mut all);
+    if !facts.runs.is_empty() {
+        infer_stops(facts, &mut all);
+    }
     all
+}
+
+/// The long wait from which a thread woke just before its `end`, if nothing is known to have ended it.
+fn unexplained_last_wait(pauses: &mut [Pause], end: u64) -> Option<&mut Pause> {
+    let mut recent =
+        pauses.iter_mut().rev().take_while(|pause| end.saturating_sub(pause.end) < LATE_READER_NS);
+    recent.find(|pause| end.saturating_sub(pause.end) < near_ns(pause)).filter(|pause| {
+        pause.waker.is_none() && matches!(pause.reason, Reason::Timed | Reason::Stream | Reason::Unknown)
+    })
+}
+
+/// What happens this near to the end of a wait is hardly chance.
+fn near_ns(pause: &Pause) -> u64 {
+    LATE_READER_NS.min((pause.end - pause.start) / 10)
 }
 
 /// A thread that wakes from a long wait and ends, just as another comes to join it, was told to stop by that one.
@@ -246,21 +263,15 @@ pub fn infer(plan: &Plan, facts: &Facts) -> Vec<Vec<Pause>> {
 fn infer_stops(facts: &Facts, all: &mut [Vec<Pause>]) {
     let mut joins = Vec::from_iter(facts.calls.iter().filter(|call| call.role == Role::Join));
     joins.sort_by_key(|join| (facts.process(join.lane), join.start));
-    for ((lane, info), pauses) in (facts.first_lane..).zip(&facts.catalog.threads).zip(all) {
-        let Some(end) = info.end else { continue };
-        let near_ns = |pause: &Pause| LATE_READER_NS.min((pause.end - pause.start) / 10);
-        let mut recent =
-            pauses.iter_mut().rev().take_while(|pause| end.saturating_sub(pause.end) < LATE_READER_NS);
-        let Some(pause) = recent.find(|pause| end.saturating_sub(pause.end) < near_ns(pause)) else {
-            continue;
-        };
-        if pause.waker.is_some() || !matches!(pause.reason, Reason::Timed | Reason::Stream | Reason::Unknown)
-        {
-            continue;
-        }
-        let place = |time| {
-            joins.partition_point(|join| (facts.process(join.lane), join.start) < (info.process, time))
-        };
+    let threads = (facts.first_lane..).zip(&facts.catalog.threads).zip(all);
+    let mut last_waits = Vec::from_iter(threads.filter_map(|((lane, info), pauses)| {
+        Some((info.process, lane, info.end?, unexplained_last_wait(pauses, info.end?)?))
+    }));
+    last_waits.sort_by_key(|(process, _, _, pause)| (*process, pause.end));
+    let mut woken_from_outside = None;
+    for (process, lane, end, pause) in last_waits {
+        let place =
+            |time| joins.partition_point(|join| (facts.process(join.lane), join.start) < (process, time));
         let near =
             place(pause.end - near_ns(pause).min(STALE_NS))..place(pause.end.saturating_add(near_ns(pause)));
         let told = |join: &&Call| Point {
@@ -274,7 +285,15 @@ fn infer_stops(facts: &Facts, all: &mut [Vec<Pause>]) {
                 .get(blocked.partition_point(|&(_, end)| end <= point.time))
                 .is_none_or(|&(start, _)| start >= point.time)
         };
-        let joiners = joins[near].iter().filter(|join| join.lane != lane && join.end >= pause.end);
-        pause.waker = joiners.take(MAX_JOINERS).map(told).find(is_awake);
+        let outlasts_it = |join: &&&Call| join.lane != lane && join.end.saturating_add(EXIT_NS) >= end;
+        // Workers that wait alike for something outside end together, and are then joined one after the other.
+        let has_company =
+            woken_from_outside.is_some_and(|(own, time)| own == process && pause.end - time < near_ns(pause));
+        if !has_company {
+            pause.waker = joins[near].iter().take(MAX_JOINS).filter(outlasts_it).map(told).find(is_awake);
+        }
+        if pause.waker.is_none() {
+            woken_from_outside = Some((process, pause.end));
+        }
     }
 }

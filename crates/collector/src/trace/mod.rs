@@ -200,6 +200,10 @@ impl Traces {
         self.images.values_mut().for_each(|image| image.gpu.end_round(pace, &mut self.devices, writer));
     }
 
+    pub fn different_notices(&self) -> usize {
+        self.notices.len()
+    }
+
     pub fn write_totals(&mut self, pace: Pace, writer: &mut Writer) {
         self.images.values_mut().for_each(|image| image.tally.write(pace, writer));
         self.functions.write_coverage(writer);
