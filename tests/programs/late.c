@@ -1,4 +1,4 @@
-/* Two ranks, one of which is late for each exchange. The other spins in MPI meanwhile. */
+/* Two ranks, one of which is late for each exchange, and for the end. The other spins in MPI meanwhile. */
 #include "work.h"
 
 #include <mpi.h>
@@ -9,11 +9,12 @@ int main(int count, char **arguments) {
     MPI_Init(0, 0);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Barrier(MPI_COMM_WORLD);
-    for (int round = 0; round < 6; round++) {
+    for (int round = 0; round < 7; round++) {
         int is_late = rank == round % 2;
         taut_begin(is_late ? "long" : "short");
         nap(is_late ? 50 : 20);
         taut_end();
+        if (round == 6) break;
         if (round < 2) {
             MPI_Allreduce(&own, &other, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
             continue;

@@ -26,7 +26,7 @@ class Solver:
 
 
 def größe():
-    time.sleep(0.3)  # SLEEP
+    time.sleep(0.9)  # SLEEP
 
 
 def shares():

@@ -2,6 +2,7 @@
 
 use crate::lab::{Lab, Report, assert_near, eventually, repository, text};
 use crate::parts;
+use crate::whatif::{assert_saves, record_undisturbed};
 use serde_json::{Value, json};
 use std::fs;
 use std::path::PathBuf;
@@ -69,12 +70,8 @@ fn a_replay_follows_the_late_rank_through_collectives_waits_and_polling() {
     for mpi in &MPIS {
         let lab = Lab::with(&[]);
         lab.build(&format!("mpicc.{}", mpi.name), "late.c", "-g -o late");
-        lab.run(&format!("{} -n 2 taut record -fo r.rec -- late", mpi.launch));
-        crate::whatif::assert_saves(
-            &lab,
-            &[("long=40", 120.0), ("long=100", 180.0), ("short=100", 0.0)],
-            mpi.name,
-        );
+        record_undisturbed(&lab, &format!("{} -n 2 taut record -fo r.rec -- late", mpi.launch));
+        assert_saves(&lab, &[("long=40", 140.0), ("long=100", 210.0), ("short=100", 0.0)], mpi.name);
     }
 }
 

@@ -40,7 +40,7 @@ fn samples_and_waits_have_names_files_and_lines_in_every_version() {
         let class = if python.contains("3.10") { "" } else { "Solver." };
         assert_near(report.of("functions", &format!("{class}long"), "self_seconds"), 0.6, 0.25);
         assert_near(report.cpu(&format!("{class}short")), 0.2, 0.3);
-        assert!(blocked(&report, "größe") > 0.28 && blocked(&report, "shares") > 0.28, "{python}");
+        assert!(blocked(&report, "größe") > 0.84 && blocked(&report, "shares") > 0.84, "{python}");
         assert_eq!(
             (&report["functions"][0]["module"], &report["lines"][0]["line"]),
             (&"snake.py".into(), &line_of(&lab, "LONG").into()),
@@ -103,7 +103,7 @@ fn workers_of_each_start_method_have_their_frames() {
     let lab = lab_with_python();
     let report = lab.record("", &format!("{DEBIAN} snake.py workers"));
     assert_near(report.cpu("worker"), 0.6, 0.25);
-    assert_near(blocked(&report, "größe"), 0.9, 0.25);
+    assert_near(blocked(&report, "größe"), 2.7, 0.25);
 }
 
 #[test]

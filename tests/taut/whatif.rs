@@ -8,6 +8,20 @@ fn what_if(lab: &Lab, options: &str) -> Value {
     lab.run(&format!("taut whatif r.rec --json {options}")).parse().unwrap()
 }
 
+/// Runs a line that records into `r.rec`, and keeps the run that the machine held up least. A stall changes the true
+/// gains even off the path, where it takes slack away.
+pub fn record_undisturbed(lab: &Lab, line: &str) {
+    let seconds_of = |run: u32| {
+        lab.run(line);
+        let report = lab.report("");
+        lab.run(&format!("mv r.rec run-{run}.rec"));
+        let work: f64 = ["long", "short"].iter().map(|name| report.of("spans", name, "total_seconds")).sum();
+        (work + report.number("/wall_seconds") + report.number("/runnable_seconds"), run)
+    };
+    let (_, least) = (0..3).map(seconds_of).min_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
+    lab.run(&format!("mv run-{least}.rec r.rec; rm -r run-*.rec"));
+}
+
 /// Each speed-up saves about so many milliseconds.
 #[track_caller]
 pub fn assert_saves(lab: &Lab, cases: &[(&str, f64)], case: &str) {
@@ -42,10 +56,10 @@ fn gains_level_off_however_threads_and_processes_wait() {
         ("watched", &[("long=50", 150.0)]),
         ("stopped", &[("long=50", 160.0)]),
     ] {
-        lab.run(&format!("taut record -fo r.rec -- waits {scenario}"));
+        record_undisturbed(&lab, &format!("taut record -fo r.rec -- waits {scenario}"));
         assert_saves(&lab, cases, scenario);
     }
-    lab.run("taut record -fo r.rec --disable perf-events -- waits barrier");
+    record_undisturbed(&lab, "taut record -fo r.rec --disable perf-events -- waits barrier");
     assert_saves(&lab, &[("long=100", 140.0)], "with timers");
     assert!(lab.run("taut whatif").contains("no context switches"));
 }
@@ -54,7 +68,8 @@ fn gains_level_off_however_threads_and_processes_wait() {
 fn the_report_the_page_and_perfetto_show_the_path() {
     let _alone = Lab::alone();
     let lab = Lab::with(&["waits.c"]);
-    let report = lab.record("", "waits sampled");
+    record_undisturbed(&lab, "taut record -fo r.rec -- waits sampled");
+    let report = lab.report("");
     let wall = report.number("/wall_seconds");
     let parts = report.columns("/critical_path/parts", &["seconds"]);
     assert_near(parts.as_array().unwrap().iter().map(|part| part[0].as_f64().unwrap()).sum(), wall, 1e-6);

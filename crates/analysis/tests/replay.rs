@@ -337,8 +337,8 @@ fn a_reader_that_takes_its_writers_core_waited_for_that_writer() {
 }
 
 /// Each thread is in `poll` until its time, in a span of its name, and then ends. The first thread works until it
-/// starts to join them. Times are in microseconds, and the run takes two units.
-fn joined_pollers(pollers: &[(&str, u64)], joins: &[(u64, u64)]) -> Replay {
+/// starts to join them, which it may do in a call of MPI. Times are in microseconds, and the run takes two units.
+fn joined_pollers(pollers: &[(&str, u64)], joins: &[(u64, u64)], call: Option<&str>) -> Replay {
     use Activity::{Blocked, Running};
     const MICROSECOND: u64 = 1000;
     const STEP: u64 = 400 * MICROSECOND;
@@ -361,7 +361,11 @@ fn joined_pollers(pollers: &[(&str, u64)], joins: &[(u64, u64)]) -> Replay {
         rank.writer.sample(&Sample { thread, time: woken, stack, metric, weight: woken - STEP, quality });
         rank.writer.note(Definition::ThreadEnd { thread, time: woken + STEP });
     }
-    rank.span(rank.thread, ("work", Category::Region), (0, joins[0].0 * MICROSECOND), Detail::default());
+    let work_end = joins[0].0 * MICROSECOND - STEP;
+    rank.span(rank.thread, ("work", Category::Region), (0, work_end), Detail::default());
+    if let Some(name) = call {
+        rank.span(rank.thread, (name, Category::Mpi), (work_end, 2 * UNIT - STEP), Detail::default());
+    }
     let mut awake_since = 0;
     for (start, end) in joins.iter().map(|(start, end)| (start * MICROSECOND, end * MICROSECOND)) {
         rank.span(rank.thread, ("pthread_join", Category::Thread), (start, end), Detail::default());
@@ -382,6 +386,7 @@ fn event_loops_that_end_as_they_are_joined_were_told_to_stop() {
     let replay = joined_pollers(
         &[("one", 1_010_000), ("other", 1_012_000)],
         &[(1_011_000, 1_011_010), (1_013_000, 1_013_010)],
+        None,
     );
     assert_predicts(&replay, &[(&[("work", 50.0)], 1.49)]);
 }
@@ -389,9 +394,17 @@ fn event_loops_that_end_as_they_are_joined_were_told_to_stop() {
 #[test]
 fn workers_that_wait_alike_for_the_outside_were_not_told_to_stop() {
     let pollers = [("first", 1_010_000), ("second", 1_012_000)];
-    let in_turn = joined_pollers(&pollers, &[(1000, 1_010_500), (1_011_500, 1_012_500)]);
-    let last_first = joined_pollers(&pollers, &[(1000, 1_012_500), (1_012_600, 1_012_610)]);
+    let in_turn = joined_pollers(&pollers, &[(1000, 1_010_500), (1_011_500, 1_012_500)], None);
+    let last_first = joined_pollers(&pollers, &[(1000, 1_012_500), (1_012_600, 1_012_610)], None);
     for replay in [in_turn, last_first] {
         assert_predicts(&replay, &[(&[("first", 50.0)], 2.0), (&[("second", 50.0)], 2.0)]);
+    }
+}
+
+#[test]
+fn the_end_of_mpi_does_not_need_the_sleep_of_its_own_threads() {
+    for (call, truth) in [(Some("MPI_Finalize"), 1.5), (None, 2.0)] {
+        let replay = joined_pollers(&[("progress", 1_020_000)], &[(1_000_000, 1_020_500)], call);
+        assert_predicts(&replay, &[(&[("work", 50.0)], truth)]);
     }
 }

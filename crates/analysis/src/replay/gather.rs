@@ -94,6 +94,7 @@ pub enum Role {
     OmpEnd,
     OmpEndWithTasks,
     MpiInit,
+    MpiFinalize,
     MpiPoll,
 }
 
@@ -115,6 +116,7 @@ impl Role {
             Category::OpenMp if starts(OMP_END_WITH_TASKS) => Self::OmpEndWithTasks,
             Category::OpenMp if starts(OMP_END) => Self::OmpEnd,
             Category::Mpi if starts("MPI_Init") => Self::MpiInit,
+            Category::Mpi if name == "MPI_Finalize" => Self::MpiFinalize,
             Category::Mpi if starts("MPI_Test") || starts("MPI_Iprobe") || starts("MPI_Improbe") => {
                 Self::MpiPoll
             }

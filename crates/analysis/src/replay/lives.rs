@@ -4,6 +4,7 @@ use super::gather::{Facts, GAP_NS, Role};
 use super::plan::{Kind, LaneId, Need, Plan, Point};
 use super::wakeups::{self, Cpus, Pause, Reason};
 use rustc_hash::FxHashMap;
+use std::ops::Range;
 use taut_recording::{ProcessId, ThreadInfo};
 
 /// A thread's recorded end may come this long after its join has returned.
@@ -41,6 +42,8 @@ struct Lives<'a, 'b> {
     children: FxHashMap<LaneId, [Ended; 2]>,
     /// In order.
     thread_ends: Vec<(ProcessId, Point)>,
+    /// By the lane that called `MPI_Finalize`.
+    ends_of_mpi: FxHashMap<LaneId, Range<u64>>,
 }
 
 /// Returns what the end of the run needs of this part. The plan is settled, and has the waits of calls.
@@ -49,6 +52,7 @@ pub fn connect(plan: &mut Plan, facts: &Facts) -> Vec<Need> {
     for (lane, thread) in (facts.first_lane..).zip(&facts.catalog.threads) {
         first_threads[thread.process.0 as usize].get_or_insert(lane);
     }
+    let ends_of_mpi = facts.calls.iter().filter(|call| call.role == Role::MpiFinalize);
     let mut lives = Lives {
         pauses: wakeups::infer(plan, facts),
         plan,
@@ -56,6 +60,7 @@ pub fn connect(plan: &mut Plan, facts: &Facts) -> Vec<Need> {
         first_threads,
         children: FxHashMap::default(),
         thread_ends: Vec::new(),
+        ends_of_mpi: ends_of_mpi.map(|call| (call.lane, call.start..call.end)).collect(),
     };
     lives.births();
     lives.lanes().for_each(|lane| lives.pause(lane));
@@ -66,7 +71,7 @@ pub fn connect(plan: &mut Plan, facts: &Facts) -> Vec<Need> {
 }
 
 impl<'b> Lives<'_, 'b> {
-    fn lanes(&self) -> std::ops::Range<LaneId> {
+    fn lanes(&self) -> Range<LaneId> {
         self.facts.first_lane..self.facts.first_lane + self.facts.threads.len() as LaneId
     }
 
@@ -219,7 +224,9 @@ impl<'b> Lives<'_, 'b> {
                     .map(|end| Need { is_inferred: !is_known || end.time <= pause.start, ..end.known() })
                     .chain(waker.map(Point::inferred)),
             );
-            needs.retain(|need| !self.is_next_poll(need.point, pause.start));
+            // There MPI stops its own threads, whose sleep through the run would seem to be needed.
+            let ends_mpi = self.ends_of_mpi.get(&lane).is_some_and(|call| call.contains(&pause.start));
+            needs.retain(|need| !ends_mpi && !self.is_next_poll(need.point, pause.start));
             let Some(last) = needs.iter().map(|need| need.point).max_by_key(|point| point.time) else {
                 settled.push(Pause { waker: None, ..pause });
                 continue;
