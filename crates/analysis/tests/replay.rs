@@ -408,3 +408,44 @@ fn the_end_of_mpi_does_not_need_the_sleep_of_its_own_threads() {
         assert_predicts(&replay, &[(&[("work", 50.0)], truth)]);
     }
 }
+
+#[test]
+fn a_thread_wakes_another_on_its_way_into_a_wait() {
+    use Activity::{Blocked, Running};
+    const STEP: u64 = 100_000;
+    const MET: u64 = UNIT + UNIT / 5;
+    let folder = TempDir::new().unwrap();
+    let mut rank = Rank::new(&folder, 0);
+    let (process, first) = (rank.process, ThreadId(0));
+    let [late, woken] =
+        [1, 2].map(|index| rank.writer.define(Thread { process, tid: 7 + index, index, start: 0 }));
+    let of_late =
+        rank.writer.define(Track { process, kind: TrackKind::Thread(late), clock: Clock::Monotonic });
+    rank.region("work", 0, 1);
+    for (track, start) in [(rank.thread, UNIT), (of_late, MET - STEP)] {
+        rank.span(track, ("pthread_barrier_wait", Category::Thread), (start, MET), Detail::default());
+    }
+    for (thread, activity, start, end) in [
+        (first, Running, 0, UNIT + STEP),
+        (first, Blocked, UNIT + STEP, MET),
+        (first, Running, MET, MET + STEP),
+        (first, Blocked, MET + STEP, 2 * UNIT - STEP),
+        (first, Running, 2 * UNIT - STEP, 2 * UNIT),
+        (late, Running, 0, STEP),
+        (late, Blocked, STEP, MET - STEP),
+        (late, Running, MET - STEP, MET + STEP),
+        (woken, Running, 0, STEP),
+        (woken, Blocked, STEP, UNIT + 2 * STEP),
+        (woken, Running, UNIT + 2 * STEP, 2 * UNIT - STEP),
+    ] {
+        rank.writer.state(&State { thread, start, end, activity, cpu: thread.0, is_estimated: false });
+    }
+    for (thread, time) in [(late, MET + STEP), (woken, 2 * UNIT - STEP)] {
+        rank.writer.note(Definition::ThreadEnd { thread, time });
+    }
+    // A stack that shows a sleep keeps the late thread's wait from being put down to another.
+    let (stack, metric, quality) = (rank.stack("nanosleep"), MetricId::BLOCKED, StackQuality::Whole);
+    rank.writer.sample(&Sample { thread: late, time: UNIT, stack, metric, weight: UNIT, quality });
+    rank.finish(2);
+    assert_predicts(&replay(&folder, Window::default()), &[(&[("work", 50.0)], 1.5)]);
+}

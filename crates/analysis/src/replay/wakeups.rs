@@ -195,13 +195,11 @@ pub fn infer(plan: &Plan, facts: &Facts) -> Vec<Vec<Pause>> {
                 lane: facts.lane(run.thread),
                 time: run.end.min(end.saturating_sub(WAKING_NS)).max(run.start + 1).max(pause.start),
             };
-            let is_spinning = lanes[other].waits_in(point.time, point.time).next().is_some();
             let late_ns =
                 if pause.reason == Reason::Stream { LATE_READER_NS.min((end - pause.start) / 2) } else { 0 };
             let is_fresh =
                 pause.reason == Reason::Thread || end.saturating_sub(run.end) < STALE_NS.max(late_ns);
-            (other != thread && !info.is_helper && run.end > pause.start && is_fresh && !is_spinning)
-                .then_some(())?;
+            (other != thread && !info.is_helper && run.end > pause.start && is_fresh).then_some(())?;
             // The woken thread may take its core first, so it need not stop with this run.
             let blocked = &facts.threads[other].blocked;
             let next_block = blocked.get(blocked.partition_point(|&(start, _)| start < run.end));
@@ -210,6 +208,9 @@ pub fn infer(plan: &Plan, facts: &Facts) -> Vec<Vec<Pause>> {
                 stop.is_some_and(|stop| stop.abs_diff(end) < HANDOVER_NS),
                 info.process == facts.catalog.threads[thread].process,
             );
+            // In a call that waits it only spins, unless it has just come in, to ask for something and then block.
+            let call = lanes[other].waits_in(point.time, point.time).next();
+            call.is_none_or(|call| hands_over && point.time - call.start < STALE_NS).then_some(())?;
             // A thread that merely runs meanwhile says nothing of a timeout, or of reading a file, unless it is the usual waker.
             let chance = chances.get(&(thread, point.lane)).copied().unwrap_or(0.0);
             (hands_over || !(has_timed_out || is_stream && is_kin && chance < counts[thread] / 2.0 + 1.0))
