@@ -108,6 +108,17 @@ fn h7_addresses_keep_the_names_that_they_had() {
 }
 
 #[test]
+fn h7_a_new_hard_link_to_a_library_with_no_build_id_does_not_replace_it() {
+    let lab = Lab::with(&[]);
+    lab.plugin("built.so", "linked", "-Wl,--build-id=none");
+    lab.run("cp built.so own.so");
+    let script = r#"import ctypes, os; own = ctypes.CDLL("./own.so"); os.link("own.so", "link.so"); own.linked(ctypes.c_double(600))"#;
+    let report = lab.record("", &format!("python3 -c '{script}'"));
+    report.assert_clean();
+    assert_near(report.cpu("linked"), 0.6, 0.25);
+}
+
+#[test]
 fn h8_static_musl_and_go_programs_are_sampled_from_outside() {
     let lab = Lab::with(&[]);
     lab.build("gcc", "shares.c", "-static -o static");

@@ -232,18 +232,35 @@ impl Modules {
         let is_program = || fs::read_link(&program).is_ok_and(|target| display_path(&target) == path);
         let in_own_root =
             Path::new(&format!("/proc/{pid}/root")).join(mapping.path.strip_prefix("/").unwrap_or(path));
-        self.open(&mapping.path, time, mapping)
-            .or_else(|error| self.open(&in_own_root, time, mapping).map_err(|_| error))
-            .or_else(|error| if is_program() { self.open(&program, u64::MAX, mapping) } else { Err(error) })
+        self.open(&mapping.path, pid, time, mapping)
+            .or_else(|error| self.open(&in_own_root, pid, time, mapping).map_err(|_| error))
+            .or_else(
+                |error| if is_program() { self.open(&program, pid, u64::MAX, mapping) } else { Err(error) },
+            )
     }
 
-    fn open(&mut self, place: &Path, mapped_at: u64, mapping: &Mapping) -> Result<Rc<Module>, OpenError> {
+    fn open(
+        &mut self,
+        place: &Path,
+        pid: u32,
+        mapped_at: u64,
+        mapping: &Mapping,
+    ) -> Result<Rc<Module>, OpenError> {
         let replaced = || OpenError::Io(std::io::Error::other("it was replaced just after it was loaded"));
         let (path, metadata) = (display_path(&mapping.path), fs::metadata(place)?);
         let version = if mapping.build_id.is_empty() {
-            let changed = metadata.ctime() as u64 * clock::SECOND + metadata.ctime_nsec() as u64;
-            let age = clock::read(ClockId::Realtime).checked_sub(changed);
-            if age.is_some_and(|age| age < clock::now().saturating_sub(mapped_at)) {
+            let is_since_mapped = |seconds: i64, ns: i64| {
+                let time = (seconds as u64).saturating_mul(clock::SECOND).saturating_add(ns as u64);
+                let age = clock::read(ClockId::Realtime).checked_sub(time);
+                age.is_some_and(|age| age < clock::now().saturating_sub(mapped_at))
+            };
+            // Making or removing a hard link, as conda does for each environment, also counts as a change.
+            let is_only_linked = || {
+                metadata.nlink() > 1
+                    && !is_since_mapped(metadata.mtime(), metadata.mtime_nsec())
+                    && is_still_at_its_path(pid, mapping)
+            };
+            if is_since_mapped(metadata.ctime(), metadata.ctime_nsec()) && !is_only_linked() {
                 return Err(replaced());
             }
             Version::File {
@@ -285,6 +302,12 @@ impl Modules {
         self.known.retain(|_, module| !is_idle(module) || module.last_mapped.get() >= oldest_kept);
         self.count_after_eviction = self.known.len();
     }
+}
+
+/// Once a file is moved or replaced, the kernel lists its mappings under another name.
+fn is_still_at_its_path(pid: u32, mapping: &Mapping) -> bool {
+    let mappings = Mapping::parse_all(&fs::read(format!("/proc/{pid}/maps")).unwrap_or_default());
+    mappings.iter().any(|now| now.start == mapping.start && now.path == display_path(&mapping.path))
 }
 
 /// The kernel gives every 64-bit process the same one.
