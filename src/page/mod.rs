@@ -38,7 +38,7 @@ struct Start<'a> {
     from: u64,
     to: u64,
     content: Content,
-    /// A server first shows one chunk in so many.
+    /// A server first shows one event in so many, in whole chunks.
     preview_every: usize,
     /// None if a server has it.
     overview: Option<Overview<'a>>,

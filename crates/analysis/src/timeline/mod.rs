@@ -77,16 +77,26 @@ pub struct Row {
 }
 
 impl<'a> Timeline<'a> {
-    /// It shows one chunk in `every`. `progress` is told how many more events are done.
+    /// It shows one event in `every`, in whole chunks. `progress` is told how many more events are done.
     pub fn of(
         recording: &'a Recording,
         every: usize,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Self, Error> {
         let total = Self::events_in(recording).max(1);
+        // By size and not by turns, since full chunks may alternate with the small ones of checkpoints.
+        let mut owed = 0i128;
+        let mut takes = |events: u64| {
+            let is_taken = owed >= 0;
+            owed += i128::from(events) * if is_taken { 1 - every as i128 } else { 1 };
+            is_taken
+        };
+        let is_drawn = Vec::from_iter(
+            recording.parts.iter().map(|part| Vec::from_iter(part.chunk_sizes().map(&mut takes))),
+        );
         let of_part = |(index, part): (usize, &taut_recording::Part)| {
             let draw = |(chunk, events): (usize, u64)| {
-                if !(index + chunk).is_multiple_of(every) {
+                if !is_drawn[index][chunk] {
                     return Ok(Picture { events, rows: Rows::default() });
                 }
                 let max_blocks = (events as f64 / total as f64 * KEPT_BLOCKS as f64).ceil() as usize;
