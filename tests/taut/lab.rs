@@ -1,5 +1,6 @@
 //! A scratch folder in which to build and record programs, and questions to ask of the result.
 
+use crate::totals::Auditor;
 use serde_json::Value;
 use std::cell::RefCell;
 use std::fs::{self, Permissions};
@@ -9,7 +10,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Output, Stdio};
-use std::sync::{PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Mutex, PoisonError, RwLock, RwLockReadGuard};
 use std::time::{Duration, Instant};
 
 /// Far beyond what any step takes. It only turns a hang into a failure.
@@ -65,13 +66,21 @@ thread_local! {
     static SHARE: RefCell<Option<RwLockReadGuard<'static, ()>>> = RefCell::new(Some(MACHINE.read().unwrap_or_else(PoisonError::into_inner)));
 }
 
-pub struct Lab(tempfile::TempDir);
+pub struct Lab(tempfile::TempDir, Mutex<Auditor>);
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.check_totals();
+        }
+    }
+}
 
 impl Lab {
     /// Builds each of `tests/programs/SOURCES` under its own stem.
     pub fn with(sources: &[&str]) -> Self {
         SHARE.with(|_| ());
-        let lab = Self(tempfile::tempdir().unwrap());
+        let lab = Self(tempfile::tempdir().unwrap(), Mutex::default());
         fs::set_permissions(lab.path(""), Permissions::from_mode(0o755)).unwrap();
         if is_root() {
             std::os::unix::fs::chown(lab.path(""), Some(NOBODY), Some(NOBODY)).unwrap();
@@ -91,6 +100,11 @@ impl Lab {
         MACHINE.write().unwrap_or_else(PoisonError::into_inner)
     }
 
+    #[track_caller]
+    fn check_totals(&self) {
+        self.1.lock().unwrap().check(self.0.path());
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
@@ -98,7 +112,11 @@ impl Lab {
     /// Runs a line of shell with the tester's own rights. `$ROOT` is the repository.
     #[track_caller]
     pub fn prepare(&self, line: &str) -> String {
-        succeed(Command::new("sh").args(["-ec", line]).env("ROOT", repository("")).current_dir(self.path("")))
+        let output = succeed(
+            Command::new("sh").args(["-ec", line]).env("ROOT", repository("")).current_dir(self.path("")),
+        );
+        self.check_totals();
+        output
     }
 
     #[track_caller]
@@ -129,13 +147,18 @@ impl Lab {
         command
     }
 
+    #[track_caller]
     pub fn attempt(&self, line: &str) -> Output {
-        self.shell(line).output().unwrap()
+        let output = self.shell(line).output().unwrap();
+        self.check_totals();
+        output
     }
 
     #[track_caller]
     pub fn run(&self, line: &str) -> String {
-        succeed(&mut self.shell(line))
+        let output = succeed(&mut self.shell(line));
+        self.check_totals();
+        output
     }
 
     /// What a command that must fail says.
@@ -164,7 +187,9 @@ impl Lab {
 
     #[track_caller]
     pub fn report(&self, options: &str) -> Report {
-        Report(serde_json::from_str(&self.run(&format!("taut report r.rec --json {options}"))).unwrap())
+        Report::checked(
+            serde_json::from_str(&self.run(&format!("taut report r.rec --json {options}"))).unwrap(),
+        )
     }
 
     /// The report of a recording that is still being written, once `is_there` holds of it.
@@ -176,7 +201,7 @@ impl Lab {
     /// `launcher` is a command, such as `nice`, that Taut is run through.
     pub fn report_so_far(&self, launcher: &str) -> Option<Report> {
         let output = self.attempt(&format!("{launcher} taut report r.rec --json"));
-        serde_json::from_slice(&output.stdout).ok().map(Report)
+        serde_json::from_slice(&output.stdout).ok().map(Report::checked)
     }
 
     /// The rows that a query of `r.rec` gives, each as a list.
@@ -265,6 +290,17 @@ impl std::ops::Deref for Report {
 }
 
 impl Report {
+    /// Functions add up to the CPU time, whatever the filter and however the recording ends.
+    #[track_caller]
+    fn checked(json: Value) -> Self {
+        let report = Self(json);
+        let functions = report.list("functions").iter().map(|row| row["self_seconds"].as_f64().unwrap());
+        if !report.list("components").is_empty() && report["summary_only"] == false {
+            assert_near(functions.sum(), report.number("/cpu_seconds"), 0.02);
+        }
+        report
+    }
+
     pub fn list(&self, key: &str) -> &[Value] {
         self[key].as_array().unwrap()
     }
@@ -308,10 +344,12 @@ impl Report {
         );
     }
 
-    /// A busy test machine may keep the collector from the kernel's samples, but nothing else may be lost.
+    /// A busy test machine may keep the collector from a few of the kernel's samples, but nothing else may be lost.
     #[track_caller]
     pub fn assert_clean(&self) {
         self.assert_lost_only("samples");
+        let (lost, kept) = (self.number("/lost_events"), self.number("/stacks/samples"));
+        assert!(lost <= 100.0 + kept / 5.0, "{lost} samples were lost, and {kept} kept");
     }
 
     #[track_caller]

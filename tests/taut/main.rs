@@ -5,6 +5,7 @@
 
 mod attach;
 mod causal;
+mod cpu_time;
 mod ctf;
 mod cuda;
 mod cuts;
@@ -37,6 +38,7 @@ mod settings;
 mod simulation;
 mod stacks;
 mod tables;
+mod totals;
 mod unified_memory;
 mod whatif;
 mod windows;

@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod autograd;
+mod balance;
 mod call_tree;
 pub mod causal;
 mod coverage;
@@ -28,6 +29,7 @@ mod threads;
 pub mod timeline;
 mod unified_memory;
 
+pub use balance::{Balance, Corrections, clip_sample};
 pub use call_tree::{CallTree, Function, FunctionId, Measure, NodeId};
 pub use coverage::{CoverageRow, coverage};
 pub use diff::{Change, Comparison, Verdict};

@@ -1,5 +1,6 @@
 //! What the samples say: weights by function, by source line, and by place of waiting.
 
+use crate::balance::{Corrections, clip_sample};
 use crate::call_tree::{CallTree, Function, Grafter, Measure, NodeId};
 use crate::filter::Selection;
 use crate::gpu_lines::GpuLines;
@@ -9,9 +10,7 @@ use crate::{add, seconds};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::collections::BTreeMap;
-use taut_recording::{
-    Catalog, Frame, GPU_METRIC, LocationId, MetricId, Sample, StackId, StackQuality, marker,
-};
+use taut_recording::{Frame, GPU_METRIC, LocationId, MetricId, Sample, StackId, StackQuality, marker};
 
 #[derive(Debug, Serialize)]
 pub struct FunctionRow {
@@ -94,15 +93,7 @@ pub(crate) struct Samples {
 
 impl Samples {
     pub fn take(&mut self, sample: &Sample, selection: &Selection) {
-        let window = selection.window;
-        let weight = match sample.metric {
-            MetricId::BLOCKED if window.from == 0 && sample.time <= window.to => Some(sample.weight),
-            MetricId::BLOCKED => window
-                .clip(sample.time.saturating_sub(sample.weight), sample.time)
-                .map(|(from, to)| to - from),
-            _ => window.clip(sample.time, sample.time).map(|_| sample.weight),
-        };
-        let Some(weight) = weight else { return };
+        let Some(Sample { weight, .. }) = clip_sample(sample, selection.window) else { return };
         let rank = selection.catalog[selection.catalog[sample.thread].process].rank;
         add(self.in_part.entry((sample.stack, sample.metric, rank)).or_default(), weight);
         if selection.catalog[sample.metric].name == GPU_METRIC {
@@ -114,7 +105,12 @@ impl Samples {
         }
     }
 
-    pub fn end_part(&mut self, catalog: &Catalog) {
+    pub fn end_part(&mut self, corrections: &Corrections, selection: &Selection) {
+        let catalog = selection.catalog;
+        self.in_part
+            .iter_mut()
+            .for_each(|(&(_, metric, _), weight)| *weight = corrections.scale(metric, *weight));
+        corrections.remainders.iter().for_each(|sample| self.take(sample, selection));
         self.gpu_lines.end_part(catalog);
         let measures: Vec<_> =
             catalog.metrics.iter().map(|metric| self.tree.add_measure(&metric.name)).collect();

@@ -1,6 +1,7 @@
 //! Where the time went: every table of the report, and the JSON that `taut report --json` prints.
 
 use crate::autograd::Autograd;
+use crate::balance::Balance;
 use crate::call_tree::CallTree;
 use crate::causal::{Curve, curves};
 use crate::coverage::{CoverageRow, coverage};
@@ -105,6 +106,7 @@ pub struct Overhead {
 #[derive(Default)]
 struct Tallies {
     samples: Samples,
+    balance: Balance,
     spans: Spans,
     span_tree: SpanTree,
     threads: Threads,
@@ -138,10 +140,12 @@ impl Tallies {
                 self.spans.take_mark(mark, selection)
             }
             Event::Sample(sample) if selection.has_thread(sample.thread) => {
+                self.balance.take(event, selection.window);
                 self.samples.take(sample, selection);
                 self.threads.take_sample(sample, catalog);
             }
             Event::State(state) if selection.has_thread(state.thread) => {
+                self.balance.take(event, selection.window);
                 self.threads.take_state(state, selection)
             }
             Event::Counter(counter) => self.series.take(counter, selection),
@@ -188,7 +192,7 @@ impl Summary {
                 tallies.spans.take_totals(&selection, !uses_totals);
                 tallies.span_tree.take_part(&selection);
             }
-            tallies.samples.end_part(&part.catalog);
+            tallies.samples.end_part(&std::mem::take(&mut tallies.balance).finish(&part.catalog), &selection);
             tallies.spans.end_part(&part.catalog);
             if let Some(backward) = tallies.autograd.end_part() {
                 part.read(window, &|_| (), |event| {

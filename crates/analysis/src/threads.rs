@@ -124,12 +124,13 @@ impl Threads {
 
     pub fn take_sample(&mut self, sample: &Sample, catalog: &Catalog) {
         if matches!(sample.quality, StackQuality::Whole | StackQuality::Inferred) && catalog.job_size > 1 {
-            self.life(sample.thread, catalog).last_sample = Some((sample.time, sample.stack));
+            let last = &mut self.life(sample.thread, catalog).last_sample;
+            *last = (*last).max(Some((sample.time, sample.stack)));
         }
         if sample.metric == MetricId::BLOCKED && sample.quality != StackQuality::Absent {
             let life = self.life(sample.thread, catalog);
             if sample.time <= life.wait.1 {
-                life.last_wait = Some((sample.time, sample.stack));
+                life.last_wait = life.last_wait.max(Some((sample.time, sample.stack)));
             }
         }
     }

@@ -14,6 +14,8 @@ const LONGEST_PAUSE_NS: u64 = 10 * MILLISECOND;
 const SHORTEST_PAUSE_NS: u64 = MILLISECOND / 4;
 /// With more than this waiting to be recorded, the rings are left to fill and their writers to count.
 const MAX_BACKLOG_BYTES: usize = 64 << 20;
+/// With more than this, ever fewer of the clock's samples are kept, so that there is always room for the switches.
+const THINNING_BACKLOG_BYTES: usize = 16 << 20;
 /// The agents' rings are left sooner, since their writers can wait and the kernel cannot.
 const MAX_TRACE_BACKLOG_BYTES: usize = 8 << 20;
 
@@ -23,6 +25,24 @@ pub fn reserve_heaps() {
     const ROOM_BYTES: i32 = 16 << 20;
     // SAFETY: it only sets a number in the allocator.
     unsafe { libc::mallopt(libc::M_TOP_PAD, ROOM_BYTES) };
+}
+
+/// From Linux 6.12 a thread that asks for short slices runs soon after it wakes, however many others are ready. It gets
+/// no more time in all. Older kernels ignore the request.
+pub fn ask_for_short_slices() {
+    const KEEP_POLICY: u64 = 0x08;
+    let attributes = libc::sched_attr {
+        size: size_of::<libc::sched_attr>() as u32,
+        sched_policy: 0,
+        sched_flags: KEEP_POLICY,
+        sched_nice: rustix::process::getpriority_process(None).unwrap_or(0),
+        sched_priority: 0,
+        sched_runtime: MILLISECOND / 2,
+        sched_deadline: 0,
+        sched_period: 0,
+    };
+    // SAFETY: the attributes are initialised and state their own size.
+    unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0) };
 }
 
 #[derive(Default)]
@@ -77,11 +97,14 @@ impl<'a> Drain<'a> {
 
     /// The length varies, so that rounds do not fall into step with the program.
     pub fn pause(&self) {
-        self.arena.wait_for_doorbell(fastrand::u64(self.pause_ns * 6 / 10..=self.pause_ns * 14 / 10));
+        let deadline = self.perf.as_ref().and_then(Perf::deadline).unwrap_or(u64::MAX);
+        let pause_ns = fastrand::u64(self.pause_ns * 6 / 10..=self.pause_ns * 14 / 10);
+        self.arena.wait_for_doorbell(pause_ns.min(deadline.saturating_sub(clock::now())));
     }
 
     pub fn is_backed_up(&self) -> bool {
-        self.backlog.load(Ordering::Relaxed) > MAX_BACKLOG_BYTES
+        let is_in_burst = self.perf.as_ref().and_then(Perf::deadline).is_some();
+        self.backlog.load(Ordering::Relaxed) > MAX_BACKLOG_BYTES && !is_in_burst
     }
 
     pub fn round(&mut self, is_last: bool) -> Round {
@@ -97,7 +120,11 @@ impl<'a> Drain<'a> {
         round.watermark = clock::now();
         if let Some(perf) = &mut self.perf {
             let longest_ns = if self.is_in_haste { MILLISECOND } else { LONGEST_PAUSE_NS };
-            let fullest = perf.drain(&mut round.observations);
+            let excess = self.backlog.load(Ordering::Relaxed).saturating_sub(THINNING_BACKLOG_BYTES);
+            let kept_share =
+                if is_last { 1.0 } else { 1.0 - excess as f64 / (2 * THINNING_BACKLOG_BYTES) as f64 };
+            let fullest = perf.drain(&mut round.observations, kept_share);
+            perf.steer_bursts(&mut round.observations, excess == 0 && fullest < 0.5 && !is_last);
             self.pause_ns = (if fullest > 0.2 { self.pause_ns / 2 } else { self.pause_ns * 17 / 16 })
                 .clamp(SHORTEST_PAUSE_NS, longest_ns.min(perf.longest_pause_ns()).max(SHORTEST_PAUSE_NS));
         } else {

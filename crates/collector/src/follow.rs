@@ -43,6 +43,7 @@ impl Follower<'_> {
     }
 
     fn drain_until_end(&self, mut drain: Drain, rounds: Sender<Round>) -> (Ending, Option<Perf>) {
+        crate::drain::ask_for_short_slices();
         let ending = loop {
             drain.is_in_haste = self.is_in_haste.load(Ordering::Relaxed);
             if let Some(ending) = self.ending() {

@@ -12,10 +12,22 @@ pub struct Observation {
     pub what: What,
 }
 
+/// The two kinds of the kernel's records, which have rings of their own.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Records {
+    /// Context switches, and the lives of threads and of their code.
+    Lifecycle,
+    Samples,
+}
+
 pub enum What {
-    /// A new thread, or a new process if its id is its process's.
+    /// A new thread, or a new process if its id is its process's. The kernel names its parent, and the agent does not.
     Born {
         parent: Option<(u32, u32)>,
+    },
+    /// As `Born`, from a look in `/proc`.
+    Found {
+        parent: (u32, u32),
     },
     Ended {
         cpu_ns: Option<u64>,
@@ -42,9 +54,26 @@ pub enum What {
         cpu: u32,
     },
     SwitchedOut {
+        cpu: u32,
         was_preempted: bool,
     },
     Sampled(Box<StackSample>),
+    SampledInBurst(Box<StackSample>),
+    /// The clock took a sample, and the collector was too far behind to keep it.
+    SampleSkipped,
+    /// The fast clock starts, or with no period stops.
+    Burst {
+        period_ns: Option<u64>,
+    },
+    /// What `/proc` says of a thread that has no switch records.
+    Polled {
+        totals: crate::schedule::Totals,
+        is_blocked: bool,
+    },
+    /// The process's CPU clock.
+    Charged {
+        cpu_ns: u64,
+    },
     /// The stack of a thread that seemed blocked from `since` until this observation's time.
     CaughtWaiting {
         since: u64,
@@ -54,9 +83,19 @@ pub enum What {
     /// The kernel's ring was full.
     Lost {
         count: u64,
-        are_samples: bool,
+        records: Records,
     },
-    Throttled,
+    /// A CPU's ring had no room from this observation's time on.
+    Gap {
+        cpu: u32,
+        until: u64,
+        records: Records,
+    },
+    /// `until` is set if it is the clock that takes no samples.
+    Throttled {
+        cpu: u32,
+        until: Option<u64>,
+    },
     ReturnSite(ReturnSite),
     Stubs(Stubs),
     PythonRoot(PythonRoot),
@@ -98,7 +137,10 @@ pub struct StackSample {
 impl Observation {
     /// Roughly, for bounding the queue.
     pub fn bytes(&self) -> usize {
-        size_of::<Self>() + if let What::Sampled(sample) = &self.what { sample.stack.len() } else { 0 }
+        match &self.what {
+            What::Sampled(sample) | What::SampledInBurst(sample) => size_of::<Self>() + sample.stack.len(),
+            _ => size_of::<Self>(),
+        }
     }
 }
 

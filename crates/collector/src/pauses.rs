@@ -33,6 +33,7 @@ impl Pauses {
 pub struct AllPauses {
     by_process: FxHashMap<ProcessId, Pauses>,
     none: Pauses,
+    has_had_any: bool,
 }
 
 impl AllPauses {
@@ -40,7 +41,12 @@ impl AllPauses {
         self.by_process.get(&process).unwrap_or(&self.none)
     }
 
+    pub fn has_none(&self) -> bool {
+        !self.has_had_any
+    }
+
     pub fn set(&mut self, process: ProcessId, is_paused: bool, ticks: u64) {
+        self.has_had_any |= is_paused;
         let pauses = self.by_process.entry(process).or_default();
         if is_paused && !pauses.goes_on() {
             pauses.0.drain(..(pauses.0.len() + 1).saturating_sub(KEPT));

@@ -3,11 +3,12 @@
 use crate::clock::{self, MILLISECOND, Pace};
 use crate::drain::Round;
 use crate::history::History;
+use crate::launch::Ending;
 use crate::metrics::Pollers;
 use crate::trace::Traces;
 use crate::trimmer::Trimmer;
 use rustc_hash::FxHashSet;
-use taut_recording::{SyncPoint, Writer};
+use taut_recording::{Event, SyncPoint, Writer};
 
 /// With the agent's own 250 ms between flushes of GPU records, a kill loses less than a second.
 const CHECKPOINT_PERIOD_NS: u64 = 400 * MILLISECOND;
@@ -103,7 +104,7 @@ impl Recorder {
             self.traces.write_totals(self.pace, &mut self.writer);
         }
         if keeps_events || are_totals_due {
-            self.history.checkpoint(now, &mut self.writer);
+            self.history.checkpoint(&mut self.writer);
             self.flush();
             self.trimmer.follow(self.history.tasks.gate.opened, now, self.pace, &self.writer);
         }
@@ -125,15 +126,19 @@ impl Recorder {
 
     pub fn flush(&mut self) {
         let now = clock::sync_point();
-        let open = if self.writer.keeps_events() { self.traces.open_spans(now.ticks) } else { Vec::new() };
-        self.writer.flush(now, open);
+        if self.writer.keeps_events() {
+            let spans = self.traces.open_spans(now.ticks).into_iter().map(Event::Span);
+            self.writer.flush(now, spans.chain(self.history.open_waits()));
+        } else {
+            self.writer.flush(now, []);
+        }
     }
 
     /// Ends all that is still open. The program may run on.
-    pub fn close(&mut self, end: u64, has_ended: bool) {
+    pub fn close(&mut self, ending: &Ending) {
         self.pollers.finish(&mut self.writer);
-        self.history.finish(end, has_ended, &mut self.writer);
-        self.traces.finish(end, &mut self.history, self.pace, &mut self.writer);
+        self.history.finish(ending, &mut self.writer);
+        self.traces.finish(ending.time, &mut self.history, self.pace, &mut self.writer);
     }
 
     /// Call it once all events are flushed.

@@ -202,7 +202,7 @@ impl Session<'_, '_> {
                 let mut command = launch::command(&options.command, &self.signals, self.open_files);
                 connect(&mut command, &sources, &arena, desk.as_deref(), &mut writer);
                 let (launched_at, pid) = (clock::now(), launch::start(command)?);
-                history.tasks.thread(pid, pid, launched_at, &mut writer);
+                history.launch(pid, launched_at, &mut writer);
                 history.tasks.set_command(
                     pid,
                     options.command.join("\0".as_ref()).as_bytes(),
@@ -263,7 +263,7 @@ impl Session<'_, '_> {
             if let Some(perf) = perf {
                 write_totals(&perf, &sources.events, &event_metrics, &mut recorder.writer);
             }
-            recorder.close(ending.time, ending.exit != Exit::Unknown);
+            recorder.close(&ending);
             let is_sound = ending.exit == Exit::Status(0) && !signals.was_told_to_end();
             if let Some(conductor) = &mut conductor {
                 let samples = recorder.history.tally.get_or_insert_default();

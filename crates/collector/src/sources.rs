@@ -112,15 +112,17 @@ impl Sources {
         let frequency = if is_sparse { CAUSAL_HZ } else { config.number(&stacks::FREQUENCY) as u32 };
         let period_ns = config.is_on(&stacks::SAMPLING).then_some(period_ns(frequency));
         let mut sources = Self { config, perf: None, period_ns, events, agent, warnings, host_duty };
-        sources.choose_sampler(options.trigger.is_some(), tree);
+        sources.choose_sampler(options.trigger.is_some(), is_causal, tree);
         sources
     }
 
-    fn choose_sampler(&mut self, has_trigger: bool, tree: Option<&Tree>) {
+    fn choose_sampler(&mut self, has_trigger: bool, is_causal: bool, tree: Option<&Tree>) {
         let config = &mut self.config;
         let wants_perf = config.is_on(&perf::COMPONENT) && !config.is_asked_for(&timers::COMPONENT);
         let open = |clock_period_ns| {
-            let mut perf = Perf::open(config, &Plan { clock_period_ns, events: &self.events })?;
+            // Bursts would disturb experiments, and in an attached run take descriptors for every thread.
+            let has_bursts = !is_causal && tree.is_none();
+            let mut perf = Perf::open(config, &Plan { clock_period_ns, events: &self.events, has_bursts })?;
             tree.map_or(Ok(()), |tree| perf.attach(tree)).map(|()| perf)
         };
         // A trigger that this machine lacks leaves the clock in place.

@@ -4,7 +4,7 @@ use crate::clock::{MILLISECOND, SECOND};
 use crate::gate::{Gate, Wish};
 use crate::observation::{StackSample, path_from};
 use crate::pauses::AllPauses;
-use crate::schedule::Books;
+use crate::schedule::{Books, ProcessClock};
 use crate::stacks::AddressSpace;
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::process::{Pid, test_kill_process};
@@ -25,19 +25,35 @@ pub struct Process {
     pub managed: crate::managed::Managed,
     pub context_switches: u64,
     pub has_agent: bool,
+    /// Perf events tell of it. Otherwise its threads are polled.
+    pub is_followed: bool,
+    /// It has begun another program, of whose code no record has told yet.
+    pub is_in_exec: bool,
+    /// None if its pid was that of a process just before, which it may really be.
+    pub clock: Option<ProcessClock>,
+    pub start: u64,
+    pub parent: Option<ProcessId>,
     pub wish: Wish,
     /// The parent, whose pauses it shares until it pauses or resumes by itself.
     pub follows: Option<ProcessId>,
     image_start: u64,
     threads_made: u32,
-    name: String,
+    pub name: String,
+}
+
+impl Process {
+    /// Whether its threads sample themselves when they run Python.
+    pub fn may_run_python(&self) -> bool {
+        self.has_agent && self.space.python.is_some()
+    }
 }
 
 /// A sample that met an unknown address, and waits for the next listing of its process's code.
 pub struct Parked {
-    pub thread: ThreadId,
     pub pid: u32,
     pub tid: u32,
+    /// None unless it weighs CPU time.
+    pub sampler: Option<crate::schedule::Sampler>,
     pub time: u64,
     pub sample: Box<StackSample>,
 }
@@ -50,7 +66,7 @@ pub struct Thread {
     /// PyTorch launches the kernels of a backward pass from it.
     pub runs_backward_pass: bool,
     start: u64,
-    name: Option<StringId>,
+    pub name: Option<StringId>,
 }
 
 #[derive(Clone, Copy)]
@@ -105,6 +121,11 @@ impl Tasks {
                 managed: Default::default(),
                 context_switches: 0,
                 has_agent: parent.is_some_and(|parent| parent.has_agent),
+                is_followed: false,
+                is_in_exec: false,
+                clock: (parent.is_some() || !self.ended.contains_key(&pid)).then(|| ProcessClock::new(time)),
+                start: time,
+                parent: parent.map(|parent| parent.id),
                 wish: parent.map(|parent| parent.wish).unwrap_or_default(),
                 follows: parent.map(|parent| parent.id),
                 image_start: time,
@@ -131,8 +152,10 @@ impl Tasks {
             });
             process.threads_made += 1;
             process.tids.insert(tid);
+            let (is_polled, may_run_python) = (!process.is_followed, process.may_run_python());
             let process = process.id;
-            let books = Books::new(id, time, self.pauses.of(process).goes_on());
+            let mut books = Books::new(id, time, self.pauses.of(process).goes_on(), is_polled);
+            books.cpu_time.may_run_python = may_run_python;
             let thread =
                 Thread { id, process, pid, books, runs_backward_pass: false, start: time, name: None };
             self.threads.insert(tid, thread);
@@ -210,6 +233,11 @@ impl Tasks {
 
     pub fn space(&self, pid: u32, process: ProcessId) -> Option<&AddressSpace> {
         self.ended_spaces.get(&process).or_else(|| Some(&self.processes.get(&pid)?.space))
+    }
+
+    /// Whether the kernel samples the process, as far as the records that have been applied tell.
+    pub fn perf_follows(&self, pid: u32) -> bool {
+        self.processes.get(&pid).is_some_and(|process| process.is_followed)
     }
 
     pub fn has_just_ended(&self, tid: u32) -> bool {

@@ -3,8 +3,9 @@
 use crate::Error;
 use rustc_hash::FxHashMap;
 use std::ops::RangeInclusive;
+use taut_analysis::{Balance, Corrections, clip_sample};
 use taut_recording::{
-    Catalog, Category, Event, MetricId, Part, ProcessId, Progress, Recording, Transfer, Window,
+    Catalog, Category, Event, Part, ProcessId, Progress, Recording, Sample, State, Transfer, Window,
 };
 
 /// What `--category` takes besides the categories of spans and marks.
@@ -133,11 +134,28 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// What makes the samples of the chosen processes and time add up to their states.
+    fn corrections(&self, part: &Part, has: impl Fn(ProcessId) -> bool) -> Result<Corrections, Error> {
+        let (mut balance, window) = (Balance::default(), self.cut.window);
+        let is_whole = window == Window::default() && self.cut.ranks.is_empty() && part.is_complete;
+        if self.cut.has(SAMPLE) && !is_whole {
+            part.read(window, &|_| (), |event| match event {
+                Event::State(State { thread, .. }) | Event::Sample(Sample { thread, .. })
+                    if has(part.catalog[*thread].process) =>
+                {
+                    balance.take(event, window)
+                }
+                _ => {}
+            })?;
+        }
+        Ok(balance.finish(&part.catalog))
+    }
+
     /// What crosses an edge of the window is shortened. A sample that is kept also weighs for those that are skipped.
     #[inline]
     pub(crate) fn read(&self, part: &Part, mut visit: impl FnMut(&Event)) -> Result<(), Error> {
         let (cut, catalog) = (&self.cut, &part.catalog);
-        if *cut == Cut::default() {
+        if *cut == Cut::default() && part.is_complete {
             return Ok(part.read(cut.window, self.progress, visit)?);
         }
         let mut is_chosen = vec![false; catalog.processes.len()];
@@ -155,7 +173,8 @@ impl<'a> Request<'a> {
         };
         let clip =
             |start, end: u64| cut.window.clip(start, end).filter(|_| end.saturating_sub(start) >= cut.min_ns);
-        Ok(part.read(cut.window, self.progress, |event| match event {
+        let corrections = self.corrections(part, has)?;
+        part.read(cut.window, self.progress, |event| match event {
             Event::Span(span) if categories[span.category as usize] && has(catalog[span.track].process) => {
                 match clip(span.start, span.end) {
                     Some(times) if times == (span.start, span.end) => visit(event),
@@ -167,7 +186,7 @@ impl<'a> Request<'a> {
             }
             Event::State(state) if states && has(catalog[state.thread].process) => {
                 if let Some((start, end)) = clip(state.start, state.end) {
-                    visit(&Event::State(taut_recording::State { start, end, ..*state }));
+                    visit(&Event::State(State { start, end, ..*state }));
                 }
             }
             Event::Mark(mark)
@@ -178,17 +197,12 @@ impl<'a> Request<'a> {
                 visit(event)
             }
             Event::Sample(sample) if samples && has(catalog[sample.thread].process) => {
-                let (time, weight) =
-                    match cut.window.clip(sample.time.saturating_sub(sample.weight), sample.time) {
-                        Some((start, end)) if sample.metric == MetricId::BLOCKED => (end, end - start),
-                        _ => (sample.time, sample.weight),
-                    };
-                if is_kept(time, [1, sample.thread.0, sample.metric.0]) {
-                    visit(&Event::Sample(taut_recording::Sample {
-                        time,
-                        weight: weight.saturating_mul(cut.skipped + 1),
-                        ..*sample
-                    }));
+                if let Some(sample) = clip_sample(sample, cut.window)
+                    && is_kept(sample.time, [1, sample.thread.0, sample.metric.0])
+                {
+                    let weight =
+                        corrections.scale(sample.metric, sample.weight).saturating_mul(cut.skipped + 1);
+                    visit(&Event::Sample(Sample { weight, ..sample }));
                 }
             }
             Event::Counter(counter)
@@ -199,7 +213,9 @@ impl<'a> Request<'a> {
                 visit(event)
             }
             _ => {}
-        })?)
+        })?;
+        corrections.remainders.into_iter().for_each(|sample| visit(&Event::Sample(sample)));
+        Ok(())
     }
 
     /// Both ends of a message have the same number, so they are skipped together.

@@ -194,6 +194,9 @@ pub struct Process {
     pub start: u64,
 }
 
+/// No real thread has an id from here on. One that does stands for CPU time that no thread was seen to use.
+pub const FIRST_UNFOLLOWED_TID: u32 = 1 << 22;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Thread {
     pub process: ProcessId,

@@ -4,7 +4,7 @@ use crate::chunk::Kind;
 use crate::clock::{Clock, SyncPoint};
 use crate::codec::{Encoder, SpanRun};
 use crate::definition::*;
-use crate::event::{Counter, Mark, Sample, Span, State};
+use crate::event::{Counter, Event, Mark, Sample, Span, State};
 use crate::excerpt::Trim;
 use crate::fold::Fold;
 use crate::sink::{Chunk, Sink};
@@ -204,13 +204,19 @@ impl Writer {
         events + self.definitions.len() >= CHUNK_BYTES
     }
 
-    /// Ends the chunks under way. `open` are the spans that have begun and not ended: if the file stops
-    /// here, readers see them as unfinished.
-    pub fn flush(&mut self, now: SyncPoint, open: impl IntoIterator<Item = Span>) {
+    /// Ends the chunks under way. `open` are the spans and waits that have begun and not ended: readers see them
+    /// only if the file stops here.
+    pub fn flush(&mut self, now: SyncPoint, open: impl IntoIterator<Item = Event>) {
         self.note(Definition::Sync(now));
         let mut open_spans = Encoder::default();
-        for span in open {
-            open_spans.span(&span, self.track_clocks[span.track.index()]);
+        for event in open {
+            match event {
+                Event::Span(span) => open_spans.span(&span, self.track_clocks[span.track.index()]),
+                Event::Mark(mark) => open_spans.mark(&mark, self.track_clocks[mark.track.index()]),
+                Event::Sample(sample) => open_spans.sample(&sample),
+                Event::State(state) => open_spans.state(&state),
+                Event::Counter(counter) => open_spans.counter(&counter),
+            }
         }
         self.fold.iter_mut().for_each(|fold| fold.empty_into(&mut self.events));
         let chunk = |kind, encoder: &mut Encoder| {

@@ -7,9 +7,9 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::sync::{Mutex, PoisonError};
 use taut_recording::{
-    Activity, Catalog, Category, DEPENDENCY_ATTRIBUTES, Detail, Error, Event, GRAPH_ATTRIBUTE, Link, Mark,
-    MetricId, OMP_END, OMP_END_WITH_TASKS, Part, ProcessId, Progress, Sample, Span, StackQuality, State,
-    StringId, ThreadId, TrackId, TrackKind,
+    Activity, Catalog, Category, DEPENDENCY_ATTRIBUTES, Detail, Error, Event, FIRST_UNFOLLOWED_TID,
+    GRAPH_ATTRIBUTE, Link, Mark, MetricId, OMP_END, OMP_END_WITH_TASKS, Part, ProcessId, Progress, Sample,
+    Span, StackQuality, State, StringId, ThreadId, TrackId, TrackKind,
 };
 use taut_recording::{Recording, StackId, Window};
 
@@ -291,18 +291,30 @@ fn lengthen_or_add(stretches: &mut Vec<(u64, u64)>, (start, end): (u64, u64), ga
 impl Reader<'_, '_> {
     fn read(&mut self, part: &Part, progress: Progress) -> Result<(), Error> {
         let window = self.window;
+        // The rest is CPU time whose place is only estimated, so it must not move any wait.
+        let is_followed = |thread: ThreadId, time| {
+            let thread = &part.catalog[thread];
+            thread.tid < FIRST_UNFOLLOWED_TID && thread.end.is_none_or(|end| time <= end)
+        };
         part.read(window, progress, |event| match event {
             Event::Span(span) if window.clip(span.start, span.end).is_some() => self.span(span),
             Event::Mark(mark) if mark.category == Category::GpuDependency => self.ordering(mark),
             Event::State(state)
-                if window.clip(state.start, state.end).is_some() && state.start < state.end =>
+                if window.clip(state.start, state.end).is_some()
+                    && state.start < state.end
+                    && is_followed(state.thread, state.start + 1) =>
             {
                 self.state(state)
             }
-            Event::Sample(sample) if sample.time >= window.from => self.sample(sample),
+            Event::Sample(sample)
+                if sample.time >= window.from && is_followed(sample.thread, sample.time) =>
+            {
+                self.sample(sample)
+            }
             _ => {}
         })?;
         for (thread, contents) in self.facts.threads.iter_mut().zip(&self.contents) {
+            thread.reasons.sort_by_key(|&(time, _)| time);
             bridge_interruptions(&mut thread.polling, &contents.preempted);
         }
         self.facts.runs.sort_by_key(|run| run.start);

@@ -5,7 +5,7 @@ use super::plan::{Kind, LaneId, Need, Plan, Point};
 use super::wakeups::{self, Cpus, Pause, Reason};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
-use taut_recording::{ProcessId, ThreadInfo};
+use taut_recording::{FIRST_UNFOLLOWED_TID, ProcessId, ThreadInfo};
 
 /// A thread's recorded end may come this long after its join has returned.
 pub const EXIT_NS: u64 = 300_000;
@@ -90,7 +90,8 @@ impl<'b> Lives<'_, 'b> {
         let is_killed = lane != first
             && self.info(first).end.is_some_and(|end| end.abs_diff(time) < KILLED_NS)
             && !self.is_joined(first, time);
-        (!is_killed && !self.info(lane).is_helper).then_some(Point { lane, time })
+        let is_programs = !self.info(lane).is_helper && self.info(lane).tid < FIRST_UNFOLLOWED_TID;
+        (!is_killed && is_programs).then_some(Point { lane, time })
     }
 
     fn is_joined(&self, by: LaneId, end: u64) -> bool {

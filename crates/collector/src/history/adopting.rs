@@ -2,7 +2,7 @@
 
 use super::History;
 use crate::attach::Task;
-use crate::schedule::{Progress, list_maps, stat};
+use crate::schedule::{Progress, list_maps, read_cpu_clock, stat, totals};
 use taut_recording::{Activity, Writer};
 
 impl History {
@@ -12,7 +12,14 @@ impl History {
         for &Task { pid, tid, parent } in tasks {
             let Some(stat) = stat(pid, tid) else { continue };
             if !self.tasks.processes.contains_key(&pid) {
-                self.tasks.process(pid, parent, time, writer).space = Default::default();
+                let process = self.tasks.process(pid, parent, time, writer);
+                (process.space, process.is_followed) = (Default::default(), self.has_perf);
+                let charged_ns = read_cpu_clock(pid);
+                process.clock.take_if(|_| charged_ns.is_none());
+                if let Some(clock) = &mut process.clock {
+                    clock.before_attaching_ns = charged_ns.unwrap_or(0);
+                    (clock.closed_ns, clock.has_run) = (clock.before_attaching_ns, true);
+                }
                 let (command, rank) =
                     (std::fs::read(format!("/proc/{pid}/cmdline")), crate::job::rank_of(pid));
                 self.tasks.set_command(pid, &command.unwrap_or_default(), rank, writer);
@@ -20,11 +27,17 @@ impl History {
                 list_maps(pid).into_iter().for_each(|maps| self.apply(maps, writer));
             }
             let books = &mut self.tasks.thread(pid, tid, time, writer).books;
-            if self.polling.is_some() {
-                books.polled = Progress::from_now(pid, tid, time);
+            if books.is_polled() {
+                books.polled = Progress { until: time, totals: totals(pid, tid).unwrap_or_default() };
             } else {
                 let activity = if stat.state == 'R' { Activity::Running } else { Activity::Blocked };
-                books.change(time, Some(activity), stat.processor.unwrap_or(0) as u32, &self.ledger, writer);
+                books.change(
+                    time,
+                    Some(activity),
+                    stat.processor.unwrap_or(0) as u32,
+                    &mut self.ledger,
+                    writer,
+                );
                 if activity == Activity::Blocked && self.wants_wait_stacks {
                     self.waits.note_blocked(tid);
                 }

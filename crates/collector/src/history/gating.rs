@@ -97,8 +97,7 @@ impl History {
         self.tasks.pauses.set(process.id, is_paused, ticks);
         for tid in &process.tids {
             if let Some(books) = self.tasks.threads.get_mut(tid).map(|thread| &mut thread.books) {
-                let time = if self.polling.is_some() { books.polled.until } else { time };
-                books.set_paused(is_paused, time, &self.ledger, writer);
+                books.set_paused(is_paused, time, &mut self.ledger, writer);
             }
         }
     }

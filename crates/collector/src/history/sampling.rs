@@ -3,9 +3,11 @@
 use super::History;
 use crate::managed::Touch;
 use crate::observation::StackSample;
-use crate::stacks::{Stacks, Walk};
-use crate::tasks::{Parked, Process};
-use taut_recording::{MetricId, Sample, ThreadId, Writer};
+use crate::python::Step;
+use crate::schedule::{Sampler, Taken};
+use crate::stacks::Walk;
+use crate::tasks::Parked;
+use taut_recording::{Activity, Sample, Writer};
 
 const MAX_PARKED_SAMPLES: usize = 256;
 
@@ -15,72 +17,124 @@ impl History {
         pid: u32,
         tid: u32,
         time: u64,
-        sample: Box<StackSample>,
+        mut sample: Box<StackSample>,
         writer: &mut Writer,
     ) {
-        let thread = self.tasks.thread(pid, tid, time, writer);
-        if sample.event.is_none() && sample.touch.is_none() {
-            thread.books.samples_itself |= sample.python.is_some();
-            if thread.books.samples_itself && sample.python.is_none() {
-                return;
-            }
-            thread.books.claim(time, sample.weight, &self.ledger, writer);
+        let sampler = match sample.python {
+            _ if sample.event.is_some() || sample.touch.is_some() => None,
+            Some(_) => Some(Sampler::Agent),
+            None => Some(Sampler::Clock),
+        };
+        if sampler == Some(Sampler::Clock) {
+            self.follow(pid, time, writer);
         }
-        if thread.books.is_paused && !matches!(sample.touch, Some(Touch::Allocation { .. })) {
+        let may_run_python = self.tasks.process(pid, None, time, writer).may_run_python();
+        let thread = self.tasks.thread(pid, tid, time, writer);
+        let books = &mut thread.books;
+        if books.is_paused() && !matches!(sample.touch, Some(Touch::Allocation { .. })) {
             return;
         }
-        let thread = thread.id;
+        if let Some(sampler) = sampler {
+            // The record of the switch to it was lost.
+            if sampler == Sampler::Clock
+                && books.activity() != Some(Activity::Running)
+                && time > self.switches_lost_until
+            {
+                books.change(time, Some(Activity::Running), 0, &mut self.ledger, writer);
+            }
+            books.cpu_time.may_run_python = may_run_python;
+            let has_python = sample.python.iter().flatten().any(|step| matches!(step, Step::Frame { .. }));
+            if sampler == Sampler::Agent
+                && (has_python || books.is_polled() || self.ledger.period_ns.is_none())
+            {
+                books.cpu_time.begin_sampling_itself();
+            } else if sampler == Sampler::Agent && !books.cpu_time.samples_itself {
+                // The kernel samples this thread too, so this only tells what such threads do.
+                sample.weight = 0;
+            }
+            books.count_until(books.known_until(time), &mut self.ledger, writer);
+            if !books.cpu_time.wants(sampler, sample.in_kernel) {
+                return;
+            }
+        }
         let Some(process) = self.tasks.processes.get_mut(&pid) else { return };
         sample.touch.into_iter().for_each(|touch| process.managed.expect(touch));
         let walk = self.stacks.walk_sample(pid, tid, time, &process.space, &sample, writer);
         if let Some((tally, leaf)) = self.tally.as_mut().zip(walk.leaf) {
             *tally.entry(leaf).or_default() += 1;
         }
-        let may_be_new_code = walk.met_unknown_code && self.may_miss_maps;
+        let may_be_new_code = walk.met_unknown_code && (self.may_miss_maps || !process.is_followed);
+        let parked = Parked { pid, tid, sampler, time, sample };
         if may_be_new_code && process.parked.len() < MAX_PARKED_SAMPLES {
             self.wanting_maps.insert(pid);
-            process.parked.push(Parked { thread, pid, tid, time, sample });
+            self.reserve_for(&parked, true);
+            self.tasks.process(pid, None, time, writer).parked.push(parked);
         } else {
-            write_sample(process, thread, time, &sample, &walk, &self.event_metrics, writer);
+            self.write_sample(&parked, &walk, writer);
         }
     }
 
-    pub(super) fn unpark_living(&mut self, pid: u32, writer: &mut Writer) {
-        if let Some(process) = self.tasks.processes.get_mut(&pid) {
-            unpark(process, &mut self.stacks, &self.event_metrics, writer);
-        }
-    }
-}
-
-pub fn unpark(process: &mut Process, stacks: &mut Stacks, event_metrics: &[MetricId], writer: &mut Writer) {
-    for Parked { thread, pid, tid, time, sample } in std::mem::take(&mut process.parked) {
-        let walk = stacks.walk_sample(pid, tid, time, &process.space, &sample, writer);
-        write_sample(process, thread, time, &sample, &walk, event_metrics, writer);
-    }
-}
-
-fn write_sample(
-    process: &mut Process,
-    thread: ThreadId,
-    time: u64,
-    sample: &StackSample,
-    walk: &Walk,
-    event_metrics: &[MetricId],
-    writer: &mut Writer,
-) {
-    if let Some(touch) = sample.touch {
-        process.managed.write(process.id, time, touch, walk.stack, writer);
-        if sample.event.is_none() {
+    pub(super) fn take_burst_sample(
+        &mut self,
+        pid: u32,
+        tid: u32,
+        time: u64,
+        sample: &StackSample,
+        writer: &mut Writer,
+    ) {
+        let Some((thread, process)) = self.tasks.threads.get_mut(&tid).zip(self.tasks.processes.get(&pid))
+        else {
             return;
+        };
+        let books = &mut thread.books;
+        if !books.is_paused() && !books.is_polled() && self.ledger.burst.0.contains(&time) {
+            books.count_until(time, &mut self.ledger, writer);
+            let is_wanted = books.cpu_time.wants(Sampler::Burst, sample.in_kernel);
+            let walk =
+                is_wanted.then(|| self.stacks.walk_sample(pid, tid, time, &process.space, sample, writer));
+            books.cpu_time.take_from_burst(
+                walk.map(|walk| (walk.stack, walk.quality)),
+                &mut self.ledger,
+                writer,
+            );
         }
     }
-    let metric = sample.event.map_or(MetricId::CPU, |event| event_metrics[event]);
-    writer.sample(&Sample {
-        thread,
-        time,
-        stack: walk.stack,
-        metric,
-        weight: sample.weight,
-        quality: walk.quality,
-    });
+
+    pub(super) fn unpark(&mut self, pid: u32, writer: &mut Writer) {
+        let all = self.tasks.processes.get_mut(&pid).map(|process| std::mem::take(&mut process.parked));
+        for parked in all.into_iter().flatten() {
+            let (Parked { tid, time, sample, .. }, space) = (&parked, &self.tasks.processes[&pid].space);
+            let walk = self.stacks.walk_sample(pid, *tid, *time, space, sample, writer);
+            self.reserve_for(&parked, false);
+            self.write_sample(&parked, &walk, writer);
+        }
+    }
+
+    fn reserve_for(&mut self, parked: &Parked, is_parked: bool) {
+        if let Some(thread) = self.tasks.threads.get_mut(&parked.tid).filter(|_| parked.sampler.is_some()) {
+            thread.books.cpu_time.set_parked(parked.sample.weight, is_parked);
+        }
+    }
+
+    fn write_sample(&mut self, parked: &Parked, &Walk { stack, quality, .. }: &Walk, writer: &mut Writer) {
+        let (&Parked { pid, tid, sampler, time, .. }, sample) = (parked, &parked.sample);
+        let Some((thread, process)) =
+            self.tasks.threads.get_mut(&tid).zip(self.tasks.processes.get_mut(&pid))
+        else {
+            return;
+        };
+        let weight = sample.weight;
+        if let Some(touch) = sample.touch {
+            process.managed.write(process.id, time, touch, stack, writer);
+        }
+        if let Some(metric) = sample.event.map(|event| self.event_metrics[event]) {
+            writer.sample(&Sample { thread: thread.id, time, stack, metric, weight, quality });
+        } else if let Some(sampler) = sampler {
+            thread.books.take_sample(
+                Taken { sampler, time, weight, stack, quality },
+                &mut self.ledger,
+                writer,
+            );
+        }
+    }
 }

@@ -42,14 +42,14 @@ impl Perf {
             }
         }
         self.ids.sort_unstable();
-        self.drain(&mut Vec::new());
+        self.drain(&mut Vec::new(), 1.0);
         Ok(())
     }
 
     /// Each new thread and its creator, since the last call.
     fn births(&mut self) -> impl Iterator<Item = (u32, u32)> + use<> {
         let mut observations = Vec::new();
-        self.drain(&mut observations);
+        self.drain(&mut observations, 1.0);
         observations.into_iter().filter_map(|observation| match observation.what {
             What::Born { parent } => Some((observation.tid, parent?.1)),
             _ => None,
@@ -61,7 +61,7 @@ impl Perf {
         let extend = |owner: &Descriptor| owner.extend_to(tid);
         for attempt in 1..=ATTEMPTS {
             let lifecycle: Vec<_> =
-                self.lifecycle.iter().map(|(_, owner, _)| extend(owner)).collect::<io::Result<_>>()?;
+                self.lifecycle.iter().map(|(owner, _)| extend(owner)).collect::<io::Result<_>>()?;
             let sampling = self
                 .sources
                 .iter()

@@ -58,6 +58,7 @@ pub fn attributes(abilities: &Abilities, kind: u32, config: u64) -> Attributes {
     raw.set_enable_on_exec(1);
     raw.set_exclude_kernel((!abilities.sees_kernel).into());
     raw.set_exclude_hv(1);
+    raw.set_sample_id_all(1);
     raw.set_use_clockid(1);
     raw.clockid = libc::CLOCK_MONOTONIC;
     raw.sample_type = u64::from(PERF_SAMPLE_TID | PERF_SAMPLE_TIME);
@@ -72,7 +73,6 @@ pub fn attributes(abilities: &Abilities, kind: u32, config: u64) -> Attributes {
 impl Attributes {
     pub fn lifecycle(mut self) -> Self {
         let raw = &mut self.raw;
-        raw.set_sample_id_all(1);
         raw.set_task(1);
         raw.set_comm(1);
         raw.set_comm_exec(1);
@@ -90,6 +90,12 @@ impl Attributes {
             u64::from(PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER);
         self.raw.sample_regs_user = REGISTER_MASK;
         self.raw.sample_stack_user = stack_bytes;
+        self
+    }
+
+    /// It stays off until [`Descriptor::set_enabled`].
+    pub fn on_request(mut self) -> Self {
+        self.raw.set_enable_on_exec(0);
         self
     }
 
@@ -143,6 +149,13 @@ impl Descriptor {
         raw.set_disabled(0);
         raw.set_enable_on_exec(0);
         Self::open(raw, tid, self.cpu).and_then(|twin| twin.write_into(self).map(|()| twin))
+    }
+
+    /// In all threads that inherited it.
+    pub fn set_enabled(&self, is_enabled: bool) -> io::Result<()> {
+        let request = if is_enabled { ioctls::ENABLE } else { ioctls::DISABLE };
+        // SAFETY: the descriptor is a perf event.
+        checked(unsafe { request(self.file.as_raw_fd(), 0) }).map(drop)
     }
 
     pub fn id(&self) -> io::Result<u64> {

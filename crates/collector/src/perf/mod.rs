@@ -5,17 +5,21 @@
 //! out the records that give them meaning.
 
 mod attaching;
+mod bursts;
 mod descriptor;
 mod events;
+mod feed;
 mod parse;
 mod ring;
 
 pub use events::{CPU_EVENTS, CpuEvent, EventChoice};
 
-use crate::clock::MILLISECOND;
+use crate::clock::{self, MILLISECOND};
 use crate::component::{Component, Config, Measure, Setting};
-use crate::observation::{Observation, What};
+use crate::observation::{Observation, Records, What};
+use bursts::Bursts;
 use descriptor::{Abilities, Descriptor, Reading, attributes};
+use feed::Feed;
 use perf_event_open_sys::bindings::{PERF_COUNT_SW_CPU_CLOCK, PERF_COUNT_SW_DUMMY, PERF_TYPE_SOFTWARE};
 use ring::Ring;
 use std::io;
@@ -55,19 +59,30 @@ const SMALLEST_RING_BYTES: usize = 32 << 10;
 /// For all CPUs together, unless that would leave each less than every user is allowed.
 const TOTAL_RING_BYTES: usize = 64 << 20;
 const USUAL_ALLOWANCE_BYTES: usize = 512 << 10;
-/// How long the collector may be kept off the CPUs before a ring of samples overflows.
 const CROWDED_RANKS: u32 = 16;
+/// How long the collector may be kept off the CPUs before a ring of samples overflows.
 const RING_SPAN_NS: u64 = 50 * MILLISECOND;
+/// Of a sample without its stack, and of a switch, with the record of a loss before it.
+const SMALL_RECORD_BYTES: usize = 320;
 
 pub struct Plan<'a> {
     pub clock_period_ns: Option<u64>,
     pub events: &'a [EventChoice],
+    pub has_bursts: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Trigger {
+    Clock,
+    /// The fast clock, for short threads.
+    Burst,
+    /// Its index among the chosen events.
+    Event(usize),
 }
 
 /// One event, opened on each CPU.
 struct Source {
-    /// Its index among the chosen events, or none for the clock.
-    event: Option<usize>,
+    trigger: Trigger,
     period: u64,
     has_address: bool,
     descriptors: Vec<Descriptor>,
@@ -75,17 +90,16 @@ struct Source {
 
 pub struct Perf {
     pub sees_kernel: bool,
-    lifecycle: Vec<(u32, Descriptor, Ring)>,
+    lifecycle: Vec<(Descriptor, Feed)>,
     /// The lifecycle events of the threads that ran already.
     attached: Vec<Descriptor>,
-    sample_rings: Vec<Ring>,
+    sample_feeds: Vec<Feed>,
     sources: Vec<Source>,
     /// Sorted pairs of a kernel id and an index into `sources`.
     ids: Vec<(u64, usize)>,
     /// For each chosen event, why it is not counted.
     pub refusals: Vec<Option<String>>,
-    /// Of lifecycle records, and of samples.
-    lost_so_far: [u64; 2],
+    bursts: Option<Bursts>,
     ring_span_ns: u64,
 }
 
@@ -143,16 +157,16 @@ impl Perf {
         };
         let ring_on = |cpu| if is_foreign(cpu) { SMALLEST_RING_BYTES } else { ring_bytes };
         let stack_on = |cpu| stack_bytes.min(ring_on(cpu) as u32 / 4);
-        let rings: Vec<_> = cpus.iter().map(|&cpu| ring_on(cpu)).collect();
+        let rings: Vec<_> = cpus.iter().map(|&cpu| (cpu, ring_on(cpu), stack_on(cpu))).collect();
         let mut perf = Self {
             sees_kernel: abilities.sees_kernel,
             lifecycle: Vec::new(),
             attached: Vec::new(),
-            sample_rings: Vec::new(),
+            sample_feeds: Vec::new(),
             sources: Vec::new(),
             ids: Vec::new(),
             refusals: Vec::new(),
-            lost_so_far: [0; 2],
+            bursts: None,
             ring_span_ns: RING_SPAN_NS * ring_bytes as u64
                 / (samples_per_span * u64::from(stack_bytes)).max(1),
         };
@@ -160,20 +174,29 @@ impl Perf {
         for &cpu in cpus {
             let descriptor = software(PERF_COUNT_SW_DUMMY).lifecycle().open(Some(cpu))?;
             let ring = Ring::map(&descriptor, (ring_on(cpu) / 2).min(256 << 10))?;
-            perf.lifecycle.push((cpu, descriptor, ring));
+            perf.lifecycle.push((descriptor, Feed::new(cpu, ring, Records::Lifecycle, SMALL_RECORD_BYTES)));
         }
         if let Some(period) = plan.clock_period_ns {
             let open =
                 |&cpu| software(PERF_COUNT_SW_CPU_CLOCK).sampling(period, stack_on(cpu)).open(Some(cpu));
             perf.add(
                 Source {
-                    event: None,
+                    trigger: Trigger::Clock,
                     period,
                     has_address: false,
                     descriptors: cpus.iter().map(open).collect::<io::Result<_>>()?,
                 },
                 &rings,
             )?;
+        }
+        if let Some(period) = plan.clock_period_ns.filter(|_| plan.has_bursts).and_then(bursts::period_ns) {
+            let open = |&cpu| {
+                let stack_bytes = stack_on(cpu).min(bursts::STACK_BYTES);
+                software(PERF_COUNT_SW_CPU_CLOCK).sampling(period, stack_bytes).on_request().open(Some(cpu))
+            };
+            let descriptors = cpus.iter().map(open).collect::<io::Result<_>>()?;
+            perf.add(Source { trigger: Trigger::Burst, period, has_address: false, descriptors }, &rings)?;
+            perf.bursts = Some(Bursts::new(period, ring_bytes));
         }
         for (index, choice) in plan.events.iter().enumerate() {
             let opened: Result<_, _> =
@@ -182,7 +205,7 @@ impl Perf {
             if let Ok(descriptors) = opened {
                 perf.add(
                     Source {
-                        event: Some(index),
+                        trigger: Trigger::Event(index),
                         period: choice.period,
                         has_address: choice.has_address,
                         descriptors,
@@ -195,11 +218,18 @@ impl Perf {
         Ok(perf)
     }
 
-    fn add(&mut self, source: Source, ring_bytes: &[usize]) -> io::Result<()> {
-        for (position, descriptor) in source.descriptors.iter().enumerate() {
+    /// `rings` has each CPU with the sizes of its ring and of a sample's stack.
+    fn add(&mut self, source: Source, rings: &[(u32, usize, u32)]) -> io::Result<()> {
+        for (position, (descriptor, &(cpu, ring_bytes, stack_bytes))) in
+            source.descriptors.iter().zip(rings).enumerate()
+        {
             match self.sources.first() {
                 Some(first) => descriptor.write_into(&first.descriptors[position])?,
-                None => self.sample_rings.push(Ring::map(descriptor, ring_bytes[position])?),
+                None => {
+                    let (ring, largest) =
+                        (Ring::map(descriptor, ring_bytes)?, stack_bytes as usize + SMALL_RECORD_BYTES);
+                    self.sample_feeds.push(Feed::new(cpu, ring, Records::Samples, largest));
+                }
             }
             self.ids.push((descriptor.id()?, self.sources.len()));
         }
@@ -211,48 +241,71 @@ impl Perf {
         self.ring_span_ns / 6
     }
 
-    /// Returns the share in use of the fullest ring.
-    pub fn drain(&mut self, observations: &mut Vec<Observation>) -> f64 {
-        let mut take = |observation: Option<Observation>| {
-            if let Some(Observation { what: What::Lost { count, are_samples }, .. }) = observation {
-                self.lost_so_far[usize::from(are_samples)] += count;
-            }
-            observations.extend(observation);
-        };
+    /// The rings are to be drained by then at the latest.
+    pub fn deadline(&self) -> Option<u64> {
+        self.bursts.as_ref()?.deadline()
+    }
+
+    /// Of the clock's samples, only `kept_share` come with their stacks. Returns the share in use of the fullest ring.
+    pub fn drain(&mut self, observations: &mut Vec<Observation>, kept_share: f64) -> f64 {
         let source = |id| {
             let source = &self.sources[self.ids[self.ids.binary_search_by_key(&id, |&(id, _)| id).ok()?].1];
-            Some((source.event, source.period, source.has_address))
+            Some((source.trigger, source.period, source.has_address))
         };
         let mut fullest = 0.0f64;
-        for (cpu, _, ring) in &mut self.lifecycle {
-            fullest = fullest.max(ring.drain(|record| take(parse::lifecycle(record, *cpu))));
+        for (_, feed) in &mut self.lifecycle {
+            let cpu = feed.cpu;
+            fullest = fullest.max(feed.drain(|record| parse::lifecycle(record, cpu), observations));
         }
-        for ring in &mut self.sample_rings {
-            fullest = fullest.max(ring.drain(|record| take(parse::sample(record, source))));
+        for feed in &mut self.sample_feeds {
+            let (cpu, keeps) = (feed.cpu, || fastrand::f64() < kept_share);
+            fullest =
+                fullest.max(feed.drain(|record| parse::sample(record, cpu, source, keeps), observations));
         }
         fullest
     }
 
+    /// Begins or ends a burst, if one is due after these observations, and adds one that says so.
+    pub fn steer_bursts(&mut self, observations: &mut Vec<Observation>, may_begin: bool) {
+        let Some(bursts) = &mut self.bursts else { return };
+        let count =
+            |is_one: fn(&What) -> bool| observations.iter().filter(|one| is_one(&one.what)).count() as u64;
+        let ends = count(|what| matches!(what, What::Ended { .. }));
+        let samples = count(|what| matches!(what, What::Sampled(sample) if sample.event.is_none()));
+        let before = clock::now();
+        let Some(is_on) = bursts.step(before, ends, samples, may_begin) else { return };
+        let fast_clock = self.sources.iter().filter(|source| source.trigger == Trigger::Burst);
+        fast_clock
+            .flat_map(|source| &source.descriptors)
+            .for_each(|descriptor| _ = descriptor.set_enabled(is_on));
+        // So the burst is only the time in which the clock ran on all CPUs.
+        let (time, period_ns) = if is_on { (clock::now(), Some(bursts.period_ns)) } else { (before, None) };
+        observations.push(Observation { time, pid: 0, tid: 0, what: What::Burst { period_ns } });
+    }
+
     fn lifecycle_reading(&self) -> Reading {
-        sum(self.lifecycle.iter().map(|(_, descriptor, _)| descriptor).chain(&self.attached))
+        sum(self.lifecycle.iter().map(|(descriptor, _)| descriptor).chain(&self.attached))
     }
 
     /// The kernel reports a loss with the next record that fits, so the last loss has to be asked for.
     pub fn unreported_losses(&self) -> [What; 2] {
-        let lifecycle = self.lifecycle_reading().lost;
-        let samples = sum(self.sources.iter().flat_map(|source| &source.descriptors)).lost;
-        [(false, lifecycle), (true, samples)].map(|(are_samples, total)| What::Lost {
-            count: total.saturating_sub(self.lost_so_far[usize::from(are_samples)]),
-            are_samples,
-        })
+        let lifecycle =
+            (self.lifecycle_reading().lost, self.lifecycle.iter().map(|(_, feed)| feed.lost).sum());
+        let samples = (
+            sum(self.sources.iter().flat_map(|source| &source.descriptors)).lost,
+            self.sample_feeds.iter().map(|feed| feed.lost).sum(),
+        );
+        [(Records::Lifecycle, lifecycle), (Records::Samples, samples)]
+            .map(|(records, (total, reported))| What::Lost { count: total.saturating_sub(reported), records })
     }
 
     /// For each event that was counted: its index, its count, and the share of the time that it had a counter.
     pub fn totals(&self) -> Vec<(usize, u64, f64)> {
         let on_cpu_ns = self.lifecycle_reading().running_ns;
         let total = |source: &Source| {
+            let Trigger::Event(event) = source.trigger else { return None };
             let reading = sum(source.descriptors.iter());
-            Some((source.event?, reading.count, reading.running_ns as f64 / on_cpu_ns.max(1) as f64))
+            Some((event, reading.count, reading.running_ns as f64 / on_cpu_ns.max(1) as f64))
         };
         self.sources.iter().filter_map(total).collect()
     }

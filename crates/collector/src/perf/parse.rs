@@ -1,8 +1,9 @@
 //! Perf records, in the layouts that `descriptor` asks for. See `linux/perf_event.h`.
 
-use crate::clock;
+use super::Trigger;
+use crate::clock::MILLISECOND;
 use crate::managed::Touch;
-use crate::observation::{Mapping, Observation, StackSample, What, path_from};
+use crate::observation::{Mapping, Observation, Records, StackSample, What, path_from};
 use perf_event_open_sys::bindings::*;
 use taut_symbols::Registers;
 
@@ -33,9 +34,9 @@ impl<'a> Fields<'a> {
     }
 }
 
-fn lost(mut fields: Fields, are_samples: bool) -> Option<What> {
+fn lost(mut fields: Fields, records: Records) -> Option<What> {
     let _id = fields.u64()?;
-    Some(What::Lost { count: fields.u64()?, are_samples })
+    Some(What::Lost { count: fields.u64()?, records })
 }
 
 pub fn lifecycle(record: &[u8], cpu: u32) -> Option<Observation> {
@@ -46,7 +47,7 @@ pub fn lifecycle(record: &[u8], cpu: u32) -> Option<Observation> {
     let has = |flag| flags & flag != 0;
     let what = match kind {
         PERF_RECORD_SWITCH if has(PERF_RECORD_MISC_SWITCH_OUT) => {
-            What::SwitchedOut { was_preempted: has(PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) }
+            What::SwitchedOut { cpu, was_preempted: has(PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) }
         }
         PERF_RECORD_SWITCH => What::SwitchedIn { cpu },
         PERF_RECORD_FORK | PERF_RECORD_EXIT => {
@@ -75,28 +76,43 @@ pub fn lifecycle(record: &[u8], cpu: u32) -> Option<Observation> {
                 build_id,
             }))
         }
-        PERF_RECORD_LOST => lost(fields, false)?,
+        PERF_RECORD_LOST => lost(fields, Records::Lifecycle)?,
         _ => return None,
     };
     Some(Observation { time, pid, tid, what })
 }
 
-/// `source` maps an event's id to its index among the chosen ones, its period, and whether it has an address.
+/// The kernel ends a throttling at its next tick, which can be this far off.
+const LONGEST_THROTTLING_NS: u64 = 10 * MILLISECOND;
+
+/// `source` maps an event's id to its trigger, its period, and whether it has an address.
+/// `keeps` is asked of each of the clock's samples, before its stack is copied.
 pub fn sample(
     record: &[u8],
-    source: impl Fn(u64) -> Option<(Option<usize>, u64, bool)>,
+    cpu: u32,
+    source: impl Fn(u64) -> Option<(Trigger, u64, bool)>,
+    keeps: impl FnOnce() -> bool,
 ) -> Option<Observation> {
     let mut fields = Fields(record);
     let (kind, flags) = fields.header()?;
-    let unplaced = |what| Observation { time: clock::now(), pid: 0, tid: 0, what };
-    match kind {
-        PERF_RECORD_SAMPLE => {}
-        PERF_RECORD_LOST => return lost(fields, true).map(unplaced),
-        PERF_RECORD_THROTTLE => return Some(unplaced(What::Throttled)),
-        _ => return None,
+    if kind != PERF_RECORD_SAMPLE {
+        let mut trailer = Fields(record.last_chunk::<16>()?);
+        let (time, trigger) = (trailer.u64()?, source(trailer.u64()?)?.0);
+        let what = match kind {
+            PERF_RECORD_LOST => lost(fields, Records::Samples)?,
+            PERF_RECORD_THROTTLE if trigger != Trigger::Burst => What::Throttled {
+                cpu,
+                until: (trigger == Trigger::Clock).then_some(time + LONGEST_THROTTLING_NS),
+            },
+            _ => return None,
+        };
+        return Some(Observation { time, pid: 0, tid: 0, what });
     }
-    let ((event, weight, has_address), pid, tid, time) =
+    let ((trigger, weight, has_address), pid, tid, time) =
         (source(fields.u64()?)?, fields.u32()?, fields.u32()?, fields.u64()?);
+    if trigger == Trigger::Clock && !keeps() {
+        return Some(Observation { time, pid, tid, what: What::SampleSkipped });
+    }
     let touch = if has_address { Some(Touch::Fault { address: fields.u64()?, count: weight }) } else { None };
     let abi = fields.u64()?;
     let registers =
@@ -104,7 +120,7 @@ pub fn sample(
     let room = fields.u64()? as usize;
     let (stack, rest) = fields.0.split_at_checked(room)?;
     let sample = StackSample {
-        event,
+        event: if let Trigger::Event(event) = trigger { Some(event) } else { None },
         weight,
         in_kernel: flags & PERF_RECORD_MISC_CPUMODE_MASK == PERF_RECORD_MISC_KERNEL,
         registers: registers.filter(|_| abi == PERF_SAMPLE_REGS_ABI_64.into()),
@@ -112,7 +128,8 @@ pub fn sample(
         python: None,
         touch,
     };
-    Some(Observation { time, pid, tid, what: What::Sampled(Box::new(sample)) })
+    let what = if trigger == Trigger::Burst { What::SampledInBurst } else { What::Sampled };
+    Some(Observation { time, pid, tid, what: what(Box::new(sample)) })
 }
 
 fn registers(fields: &mut Fields) -> Option<Registers> {

@@ -29,14 +29,18 @@ impl Ring {
         unsafe { AtomicU64::from_ptr(self.memory.as_mut_ptr().add(offset).cast()) }
     }
 
-    /// Passes each record, header included, to `read`. Returns the share of the ring that was in use.
-    pub fn drain(&mut self, mut read: impl FnMut(&[u8])) -> f64 {
+    pub fn size(&self) -> usize {
+        self.memory.len() - PAGE_BYTES
+    }
+
+    /// Passes each record, header included, to `read`. Returns how many bytes were in use.
+    pub fn drain(&mut self, mut read: impl FnMut(&[u8])) -> usize {
         const HEAD: usize = offset_of!(perf_event_mmap_page, data_head);
         const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail);
-        let size = self.memory.len() - PAGE_BYTES;
+        let size = self.size();
         let head = self.counter(HEAD).load(Ordering::Acquire);
         let mut tail = self.counter(TAIL).load(Ordering::Relaxed);
-        let share = (head - tail) as f64 / size as f64;
+        let used_bytes = (head - tail) as usize;
         let data = self.memory.as_ptr().wrapping_add(PAGE_BYTES);
         // SAFETY: called only for ranges between tail and head, which the kernel leaves alone.
         let bytes =
@@ -56,6 +60,6 @@ impl Ring {
             tail += length as u64;
         }
         self.counter(TAIL).store(head, Ordering::Release);
-        share
+        used_bytes
     }
 }

@@ -1,79 +1,79 @@
-//! Accounting for all of a thread's time, so that what samples cannot see is still shown.
-//!
-//! **On a CPU.** The scheduler says how long a thread ran, and its samples claim part of that. An ordinary
-//! user's timer is silent in the kernel, so what stays unclaimed was spent there.
-//!
-//! **Blocked.** The length of each wait is exact, but its stack is caught only if a look happens to fall
-//! inside it. A long wait keeps its own stack. The missed short ones are pooled, and a short one that is
-//! caught stands for its share of the pool. What no stack stands for is unknown.
+//! One thread's states, each of which goes to the account that gives it a stack.
 
-use crate::clock::MILLISECOND;
-use taut_recording::{Activity, MetricId, Sample, StackId, StackQuality, State, ThreadId, Writer};
-
-/// What all threads' books share.
-pub struct Ledger {
-    /// Running time may stay unclaimed up to this, since the next sample is on its way.
-    pub slack_ns: u64,
-    /// For running time that samples passed over: the kernel, if they cannot see it.
-    pub unclaimed: StackId,
-    /// For threads that end between two samples.
-    pub unsampled: StackId,
-    pub unknown: StackId,
-    /// The recent mean time between looks at blocked threads.
-    pub look_gap_ns: u64,
-    pub is_estimated: bool,
-    /// What ended threads had left. The kernel's timer carries on from one thread to the next, so a short
-    /// thread gets no sample or far too heavy a one, and only the sum over many is right.
-    pub left_over_ns: i64,
-}
-
-impl Ledger {
-    pub const FIRST_LOOK_GAP_NS: u64 = 10 * MILLISECOND;
-    /// A timer in the agent fires at the kernel's tick, which can be as slow as 10 ms.
-    pub const TIMER_SLACK_NS: u64 = 20 * MILLISECOND;
-}
+use super::cpu_time::{CpuTime, Taken};
+use super::ledger::{Ledger, Output};
+use super::polled_time::{Progress, Totals};
+use super::wait_time::{Caught, WaitTime};
+use taut_recording::{Activity, Event, State, ThreadId};
 
 pub struct Books {
     thread: ThreadId,
     activity: Option<Activity>,
     cpu: u32,
-    /// When the activity began, and up to when it has been written.
+    /// When the activity began, up to when it has been written, and up to when its running has been counted.
     began: u64,
     written: u64,
-    unclaimed_ns: i64,
-    unclaimed_until: u64,
-    wait_stack: Option<(StackId, StackQuality)>,
-    /// Up to when the present wait has been charged to a stack.
-    wait_charged: u64,
-    missed_waits_ns: u64,
-    /// It samples itself, at the kernel's tick, so the kernel's samples of it are not used.
-    pub samples_itself: bool,
+    counted: u64,
+    /// In all, pauses of the recording included.
+    running_ns: u64,
+    /// Time that the kernel did not charge although the thread seemed to run. It is taken from what comes next.
+    pub stolen_ns: u64,
+    wait_stack: Option<Caught>,
     /// Nothing is written while the recording is paused.
-    pub is_paused: bool,
-    pub polled: super::polling::Progress,
+    is_paused: bool,
+    pub cpu_time: CpuTime,
+    wait_time: WaitTime,
+    pub polled: Progress,
 }
 
 impl Books {
-    pub fn new(thread: ThreadId, time: u64, is_paused: bool) -> Self {
+    pub fn new(thread: ThreadId, time: u64, is_paused: bool, is_polled: bool) -> Self {
         Self {
             thread,
             activity: None,
             cpu: 0,
             began: time,
             written: time,
-            unclaimed_ns: 0,
-            unclaimed_until: time,
+            counted: time,
+            running_ns: 0,
+            stolen_ns: 0,
             wait_stack: None,
-            wait_charged: time,
-            missed_waits_ns: 0,
-            samples_itself: false,
             is_paused,
-            polled: super::polling::Progress::new(time),
+            cpu_time: CpuTime::new(thread, is_polled),
+            wait_time: WaitTime::new(thread),
+            polled: Progress { until: time, totals: Totals::default() },
         }
     }
 
     pub fn activity(&self) -> Option<Activity> {
         self.activity
+    }
+
+    pub fn is_running_on(&self, cpu: u32) -> bool {
+        self.activity == Some(Activity::Running) && self.cpu == cpu && !self.is_polled()
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.is_paused
+    }
+
+    pub fn is_polled(&self) -> bool {
+        self.cpu_time.is_polled
+    }
+
+    /// No change of its state can be dated earlier.
+    pub fn counted_until(&self) -> u64 {
+        self.counted
+    }
+
+    /// As much of the time up to `time` as its state is known for.
+    pub fn known_until(&self, time: u64) -> u64 {
+        if self.is_polled() { self.polled.until } else { time }
+    }
+
+    pub fn running_ns_at(&self, time: u64) -> u64 {
+        let uncounted_ns = self.known_until(time).saturating_sub(self.counted);
+        self.running_ns + if self.activity == Some(Activity::Running) { uncounted_ns } else { 0 }
     }
 
     pub fn has_wait_stack(&self) -> bool {
@@ -83,7 +83,15 @@ impl Books {
     /// Whether a look at the thread now could tell something.
     pub fn is_worth_a_look(&self, ledger: &Ledger) -> bool {
         self.wait_stack.is_none()
-            && (self.activity == Some(Activity::Blocked) || self.missed_waits_ns > ledger.look_gap_ns / 8)
+            && (self.activity == Some(Activity::Blocked)
+                || self.wait_time.missed_ns() > ledger.look_gap_ns / 8)
+    }
+
+    /// Takes the stack only if the thread was in one and the same wait all the while that it was read.
+    pub fn catch_waiting(&mut self, since: u64, caught: Caught) {
+        if self.activity == Some(Activity::Blocked) && self.began <= since {
+            self.wait_stack = Some(caught);
+        }
     }
 
     pub fn change(
@@ -91,143 +99,99 @@ impl Books {
         time: u64,
         activity: Option<Activity>,
         cpu: u32,
-        ledger: &Ledger,
-        writer: &mut Writer,
+        ledger: &mut Ledger,
+        out: &mut impl Output,
     ) {
-        let time = time.max(self.written);
-        self.write_state(time, ledger, writer);
-        if self.activity == Some(Activity::Blocked) {
-            self.end_wait(time, ledger, writer);
-        }
-        (self.activity, self.cpu, self.began, self.wait_charged) = (activity, cpu, time, time);
+        self.write_until(time, ledger, out);
+        (self.activity, self.cpu, self.began, self.wait_stack) = (activity, cpu, self.written, None);
     }
 
-    /// Writes what is known up to `time`, so that a recording that stops there has it.
-    pub fn checkpoint(&mut self, time: u64, ledger: &Ledger, writer: &mut Writer) {
-        let time = time.max(self.written);
-        self.write_state(time, ledger, writer);
-        if self.activity == Some(Activity::Blocked) {
-            self.charge_wait(time, 0, writer);
+    /// From `time` on its states come from the other source.
+    pub fn set_polled(&mut self, is_polled: bool, time: u64, ledger: &mut Ledger, out: &mut impl Output) {
+        self.write_until(self.known_until(time), ledger, out);
+        self.cpu_time.is_polled = is_polled;
+        self.polled = Progress {
+            until: self.written,
+            totals: Totals { running_ns: self.running_ns, ..Totals::default() },
+        };
+    }
+
+    pub fn take_sample(&mut self, taken: Taken, ledger: &mut Ledger, out: &mut impl Output) {
+        self.count_until(self.known_until(taken.time), ledger, out);
+        self.cpu_time.take(taken, self.counted, ledger, out);
+    }
+
+    /// Writes what is known of its running up to `time`. A wait is written once, when it has ended, unless `cuts_waits`.
+    pub fn checkpoint(&mut self, time: u64, cuts_waits: bool, ledger: &mut Ledger, out: &mut impl Output) {
+        if cuts_waits || self.activity == Some(Activity::Running) {
+            self.write_until(self.known_until(time), ledger, out);
         }
+        self.cpu_time.checkpoint(self.known_until(time), ledger, out);
+    }
+
+    /// The wait that goes on at `time`, for a recording that stops there.
+    pub fn open_wait(&self, time: u64, ledger: &Ledger) -> impl Iterator<Item = Event> + use<> {
+        let state =
+            self.state_until(self.known_until(time)).filter(|state| state.activity != Activity::Running);
+        let blocked = state.filter(|state| state.activity == Activity::Blocked);
+        let sample =
+            blocked.map(|state| self.wait_time.sample((state.start, state.end), self.wait_stack, ledger));
+        state.map(Event::State).into_iter().chain(sample.map(Event::Sample))
     }
 
     /// What is owed for the time before is settled first, so that none of it crosses the edge.
-    pub fn set_paused(&mut self, is_paused: bool, time: u64, ledger: &Ledger, writer: &mut Writer) {
-        self.checkpoint(time, ledger, writer);
-        let missed_ns = std::mem::take(&mut self.missed_waits_ns);
-        self.write_stackless(time, MetricId::BLOCKED, ledger.unknown, missed_ns, writer);
-        (self.is_paused, self.wait_charged) = (is_paused, self.written);
+    pub fn set_paused(&mut self, is_paused: bool, time: u64, ledger: &mut Ledger, out: &mut impl Output) {
+        self.write_until(self.known_until(time), ledger, out);
+        self.wait_time.settle(ledger, out);
+        self.cpu_time.settle(ledger, out);
+        self.is_paused = is_paused;
     }
 
-    pub fn close(&mut self, time: u64, ledger: &mut Ledger, writer: &mut Writer) {
-        self.change(time, None, 0, ledger, writer);
-        let missed_ns = std::mem::take(&mut self.missed_waits_ns);
-        self.write_stackless(time, MetricId::BLOCKED, ledger.unknown, missed_ns, writer);
-        ledger.left_over_ns = ledger.left_over_ns.saturating_add(std::mem::take(&mut self.unclaimed_ns));
-        if ledger.left_over_ns > 0 {
-            self.write_stackless(
-                time,
-                MetricId::CPU,
-                ledger.unsampled,
-                std::mem::take(&mut ledger.left_over_ns) as u64,
-                writer,
-            );
-        }
+    /// Returns the account of its running time, which is yet to be settled.
+    pub fn close(&mut self, time: u64, ledger: &mut Ledger, out: &mut impl Output) -> CpuTime {
+        self.change(self.known_until(time), None, 0, ledger, out);
+        self.wait_time.settle(ledger, out);
+        let is_polled = self.is_polled();
+        std::mem::replace(&mut self.cpu_time, CpuTime::new(self.thread, is_polled))
     }
 
-    pub fn claim(&mut self, time: u64, weight_ns: u64, ledger: &Ledger, writer: &mut Writer) {
-        self.unclaimed_ns = self.unclaimed_ns.saturating_sub_unsigned(weight_ns);
-        if !ledger.is_estimated {
-            self.count_running(time, ledger, writer);
-        }
-    }
-
-    /// Samples or switches were lost, so the gap says nothing of the kernel.
-    pub fn distrust(&mut self, time: u64) {
-        (self.unclaimed_ns, self.unclaimed_until) = (0, time.max(self.unclaimed_until));
-    }
-
-    /// Takes the stack only if the thread was in one and the same wait all the while that it was read.
-    pub fn catch_waiting(&mut self, since: u64, stack: StackId, quality: StackQuality) {
-        if self.activity == Some(Activity::Blocked) && self.began <= since {
-            self.wait_stack = Some((stack, quality));
-        }
-    }
-
-    fn write_state(&mut self, time: u64, ledger: &Ledger, writer: &mut Writer) {
-        self.count_running(time, ledger, writer);
-        let start = std::mem::replace(&mut self.written, time);
-        if let Some(activity) = self.activity.filter(|_| time > start && !self.is_paused) {
-            let is_estimated = ledger.is_estimated;
-            writer.state(&State {
-                thread: self.thread,
-                start,
-                end: time,
-                activity,
-                cpu: self.cpu,
-                is_estimated,
-            });
-        }
-    }
-
-    fn count_running(&mut self, time: u64, ledger: &Ledger, writer: &mut Writer) {
-        let elapsed = time.saturating_sub(self.unclaimed_until);
-        self.unclaimed_until += elapsed;
-        if self.activity == Some(Activity::Running) {
-            self.unclaimed_ns = self.unclaimed_ns.saturating_add_unsigned(elapsed);
-        }
-        let slack_ns =
-            if self.samples_itself { ledger.slack_ns.max(Ledger::TIMER_SLACK_NS) } else { ledger.slack_ns };
-        let excess = self.unclaimed_ns.saturating_sub_unsigned(slack_ns);
-        if excess >= slack_ns as i64 {
-            self.unclaimed_ns -= excess;
-            self.write_stackless(time, MetricId::CPU, ledger.unclaimed, excess as u64, writer);
-        }
-    }
-
-    fn end_wait(&mut self, time: u64, ledger: &Ledger, writer: &mut Writer) {
-        if self.wait_stack.is_some() {
-            // A wait shorter than the gap is caught only that often. Twice the mean lets the pool drain.
-            let share = self.missed_waits_ns.min(2 * ledger.look_gap_ns.saturating_sub(time - self.began));
-            self.missed_waits_ns -= share;
-            self.charge_wait(time, share, writer);
-            self.wait_stack = None;
+    pub fn count_until(&mut self, time: u64, ledger: &mut Ledger, out: &mut impl Output) {
+        if self.activity != Some(Activity::Running) || time <= self.counted {
             return;
         }
-        self.missed_waits_ns += time - self.wait_charged;
-        let kept_ns = 4 * ledger.look_gap_ns;
-        if self.missed_waits_ns > 3 * kept_ns {
-            let unknown_ns = std::mem::replace(&mut self.missed_waits_ns, kept_ns) - kept_ns;
-            self.write_stackless(time, MetricId::BLOCKED, ledger.unknown, unknown_ns, writer);
+        if self.stolen_ns > 0 {
+            let (stolen_ns, activity) = (self.stolen_ns.min(time - self.counted), Activity::Runnable);
+            self.write_state(self.counted, out);
+            self.stolen_ns -= stolen_ns;
+            self.counted += stolen_ns;
+            self.state_until(self.counted).inspect(|&state| out.state(&State { activity, ..state }));
+            self.written = self.counted;
+        }
+        let stretch = std::mem::replace(&mut self.counted, time)..time;
+        self.running_ns += stretch.end - stretch.start;
+        if !self.is_paused {
+            self.cpu_time.run(stretch, self.cpu, ledger, out);
         }
     }
 
-    fn charge_wait(&mut self, time: u64, extra_ns: u64, writer: &mut Writer) {
-        if let Some((stack, quality)) = self.wait_stack {
-            let weight = time - std::mem::replace(&mut self.wait_charged, time) + extra_ns;
-            if !self.is_paused {
-                writer.sample(&Sample {
-                    thread: self.thread,
-                    time,
-                    stack,
-                    metric: MetricId::BLOCKED,
-                    weight,
-                    quality,
-                });
-            }
+    fn write_until(&mut self, time: u64, ledger: &mut Ledger, out: &mut impl Output) {
+        let time = time.max(self.counted);
+        self.count_until(time, ledger, out);
+        if let Some(state) = self.write_state(time, out).filter(|state| state.activity == Activity::Blocked) {
+            self.wait_time.wait((state.start, state.end), self.wait_stack, ledger, out);
         }
+        self.counted = time;
     }
 
-    fn write_stackless(&self, time: u64, metric: MetricId, stack: StackId, weight: u64, writer: &mut Writer) {
-        if weight > 0 && !self.is_paused {
-            writer.sample(&Sample {
-                thread: self.thread,
-                time,
-                stack,
-                metric,
-                weight,
-                quality: StackQuality::Absent,
-            });
-        }
+    fn write_state(&mut self, end: u64, out: &mut impl Output) -> Option<State> {
+        let state = self.state_until(end).inspect(|state| out.state(state));
+        self.written = end;
+        state
+    }
+
+    fn state_until(&self, end: u64) -> Option<State> {
+        let activity = self.activity.filter(|_| end > self.written && !self.is_paused)?;
+        let (thread, start, cpu, is_estimated) = (self.thread, self.written, self.cpu, self.is_polled());
+        Some(State { thread, start, end, activity, cpu, is_estimated })
     }
 }

@@ -1,10 +1,7 @@
 //! Following threads through `/proc`, where there are no switch records.
-//!
-//! The kernel's totals of running and of waiting for a CPU are exact, and the rest of the time a thread
-//! was blocked. Only the order of the three between two visits is a guess.
 
+use super::polled_time::Totals;
 use super::waits::{LOOK_BUDGET_NS, waiting_at};
-use super::{Books, Ledger};
 use crate::clock::{self, MILLISECOND};
 use crate::observation::{Mapping, Observation, What};
 use crate::stacks::Stacks;
@@ -12,35 +9,9 @@ use crate::tasks::Tasks;
 use procfs::FromRead;
 use procfs::process::{Schedstat, Stat};
 use std::fs;
-use taut_recording::{Activity, Writer};
+use taut_recording::Writer;
 
 const DISCOVERY_PERIOD_NS: u64 = 100 * MILLISECOND;
-/// The totals of a thread that is running or runnable lag by up to about this.
-const LAG_NS: u64 = 12 * MILLISECOND;
-
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Totals {
-    running_ns: u64,
-    runnable_ns: u64,
-    switches: u64,
-}
-
-/// How far a thread's time has been laid out.
-pub struct Progress {
-    pub until: u64,
-    totals: Totals,
-}
-
-impl Progress {
-    pub fn new(start: u64) -> Self {
-        Self { until: start, totals: Totals::default() }
-    }
-
-    /// For a thread whose earlier time is not to be laid out.
-    pub fn from_now(pid: u32, tid: u32, now: u64) -> Self {
-        Self { until: now, totals: totals(pid, tid).unwrap_or_default() }
-    }
-}
 
 /// None if the thread has ended.
 pub fn stat(pid: u32, tid: u32) -> Option<Stat> {
@@ -49,7 +20,7 @@ pub fn stat(pid: u32, tid: u32) -> Option<Stat> {
         .filter(|stat| !matches!(stat.state, 'Z' | 'X'))
 }
 
-fn totals(pid: u32, tid: u32) -> Option<Totals> {
+pub fn totals(pid: u32, tid: u32) -> Option<Totals> {
     match Schedstat::from_file(format!("/proc/{pid}/task/{tid}/schedstat")) {
         Ok(exact) => Some(Totals {
             running_ns: exact.sum_exec_runtime,
@@ -71,79 +42,24 @@ pub struct Polling {
 }
 
 impl Polling {
-    /// Lays out the time up to `now`, given the thread's totals.
-    fn lay_out(
-        books: &mut Books,
-        now: u64,
-        totals: Totals,
-        is_blocked: bool,
-        ledger: &Ledger,
-        writer: &mut Writer,
-    ) {
-        let (was_blocked, known) = (books.activity() == Some(Activity::Blocked), books.polled.totals);
-        let elapsed = now.saturating_sub(books.polled.until);
-        let running = totals.running_ns.saturating_sub(known.running_ns).min(elapsed);
-        let runnable = totals.runnable_ns.saturating_sub(known.runnable_ns).min(elapsed - running);
-        let blocked = (elapsed - running - runnable).saturating_sub(if is_blocked { 0 } else { LAG_NS });
-        let blocked_last = if !is_blocked {
-            0
-        } else if was_blocked {
-            blocked / 2
-        } else {
-            blocked
-        };
-        books.polled.totals = Totals {
-            running_ns: known.running_ns + running,
-            runnable_ns: known.runnable_ns + runnable,
-            ..totals
-        };
-        let pieces = [
-            (Activity::Blocked, blocked - blocked_last),
-            (Activity::Runnable, runnable),
-            (Activity::Running, running),
-            (Activity::Blocked, blocked_last),
-        ];
-        for (activity, length) in pieces.into_iter().filter(|&(_, length)| length > 0) {
-            if books.activity() != Some(activity) {
-                books.change(books.polled.until, Some(activity), 0, ledger, writer);
-            }
-            books.polled.until += length;
-        }
-    }
-
-    /// Returns when the thread's known time ends. The agent gives its CPU time, unless it was killed.
-    pub fn settle(
-        books: &mut Books,
-        end: u64,
-        cpu_ns: Option<u64>,
-        ledger: &Ledger,
-        writer: &mut Writer,
-    ) -> u64 {
-        if cpu_ns.is_some() || books.activity() == Some(Activity::Blocked) {
-            let totals = Totals { running_ns: cpu_ns.unwrap_or(0), ..books.polled.totals };
-            let has_waited = books.activity() == Some(Activity::Blocked)
-                || end.saturating_sub(books.polled.until) > LAG_NS;
-            Self::lay_out(books, end, totals, has_waited, ledger, writer);
-        }
-        books.polled.until
-    }
-
     /// Visits as many threads as a round has time for. `stacks` is given if blocked stacks are wanted.
     pub fn visit(
         &mut self,
-        tasks: &mut Tasks,
-        ledger: &Ledger,
+        tasks: &Tasks,
         mut stacks: Option<&mut Stacks>,
         writer: &mut Writer,
     ) -> Vec<Observation> {
         let (mut observations, deadline) = (Vec::new(), clock::now() + LOOK_BUDGET_NS);
         if self.to_visit.is_empty() {
-            self.to_visit.extend(tasks.threads.keys());
+            let polled = tasks.processes.values().filter(|process| !process.is_followed);
+            self.to_visit.extend(polled.flat_map(|process| &process.tids));
         }
         while let Some(tid) = self.to_visit.pop_if(|_| clock::now() < deadline) {
-            let Some(thread) = tasks.threads.get_mut(&tid) else { continue };
-            let (pid, books) = (thread.pid, &mut thread.books);
-            let Some(process) = tasks.processes.get_mut(&pid) else { continue };
+            let Some(thread) = tasks.threads.get(&tid).filter(|thread| thread.books.is_polled()) else {
+                continue;
+            };
+            let (pid, books) = (thread.pid, &thread.books);
+            let Some(process) = tasks.processes.get(&pid) else { continue };
             let (Some(before), now) = (totals(pid, tid), clock::now()) else {
                 observations.push(Observation {
                     time: clock::now(),
@@ -159,14 +75,18 @@ impl Polling {
                 Ok(registers) => is_same_wait || registers.is_some(),
                 Err(_) => stat(pid, tid).is_some_and(|stat| stat.state != 'R'),
             };
-            process.context_switches += before.switches.saturating_sub(books.polled.totals.switches);
-            Self::lay_out(books, now, before, is_blocked, ledger, writer);
+            let at = |what| Observation { time: now, pid, tid, what };
+            observations.push(at(What::Polled { totals: before, is_blocked }));
             if let (Ok(Some(registers)), Some(stacks)) = (waiting, &mut stacks) {
                 let walk = stacks.walk_waiting(pid, &process.space, registers, writer);
                 if walk.met_unknown_code && process.space.may_be_out_of_date(now) {
                     observations.extend(list_maps(pid));
                 } else if totals(pid, tid) == Some(before) {
-                    books.catch_waiting(now, walk.stack, walk.quality);
+                    observations.push(at(What::CaughtWaiting {
+                        since: now,
+                        stack: walk.stack,
+                        quality: walk.quality,
+                    }));
                 }
             }
         }
@@ -183,9 +103,9 @@ impl Polling {
         let born = |pid, tid, parent| {
             let so_far = totals(pid, tid)?;
             let time = clock::now().saturating_sub(so_far.running_ns + so_far.runnable_ns);
-            Some(Observation { time, pid, tid, what: What::Born { parent: Some(parent) } })
+            Some(Observation { time, pid, tid, what: What::Found { parent } })
         };
-        for &pid in tasks.processes.keys() {
+        for (&pid, _) in tasks.processes.iter().filter(|(_, process)| !process.is_followed) {
             let listed = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
             for tid in listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
                 let what = stat(pid, tid)

@@ -1,0 +1,40 @@
+"""CPU time that a Python program's samples are apt to miscount. Prints the true seconds of its two functions."""
+
+import os
+import sys
+import threading
+import time
+
+seconds = {"heavy": 0.0, "light": 0.0}
+
+
+def heavy(count):
+    for _ in range(count):
+        pass
+
+
+def light(count):
+    for _ in range(count):
+        pass
+
+
+def timed(name, work, *arguments):
+    before = time.thread_time()
+    work(*arguments)
+    seconds[name] += time.thread_time() - before
+
+
+def in_one_call():
+    os.getrandom(150 << 20)
+
+
+if sys.argv[1] == "call":
+    timed("heavy", in_one_call)
+    timed("light", light, 10_000_000)
+else:
+    for _ in range(1500):
+        thread = threading.Thread(target=timed, args=("heavy", heavy, 40_000))
+        thread.start()
+        thread.join()
+        timed("light", light, 13_000)
+print(*seconds.values())
