@@ -174,3 +174,30 @@ fn h16_hostile_names_stay_text_in_every_output() {
     ]);
     assert_eq!((slices, longest), (json!(names.map(|name| [name])), json!([[100_000]])));
 }
+
+#[test]
+fn recordings_of_version_2_give_reports_and_exports() {
+    let lab = Lab::with(&[]);
+    lab.prepare("cp -r $ROOT/crates/recording/tests/version-2 old; chmod -R a+rX old");
+    let report = |name: &str| {
+        lab.run(&format!(
+            "rm -rf r.rec; cp -r old/{name} r.rec; taut report r.rec; taut report r.rec --html {name}.html"
+        ));
+        lab.run(&format!(
+            "for to in perfetto ctf sqlite; do taut export r.rec --format $to -o {name}.$to || exit; done"
+        ));
+        lab.report("")
+    };
+    let job = report("job");
+    job.assert_clean();
+    assert_eq!(
+        (job.count("MPI_Isend"), job.count("ncclAllReduce"), job.number("/job/linked_messages")),
+        (20, 6, 43.0)
+    );
+    let gpu = report("gpu");
+    assert_eq!((gpu.count("inner"), gpu.number("/unified_memory/migrations")), (12, 13.0));
+    assert_near(gpu.of("spans", "replays", "gpu_seconds"), 120e-6, 1e-6);
+    let tree = report("process-tree");
+    assert_eq!(["square", "parallel_for fill", "step"].map(|name| tree.count(name)), [3, 3, 40]);
+    assert_eq!(report("causal")["causal"][0]["progress_point"], "visit");
+}
