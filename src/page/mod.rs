@@ -1,6 +1,7 @@
 //! The page: served by `taut view`, or written as one file by `taut report --html`. Its own code is in `web/`.
 
 mod content;
+mod http;
 mod server;
 
 pub use server::Server;

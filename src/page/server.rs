@@ -1,20 +1,18 @@
 //! The server behind `taut view`. Only one who is on this host and knows the token can ask it anything.
 
 use super::content::Content;
+use super::http::{self, Request, Response};
 use super::{Start, html, timeline_of};
 use anyhow::{Context, anyhow};
 use std::collections::HashMap;
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::os::fd::OwnedFd;
+use std::net::{Ipv4Addr, TcpListener};
 use std::sync::OnceLock;
+use std::time::Duration;
 use taut_analysis::replay::{FINDINGS, Replay};
 use taut_analysis::timeline::Timeline;
 use taut_analysis::{Filter, Summary};
 use taut_recording::{Recording, Window};
-use tiny_http::{Header, Request, Response};
 
-/// So that a long summary holds up no zoom.
-const THREADS: usize = 6;
 /// Of one request.
 const MAX_LANES: usize = 512;
 const MAX_COLUMNS: u64 = 8192;
@@ -22,7 +20,7 @@ const MAX_COLUMNS: u64 = 8192;
 const PREVIEW_EVENTS: u64 = 8_000_000;
 
 pub struct Server {
-    http: tiny_http::Server,
+    listener: TcpListener,
     pub port: u16,
     pub token: String,
 }
@@ -41,71 +39,57 @@ impl Server {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port));
         let listener = listener
             .map_err(|cause| anyhow!("cannot listen on port {port}: {cause}. Choose another with --port"))?;
-        // Connections inherit it. Without it an answer waits 40 ms behind its own header.
-        TcpStream::from(OwnedFd::from(listener.try_clone()?)).set_nodelay(true)?;
         let (port, mut secret) = (listener.local_addr()?.port(), [0; 16]);
         getrandom::fill(&mut secret)?;
-        let http = tiny_http::Server::from_listener(listener, None).map_err(|cause| anyhow!(cause))?;
-        Ok(Self { http, port, token: format!("{:032x}", u128::from_ne_bytes(secret)) })
+        Ok(Self { listener, port, token: format!("{:032x}", u128::from_ne_bytes(secret)) })
     }
 
     pub fn serve(&self, title: &str, recording: &Recording) {
         let site = Site { title, recording, timelines: Default::default(), page: OnceLock::new() };
         std::thread::scope(|scope| {
             scope.spawn(|| site.prepare());
-            for _ in 0..THREADS {
-                scope.spawn(|| self.http.incoming_requests().for_each(|request| self.answer(request, &site)));
+            for connection in self.listener.incoming() {
+                let Ok(stream) = connection else {
+                    // Descriptors have run out, until a connection ends.
+                    std::thread::sleep(Duration::from_millis(50));
+                    continue;
+                };
+                // Each has a thread, so that a long summary holds up no zoom. Without one it is closed.
+                let converse = || _ = http::converse(stream, |request| self.answer(&request, &site));
+                let _ = std::thread::Builder::new().spawn_scoped(scope, converse);
             }
         });
     }
 
-    fn answer(&self, request: Request, site: &Site) {
-        // To drop a request is to allocate the length that it claims for its body.
-        if request.body_length().is_some_and(|length| length > 0) {
-            return std::mem::forget(request);
-        }
-        let (path, query) = request.url().split_once('?').unwrap_or((request.url(), ""));
+    fn answer(&self, request: &Request, site: &Site) -> Response {
+        let (path, query) = request.target.split_once('?').unwrap_or((request.target, ""));
         let (token, route) = path.trim_start_matches('/').split_once('/').unwrap_or_default();
         // In the same time, however much of it is right.
         let differences = token
             .bytes()
             .zip(self.token.bytes())
             .fold(token.len() ^ self.token.len(), |all, (a, b)| all | usize::from(a ^ b));
-        let (status, kind, body) = match route {
-            _ if !is_for_loopback(&request) => (
+        if !is_loopback(request.host) {
+            return Response::refusal(
                 403,
-                "text/plain",
-                "Open this page as localhost or 127.0.0.1, through `ssh -L` if need be.".into(),
-            ),
-            _ if differences != 0 => (
+                "Open this page as localhost or 127.0.0.1, through `ssh -L` if need be.",
+            );
+        } else if differences != 0 {
+            return Response::refusal(
                 403,
-                "text/plain",
-                "Use the whole address that `taut view` printed, with its last slash.".into(),
-            ),
-            _ => match site.answer(route, query) {
-                Ok(body) => (200, if route.is_empty() { "text/html" } else { "application/json" }, body),
-                Err(error) => (400, "text/plain", error.to_string()),
-            },
-        };
-        let headers = [
-            ("Content-Type", &*format!("{kind}; charset=utf-8")),
-            ("Cache-Control", "no-store"),
-            ("X-Content-Type-Options", "nosniff"),
-        ]
-        .map(|(name, value)| Header::from_bytes(name, value).expect("they are ASCII"));
-        let response = Response::from_data(body).with_status_code(status).with_chunked_threshold(usize::MAX);
-        // The browser may have gone on.
-        let _ = request.respond(headers.into_iter().fold(response, Response::with_header));
+                "Use the whole address that `taut view` printed, with its last slash.",
+            );
+        }
+        let kind = if route.is_empty() { "text/html" } else { "application/json" };
+        match site.answer(route, query) {
+            Ok(body) => Response { status: 200, kind, body },
+            Err(error) => Response::refusal(400, error.to_string()),
+        }
     }
 }
 
 /// A site that points its own name at this host must not read the answers. A tunnel may change the port.
-fn is_for_loopback(request: &Request) -> bool {
-    let host = request
-        .headers()
-        .iter()
-        .find(|header| header.field.equiv("Host"))
-        .map_or("", |header| header.value.as_str());
+fn is_loopback(host: &str) -> bool {
     let name =
         host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name);
     ["localhost", "127.0.0.1", "[::1]"].iter().any(|own| own.eq_ignore_ascii_case(name))

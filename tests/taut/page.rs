@@ -1,7 +1,7 @@
 //! The page, served and as a file, in Chromium.
 
 use crate::cuda::lab_with_cupti;
-use crate::lab::{Lab, repository, succeed};
+use crate::lab::{Lab, eventually, repository, succeed};
 use serde_json::{Value, json};
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -111,6 +111,36 @@ fn h16_names_stay_text_on_the_page() {
         return [has("<b>&\"';"), has("</script><img src:x"), has("onerror=alert(1)"), await page.locator("main img, td b").count(),
                 await page.evaluate("document.documentElement.scrollWidth <= innerWidth")];"#;
     assert_eq!(browse_file(&lab, script), json!([true, true, true, 0, true]));
+}
+
+#[test]
+fn the_server_keeps_nothing_for_a_refused_request() {
+    let lab = Lab::with(&[]);
+    lab.simulate(2, 10);
+    let mut server = lab.start("taut view r.rec");
+    let address = server.line();
+    let (host, path) = address.trim_start_matches("http://").split_once('/').unwrap();
+    let status = |request: String| {
+        let (mut stream, mut answer) = (TcpStream::connect(host).unwrap(), String::new());
+        stream.set_read_timeout(Some(std::time::Duration::from_secs(120))).unwrap();
+        stream.write_all(request.as_bytes()).unwrap();
+        stream.read_to_string(&mut answer).unwrap();
+        answer[9..12].parse::<u16>().unwrap()
+    };
+    let sockets = || lab.run(&format!("find /proc/{}/fd -lname 'socket:*' | wc -l", server.child.id()));
+    let before = sockets();
+    for rest in [
+        "Content-Length: 5\r\n\r\nhello".into(),
+        "Content-Length: 999999999999999\r\n\r\nhello".into(),
+        "Transfer-Encoding: chunked\r\n\r\n5\r\nhello".into(),
+        format!("Cookie: {}", "x".repeat(1 << 20)),
+    ] {
+        for method in ["GET", "POST"].repeat(10) {
+            assert_eq!(status(format!("{method} / HTTP/1.1\r\nHost: {host}\r\n{rest}")), 400);
+        }
+    }
+    eventually(|| (sockets() == before).then_some(()));
+    assert_eq!(status(format!("GET /{path} HTTP/1.0\r\nHost: {host}\r\n\r\n")), 200);
 }
 
 #[test]
