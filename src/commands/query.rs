@@ -3,7 +3,8 @@
 use crate::progress::Meter;
 use crate::text::{Page, Table};
 use serde_json::Value;
-use std::io::{self, BufWriter, Write};
+use std::collections::HashSet;
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 use taut_formats::{Error, Request, TABLES};
 
@@ -83,15 +84,17 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
 }
 
 fn as_csv(request: &Request, sql: &str, meter: &Meter, output: &mut dyn Write) -> Result<(), Error> {
-    let mut writer = csv::Writer::from_writer(output);
+    let (mut writer, is_terminal) = (csv::Writer::from_writer(output), io::stdout().is_terminal());
+    let cell = |text: &str| if is_terminal { inert(&taut_formats::printable(text)) } else { inert(text) };
     taut_formats::query(request, sql, |columns, row| {
         let written = match row {
             None => {
                 meter.clear();
-                writer.write_record(columns.iter().map(|name| inert(name)))
+                writer.write_record(columns.iter().map(|name| cell(name)))
             }
-            Some(row) => writer
-                .write_record(row.iter().map(|value| value.as_str().map_or_else(|| plain(value), inert))),
+            Some(row) => {
+                writer.write_record(row.iter().map(|value| value.as_str().map_or_else(|| plain(value), cell)))
+            }
         };
         written.map_err(|error| match error.into_kind() {
             csv::ErrorKind::Io(cause) => cause,
@@ -101,15 +104,25 @@ fn as_csv(request: &Request, sql: &str, meter: &Meter, output: &mut dyn Write) -
     Ok(writer.flush()?)
 }
 
+/// A name that came before gets `:1`, `:2` and so on, as in SQLite's subqueries.
+fn distinct_keys(columns: &[String]) -> Vec<Value> {
+    let mut used = HashSet::new();
+    let distinct = |name: &String| {
+        let numbered = (1..).map(|number| format!("{name}:{number}")).filter(|key| !columns.contains(key));
+        std::iter::once(name.clone()).chain(numbered).find(|key| used.insert(key.clone())).into()
+    };
+    columns.iter().map(distinct).collect()
+}
+
 fn as_json(request: &Request, sql: &str, meter: &Meter, output: &mut dyn Write) -> Result<(), Error> {
-    let mut before = "";
+    let (mut before, mut keys) = ("", Vec::new());
     taut_formats::query(request, sql, |columns, row| {
         let Some(row) = row else {
             meter.clear();
+            keys = distinct_keys(columns);
             return write!(output, "[");
         };
-        let members =
-            columns.iter().zip(row).map(|(name, value)| format!("{}: {value}", Value::from(name.as_str())));
+        let members = keys.iter().zip(row).map(|(key, value)| format!("{key}: {value}"));
         write!(output, "{}\n{{{}}}", std::mem::replace(&mut before, ","), Vec::from_iter(members).join(", "))
     })?;
     Ok(writeln!(output, "\n]")?)

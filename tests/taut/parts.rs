@@ -45,8 +45,8 @@ pub fn write(part: &Path, chunks: &[Chunk]) {
 /// As if another host had recorded it: its wall clock is ahead by the offset, its spans drift, and its first
 /// process has pid 7.
 pub fn move_to(part: &Path, host: &str, offset_ns: u64, drift: f64) {
-    let (mut chunks, mut start) = (read(part), 0);
-    let mut change = |definition: &mut Definition| match definition {
+    let mut start = 0;
+    amend(part, |definition| match definition {
         Definition::Run(run) => {
             (run.host, run.boot_id, start) = (host.into(), host.into(), run.start.monotonic);
             run.start.realtime += offset_ns;
@@ -56,7 +56,11 @@ pub fn move_to(part: &Path, host: &str, offset_ns: u64, drift: f64) {
         }
         Definition::Process(process) if process.parent.is_none() => process.pid = 7,
         _ => {}
-    };
+    });
+}
+
+pub fn amend(part: &Path, mut change: impl FnMut(&mut Definition)) {
+    let mut chunks = read(part);
     for chunk in chunks.iter_mut().filter(|chunk| chunk.kind == 0) {
         let old = std::mem::take(&mut chunk.plain);
         let mut old = &old[..];

@@ -2,6 +2,7 @@
 
 use crate::lab::{Lab, assert_near, repository};
 use serde_json::{Value, json};
+use taut_recording::Definition;
 
 #[test]
 fn queries_and_the_database_agree_with_the_report() {
@@ -94,4 +95,52 @@ fn duckdb_and_dask_read_the_parquet_of_many_ranks() {
     let printed =
         lab.prepare("$ROOT/target/tools/python/bin/python $ROOT/examples/slowest_ranks.py r.parquet");
     assert_eq!(printed, String::from_iter(lines("duckdb").chain(lines("dask"))));
+}
+
+#[test]
+fn json_has_a_key_for_each_column() {
+    let lab = Lab::with(&[]);
+    lab.record("", "true");
+    let rows = lab.run(r#"taut query r.rec --json 'select 1 as a, 2 as a, 3 as "a:1", 4 as a'"#);
+    assert_eq!(rows.parse::<Value>().unwrap(), json!([{"a": 1, "a:2": 2, "a:1": 3, "a:3": 4}]));
+}
+
+#[test]
+fn csv_on_a_terminal_spells_out_control_characters() {
+    let lab = Lab::with(&["regions.c"]);
+    lab.record("", "regions names");
+    let shown = lab.run(r#"script -qec "taut query r.rec --csv 'select name from spans'" /dev/null"#);
+    assert!(shown.contains(r"\u{1b}[31m") && !shown.contains("\x1b[31m"), "{shown:?}");
+}
+
+#[test]
+fn joins_by_unique_ids_keep_their_totals_when_pids_and_tids_repeat() {
+    let lab = Lab::with(&["shares.c", "regions.c"]);
+    lab.record("", "sh -c 'shares short; regions nest'");
+    let part = lab.path(lab.run("echo r.rec/*").trim());
+    crate::parts::amend(&part, |definition| match definition {
+        Definition::Process(process) => process.pid = 7,
+        Definition::Thread(thread) => thread.tid = 7,
+        _ => {}
+    });
+    std::fs::copy(&part, lab.path("r.rec/other.taut")).unwrap();
+    crate::parts::move_to(&lab.path("r.rec/other.taut"), "other", 0, 0.0);
+    lab.prepare("chmod a+r r.rec/*");
+    let count = |source: String| lab.query(&format!("select count(*) from {source}"))[0][0].as_u64().unwrap();
+    assert!(count("states join threads using (pid, tid)".into()) > count("states".into()));
+    for table in ["spans", "marks", "samples", "states", "threads"] {
+        let joined = count(format!("{table} join threads using (utid, upid) join processes using (upid)"));
+        assert!(joined > 0 && joined == count(table.into()), "{table}");
+    }
+    assert_eq!(count("counters join processes using (upid)".into()), count("counters where pid = 7".into()));
+    for table in &taut_formats::TABLES {
+        let has = |name| table.columns.iter().any(|(column, _)| *column == name);
+        assert_eq!([has("pid"), has("tid")], [has("upid"), has("utid")], "{}", table.name);
+    }
+    lab.run("taut export r.rec --format parquet -o r.parquet");
+    let sql = "select count(*) from 'r.parquet/states/*/*.parquet' join 'r.parquet/threads/*/*.parquet' using (utid)";
+    let found = lab.prepare(&format!(
+        r#"$ROOT/target/tools/python/bin/python -c "import duckdb; print(duckdb.sql(\"{sql}\").fetchall()[0][0])""#
+    ));
+    assert_eq!(found.trim(), count("states".into()).to_string());
 }

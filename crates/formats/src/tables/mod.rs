@@ -12,7 +12,7 @@ pub use schema::TABLES;
 use taut_analysis::Links;
 use taut_recording::{
     BYTES_ATTRIBUTE, Catalog, Detail, Event, Frame, Link, ProcessId, STACK_ATTRIBUTE, StackId, ThreadId,
-    TrackId, TrackKind,
+    TrackId,
 };
 
 /// A name lives as long as the recording.
@@ -80,7 +80,7 @@ fn fill<'a>(
         if let Some(links) = &links {
             request.read_transfers(part, |transfer| {
                 let Some(message) = Message::of(transfer, index, catalog, links) else { return };
-                let (rank, pid, tid) = rows.of_track(transfer.call.track);
+                let Owner { rank, pid, tid, upid, utid } = rows.of_track(transfer.call.track);
                 let (tag, call) =
                     (maybe(u32::try_from(message.tag).ok()), Name(&catalog[transfer.call.name]));
                 let (direction, time) = (Name(message.direction()), whole(message.time));
@@ -97,12 +97,14 @@ fn fill<'a>(
                         call,
                         time,
                         maybe(message.link),
+                        upid,
+                        utid,
                     ],
                 );
             })?;
         }
         for counted in request.counted_kernels(catalog) {
-            let ((rank, pid), device, kernel) =
+            let (Owner { rank, pid, upid, .. }, device, kernel) =
                 (rows.of_process(counted.process), whole(counted.device.0), Name(&catalog[counted.kernel]));
             for (counter, parts) in counted.values.iter().map(|(counter, parts)| (&catalog[*counter], parts))
             {
@@ -114,13 +116,37 @@ fn fill<'a>(
                 rows.put(
                     Kind::GpuCounters,
                     rank,
-                    &[pid, device, kernel, start, duration, Name(&counter.name), Name(&counter.unit), value],
+                    &[
+                        pid,
+                        device,
+                        kernel,
+                        start,
+                        duration,
+                        Name(&counter.name),
+                        Name(&counter.unit),
+                        value,
+                        upid,
+                    ],
                 );
             }
         }
         rows.result?;
     }
     Ok(())
+}
+
+/// The process and the thread that a row belongs to.
+struct Owner<'a> {
+    rank: Option<u32>,
+    pid: Cell<'a, 'a>,
+    tid: Cell<'a, 'a>,
+    upid: Cell<'a, 'a>,
+    utid: Cell<'a, 'a>,
+}
+
+impl Owner<'_> {
+    const HOST: Self =
+        Self { rank: None, pid: Cell::Null, tid: Cell::Null, upid: Cell::Null, utid: Cell::Null };
 }
 
 struct Rows<'a, 'b, S> {
@@ -141,39 +167,45 @@ impl<'a, S: Sink<'a>> Rows<'a, '_, S> {
         }
     }
 
-    fn of_process(&self, process: ProcessId) -> (Option<u32>, Cell<'a, 'a>) {
-        (self.catalog[process].rank, whole(self.catalog[process].pid))
+    /// Unique in the whole recording, unlike the number within its part.
+    fn key(&self, number: u32) -> u64 {
+        u64::from(self.index) << 32 | u64::from(number)
     }
 
-    fn of_thread(&self, thread: ThreadId) -> (Option<u32>, Cell<'a, 'a>, Cell<'a, 'a>) {
-        let (rank, pid) = self.of_process(self.catalog[thread].process);
-        (rank, pid, whole(self.catalog[thread].tid))
+    fn of_process(&self, process: ProcessId) -> Owner<'a> {
+        let (rank, pid) = (self.catalog[process].rank, whole(self.catalog[process].pid));
+        Owner { rank, pid, upid: whole(self.key(process.0)), ..Owner::HOST }
     }
 
-    fn of_track(&self, track: TrackId) -> (Option<u32>, Cell<'a, 'a>, Cell<'a, 'a>) {
-        let (rank, pid) = self.of_process(self.catalog[track].process);
-        if let TrackKind::Thread(thread) = self.catalog[track].kind {
-            self.of_thread(thread)
-        } else {
-            (rank, pid, Cell::Null)
-        }
+    fn of_thread(&self, thread: ThreadId) -> Owner<'a> {
+        let (tid, utid) = (whole(self.catalog[thread].tid), whole(self.key(thread.0)));
+        Owner { tid, utid, ..self.of_process(self.catalog[thread].process) }
+    }
+
+    fn of_track(&self, track: TrackId) -> Owner<'a> {
+        let track = &self.catalog[track];
+        track.kind.thread().map_or_else(|| self.of_process(track.process), |thread| self.of_thread(thread))
     }
 
     fn tasks(&mut self, request: &Request) {
         let catalog = self.catalog;
-        for (process, (rank, pid)) in
-            Vec::from_iter(request.processes(catalog).map(|id| (&catalog[id], self.of_process(id))))
-        {
+        for id in request.processes(catalog) {
+            let (process, Owner { rank, pid, upid, .. }) = (&catalog[id], self.of_process(id));
             let (host, command) = (Name(&catalog.run.host), Text(catalog.text(process.command)));
-            self.put(Kind::Processes, rank, &[pid, host, command, whole(process.start), maybe(process.end)]);
+            self.put(
+                Kind::Processes,
+                rank,
+                &[pid, host, command, whole(process.start), maybe(process.end), upid],
+            );
         }
-        for thread in catalog.threads.iter().filter(|thread| request.cut.has_process(thread.process, catalog))
-        {
-            let ((rank, pid), name) = (self.of_process(thread.process), Text(catalog.text(thread.name)));
+        let threads = (0..).map(ThreadId).zip(&catalog.threads);
+        for (id, thread) in threads.filter(|(_, thread)| request.cut.has_process(thread.process, catalog)) {
+            let (Owner { rank, pid, tid, upid, utid }, name) =
+                (self.of_thread(id), Text(catalog.text(thread.name)));
             self.put(
                 Kind::Threads,
                 rank,
-                &[pid, whole(thread.tid), name, whole(thread.start), maybe(thread.end)],
+                &[pid, tid, name, whole(thread.start), maybe(thread.end), upid, utid],
             );
         }
     }
@@ -189,7 +221,7 @@ impl<'a, S: Sink<'a>> Rows<'a, '_, S> {
     }
 
     fn stack(&mut self, rank: Option<u32>, stack: StackId) -> u64 {
-        let id = u64::from(self.index) << 32 | u64::from(stack.0);
+        let id = self.key(stack.0);
         if self.wanted[Kind::Frames as usize] && self.stacks.insert((rank, stack)) {
             for (depth, frame) in (0u32..).zip(stacks::frames(stack, self.catalog)) {
                 let [function, module, file, line] = self.place(frame);
@@ -224,7 +256,8 @@ impl<'a, S: Sink<'a>> Rows<'a, '_, S> {
         let catalog = self.catalog;
         match event {
             Event::Span(span) if self.wanted[Kind::Spans as usize] => {
-                let ((rank, pid, tid), kind) = (self.of_track(span.track), catalog[span.track].kind);
+                let (Owner { rank, pid, tid, upid, utid }, kind) =
+                    (self.of_track(span.track), catalog[span.track].kind);
                 let (bytes, link, attributes) = self.details(rank, span.detail.as_deref());
                 let (device, stream) = (maybe(kind.device().map(|device| device.0)), maybe(kind.stream()));
                 let (name, category, attributes) = (
@@ -240,23 +273,27 @@ impl<'a, S: Sink<'a>> Rows<'a, '_, S> {
                     rank,
                     &[
                         pid, tid, device, stream, name, category, start, duration, depth, unfinished, bytes,
-                        link, attributes,
+                        link, attributes, upid, utid,
                     ],
                 );
             }
             Event::Span(_) => {}
             Event::Mark(mark) => {
-                let (rank, pid, tid) = self.of_track(mark.track);
+                let Owner { rank, pid, tid, upid, utid } = self.of_track(mark.track);
                 let (_, link, attributes) = self.details(rank, mark.detail.as_deref());
                 let (name, category, attributes) = (
                     Name(&catalog[mark.name]),
                     Name(mark.category.name()),
                     attributes.as_deref().map_or(Cell::Null, Text),
                 );
-                self.put(Kind::Marks, rank, &[pid, tid, name, category, whole(mark.time), link, attributes]);
+                self.put(
+                    Kind::Marks,
+                    rank,
+                    &[pid, tid, name, category, whole(mark.time), link, attributes, upid, utid],
+                );
             }
             Event::Sample(sample) => {
-                let ((rank, pid, tid), metric) =
+                let (Owner { rank, pid, tid, upid, utid }, metric) =
                     (self.of_thread(sample.thread), Name(&catalog[sample.metric].name));
                 let [function, module, file, line] = stacks::frames(sample.stack, catalog)
                     .next()
@@ -276,11 +313,13 @@ impl<'a, S: Sink<'a>> Rows<'a, '_, S> {
                         file,
                         line,
                         stack,
+                        upid,
+                        utid,
                     ],
                 );
             }
             Event::State(state) => {
-                let ((rank, pid, tid), duration) =
+                let (Owner { rank, pid, tid, upid, utid }, duration) =
                     (self.of_thread(state.thread), whole(state.end.saturating_sub(state.start)));
                 let cpu = maybe(
                     (state.activity == taut_recording::Activity::Running && !state.is_estimated)
@@ -289,19 +328,19 @@ impl<'a, S: Sink<'a>> Rows<'a, '_, S> {
                 self.put(
                     Kind::States,
                     rank,
-                    &[pid, tid, Name(state.activity.name()), whole(state.start), duration, cpu],
+                    &[pid, tid, Name(state.activity.name()), whole(state.start), duration, cpu, upid, utid],
                 );
             }
             Event::Counter(counter) => {
                 let series = &catalog[counter.series];
-                let (rank, pid) =
-                    series.process.map_or((None, Cell::Null), |process| self.of_process(process));
+                let Owner { rank, pid, upid, .. } =
+                    series.process.map_or(Owner::HOST, |process| self.of_process(process));
                 let [host, name, unit] =
                     [&catalog.run.host, &catalog[series.name], &catalog[series.unit]].map(Name);
                 self.put(
                     Kind::Counters,
                     rank,
-                    &[pid, host, name, unit, whole(counter.time), Real(counter.value)],
+                    &[pid, host, name, unit, whole(counter.time), Real(counter.value), upid],
                 );
             }
         }
