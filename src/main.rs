@@ -64,7 +64,7 @@ fn main() -> ExitCode {
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    for line in error.to_string().lines() {
+    for line in taut_recording::mask_text(&error.to_string()).lines() {
         let _ = writeln!(io::stderr(), "taut: {}", taut_formats::printable(line));
     }
     if error.is::<diff::Regression>() {

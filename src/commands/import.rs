@@ -4,7 +4,7 @@ use crate::text::{Page, counted};
 use std::io::{self, Write};
 use std::path::PathBuf;
 use taut_formats::Import;
-use taut_recording::{Destination, Run};
+use taut_recording::{Destination, Run, command_line};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -25,9 +25,9 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         Some(path) => Destination::at(path, arguments.force)?,
         None => Destination::numbered()?,
     };
-    let names: Vec<_> = arguments.files.iter().map(|path| path.display().to_string()).collect();
+    let names: Vec<_> = arguments.files.iter().map(|path| path.as_os_str().as_encoded_bytes()).collect();
     let run = Run {
-        command: format!("taut import {}", names.join(" ")),
+        command: format!("taut import {}", command_line(names.into_iter())),
         taut_version: env!("CARGO_PKG_VERSION").into(),
         ..Run::default()
     };

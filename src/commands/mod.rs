@@ -43,6 +43,10 @@ fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
 
 pub fn warn(caveats: &[String]) -> anyhow::Result<()> {
     Ok(caveats.iter().try_for_each(|caveat| {
-        writeln!(io::stderr(), "taut: warning: {}", taut_formats::printable(caveat))
+        writeln!(
+            io::stderr(),
+            "taut: warning: {}",
+            taut_formats::printable(&taut_recording::mask_text(caveat))
+        )
     })?)
 }

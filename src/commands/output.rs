@@ -2,8 +2,9 @@
 
 use anyhow::{anyhow, bail};
 use signal_hook::consts::{SIGINT, SIGTERM};
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
@@ -50,6 +51,16 @@ pub fn check_free(path: &Path, may_replace: bool, is_own: Option<fn(&Path) -> bo
     }
 }
 
+/// What is made from a recording is no more readable than the recording.
+fn make_private(path: &Path) -> io::Result<()> {
+    if path.is_dir() {
+        fs::read_dir(path)?.try_for_each(|entry| make_private(&entry?.path()))?;
+    }
+    // A file system without modes, such as a Windows share, refuses.
+    let _ = fs::set_permissions(path, Permissions::from_mode(if path.is_dir() { 0o700 } else { 0o600 }));
+    Ok(())
+}
+
 impl Output {
     pub fn at(path: &Path) -> io::Result<Self> {
         let place = if is_stream(path) {
@@ -62,6 +73,7 @@ impl Output {
         // The error of making it would name the hidden folder.
         let workshop = tempfile::Builder::new()
             .prefix(".taut-export")
+            .permissions(Permissions::from_mode(0o700))
             .tempdir_in(beside)
             .map_err(|error| io::Error::from(error.kind()))?;
         let litter = workshop.path().to_owned();
@@ -104,6 +116,7 @@ impl Output {
         if is_stream(&self.place) {
             return io::copy(&mut File::open(self.draft())?, &mut open_stream(&self.place)?).map(drop);
         }
+        make_private(&self.draft())?;
         let replaced = self.workshop.path().join("replaced");
         if self.place.is_dir() {
             fs::rename(&self.place, &replaced)?;

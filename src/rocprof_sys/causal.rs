@@ -1,7 +1,7 @@
 //! `rocprof-sys-causal`. That tool runs once for each combination of its lists. Taut makes as many runs, and
 //! spreads its experiments over all that the lists name.
 
-use super::outputs::{announce_and_export, announce_and_write};
+use super::outputs::{announce_and_export, announce_and_write_private};
 use super::paths::Paths;
 use super::settings::Settings;
 use super::translation::Line;
@@ -91,7 +91,7 @@ pub fn run(mut settings: Settings, command: Vec<OsString>) -> anyhow::Result<()>
     if !recording.experiments().is_empty() {
         let records = Vec::from_iter(recording.parts.iter().map(|part| record(&part.catalog, &recording)));
         let json = json!({settings.brand.word: {"causal": {"records": records}}});
-        announce_and_write(&paths.file(&name, "json"), format!("{json:#}\n"), is_quiet)?;
+        announce_and_write_private(&paths.file(&name, "json"), format!("{json:#}\n"), is_quiet)?;
         announce_and_export(
             &Request::new(&recording, Cut::default(), &|_| ())?,
             "coz",

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use taut_formats::trees::Sums;
-use taut_recording::{BYTES_ATTRIBUTE, Category, Event, Recording, paging};
+use taut_recording::{BYTES_ATTRIBUTE, Category, Event, Recording, mask_text, paging};
 
 /// People share these files, so no other variable goes in.
 const ALLOWED_VARIABLES: [&str; 9] = [
@@ -78,6 +78,7 @@ pub fn described(settings: &Settings) -> Map<String, Value> {
             .unwrap_or(text.into())
     };
     let describe = |(variable, value, default, summary): (String, String, &str, &str)| {
+        let value = mask_text(&value);
         let name = variable.split_once('_').unwrap_or_default().1.to_lowercase();
         let value = taut_collector::typed::truth(&value)
             .filter(|_| typed(default).is_boolean())

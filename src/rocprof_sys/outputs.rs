@@ -8,9 +8,10 @@ use super::summaries::Style;
 use super::summing::{COMPONENTS, Summing};
 use crate::commands::{self, export};
 use anyhow::anyhow;
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use taut_collector::Finished;
 use taut_formats::{Cut, Format, Request, printable};
@@ -25,6 +26,19 @@ fn announce(path: &Path, is_quiet: bool) -> io::Result<()> {
 pub fn announce_and_write(path: &Path, contents: impl AsRef<[u8]>, is_quiet: bool) -> anyhow::Result<()> {
     announce(path, is_quiet)
         .and_then(|()| std::fs::write(path, contents))
+        .map_err(|error| anyhow!("cannot write {}: {error}", path.display()))
+}
+
+/// For what is made from a recording, and so is no more readable than that.
+pub fn announce_and_write_private(path: &Path, contents: String, is_quiet: bool) -> anyhow::Result<()> {
+    let write = || {
+        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+        // The file may be an earlier run's, and its file system may have no modes.
+        let _ = file.set_permissions(Permissions::from_mode(0o600));
+        file.write_all(contents.as_bytes())
+    };
+    announce(path, is_quiet)
+        .and_then(|()| write())
         .map_err(|error| anyhow!("cannot write {}: {error}", path.display()))
 }
 
@@ -144,7 +158,11 @@ impl Outputs {
             || self.chooses_ranks && finished.share.as_ref().is_some_and(|share| share.speaks_for_job)
         {
             let json = self.metadata.json(&recording, path);
-            announce_and_write(&self.paths.file("metadata", "json"), format!("{json:#}\n"), self.is_quiet)?;
+            announce_and_write_private(
+                &self.paths.file("metadata", "json"),
+                format!("{json:#}\n"),
+                self.is_quiet,
+            )?;
         }
         Ok(())
     }
@@ -152,7 +170,7 @@ impl Outputs {
     fn put(&mut self, name: &str, text: Option<String>, json: Option<String>) -> anyhow::Result<()> {
         for (kind, extension, contents) in [("text", "txt", text), ("json", "json", json)] {
             let (Some(contents), path) = (contents, self.paths.file(name, extension)) else { continue };
-            announce_and_write(&path, contents, self.is_quiet)?;
+            announce_and_write_private(&path, contents, self.is_quiet)?;
             self.metadata.note(kind, name, &path);
         }
         Ok(())

@@ -7,6 +7,7 @@ use std::ffi::OsString;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use taut_collector::Rank;
+use taut_recording::mask_arguments;
 
 pub struct Paths {
     folder: PathBuf,
@@ -48,7 +49,7 @@ impl Keys<'_> {
             "rank" | "r" => {
                 self.rank.map(|rank| rank.rank.to_string()).or(variable("SLURM_PROCID")).unwrap_or("0".into())
             }
-            "size" | "s" => self.rank.map_or(1, |rank| rank.size).to_string(),
+            "size" | "s" => self.rank.map_or(1, |rank| rank.size.max(1)).to_string(),
             "nid" => self.rank.map_or(pid, |rank| rank.rank).to_string(),
             "launch_time" => self.launch_time.clone(),
             _ => match key.strip_suffix('}').and_then(|key| key.split_once('{')) {
@@ -82,7 +83,7 @@ impl Paths {
         let mut launch_time = String::new();
         write!(launch_time, "{}", chrono::Local::now().format(&settings.text("TIME_FORMAT")))
             .map_err(|_| settings.bad_value("TIME_FORMAT", "a format of strftime"))?;
-        let words = command.iter().map(|word| word.to_string_lossy().into()).collect();
+        let words = mask_arguments(command.iter().map(|word| word.to_string_lossy().into()).collect());
         let keys = Keys { settings, words, rank: rank.as_ref(), launch_time };
         let named = keys.fill("OUTPUT_PATH");
         let at_home = named.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
@@ -109,7 +110,7 @@ impl Paths {
         if name.starts_with('/') { name.into() } else { self.unsuffixed(&name) }
     }
 
-    /// All ranks share it, and no other job does, since one that found it in use could not start.
+    /// All ranks share it. A later job with the same name records beside it.
     pub fn recording(&self) -> PathBuf {
         let job = self.rank.as_ref().map_or(std::process::id().to_string(), |rank| rank.job[..8].into());
         self.unsuffixed(&format!("taut-{job}.rec"))

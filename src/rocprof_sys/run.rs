@@ -99,7 +99,8 @@ fn record(
     paths: Paths,
     (is_sampled, counts_only): (bool, bool),
 ) -> anyhow::Result<(Finished, Outputs)> {
-    line.flag("force", true);
+    // A pid comes again, and its files are then replaced. A job never replaces another.
+    line.flag("force", paths.rank.is_none());
     line.choose_sources(settings)?;
     let speaks = paths.rank.as_ref().is_none_or(|rank| rank.rank == 0);
     let outputs = Outputs::new(settings, paths, is_sampled, counts_only)?;

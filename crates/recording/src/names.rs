@@ -2,6 +2,8 @@
 
 /// How the file name of the agent starts.
 pub const AGENT_FILE_PREFIX: &str = "taut-agent";
+/// The component with which a part's text is not masked.
+pub const WHOLE_ARGUMENTS: &str = "whole-arguments";
 /// How PyTorch starts the names of the threads that run its backward pass.
 pub const AUTOGRAD_THREAD: &str = "pt_autograd";
 /// How the name of a wait at the end of an OpenMP region starts.

@@ -7,6 +7,7 @@ use crate::definition::*;
 use crate::event::{Counter, Mark, Sample, Span, State};
 use crate::excerpt::Trim;
 use crate::fold::Fold;
+use crate::secrets::Masking;
 use crate::sink::{Chunk, Sink};
 use crate::transfer::{Transfer, TransferEncoder};
 use rustc_hash::FxHashMap;
@@ -22,6 +23,7 @@ const INTERNED_NODES: usize = 400_000;
 
 pub struct Writer {
     sink: Sink,
+    masking: Masking,
     definitions: Vec<u8>,
     events: Encoder,
     tallied: Encoder,
@@ -39,7 +41,8 @@ pub struct Writer {
 impl Writer {
     pub fn new(file: File, run: Run) -> io::Result<Self> {
         let mut first = Vec::new();
-        Definition::Run(run).encode(&mut first);
+        let masking = Masking::of(&run);
+        masking.apply(Definition::Run(run)).encode(&mut first);
         let mut defined = [0; TABLES];
         for name in ["cpu", "blocked"] {
             Definition::from(Metric { name: name.into(), unit: "ns".into() }).encode(&mut first);
@@ -47,6 +50,7 @@ impl Writer {
         }
         Ok(Self {
             sink: Sink::start(file, Chunk::definitions(first))?,
+            masking,
             definitions: Vec::new(),
             events: Encoder::default(),
             tallied: Encoder::default(),
@@ -74,7 +78,7 @@ impl Writer {
 
     /// Writes a definition that gets no number.
     pub fn note(&mut self, definition: Definition) {
-        definition.encode(&mut self.definitions);
+        self.masking.apply(definition).encode(&mut self.definitions);
     }
 
     pub fn warn(&mut self, text: impl Into<String>) {
@@ -99,6 +103,11 @@ impl Writer {
         self.string_bytes += text.len() + 48;
         self.strings.insert(text.into(), id);
         id
+    }
+
+    /// A command line, quoted as by [`crate::command_line`].
+    pub fn command(&mut self, line: &str) -> StringId {
+        self.string(&self.masking.command(line))
     }
 
     pub fn may_have_string(&self, text: &str) -> bool {

@@ -165,7 +165,8 @@ impl<'a> Reader<'a> {
             uuid: format!("{}-{}", metadata.node.hostname, agent.gpu_id),
         };
         let mut process = Process {
-            command: Some(metadata.command.join(" ")).filter(|command| !command.is_empty()),
+            command: Some(taut_recording::command_line(metadata.command.iter().map(String::as_bytes)))
+                .filter(|command| !command.is_empty()),
             extent: (metadata.init_time > 0 && metadata.fini_time >= metadata.init_time)
                 .then_some((metadata.init_time, metadata.fini_time)),
             devices: agents.iter().filter_map(|agent| Some((self.gpu(&agent.id)?, device(agent)))).collect(),

@@ -78,7 +78,7 @@ impl Part {
     fn process(&mut self, pid: u32, mut all: trace::Process, part_start: u64) {
         let (start, end) = (all.times().min().unwrap_or(part_start), all.times().max().unwrap_or(part_start));
         let process = self.writer.define(Process { pid, parent: None, start });
-        let command = self.writer.string(all.command.as_deref().unwrap_or("[imported]"));
+        let command = self.writer.command(all.command.as_deref().unwrap_or("[imported]"));
         self.writer.note(Definition::Command { process, command, rank: None });
         self.writer.note(Definition::ProcessEnd { process, time: end });
         let (mut links, mut streams) =
