@@ -45,7 +45,12 @@ impl Content {
                 file.into_temp_path()
             }
         };
-        Ok(draft.persist(path)?)
+        // Another rank may have been quicker, and its program may have mapped the file: NFS would kill that program.
+        match draft.persist_noclobber(path) {
+            Err(_) if self.is_at(path) => Ok(()),
+            Err(refusal) => Ok(refusal.path.persist(path)?),
+            Ok(()) => Ok(()),
+        }
     }
 }
 

@@ -57,7 +57,7 @@ pub fn record(arguments: Arguments) -> Result<Finished, Error> {
     arguments.window.translate(&mut launch.set);
     arguments.counting.translate(&mut launch.enable, &mut launch.set);
     let (pids, cpu_events, trigger) = (arguments.pid, arguments.cpu_events, arguments.sample_on);
-    let finished = run_program(
+    let mut finished = run_program(
         &Options {
             pids,
             cpu_events,
@@ -69,13 +69,28 @@ pub fn record(arguments: Arguments) -> Result<Finished, Error> {
         None,
         is_quiet,
     )?;
+    if let Some(share) = &mut finished.share {
+        // The folder may have been renamed.
+        share.part = finished.path.join(share.part.file_name().unwrap_or_default());
+    }
     let closing = match &finished.share {
+        _ if is_lost(&finished) => Ok(format!(
+            "taut: the recording is lost: {} was deleted while the program ran. Record into a folder that stays\n",
+            finished.path.display()
+        )),
         Some(share) => closing_lines_of_rank(&finished.path, share, is_quiet),
         None => closing_lines(&finished.path, is_quiet),
     };
     let closing = closing.unwrap_or_else(|error| format!("taut: {error}\n"));
     let _ = io::stderr().write_all(closing.as_bytes());
     Ok(finished)
+}
+
+fn is_lost(finished: &Finished) -> bool {
+    match &finished.share {
+        Some(share) => !share.part.exists(),
+        None => taut_recording::parts_in(&finished.path).is_ok_and(|parts| parts.is_empty()),
+    }
 }
 
 fn closing_lines(path: &Path, is_quiet: bool) -> anyhow::Result<String> {
@@ -98,11 +113,8 @@ fn closing_lines_of_rank(path: &Path, share: &Share, is_quiet: bool) -> anyhow::
     if share.speaks_for_job {
         let own = Recording::open(&share.part)?;
         if !is_quiet {
-            page.line(&format!(
-                "recorded a job of {} ranks; see it with `taut report {}`",
-                share.ranks,
-                path.display()
-            ));
+            let size = if share.ranks > 0 { format!(" of {} ranks", share.ranks) } else { String::new() };
+            page.line(&format!("recorded a job{size}; see it with `taut report {}`", path.display()));
         }
         let mut summary = Summary::without_events(&own);
         summary.warnings = own.warnings();

@@ -44,6 +44,34 @@ fn mistakes_in_recording() {
 }
 
 #[test]
+fn a_recording_that_the_program_deletes_is_lost_and_one_that_it_renames_is_followed() {
+    let lab = Lab::with(&[]);
+    for launcher in ["", "RANK=0 WORLD_SIZE=2"] {
+        let deleted = lab.attempt(&format!("{launcher} taut record -o gone.rec -- rm -r gone.rec"));
+        assert!(
+            deleted.status.success() && text(&deleted.stderr).contains("is lost: gone.rec was deleted"),
+            "{deleted:?}"
+        );
+        let renamed =
+            lab.attempt(&format!("rm -rf new.rec; {launcher} taut record -o old.rec -- mv old.rec new.rec"));
+        assert!(text(&renamed.stderr).contains("new.rec`"), "{renamed:?}");
+    }
+    lab.run("taut record -o old.rec --keep-last 0.2 -- sh -c 'mv old.rec r.rec; sleep 1'");
+    let report = lab.report("");
+    report.assert_warns("were dropped");
+    assert!(report.number("/wall_seconds") < 0.5 && report.list("warnings").len() == 1, "{}", *report);
+}
+
+#[test]
+fn a_start_that_could_not_be_cut_off_is_not_called_dropped() {
+    let lab = Lab::with(&[]);
+    lab.run("taut record -o r.rec --keep-last 0.2 -- sh -c 'chmod 500 r.rec; sleep 0.5'; chmod 700 r.rec");
+    let report = lab.report("");
+    report.assert_warns("could not be cut off");
+    assert!(report.number("/wall_seconds") >= 0.5 && !report["warnings"].to_string().contains("dropped"));
+}
+
+#[test]
 fn mistakes_in_reading() {
     let lab = Lab::with(&["shares.c"]);
     assert_refused(&lab, "taut report", 1, &["no recording", "taut record"]);

@@ -2,11 +2,9 @@
 
 use crate::clock::{Pace, SECOND};
 use crate::window::Window;
-use std::path::PathBuf;
 use taut_recording::{Trim, Writer};
 
 pub struct Trimmer {
-    path: PathBuf,
     kept_ns: Option<u64>,
     /// Where the file begins.
     start: u64,
@@ -14,8 +12,8 @@ pub struct Trimmer {
 }
 
 impl Trimmer {
-    pub fn new(path: PathBuf, window: &Window, start: u64) -> Self {
-        Self { path, kept_ns: window.kept_ns, start, has_totals: true }
+    pub fn new(window: &Window, start: u64) -> Self {
+        Self { kept_ns: window.kept_ns, start, has_totals: true }
     }
 
     /// Each cut copies what stays, so one is made only when half as much again has gathered.
@@ -24,15 +22,8 @@ impl Trimmer {
         self.cut(opened, now, slack_ns, pace, writer);
     }
 
-    pub fn finish(&mut self, opened: Option<u64>, end: u64, pace: Pace, writer: &mut Writer) {
+    pub fn finish(&mut self, opened: Option<u64>, end: u64, pace: Pace, writer: &Writer) {
         self.cut(opened, end, 0, pace, writer);
-        let seconds = (self.start - pace.start.monotonic) as f64 / SECOND as f64;
-        if !self.has_totals {
-            writer.warn(format!(
-                "the first {seconds:.1} s were dropped, and with them the tree of calls. \
-                 Counts of CPU events, coverage, energy and losses are of the whole run"
-            ));
-        }
     }
 
     fn cut(&mut self, opened: Option<u64>, now: u64, slack_ns: u64, pace: Pace, writer: &Writer) {
@@ -41,11 +32,14 @@ impl Trimmer {
         let horizon = horizon.filter(|&horizon| horizon > start.saturating_add(slack_ns));
         self.has_totals &= horizon.is_none();
         if std::mem::replace(&mut self.start, horizon.unwrap_or(start)) != self.start {
-            writer.trim(Trim {
-                path: self.path.clone(),
-                start: pace.point_at(self.start),
-                has_totals: self.has_totals,
+            let seconds = (self.start - pace.start.monotonic) as f64 / SECOND as f64;
+            let warning = (!self.has_totals).then(|| {
+                format!(
+                    "the first {seconds:.1} s were dropped, and with them the tree of calls. \
+                     Counts of CPU events, coverage, energy and losses are of the whole run"
+                )
             });
+            writer.trim(Trim { start: pace.point_at(self.start), has_totals: self.has_totals, warning });
         }
     }
 }

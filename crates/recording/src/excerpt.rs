@@ -11,14 +11,14 @@ use std::collections::BTreeMap;
 use std::fs::{self, OpenOptions};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::Path;
 
 pub struct Trim {
-    /// The part's file.
-    pub path: PathBuf,
     pub start: SyncPoint,
     /// As in [`Definition::Excerpt`].
     pub has_totals: bool,
+    /// Written at the part's end, if this is the last trim that worked.
+    pub warning: Option<String>,
 }
 
 /// What is defined once is kept, since later events name it. What is said again and again is not.
@@ -68,18 +68,18 @@ impl Sieve {
 
 impl Trim {
     /// Writes what stays into a new file, which then takes the part's place. On failure the part is as it was.
-    pub(crate) fn apply(&self) -> io::Result<Appender> {
-        let draft = self.path.with_extension("trimming");
+    pub(crate) fn apply(&self, path: &Path) -> io::Result<Appender> {
+        let draft = path.with_extension("trimming");
         let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
         let copied =
-            Appender::start(file).and_then(|mut appender| self.copy(&mut appender).map(|()| appender));
+            Appender::start(file).and_then(|mut appender| self.copy(path, &mut appender).map(|()| appender));
         copied
-            .and_then(|appender| fs::rename(&draft, &self.path).map(|()| appender))
+            .and_then(|appender| fs::rename(&draft, path).map(|()| appender))
             .inspect_err(|_| _ = fs::remove_file(&draft))
     }
 
-    fn copy(&self, appender: &mut Appender) -> io::Result<()> {
-        let (mut source, mut sieve) = (Source::open(&self.path)?, Sieve::default());
+    fn copy(&self, path: &Path, appender: &mut Appender) -> io::Result<()> {
+        let (mut source, mut sieve) = (Source::open(path)?, Sieve::default());
         let (mut offset, mut events) = (FILE_HEADER_BYTES as u64, Vec::new());
         while let Some(chunk) = source.locate(offset)? {
             offset = chunk.next_offset();

@@ -2,11 +2,12 @@
 
 use crate::chunk::EXTENSION;
 use crate::error::Error;
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use crate::liveness::stays_in_use;
+use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 fn has_extension(path: &Path, wanted: &str) -> bool {
     path.extension().is_some_and(|extension| extension == wanted)
@@ -18,28 +19,26 @@ fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// A writer holds its file's lock.
-pub(crate) fn is_being_written(part: &File) -> bool {
-    matches!(part.try_lock_shared(), Err(TryLockError::WouldBlock))
+/// Where an open file or folder is now, after any renaming. None if it was deleted.
+pub(crate) fn present_path(file: &File) -> Option<PathBuf> {
+    let path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()?;
+    is_at(file, &path).then_some(path)
 }
 
-/// A launcher does not wait for the recorders that it has killed, and on a busy machine they keep their locks until
-/// their last thread gets a CPU. So one who may replace their parts waits a while. A part that changes meanwhile has
-/// a live recorder, whose job may go on after it has let go of this part.
-fn stays_in_use(parts: &[PathBuf], may_replace: bool) -> bool {
-    const PATIENCE: Duration = Duration::from_secs(5);
-    let start = Instant::now();
-    parts.iter().filter_map(|part| File::open(part).ok()).any(|part| {
-        let state = || part.metadata().ok().map(|file| (file.len(), file.modified().ok()));
-        let before = state();
-        while is_being_written(&part) {
-            if !may_replace || start.elapsed() > PATIENCE || state() != before {
-                return true;
-            }
-            std::thread::sleep(Duration::from_millis(100));
-        }
-        state() != before
-    })
+fn is_at(file: &File, path: &Path) -> bool {
+    let identity = |file: io::Result<fs::Metadata>| file.map(|file| (file.dev(), file.ino())).ok();
+    identity(path.metadata()).is_some_and(|there| Some(there) == identity(file.metadata()))
+}
+
+/// The parts in a folder that is to be recorded into. It may be absent or empty, but nothing else than a recording.
+pub fn parts_in(folder: &Path) -> Result<Vec<PathBuf>, Error> {
+    let present = match entries(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        Err(_) if folder.exists() && !folder.is_dir() => return Err(Error::Occupied(folder.into())),
+        present => present.map_err(|cause| Error::Write { path: folder.into(), cause })?,
+    };
+    let parts = Vec::from_iter(present.iter().filter(|path| has_extension(path, EXTENSION)).cloned());
+    if parts.is_empty() && !present.is_empty() { Err(Error::Occupied(folder.into())) } else { Ok(parts) }
 }
 
 /// At least one path. A part may also be named by itself.
@@ -69,70 +68,49 @@ pub fn newest_in(folder: &Path) -> Result<PathBuf, Error> {
 /// The place of a new part. Unless it is kept, dropping it leaves things as they were.
 pub struct Destination {
     folder: PathBuf,
+    /// The folder itself, which the program may rename.
+    handle: Option<File>,
     made_folder: bool,
     part: Option<PathBuf>,
     replaced: Vec<PathBuf>,
+    /// Why the recording is not where or what the user expects.
+    pub warning: Option<String>,
 }
 
 impl Destination {
+    fn new(folder: &Path, made_folder: bool, replaced: Vec<PathBuf>) -> Self {
+        let handle = File::open(folder).ok();
+        Self { folder: folder.into(), handle, made_folder, part: None, replaced, warning: None }
+    }
+
     /// The first free one of `taut-1.rec`, `taut-2.rec` and so on.
     pub fn numbered() -> Result<Self, Error> {
-        let mut tried = (1..).map(|number| Self::fresh(format!("taut-{number}.rec").as_ref()));
-        tried.find_map(Result::transpose).expect("the numbers do not run out")
+        Self::first_free((1..).map(|number| format!("taut-{number}.rec").into()))
+    }
+
+    /// `folders` has no end.
+    pub fn first_free(mut folders: impl Iterator<Item = PathBuf>) -> Result<Self, Error> {
+        folders.find_map(|folder| Self::fresh(&folder).transpose()).expect("the names do not run out")
     }
 
     pub fn at(folder: &Path, may_replace: bool) -> Result<Self, Error> {
         if let Some(fresh) = Self::fresh(folder)? {
             return Ok(fresh);
         }
-        if !folder.is_dir() {
-            return Err(Error::Occupied(folder.into()));
-        }
-        let present = entries(folder).map_err(|cause| Error::Write { path: folder.into(), cause })?;
-        let replaced: Vec<_> =
-            present.iter().filter(|path| has_extension(path, EXTENSION)).cloned().collect();
-        match (replaced.is_empty(), present.is_empty()) {
-            (true, false) => Err(Error::Occupied(folder.into())),
-            _ if stays_in_use(&replaced, may_replace) => Err(Error::InUse(folder.into())),
-            (false, _) if !may_replace => Err(Error::Exists(folder.into())),
-            _ => Ok(Self { folder: folder.into(), made_folder: false, part: None, replaced }),
-        }
-    }
-
-    /// For one of the ranks that all come here at about the same time. The names of its parts must start with
-    /// `rank_prefix`, and that with `job_prefix`. Any other part is an older job's, and so is one of this rank.
-    pub fn for_rank(
-        folder: &Path,
-        job_prefix: &str,
-        rank_prefix: &str,
-        may_replace: bool,
-    ) -> Result<Self, Error> {
-        /// A thousand ranks must not each open a thousand files.
-        const PROBED_PARTS: usize = 4;
-        // Whichever rank made the folder, another may be about to use it.
-        if let Some(mut fresh) = Self::fresh(folder)? {
-            fresh.made_folder = false;
-            return Ok(fresh);
-        }
-        if !folder.is_dir() {
-            return Err(Error::Occupied(folder.into()));
-        }
-        let present = entries(folder).map_err(|cause| Error::Write { path: folder.into(), cause })?;
-        let parts = || present.iter().filter(|path| has_extension(path, EXTENSION));
-        let starts = |path: &Path, prefix: &str| {
-            path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
-        };
-        let own = parts().filter(|path| starts(path, rank_prefix));
-        let replaced: Vec<_> = own.chain(parts().filter(|path| !starts(path, job_prefix))).cloned().collect();
-        if parts().next().is_none() && !present.is_empty() {
-            Err(Error::Occupied(folder.into()))
-        } else if stays_in_use(&replaced[..replaced.len().min(PROBED_PARTS)], may_replace) {
+        let replaced = parts_in(folder)?;
+        if stays_in_use(&replaced, may_replace) {
             Err(Error::InUse(folder.into()))
         } else if !replaced.is_empty() && !may_replace {
             Err(Error::Exists(folder.into()))
         } else {
-            Ok(Self { folder: folder.into(), made_folder: false, part: None, replaced })
+            Ok(Self::new(folder, false, replaced))
         }
+    }
+
+    /// For one of several collectors. Whichever made the folder, another may be about to use it, so it always stays.
+    pub fn shared(folder: &Path, replaced: Vec<PathBuf>) -> Result<Self, Error> {
+        Self::make(folder)?;
+        Ok(Self::new(folder, false, replaced))
     }
 
     /// As [`Self::at`], but a recording that is there is added to.
@@ -143,14 +121,17 @@ impl Destination {
     }
 
     fn fresh(folder: &Path) -> Result<Option<Self>, Error> {
+        Ok(Self::make(folder)?.then(|| Self::new(folder, true, Vec::new())))
+    }
+
+    /// Returns whether it was absent.
+    fn make(folder: &Path) -> Result<bool, Error> {
         let parents = folder.parent().map_or(Ok(()), fs::create_dir_all);
         let failed = |cause| Error::Write { path: folder.into(), cause };
         parents.map_err(failed)?;
         match DirBuilder::new().mode(0o700).create(folder) {
-            Ok(()) => {
-                Ok(Some(Self { folder: folder.into(), made_folder: true, part: None, replaced: vec![] }))
-            }
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(None),
+            Ok(()) => Ok(true),
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
             Err(cause) => Err(failed(cause)),
         }
     }
@@ -159,10 +140,18 @@ impl Destination {
         &self.folder
     }
 
+    /// As [`Self::folder`], unless that has been renamed.
+    pub fn present_folder(&self) -> PathBuf {
+        let moved = self.handle.as_ref().filter(|handle| !is_at(handle, &self.folder));
+        moved.and_then(present_path).unwrap_or_else(|| self.folder.clone())
+    }
+
     pub fn create_part(&mut self, name: &str) -> Result<(PathBuf, File), Error> {
         let path = self.folder.join(format!("{name}.{EXTENSION}"));
         let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
         let file = file.map_err(|cause| Error::Write { path: self.folder.clone(), cause })?;
+        // Waits for one who is looking whether the part is in use. Not every file system has locks.
+        let _ = file.lock();
         self.part = Some(path.clone());
         Ok((path, file))
     }

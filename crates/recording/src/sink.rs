@@ -3,9 +3,12 @@
 use crate::chunk::{self, CHUNK_HEADER_BYTES, Contents, Header, Kind, STATUS_BYTES, Status, VERSION_BYTES};
 use crate::definition::Definition;
 use crate::excerpt::Trim;
+use crate::folder::present_path;
+use crate::syncer::Syncer;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::JoinHandle;
 use zstd::zstd_safe::{CParameter, ParamSwitch};
@@ -41,11 +44,14 @@ pub struct Sink {
 }
 
 pub struct Appender {
-    file: File,
+    file: Arc<File>,
+    syncer: Syncer,
     length: u64,
     status: Status,
     compressor: zstd::bulk::Compressor<'static>,
     open_spans_on_disk: u64,
+    /// That of the last trim that worked.
+    trim_warning: Option<String>,
 }
 
 impl Sink {
@@ -59,7 +65,7 @@ impl Sink {
                 match order {
                     Order::Append(batch) if batch.is_empty() => {}
                     Order::Append(batch) => appender.append_or_count(&batch),
-                    Order::Trim(trim) => appender.trim(&trim),
+                    Order::Trim(trim) => appender.trim(trim),
                 }
             }
             appender
@@ -88,8 +94,15 @@ impl Sink {
     pub fn finish(self) -> io::Result<()> {
         drop(self.orders);
         let mut appender = self.thread.join().expect("the writing thread does not panic");
+        if let Some(warning) = appender.trim_warning.take().filter(|_| appender.status.write_error.is_none())
+        {
+            appender.warn(warning);
+        }
         appender.status.final_length = Some(appender.length);
-        appender.write_status()
+        let written = appender.write_status();
+        // A sync that is under way keeps the file open.
+        let _ = appender.file.unlock();
+        written
     }
 }
 
@@ -98,29 +111,50 @@ impl Appender {
         // Tells readers that the recording is still growing. Not every file system has locks.
         let _ = file.try_lock();
         let compressor = zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?;
-        let mut appender =
-            Self { file, length: 0, status: Status::default(), compressor, open_spans_on_disk: 0 };
+        let file = Arc::new(file);
+        let mut appender = Self {
+            syncer: Syncer::start(Arc::clone(&file))?,
+            file,
+            length: 0,
+            status: Status::default(),
+            compressor,
+            open_spans_on_disk: 0,
+            trim_warning: None,
+        };
         appender
             .write(&[&chunk::version_block()[..], &chunk::seal::<STATUS_BYTES>(&appender.status)].concat())?;
         Ok(appender)
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.file.write_all(bytes).map(|()| self.length += bytes.len() as u64)
+        self.syncer.check()?;
+        self.file.write_all(bytes)?;
+        self.length += bytes.len() as u64;
+        self.syncer.note_write();
+        Ok(())
     }
 
-    /// After a failed write, the file holds the last that is known, and is left alone.
-    fn trim(&mut self, trim: &Trim) {
-        match self.status.write_error.is_none().then(|| trim.apply()) {
-            Some(Ok(trimmed)) => *self = Self { open_spans_on_disk: self.open_spans_on_disk, ..trimmed },
-            Some(Err(error)) => {
-                let mut bytes = Vec::new();
-                Definition::Warning(format!("the start of the run could not be cut off: {error}"))
-                    .encode(&mut bytes);
-                let _ = self.append(&[Chunk::definitions(bytes)]).inspect_err(|error| self.give_up(error));
+    /// After a failed write, the file holds the last that is known, and is left alone. So is one that was deleted.
+    fn trim(&mut self, trim: Trim) {
+        let Some(path) = present_path(&self.file).filter(|_| self.status.write_error.is_none()) else {
+            return;
+        };
+        match trim.apply(&path) {
+            Ok(trimmed) => {
+                *self = Self {
+                    open_spans_on_disk: self.open_spans_on_disk,
+                    trim_warning: trim.warning,
+                    ..trimmed
+                }
             }
-            None => {}
+            Err(error) => self.warn(format!("the start of the run could not be cut off: {error}")),
         }
+    }
+
+    fn warn(&mut self, text: String) {
+        let mut bytes = Vec::new();
+        Definition::Warning(text).encode(&mut bytes);
+        let _ = self.append(&[Chunk::definitions(bytes)]).inspect_err(|error| self.give_up(error));
     }
 
     /// Later chunks would refer to definitions that are missing, so none is tried.

@@ -26,6 +26,7 @@ pub enum AgentBuild {
 }
 
 const FOLDER_VARIABLE: &str = "TAUT_CACHE_DIR";
+const MAX_COPIES: u32 = 16;
 
 /// Or why there is none, and what would help.
 pub fn agent_path(build: AgentBuild) -> Result<PathBuf, String> {
@@ -92,12 +93,26 @@ fn unpack(agent: &[u8], folder: &Path) -> io::Result<PathBuf> {
     if rustix::fs::statvfs(&folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
         return Err(io::Error::other("it is mounted noexec"));
     }
-    let path = folder.join(format!("{AGENT_FILE_PREFIX}-{:08x}.so", crc32fast::hash(agent)));
-    if fs::read(&path).ok().as_deref() != Some(agent) {
-        let mut file = tempfile::NamedTempFile::new_in(&folder)?;
-        file.write_all(agent)?;
-        file.as_file().set_permissions(Permissions::from_mode(0o555))?;
-        file.persist(&path)?;
+    // Programs on other hosts may have the file mapped, and on NFS they would die if it were replaced. So the first
+    // to write it wins, and a damaged one is passed over.
+    for copy in 0..MAX_COPIES {
+        let suffix = if copy == 0 { String::new() } else { format!("-{copy}") };
+        let path = folder.join(format!("{AGENT_FILE_PREFIX}-{:08x}{suffix}.so", crc32fast::hash(agent)));
+        if !path.exists() {
+            let mut file = tempfile::NamedTempFile::new_in(&folder)?;
+            file.write_all(agent)?;
+            file.as_file().set_permissions(Permissions::from_mode(0o555))?;
+            file.as_file().sync_all()?;
+            match file.persist_noclobber(&path) {
+                Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => {
+                    return Err(failure.error);
+                }
+                _ => {}
+            }
+        }
+        if fs::read(&path).is_ok_and(|present| present == agent) {
+            return Ok(path);
+        }
     }
-    Ok(path)
+    Err(io::Error::other("every copy of the agent in it is damaged"))
 }
