@@ -75,8 +75,8 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         super::print(&page.finish())
     };
     let Some(limit) = arguments.fail_above else { return printed };
-    if !(before.complete && after.complete) {
-        anyhow::bail!("an incomplete recording cannot pass or fail. Record again, and let the program end");
+    if let Some(obstacle) = Comparison::obstacle(&before, &after) {
+        anyhow::bail!("--fail-above cannot judge these runs: {obstacle}");
     }
     let failures = comparison
         .changes

@@ -118,7 +118,7 @@ pub fn span_tree(page: &mut Page, summary: &Summary, min_percent: f64) {
     }
     if !summary.complete {
         page.line(
-            "The tree is as the recorder last summed it, which may be well before the recording stops.",
+            "If a recorder was cut off, the tree is as it last summed it, which may be well before the recording stops.",
         );
     }
 }

@@ -1,7 +1,7 @@
 //! `taut diff`
 
 use crate::lab::{Lab, assert_near, text};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 #[test]
 fn a_real_change_is_ranked_and_fails_a_job_and_noise_does_not() {
@@ -29,4 +29,45 @@ fn a_real_change_is_ranked_and_fails_a_job_and_noise_does_not() {
     lab.run("truncate -s -20 b.rec/*");
     let cut_off = lab.attempt("taut diff a.rec b.rec --fail-above 500");
     assert!(cut_off.status.code() == Some(1) && text(&cut_off.stderr).contains("incomplete"));
+}
+
+fn record_job(lab: &Lab, name: &str, options: &str) {
+    lab.run(&format!("for r in 0 1; do RANK=$r WORLD_SIZE=2 taut record -o {name} {options} -- true; done"));
+}
+
+#[test]
+fn a_missing_rank_or_a_failed_program_never_passes() {
+    let lab = Lab::with(&[]);
+    let [passes, lacks, fails] = [(Some(0), ""), (Some(1), "incomplete"), (Some(1), "the program failed")];
+    let assert_gives = |pair: &str, (status, words): (Option<i32>, &str)| {
+        let output = lab.attempt(&format!("taut diff {pair} --fail-above 1e9 --only 'wall time'"));
+        assert!(output.status.code() == status && text(&output.stderr).contains(words), "{pair}: {output:?}");
+    };
+    ["whole.rec", "r.rec"].iter().for_each(|name| record_job(&lab, name, ""));
+    assert_gives("whole.rec r.rec", passes);
+    lab.run("rm r.rec/*rank1*");
+    assert_eq!(lab.report("")["complete"], false);
+    ["whole.rec r.rec", "r.rec whole.rec"].iter().for_each(|pair| assert_gives(pair, lacks));
+
+    record_job(&lab, "chosen.rec", "--ranks 0");
+    assert_gives("chosen.rec chosen.rec", passes);
+    assert_gives("whole.rec chosen.rec", (Some(1), "lacks a rank"));
+
+    lab.run("taut record -o good.rec true; taut record -o status.rec false; taut record -o signal.rec sh -c 'kill $$'; :");
+    for pair in ["good.rec status.rec", "good.rec signal.rec", "signal.rec good.rec"] {
+        assert_gives(pair, fails);
+    }
+}
+
+#[test]
+fn a_part_that_is_there_twice_counts_once_and_its_longer_copy_is_read() {
+    let lab = Lab::with(&[]);
+    record_job(&lab, "r.rec", "");
+    let figures =
+        |report: &crate::lab::Report| json!([report["processes"], report["cpu_seconds"], report["complete"]]);
+    let once = figures(&lab.report(""));
+    lab.run("cd r.rec; cp *rank0* 'z (1).taut'; head -c -20 *rank1* > a.taut");
+    let report = lab.report("");
+    report.assert_warns("counts once");
+    assert_eq!(figures(&report), once);
 }

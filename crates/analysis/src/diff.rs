@@ -97,6 +97,31 @@ fn is_wait(kind: &str, name: &str) -> bool {
 }
 
 impl Comparison {
+    /// Why the two cannot show that nothing got slower, with its remedy.
+    pub fn obstacle(before: &Summary, after: &Summary) -> Option<String> {
+        // With `--ranks`, a recording is complete without the others.
+        let lacks_rank_of = |own: &Summary, other: &Summary| {
+            let missing = own.job.iter().flat_map(|job| &job.missing_ranks);
+            let ranks = || other.job.iter().flat_map(|job| &job.ranks);
+            missing.into_iter().any(|&(first, last)| ranks().any(|row| (first..=last).contains(&row.rank)))
+        };
+        [("first", before, after), ("second", after, before)].into_iter().find_map(|(side, own, other)| {
+            if !own.complete {
+                Some(format!(
+                    "the {side} recording is incomplete. Record every rank again, and let the program end"
+                ))
+            } else if has_failed(own) {
+                Some(format!(
+                    "the program failed in the {side} recording. Record a run that ends with status 0"
+                ))
+            } else {
+                lacks_rank_of(own, other).then(|| {
+                    format!("the {side} recording lacks a rank that the other has. Record the same ranks")
+                })
+            }
+        })
+    }
+
     pub fn of(before: &Summary, after: &Summary, with_callees: bool) -> Self {
         let sides = [before, after].map(|summary| measure(summary, with_callees));
         let keys = sides[0].keys().chain(sides[1].keys().filter(|key| !sides[0].contains_key(*key)));
@@ -133,10 +158,13 @@ impl Comparison {
     }
 }
 
+fn has_failed(summary: &Summary) -> bool {
+    summary.exit_status != Some(0) && !summary.imported && !summary.detached
+}
+
 fn warnings(before: &Summary, after: &Summary) -> Vec<String> {
     let mut all = Vec::new();
     for (side, summary, other) in [("first", before, after), ("second", after, before)] {
-        let has_failed = summary.exit_status != Some(0) && !summary.imported && !summary.detached;
         let extra = Vec::from_iter(
             summary.components.iter().filter(|name| !other.components.contains(name)).map(String::as_str),
         );
@@ -145,7 +173,8 @@ fn warnings(before: &Summary, after: &Summary) -> Vec<String> {
                 .then(|| format!("the {side} recording is incomplete, so its times are too short")),
         );
         all.extend(
-            (summary.complete && has_failed).then(|| format!("the program failed in the {side} recording")),
+            (summary.complete && has_failed(summary))
+                .then(|| format!("the program failed in the {side} recording")),
         );
         all.extend(
             (summary.lost_events > 0)

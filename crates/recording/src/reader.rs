@@ -8,7 +8,7 @@ use crate::definition::{Definition, Run};
 use crate::error::Error;
 use crate::event::Event;
 use crate::source::{Located, Source};
-use crate::{excerpt, folder};
+use crate::{excerpt, folder, liveness};
 use rayon::prelude::*;
 use std::collections::HashMap;
 use std::fs::File;
@@ -77,26 +77,26 @@ impl Recording {
                 Err(error) => unreadable.push(error),
             }
         }
-        files.sort_by_key(|file| file.run.start.realtime);
-        let Some(first) = files.first().map(|file| file.run.clone()) else {
+        files.sort_by_key(|file| file.start.run.start.realtime);
+        let Some(first) = files.first().map(|file| file.start.run.clone()) else {
             return Err(unreadable.swap_remove(0));
         };
         // By boot: its monotonic time at which the recording began, going by the wall clocks.
         let mut origins = HashMap::new();
-        for Run { boot_id, start, .. } in files.iter().map(|file| &file.run) {
+        for Run { boot_id, start, .. } in files.iter().map(|file| &file.start.run) {
             let origin = start.monotonic.wrapping_sub(start.realtime.wrapping_sub(first.start.realtime));
             origins.entry(boot_id.clone()).or_insert(origin as i64);
         }
-        let open = |mut file: PartFile| file.read_with(origins[&file.run.boot_id]);
+        let open = |mut file: PartFile| file.read_with(origins[&file.start.run.boot_id]);
         let parts = match files.len() {
-            1 => files.into_iter().map(open).collect::<Result<_, _>>(),
+            1 => files.into_iter().map(open).collect::<Result<Vec<_>, _>>(),
             _ => files.into_par_iter().map(open).collect(),
         }?;
-        Ok(Self { parts, unreadable })
+        Ok(Self { parts: without_copies(parts), unreadable })
     }
 
     pub fn is_complete(&self) -> bool {
-        self.unreadable.is_empty() && self.parts.iter().all(|part| part.is_complete)
+        self.unreadable.is_empty() && self.parts.iter().all(|part| part.is_complete) && !self.lacks_ranks()
     }
 
     pub fn end(&self) -> u64 {
@@ -139,6 +139,27 @@ impl Recording {
         }
         losses
     }
+}
+
+/// Of the copies of one part, which may have been taken at different times, the one that reaches furthest stays.
+fn without_copies(all: Vec<Part>) -> Vec<Part> {
+    let (mut parts, mut places) = (Vec::<Part>::new(), HashMap::new());
+    for mut part in all {
+        let Catalog { run, own_rank, processes, .. } = &part.catalog;
+        let origin = [&run.job, &run.host, &run.boot_id].map(String::clone);
+        let key = processes.first().map(|first| (origin, run.start.monotonic, *own_rank, first.pid));
+        let place = key.map_or(parts.len(), |key| *places.entry(key).or_insert(parts.len()));
+        let Some(kept) = parts.get_mut(place) else {
+            parts.push(part);
+            continue;
+        };
+        if (part.is_complete, part.catalog.end()) > (kept.is_complete, kept.catalog.end()) {
+            std::mem::swap(kept, &mut part);
+        }
+        let (one, other) = (kept.path.display(), part.path.display());
+        kept.catalog.warnings.push(format!("{one} and {other} are copies of one part, which counts once"));
+    }
+    parts
 }
 
 impl Part {
@@ -231,20 +252,22 @@ impl Part {
     }
 }
 
-/// A part whose start has been read, which is enough to align it with the others.
-struct PartFile {
-    path: PathBuf,
-    run: Run,
-    status: Option<Status>,
-    is_growing: bool,
-    held: Option<File>,
+/// What the first bytes of a part tell.
+pub(crate) struct Start {
+    pub run: Run,
+    pub status: Option<Status>,
 }
 
-impl PartFile {
-    fn open(path: PathBuf, may_hold: bool) -> Result<Self, Error> {
+/// None if the part's start cannot be read.
+pub fn run_of(part: &Path) -> Option<Run> {
+    Start::read(part).ok().map(|(start, _)| start.run)
+}
+
+impl Start {
+    pub fn read(path: &Path) -> Result<(Self, File), Error> {
+        let path = path.to_owned();
         let failed = |cause| Error::Read { path: path.clone(), cause };
         let mut source = Source::open(&path).map_err(failed)?;
-        let is_growing = folder::is_being_written(&source.file);
         let mut header = vec![0; FILE_HEADER_BYTES.min(source.length as usize)];
         source.file.read_exact_at(&mut header, 0).map_err(failed)?;
         if !header.starts_with(&chunk::MAGIC) {
@@ -261,21 +284,30 @@ impl PartFile {
         };
         match first.and_then(|bytes| postcard::from_bytes(bytes).ok()) {
             Some(Definition::Run(run)) if found > 0 => {
-                let held = (is_growing && may_hold).then_some(source.file);
-                Ok(Self {
-                    run,
-                    status: chunk::unseal(&header[chunk::VERSION_BYTES..]),
-                    is_growing,
-                    held,
-                    path,
-                })
+                Ok((Self { run, status: chunk::unseal(&header[chunk::VERSION_BYTES..]) }, source.file))
             }
             _ => Err(Error::Damaged(path)),
         }
     }
+}
+
+/// A part whose start has been read, which is enough to align it with the others.
+struct PartFile {
+    path: PathBuf,
+    start: Start,
+    is_growing: bool,
+    held: Option<File>,
+}
+
+impl PartFile {
+    fn open(path: PathBuf, may_hold: bool) -> Result<Self, Error> {
+        let (start, file) = Start::read(&path)?;
+        let is_growing = liveness::is_being_written(&path, &file, &start);
+        Ok(Self { path, start, is_growing, held: (is_growing && may_hold).then_some(file) })
+    }
 
     fn read_with(&mut self, origin: i64) -> Result<Part, Error> {
-        let (catalog, path) = (Catalog::new(self.run.clone(), origin), self.path.clone());
+        let (catalog, path) = (Catalog::new(self.start.run.clone(), origin), self.path.clone());
         let mut part = Part {
             catalog,
             is_complete: true,
@@ -287,12 +319,13 @@ impl PartFile {
         let length = part.scan().map_err(|cause| Error::Read { path: self.path.clone(), cause })?;
         part.catalog.place_totals();
         part.catalog.mark_left_out();
+        part.catalog.mask_secrets();
         self.explain_ending(&mut part, length);
         Ok(part)
     }
 
     fn explain_ending(&self, part: &mut Part, readable_length: u64) {
-        let status = self.status.clone().unwrap_or_default();
+        let status = self.start.status.clone().unwrap_or_default();
         let seconds = part.catalog.end() as f64 / 1e9;
         let name = self.path.display();
         let warning = if let Some(errno) = status.write_error {
@@ -306,7 +339,7 @@ impl PartFile {
             return;
         } else if self.is_growing {
             format!("the recording is still being written; this is its first {seconds:.1} s")
-        } else if self.status.is_none() || status.final_length.is_some() {
+        } else if self.start.status.is_none() || status.final_length.is_some() {
             format!(
                 "{name} is damaged or cut off; {readable_length} bytes of it, {seconds:.1} s, can be read"
             )

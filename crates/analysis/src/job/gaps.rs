@@ -6,29 +6,6 @@ use taut_recording::{Category, CommunicatorKind, Exit, Recording};
 /// A longer list is cut.
 const NAMED_STRETCHES: usize = 8;
 
-pub fn recorded_ranks(recording: &Recording) -> BTreeSet<u32> {
-    recording
-        .parts
-        .iter()
-        .flat_map(|part| &part.catalog.processes)
-        .filter_map(|process| process.rank)
-        .collect()
-}
-
-pub fn size(recording: &Recording) -> u32 {
-    recording.parts.iter().map(|part| part.catalog.job_size).max().unwrap_or(0)
-}
-
-/// The first and the last of each stretch.
-pub fn missing_ranks(recording: &Recording) -> Vec<(u32, u32)> {
-    let (size, mut next, mut missing) = (size(recording), 0, Vec::new());
-    for rank in recorded_ranks(recording).into_iter().filter(|&rank| rank < size).chain([size]) {
-        missing.extend((rank > next).then(|| (next, rank - 1)));
-        next = rank.saturating_add(1);
-    }
-    missing
-}
-
 fn stretches(ranks: BTreeSet<u32>) -> Vec<(u32, u32)> {
     let ranks = Vec::from_iter(ranks);
     ranks.chunk_by(|a, b| b - a == 1).map(|run| (run[0], run[run.len() - 1])).collect()
@@ -71,7 +48,7 @@ pub fn warnings(recording: &Recording) -> Vec<String> {
             note("ended without `MPI_Finalize`".into(), catalog[world.process].rank);
         }
     }
-    let missing = missing_ranks(recording);
+    let missing = recording.missing_ranks();
     let remedy = match recording.parts[0].catalog.own_rank {
         _ if recording.parts[0].catalog.chooses_ranks => "Only some ranks were asked for",
         Some(_) => "All ranks must run under Taut, and write to a folder that they share",
@@ -81,7 +58,7 @@ pub fn warnings(recording: &Recording) -> Vec<String> {
         format!(
             "the recording lacks {} of {}, and the figures leave that out. {remedy}",
             list(&missing),
-            size(recording)
+            recording.job_size()
         )
     });
     let fates = fates.into_iter().filter(|(_, ranks)| !ranks.is_empty());

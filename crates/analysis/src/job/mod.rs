@@ -92,7 +92,7 @@ impl Job {
         mpi_ns: &FxHashMap<u32, u64>,
         waits: &Waits,
     ) -> Option<Self> {
-        let size = gaps::size(recording).max(gaps::recorded_ranks(recording).len() as u32);
+        let size = recording.job_size().max(recording.ranks().len() as u32);
         let mut lives = BTreeMap::<u32, (RankRow, Vec<(u64, u64)>)>::new();
         for (rank, process) in processes.iter().filter_map(|process| Some((process.rank?, process))) {
             let new = || (RankRow { rank, host: process.host.clone(), ..RankRow::default() }, Vec::new());
@@ -129,7 +129,7 @@ impl Job {
         let spreads = SPREAD_TIMES.into_iter().filter_map(spread).collect();
         (size > 1 && !ranks.is_empty()).then(|| Self {
             size,
-            missing_ranks: gaps::missing_ranks(recording),
+            missing_ranks: recording.missing_ranks(),
             spreads,
             ranks,
             messages: waits
