@@ -102,8 +102,12 @@ fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
     let id = metric.map_or("wall_clock".into(), |name| {
         if name == "cpu" { "cpu_clock".into() } else { name.replace('-', "_") }
     });
+    let mut caveats = request.caveats();
+    if !trees.keys().all(is_written) {
+        caveats.push("processes that have no rank, such as the launcher, are left out".into());
+    }
     let about = json!({
-        "properties": {"id": id}, "type": id, "description": request.caveats().join(". "), "unit_value": 1,
+        "properties": {"id": id}, "type": id, "description": caveats.join(". "), "unit_value": 1,
         "unit_repr": if is_time { "sec" } else { "" }, "thread_scope_only": false, "mpi_size": last_rank.map_or(1, |last| last + 1),
     });
     let ranks: Vec<_> = last_rank.map_or(vec![None], |last| (0..=last).map(Some).collect());
