@@ -41,7 +41,9 @@ fn h12_a_job_that_is_run_again_waits_for_a_dying_recorder_and_spares_a_live_one(
                 writeln!(recorder).unwrap();
             }
             recorder.unlock().unwrap();
-            assert_eq!((job.child.wait().unwrap().success(), part.exists()), (!is_alive, is_alive));
+            // A rank that may have been restarted records beside a live recorder.
+            let runs = !is_alive || !launcher.is_empty();
+            assert_eq!((job.child.wait().unwrap().success(), part.exists()), (runs, is_alive));
         }
         assert!(lab.report("").count("step") > 0);
     }

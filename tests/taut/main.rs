@@ -19,6 +19,7 @@ mod harm;
 mod import;
 mod install;
 mod lab;
+mod launchers;
 mod libraries;
 mod loss;
 mod mpi;
@@ -32,7 +33,9 @@ mod regions;
 mod report;
 mod rocm;
 mod rocprof_sys;
+mod secrets;
 mod settings;
+mod shared_disks;
 #[path = "../../crates/analysis/tests/simulation/mod.rs"]
 mod simulation;
 mod stacks;

@@ -9,14 +9,6 @@ use taut_wire::record::{Attach, Forked};
 /// Longer command lines are cut.
 const COMMAND_BYTES: usize = 4096;
 
-/// A rank's, and the job's size. Programs have other uses for `RANK` alone.
-const RANK_VARIABLES: [[&CStr; 2]; 4] = [
-    [c"RANK", c"WORLD_SIZE"],
-    [c"OMPI_COMM_WORLD_RANK", c"OMPI_COMM_WORLD_SIZE"],
-    [c"PMI_RANK", c"PMI_SIZE"],
-    [c"SLURM_PROCID", c"SLURM_STEP_NUM_TASKS"],
-];
-
 #[used]
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn() = on_load;
@@ -60,8 +52,7 @@ fn announce() {
     let Some(thread) = thread::current() else { return };
     let mut command = [0; COMMAND_BYTES];
     let command = File::open(c"/proc/self/cmdline", libc::O_RDONLY).map(|file| file.read(&mut command));
-    let number = |name| system::parse_decimal(system::variable(name)?.to_bytes());
-    let rank = RANK_VARIABLES.iter().find_map(|&[rank, size]| number(size).and(number(rank)));
+    let rank = taut_wire::launcher::rank(|name| system::variable(name).map(CStr::to_bytes));
     let attach = Attach {
         parent: parent(),
         rank_plus_one: rank.map_or(0, |rank| rank.wrapping_add(1)),

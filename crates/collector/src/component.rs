@@ -45,6 +45,7 @@ pub static COMPONENTS: &[&Component] = &[
     &trace::SPAN_IO,
     &trace::SPAN_EVENTS,
     &window::COMPONENT,
+    &crate::arguments::COMPONENT,
 ];
 
 #[derive(Serialize)]

@@ -5,6 +5,7 @@
 //! information and writing to disk have a thread each. `docs/architecture.md` has the reasons.
 
 mod arena;
+mod arguments;
 mod attach;
 mod causal;
 mod clock;

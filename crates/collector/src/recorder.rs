@@ -138,6 +138,6 @@ impl Recorder {
 
     /// Call it once all events are flushed.
     pub fn trim(&mut self, end: u64) {
-        self.trimmer.finish(self.history.tasks.gate.opened, end, self.pace, &mut self.writer);
+        self.trimmer.finish(self.history.tasks.gate.opened, end, self.pace, &self.writer);
     }
 }

@@ -50,12 +50,7 @@ pub fn record(
         ));
     }
     crate::drain::reserve_heaps();
-    let destination = match (&options.output, &rank) {
-        (output, Some(rank)) => rank.destination(output.as_deref(), options.may_replace)?,
-        (Some(path), _) if options.may_append => Destination::joining(path)?,
-        (Some(path), _) => Destination::at(path, options.may_replace)?,
-        (None, _) => Destination::numbered()?,
-    };
+    let destination = crate::job::destination(options, rank.as_ref())?;
     let signals = Signals::take_over(&inherited).map_err(Error::system("start a helper process"))?;
     let open_files = launch::raise_open_file_limit();
     let mut session = Session {
@@ -83,14 +78,16 @@ pub fn record(
                     (first, _) => rank.rank == first.unwrap_or(0),
                 },
             });
-            return Ok(Finished { path: session.destination.folder().into(), exit, share });
+            return Ok(Finished { path: session.destination.present_folder(), exit, share });
         }
     }
 }
 
 fn check_window(window: &Window, options: &Options, rank: Option<&Rank>) -> Result<(), Error> {
     let lacks_all = |rank: &&Rank| {
-        !window.ranks.is_empty() && window.ranks.iter().all(|ranks| *ranks.start() >= rank.size)
+        rank.size > 0
+            && !window.ranks.is_empty()
+            && window.ranks.iter().all(|ranks| *ranks.start() >= rank.size)
     };
     Err(Error::Usage(if window.kept_ns.is_some() && options.tracing.is_summary_only {
         "--keep-last keeps events, and --summary-only none. Leave one of the two out".into()
@@ -136,7 +133,7 @@ impl Session<'_, '_> {
         let is_mixed = self.options.may_append
             && self.parts.is_empty()
             && Recording::open(&folder)
-                .is_ok_and(|earlier| earlier.parts[0].catalog.run.command != run.command);
+                .is_ok_and(|earlier| !earlier.parts[0].catalog.run.has_command(&run.command));
         let mixing = format!(
             "`{}` was added to a recording of another command, and their experiments are pooled",
             run.command
@@ -152,6 +149,7 @@ impl Session<'_, '_> {
         let mut writer =
             Writer::new(file, run).map_err(|cause| taut_recording::Error::Write { path: folder, cause })?;
         self.rank.as_ref().inspect(|&&Rank { rank, size, .. }| writer.note(Definition::Rank { rank, size }));
+        self.destination.warning.iter().for_each(|warning| writer.warn(warning));
         if is_mixed {
             writer.warn(mixing);
         }
@@ -219,7 +217,7 @@ impl Session<'_, '_> {
         }
         history.set_alarms(launched_at);
         let is_in_haste = &AtomicBool::new(false);
-        let trimmer = Trimmer::new(part.clone(), &self.window, start.monotonic);
+        let trimmer = Trimmer::new(&self.window, start.monotonic);
         let mut recorder = Recorder::new(pollers, start, history, traces, trimmer, writer);
         if let Some((desk, selection)) = desk.clone().map(|desk| (desk, options.tracing.selection.clone())) {
             let plan = move || functions::serve(&desk, &selection, &plans);

@@ -8,7 +8,7 @@ use crate::job::Rank;
 use crate::launch::AgentBuild;
 use crate::options::Options;
 use crate::perf::{self, EventChoice, Perf, Plan};
-use crate::{arena, gpu, launch, python, stacks, tasks, timers, trace, window};
+use crate::{arena, gpu, launch, python, stacks, timers, trace, window};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -178,7 +178,7 @@ impl Sources {
             job: job.unwrap_or_else(|| format!("{:016x}", fastrand::u64(..))),
             host: rustix::system::uname().nodename().to_string_lossy().into(),
             boot_id: procfs::sys::kernel::random::boot_id().unwrap_or_default().trim().into(),
-            command: tasks::command_line(command.iter().map(|argument| argument.as_bytes())),
+            command: taut_recording::command_line(command.iter().map(|argument| argument.as_bytes())),
             taut_version: env!("CARGO_PKG_VERSION").into(),
             cpu_count: std::thread::available_parallelism().map_or(0, |count| count.get() as u32),
             components: self.config.on().map(|component| component.name.into()).collect(),

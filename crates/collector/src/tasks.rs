@@ -159,7 +159,7 @@ impl Tasks {
         let arguments = arguments.strip_suffix(&[0]).unwrap_or(arguments).split(|&byte| byte == 0);
         let program = path_from(arguments.clone().next().unwrap_or_default());
         process.name = program.file_name().unwrap_or_default().display().to_string();
-        let command = writer.string(&command_line(arguments));
+        let command = writer.command(&model::command_line(arguments));
         writer.note(Definition::Command { process: process.id, command, rank });
     }
 
@@ -273,17 +273,4 @@ impl Tasks {
 pub fn is_alive(pid: u32) -> bool {
     Pid::from_raw(pid as i32 & i32::MAX)
         .is_some_and(|pid| test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
-}
-
-/// As one would type it.
-pub fn command_line<'a>(arguments: impl Iterator<Item = &'a [u8]>) -> String {
-    let quote = |argument| {
-        let argument = String::from_utf8_lossy(argument);
-        let is_plain = |character: char| character.is_alphanumeric() || "+-./:=@_,%".contains(character);
-        match !argument.is_empty() && argument.chars().all(is_plain) {
-            true => argument.into_owned(),
-            false => format!("'{}'", argument.replace('\'', r"'\''")),
-        }
-    };
-    arguments.map(quote).collect::<Vec<_>>().join(" ")
 }

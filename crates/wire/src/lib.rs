@@ -12,6 +12,7 @@
 pub mod causal;
 pub mod control;
 pub mod gpu;
+pub mod launcher;
 pub mod probe;
 pub mod python;
 pub mod record;
