@@ -20,6 +20,7 @@ mod harm;
 mod import;
 mod install;
 mod lab;
+mod launchers;
 mod libraries;
 mod loss;
 mod mpi;
@@ -33,7 +34,9 @@ mod regions;
 mod report;
 mod rocm;
 mod rocprof_sys;
+mod secrets;
 mod settings;
+mod shared_disks;
 #[path = "../../crates/analysis/tests/simulation/mod.rs"]
 mod simulation;
 mod stacks;
