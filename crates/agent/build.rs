@@ -20,6 +20,8 @@ fn main() {
         assert!(compiler.status().is_ok_and(|status| status.success()), "building Taut needs a C compiler");
         println!("cargo::rustc-cdylib-link-arg=-Wl,--no-as-needed,-l{name}");
     }
+    // The agent hides wrappers from the loader by editing this table.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,--hash-style=gnu");
     // Signal handlers and thread destructors point into the agent, so `dlclose` must not unmap it.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
 }

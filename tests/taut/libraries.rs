@@ -139,11 +139,45 @@ fn the_ranks_of_a_stand_in_for_nccl_are_linked() {
 }
 
 #[test]
-fn a_program_that_looks_for_a_library_that_it_lacks_finds_no_wrapper() {
-    let lab = Lab::with(&[]);
-    lab.prepare(
-        "echo '__attribute__((weak)) void MPI_Init(), GOMP_parallel(); int main(void) { return MPI_Init || GOMP_parallel; }' |
-         gcc -xc - -o probing",
-    );
-    lab.record("", "probing").assert_clean();
+fn a_program_that_looks_for_a_library_gets_the_answers_of_a_bare_run() {
+    /// What Taut implements itself, so that a call to it works.
+    const OWN: &str = "^(taut_|_coz_|roctx|kokkosp_|ompt_start_tool|InitializeInjection|__gmon_start__)";
+    for (compiler, linked) in [("gcc", ""), ("gcc", "./asking.so"), ("musl-gcc", "")] {
+        let lab = Lab::with(&[]);
+        lab.build(compiler, "nccl_stand_in.c", "-shared -fPIC -o libnccl.so");
+        lab.build(compiler, "probing.c", "-shared -fPIC -DNEEDY -o needy.so");
+        lab.build(compiler, "probing.c", "-shared -fPIC -DLIBRARY -o asking.so");
+        lab.build(compiler, "probing.c", &format!("-o probing -Wl,--no-as-needed {linked}"));
+        for taut in ["taut record", "taut record --enable locks,file-io,numa", "taut causal"] {
+            let agent = lab.run(&format!("{taut} -qfo r.rec -- printenv LD_PRELOAD"));
+            let names =
+                lab.run(&format!("nm -Dj --defined-only {} | grep -Ev '{OWN}' | xargs", agent.trim()));
+            let bare = lab.run(&format!("probing {names}"));
+            let expected =
+                ["weak: 0", "MPI_Init: 0 1 0 0", "hsa_init: 0 1 0 0", "ncclSend: 1 0 1", "needy: 0"];
+            assert!(expected.iter().all(|answer| bare.contains(answer)), "{bare}");
+            let recorded = lab.run(&format!("{taut} -qfo r.rec -- probing {names}"));
+            let differing = Vec::from_iter(bare.lines().zip(recorded.lines()).filter(|(a, b)| a != b));
+            assert!(bare == recorded, "{compiler} {linked}, {taut}: {differing:?}");
+        }
+    }
+}
+
+#[test]
+fn a_library_that_is_loaded_later_is_traced_however_it_is_reached() {
+    // musl runs a plug-in's constructor before the agent learns of it, and its `dlsym` is not wrapped.
+    for (compiler, flags, calls) in
+        [("gcc", "", 1111), ("gcc", "-fno-plt -Wl,-z,now", 1111), ("musl-gcc", "", 110)]
+    {
+        let lab = Lab::with(&[]);
+        lab.build(compiler, "nccl_stand_in.c", "-shared -fPIC -o libnccl.so");
+        lab.build(
+            compiler,
+            "loading.c",
+            &format!("{flags} -shared -fPIC -DPLUGIN -o plugin.so ./libnccl.so"),
+        );
+        lab.build(compiler, "loading.c", &format!("{flags} -o loading"));
+        lab.run("loading");
+        assert_eq!(lab.record("", "loading").count("ncclAllReduce"), calls, "{compiler} {flags}");
+    }
 }

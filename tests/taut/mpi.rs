@@ -1,4 +1,6 @@
-//! Jobs of four ranks under both real MPIs, over loopback.
+//! Jobs of four ranks under real MPIs, over loopback.
+
+mod partners;
 
 use crate::lab::{Lab, Report, assert_near, eventually, repository, text};
 use crate::parts;
@@ -8,7 +10,7 @@ use std::fs;
 use std::path::PathBuf;
 
 struct Mpi {
-    /// The suffix of Debian's commands.
+    /// The suffix of Debian's commands, or the name of a library of MPICH 5.
     name: &'static str,
     launch: &'static str,
 }
@@ -24,10 +26,27 @@ const MPIS: [Mpi; 2] = [
     },
 ];
 
+const MPICH_5: &str =
+    "env UCX_TLS=self,sm FI_PROVIDER=shm mpich5/bin/mpiexec -launcher fork -hosts 127.0.0.1 -iface lo";
+const STANDARD_ABI: Mpi = Mpi { name: "mpi_abi", launch: MPICH_5 };
+/// It has the function that gives the standard ABI's version, and says that it has another.
+const MPICH_5_ABI: Mpi = Mpi { name: "mpi", launch: MPICH_5 };
+
 impl Mpi {
+    fn build(&self, lab: &Lab, source: &str, flags: &str) {
+        if self.launch != MPICH_5 {
+            return lab.build(&format!("mpicc.{}", self.name), source, flags);
+        }
+        // An ordinary user may have no way into the repository.
+        lab.prepare(&format!("cp -rH {} .", repository("target/tools/mpich5").display()));
+        let abi = if self.name == STANDARD_ABI.name { "-DMPI_ABI" } else { "" };
+        let library = format!("-Lmpich5/lib -l{} -Wl,-rpath,$PWD/mpich5/lib", self.name);
+        lab.build("gcc", source, &format!("{abi} -Impich5/include {flags} {library}"));
+    }
+
     fn lab(&self) -> Lab {
         let lab = Lab::with(&[]);
-        lab.build(&format!("mpicc.{}", self.name), "exchange.c", "-g -o exchange");
+        self.build(&lab, "exchange.c", "-g -o exchange");
         lab
     }
 
@@ -102,8 +121,15 @@ fn h22_each_call_counts_once_from_c_fortran_and_python() {
 }
 
 #[test]
+fn mpich_5_is_recorded_under_either_of_its_abis() {
+    for mpi in [STANDARD_ABI, MPICH_5_ABI] {
+        assert_is_the_ring(&mpi.record(&mpi.lab(), "exchange ring"), mpi.name);
+    }
+}
+
+#[test]
 fn requests_wildcards_groups_windows_and_files_have_their_bytes_and_partners() {
-    for mpi in &MPIS {
+    for mpi in MPIS.iter().chain([&STANDARD_ABI]) {
         let lab = mpi.lab();
         let report = mpi.record(&lab, "exchange requests");
         report.assert_clean();

@@ -86,3 +86,18 @@ fn nvtx_works_through_its_real_headers() {
     let [slices] = lab.perfetto(["select count(*) from slice where category = 'region' and dur > 0"]);
     assert_eq!(slices[0][0], 11);
 }
+
+#[test]
+fn nvtx_keeps_any_number_of_domains_apart_and_many_ranges_open() {
+    let lab = Lab::with(&[]);
+    lab.build("gcc", "nvtx_domains.c", r#"-I"$ROOT/target/tools/nvtx" -o domains"#);
+    let report = lab.record("", "domains");
+    report.assert_clean();
+    assert_eq!(["outer", "inner", "second", "request"].map(|name| report.count(name)), [20, 20, 20, 70_000]);
+    let seconds = |name, key| report.of("spans", name, key);
+    let inside = seconds("outer", "total_seconds") - seconds("outer", "self_seconds");
+    assert_near(inside, seconds("inner", "total_seconds"), 0.01);
+    let ends =
+        Vec::from_iter((0..20).map(|n| report.of("spans", &format!("domain {n:02}"), "last_end_seconds")));
+    assert!(ends[0] > 0.0 && ends.is_sorted_by(|a, b| a < b), "{ends:?}");
+}

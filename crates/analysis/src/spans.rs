@@ -66,7 +66,7 @@ pub(crate) struct Spans {
     /// By track.
     nestings: Vec<Nesting>,
     gpu_ns_by_scope: FxHashMap<ScopeId, u64>,
-    by_rank: ByRank<(usize, Category)>,
+    pub by_rank: ByRank<(usize, Category)>,
     pub mpi_ns: FxHashMap<u32, u64>,
 }
 

@@ -23,9 +23,9 @@ pub fn link_id(key: impl std::hash::Hash) -> u64 {
 impl Message {
     pub fn of(transfer: &Transfer, part: u32, catalog: &Catalog, links: &Links) -> Option<Self> {
         let (tag, is_send) = match (catalog[transfer.route].way, transfer.phase) {
-            (Way::Send { tag, .. }, Phase::Post | Phase::Whole) => (tag, true),
+            (Way::Send { tag, .. }, Phase::Post | Phase::Whole) => (transfer.tag(tag), true),
             (Way::Unnumbered { .. }, _) => (-1, true),
-            (Way::Receive { tag, .. }, Phase::Whole) => (tag, false),
+            (Way::Receive { tag, .. }, Phase::Whole) => (transfer.tag(tag), false),
             _ => return None,
         };
         let (end, time) = (

@@ -54,6 +54,45 @@ pub enum Way {
     },
 }
 
+/// A tag below this has routes of its own.
+const FIRST_SHARING_TAG: i32 = 256;
+/// The tag of a route that all larger tags share. A transfer's own tag is then in the high bits of its number.
+const SHARED: i32 = i32::MIN;
+const TAG_SHIFT: u32 = 33;
+
+impl Route {
+    /// The route that stands for it in a recording, if that is another, and its tag.
+    pub fn shared(self) -> Option<(Self, u32)> {
+        let (way, tag) = match self.way {
+            Way::Send { peer, tag } => (Way::Send { peer, tag: SHARED }, tag),
+            Way::Receive { peer, tag } => (Way::Receive { peer, tag: SHARED }, tag),
+            _ => return None,
+        };
+        (tag >= FIRST_SHARING_TAG).then_some((Self { way, ..self }, tag as u32))
+    }
+
+    /// Its numbers then rise only within each tag.
+    pub fn is_shared(self) -> bool {
+        matches!(self.way, Way::Send { tag: SHARED, .. } | Way::Receive { tag: SHARED, .. })
+    }
+
+    /// Of a tag on a shared route.
+    pub fn first_number(tag: u32) -> u64 {
+        u64::from(tag) << TAG_SHIFT
+    }
+}
+
+impl Transfer {
+    pub fn tag(&self, tag_of_route: i32) -> i32 {
+        if tag_of_route == SHARED { (self.number >> TAG_SHIFT) as i32 } else { tag_of_route }
+    }
+
+    /// The same at both ends, and mostly one more than that of the message before, even if each has a new tag.
+    pub fn ordinal(&self) -> u64 {
+        (self.number >> TAG_SHIFT) + self.number % (1 << TAG_SHIFT)
+    }
+}
+
 /// What a call did about a transfer. Each number is posted once and ended once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {

@@ -67,7 +67,8 @@ word_enums! {
         /// A persistent request begins another round.
         Start,
         Free,
-        /// The call may have received messages that are not told of.
+        /// The call may have received a message that is not told of: one that the communicator, peer and tag match,
+        /// or with no communicator, any.
         Failed,
     }
 
@@ -97,5 +98,7 @@ word_enums! {
 
 /// For a peer or a tag: a wildcard, or none.
 pub const ANY: i32 = -1;
+/// The key of an MPI communicator that has a parent stands for at most this many of its members.
+pub const HASHED_MEMBERS: u32 = 1024;
 /// Above the id of any wrapped call.
 pub const CALL_IDS: usize = 512;

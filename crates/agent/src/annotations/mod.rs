@@ -1,8 +1,11 @@
 //! The calls with which programs mark their own regions.
 
+mod domains;
 mod nvtx;
 mod roctx;
 mod taut;
+
+pub use domains::Domains;
 
 use core::ffi::c_int;
 

@@ -1,11 +1,11 @@
 //! NVTX. Its code is compiled into each user, which loads the library in `NVTX_INJECTION64_PATH` and
 //! lets it fill in tables of function pointers. The numbers here are those of `nvtxTypes.h`.
 
+use super::domains;
 use crate::arena::records;
 use crate::system::Text;
 use crate::trace::{self, Name};
 use core::ffi::{c_char, c_int, c_uint, c_void};
-use core::sync::atomic::{AtomicU64, Ordering};
 use libc::wchar_t;
 use taut_wire::control::feature::NVTX;
 use taut_wire::record::{Tag, ThreadName, family};
@@ -28,17 +28,13 @@ struct Attributes {
     message: *const c_void,
 }
 
-/// A domain's handle is just the family that its regions nest in, above the default one.
-#[derive(Clone, Copy)]
+/// A hash of its name.
+#[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
-struct Domain(usize);
+struct Domain(u64);
 
 impl Domain {
     const DEFAULT: Self = Self(0);
-
-    fn family(self) -> u8 {
-        family::NVTX + (self.0 % usize::from(family::COUNT - family::NVTX)) as u8
-    }
 }
 
 /// The three ways in which NVTX passes text. Values come only from NVTX's callers.
@@ -136,11 +132,17 @@ extern "C" fn domain_stop(_: Domain, id: u64) {
 }
 
 extern "C" fn domain_push<M: Message>(domain: Domain, message: M) -> c_int {
-    if_recording(message, |name| trace::begin(domain.family(), name) as c_int)
+    if_recording(message, |name| match domain {
+        Domain::DEFAULT => trace::begin(family::NVTX, name) as c_int,
+        Domain(named) => domains::push(named, name) as c_int,
+    })
 }
 
 extern "C" fn domain_pop(domain: Domain) -> c_int {
-    super::pop_result(trace::end(domain.family()))
+    super::pop_result(match domain {
+        Domain::DEFAULT => trace::end(family::NVTX),
+        Domain(named) => domains::pop(named),
+    })
 }
 
 /// The handle of a registered string is a copy of it, which NVTX never frees.
@@ -151,19 +153,8 @@ extern "C" fn register<M: Message>(_: Domain, message: M) -> *const c_char {
 
 /// Domains of the same name are the same domain.
 extern "C" fn create_domain<M: Message>(message: M) -> Domain {
-    const NAMED: usize = (family::COUNT - family::NVTX - 1) as usize;
-    static HASHES: [AtomicU64; NAMED] = [const { AtomicU64::new(0) }; NAMED];
     let step = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-    let hash = message.with_name(|name| name.bytes().iter().fold(1, step)) | 1 << 63;
-    let is_ours = |place: &AtomicU64| {
-        place
-            .compare_exchange(0, hash, Ordering::Relaxed, Ordering::Relaxed)
-            .map_or_else(|other| other == hash, |_| true)
-    };
-    Domain(1 + HASHES.iter().position(is_ours).unwrap_or_else(|| {
-        trace::notice(b"NVTX domains beyond the ninth share its stack, so their ranges may swap ends if they overlap");
-        NAMED - 1
-    }))
+    Domain(message.with_name(|name| name.bytes().iter().fold(1, step)) | 1 << 63)
 }
 
 /// # Safety

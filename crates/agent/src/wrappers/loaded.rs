@@ -3,11 +3,12 @@
 //! `RTLD_NEXT` finds only what is in the global scope. Python loads its extensions, and with them MPI, NCCL
 //! and OpenMP, each in a scope of its own.
 
+use super::symbols::{Symbol, Symbols, Table};
 use crate::system::{self, Text};
-use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ffi::{CStr, c_int, c_void};
 use core::ops::{ControlFlow, Range};
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use libc::{Elf64_Phdr, Elf64_Rela, Elf64_Sym, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD, dl_phdr_info};
+use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Rela, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD, dl_phdr_info};
 use taut_wire::control::PAGE_BYTES;
 use taut_wire::probe::PATH_BYTES;
 
@@ -20,16 +21,17 @@ pub struct Binary<'a> {
 
 /// Where a binary keeps the address of a function of another.
 pub struct Import<'a> {
-    entry: &'a Elf64_Sym,
-    strings: usize,
+    symbol: Symbol<'a>,
     slot: &'a AtomicUsize,
+    /// The slot is one of the binary's own variables, and not in the loader's table.
+    pub is_in_data: bool,
 }
 
 /// A place to look up symbols. It keeps its library loaded.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Scope(*mut c_void);
 
-/// `visit` must not call the loader.
+/// `visit` may call this again, but nothing else of the loader.
 pub fn find_binary<T>(mut visit: impl FnMut(&Binary) -> Option<T>) -> Option<T> {
     type Visit<'a> = &'a mut dyn FnMut(&Binary) -> ControlFlow<()>;
     unsafe extern "C" fn callback(info: *mut dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
@@ -53,7 +55,26 @@ pub fn find_binary<T>(mut visit: impl FnMut(&Binary) -> Option<T>) -> Option<T> 
     found
 }
 
+unsafe extern "C" {
+    static __ehdr_start: Elf64_Ehdr;
+    static _end: u8;
+}
+
 impl<'a> Binary<'a> {
+    pub fn agent() -> Self {
+        let start = &raw const __ehdr_start;
+        // SAFETY: the linker puts the agent's header at its address 0, and the program headers in the same segment.
+        let headers = unsafe {
+            let first = start.byte_add((*start).e_phoff as usize).cast();
+            core::slice::from_raw_parts(first, (*start).e_phnum.into())
+        };
+        Self { bias: start.addr(), headers, path: c"" }
+    }
+
+    pub fn is_agent(&self) -> bool {
+        is_agent(self.headers.as_ptr().addr())
+    }
+
     fn segments(&self, kind: u32) -> impl Iterator<Item = Range<usize>> {
         self.headers.iter().filter(move |header| header.p_type == kind).map(|header| {
             let start = self.bias.wrapping_add(header.p_vaddr as usize);
@@ -82,32 +103,63 @@ impl<'a> Binary<'a> {
         self.dynamic(tag).map(|address| if address < self.bias { address + self.bias } else { address })
     }
 
-    pub fn imports(&self) -> impl Iterator<Item = Import<'a>> {
+    pub fn symbols(&self) -> Option<Symbols> {
+        const HASH: usize = 4;
         const STRINGS: usize = 5;
         const SYMBOLS: usize = 6;
-        /// The tags of the address and the size of each table of relocations.
-        const TABLES: [(usize, usize); 2] = [(23, 2), (7, 8)];
+        const GNU_HASH: usize = 0x6fff_fef5;
+        let (entries, strings) = (self.dynamic_address(SYMBOLS)?, self.dynamic_address(STRINGS)?);
+        let gnu = self.dynamic_address(GNU_HASH).map(Table::Gnu);
+        let table = gnu.or_else(|| self.dynamic_address(HASH).map(Table::SystemV));
+        // SAFETY: the addresses are from its dynamic section.
+        Some(unsafe { Symbols::new(self.bias, entries, strings, table) })
+    }
+
+    pub fn imports(&self) -> impl Iterator<Item = Import<'a>> {
+        const FOR_CALLS: (usize, usize) = (23, 2);
+        const FOR_DATA: (usize, usize) = (7, 8);
+        /// How many of those for data come first and name no symbol.
+        const RELATIVE_COUNT: usize = 0x6fff_fff9;
+        const POINTER: u32 = 1;
         const GLOBAL_DATA_OR_JUMP_SLOT: [u32; 2] = [6, 7];
-        let names = self.dynamic_address(STRINGS).zip(self.dynamic_address(SYMBOLS));
+        // Each pair is the tags of a table's address and size.
         let table = |(address, bytes): (usize, usize)| -> Option<&[Elf64_Rela]> {
             let count = self.dynamic(bytes)? / size_of::<Elf64_Rela>();
             // SAFETY: the loader has used this table, which stays mapped.
             Some(unsafe { core::slice::from_raw_parts(self.dynamic_address(address)? as *const _, count) })
         };
+        let for_data = table(FOR_DATA).and_then(|all| all.get(self.dynamic(RELATIVE_COUNT).unwrap_or(0)..));
+        let (symbols, bias) = (self.symbols(), self.bias);
         let import = move |relocation: &Elf64_Rela| {
-            let (strings, symbols) =
-                names.filter(|_| GLOBAL_DATA_OR_JUMP_SLOT.contains(&(relocation.r_info as u32)))?;
-            // SAFETY: a relocation names an entry of the symbol table, and an aligned word of its binary.
-            unsafe {
-                let entry = &*(symbols as *const Elf64_Sym).add((relocation.r_info >> 32) as usize);
-                Some(Import {
-                    entry,
-                    strings,
-                    slot: &*(self.bias.wrapping_add(relocation.r_offset as usize) as *const AtomicUsize),
-                })
-            }
+            let slot = bias.wrapping_add(relocation.r_offset as usize) as *const AtomicUsize;
+            let (kind, index) = (relocation.r_info as u32, (relocation.r_info >> 32) as usize);
+            let is_address = kind == POINTER || GLOBAL_DATA_OR_JUMP_SLOT.contains(&kind);
+            (is_address && relocation.r_addend == 0 && slot.is_aligned()).then_some(())?;
+            // SAFETY: a relocation names an entry of the symbol table, and a word of its binary.
+            unsafe { Some(Import { symbol: symbols?.at(index), slot: &*slot, is_in_data: kind == POINTER }) }
         };
-        TABLES.into_iter().filter_map(table).flatten().filter_map(import)
+        [table(FOR_CALLS), for_data].into_iter().flatten().flatten().filter_map(import)
+    }
+
+    /// Runs `write` unless the system forbids writing to these bytes, which lie in one segment.
+    pub fn while_writable(&self, bytes: Range<usize>, write: impl FnOnce()) {
+        let pages = bytes.start & !(PAGE_BYTES - 1)..bytes.end.next_multiple_of(PAGE_BYTES);
+        let loads = self.headers.iter().filter(|header| header.p_type == PT_LOAD).zip(self.segments(PT_LOAD));
+        let Some((segment, _)) = { loads }.find(|(_, range)| range.contains(&bytes.start)) else { return };
+        // The loader protects whole pages only.
+        let is_relro =
+            self.segments(PT_GNU_RELRO).any(|part| part.start < pages.end && pages.end <= part.end);
+        if segment.p_flags & libc::PF_W != 0 && !is_relro {
+            return write();
+        }
+        let usual = libc::PROT_READ | if segment.p_flags & libc::PF_X != 0 { libc::PROT_EXEC } else { 0 };
+        // SAFETY: the pages lose no access, and end as they were.
+        unsafe {
+            if system::protect(pages.clone(), usual | libc::PROT_WRITE) {
+                write();
+                system::protect(pages, usual);
+            }
+        }
     }
 
     /// Makes its calls go to `function`.
@@ -115,31 +167,22 @@ impl<'a> Binary<'a> {
     /// # Safety
     /// The import is this binary's, and `function` can stand in for it.
     pub unsafe fn rebind(&self, import: &Import, function: usize) {
-        let page = import.slot.as_ptr() as usize & !(PAGE_BYTES - 1);
-        let pages = page..page + PAGE_BYTES;
-        // The loader protects whole pages only.
-        let is_protected =
-            self.segments(PT_GNU_RELRO).any(|part| part.start < pages.end && pages.end <= part.end);
-        // SAFETY: the page stays readable, and ends as it was.
-        unsafe {
-            if !is_protected {
-                import.slot.store(function, Relaxed);
-            } else if system::protect(pages.clone(), libc::PROT_READ | libc::PROT_WRITE) {
-                import.slot.store(function, Relaxed);
-                system::protect(pages, libc::PROT_READ);
-            }
-        }
+        let slot = import.slot.as_ptr().addr();
+        self.while_writable(slot..slot + size_of::<usize>(), || import.slot.store(function, Relaxed));
     }
 }
 
 impl<'a> Import<'a> {
     pub fn symbol(&self) -> &'a CStr {
-        // SAFETY: a symbol's name lies in its binary's table of strings.
-        unsafe { CStr::from_ptr((self.strings as *const c_char).add(self.entry.st_name as usize)) }
+        self.symbol.name()
+    }
+
+    pub fn starts_with_any(&self, starts: &[&[u8]]) -> bool {
+        self.symbol.starts_with_any(starts)
     }
 
     pub fn is_weak(&self) -> bool {
-        self.entry.st_info >> 4 == 2
+        self.symbol.entry.st_info >> 4 == 2
     }
 
     /// Before its first call it may lead back into its own binary.
@@ -149,10 +192,6 @@ impl<'a> Import<'a> {
 }
 
 pub fn is_agent(address: usize) -> bool {
-    unsafe extern "C" {
-        static __ehdr_start: u8;
-        static _end: u8;
-    }
     ((&raw const __ehdr_start).addr()..(&raw const _end).addr()).contains(&address)
 }
 
@@ -160,6 +199,18 @@ impl Scope {
     /// What comes after the agent in the global scope.
     pub const NEXT: Self = Self(libc::RTLD_NEXT);
     pub const GLOBAL: Self = Self(libc::RTLD_DEFAULT);
+
+    /// Whether `dlsym` searches the global scope, with the agent in it, when it is given this handle.
+    pub fn is_global(handle: *mut c_void) -> bool {
+        // SAFETY: this only gives the program's own handle, which is never unloaded.
+        handle == Self::GLOBAL.0 || handle == unsafe { libc::dlopen(core::ptr::null(), libc::RTLD_LAZY) }
+    }
+
+    /// Whether the library at `code`, or one that it depends on, has the symbol.
+    pub fn is_around(code: usize, symbol: &CStr) -> bool {
+        let own = Self::of(|binary| binary.range().contains(&code)).flatten();
+        own.is_some_and(|own| own.find(symbol).is_some() || own.close())
+    }
 
     /// Of the first library that `is_wanted`: it, and all that it depends on.
     pub fn of(mut is_wanted: impl FnMut(&Binary) -> bool) -> Option<Option<Self>> {

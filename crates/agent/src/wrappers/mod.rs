@@ -2,9 +2,10 @@
 //!
 //! The wrapped functions take only integers and pointers, so one signature passes on the arguments of any.
 
-/// Defines a function that hands its [`Arguments`] to `$body`, under a symbol if one is given.
+/// Defines a function that hands its [`Arguments`] to `$body`, under a symbol if one is given. The last argument,
+/// if any, is the personality routine of its frame.
 macro_rules! wrapper {
-    ($name:ident $(as $symbol:expr)?, $words:literal, $body:expr) => {
+    ($name:ident $(as $symbol:expr)?, $words:literal, $body:expr $(, $personality:ident)?) => {
         $(#[unsafe(export_name = $symbol)])?
         #[unsafe(naked)]
         unsafe extern "C" fn $name() {
@@ -13,7 +14,7 @@ macro_rules! wrapper {
                 // SAFETY: the arguments are those of a call to the function that `$body` stands for.
                 unsafe { body(&mut $crate::wrappers::arguments::Arguments::new(entry)) }
             }
-            $crate::arch::pass_entry_to!(entered)
+            $crate::arch::pass_entry_to!(entered $(, $personality)?)
         }
     };
 }
@@ -29,10 +30,12 @@ macro_rules! symbol {
 }
 
 mod arguments;
+mod exports;
 #[cfg(feature = "on-request")]
 mod files;
 mod hsa;
 mod kokkos;
+mod late;
 pub mod loaded;
 #[cfg(feature = "on-request")]
 mod locks;
@@ -43,6 +46,7 @@ mod numa;
 mod openmp;
 mod provider;
 mod span;
+mod symbols;
 pub mod threads;
 
 /// What a thread keeps for the wrappers. All zero is a valid one.
@@ -55,6 +59,7 @@ pub struct State {
     /// Of the copy that Kokkos has begun.
     copied_bytes: core::cell::Cell<u64>,
     pub is_in_nccl: core::cell::Cell<bool>,
+    pub domains: crate::annotations::Domains,
 }
 
 impl State {
@@ -63,40 +68,22 @@ impl State {
         self.mpi.reset();
         self.team.reset();
         self.is_in_nccl.set(false);
+        self.domains.reset();
     }
 }
 
 /// Finds now what could not safely be looked for later: in a signal handler, or while the loader's lock is held.
 pub fn on_process_start() {
+    exports::hide_absent();
     threads::find_real_ones();
     openmp::RUNTIMES.on_process_start();
-    mpi::LIBRARIES.on_process_start();
-    hide_from_weak_imports();
+    mpi::on_process_start();
     kokkos::yield_to_other_tool();
     #[cfg(feature = "on-request")]
     {
         files::find_real_ones();
         locks::find_real_ones();
     }
-}
-
-/// A program may look whether a weak symbol is there, to learn if it has the library. It must not find a wrapper.
-fn hide_from_weak_imports() {
-    const WRAPPED: [&[u8]; 6] = [b"MPI_", b"PMPI_", b"GOMP_", b"nccl", b"numa_", b"hsa_"];
-    loaded::find_binary(|binary| {
-        for import in binary.imports().filter(|import| loaded::is_agent(import.target()) && import.is_weak())
-        {
-            let symbol = import.symbol();
-            // While a process starts it has one thread, so the loader can be asked from here.
-            if WRAPPED.iter().any(|start| symbol.to_bytes().starts_with(start))
-                && loaded::Scope::NEXT.find(symbol).is_none()
-            {
-                // SAFETY: that is what it would be without the agent.
-                unsafe { binary.rebind(&import, 0) };
-            }
-        }
-        None::<()>
-    });
 }
 
 /// FNV-1a, by words. Every rank must get the same. The complement keeps small numbers from cancelling to zero.

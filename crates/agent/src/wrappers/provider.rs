@@ -7,11 +7,10 @@
 use super::loaded::{Real, Scope, find_binary, is_agent};
 use super::span::Label;
 use crate::system::{self, Text};
-use crate::trace;
 use core::ffi::CStr;
 use core::ops::Range;
 use core::ptr::null_mut;
-use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+use core::sync::atomic::{AtomicPtr, Ordering};
 use taut_wire::wrapped::CALL_IDS;
 
 /// How many symbols may stand for one function.
@@ -19,7 +18,7 @@ pub const FORMS: usize = 4;
 
 /// What the wrappers keep of each copy.
 pub trait Provided: 'static {
-    /// Every copy has it.
+    /// Every whole copy has it.
     const MARK: &'static CStr;
     /// How its symbols start.
     const PREFIXES: &'static [&'static [u8]];
@@ -29,7 +28,7 @@ pub trait Provided: 'static {
 pub struct Instance<T> {
     pub facts: T,
     scope: Scope,
-    mark: usize,
+    mark: Option<usize>,
     /// By a label's id, and form.
     functions: [[Real; FORMS]; CALL_IDS],
 }
@@ -45,7 +44,11 @@ pub struct Provider<T: 'static>(AtomicPtr<Binding<T>>);
 impl<T> Instance<T> {
     #[inline(always)]
     pub fn function(&self, label: &Label, form: usize, symbol: impl FnOnce() -> Text<48>) -> Option<usize> {
-        self.functions.get(label.id() as usize)?.get(form)?.get_or(|| self.scope.find(symbol().as_c_str()))
+        self.functions.get(label.id() as usize)?.get(form)?.get_or(|| {
+            let symbol = symbol();
+            let find = |scope: Scope| scope.find(symbol.as_c_str());
+            find(self.scope).or_else(|| find(Scope::with(symbol.as_c_str())?))
+        })
     }
 
     #[inline(always)]
@@ -84,8 +87,9 @@ impl<T: Provided> Provider<T> {
         let found = find_binary(|binary| {
             let range = Some(binary.range()).filter(|range| range.contains(&code))?;
             let is_bound = |target: usize| target != 0 && !range.contains(&target) && !is_agent(target);
-            let is_its = |symbol: &CStr| T::PREFIXES.iter().any(|start| symbol.to_bytes().starts_with(start));
-            let import = binary.imports().find(|import| is_bound(import.target()) && is_its(import.symbol()));
+            let import = binary
+                .imports()
+                .find(|import| is_bound(import.target()) && import.starts_with_any(T::PREFIXES));
             Some((range, import.map(|import| import.target())))
         });
         // Generated code lies in no binary.
@@ -97,30 +101,16 @@ impl<T: Provided> Provider<T> {
         let own = around(code).filter(|_| !is_agent(code));
         let is_the_library =
             own.and_then(|own| own.find(T::MARK)).is_some_and(|mark| callers.contains(&mark));
-        let in_use = self.bindings().last().map(|binding| binding.copy.scope);
+        let marked = self.bindings().filter(|binding| binding.copy.mark.is_some());
+        let in_use = marked.last().map(|binding| binding.copy.scope);
         let scopes = [bound_to.and_then(around), (!is_the_library).then_some(Scope::NEXT), own, in_use];
         let scope = scopes.into_iter().flatten().find(|scope| scope.find(T::MARK).is_some());
-        self.bind(callers, scope.or_else(|| Scope::with(T::MARK)).or_else(Self::complain)?)
-    }
-
-    fn complain() -> Option<Scope> {
-        static HAS_TOLD: AtomicBool = AtomicBool::new(false);
-        if !HAS_TOLD.swap(true, Ordering::Relaxed) {
-            let why = b". It may have taken Taut's wrapper as a sign that it has one; `--disable agent` avoids that";
-            trace::notice(
-                Text::<256>::of(&[
-                    b"it called into a library that is not loaded, the one with ",
-                    T::MARK.to_bytes(),
-                    why,
-                ])
-                .as_bytes(),
-            );
-        }
-        None
+        // A stub may have only the few functions that its user calls.
+        self.bind(callers, scope.or_else(|| Scope::with(T::MARK)).or(own).unwrap_or(Scope::NEXT))
     }
 
     fn bind(&self, callers: Range<usize>, scope: Scope) -> Option<&'static Instance<T>> {
-        let mark = scope.find(T::MARK)?;
+        let mark = scope.find(T::MARK);
         let new = || {
             let place = system::map_zeroed(size_of::<Instance<T>>())?.cast::<Instance<T>>().as_ptr();
             // SAFETY: fresh memory of the right size that is never unmapped, and zero is an unknown function.
@@ -130,7 +120,8 @@ impl<T: Provided> Provider<T> {
                 place.as_ref()
             }
         };
-        let copy = self.bindings().map(|binding| binding.copy).find(|copy| copy.mark == mark).or_else(new)?;
+        let is_same = |copy: &&Instance<T>| copy.mark == mark && (mark.is_some() || copy.scope == scope);
+        let copy = self.bindings().map(|binding| binding.copy).find(is_same).or_else(new)?;
         let place = system::map_zeroed(size_of::<Binding<T>>())?.cast::<Binding<T>>().as_ptr();
         let put_first = |next: *mut Binding<T>| {
             // SAFETY: fresh memory of the right size, which no other thread sees until it is in the list.

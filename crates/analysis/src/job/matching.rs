@@ -6,9 +6,10 @@
 
 use super::links::{End, Link, Links};
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use taut_recording::{Error, Needs, Phase, Transfer, Transfers};
+use taut_recording::{Error, Needs, Phase, Route, Transfer, Transfers};
 
 /// How many transfers all parts together read in a round, and the least and the most for one.
 const ROUND: u64 = 1 << 17;
@@ -56,6 +57,8 @@ struct Postings {
     times: VecDeque<u64>,
     /// For collectives: the numbers of which it is the root.
     rooted: VecDeque<u64>,
+    /// On a route that many tags share, in place of `times`: by number, until the partner has met it.
+    scattered: Option<FxHashMap<u64, u64>>,
 }
 
 /// A group's collectives that all its members have posted, from a number on.
@@ -85,6 +88,8 @@ struct Reader<'a, O> {
     allowance: usize,
     /// Routes and numbers that have ended before an earlier one.
     early: BTreeSet<(u32, u64)>,
+    /// The partners' scattered postings that it has met in this round.
+    met: Vec<(End, u64)>,
     is_over: bool,
     observer: O,
 }
@@ -179,7 +184,11 @@ impl View<'_> {
             Link::Pair(by) => {
                 let board = &self.boards[by.part as usize];
                 let postings = &board.postings[by.route as usize];
-                match postings.times.get(number.wrapping_sub(postings.first) as usize) {
+                let time = match &postings.scattered {
+                    Some(times) => times.get(&number),
+                    None => postings.times.get(number.wrapping_sub(postings.first) as usize),
+                };
+                match time {
                     Some(&time) if time != ABSENT => Ok(Partner::Peer(Posting { time, by })),
                     _ if board.is_read || number < postings.first => Ok(Partner::Unknown),
                     _ => Err(by.part),
@@ -226,8 +235,11 @@ impl<O: Observer> Reader<'_, O> {
             if link == Link::None && O::COMPARES_CLOCKS {
                 return;
             }
-            if link != Link::None && matches!(transfer.phase, Phase::Post | Phase::Whole) {
-                let postings = &mut board.postings[route];
+            let is_posting = link != Link::None && matches!(transfer.phase, Phase::Post | Phase::Whole);
+            let postings = &mut board.postings[route];
+            if let Some(times) = postings.scattered.as_mut().filter(|_| is_posting) {
+                times.insert(transfer.number, transfer.posted);
+            } else if is_posting {
                 // Making room only when there is none costs little, however many routes there are.
                 if postings.times.len() == postings.times.capacity() {
                     postings.drop_before(match link {
@@ -264,6 +276,12 @@ impl<O: Observer> Reader<'_, O> {
                 self.observer.meet(call, &partners, view.gatherings);
                 for transfer in call.iter().filter(|transfer| transfer.phase != Phase::Peek) {
                     let (route, mut next) = (transfer.route.0, transfer.number);
+                    if view.boards[self.part].postings[route as usize].scattered.is_some() {
+                        if let Link::Pair(other) = links[route as usize] {
+                            self.met.push((other, next));
+                        }
+                        continue;
+                    }
                     let first_open = ended[route as usize].load(Relaxed);
                     let gives_up = next > first_open && self.early.len() >= MAX_EARLY;
                     if gives_up {
@@ -339,10 +357,15 @@ pub fn run<O: Observer>(
             batch,
             allowance: batch,
             early,
+            met: Vec::new(),
             is_over: false,
             observer,
         });
-        let postings = firsts[index].iter().map(|&first| Postings { first, ..Postings::default() }).collect();
+        let postings = |(&first, route): (&u64, &Route)| match route.is_shared() {
+            true => Postings { scattered: Some(FxHashMap::default()), ..Postings::default() },
+            false => Postings { first, ..Postings::default() },
+        };
+        let postings = firsts[index].iter().zip(&part.catalog.routes).map(postings).collect();
         boards.push(Board {
             postings,
             is_read: reader.is_none(),
@@ -398,5 +421,9 @@ pub fn run<O: Observer>(
             }
         }
         is_thorough = is_stuck;
+        for (end, number) in readers.iter_mut().flatten().flat_map(|reader| reader.met.drain(..)) {
+            let postings = &mut boards[end.part as usize].postings[end.route as usize];
+            postings.scattered.as_mut().and_then(|times| times.remove(&number));
+        }
     }
 }

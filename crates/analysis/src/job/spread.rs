@@ -1,9 +1,10 @@
 //! How a time is spread over the ranks.
 
 use crate::{add, seconds};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use std::hash::Hash;
+use taut_recording::Recording;
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Spread {
@@ -54,11 +55,15 @@ pub(crate) struct ByRank<K> {
     in_part: FxHashMap<(K, u32), u64>,
     /// With the ranks that have any, as bits.
     sums: FxHashMap<K, (Extremes, Vec<u64>)>,
+    /// The ranks that are in several parts, as after a restart. Their times are whole only at the end.
+    repeated: FxHashSet<u32>,
+    of_repeated: FxHashMap<K, FxHashMap<u32, u64>>,
 }
 
 impl<K> Default for ByRank<K> {
     fn default() -> Self {
-        Self { in_part: FxHashMap::default(), sums: FxHashMap::default() }
+        let (in_part, sums, repeated, of_repeated) = Default::default();
+        Self { in_part, sums, repeated, of_repeated }
     }
 }
 
@@ -66,6 +71,16 @@ impl<K> Default for ByRank<K> {
 const MAX_RANK: u32 = 1 << 22;
 
 impl<K: Copy + Eq + Hash> ByRank<K> {
+    /// Call it before the first part.
+    pub fn prepare_for(&mut self, recording: &Recording) {
+        let mut seen = FxHashSet::default();
+        for part in &recording.parts {
+            let ranks: FxHashSet<_> =
+                part.catalog.processes.iter().filter_map(|process| process.rank).collect();
+            self.repeated.extend(ranks.into_iter().filter(|&rank| !seen.insert(rank)));
+        }
+    }
+
     #[inline]
     pub fn add(&mut self, key: K, rank: Option<u32>, ns: u64) {
         if let Some(rank) = rank.filter(|&rank| rank < MAX_RANK) {
@@ -79,17 +94,21 @@ impl<K: Copy + Eq + Hash> ByRank<K> {
             let (extremes, present) = self.sums.entry(key).or_default();
             present.resize(present.len().max(rank as usize / 64 + 1), 0);
             present[rank as usize / 64] |= 1 << (rank % 64);
-            extremes.take(rank, ns);
+            match self.repeated.contains(&rank) {
+                true => add(self.of_repeated.entry(key).or_default().entry(rank).or_default(), ns),
+                false => extremes.take(rank, ns),
+            }
             see(key, rank, ns);
         }
     }
 
     /// Over `ranks`, if they are several. One that has none counts as 0.
     pub fn spread(&self, key: K, ranks: &[u32]) -> Option<Spread> {
-        let (extremes, present) = self.sums.get(&key)?;
+        let &(mut extremes, ref present) = self.sums.get(&key)?;
+        self.of_repeated.get(&key).into_iter().flatten().for_each(|(&rank, &ns)| extremes.take(rank, ns));
         let lacks =
             |&&rank: &&u32| present.get(rank as usize / 64).is_none_or(|bits| bits >> (rank % 64) & 1 == 0);
-        Extremes { least: ranks.iter().find(lacks).map_or(extremes.least, |&rank| (0, rank)), ..*extremes }
+        Extremes { least: ranks.iter().find(lacks).map_or(extremes.least, |&rank| (0, rank)), ..extremes }
             .over(ranks.len())
     }
 }

@@ -5,8 +5,10 @@
 
 use super::links::{End, Links};
 use super::matching::{self, Gathering, Observer, Partner, Posting};
+use super::overlap::overlaps_ns;
 use crate::add;
 use crate::filter::{Filter, Selection};
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -19,6 +21,8 @@ pub struct RankWaits {
     /// How long other ranks waited for it.
     pub caused_ns: u64,
     pub last_arrivals: u64,
+    /// What its time in MPI has more than once, since several threads were there together.
+    pub overlap_ns: u64,
 }
 
 #[derive(Default)]
@@ -33,8 +37,6 @@ pub struct Waits {
     pub unsplit: u64,
     /// Receives that end before their send starts.
     pub early: u64,
-    /// A thread other than its process's first has waited in MPI.
-    pub has_many_threads: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -56,6 +58,7 @@ struct Tally<'a> {
     /// Of all ranks, since the others' waits say how long the chosen ones were waited for.
     selection: Selection<'a>,
     own: Selection<'a>,
+    /// A thread other than its process's first has called MPI.
     has_other_threads: bool,
     routes: Vec<RouteSums>,
     by_call: FxHashMap<StringId, u64>,
@@ -81,7 +84,7 @@ impl Observer for Tally<'_> {
         let Some((start, end)) = self.chosen(transfer) else { return };
         let sums = &mut self.routes[transfer.route.0 as usize];
         let catalog = self.selection.catalog;
-        self.has_other_threads |= transfer.is_timed
+        self.has_other_threads |= !sums.is_queued
             && matches!(catalog[transfer.call.track].kind, TrackKind::Thread(thread) if catalog[thread].index > 0);
         if transfer.phase != Phase::End {
             sums.messages += 1;
@@ -147,10 +150,24 @@ impl Waits {
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let Self { early, unlinked, unsplit, .. } = *self;
         let warnings = [
-            (early > 0, format!("{early} receives seem to end before their send starts, so some waits are wrong. A host's clock changed its pace, or a message bypassed Taut")),
-            (unlinked > 0, format!("{unlinked} sends and receives have no partner in the recording, so their time is not split into waiting and transfer")),
-            (unsplit > 0, format!("{unsplit} collective calls lack a member in the recording, so it is unknown how much of their time was waiting")),
-            (self.has_many_threads, "several threads of a rank call MPI. Their times are summed, so the rank's time outside MPI is too low. Choose one with --thread".into()),
+            (
+                early > 0,
+                format!(
+                    "{early} receives seem to end before their send starts, so some waits are wrong. A host's clock changed its pace, or a message bypassed Taut"
+                ),
+            ),
+            (
+                unlinked > 0,
+                format!(
+                    "{unlinked} sends and receives have no partner in the recording, so their time is not split into waiting and transfer"
+                ),
+            ),
+            (
+                unsplit > 0,
+                format!(
+                    "{unsplit} collective calls lack a member in the recording, so it is unknown how much of their time was waiting"
+                ),
+            ),
         ];
         warnings.into_iter().filter_map(|(is_due, warning)| is_due.then_some(warning))
     }
@@ -183,6 +200,12 @@ impl Waits {
                 early,
             })
         })?;
+        let end = recording.end();
+        let overlaps = |tally: &Tally| overlaps_ns(&recording.parts[tally.part as usize], &tally.own, end);
+        let threaded = tallies.par_iter().filter(|tally| tally.has_other_threads);
+        for (rank, ns) in threaded.map(overlaps).collect::<Result<Vec<_>, _>>()?.into_iter().flatten() {
+            add(&mut waits.by_rank.entry(rank).or_default().overlap_ns, ns);
+        }
         tallies.into_iter().for_each(|tally| waits.take(tally, &links));
         Ok(waits)
     }
@@ -210,6 +233,5 @@ impl Waits {
         self.unlinked += tally.unlinked;
         self.unsplit += tally.unsplit;
         self.early += tally.early;
-        self.has_many_threads |= tally.has_other_threads;
     }
 }

@@ -1,19 +1,23 @@
 //! The agent's trace lanes: regions, traced calls, marks and GPU work.
 
+mod communicators;
 mod devices;
 mod gpu;
 mod lane;
 mod libraries;
 mod measures;
 mod nest;
+mod outbox;
 mod paging;
 mod plain;
 mod ranges;
 mod readings;
 mod receives;
+mod routes;
 mod tally;
 mod teams;
 mod transfers;
+mod wildcards;
 mod wrapped;
 
 pub use libraries::{FILES, KOKKOS, LOCKS, MPI, NCCL, NUMA, ON_REQUEST, OPENMP, THREADS};

@@ -4,7 +4,7 @@ use super::tally::Tally;
 use rustc_hash::FxHashMap;
 use taut_recording::{Category, Clock, ProcessId, Span, StringId, Track, TrackId, TrackKind, Writer};
 
-const MAX_OPEN: usize = 1 << 16;
+const MAX_OPEN: usize = 1 << 20;
 
 /// The two ends come through different rings, so either can be read first.
 #[derive(Clone, Copy)]
@@ -63,7 +63,7 @@ impl Ranges {
                 name.inspect(|&name| tally.write_range(&span(track, name, start, end, false), writer));
             }
             _ if self.halves.len() == MAX_OPEN => {
-                writer.lose("ranges beyond 65,536 open at once", matches!(half, Half::Start(..)).into())
+                writer.lose("ranges beyond a million open at once", matches!(half, Half::Start(..)).into())
             }
             _ => drop(self.halves.insert(id, half)),
         }

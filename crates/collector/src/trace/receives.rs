@@ -1,11 +1,7 @@
 //! The numbers of the receives on one route. They go by the order of posting, whichever ends first.
-//!
-//! A wildcard joins a route only when it ends. If one that was posted after it has ended there already, the two
-//! have swapped numbers. That can misplace a wait, but never puts a receive before its send.
 
 use std::collections::VecDeque;
 
-#[derive(Default)]
 pub struct Receives {
     /// The number of the first in line.
     first: u64,
@@ -14,12 +10,27 @@ pub struct Receives {
 }
 
 impl Receives {
-    pub fn post(&mut self, order: u64) {
-        self.line.push_back((order, false));
+    pub fn from(first: u64) -> Self {
+        Self { first, line: VecDeque::new() }
     }
 
-    pub fn next_number(&self) -> u64 {
-        self.first + self.line.len() as u64
+    /// The next number, if none is open.
+    pub fn next_if_idle(&self) -> Option<u64> {
+        self.line.is_empty().then_some(self.first)
+    }
+
+    fn place(&self, order: u64) -> usize {
+        self.line.partition_point(|&(other, _)| other < order)
+    }
+
+    /// A wildcard is posted here only once its route is known. None that came after it may have ended by then.
+    pub fn post(&mut self, order: u64) {
+        self.line.insert(self.place(order), (order, false));
+    }
+
+    /// The number that a receive would get in that place.
+    pub fn number_at(&self, order: u64) -> u64 {
+        self.first + self.place(order) as u64
     }
 
     /// Returns its number. It need not have been posted here.
@@ -29,18 +40,11 @@ impl Receives {
             self.first += 1;
             return self.first - 1;
         }
-        let place = self.line.binary_search_by_key(&order, |&(order, _)| order).unwrap_or_else(|place| {
-            // Numbers that have been given stay.
-            let place = self
-                .line
-                .iter()
-                .rposition(|&(_, has_ended)| has_ended)
-                .map_or(place, |last| place.max(last + 1));
-            let order = place.checked_sub(1).map_or(order, |before| self.line[before].0.max(order));
-            self.line.insert(place, (order, true));
-            place
-        });
-        self.line[place].1 = true;
+        let place = self.place(order);
+        match self.line.get_mut(place).filter(|(other, _)| *other == order) {
+            Some((_, has_ended)) => *has_ended = true,
+            None => self.line.insert(place, (order, true)),
+        }
         let number = self.first + place as u64;
         self.drop_ended();
         number
@@ -66,11 +70,12 @@ mod tests {
 
     #[test]
     fn numbers_follow_the_order_of_posting_and_none_is_given_twice() {
-        let mut receives = Receives::default();
-        [2, 3, 5, 7].into_iter().for_each(|order| receives.post(order));
-        // 1 and 4 are wildcards, and 6 went to another route.
-        assert_eq!(receives.end(1), 0);
+        let mut receives = Receives::from(10);
+        // 1 and 4 are wildcards, 6 went to another route, and 8 is blocking.
+        [2, 3, 5, 7, 4, 1].into_iter().for_each(|order| receives.post(order));
         receives.cancel(3);
-        assert_eq!([5, 4, 2, 7, 8].map(|order| receives.end(order)), [2, 3, 1, 4, 5]);
+        assert_eq!(receives.number_at(6), 14);
+        assert_eq!([5, 8, 4, 2, 1, 7].map(|order| receives.end(order)), [13, 15, 12, 11, 10, 14]);
+        assert_eq!(receives.next_if_idle(), Some(16));
     }
 }

@@ -3,18 +3,17 @@
 //! Messages with the same communicator, peer and tag match in the order in which they were posted. A request may
 //! be posted by one thread and completed by another, so calls are held back until they can be put in order.
 
-use super::receives::Receives;
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use super::communicators::Communicators;
+use super::outbox::Outbox;
+use super::wildcards::Receive;
+use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
-use std::hash::BuildHasher;
 use taut_recording::{
-    self as model, Communicator, CommunicatorId, CommunicatorKind, Needs, Phase, ProcessId, Route, RouteId,
-    TransferCall, Way, Writer,
+    self as model, CommunicatorId, Needs, Phase, ProcessId, Route, RouteId, TransferCall, Way, Writer,
 };
-use taut_wire::record::{Members, Transfer};
-use taut_wire::wrapped::{ANY, Mode, Scope, Step};
+use taut_wire::record::Transfer;
+use taut_wire::wrapped::{Mode, Step};
 
-const MAX_ROUTES: usize = 1 << 16;
 const MAX_REQUESTS: usize = 1 << 20;
 
 struct Queued {
@@ -24,43 +23,17 @@ struct Queued {
     is_hidden: bool,
 }
 
-struct Numbering {
-    id: RouteId,
-    next: u64,
-    receives: Receives,
-}
-
 /// A transfer that has been posted and has not ended.
 #[derive(Clone, Copy)]
 enum Open {
-    Numbered {
-        route: RouteId,
-        number: u64,
-        needs: Needs,
-    },
-    /// `order` is its place among all that were posted.
-    Receive {
-        communicator: CommunicatorId,
-        peer: i32,
-        tag: i32,
-        order: u64,
-        posted: u64,
-    },
+    Numbered { route: RouteId, number: u64, needs: Needs },
+    Receive { receive: Receive, posted: u64 },
 }
 
 pub struct Transfers {
-    process: ProcessId,
+    pub communicators: Communicators,
     queued: Vec<Queued>,
-    joined: Vec<Members>,
-    short_names: FxHashMap<u64, u32>,
-    /// A handle has been used again, so some routes are of a communicator that is gone.
-    has_dead_routes: bool,
-    /// By handle, with its key.
-    communicators: FxHashMap<u64, (CommunicatorId, u64)>,
-    /// How many have been made with the same members, or from the same parent.
-    made: FxHashMap<(u64, u32), u64>,
-    routes: FxHashMap<Route, usize>,
-    numberings: Vec<Numbering>,
+    outbox: Outbox,
     /// By handle.
     requests: FxHashMap<u64, Open>,
     /// A library gives one handle to all requests that are done at once, so later ones wait in line.
@@ -75,20 +48,14 @@ pub struct Transfers {
 
 impl Transfers {
     pub fn new(process: ProcessId) -> Self {
-        let (queued, communicators, made, routes, requests, open_requests, persistent, posted_receives) =
+        let (queued, outbox, requests, later_requests, open_requests, persistent, posted_receives) =
             Default::default();
         Self {
-            process,
+            communicators: Communicators::new(process),
             queued,
-            joined: Vec::new(),
-            short_names: FxHashMap::default(),
-            has_dead_routes: false,
-            communicators,
-            made,
-            routes,
-            numberings: Vec::new(),
+            outbox,
             requests,
-            later_requests: FxHashMap::default(),
+            later_requests,
             open_requests,
             persistent,
             posted_receives,
@@ -99,38 +66,6 @@ impl Transfers {
 
     pub fn note_loss(&mut self) {
         self.doubt.get_or_insert("it lost events");
-    }
-
-    pub fn join(&mut self, members: &Members) {
-        let name = if members.scope == Scope::MpiWorld { 0 } else { 1 + (members.key % 999_999) as u32 };
-        self.short_names.insert(members.handle, name);
-        self.joined.push(*members);
-    }
-
-    fn define(&mut self, members: &Members, writer: &mut Writer) {
-        let parent = self.communicators.get(&members.parent).map(|&(_, key)| key);
-        let count = self
-            .made
-            .entry(parent.map_or((members.key, members.rank), |_| (members.parent, u32::MAX)))
-            .or_default();
-        *count += 1;
-        let key = FxBuildHasher.hash_one((members.key, parent, *count));
-        let kind = match members.scope {
-            Scope::MpiWorld => CommunicatorKind::MpiWorld,
-            Scope::Mpi => CommunicatorKind::Mpi,
-            Scope::Nccl => CommunicatorKind::Nccl,
-        };
-        if members.handle != 0 {
-            let Members { rank, size, side, .. } = *members;
-            let id = writer.define(Communicator { process: self.process, kind, key, rank, size, side });
-            self.has_dead_routes |= self.communicators.insert(members.handle, (id, key)).is_some();
-        }
-    }
-
-    /// The same on all ranks: 0 for the world, and otherwise a few digits that stand for its members.
-    #[inline]
-    pub fn short_name(&self, handle: u64) -> Option<u32> {
-        self.short_names.get(&handle).copied()
     }
 
     #[inline(always)]
@@ -150,24 +85,25 @@ impl Transfers {
         if !queued.is_sorted_by_key(|queued| queued.call.end) {
             queued.sort_by_key(|queued| queued.call.end);
         }
-        let (due, mut shares_call) = (queued.partition_point(|queued| queued.call.end < horizon), false);
-        let mut joined = std::mem::take(&mut self.joined);
-        joined.sort_by_key(|members| std::cmp::Reverse(members.ticks));
+        let due = queued.partition_point(|queued| queued.call.end < horizon);
         for item in &queued[..if writer.keeps_events() { due } else { 0 }] {
-            while let Some(members) = joined.pop_if(|members| members.ticks < item.call.start) {
-                self.define(&members, writer);
+            self.communicators.define_before(item.call.start, writer);
+            if !item.shares_call {
+                self.outbox.next_call(writer);
             }
-            shares_call &= item.shares_call;
-            if let Some(transfer) = self.take(item, writer) {
-                writer.transfer(&model::Transfer { shares_call, ..transfer });
-                shares_call = true;
-            }
+            self.take(item, writer);
         }
-        while let Some(members) = joined.pop_if(|members| members.ticks < horizon) {
-            self.define(&members, writer);
+        self.outbox.next_call(writer);
+        if horizon == u64::MAX || self.doubt.is_some() {
+            self.outbox.write_held(0, writer);
         }
-        self.joined = joined;
-        if let Some(why) = self.doubt.filter(|_| due > 0 && !self.has_warned) {
+        if self.outbox.routes.has_grown() {
+            self.shrink_routes();
+        }
+        self.communicators.define_before(horizon, writer);
+        let unknown =
+            self.outbox.has_left_out.then_some("it never learnt which message an earlier receive took");
+        if let Some(why) = self.doubt.filter(|_| due > 0).or(unknown).filter(|_| !self.has_warned) {
             self.has_warned = true;
             writer.warn(format!("some messages of a rank are not linked to their partners, since {why}"));
         }
@@ -176,35 +112,33 @@ impl Transfers {
     }
 
     #[inline(always)]
-    fn take(&mut self, item: &Queued, writer: &mut Writer) -> Option<model::Transfer> {
+    fn take(&mut self, item: &Queued, writer: &mut Writer) -> Option<()> {
         let (transfer, request) = (&item.transfer, item.transfer.request);
         match transfer.step {
-            Step::Failed => {
-                self.doubt.get_or_insert("one of its receives failed");
-                None
+            Step::Failed if transfer.communicator == 0 => {
+                self.doubt.get_or_insert("a call failed without saying which of its requests it completed");
             }
             Step::Start => {
                 let &(model, communicator) = self.persistent.get(&request)?;
-                self.post(item, &Transfer { mode: Mode::Started, ..model }, communicator, writer)
+                self.post(item, &Transfer { mode: Mode::Started, ..model }, communicator, writer);
             }
             Step::Free | Step::Cancelled | Step::Complete => {
                 if transfer.step == Step::Free {
                     self.persistent.remove(&request);
                 }
                 let open = self.take_request(request).filter(|_| self.doubt.is_none())?;
-                self.end(item, open, writer)
+                self.end(item, open, writer);
             }
             _ => {
-                let &(communicator, _) = self.communicators.get(&transfer.communicator)?;
+                let communicator = self.communicators.id(transfer.communicator)?;
                 if transfer.mode != Mode::Persistent {
-                    return self.post(item, transfer, communicator, writer);
-                }
-                if self.persistent.len() < MAX_REQUESTS {
+                    self.post(item, transfer, communicator, writer);
+                } else if self.persistent.len() < MAX_REQUESTS {
                     self.persistent.insert(request, (*transfer, communicator));
                 }
-                None
             }
         }
+        Some(())
     }
 
     #[inline(always)]
@@ -214,129 +148,91 @@ impl Transfers {
         transfer: &Transfer,
         communicator: CommunicatorId,
         writer: &mut Writer,
-    ) -> Option<model::Transfer> {
-        let (Transfer { step, mode, request, peer, tag, bytes, .. }, posted) = (*transfer, item.call.start);
-        let (way, needs) = match step {
-            Step::Peek | Step::Receive if self.doubt.is_some() => return None,
-            Step::Peek => {
-                let route = self.route(communicator, Way::Receive { peer: peer as u32, tag }, writer)?;
-                return Some(item.as_written(
-                    route.id,
-                    route.receives.next_number(),
-                    Phase::Peek,
-                    Needs::Some,
-                ));
-            }
-            Step::Receive => {
+    ) {
+        let Transfer { step, mode, request, peer, tag, bytes, .. } = *transfer;
+        let (way, needs) = match (step, self.doubt) {
+            (Step::Send, Some(_)) => (Way::Unnumbered { peer: peer as u32 }, Needs::Some),
+            (_, Some(_)) => return,
+            (Step::Peek | Step::Receive | Step::Failed, _) => {
                 self.posted_receives += 1;
-                let order = self.posted_receives;
-                let open = Open::Receive { communicator, peer, tag, order, posted };
-                if mode != Mode::Started {
-                    return self.end(item, open, writer);
-                }
-                if peer != ANY && tag != ANY {
-                    self.route(communicator, Way::Receive { peer: peer as u32, tag }, writer)?
-                        .receives
-                        .post(order);
-                }
-                self.add_request(request, open);
-                return None;
+                let receive = Receive { communicator, peer, tag, order: self.posted_receives };
+                return self.post_receive(item, transfer, receive, writer);
             }
-            Step::Send => (Way::Send { peer: peer as u32, tag }, Needs::Some),
-            Step::All => (Way::Collective, Needs::All),
-            Step::FromRoot => (Way::Collective, Needs::Root),
-            Step::Root => (Way::Collective, Needs::IsRoot),
+            (Step::Send, _) => (Way::Send { peer: peer as u32, tag }, Needs::Some),
+            (Step::All, _) => (Way::Collective, Needs::All),
+            (Step::FromRoot, _) => (Way::Collective, Needs::Root),
+            (Step::Root, _) => (Way::Collective, Needs::IsRoot),
             _ => (Way::Collective, Needs::Some),
         };
-        let is_trusted = self.doubt.is_none();
-        let Some(route) = is_trusted.then(|| self.route(communicator, way, writer)).flatten() else {
-            let way = (step == Step::Send).then_some(Way::Unnumbered { peer: peer as u32 })?;
-            let route = self.route(communicator, way, writer)?.id;
-            return Some(model::Transfer { bytes, ..item.as_written(route, 0, Phase::Whole, needs) });
-        };
-        route.next += 1;
-        let (route, number) = (route.id, route.next - 1);
-        if mode == Mode::Started {
+        let route = self.outbox.routes.get(Route { communicator, way }, writer);
+        let (route, number) = (route.id, route.numbers.end(0));
+        let is_open = mode == Mode::Started && self.doubt.is_none();
+        if is_open {
             self.add_request(request, Open::Numbered { route, number, needs });
         }
-        let phase = if mode == Mode::Started { Phase::Post } else { Phase::Whole };
-        Some(model::Transfer { bytes, ..item.as_written(route, number, phase, needs) })
+        let written = item.as_written(if is_open { Phase::Post } else { Phase::Whole }, needs);
+        self.outbox.put(model::Transfer { route, number, bytes, ..written }, None, writer);
     }
 
     #[inline(always)]
-    fn end(&mut self, item: &Queued, open: Open, writer: &mut Writer) -> Option<model::Transfer> {
-        let (communicator, peer, tag, order, posted) = match open {
+    fn post_receive(&mut self, item: &Queued, transfer: &Transfer, receive: Receive, writer: &mut Writer) {
+        match (transfer.step, transfer.mode) {
+            (Step::Failed, _) => self.outbox.give_up(&receive),
+            (Step::Peek, _) => {
+                self.outbox.put(item.as_written(Phase::Peek, Needs::Some), Some(receive), writer)
+            }
+            (_, Mode::Started) => {
+                match receive.is_wild() {
+                    true => self.outbox.open_wildcard(&receive),
+                    false => self.outbox.routes.get(receive.route(), writer).numbers.post(receive.order),
+                }
+                self.add_request(transfer.request, Open::Receive { receive, posted: item.call.start });
+            }
+            _ => self.outbox.put(item.as_written(Phase::Whole, Needs::Some), Some(receive), writer),
+        }
+    }
+
+    #[inline(always)]
+    fn end(&mut self, item: &Queued, open: Open, writer: &mut Writer) {
+        let (mut receive, posted) = match open {
             Open::Numbered { route, number, needs } => {
-                return Some(item.as_written(route, number, Phase::End, needs));
+                let written = model::Transfer { route, number, ..item.as_written(Phase::End, needs) };
+                return self.outbox.put(written, None, writer);
             }
-            Open::Receive { communicator, peer, tag, order, posted } => {
-                (communicator, peer, tag, order, posted)
-            }
+            Open::Receive { receive, posted } => (receive, posted),
         };
-        let (status, is_wild) = (&item.transfer, peer == ANY || tag == ANY);
-        let has_come = !matches!(status.step, Step::Cancelled | Step::Free);
-        let (peer, tag) = if is_wild && has_come { (status.peer, status.tag) } else { (peer, tag) };
-        let way = (has_come || !is_wild).then_some(Way::Receive { peer: peer as u32, tag })?;
-        let route = self.route(communicator, way, writer)?;
-        if status.step == Step::Cancelled {
-            route.receives.cancel(order);
-            return None;
+        let Transfer { step, peer, tag, .. } = item.transfer;
+        if receive.is_wild() {
+            if step == Step::Free {
+                return self.outbox.give_up(&receive);
+            }
+            if !self.outbox.close_wildcard(&receive) || step == Step::Cancelled {
+                return;
+            }
+            receive = Receive { peer, tag, ..receive };
+            self.outbox.routes.get(receive.route(), writer).numbers.post(receive.order);
         }
-        let (route, number) = (route.id, route.receives.end(order));
-        if !has_come {
-            // Its message will come at a time that nobody learns.
-            writer.transfer(&model::Transfer {
-                is_timed: false,
-                ..item.as_written(route, number, Phase::Post, Needs::Some)
-            });
-            return Some(item.as_written(route, number, Phase::End, Needs::Some));
-        }
-        Some(model::Transfer { posted, ..item.as_written(route, number, Phase::Whole, Needs::Some) })
-    }
-
-    #[inline(always)]
-    fn route(
-        &mut self,
-        communicator: CommunicatorId,
-        way: Way,
-        writer: &mut Writer,
-    ) -> Option<&mut Numbering> {
-        let route = Route { communicator, way };
-        let place = self.routes.get(&route).copied().or_else(|| self.add_route(route, writer))?;
-        self.numberings.get_mut(place)
+        let written = match step {
+            Step::Cancelled => {
+                return self.outbox.routes.get(receive.route(), writer).numbers.cancel(receive.order);
+            }
+            Step::Free => item.as_written(Phase::End, Needs::Some),
+            _ => model::Transfer { posted, ..item.as_written(Phase::Whole, Needs::Some) },
+        };
+        self.outbox.put(written, Some(receive), writer);
     }
 
     #[cold]
-    fn add_route(&mut self, route: Route, writer: &mut Writer) -> Option<usize> {
-        if self.routes.len() >= MAX_ROUTES && std::mem::take(&mut self.has_dead_routes) {
-            self.drop_dead_routes();
-        }
-        if self.routes.len() >= MAX_ROUTES && !matches!(route.way, Way::Unnumbered { .. }) {
-            if !std::mem::replace(&mut self.has_warned, true) {
-                writer.warn("a rank used over 65,536 pairs of peer and tag; messages with further ones are not linked");
-            }
-            return None;
-        }
-        self.routes.insert(route, self.numberings.len());
-        self.numberings.push(Numbering { id: writer.define(route), next: 0, receives: Receives::default() });
-        Some(self.numberings.len() - 1)
-    }
-
-    fn drop_dead_routes(&mut self) {
-        let receiving = self.requests.values().filter_map(|open| match open {
-            Open::Receive { communicator, .. } => Some(*communicator),
+    fn shrink_routes(&mut self) {
+        let open = self.requests.values().chain(self.later_requests.values().flatten());
+        let receiving = open.filter_map(|open| match open {
+            Open::Receive { receive, .. } => Some(receive.communicator),
             Open::Numbered { .. } => None,
         });
         let persistent = self.persistent.values().map(|&(_, communicator)| communicator);
-        let living: FxHashSet<_> =
-            self.communicators.values().map(|&(id, _)| id).chain(receiving).chain(persistent).collect();
-        let mut old: Vec<_> = self.numberings.drain(..).map(Some).collect();
-        self.routes.retain(|route, place| {
-            let kept = old[std::mem::replace(place, self.numberings.len())]
-                .take()
-                .filter(|_| living.contains(&route.communicator));
-            kept.map(|numbering| self.numberings.push(numbering)).is_some()
-        });
+        let used = receiving.chain(persistent).chain(self.outbox.held_communicators());
+        let living = self.communicators.ids().chain(used).collect();
+        self.outbox.routes.shrink(&living);
     }
 
     #[inline(always)]
@@ -366,11 +262,12 @@ impl Transfers {
 }
 
 impl Queued {
+    /// With no route or number yet.
     #[inline(always)]
-    fn as_written(&self, route: RouteId, number: u64, phase: Phase, needs: Needs) -> model::Transfer {
+    fn as_written(&self, phase: Phase, needs: Needs) -> model::Transfer {
         model::Transfer {
-            route,
-            number,
+            route: RouteId(0),
+            number: 0,
             phase,
             needs,
             bytes: if phase == Phase::Whole { self.transfer.bytes } else { 0 },

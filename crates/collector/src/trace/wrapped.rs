@@ -104,7 +104,9 @@ impl Wrapped {
                 let (call, _) = self.calls.get(subject.id as usize)?.as_ref()?;
                 self.name = Some(context.writer.string(&format!("{call} {}", String::from_utf8_lossy(text))));
             }
-            Message::Members(members) => Image::of(owner, context.images).transfers.join(&members),
+            Message::Members(members) => {
+                Image::of(owner, context.images).transfers.communicators.join(&members)
+            }
             Message::Team(team) => Image::of(owner, context.images).teams.note(team, owner),
             _ => return None,
         }
@@ -161,7 +163,7 @@ pub fn describe(
     note(names.peer, first.peer.into());
     note(names.tag, first.tag.into());
     note(names.source, second.map_or(-1, |second| second.peer.into()));
-    note(names.communicator, transfers.short_name(first.communicator).map_or(-1, i64::from));
+    note(names.communicator, transfers.communicators.short_name(first.communicator).map_or(-1, i64::from));
     (attributes, count)
 }
 

@@ -1,28 +1,26 @@
 //! A key for each communicator that all its members arrive at without talking to each other.
 //!
-//! It is a hash of who they are. The collector adds how many with that hash came before, which is the same for
-//! all members, since they make their communicators together.
+//! It is a hash of who they are. The collector adds the key of its parent, and how many were made from that before,
+//! which is the same for all members, since they make their communicators together.
 
 use super::library::{Abi, Handle, ask};
 use crate::system;
 use crate::wrappers::hash;
 use core::ffi::c_int;
 use taut_wire::record::Members;
-use taut_wire::wrapped::Scope;
+use taut_wire::wrapped::{HASHED_MEMBERS, Scope};
 
-/// Finding a member in the world takes a search, so a large group is known by this many, evenly spaced.
-const PROBES: usize = 1024;
 const BATCH: usize = 64;
 
-/// Frees the group.
+/// Of at most `limit` members, evenly spaced. Frees the group.
 ///
 /// # Safety
 /// Both are valid groups.
-unsafe fn hash_of(abi: &Abi, mut group: Handle, world: Handle) -> u64 {
+unsafe fn hash_of(abi: &Abi, mut group: Handle, world: Handle, limit: usize) -> u64 {
     // SAFETY: the caller's promise, and the ranks lie within the group.
     unsafe {
         let size = ask(abi.group_size, group) as usize;
-        let probes = size.min(PROBES);
+        let probes = size.min(limit);
         let key = (0..probes).step_by(BATCH).fold(size as u64, |key, first| {
             let ranks: [c_int; BATCH] =
                 core::array::from_fn(|probe| ((first + probe) * size / probes.max(1)) as c_int);
@@ -35,16 +33,20 @@ unsafe fn hash_of(abi: &Abi, mut group: Handle, world: Handle) -> u64 {
     }
 }
 
-/// Of `handle`, which has the members of `like`.
+/// Of `handle`, which has the members of `like`, and a `parent` unless that is 0.
 ///
 /// # Safety
 /// MPI is initialised, and `like` is a valid communicator.
-pub unsafe fn members(abi: &Abi, handle: Handle, like: Handle) -> Members {
+pub unsafe fn members(abi: &Abi, handle: Handle, like: Handle, parent: Handle) -> Members {
+    // Finding a member in the world takes a search. The groups that one call makes from a parent share no member, so
+    // a few members tell them apart. The world is told by its size.
+    let limit = if parent != 0 || handle == abi.world { HASHED_MEMBERS as usize } else { usize::MAX };
     // SAFETY: the caller's promise.
     unsafe {
         let mut world = ask(abi.group, abi.world);
-        let own = hash_of(abi, ask(abi.group, like), world);
-        let remote = (ask(abi.is_inter, like) != 0).then(|| hash_of(abi, ask(abi.remote_group, like), world));
+        let own = hash_of(abi, ask(abi.group, like), world, limit);
+        let remote =
+            (ask(abi.is_inter, like) != 0).then(|| hash_of(abi, ask(abi.remote_group, like), world, limit));
         (abi.free_group)(&mut world);
         let job = system::variable(c"PMIX_NAMESPACE")
             .unwrap_or_default()
@@ -55,7 +57,7 @@ pub unsafe fn members(abi: &Abi, handle: Handle, like: Handle) -> Members {
         Members {
             handle: handle as u64,
             key: hash(hash(1, job), [own.min(other), own.max(other)]),
-            parent: 0,
+            parent: parent as u64,
             ticks: crate::arena::ticks(),
             rank: ask(abi.rank, like) as u32,
             size: ask(abi.size, like) as u32,

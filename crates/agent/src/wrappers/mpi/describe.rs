@@ -1,13 +1,13 @@
 //! Making a call, and saying what it moved. Arguments are looked into only once the library has accepted them.
 
-use super::library::{Abi, Handle, StatusRoom, ask};
+use super::library::{Abi, Failure, Handle, StatusRoom, ask};
 use super::requests::Scratch;
-use super::table::{Amount, Role};
+use super::table::{Amount, Origin, Role};
 use super::{Arguments, communicators};
 use crate::wrappers::span::Span;
 use core::ffi::c_int;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use taut_wire::record::Transfer;
+use taut_wire::record::{Members, Transfer};
 use taut_wire::wrapped::{ANY, Attribute, Mode, Step};
 
 /// A program that uses only sessions has no world to find a communicator's members in.
@@ -33,15 +33,13 @@ impl Call<'_> {
                 _ => {}
             }
             if let Some(place) =
-                role.status().filter(|&place| self.arguments.word(place) == self.abi.no_status())
+                role.status().filter(|&place| self.arguments.word(place) == self.abi.no_status)
             {
                 self.arguments.set(place, (&raw mut own_status).expose_provenance());
             }
             let result = self.arguments.pass_to(real);
-            if result as c_int == 0 {
+            if result as c_int == 0 || self.has_received_anyway(role, result as c_int) {
                 self.describe(role);
-            } else if role.status().is_some() {
-                self.tell_failure();
             }
             result
         }
@@ -76,17 +74,13 @@ impl Call<'_> {
                 }
                 Role::Init => {
                     HAS_WORLD.store(true, Relaxed);
-                    [abi.world, abi.own].into_iter().for_each(|handle| self.tell_members(handle, handle));
+                    for handle in [abi.world, abi.own] {
+                        self.span.tell(&communicators::members(abi, handle, handle, 0));
+                    }
                 }
                 Role::Finalize => self.tell_joined(abi.world),
-                Role::Creates { made, is_copy, is_joint } => {
-                    if is_joint {
-                        self.tell_joined(self.handle(0));
-                    }
-                    let made = abi.handle_in(arguments.word(made), 0);
-                    if made != abi.no_communicator && HAS_WORLD.load(Relaxed) {
-                        self.tell_members(made, if is_copy { self.handle(0) } else { made });
-                    }
+                Role::Creates { made, origin } => {
+                    self.tell_created(abi.handle_in(arguments.word(made), 0), origin)
                 }
             }
         }
@@ -153,17 +147,19 @@ impl Call<'_> {
     #[inline(always)]
     unsafe fn receive(&self, step: Step, mode: Mode, communicator: u8, result: u8) {
         let (peer, tag) = (self.arguments.int(communicator - 2), self.arguments.int(communicator - 1));
-        if peer == self.abi.no_process() {
+        if peer == self.abi.no_process {
             return;
         }
         // SAFETY: the caller's promise.
         unsafe {
             let transfer = self.transfer(step, mode, communicator, result);
             self.span.tell(&if matches!(mode, Mode::Started | Mode::Persistent) {
-                Transfer { peer: peer.max(ANY), tag, ..transfer }
+                Transfer { peer: peer.max(ANY), tag: tag.max(ANY), ..transfer }
             } else {
                 let status = self.abi.status_in(self.arguments.word(result), 0);
-                Transfer { peer: status.source, tag: status.tag, bytes: status.bytes, ..transfer }
+                // Not every library fills in the status of a message that was truncated.
+                let (peer, tag) = if peer | tag < 0 { (status.source, status.tag) } else { (peer, tag) };
+                Transfer { peer, tag, bytes: status.bytes, ..transfer }
             });
         }
     }
@@ -174,9 +170,25 @@ impl Call<'_> {
         self.span.tell(&Transfer { step, mode: Mode::Immediate, request, ..Transfer::default() });
     }
 
-    /// A receive that fails, as one that is too small does, may have used up a message.
-    pub fn tell_failure(&self) {
-        self.span.tell(&Transfer { step: Step::Failed, ..Transfer::default() });
+    #[cold]
+    fn has_received_anyway(&self, role: &Role, error: c_int) -> bool {
+        let failure = role.receiving_communicator().map(|_| self.abi.failure(error));
+        if !matches!(failure, None | Some(Failure::Truncated | Failure::Refused)) {
+            self.tell_failure(role);
+        }
+        failure == Some(Failure::Truncated)
+    }
+
+    /// Says which messages the call may have received unseen, if any.
+    #[cold]
+    pub fn tell_failure(&self, role: &Role) {
+        let anything = Transfer { step: Step::Failed, ..Transfer::default() };
+        if let Some(place) = role.receiving_communicator() {
+            let [peer, tag] = [place - 2, place - 1].map(|place| self.arguments.int(place).max(ANY));
+            self.span.tell(&Transfer { communicator: self.handle(place) as u64, peer, tag, ..anything });
+        } else if let Role::Complete { .. } = role {
+            self.span.tell(&anything);
+        }
     }
 
     /// All members take part, so the call may wait for a late one.
@@ -191,9 +203,21 @@ impl Call<'_> {
         });
     }
 
-    unsafe fn tell_members(&self, handle: Handle, like: Handle) {
-        // SAFETY: the caller's promise.
-        self.span.tell(&unsafe { communicators::members(self.abi, handle, like) });
+    unsafe fn tell_created(&self, made: Handle, origin: Origin) {
+        let first = self.handle(0);
+        if matches!(origin, Origin::Parent | Origin::Bridge) {
+            self.tell_joined(first);
+        }
+        let parent = if matches!(origin, Origin::Parent | Origin::StartedCopy) { first } else { 0 };
+        if made == self.abi.no_communicator {
+            // The parent's members must all count the same calls, whether or not they are in the result.
+            let (parent, ticks) = (parent as u64, crate::arena::ticks());
+            self.span.tell(&Members { parent, ticks, ..Members::default() });
+        } else if HAS_WORLD.load(Relaxed) {
+            let like = if origin == Origin::StartedCopy { first } else { made };
+            // SAFETY: the caller's promise.
+            self.span.tell(&unsafe { communicators::members(self.abi, made, like, parent) });
+        }
     }
 
     #[inline(never)]
@@ -246,7 +270,7 @@ impl Call<'_> {
                 }),
                 Amount::Buffer { buffer, in_place } => {
                     let own = Amount::Items(buffer + 1);
-                    let is_in_place = self.arguments.word(buffer) == self.abi.in_place();
+                    let is_in_place = self.arguments.word(buffer) == self.abi.in_place;
                     self.amount(if is_in_place { in_place } else { &own }, communicator)
                 }
             }

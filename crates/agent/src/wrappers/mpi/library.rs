@@ -1,27 +1,44 @@
 //! An MPI library: what its handles, constants and statuses look like.
-//! The numbers are those of each one's `mpi.h`.
+//! The numbers are those of Open MPI's and MPICH's `mpi.h`, and of MPI 5's standard `mpi_abi.h`.
 
 use crate::wrappers::loaded::Scope;
 use crate::wrappers::provider::Provided;
 use core::ffi::{CStr, c_int};
 
-/// A pointer in Open MPI, and an `int` in MPICH.
+/// An `int` in MPICH, and otherwise a pointer.
 pub type Handle = usize;
 
 pub struct Library {
     /// A serial stand-in for MPI has no profiling interface, and is not recorded.
     pub is_stand_in: bool,
+    /// With none, the arguments of its calls are passed on untouched.
     pub abi: Option<Abi>,
 }
 
 type Ask<T> = unsafe extern "C" fn(Handle, *mut T) -> c_int;
 
+#[derive(Clone, Copy)]
+enum Layout {
+    OpenMpi,
+    Mpich,
+    /// The library alone knows where in a status the size is, and whether the request was cancelled.
+    Standard {
+        count: unsafe extern "C" fn(usize, Handle, *mut i64) -> c_int,
+        is_cancelled: Ask<c_int>,
+    },
+}
+
 pub struct Abi {
-    is_open_mpi: bool,
+    layout: Layout,
+    handle_bits: usize,
     pub world: Handle,
     pub own: Handle,
     pub no_communicator: Handle,
     pub no_request: Handle,
+    pub no_process: i32,
+    pub no_status: usize,
+    pub in_place: usize,
+    error_class: Ask<c_int>,
     pub type_size: Ask<i64>,
     pub rank: Ask<c_int>,
     pub size: Ask<c_int>,
@@ -33,14 +50,34 @@ pub struct Abi {
     pub free_group: unsafe extern "C" fn(*mut Handle) -> c_int,
 }
 
-/// Large enough for either library's.
-pub type StatusRoom = [u64; 3];
+type OpenMpiStatus = [i32; 6];
+type MpichStatus = [i32; 5];
+type StandardStatus = [i32; 8];
+
+/// Large enough for the status of any [`Abi`].
+pub type StatusRoom = [u64; size_of::<StandardStatus>() / 8];
 
 pub struct Status {
     pub source: i32,
     pub tag: i32,
+    /// Only a call that completes several requests, and fails, sets it.
+    pub error: c_int,
     pub bytes: u64,
     pub is_cancelled: bool,
+}
+
+/// What an error says about the messages of a call.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Failure {
+    /// An argument is invalid, so nothing was done.
+    Refused,
+    /// The message was received, and did not fit.
+    Truncated,
+    /// Each request's status has its own error.
+    InStatus,
+    /// The request has not completed.
+    Pending,
+    Other,
 }
 
 impl Provided for Library {
@@ -51,45 +88,80 @@ impl Provided for Library {
     }
 }
 
+macro_rules! function {
+    ($scope:expr, $name:literal) => {
+        // SAFETY: the field has the function's type, with a handle taking a whole register.
+        unsafe { core::mem::transmute_copy(&$scope.find($name)?) }
+    };
+}
+
+impl Layout {
+    /// A library with the standard ABI may show the symbols of its own too, so it is asked first.
+    fn of(scope: Scope) -> Option<Self> {
+        type GetVersion = unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int;
+        const NOT_STANDARD: c_int = -1;
+        let (mut major, mut minor) = (NOT_STANDARD, 0);
+        if let Some(get) = scope.find(c"PMPI_Abi_get_version").or_else(|| scope.find(c"MPI_Abi_get_version"))
+        {
+            // SAFETY: this is its signature in every ABI, and it may be called before `MPI_Init`.
+            let result = unsafe { core::mem::transmute::<usize, GetVersion>(get)(&mut major, &mut minor) };
+            (result == 0).then_some(())?;
+        }
+        match major {
+            1 => Some(Self::Standard {
+                count: function!(scope, c"PMPI_Get_count_c"),
+                is_cancelled: function!(scope, c"PMPI_Test_cancelled"),
+            }),
+            NOT_STANDARD if scope.find(c"ompi_mpi_comm_world").is_some() => Some(Self::OpenMpi),
+            NOT_STANDARD if scope.find(c"MPIR_Dup_fn").is_some() => Some(Self::Mpich),
+            _ => None,
+        }
+    }
+
+    fn choose<T>(self, open_mpi: T, mpich: T, standard: T) -> T {
+        match self {
+            Self::OpenMpi => open_mpi,
+            Self::Mpich => mpich,
+            Self::Standard { .. } => standard,
+        }
+    }
+}
+
 impl Abi {
     fn of(scope: Scope) -> Option<Self> {
-        // A program that is not position-independent has its own copy of a library's variable.
-        let variable = |name: &CStr| Scope::GLOBAL.find(name).or_else(|| scope.find(name));
-        let is_open_mpi = variable(c"ompi_mpi_comm_world").is_some();
-        (is_open_mpi || scope.find(c"MPIR_Dup_fn").is_some()).then_some(())?;
-        let constant = |name, mpich| if is_open_mpi { variable(name) } else { Some(mpich) };
-        macro_rules! function {
-            ($name:literal) => {
-                // SAFETY: the field has the function's type, with a handle taking a whole register.
-                unsafe { core::mem::transmute_copy(&scope.find($name)?) }
-            };
-        }
+        let layout = Layout::of(scope)?;
+        let constant = |name: &CStr, mpich, standard| match layout {
+            // A program that is not position-independent has its own copy of a library's variable.
+            Layout::OpenMpi => Scope::GLOBAL.find(name).or_else(|| scope.find(name)),
+            Layout::Mpich => Some(mpich),
+            Layout::Standard { .. } => Some(standard),
+        };
         Some(Self {
-            is_open_mpi,
-            world: constant(c"ompi_mpi_comm_world", 0x4400_0000)?,
-            own: constant(c"ompi_mpi_comm_self", 0x4400_0001)?,
-            no_communicator: constant(c"ompi_mpi_comm_null", 0x0400_0000)?,
-            no_request: constant(c"ompi_request_null", 0x2c00_0000)?,
-            type_size: function!(c"PMPI_Type_size_x"),
-            rank: function!(c"PMPI_Comm_rank"),
-            size: function!(c"PMPI_Comm_size"),
-            is_inter: function!(c"PMPI_Comm_test_inter"),
-            group: function!(c"PMPI_Comm_group"),
-            remote_group: function!(c"PMPI_Comm_remote_group"),
-            group_size: function!(c"PMPI_Group_size"),
-            translate: function!(c"PMPI_Group_translate_ranks"),
-            free_group: function!(c"PMPI_Group_free"),
+            layout,
+            handle_bits: layout.choose(usize::MAX, u32::MAX as usize, usize::MAX),
+            world: constant(c"ompi_mpi_comm_world", 0x4400_0000, 0x101)?,
+            own: constant(c"ompi_mpi_comm_self", 0x4400_0001, 0x102)?,
+            no_communicator: constant(c"ompi_mpi_comm_null", 0x0400_0000, 0x100)?,
+            no_request: constant(c"ompi_request_null", 0x2c00_0000, 0x180)?,
+            no_process: layout.choose(-2, -1, -3),
+            no_status: layout.choose(0, 1, 0),
+            in_place: layout.choose(1, usize::MAX, 1),
+            error_class: function!(scope, c"PMPI_Error_class"),
+            type_size: function!(scope, c"PMPI_Type_size_x"),
+            rank: function!(scope, c"PMPI_Comm_rank"),
+            size: function!(scope, c"PMPI_Comm_size"),
+            is_inter: function!(scope, c"PMPI_Comm_test_inter"),
+            group: function!(scope, c"PMPI_Comm_group"),
+            remote_group: function!(scope, c"PMPI_Comm_remote_group"),
+            group_size: function!(scope, c"PMPI_Group_size"),
+            translate: function!(scope, c"PMPI_Group_translate_ranks"),
+            free_group: function!(scope, c"PMPI_Group_free"),
         })
     }
 
     #[inline(always)]
-    fn either<T>(&self, open_mpi: T, mpich: T) -> T {
-        if self.is_open_mpi { open_mpi } else { mpich }
-    }
-
-    #[inline(always)]
     pub fn handle(&self, argument: usize) -> Handle {
-        argument & self.either(usize::MAX, u32::MAX as usize)
+        argument & self.handle_bits
     }
 
     /// # Safety
@@ -98,42 +170,63 @@ impl Abi {
     pub unsafe fn handle_in(&self, array: usize, index: usize) -> Handle {
         // SAFETY: the caller's promise.
         unsafe {
-            match self.is_open_mpi {
-                true => (array as *const Handle).add(index).read_unaligned(),
-                false => (array as *const u32).add(index).read_unaligned() as Handle,
+            match self.layout {
+                Layout::Mpich => (array as *const u32).add(index).read_unaligned() as Handle,
+                _ => (array as *const Handle).add(index).read_unaligned(),
             }
         }
-    }
-
-    #[inline(always)]
-    pub fn no_process(&self) -> i32 {
-        self.either(-2, -1)
-    }
-
-    pub fn in_place(&self) -> usize {
-        self.either(1, usize::MAX)
-    }
-
-    #[inline(always)]
-    pub fn no_status(&self) -> usize {
-        self.either(0, 1)
     }
 
     /// # Safety
     /// `array` holds more than `index` statuses.
     #[inline(always)]
     pub unsafe fn status_in(&self, array: usize, index: usize) -> Status {
+        const STANDARD_BYTE: Handle = 0x247;
         let wide = |low: i32, high: u32| u64::from(low as u32) | u64::from(high) << 32;
         // SAFETY: the caller's promise.
         unsafe {
-            if self.is_open_mpi {
-                let [source, tag, _, cancelled, low, high] =
-                    (array as *const [i32; 6]).add(index).read_unaligned();
-                Status { source, tag, bytes: wide(low, high as u32), is_cancelled: cancelled != 0 }
-            } else {
-                let [low, high, source, tag, _] = (array as *const [i32; 5]).add(index).read_unaligned();
-                Status { source, tag, bytes: wide(low, high as u32 >> 1), is_cancelled: high & 1 != 0 }
+            match self.layout {
+                Layout::OpenMpi => {
+                    let [source, tag, error, cancelled, low, high] =
+                        (array as *const OpenMpiStatus).add(index).read_unaligned();
+                    Status { source, tag, error, bytes: wide(low, high as u32), is_cancelled: cancelled != 0 }
+                }
+                Layout::Mpich => {
+                    let [low, high, source, tag, error] =
+                        (array as *const MpichStatus).add(index).read_unaligned();
+                    Status {
+                        source,
+                        tag,
+                        error,
+                        bytes: wide(low, high as u32 >> 1),
+                        is_cancelled: high & 1 != 0,
+                    }
+                }
+                Layout::Standard { count, is_cancelled } => {
+                    let status = (array as *const StandardStatus).add(index);
+                    let ([source, tag, error, ..], mut bytes) = (status.read_unaligned(), 0);
+                    count(status as usize, STANDARD_BYTE, &mut bytes);
+                    let is_cancelled = ask(is_cancelled, status as usize) != 0;
+                    Status { source, tag, error, bytes: bytes.max(0) as u64, is_cancelled }
+                }
             }
+        }
+    }
+
+    /// `error` is one that the library has returned.
+    #[cold]
+    pub fn failure(&self, error: c_int) -> Failure {
+        // The buffer, count, tag, communicator or rank. MPICH blames the type also for a message that it has received.
+        const INVALID: [c_int; 5] = [1, 2, 4, 5, 6];
+        let [request, argument, truncated, in_status, pending] =
+            self.layout.choose([7, 13, 15, 18, 19], [19, 12, 14, 17, 18], [7, 13, 15, 19, 18]);
+        // SAFETY: the function takes any error of its library.
+        match unsafe { ask(self.error_class, error as usize) } {
+            class if INVALID.contains(&class) || class == request || class == argument => Failure::Refused,
+            class if class == truncated => Failure::Truncated,
+            class if class == in_status => Failure::InStatus,
+            class if class == pending => Failure::Pending,
+            _ => Failure::Other,
         }
     }
 }

@@ -2,7 +2,8 @@
 //! thread has room of its own for both.
 
 use super::describe::Call;
-use super::library::{Handle, StatusRoom};
+use super::library::{Failure, Handle, StatusRoom};
+use super::table::Role;
 use crate::system;
 use core::cell::Cell;
 use core::ffi::c_int;
@@ -70,20 +71,27 @@ impl Call<'_> {
             let room = (count > 0 && requests != 0).then(|| scratch.room(count)).flatten();
             let Some((handles, own_statuses)) = room else { return arguments.pass_to(real) };
             (0..count).for_each(|index| handles.add(index).write(abi.handle_in(requests, index)));
-            if arguments.word(statuses) == abi.no_status() {
+            if arguments.word(statuses) == abi.no_status {
                 arguments.set(statuses, own_statuses);
             }
             let result = arguments.pass_to(real);
-            if result as c_int != 0 {
-                self.tell_failure();
-                return result;
-            } else if has_flag && arguments.item::<c_int>(statuses - 1, 0) == 0 {
-                return result;
+            let failure = (result as c_int != 0).then(|| abi.failure(result as c_int));
+            match failure {
+                None if has_flag && arguments.item::<c_int>(statuses - 1, 0) == 0 => return result,
+                None | Some(Failure::InStatus) => {}
+                Some(Failure::Truncated) if which == Which::One => {}
+                Some(Failure::Truncated)
+                    if which == Which::Any && (arguments.item::<c_int>(2, 0) as usize) < count => {}
+                Some(Failure::Refused) => return result,
+                Some(_) => {
+                    self.tell_failure(&Role::Complete { which, is_test });
+                    return result;
+                }
             }
             let done = match which {
                 Which::One | Which::Any => 1,
                 Which::All => count,
-                Which::Some => arguments.item::<c_int>(2, 0).max(0) as usize,
+                Which::Some => (arguments.item::<c_int>(2, 0).max(0) as usize).min(count),
             };
             for place in 0..done {
                 let index = match which {
@@ -94,6 +102,9 @@ impl Call<'_> {
                 let request = if index < count { handles.add(index).read() } else { abi.no_request };
                 if request != abi.no_request {
                     let status = abi.status_in(arguments.word(statuses), place);
+                    if failure == Some(Failure::InStatus) && abi.failure(status.error) == Failure::Pending {
+                        continue;
+                    }
                     self.span.tell(&Transfer {
                         step: if status.is_cancelled { Step::Cancelled } else { Step::Complete },
                         mode: if is_test { Mode::Immediate } else { Mode::Blocking },

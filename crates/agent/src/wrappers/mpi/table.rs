@@ -1,5 +1,6 @@
 //! The functions that are wrapped, and what their arguments mean. The numbers are the places of arguments, from 0.
 
+use super::outermost::on_unwind;
 use super::requests::Which;
 use super::{Function, form};
 use crate::wrappers::span::Label;
@@ -13,12 +14,9 @@ pub enum Role {
     Init,
     Abort,
     Finalize,
-    /// A copy has the members of the first argument, and may not be usable yet. It is joint if all members of the
-    /// first argument make it together.
     Creates {
         made: u8,
-        is_copy: bool,
-        is_joint: bool,
+        origin: Origin,
     },
     Send(Mode),
     Receive(Mode),
@@ -53,6 +51,19 @@ pub enum Role {
     },
 }
 
+/// What a new communicator has to do with the call's first argument.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    /// All members of that make it together.
+    Parent,
+    /// It has the same members, and is not usable until a request completes.
+    StartedCopy,
+    /// All members of that make it together with another group.
+    Bridge,
+    /// Only its own members make it.
+    Group,
+}
+
 /// This rank's part in a collective. Where one count is given, its type follows it.
 pub enum Amount {
     Nothing,
@@ -82,6 +93,16 @@ use Role::{Exchange, Plain, Probe, Receive, Send};
 
 impl Role {
     /// Of a call that receives one message before it returns.
+    pub fn receiving_communicator(&self) -> Option<u8> {
+        match *self {
+            Receive(Blocking) => Some(5),
+            Exchange { mode: Blocking, communicator } => Some(communicator),
+            Probe { step: Step::Receive, .. } => Some(2),
+            _ => None,
+        }
+    }
+
+    /// Of a call that receives or finds one message before it returns.
     #[inline(always)]
     pub fn status(&self) -> Option<u8> {
         match *self {
@@ -94,11 +115,7 @@ impl Role {
 }
 
 const fn creates(made: u8) -> Role {
-    Role::Creates { made, is_copy: false, is_joint: true }
-}
-
-const fn copies(made: u8) -> Role {
-    Role::Creates { made, is_copy: true, is_joint: true }
+    Role::Creates { made, origin: Origin::Parent }
 }
 
 const fn waits(which: Which) -> Role {
@@ -117,61 +134,45 @@ const fn reaches(count: u8, target: u8) -> Role {
     Role::Moves { count, target: Some(target) }
 }
 
-type Wrapper = unsafe extern "C" fn();
-
-/// Two forms of a function that are not exported: the first of them, and their wrappers.
-type Newer = (&'static Function, usize, [Wrapper; 2]);
-
-/// Gives the [`Newer`] forms of a function, and exports the others.
+/// Exports a function under both its names. One that is *counted* also has a form with large counts since MPI 4.
 macro_rules! function {
-    (@define $name:expr, $role:expr) => {
-        static FUNCTION: Function = Function {
-            label: Label::new(Mpi, symbol!("MPI_", $name)),
-            role: $role,
+    (@form $form:expr, $name:expr) => {
+        const _: () = {
+            // SAFETY: the table gives each function its role.
+            wrapper!(plain as concat!("MPI_", $name), 7, |arguments| unsafe { FUNCTION.call($form, arguments) }, on_unwind);
+            wrapper!(profiling as concat!("PMPI_", $name), 7, |arguments| {
+                // SAFETY: as above.
+                unsafe { FUNCTION.call($form | form::PROFILING, arguments) }
+            }, on_unwind);
         };
     };
-    (@forms $form:expr $(, $name:expr)?) => {{
-        // SAFETY: the table gives each function its role.
-        wrapper!(plain $(as concat!("MPI_", $name))?, 7, |arguments| unsafe { FUNCTION.call($form, arguments) });
-        wrapper!(profiling $(as concat!("PMPI_", $name))?, 7, |arguments| {
-            // SAFETY: as above.
-            unsafe { FUNCTION.call($form | form::PROFILING, arguments) }
-        });
-        (&FUNCTION, $form, [plain as Wrapper, profiling])
-    }};
-    (uncounted $name:expr, $role:expr) => {{
-        function!(@define $name, $role);
-        let _ = function!(@forms 0, $name);
-        &[]
-    }};
-    (counted $name:expr, $role:expr) => {{
-        function!(@define $name, $role);
-        let _ = function!(@forms 0, $name);
-        static FORMS: [Newer; 1] = [function!(@forms form::LARGE)];
-        &FORMS
-    }};
-    (newer $name:expr, $role:expr) => {{
-        function!(@define $name, $role);
-        static FORMS: [Newer; 2] = [function!(@forms 0), function!(@forms form::LARGE)];
-        &FORMS
-    }};
+    (@forms uncounted $name:expr) => {
+        function!(@form 0, $name);
+    };
+    (@forms counted $name:expr) => {
+        function!(@form 0, $name);
+        function!(@form form::LARGE, concat!($name, "_c"));
+    };
+    ($kind:ident $name:expr, $role:expr) => {
+        const _: () = {
+            static FUNCTION: Function = Function { label: Label::new(Mpi, symbol!("MPI_", $name)), role: $role };
+            function!(@forms $kind $name);
+        };
+    };
 }
 
-/// A function that is *counted* has had a form with large counts since MPI 4, and one that is *newer* came with
-/// that version. A collective has a blocking, a non-blocking and a persistent function.
+/// A collective has a blocking, a non-blocking and a persistent function.
 macro_rules! table {
     (
-        $($age:ident $($name:literal)+ => $role:expr;)*
+        $($kind:ident $($name:literal)+ => $role:expr;)*
         @collectives $($blocking:literal $started:literal => $step:ident $communicator:literal $is_rooted:literal $amount:expr;)*
     ) => {
-        pub static NEWER: &[&[Newer]] = &[
-            $($(function!($age $name, $role),)+)*
-            $(
-                function!(counted $blocking, table!(@role $step Blocking $communicator $is_rooted $amount)),
-                function!(counted $started, table!(@role $step Started $communicator $is_rooted $amount)),
-                function!(newer concat!($blocking, "_init"), table!(@role $step Persistent $communicator $is_rooted $amount)),
-            )*
-        ];
+        $($(function!($kind $name, $role);)+)*
+        $(
+            function!(counted $blocking, table!(@role $step Blocking $communicator $is_rooted $amount));
+            function!(counted $started, table!(@role $step Started $communicator $is_rooted $amount));
+            function!(counted concat!($blocking, "_init"), table!(@role $step Persistent $communicator $is_rooted $amount));
+        )*
     };
     (@role $step:ident $mode:ident $communicator:literal $is_rooted:literal $amount:expr) => {
         Role::Collective { step: Step::$step, mode: $mode, communicator: $communicator, is_rooted: $is_rooted, amount: &$amount }
@@ -183,16 +184,17 @@ table! {
     uncounted "Finalize" => Role::Finalize;
     uncounted "Abort" => Role::Abort;
     uncounted "Comm_free" "Comm_disconnect" "Cancel" "Iprobe" => Plain;
-    uncounted "Comm_dup" => copies(1);
-    uncounted "Comm_idup" => Role::Creates { made: 1, is_copy: true, is_joint: false };
-    uncounted "Comm_dup_with_info" => copies(2);
-    newer "Comm_idup_with_info" => Role::Creates { made: 2, is_copy: true, is_joint: false };
+    uncounted "Comm_dup" => creates(1);
+    uncounted "Comm_idup" => Role::Creates { made: 1, origin: Origin::StartedCopy };
+    uncounted "Comm_dup_with_info" => creates(2);
+    uncounted "Comm_idup_with_info" => Role::Creates { made: 2, origin: Origin::StartedCopy };
     uncounted "Comm_create" "Intercomm_merge" "Cart_sub" => creates(2);
     uncounted "Comm_split" => creates(3);
-    uncounted "Comm_create_group" => Role::Creates { made: 3, is_copy: false, is_joint: false };
+    uncounted "Comm_create_group" => Role::Creates { made: 3, origin: Origin::Group };
     uncounted "Comm_split_type" => creates(4);
-    newer "Comm_create_from_group" => Role::Creates { made: 4, is_copy: false, is_joint: false };
-    uncounted "Intercomm_create" "Cart_create" "Graph_create" => creates(5);
+    uncounted "Comm_create_from_group" => Role::Creates { made: 4, origin: Origin::Group };
+    uncounted "Intercomm_create" => Role::Creates { made: 5, origin: Origin::Bridge };
+    uncounted "Cart_create" "Graph_create" => creates(5);
     uncounted "Dist_graph_create" => creates(8);
     uncounted "Dist_graph_create_adjacent" => creates(9);
 
@@ -204,8 +206,8 @@ table! {
     counted "Recv_init" => Receive(Persistent);
     counted "Sendrecv" => Exchange { mode: Blocking, communicator: 10 };
     counted "Sendrecv_replace" => Exchange { mode: Blocking, communicator: 7 };
-    newer "Isendrecv" => Exchange { mode: Started, communicator: 10 };
-    newer "Isendrecv_replace" => Exchange { mode: Started, communicator: 7 };
+    counted "Isendrecv" => Exchange { mode: Started, communicator: 10 };
+    counted "Isendrecv_replace" => Exchange { mode: Started, communicator: 7 };
     uncounted "Probe" => Probe { step: Step::Peek, flag: None, status: 3 };
     uncounted "Mprobe" => Probe { step: Step::Receive, flag: None, status: 4 };
     uncounted "Improbe" => Probe { step: Step::Receive, flag: Some(3), status: 5 };
