@@ -47,6 +47,9 @@ pub fn job_overview(page: &mut Page, job: &Job) {
         .filter_map(|(key, name)| Some(spread_row(name, job.spreads.get(key)?)))
         .for_each(|row| table.row(row));
     page.table(table);
+    if job.ranks.iter().any(|rank| rank.computing_seconds + rank.mpi_seconds > 1.001 * rank.wall_seconds) {
+        page.line("Several threads of a rank were in MPI at once. The times in MPI are their sums.");
+    }
     let spread = |key| job.spreads.get(key).filter(|_| has_mpi(job));
     if let Some((computing, wall)) = spread("computing").zip(spread("wall"))
         && computing.max_seconds - computing.mean_seconds >= NOTABLE_SHARE * wall.max_seconds

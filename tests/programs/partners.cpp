@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cassert>
 #include <csetjmp>
+#include <cstdlib>
 #include <mpi.h>
 #include <random>
 #include <string>
@@ -93,6 +94,24 @@ static void threads() {
     other.join();
 }
 
+#if MPI_VERSION >= 4
+// One message between two groups of one rank, whose communicator may have the handle of one that was freed.
+static void bridge() {
+    MPI_Comm freed, bridge;
+    MPI_Group world, own, other;
+    MPI_Comm_dup(WORLD, &freed);
+    MPI_Comm_free(&freed);
+    MPI_Comm_group(WORLD, &world);
+    MPI_Group_incl(world, 1, &rank, &own);
+    MPI_Group_excl(world, 1, &rank, &other);
+    MPI_Intercomm_create_from_groups(own, 0, other, 0, "bridge", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &bridge);
+    if (rank == 0) MPI_Send(bytes[0], 7, MPI_BYTE, 0, 0, bridge);
+    else MPI_Recv(bytes[0], 7, MPI_BYTE, 0, 0, bridge, MPI_STATUS_IGNORE);
+}
+#else
+static void bridge() { abort(); }
+#endif
+
 int main(int count, char **arguments) {
     std::string scene = arguments[1];
     int provided;
@@ -102,5 +121,6 @@ int main(int count, char **arguments) {
     if (scene == "tags") tags();
     if (scene == "failures") failures();
     if (scene == "threads") threads();
+    if (scene == "bridge") bridge();
     MPI_Finalize();
 }

@@ -48,6 +48,12 @@ fn a_call_that_fails_or_never_returns_spoils_no_other() {
 }
 
 #[test]
+fn a_communicator_between_groups_is_not_taken_for_the_last_with_its_handle() {
+    let (_, report) = record(&STANDARD_ABI, "bridge");
+    assert_eq!((matrix(&report), links(&report)), (vec![[0, 1, 1, 7]], [1.0, 0.0]));
+}
+
+#[test]
 fn a_rank_is_outside_mpi_when_none_of_its_threads_is_in_it() {
     let (lab, report) = record(&MPIS[0], "threads");
     let own = lab.report("--process 'rank 1'");

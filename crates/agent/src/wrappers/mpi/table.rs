@@ -192,7 +192,10 @@ table! {
     uncounted "Comm_split" => creates(3);
     uncounted "Comm_create_group" => Role::Creates { made: 3, origin: Origin::Group };
     uncounted "Comm_split_type" => creates(4);
-    uncounted "Comm_create_from_group" => Role::Creates { made: 4, origin: Origin::Group };
+    uncounted "Comm_join" => Role::Creates { made: 1, origin: Origin::Group };
+    uncounted "Comm_create_from_group" "Comm_accept" "Comm_connect" => Role::Creates { made: 4, origin: Origin::Group };
+    uncounted "Comm_spawn" => Role::Creates { made: 6, origin: Origin::Group };
+    uncounted "Comm_spawn_multiple" "Intercomm_create_from_groups" => Role::Creates { made: 7, origin: Origin::Group };
     uncounted "Intercomm_create" => Role::Creates { made: 5, origin: Origin::Bridge };
     uncounted "Cart_create" "Graph_create" => creates(5);
     uncounted "Dist_graph_create" => creates(8);
