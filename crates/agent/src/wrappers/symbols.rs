@@ -139,10 +139,8 @@ impl Symbols {
     /// The index is that of a symbol in this table.
     unsafe fn hashed_at<'a>(&'a self, gnu: &Gnu, index: usize) -> Hashed<'a> {
         // SAFETY: the caller's promise.
-        Hashed {
-            symbol: unsafe { self.at(index) },
-            hash: gnu.hashes.wrapping_add(index.wrapping_sub(gnu.first)),
-        }
+        let symbol = unsafe { self.at(index) };
+        Hashed { symbol, hash: gnu.hashes.wrapping_add(index.wrapping_sub(gnu.first)) }
     }
 
     /// The index of the symbol in the bucket of `hash` whose table holds `held` for it, and that `is_it`.
