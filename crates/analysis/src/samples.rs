@@ -89,7 +89,7 @@ pub(crate) struct Samples {
     events: BTreeMap<String, Result<u64, String>>,
     /// With the rank.
     in_part: FxHashMap<(StackId, MetricId, Option<u32>), u64>,
-    by_rank: ByRank<crate::FunctionId>,
+    pub by_rank: ByRank<crate::FunctionId>,
 }
 
 impl Samples {

@@ -168,6 +168,8 @@ impl Summary {
 
     fn tally(recording: &Recording, filter: &Filter, progress: Progress) -> Result<Tallies, Error> {
         let mut tallies = Tallies::default();
+        tallies.samples.by_rank.prepare_for(recording);
+        tallies.spans.by_rank.prepare_for(recording);
         let window =
             Window { from: filter.window.from.saturating_sub(2 * COUNTER_REFRESH_NS), ..filter.window };
         for part in &recording.parts {

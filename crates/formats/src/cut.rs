@@ -209,7 +209,7 @@ impl<'a> Request<'a> {
             part.transfers().read(usize::MAX, |transfer| {
                 let is_chosen = cut.has_process(catalog[transfer.call.track].process, catalog);
                 if is_chosen
-                    && transfer.number % (cut.skipped + 1) == 0
+                    && transfer.ordinal() % (cut.skipped + 1) == 0
                     && cut.window.clip(transfer.call.start, transfer.call.end).is_some()
                 {
                     visit(transfer);

@@ -6,6 +6,7 @@ mod gaps;
 mod links;
 mod matching;
 mod matrix;
+mod overlap;
 mod spread;
 mod waits;
 
@@ -48,9 +49,9 @@ pub struct RankRow {
     pub host: String,
     pub wall_seconds: f64,
     pub cpu_seconds: f64,
-    /// Its wall time outside MPI.
+    /// Its wall time with no thread in MPI.
     pub computing_seconds: f64,
-    /// The next three add up to it.
+    /// Summed over its threads. The next three add up to it.
     pub mpi_seconds: f64,
     pub waiting_seconds: f64,
     pub transfer_seconds: f64,
@@ -107,7 +108,7 @@ impl Job {
             let mpi_ns = mpi_ns.get(&row.rank).copied().unwrap_or(0).max(linked_ns);
             RankRow {
                 wall_seconds: seconds(wall_ns),
-                computing_seconds: seconds(wall_ns.saturating_sub(mpi_ns)),
+                computing_seconds: seconds(wall_ns.saturating_sub(mpi_ns.saturating_sub(own.overlap_ns))),
                 mpi_seconds: seconds(mpi_ns),
                 waiting_seconds: seconds(own.waiting_ns),
                 transfer_seconds: seconds(own.transfer_ns),
