@@ -1,7 +1,8 @@
 //! The program must not be able to tell that it is recorded.
 
-use crate::lab::{Lab, SAMPLERS, assert_near, text};
+use crate::lab::{Lab, SAMPLERS, assert_near, eventually, repository, text};
 use object::{Object, ObjectSymbol};
+use std::collections::HashSet;
 use std::os::unix::process::ExitStatusExt;
 
 #[test]
@@ -20,7 +21,7 @@ fn h1_no_hang_in_the_loader_the_allocator_or_a_throw() {
 }
 
 #[track_caller]
-fn assert_same_as_bare(lab: &Lab, setting: &str, command: &str) {
+pub fn assert_same_as_bare(lab: &Lab, setting: &str, command: &str) {
     let bare = lab.attempt(&format!("{setting} {command}"));
     assert_eq!(bare.status.code(), Some(3), "{bare:?}");
     for sampler in SAMPLERS {
@@ -89,10 +90,13 @@ fn each_signal_reaches_the_program_once() {
 
 #[test]
 fn the_agent_cannot_panic_and_needs_only_libc() {
-    ["record", "causal"].into_iter().for_each(assert_agent_is_plain);
+    let builds = HashSet::from(["record", "causal", "record --enable locks"].map(assert_agent_is_plain));
+    let embedded = std::fs::read_to_string(repository("crates/collector/build.rs")).unwrap();
+    assert_eq!(builds.len(), embedded.matches("AGENT_LIBRARY\"").count(), "a build is not checked");
 }
 
-fn assert_agent_is_plain(subcommand: &str) {
+/// Returns the agent's bytes.
+fn assert_agent_is_plain(subcommand: &str) -> Vec<u8> {
     let lab = Lab::with(&[]);
     let path = lab.run(&format!("taut {subcommand} -q -- printenv LD_PRELOAD"));
     let bytes = std::fs::read(path.trim()).unwrap();
@@ -112,6 +116,7 @@ fn assert_agent_is_plain(subcommand: &str) {
             && needed.iter().all(|name| ["libc.so.6", "libdl.so.2", "libpthread.so.0"].contains(name))
     );
     assert!(!headers.contains("GLIBC_"), "a program with an older glibc would not start");
+    bytes
 }
 
 #[test]
@@ -132,4 +137,63 @@ fn a_plug_in_whose_constructor_waits_for_an_annotated_thread_loads_and_is_sample
         assert_eq!(report.count("early"), 1);
         assert_near(report.cpu("early"), 0.2, 0.25);
     }
+}
+
+#[test]
+fn h34_a_script_can_set_ld_preload_and_asan_options_before_any_way_of_starting_a_program() {
+    let lab = Lab::with(&["starter.c"]);
+    lab.plugin("plugin.so", "preloaded", "");
+    lab.build("gcc", "starter.c", "-fsanitize=address -o sanitized");
+    // So many variables do not fit the agent's copy on the stack.
+    let large = "export $(seq -f 'V%g=' 2000);";
+    for (setting, command) in [
+        ("", "./starter 14 LD_PRELOAD=./plugin.so"),
+        (large, "./starter 14 LD_PRELOAD=./plugin.so"),
+        ("", "./sanitized 14 ASAN_OPTIONS=detect_leaks=0"),
+    ] {
+        assert_same_as_bare(&lab, setting, command);
+        assert_eq!(lab.report("").count("child"), 14, "{command}");
+    }
+}
+
+#[test]
+fn h34_a_cleared_environment_stays_empty_and_the_gap_is_named() {
+    let lab = Lab::with(&["shares.c"]);
+    assert_eq!(lab.run("taut record -q -- env -i /usr/bin/env"), "");
+    lab.record("", "env -i ./shares short").assert_warns("a cleared environment");
+}
+
+#[test]
+fn a_closed_standard_stream_stays_closed() {
+    let lab = Lab::with(&[]);
+    for stream in 0..3 {
+        let check = format!("sh -c 'test ! -e /proc/$$/fd/{stream}' {stream}>&-");
+        lab.run(&format!("{check} && taut record -fo r.rec -- {check}"));
+        assert_eq!(lab.report("")["complete"], true);
+    }
+}
+
+#[test]
+fn taut_stops_with_a_program_that_stops_itself_and_goes_on_with_it() {
+    let lab = Lab::with(&[]);
+    let program = "sh -c 'echo $$; for signal in TSTP STOP TSTP; do kill -$signal $$; echo on; done; exit 3'";
+    let mut job = lab.start(&format!("taut record -o r.rec -- {program}"));
+    let (taut, program) = (job.child.id() as i32, job.line().parse().unwrap());
+    // The job, the program alone, and Taut alone.
+    for (stop, continued) in [(libc::SIGTSTP, -taut), (libc::SIGSTOP, program), (libc::SIGTSTP, taut)] {
+        let mut status = 0;
+        // SAFETY: `status` is a valid place for the result, and `kill` touches no memory.
+        unsafe {
+            eventually(|| {
+                (libc::waitpid(taut, &mut status, libc::WUNTRACED | libc::WNOHANG) > 0).then_some(())
+            });
+            libc::kill(continued, libc::SIGCONT);
+        }
+        assert_eq!(
+            (libc::WIFSTOPPED(status), libc::WSTOPSIG(status), job.line().as_str()),
+            (true, stop, "on")
+        );
+    }
+    assert_eq!(job.child.wait().unwrap().code(), Some(3));
+    lab.report("").assert_warns("the job was stopped");
 }

@@ -49,6 +49,19 @@ fn a_stranger_can_touch_neither_the_recording_nor_the_rings_nor_the_agent() {
 }
 
 #[test]
+fn the_collectors_socket_answers_only_its_own_user() {
+    let lab = Lab::with(&[]);
+    let mut job = lab.start("taut record -o r.rec -- sh -c 'echo ${TAUT_ARENA##*/}; read go'");
+    let line = job.line();
+    let (name, secret) = line.rsplit_once('-').unwrap();
+    let ask = format!(
+        r#"/usr/bin/python3 -c 'import socket as s, struct; c = s.socket(s.AF_UNIX, s.SOCK_SEQPACKET); c.connect("\0{name}"); print("connected", file=__import__("sys").stderr); c.send(struct.pack("QQ", 1, 0x{secret})); assert s.recv_fds(c, 24, 1)[1]'"#
+    );
+    lab.run(&ask);
+    assert!(refusal_to_a_stranger(&lab, &ask).starts_with("connected\n"));
+}
+
+#[test]
 fn an_agent_folder_that_others_could_change_or_move_is_refused_and_sampling_goes_on() {
     let lab = Lab::with(&["shares.c"]);
     lab.run("mkdir -m 777 open; mkdir -m 1777 sticky; mkdir open/own; ln -s open/own link");

@@ -190,3 +190,34 @@ fn a_region_nests_among_traced_calls() {
     let inside: Vec<_> = report.list("calls").iter().filter(|call| call["name"] == "inside").collect();
     assert!(matches!(inside[..], [call] if call["count"] == 3 && call["parent"].is_u64()), "{inside:?}");
 }
+
+#[test]
+fn samples_on_an_event_have_pythons_frames_and_count_once() {
+    let lab = Lab::with(&[]);
+    lab.prepare(r#"cp "$ROOT/tests/programs/pages.py" ."#);
+    for option in ["--sample-on", "--cpu-events", "--freq 2000 --cpu-events"] {
+        lab.record(&format!("{option} page-faults:37"), &format!("{DEBIAN} pages.py"));
+        let folded = lab.run("taut export r.rec --format folded --metric page-faults -o -");
+        let faults_under = |function: &str| -> f64 {
+            let stacks = folded.lines().filter(|line| line.contains(function));
+            stacks.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+        };
+        assert_near(faults_under(";many"), 30_000.0, 0.1);
+        assert_near(faults_under(";few"), 10_000.0, 0.1);
+        assert_near(faults_under(""), lab.report("").number("/cpu_events/0/count"), 0.05);
+    }
+}
+
+#[test]
+fn before_linux_5_10_python_gets_no_timer_and_keeps_its_frames() {
+    let lab = lab_with_python();
+    lab.prepare(r#"cp "$ROOT/tests/programs/pages.py" ."#);
+    let record = "setarch --uname-2.6 taut record -qfo r.rec";
+    let timers = |options: &str| lab.run(&format!("{record} {options} -- {DEBIAN} pages.py"));
+    assert_eq!(
+        [timers(""), timers(SAMPLERS[1]), timers("--set timers.on-old-kernels=1")],
+        ["0\n", "0\n", "1\n"]
+    );
+    lab.run(&format!("{record} -- {DEBIAN} snake.py shares"));
+    assert_near(lab.report("").cpu("Solver.long"), 0.6, 0.25);
+}

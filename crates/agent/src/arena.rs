@@ -1,19 +1,23 @@
 //! Finding the collector's shared memory, and claiming rings in it.
 
+use crate::address_space::{self, FileStart, READ_WRITE};
 use crate::system::{self, File, Once, Text};
-use core::ffi::CStr;
+use crate::{identity, seccomp, socket};
+use core::ffi::{CStr, c_void};
+use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use taut_wire::control::{ARENA_VARIABLE, Control, Layout, MAGIC, feature};
+use taut_wire::gap::{Gap, Shortage};
 use taut_wire::ring::{Lane, Ring, Slot, state};
+use taut_wire::socket::{Answer, split_name, topic};
 
 pub struct Arena {
     pub control: &'static Control,
     slots: &'static [Slot],
     layout: Layout,
     address: Address,
+    start: FileStart,
 }
-
-const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 
 static ARENA: Once<Arena> = Once::new();
 static IS_ABSENT: AtomicBool = AtomicBool::new(false);
@@ -74,31 +78,68 @@ pub fn stop_recording() {
     FEATURES.fetch_and(feature::CYCLE_CLOCK, Ordering::Relaxed);
 }
 
+pub fn start_recording(feature: u32) {
+    FEATURES.fetch_or(feature, Ordering::Relaxed);
+}
+
+pub fn note(gap: Gap) {
+    ARENA.get().map(|arena| arena.control.gaps.fetch_or(gap.bit(), Ordering::Relaxed));
+}
+
+pub fn ask(topic: u64, value: u64) -> Option<Answer> {
+    socket::ask(&ARENA.get()?.address, topic, value).map(|(answer, _)| answer)
+}
+
+/// Whether a value of the variable leads to this process's collector.
+pub fn has_address(value: &[u8]) -> bool {
+    ARENA.get().is_some_and(|arena| value.ends_with(arena.address.name()))
+}
+
 /// A copy of the variable, which the program is free to clear.
 pub struct Address {
     path: Text<64>,
-    link: Text<96>,
+    name: Text<64>,
 }
 
 impl Address {
     pub fn from_environment(variable: &CStr) -> Option<Self> {
         let value = system::variable(variable)?.to_bytes();
         let (path, name) = value.split_at_checked(value.iter().rposition(|&byte| byte == b'/')?)?;
-        Some(Self { path: Text::of(&[path]), link: Text::of(&[b"/memfd:", name.get(1..)?]) })
+        Some(Self { path: Text::of(&[path]), name: Text::of(&[name.get(1..)?]) })
     }
 
+    pub fn name(&self) -> &[u8] {
+        self.name.as_bytes()
+    }
+
+    /// `/proc` leads there only within the collector's own user and pid namespaces.
     pub fn open(&self) -> Option<File> {
+        self.open_through_proc().or_else(|| self.ask_for_file())
+    }
+
+    fn open_through_proc(&self) -> Option<File> {
         let path = self.path.as_c_str();
-        system::read_link::<128, _>(path, |target| Some(target.starts_with(self.link.as_bytes())))?
-            .then_some(())?;
+        (system::read_link::<16, _>(c"/proc/self", system::parse_decimal)? == system::pid()).then_some(())?;
+        system::read_link::<128, _>(path, |target| {
+            target.strip_prefix(b"/memfd:")?.starts_with(self.name()).then_some(())
+        })?;
         File::open(path, libc::O_RDWR)
+    }
+
+    fn ask_for_file(&self) -> Option<File> {
+        let arena = ARENA.get().map_or(self, |arena| &arena.address);
+        let (answer, file) = socket::ask(arena, topic::FILE, split_name(self.name())?.1)?;
+        if answer.is_yes != 0 {
+            identity::enter_pid_namespace();
+        }
+        file
     }
 }
 
 fn attach() -> Option<&'static Arena> {
     let address = Address::from_environment(ARENA_VARIABLE)?;
-    // In another pid namespace, the ids that this process knows mean nothing to the collector.
-    (system::read_link::<16, _>(c"/proc/self", system::parse_decimal)? == system::pid()).then_some(())?;
+    seccomp::inherit();
+    system::note_first_process();
     let file = address.open()?;
     // SAFETY: the arena starts with a control page, which is all atomics and stays mapped.
     let control = unsafe { &*file.map_shared(0, Layout::SLOTS_OFFSET, READ_WRITE)?.cast::<Control>() };
@@ -107,36 +148,43 @@ fn attach() -> Option<&'static Arena> {
         slot_count: control.slot_count.load(Ordering::Relaxed) as usize,
         ring_bytes: control.ring_bytes.load(Ordering::Relaxed) as usize,
     };
-    let directory =
-        file.map_shared(Layout::SLOTS_OFFSET, layout.header_bytes() - Layout::SLOTS_OFFSET, READ_WRITE)?;
+    let count = layout.slot_count.min(address_space::budget() / 16 / size_of::<Slot>());
+    let directory = file.map_shared(Layout::SLOTS_OFFSET, count * size_of::<Slot>(), READ_WRITE)?;
     // SAFETY: the mapping holds that many slots, which are all atomics, and stays mapped.
-    let slots = unsafe { core::slice::from_raw_parts(directory.cast(), layout.slot_count) };
+    let slots = unsafe { core::slice::from_raw_parts(directory.cast(), count) };
+    let start = FileStart::of(file.descriptor())?;
     IMAGE.store(control.images.fetch_add(1, Ordering::Relaxed), Ordering::Relaxed);
     FEATURES.store(control.features.load(Ordering::Relaxed), Ordering::Relaxed);
-    ARENA.set(Arena { control, slots, layout, address })
+    ARENA.set(Arena { control, slots, layout, address, start })
 }
 
 impl Arena {
-    pub fn claim_ring(&self, lane: Lane) -> Option<Ring<'static>> {
-        let file = self.address.open()?;
-        let pid = system::pid();
-        let (index, slot) = self.slots.iter().enumerate().find(|(_, slot)| {
+    pub fn claim_ring(&self, lane: Lane) -> Result<Ring<'static>, Shortage> {
+        let pid = identity::ids().ok_or(Shortage::Ids)?.pid;
+        let mut slots = self.slots.iter().enumerate();
+        let claimed = slots.find(|(_, slot)| {
             slot.pid.load(Ordering::Relaxed) == 0
                 && slot.pid.compare_exchange(0, pid, Ordering::Acquire, Ordering::Relaxed).is_ok()
-        })?;
-        let Some(memory) =
-            file.map_shared(self.layout.ring_offset(index), self.layout.ring_bytes, READ_WRITE)
-        else {
-            slot.pid.store(0, Ordering::Release);
-            return None;
-        };
+        });
+        let is_cut = self.slots.len() < self.layout.slot_count;
+        let (index, slot) = claimed.ok_or(if is_cut { Shortage::AddressSpace } else { Shortage::Slots })?;
+        let memory = self.map_ring(index).inspect_err(|_| slot.pid.store(0, Ordering::Release))?.as_ptr();
         slot.lane.store(lane as u32, Ordering::Relaxed);
         slot.image.store(IMAGE.load(Ordering::Relaxed), Ordering::Relaxed);
         slot.state.store(state::OPEN, Ordering::Release);
         self.control.slots_used.fetch_max(index as u32 + 1, Ordering::Release);
         // SAFETY: the mapping is that long, and stays until `close_ring`.
         let words = unsafe { core::slice::from_raw_parts(memory.cast(), self.layout.ring_bytes / 8) };
-        Some(Ring { slot, words })
+        Ok(Ring { slot, words })
+    }
+
+    /// The first way needs no descriptor, and works whatever root, user or namespaces the process has by now.
+    fn map_ring(&self, index: usize) -> Result<NonNull<c_void>, Shortage> {
+        let (offset, bytes) = (self.layout.ring_offset(index), self.layout.ring_bytes);
+        self.start.map(offset, bytes).or_else(|shortage| {
+            let file = self.address.open().ok_or(shortage)?;
+            address_space::map_shared(file.descriptor(), offset, bytes, READ_WRITE)
+        })
     }
 
     pub fn ring_doorbell(&self) {

@@ -3,8 +3,8 @@
 use crate::{arch, arena, system};
 use core::cell::Cell;
 use core::mem::MaybeUninit;
-use core::sync::atomic::{AtomicU32, AtomicU64, Ordering, compiler_fence};
-use taut_wire::control::Control;
+use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering, compiler_fence};
+use taut_wire::gap::Shortage;
 use taut_wire::record::{Fields, Word, message_words, write_message};
 use taut_wire::ring::{Lane, Ring, Slot};
 
@@ -188,7 +188,7 @@ impl Channel {
             self.claim_backoff.set(left);
             return None;
         }
-        let Some(ring) = arena.claim_ring(lane) else {
+        let Ok(ring) = arena.claim_ring(lane).map_err(note_shortage) else {
             self.claim_backoff.set(CLAIM_RETRY_EVENTS);
             return None;
         };
@@ -196,6 +196,11 @@ impl Channel {
         self.published_head.set(&ring.slot.head);
         self.has_ring.set(true);
         Some(ring)
+    }
+
+    /// Claims the ring now, for a thread that may not be able to later.
+    pub fn claim_ahead(&self, lane: Lane) {
+        self.exclusively(|| self.ring().or_else(|| self.claim(arena::get()?, lane)));
     }
 
     /// The longest text that a message may carry: a quarter of the ring.
@@ -245,7 +250,7 @@ impl Channel {
                 if self.quick_limit.get() == BUSY
                     && slot.lane.load(Ordering::Relaxed) == Lane::Trace as u32 =>
             {
-                count_in(|control| &control.lost_while_busy)
+                arena::get().map(|arena| arena.control.lost_while_busy.fetch_add(1, Ordering::Relaxed));
             }
             Some(slot) => drop(slot.lost.fetch_add(1, Ordering::Relaxed)),
             None => count_lost_without_ring(),
@@ -262,11 +267,16 @@ impl Channel {
     }
 }
 
-#[cold]
-pub fn count_lost_without_ring() {
-    count_in(|control| &control.lost_without_ring);
+/// Why a thread of this process last went without a ring.
+static SHORTAGE: AtomicUsize = AtomicUsize::new(0);
+
+pub fn note_shortage(shortage: Shortage) {
+    SHORTAGE.store(shortage as usize, Ordering::Relaxed);
 }
 
-fn count_in(counter: fn(&Control) -> &AtomicU64) {
-    arena::get().map(|arena| counter(arena.control).fetch_add(1, Ordering::Relaxed));
+#[cold]
+pub fn count_lost_without_ring() {
+    arena::get()
+        .and_then(|arena| arena.control.lost_without_ring.get(SHORTAGE.load(Ordering::Relaxed)))
+        .map(|counter| counter.fetch_add(1, Ordering::Relaxed));
 }

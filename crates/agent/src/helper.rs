@@ -1,5 +1,6 @@
 //! The agent's own threads, which exist only in a process that uses a GPU.
 
+use crate::kernel::syscall;
 use crate::spawn::CREATE_THREAD;
 use crate::{arena, system, thread};
 use core::ffi::{CStr, c_void};
@@ -91,7 +92,8 @@ impl Helper {
 extern "C" fn run(helper: *mut c_void) -> *mut c_void {
     // SAFETY: `start` passes a static one.
     let helper = unsafe { &*helper.cast::<Helper>() };
-    let _ = rustix::thread::set_name(helper.name);
+    // SAFETY: the name is a string.
+    unsafe { syscall!(SYS_prctl, libc::PR_SET_NAME, helper.name.as_ptr()) };
     if let Some(thread) = thread::current() {
         thread.trace.introduce_as_helper();
         let acknowledge = |request: Request| {

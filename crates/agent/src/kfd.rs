@@ -5,8 +5,9 @@
 
 use crate::gpu::MAX_DEVICES;
 use crate::helper::Helper;
+use crate::kernel::syscall;
 use crate::system::{self, Text};
-use crate::{arena, trace};
+use crate::{arena, seccomp, trace};
 use core::ffi::{CStr, c_int, c_void};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 use taut_wire::control::feature::UNIFIED_MEMORY;
@@ -62,7 +63,7 @@ fn open_stream(driver: &system::File, gpu: u32) -> Option<system::File> {
         (libc::ioctl(driver.descriptor(), OPEN_EVENTS, &mut request) == 0).then_some(())?;
         let stream = system::File::adopt(request[1].into())?;
         libc::fcntl(stream.descriptor(), libc::F_SETFD, libc::FD_CLOEXEC);
-        (libc::syscall(libc::SYS_write, stream.descriptor(), &WANTED, 8) == 8).then_some(stream)
+        (syscall!(SYS_write, stream.descriptor(), core::ptr::from_ref(&WANTED), 8) == 8).then_some(stream)
     }
 }
 
@@ -70,9 +71,11 @@ fn open_stream(driver: &system::File, gpu: u32) -> Option<system::File> {
 fn keep_apart() {
     const CLOSE_RANGE_UNSHARE: u32 = 2;
     // SAFETY: from Linux 5.9, this gives the thread an empty table of descriptors, which the program cannot close.
-    unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, CLOSE_RANGE_UNSHARE) };
+    unsafe { syscall!(SYS_close_range, 0, u32::MAX, CLOSE_RANGE_UNSHARE) };
     // An administrator would get every process's events, under ids that mean nothing in a container.
-    if let Ok(mut sets) = capabilities(None) {
+    if [libc::SYS_capget, libc::SYS_capset].into_iter().all(seccomp::allows_any)
+        && let Ok(mut sets) = capabilities(None)
+    {
         sets.effective.remove(CapabilitySet::SYS_ADMIN);
         let _ = set_capabilities(None, sets);
     }
@@ -100,9 +103,7 @@ fn read_events(helper: &Helper) {
     loop {
         let is_last = !helper.goes_on_after(0);
         // SAFETY: that many are initialised.
-        unsafe {
-            libc::syscall(libc::SYS_poll, polled.as_mut_ptr(), count, if is_last { 0 } else { POLL_MS })
-        };
+        unsafe { syscall!(SYS_poll, polled.as_mut_ptr(), count, if is_last { 0 } else { POLL_MS }) };
         for (device, (stream, polled)) in (0..).zip(streams.iter().zip(&mut polled)) {
             if stream
                 .as_ref()

@@ -8,6 +8,7 @@
 #![cfg_attr(panic = "abort", no_std)]
 #![deny(clippy::indexing_slicing, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod address_space;
 mod annotations;
 mod arch;
 mod arena;
@@ -15,9 +16,13 @@ mod arena;
 mod causal;
 mod channel;
 mod cuda;
+mod exec;
+mod fallback;
 mod functions;
 mod gpu;
 mod helper;
+mod identity;
+mod kernel;
 mod kfd;
 mod lifecycle;
 mod maps;
@@ -26,6 +31,8 @@ mod names;
 mod perf;
 mod python;
 mod rocm;
+mod seccomp;
+mod socket;
 mod spawn;
 mod switches;
 mod system;

@@ -1,7 +1,7 @@
 //! What the agent does when a process starts, forks and ends.
 
 use crate::system::{self, File, Next};
-use crate::{arena, functions, gpu, python, thread, timers, wrappers};
+use crate::{arena, exec, fallback, functions, gpu, identity, python, seccomp, thread, timers, wrappers};
 use core::ffi::{CStr, c_int};
 use core::sync::atomic::{AtomicBool, Ordering};
 use taut_wire::record::{Attach, Forked};
@@ -29,7 +29,7 @@ static ON_UNLOAD: extern "C" fn() = timers::on_process_exit;
 static EXIT: Next<unsafe extern "C" fn(c_int) -> !> = unsafe { Next::new(c"_exit") };
 
 fn parent() -> u32 {
-    rustix::process::getppid().map_or(0, |pid| pid.as_raw_pid() as u32)
+    identity::ids().map_or(0, identity::parent)
 }
 
 /// Also called at the first `pthread_create`, which another library's constructor can make sooner.
@@ -41,9 +41,14 @@ pub extern "C" fn on_load() {
     system::keeping_errno(|| {
         // `_exit` is called where `dlsym` is not safe: in signal handlers and after `vfork`.
         EXIT.get();
+        seccomp::inherit();
+        seccomp::find_real_ones();
+        exec::find_real_ones();
+        system::agent_path();
         wrappers::on_process_start();
         if arena::get().is_some() {
             thread::watch_exits();
+            fallback::on_process_start();
             announce();
             watch_forks();
             #[cfg(feature = "causal")]
@@ -76,12 +81,13 @@ fn watch_forks() {
     // SAFETY: glibc's `pthread_atfork` is a static stub around this function, which musl does not have.
     unsafe {
         if let Some(register) = system::function::<Register>(libc::RTLD_DEFAULT, c"__register_atfork") {
-            register(None, None, Some(in_forked_child), 0);
+            register(Some(identity::notice_new_namespace), None, Some(in_forked_child), 0);
         }
     }
 }
 
 extern "C" fn in_forked_child() {
+    system::note_new_process();
     thread::forget_parent();
     if timers::are_on() {
         if let Some(thread) = thread::current().filter(|_| timers::are_sampling()) {
@@ -103,7 +109,7 @@ extern "C" fn _exit(status: c_int) -> ! {
             exit(status);
         }
         loop {
-            libc::syscall(libc::SYS_exit_group, status);
+            crate::arch::calls::system_call(libc::SYS_exit_group, [status as usize, 0, 0, 0, 0, 0]);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What spans carry beside wall time, on request: the thread's running totals, read at each start and end.
 
+use crate::kernel::syscall;
 use crate::system::{self, File};
 use crate::{arena, perf};
 use core::cell::Cell;
@@ -28,30 +29,27 @@ pub fn are_wanted() -> bool {
 fn event_id(descriptor: i32) -> Option<u64> {
     let mut id = 0u64;
     // SAFETY: the request writes one word, and only a perf event knows it.
-    (unsafe { libc::syscall(libc::SYS_ioctl, descriptor, PERF_EVENT_IOC_ID, &mut id) } == 0).then_some(id)
+    (unsafe { syscall!(SYS_ioctl, descriptor, PERF_EVENT_IOC_ID, &raw mut id) } == 0).then_some(id)
 }
 
 impl Meter {
     pub fn read(&self) -> Measures {
         let mut values = [None; measure::COUNT];
         let wants = arena::is_known_to_record;
-        system::keeping_errno(|| {
-            if wants(feature::SPAN_MEMORY | feature::SPAN_FAULTS) {
-                let usage = system::thread_usage();
-                values[measure::PEAK_BYTES] =
-                    wants(feature::SPAN_MEMORY).then_some(usage.ru_maxrss as u64 * 1024);
-                values[measure::FAULTS] =
-                    wants(feature::SPAN_FAULTS).then_some((usage.ru_minflt + usage.ru_majflt) as u64);
-            }
-            if let Some([read, written]) = wants(feature::SPAN_IO).then(|| self.io()).flatten() {
-                (values[measure::READ_BYTES], values[measure::WRITTEN_BYTES]) = (Some(read), Some(written));
-            }
-            for (index, value) in values.iter_mut().skip(measure::COUNTERS).enumerate() {
-                *value = self.counter(index);
-            }
-            values[measure::CPU_NS] =
-                wants(feature::SPAN_CPU).then(|| system::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID));
-        });
+        if wants(feature::SPAN_MEMORY | feature::SPAN_FAULTS) {
+            let usage = system::thread_usage();
+            values[measure::PEAK_BYTES] =
+                wants(feature::SPAN_MEMORY).then_some(usage.ru_maxrss as u64 * 1024);
+            values[measure::FAULTS] =
+                wants(feature::SPAN_FAULTS).then_some((usage.ru_minflt + usage.ru_majflt) as u64);
+        }
+        if let Some([read, written]) = wants(feature::SPAN_IO).then(|| self.io()).flatten() {
+            (values[measure::READ_BYTES], values[measure::WRITTEN_BYTES]) = (Some(read), Some(written));
+        }
+        for (index, value) in values.iter_mut().skip(measure::COUNTERS).enumerate() {
+            *value = self.counter(index);
+        }
+        values[measure::CPU_NS] = wants(feature::SPAN_CPU).then(system::thread_cpu_ns).flatten();
         Measures { values: values.map(|value| value.unwrap_or(measure::ABSENT)) }
     }
 
@@ -73,15 +71,14 @@ impl Meter {
             let open = |flags| perf::open(kind, config.load(Ordering::Relaxed), 0, flags);
             // SAFETY: the call only makes another descriptor.
             let moved = open(0).or_else(|| open(perf::EXCLUDE_KERNEL_AND_HV)).map_or(-1, |event| unsafe {
-                libc::syscall(libc::SYS_fcntl, event.descriptor(), libc::F_DUPFD_CLOEXEC, FIRST_DESCRIPTOR)
-                    as i32
+                syscall!(SYS_fcntl, event.descriptor(), libc::F_DUPFD_CLOEXEC, FIRST_DESCRIPTOR) as i32
             });
             counter.set((moved, event_id(moved).unwrap_or(u64::MAX)));
         }
         let ((descriptor, id), mut count) = (counter.get(), 0u64);
         // SAFETY: the call writes at most one word.
-        let is_read = event_id(descriptor)? == id
-            && unsafe { libc::syscall(libc::SYS_read, descriptor, &mut count, 8) } == 8;
+        let is_read =
+            event_id(descriptor)? == id && unsafe { syscall!(SYS_read, descriptor, &raw mut count, 8) } == 8;
         self.own_read_bytes.set(self.own_read_bytes.get() + 8 * u64::from(is_read));
         is_read.then_some(count)
     }
@@ -90,7 +87,7 @@ impl Meter {
     pub fn reset(&self) {
         self.own_read_bytes.set(0);
         for (descriptor, id) in self.counters.iter().map(Cell::take).filter(|&(_, id)| id != 0) {
-            if system::keeping_errno(|| event_id(descriptor)) == Some(id) {
+            if event_id(descriptor) == Some(id) {
                 // SAFETY: it is still the event that this thread opened.
                 drop(unsafe { File::adopt(descriptor.into()) });
             }

@@ -1,9 +1,9 @@
 //! Perf events that a thread opens on itself. The constants are from `linux/perf_event.h` and `linux/fcntl.h`.
 
+use crate::kernel::syscall;
 use crate::system::{self, File};
 use core::cell::Cell;
 use core::sync::atomic::AtomicU64;
-use rustix::process::{Resource, getrlimit};
 use taut_wire::control::PAGE_BYTES;
 
 pub const SOFTWARE: u64 = 1;
@@ -24,9 +24,9 @@ pub fn open(kind: u64, config: u64, period: u64, flags: u64) -> Option<File> {
     let attributes: [u64; 12] =
         [kind | 96 << 32, config, period, SAMPLE_TIME, 0, flags | USE_CLOCKID, 0, 0, 0, 0, 0, clock];
     // SAFETY: the attributes are the first 96 bytes of the kernel's structure, and a result is a new descriptor.
-    system::keeping_errno(|| unsafe {
-        File::adopt(libc::syscall(libc::SYS_perf_event_open, &attributes, 0, -1, -1, CLOSE_ON_EXEC))
-    })
+    unsafe {
+        File::adopt(syscall!(SYS_perf_event_open, &raw const attributes, 0, -1i32, -1i32, CLOSE_ON_EXEC))
+    }
 }
 
 /// An event whose descriptor is closed. Its mapping keeps it alive, out of the program's sight.
@@ -56,16 +56,21 @@ pub type Clock = Mapped<PAGE_WORDS>;
 
 /// Sends this thread `signal` for each `period_ns` that it runs, except in the kernel.
 pub fn clock(period_ns: u64, signal: i32) -> Option<File> {
+    signalling(SOFTWARE, TASK_CLOCK, period_ns, signal)
+}
+
+/// Sends this thread `signal` for each `period` of an event, except in the kernel.
+pub fn signalling(kind: u64, config: u64, period: u64, signal: i32) -> Option<File> {
     // A signal that cannot be queued becomes SIGIO, which kills.
-    getrlimit(Resource::Sigpending).current.is_none_or(|limit| limit >= 256).then_some(())?;
+    (system::limit(libc::RLIMIT_SIGPENDING)? >= 256).then_some(())?;
     // The flag is Linux 5.13's. Without it, a fork at the wrong moment can keep the event past an `exec`.
-    let open = |flags| open(SOFTWARE, TASK_CLOCK, period_ns, flags | EXCLUDE_KERNEL_AND_HV);
-    let event = open(REMOVE_ON_EXEC).or_else(|| open(0))?;
+    let open = |flags| open(kind, config, period, flags | EXCLUDE_KERNEL_AND_HV);
+    let (event, owner) = (open(REMOVE_ON_EXEC).or_else(|| open(0))?, [F_OWNER_TID, system::tid()]);
     // SAFETY: the descriptor is open, and the owner is the kernel's `f_owner_ex`.
-    system::keeping_errno(|| unsafe {
-        libc::syscall(libc::SYS_fcntl, event.descriptor(), F_SETOWN_EX, &[F_OWNER_TID, system::tid()]);
-        libc::syscall(libc::SYS_fcntl, event.descriptor(), F_SETSIG, signal);
-        libc::syscall(libc::SYS_fcntl, event.descriptor(), libc::F_SETFL, libc::O_ASYNC);
-    });
-    Some(event)
+    let is_set = unsafe {
+        syscall!(SYS_fcntl, event.descriptor(), F_SETOWN_EX, &raw const owner) == 0
+            && syscall!(SYS_fcntl, event.descriptor(), F_SETSIG, signal) == 0
+            && syscall!(SYS_fcntl, event.descriptor(), libc::F_SETFL, libc::O_ASYNC) == 0
+    };
+    is_set.then_some(event)
 }

@@ -1,30 +1,96 @@
 //! Safe forms of the few things that the agent needs from libc and the kernel.
 
+pub use crate::address_space::{map_zeroed, map_zeroed_near, protect, unmap};
+use crate::kernel::{FORBIDDEN, syscall};
+use crate::{address_space, seccomp};
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::marker::PhantomData;
 use core::ptr::{NonNull, null_mut};
 use core::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
-use rustix::mm::{self, MapFlags, ProtFlags};
-use rustix::thread::futex;
 pub use taut_vendors::function;
 
+/// Of the process in which the agent started, and of the last fork that libc made.
+static FIRST_PID: AtomicU32 = AtomicU32::new(0);
+static OWN_PID: AtomicU32 = AtomicU32::new(0);
+
+/// For the only thread of a new process, whose id is also the process's.
+pub fn note_new_process() {
+    OWN_PID.store(tid(), Ordering::Relaxed);
+    FIRST_PID.store(0, Ordering::Relaxed);
+}
+
+pub fn note_first_process() {
+    OWN_PID.store(tid(), Ordering::Relaxed);
+    [&OWN_PID, &FIRST_PID].iter().for_each(|known| known.store(pid(), Ordering::Relaxed));
+}
+
+/// It is no fork of the process in which the agent started.
+pub fn is_first_process() -> bool {
+    FIRST_PID.load(Ordering::Relaxed) == pid()
+}
+
+/// False in the child of a `vfork`, which runs in its parent's memory.
+pub fn is_own_process() -> bool {
+    OWN_PID.load(Ordering::Relaxed) == pid()
+}
+
+/// In the process's own pid namespace, as are [`tid`] and [`parent_pid`]. The collector goes by [`crate::identity`].
 pub fn pid() -> u32 {
-    rustix::process::getpid().as_raw_pid() as u32
+    // SAFETY: the call only asks.
+    u32::try_from(unsafe { syscall!(SYS_getpid) }).unwrap_or_else(|_| OWN_PID.load(Ordering::Relaxed))
 }
 
 pub fn tid() -> u32 {
-    rustix::thread::gettid().as_raw_pid() as u32
+    // SAFETY: the calls only ask. libc needs no system call for the id of a thread's clock, which encodes the thread's.
+    unsafe {
+        u32::try_from(syscall!(SYS_gettid)).unwrap_or_else(|_| {
+            let mut clock = 0;
+            libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock);
+            !(clock >> 3) as u32
+        })
+    }
 }
 
-pub fn clock_ns(clock: libc::clockid_t) -> u64 {
-    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `now` is a valid place for the result.
-    unsafe { libc::clock_gettime(clock, &mut now) };
-    (now.tv_sec as u64).wrapping_mul(1_000_000_000).wrapping_add(now.tv_nsec as u64)
+pub fn parent_pid() -> Option<u32> {
+    // SAFETY: the call only asks.
+    unsafe { syscall!(SYS_getppid) }.try_into().ok()
+}
+
+/// The soft limit, where the largest number stands for none.
+pub fn limit(resource: libc::__rlimit_resource_t) -> Option<u64> {
+    let mut limits = [0u64; 2];
+    // SAFETY: `limits` is a valid place for the result.
+    (unsafe { syscall!(SYS_prlimit64, 0, resource, 0, &raw mut limits) } == 0).then_some(limits[0])
+}
+
+fn nanoseconds(time: libc::timespec) -> u64 {
+    (time.tv_sec as u64).wrapping_mul(1_000_000_000).wrapping_add(time.tv_nsec as u64)
+}
+
+/// By a system call.
+pub fn clock_ns(clock: libc::clockid_t) -> Option<u64> {
+    let mut time = timespec(0);
+    // SAFETY: `time` is a valid place for the result.
+    (unsafe { syscall!(SYS_clock_gettime, clock, &raw mut time) } == 0).then(|| nanoseconds(time))
+}
+
+pub fn thread_cpu_ns() -> Option<u64> {
+    clock_ns(libc::CLOCK_THREAD_CPUTIME_ID)
 }
 
 pub fn monotonic_ns() -> u64 {
-    clock_ns(libc::CLOCK_MONOTONIC)
+    // Without the processor's own counter, libc may need a system call for any but the coarse clock.
+    let is_safe = crate::arena::ticks_are_cycles()
+        || seccomp::allows(libc::SYS_clock_gettime, &[libc::CLOCK_MONOTONIC as usize, 0, 0, 0, 0, 0]);
+    let mut now = timespec(0);
+    // SAFETY: `now` is a valid place for the result.
+    unsafe {
+        libc::clock_gettime(
+            if is_safe { libc::CLOCK_MONOTONIC } else { libc::CLOCK_MONOTONIC_COARSE },
+            &mut now,
+        )
+    };
+    nanoseconds(now)
 }
 
 pub fn timespec(ns: u64) -> libc::timespec {
@@ -33,12 +99,24 @@ pub fn timespec(ns: u64) -> libc::timespec {
 
 /// Sleeps while `word` holds `value`, for at most `ns`. Unlike libc's sleeps it cannot cancel the thread.
 pub fn wait_while(word: &AtomicU32, value: u32, ns: u64) {
-    let libc::timespec { tv_sec, tv_nsec } = timespec(ns);
-    let _ = futex::wait(word, futex::Flags::empty(), value, Some(&futex::Timespec { tv_sec, tv_nsec }));
+    let time = timespec(ns);
+    // SAFETY: the call only reads the word and the time.
+    unsafe { syscall!(SYS_futex, word.as_ptr(), libc::FUTEX_WAIT, value, &raw const time) };
 }
 
 pub fn wake_all(word: &AtomicU32) {
-    let _ = futex::wake(word, futex::Flags::empty(), i32::MAX as u32);
+    // SAFETY: the call touches no memory.
+    unsafe { syscall!(SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, i32::MAX) };
+}
+
+/// Turns the kernel's way of failing into libc's.
+pub fn as_libc_returns(result: i64) -> i64 {
+    if !(-4095..0).contains(&result) {
+        return result;
+    }
+    // SAFETY: libc gives each thread a valid `errno` for its whole life.
+    unsafe { *libc::__errno_location() = -result as c_int };
+    -1
 }
 
 pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
@@ -57,11 +135,8 @@ pub struct File(c_int);
 
 impl File {
     pub fn open(path: &CStr, access: c_int) -> Option<Self> {
-        let flags = access | libc::O_CLOEXEC;
         // SAFETY: `path` is a string.
-        keeping_errno(|| unsafe {
-            Self::adopt(libc::syscall(libc::SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags))
-        })
+        unsafe { Self::adopt(syscall!(SYS_openat, libc::AT_FDCWD, path.as_ptr(), access | libc::O_CLOEXEC)) }
     }
 
     /// # Safety
@@ -77,15 +152,15 @@ impl File {
     /// Numbers that change when the file is replaced or written.
     pub fn version(&self) -> Option<[u64; 4]> {
         // SAFETY: all zero is a valid `stat`, and a valid place for the result.
-        keeping_errno(|| unsafe {
+        unsafe {
             let mut file: libc::stat = core::mem::zeroed();
-            (libc::syscall(libc::SYS_fstat, self.0, &mut file) == 0).then_some([
+            (syscall!(SYS_fstat, self.0, &raw mut file) == 0).then_some([
                 file.st_ino,
                 file.st_size as u64,
                 file.st_mtime as u64,
                 file.st_mtime_nsec as u64,
             ])
-        })
+        }
     }
 
     /// Passes `read` the file's absolute path.
@@ -99,25 +174,19 @@ impl File {
     /// What was read, which is empty at the end and on failure.
     pub fn read<'a>(&self, buffer: &'a mut [u8]) -> &'a [u8] {
         // SAFETY: the call writes at most the buffer's length.
-        let length = keeping_errno(|| unsafe {
-            libc::syscall(libc::SYS_read, self.0, buffer.as_mut_ptr(), buffer.len())
-        });
+        let length = unsafe { syscall!(SYS_read, self.0, buffer.as_mut_ptr(), buffer.len()) };
         buffer.get(..length as usize).unwrap_or_default()
     }
 
     pub fn map_shared(&self, offset: usize, bytes: usize, access: c_int) -> Option<*mut c_void> {
-        // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
-        let map = || unsafe {
-            libc::syscall(libc::SYS_mmap, 0usize, bytes, access, libc::MAP_SHARED, self.0, offset)
-        };
-        Some(keeping_errno(map)).filter(|&address| address != -1).map(|address| address as *mut c_void)
+        address_space::map_shared(self.0, offset, bytes, access).ok().map(NonNull::as_ptr)
     }
 }
 
 impl Drop for File {
     fn drop(&mut self) {
         // SAFETY: the descriptor is this value's own.
-        keeping_errno(|| unsafe { libc::syscall(libc::SYS_close, self.0) });
+        unsafe { syscall!(SYS_close, self.0) };
     }
 }
 
@@ -131,27 +200,29 @@ pub fn path_of<const BYTES: usize, T>(descriptor: c_int, read: impl FnOnce(&[u8]
 pub fn read_link<const BYTES: usize, T>(path: &CStr, read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
     let mut target = [0u8; BYTES];
     // SAFETY: `path` is a string, and the call writes at most the buffer's length.
-    let length =
-        keeping_errno(|| unsafe { libc::readlink(path.as_ptr(), target.as_mut_ptr().cast(), BYTES) });
+    let length = unsafe { syscall!(SYS_readlink, path.as_ptr(), target.as_mut_ptr(), BYTES) };
     read(target.get(..usize::try_from(length).ok()?)?)
 }
 
 /// Whether the page at `address` is mapped for reading.
 #[cold]
 pub fn is_readable(address: usize) -> bool {
+    try_reading(address) == Some(true)
+}
+
+/// None if a seccomp filter forbids finding out.
+pub fn try_reading(address: usize) -> Option<bool> {
     let (operation, no_time) = (libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG, timespec(0));
     // SAFETY: the kernel checks the address, and a wait for no time changes nothing.
-    keeping_errno(|| unsafe {
-        libc::syscall(libc::SYS_futex, address, operation, u32::MAX, &no_time) == 0
-            || *libc::__errno_location() != libc::EFAULT
-    })
+    let result = unsafe { syscall!(SYS_futex, address, operation, u32::MAX, &raw const no_time) };
+    (result != FORBIDDEN).then_some(result != -i64::from(libc::EFAULT))
 }
 
 pub fn is_on_signal_stack() -> bool {
     // SAFETY: all zero is a valid `stack_t`, and a valid place for the result. Only asking cannot fail.
     unsafe {
         let mut stack: libc::stack_t = core::mem::zeroed();
-        libc::syscall(libc::SYS_sigaltstack, 0usize, &mut stack);
+        syscall!(SYS_sigaltstack, 0, &raw mut stack);
         stack.ss_flags & libc::SS_ONSTACK != 0
     }
 }
@@ -160,7 +231,7 @@ pub fn thread_usage() -> libc::rusage {
     // SAFETY: all zero is a valid `rusage`, and a valid place for the result.
     unsafe {
         let mut usage = core::mem::zeroed();
-        libc::syscall(libc::SYS_getrusage, libc::RUSAGE_THREAD, &mut usage);
+        syscall!(SYS_getrusage, libc::RUSAGE_THREAD, &raw mut usage);
         usage
     }
 }
@@ -177,40 +248,18 @@ pub unsafe fn c_string<'a>(text: *const c_char) -> Option<&'a CStr> {
     (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })
 }
 
-pub fn map_zeroed(bytes: usize) -> Option<NonNull<c_void>> {
-    map_zeroed_near(0, bytes)
-}
-
-/// At `wish` if that is free, and else anywhere.
-pub fn map_zeroed_near(wish: usize, bytes: usize) -> Option<NonNull<c_void>> {
-    let access = ProtFlags::READ | ProtFlags::WRITE;
-    // SAFETY: a new mapping that is not fixed disturbs nothing.
-    NonNull::new(unsafe { mm::mmap_anonymous(wish as *mut c_void, bytes, access, MapFlags::PRIVATE) }.ok()?)
-}
-
-/// Returns whether the kernel allowed it.
-///
-/// # Safety
-/// Nothing needs an access to these pages that this takes away.
-pub unsafe fn protect(pages: core::ops::Range<usize>, access: c_int) -> bool {
-    let access = mm::MprotectFlags::from_bits_retain(access as u32);
-    // SAFETY: the caller's promise.
-    unsafe { mm::mprotect(pages.start as *mut c_void, pages.len(), access) }.is_ok()
-}
-
-/// Zeroed memory that is zero again in the child of any fork, even one that bypasses libc.
-pub fn map_wiped_on_fork(bytes: usize) -> Option<NonNull<c_void>> {
-    let memory = map_zeroed(bytes)?;
-    // SAFETY: the range was mapped just now. Where the advice is unknown, the fork handler stands in.
-    let _ = unsafe { mm::madvise(memory.as_ptr(), bytes, mm::Advice::LinuxWipeOnFork) };
-    Some(memory)
-}
-
-/// # Safety
-/// The range is a mapping of the agent's that nothing uses any more.
-pub unsafe fn unmap(address: *const c_void, bytes: usize) {
-    // SAFETY: the caller's promise.
-    let _ = unsafe { mm::munmap(address.cast_mut(), bytes) };
+/// The path by which the loader found the agent. The first call is not for a signal handler.
+pub fn agent_path() -> Option<&'static CStr> {
+    static PATH: AtomicPtr<c_char> = AtomicPtr::new(null_mut());
+    // SAFETY: all zero is a valid place for the result, which names a library that is never unloaded.
+    unsafe {
+        if PATH.load(Ordering::Relaxed).is_null() {
+            let mut found: libc::Dl_info = core::mem::zeroed();
+            libc::dladdr((&raw const PATH).cast(), &mut found);
+            PATH.store(found.dli_fname.cast_mut(), Ordering::Relaxed);
+        }
+        c_string(PATH.load(Ordering::Relaxed))
+    }
 }
 
 /// Handlers run in the reverse of the order in which they were given.
@@ -228,6 +277,8 @@ pub fn at_exit(handler: extern "C" fn(*mut c_void)) {
 
 /// libc may allocate to find out, so this is not for a signal handler.
 pub fn own_stack() -> Option<core::ops::Range<usize>> {
+    let calls_of_libc = [libc::SYS_sched_getaffinity, libc::SYS_openat, libc::SYS_prlimit64];
+    calls_of_libc.into_iter().all(seccomp::allows_any).then_some(())?;
     let (mut bottom, mut bytes) = (null_mut(), 0);
     // SAFETY: the attributes are used only once libc has filled them in.
     unsafe {

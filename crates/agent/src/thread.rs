@@ -4,19 +4,23 @@
 //! zero is a valid state. A few states of ended threads are kept, with their rings, so that a program of
 //! many short threads does not map a ring for each.
 
-use crate::channel::Channel;
+use crate::channel::{Channel, note_shortage};
+use crate::identity::Identity;
 use crate::timers::Timer;
 use crate::trace::Trace;
-use crate::{arch, system};
+use crate::{address_space, arch, arena, system};
 use core::ffi::c_void;
 use core::ptr::null_mut;
-use core::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
+use taut_wire::control::feature;
+use taut_wire::ring::Lane;
 
 #[repr(C)]
 pub struct Thread {
     /// First, so that its hottest fields have the shortest offsets.
     pub trace: Trace,
     pub process_lane: Channel,
+    pub identity: Identity,
     pub timer: Timer,
     pub python: crate::python::Reader,
     pub calls: crate::functions::calls::Calls,
@@ -35,6 +39,9 @@ impl Thread {
 
 static SPARES: [AtomicPtr<Thread>; 16] = [const { AtomicPtr::new(null_mut()) }; 16];
 
+/// No thread gets a state any more.
+static IS_OVER: AtomicBool = AtomicBool::new(false);
+
 const NO_KEY: u32 = u32::MAX;
 static EXIT_KEY: AtomicU32 = AtomicU32::new(NO_KEY);
 
@@ -52,10 +59,11 @@ pub fn current<'a>() -> Option<&'a Thread> {
 
 #[cold]
 fn adopt<'a>() -> Option<&'a Thread> {
+    (!IS_OVER.load(Ordering::Relaxed)).then_some(())?;
     let spare = SPARES.iter().map(|spare| spare.swap(null_mut(), Ordering::Acquire)).find(|s| !s.is_null());
     let state = match spare {
         Some(spare) => spare.cast(),
-        None => system::map_wiped_on_fork(size_of::<Thread>())?.as_ptr(),
+        None => map_state()?,
     };
     arch::set_thread_slot(state);
     let key = EXIT_KEY.load(Ordering::Acquire);
@@ -64,6 +72,38 @@ fn adopt<'a>() -> Option<&'a Thread> {
         unsafe { libc::pthread_setspecific(key, state) };
     }
     existing()
+}
+
+fn map_state() -> Option<*mut c_void> {
+    address_space::map_wiped_on_fork(size_of::<Thread>())
+        .map_err(note_shortage)
+        .ok()
+        .map(|state| state.as_ptr())
+}
+
+/// For a process that is about to lose the means: gives this thread its rings, and as many more as there are spares.
+pub fn claim_rings_ahead() {
+    let claim = |thread: &Thread| {
+        thread.trace.channel.claim_ahead(Lane::Trace);
+        if arena::is_known_to_record(feature::TIMERS) || crate::python::is_present() {
+            thread.process_lane.claim_ahead(Lane::Process);
+        }
+    };
+    current().map(claim);
+    for _ in SPARES.iter().filter(|spare| spare.load(Ordering::Relaxed).is_null()) {
+        let Some(state) = (!address_space::is_half_used()).then(map_state).flatten() else { return };
+        // SAFETY: all zero is a valid state, and nothing else knows of this one.
+        unsafe {
+            claim(&*state.cast());
+            put_aside(state);
+        }
+    }
+}
+
+/// The calling thread records nothing more, and neither does any that has not begun to.
+pub fn leave_for_good() {
+    IS_OVER.store(true, Ordering::Relaxed);
+    on_exit(arch::thread_slot());
 }
 
 /// Arranges for `on_exit` to run in each thread that has a state, however the thread ends.
@@ -80,15 +120,26 @@ extern "C" fn on_exit(state: *mut c_void) {
     thread.stop_ticking();
     thread.trace.disown();
     thread.wrapped.reset();
+    thread.identity.reset();
     arch::set_thread_slot(null_mut());
+    // SAFETY: the slot no longer leads to it.
+    unsafe { put_aside(state) };
+}
+
+/// # Safety
+/// `state` is from `map_state`, and no thread uses it.
+unsafe fn put_aside(state: *mut c_void) {
     let keep = |spare: &AtomicPtr<Thread>| {
         spare.compare_exchange(null_mut(), state.cast(), Ordering::Release, Ordering::Relaxed).is_ok()
     };
     if !SPARES.iter().any(keep) {
-        thread.trace.channel.close();
-        thread.process_lane.close();
-        // SAFETY: `adopt` mapped it, and the slot no longer leads to it.
-        unsafe { system::unmap(state, size_of::<Thread>()) };
+        // SAFETY: the caller's promise.
+        unsafe {
+            let thread = &*state.cast::<Thread>();
+            thread.trace.channel.close();
+            thread.process_lane.close();
+            system::unmap(state, size_of::<Thread>());
+        }
     }
 }
 
@@ -99,4 +150,5 @@ pub fn forget_parent() {
         // SAFETY: the state is this thread's alone, and all zero is a valid one.
         unsafe { arch::thread_slot().cast::<Thread>().write_bytes(0, 1) };
     }
+    existing().inspect(|thread| thread.identity.reset());
 }

@@ -4,11 +4,12 @@ use crate::channel::{Channel, count_lost_without_ring};
 use crate::measures::{self, Meter};
 use crate::names::Known;
 pub use crate::names::Name;
-use crate::{arch, arena, switches, system, thread};
+use crate::{arch, arena, identity, switches, system, thread};
 use core::cell::Cell;
 use core::sync::atomic::{AtomicU64, Ordering};
 use taut_wire::record::{self, CallKind, Fields, NAME_SLOTS, Tag, Word, family, message_words, switch};
 use taut_wire::ring::Lane;
+use taut_wire::socket::Ids;
 
 #[repr(C)]
 pub struct Trace {
@@ -45,8 +46,13 @@ impl Trace {
         if !self.channel.make_room(Lane::Trace, words + message_words::<record::Owner>(0)) {
             return false;
         }
-        if !self.is_introduced.replace(true) {
-            let (pid, tid, time) = (system::pid(), system::tid(), system::monotonic_ns());
+        if !self.is_introduced.get() {
+            let Some(Ids { pid, tid, .. }) = identity::ids() else {
+                self.channel.forget_room();
+                return false;
+            };
+            let time = system::monotonic_ns();
+            self.is_introduced.set(true);
             self.channel
                 .put_message(&record::Owner { pid, tid, time, is_helper: self.is_helper.get().into() }, &[]);
         }

@@ -5,7 +5,7 @@ use crate::component::{Component, Config, Setting};
 use crate::perf::EventChoice;
 use crate::shared_file::{FILE_SIZE_TOO_LOW, SharedFile};
 use crate::tasks::is_alive;
-use crate::{python, trace};
+use crate::{launch, perf, python, timers, trace};
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::futex;
@@ -13,6 +13,7 @@ use std::io;
 use std::sync::atomic::Ordering;
 use taut_wire::causal::Lab;
 use taut_wire::control::{Control, Layout, MAGIC, PAGE_BYTES, Request, feature, name_key};
+use taut_wire::gap::Shortage;
 use taut_wire::ring::Slot;
 
 pub const COMPONENT: Component = Component {
@@ -43,6 +44,9 @@ const PATIENCE_MS: Setting = Setting {
 /// Rings in use at once. The file is sparse: only pages that were written take memory.
 const SLOTS: usize = 1 << 15;
 
+/// By cause.
+pub type Losses = [(&'static str, u64); Shortage::COUNT + 1];
+
 pub struct Arena {
     pub shared: SharedFile,
     pub layout: Layout,
@@ -57,7 +61,8 @@ impl Arena {
         regions: &[String],
     ) -> io::Result<Self> {
         let ring_bytes = (config.number(&RING_KIB) as usize * 1024).next_power_of_two();
-        let layout = within_file_size_limit(Layout { slot_count: SLOTS, ring_bytes })?;
+        let layout = within_address_space_limit(Layout { slot_count: SLOTS, ring_bytes }, config);
+        let layout = within_file_size_limit(layout)?;
         let shared = SharedFile::create(layout.total_bytes())?;
         let arena = Self {
             header: MmapOptions::new().len(layout.header_bytes()).map_raw(&shared.file)?,
@@ -67,12 +72,15 @@ impl Arena {
         let clock = if *clock::TICKS_ARE_CYCLES { feature::CYCLE_CLOCK } else { 0 };
         let python_rate = if config.number(&python::FULL_RATE) == 1 { feature::PYTHON_FULL_RATE } else { 0 };
         let choice = if regions.is_empty() { 0 } else { feature::CHOSEN_REGIONS };
-        let control = arena.control();
+        let (control, timers) =
+            (arena.control(), if timers::are_safe(config) { feature::SAFE_TIMERS } else { 0 });
         for (key, name) in control.chosen_regions.iter().zip(regions) {
             key.store(name_key(name.as_bytes()), Ordering::Relaxed);
         }
         control.features.store(
-            config.on().fold(clock | python_rate | choice, |all, component| all | component.agent_feature),
+            config
+                .on()
+                .fold(clock | python_rate | choice | timers, |all, component| all | component.agent_feature),
             Ordering::Relaxed,
         );
         control.slot_count.store(layout.slot_count as u32, Ordering::Relaxed);
@@ -85,9 +93,29 @@ impl Arena {
             place[0].store(u64::from(event.kind) + 1, Ordering::Relaxed);
             place[1].store(event.config, Ordering::Relaxed);
         }
+        // The kernel's own samples must stay where they carry addresses.
+        let is_sampled = |event: &EventChoice| config.is_on(&perf::COMPONENT) && !event.has_address;
+        for (place, event) in control.sampled_events.iter().zip(events).filter(|(_, event)| is_sampled(event))
+        {
+            let fields = [event.kind.into(), event.config, event.period];
+            place.iter().zip(fields).for_each(|(place, field)| place.store(field, Ordering::Relaxed));
+        }
         control.request.store(Request::Record as u32, Ordering::Relaxed);
         control.magic.store(MAGIC, Ordering::Release);
         Ok(arena)
+    }
+
+    /// Lets timers sample the processes that perf events do not follow. `asked` is what the user chose.
+    pub fn allow_fallback_timers(&self, asked: &Config) {
+        let control = self.control();
+        let has_period = control.timer_period_ns.load(Ordering::Relaxed) > 0;
+        if asked.is_on(&timers::COMPONENT)
+            && has_period
+            && control.has(feature::SAFE_TIMERS)
+            && !control.has(feature::TIMERS)
+        {
+            control.features.fetch_or(feature::FALLBACK_TIMERS, Ordering::Relaxed);
+        }
     }
 
     pub fn control(&self) -> &Control {
@@ -115,17 +143,48 @@ impl Arena {
     }
 
     pub fn ring_doorbell(&self) {
-        self.control().doorbell.store(1, Ordering::Release);
-        let _ = futex::wake(&self.control().doorbell, futex::Flags::empty(), 1);
+        ring(self.control());
+    }
+
+    /// [`Self::ring_doorbell`], for a thread that may outlive the arena.
+    pub fn doorbell(&self) -> io::Result<impl Fn() + Send + use<>> {
+        let page = MmapOptions::new().len(PAGE_BYTES).map_raw(&self.shared.file)?;
+        // SAFETY: the mapping is a control page, which is all atomics.
+        Ok(move || ring(unsafe { &*page.as_ptr().cast() }))
     }
 
     /// What was dropped since the last call, other than for want of room.
-    pub fn take_losses(&self) -> [(&'static str, u64); 2] {
+    pub fn take_losses(&self) -> Losses {
+        let without_ring = |shortage: Shortage| &self.control().lost_without_ring[shortage as usize];
+        let has_few_slots = self.layout.slot_count < SLOTS;
         let counters = [
-            ("events of threads that could get no ring", &self.control().lost_without_ring),
+            match has_few_slots {
+                true => (
+                    "events of threads that could get no ring (raise Taut's `ulimit -v` or `ulimit -f`)",
+                    without_ring(Shortage::Slots),
+                ),
+                false => ("events of threads that could get no ring", without_ring(Shortage::Slots)),
+            },
+            (
+                "events of threads that had no address space for a ring (raise `ulimit -v`)",
+                without_ring(Shortage::AddressSpace),
+            ),
+            (
+                "events of threads that the program's seccomp filter kept from mapping a ring",
+                without_ring(Shortage::Seccomp),
+            ),
+            (
+                "events of threads in a pid namespace that could not reach Taut's socket",
+                without_ring(Shortage::Ids),
+            ),
             ("events made while a signal handler had interrupted another", &self.control().lost_while_busy),
         ];
         counters.map(|(cause, counter)| (cause, counter.swap(0, Ordering::Relaxed)))
+    }
+
+    /// The bit of each [`taut_wire::gap::Gap`] so far.
+    pub fn gaps(&self) -> u32 {
+        self.control().gaps.load(Ordering::Relaxed)
     }
 
     pub fn request(&self, request: Request) {
@@ -140,6 +199,22 @@ impl Arena {
                 || !is_alive(slot.pid.load(Ordering::Relaxed))
         })
     }
+}
+
+fn ring(control: &Control) {
+    control.doorbell.store(1, Ordering::Release);
+    let _ = futex::wake(&control.doorbell, futex::Flags::empty(), 1);
+}
+
+/// The collector maps every ring that is in use, and the program inherits its `ulimit -v`.
+fn within_address_space_limit(layout: Layout, config: &Config) -> Layout {
+    const SMALLEST_RING_BYTES: usize = 128 << 10;
+    let Some(limit) = launch::address_space_limit() else { return layout };
+    let ring_bytes = match config.is_set(&RING_KIB) {
+        true => layout.ring_bytes,
+        false => layout.ring_bytes.min((limit >> 11).max(SMALLEST_RING_BYTES).next_power_of_two()),
+    };
+    Layout { slot_count: (limit / 8 / ring_bytes).clamp(2, SLOTS), ring_bytes }
 }
 
 /// `ulimit -f` holds for memory files too.

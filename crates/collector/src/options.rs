@@ -14,6 +14,8 @@ pub struct Options {
     pub pids: Vec<u32>,
     /// Input ends the watching.
     pub ends_at_enter: bool,
+    /// The run lasts until all that the program started has ended too.
+    pub waits_for_descendants: bool,
     /// None picks a free name in the current folder.
     pub output: Option<PathBuf>,
     pub may_replace: bool,

@@ -57,12 +57,13 @@ impl ProcessLanes {
                     push(end.time, end.tid, What::Ended { cpu_ns: Some(end.cpu_ns) });
                 }
                 Record::Message(Message::Sample(sample), stack) => {
-                    let (weight, in_kernel) = (sample.weight_ns, sample.in_system_call != 0);
+                    let (weight, in_kernel) = (sample.weight, sample.in_system_call != 0);
+                    let event = sample.event_plus_one.checked_sub(1).map(usize::from);
                     let own = self.own_sample(batch.slot, sample.registers, stack);
                     push(
                         sample.time,
                         sample.tid,
-                        What::Sampled(Box::new(StackSample { weight, in_kernel, ..own })),
+                        What::Sampled(Box::new(StackSample { event, weight, in_kernel, ..own })),
                     );
                 }
                 Record::Message(

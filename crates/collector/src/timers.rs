@@ -20,9 +20,15 @@ const ON_OLD_KERNELS: Setting = Setting {
     range: Some((0, 1)),
 };
 
+/// Holds for every timer that the agent has: those of samples, of Python's frames and of causal experiments.
+pub fn are_safe(config: &Config) -> bool {
+    let release = rustix::system::uname().release().to_string_lossy().parse::<KernelVersion>();
+    release.is_ok_and(|version| version >= KernelVersion::new(5, 10, 0))
+        || config.number(&ON_OLD_KERNELS) == 1
+}
+
 fn probe(config: &Config) -> Result<String, String> {
-    let is_safe = KernelVersion::current().is_ok_and(|version| version >= KernelVersion::new(5, 10, 0));
-    if is_safe || config.number(&ON_OLD_KERNELS) == 1 {
+    if are_safe(config) {
         Ok("at most at the kernel's tick rate, in programs that load the agent with glibc".into())
     } else {
         let key = ON_OLD_KERNELS.key;

@@ -11,9 +11,11 @@
 
 pub mod causal;
 pub mod control;
+pub mod gap;
 pub mod gpu;
 pub mod probe;
 pub mod python;
 pub mod record;
 pub mod ring;
+pub mod socket;
 pub mod wrapped;

@@ -249,8 +249,9 @@ messages! {
     12 ThreadStart { tid: u32, time: u64 }
     /// Text: the thread's name.
     13 ThreadEnd { tid: u32, time: u64, cpu_ns: u64 }
-    /// Text: the stack, from the stack pointer up. Registers are in DWARF order.
-    14 Sample { tid: u32, time: u64, weight_ns: u64, in_system_call: u8, registers: [u64; 17] }
+    /// Text: the stack, from the stack pointer up. Registers are in DWARF order. The weight is in nanoseconds, or in
+    /// counts of one of [`crate::control::Control::sampled_events`].
+    14 Sample { tid: u32, time: u64, event_plus_one: u8, weight: u64, in_system_call: u8, registers: [u64; 17] }
     /// Text: the next piece of `/proc/self/maps`, as it was at `time`.
     15 Maps { time: u64, is_last: u8 }
     /// A return to `thunk` stands for one to `address`.

@@ -29,6 +29,9 @@ pub struct Launch {
     /// The file of settings [default: $TAUT_CONFIG, or ~/.config/taut/config.toml]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Go on until every process that the program started has ended, as for one that detaches
+    #[arg(long)]
+    wait_for_descendants: bool,
     /// Print only losses and warnings at the end
     #[arg(short, long)]
     pub quiet: bool,
@@ -60,6 +63,7 @@ impl Launch {
             command: self.command,
             pids: Vec::new(),
             ends_at_enter: false,
+            waits_for_descendants: self.wait_for_descendants,
             output: self.output,
             may_replace: self.force,
             may_append: false,

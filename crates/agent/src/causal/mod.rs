@@ -12,6 +12,7 @@ mod unwind;
 pub use progress::{note_launch, note_span, visit};
 
 use crate::arch::Interrupted;
+use crate::kernel::syscall;
 use crate::system::{self, Next};
 use crate::{arena, thread, trace};
 use core::cell::Cell;
@@ -58,7 +59,7 @@ impl Participant {
         static HAS_WARNED: AtomicBool = AtomicBool::new(false);
         let Some(lab) = arena::lab() else { return };
         self.is_busy.set(false);
-        self.cpu_ns_at_timer.set(system::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID));
+        self.cpu_ns_at_timer.set(system::thread_cpu_ns().unwrap_or(0));
         self.account.set(Account::open(system::tid(), system::monotonic_ns(), &lab.delays));
         self.stack.set((stack.start, stack.end));
         let wants_perf = !crate::timers::are_sampling();
@@ -110,7 +111,7 @@ impl Participant {
     pub fn tick(&self, at: &Interrupted, is_timer: bool) {
         self.exclusively(|lab, account| {
             let in_kernel_ns = (is_timer && self.switches.has_clock()).then(|| {
-                let cpu_ns = system::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID);
+                let cpu_ns = system::thread_cpu_ns().unwrap_or(0);
                 cpu_ns.saturating_sub(self.cpu_ns_at_timer.replace(cpu_ns))
             });
             if in_kernel_ns.is_some() && !at.in_system_call {
@@ -231,7 +232,7 @@ fn without_signals<T>(work: impl FnOnce() -> T) {
     let set_mask = |mask: u64| {
         let mut before = 0u64;
         // SAFETY: both pointers lead to the kernel's 8-byte mask.
-        unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &mask, &mut before, 8) };
+        unsafe { syscall!(SYS_rt_sigprocmask, libc::SIG_SETMASK, &raw const mask, &raw mut before, 8) };
         before
     };
     let before = set_mask(u64::MAX);

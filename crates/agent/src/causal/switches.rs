@@ -92,7 +92,7 @@ impl Switches {
 
     /// All that is known is whether the thread blocked, so it is taken to have woken halfway through its work.
     fn estimate(&self, since: u64, now: u64) -> Past {
-        let cpu_ns = system::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID);
+        let cpu_ns = system::thread_cpu_ns().unwrap_or(0);
         let busy_ns = cpu_ns.saturating_sub(self.cpu_ns.replace(cpu_ns));
         let sleeps = system::thread_usage().ru_nvcsw;
         let has_slept = self.sleeps.replace(sleeps) != sleeps;

@@ -27,7 +27,8 @@ pub unsafe fn note_allocation(arguments: *const usize) {
     let stack = unsafe {
         core::slice::from_raw_parts(start as *const u8, (end - start).min(timers::STACK_COPY_BYTES))
     };
-    let allocated = Allocated { tid: system::tid(), time: system::monotonic_ns(), address, bytes, registers };
+    let Some(ids) = thread.identity.get() else { return };
+    let allocated = Allocated { tid: ids.tid, time: system::monotonic_ns(), address, bytes, registers };
     thread.process_lane.exclusively(|| {
         python::send_interrupted_stack(thread);
         thread.process_lane.send(&allocated, stack);

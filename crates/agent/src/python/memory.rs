@@ -1,7 +1,9 @@
 //! Two ways for a thread to read its own process's memory.
 
-use crate::system;
+use crate::kernel::{FORBIDDEN, syscall};
+use crate::{arena, system};
 use core::cell::Cell;
+use taut_wire::gap::Gap;
 use taut_wire::python::Memory;
 
 const BLOCK_BYTES: usize = 1024;
@@ -48,10 +50,12 @@ impl<'a> Checked<'a> {
         let here = libc::iovec { iov_base: into.cast(), iov_len: bytes };
         let there = libc::iovec { iov_base: address as *mut _, iov_len: bytes };
         // SAFETY: the caller's promise. The other side is only read, and checked by the kernel.
-        let copy = || unsafe {
-            libc::syscall(libc::SYS_process_vm_readv, self.pid, &here, 1usize, &there, 1usize, 0usize)
-        };
-        (system::keeping_errno(copy) == bytes as i64).then_some(())
+        let copied =
+            unsafe { syscall!(SYS_process_vm_readv, self.pid, &raw const here, 1, &raw const there, 1, 0) };
+        if copied == FORBIDDEN {
+            arena::note(Gap::PythonForbidden);
+        }
+        (copied == bytes as i64).then_some(())
     }
 }
 

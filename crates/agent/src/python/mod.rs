@@ -4,8 +4,10 @@
 mod calls;
 mod memory;
 mod stack;
+mod triggers;
 
 pub use stack::Codes;
+pub use triggers::Triggers;
 
 use crate::channel::Channel;
 use crate::system::{self, Once, Text};

@@ -66,8 +66,8 @@ fn is_major_one() -> bool {
 
 /// Turns the SDK's times into monotonic ones.
 fn clock() -> impl Fn(u64) -> u64 {
-    let suspended_ns =
-        taut_wire::gpu::suspended_ns(system::clock_ns(libc::CLOCK_BOOTTIME), system::monotonic_ns());
+    let suspended = |boot_time| taut_wire::gpu::suspended_ns(boot_time, system::monotonic_ns());
+    let suspended_ns = system::clock_ns(libc::CLOCK_BOOTTIME).map_or(0, suspended);
     move |boot_time| boot_time.saturating_sub(suspended_ns)
 }
 

@@ -5,6 +5,24 @@ use rustix::io::FdFlags;
 use std::fs;
 use std::os::fd::{BorrowedFd, RawFd};
 
+/// Rust's runtime opens `/dev/null` in the place of a standard stream that is closed, and the program would inherit
+/// that. This does so first, with descriptors that its `exec` closes again.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static FILL_CLOSED_STREAMS: extern "C" fn() = {
+    extern "C" fn fill() {
+        for number in 0..=2 {
+            // SAFETY: the first call only asks, and the second takes the lowest free number, which is this one.
+            unsafe {
+                if libc::fcntl(number, libc::F_GETFD) == -1 {
+                    libc::open(c"/dev/null".as_ptr(), libc::O_RDWR | libc::O_CLOEXEC);
+                }
+            }
+        }
+    }
+    fill
+};
+
 pub struct Descriptors(Vec<RawFd>);
 
 impl Descriptors {

@@ -2,31 +2,43 @@
 
 mod agent_file;
 mod descriptors;
+mod link;
+mod server;
 mod signals;
 mod usage;
+mod witness;
 
 pub use agent_file::{AgentBuild, agent_path, private_folder, rocm_tool_beside};
 pub use descriptors::Descriptors;
+pub use link::Link;
 pub use signals::{Ending, Signals, allow_interruption, exit_like};
 pub use usage::own_usage;
 
-use crate::arena::Arena;
-use crate::component::Config;
 use crate::error::Error;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use std::env;
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::Command;
-use taut_wire::control::ARENA_VARIABLE;
 
 /// Perf events take descriptors for each CPU. Returns the limit that the program is to have.
 pub fn raise_open_file_limit() -> Rlimit {
     let original = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: original.maximum, ..original });
     original
+}
+
+/// Taut's own `ulimit -v`, if it is low enough to matter.
+pub fn address_space_limit() -> Option<usize> {
+    getrlimit(Resource::As).current.map(|bytes| bytes as usize).filter(|&bytes| bytes < 16 << 30)
+}
+
+/// The allocator sets 64 MiB of address space aside for each thread, unless they share one heap. Call it before
+/// starting any.
+pub fn fit_address_space() {
+    if address_space_limit().is_some() {
+        // SAFETY: it only sets a number in the allocator.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+    }
 }
 
 pub fn command(arguments: &[OsString], signals: &Signals, open_files: Rlimit) -> Command {
@@ -41,34 +53,6 @@ pub fn command(arguments: &[OsString], signals: &Signals, open_files: Rlimit) ->
         });
     }
     command
-}
-
-/// Returns a warning for each variable of the user's own that keeps a source from working.
-pub fn preload(command: &mut Command, agent: &Path, arena: &Arena, config: &Config) -> Vec<String> {
-    let agent = agent.display().to_string();
-    let appended = |name, value: &str| {
-        let present = env::var_os(name).filter(|present| !present.is_empty());
-        (name, Vec::from_iter(present.into_iter().chain([value.into()])).join(OsStr::new(":")))
-    };
-    // AddressSanitizer would stop the program on seeing any library loaded before its own.
-    command.envs([appended("LD_PRELOAD", &agent), appended("ASAN_OPTIONS", "verify_asan_link_order=0")]);
-    command.env(OsStr::from_bytes(ARENA_VARIABLE.to_bytes()), arena.shared.address());
-    let mut warnings = Vec::new();
-    for component in config.on() {
-        for (name, value) in (component.environment)(config, &agent) {
-            if name.starts_with("TAUT_")
-                || env::var_os(name).is_none_or(|present| present.is_empty() || present == *value)
-            {
-                command.env(name, value);
-            } else {
-                warnings.push(format!(
-                    "{} is not recorded, since {name} names another tool. Unset it",
-                    component.name
-                ));
-            }
-        }
-    }
-    warnings
 }
 
 /// Returns the program's pid.

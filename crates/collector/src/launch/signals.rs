@@ -1,17 +1,15 @@
 //! Leaving the program its signals: each reaches it once, whether it was sent to Taut or to the whole job.
 //!
 //! Taut and the program share a process group, so Ctrl-C and a batch system's time limit reach both, while
-//! `kill PID` reaches Taut alone and must be passed on. A signal does not say which way it came. So an idle
-//! *witness* process sits in the same group: what it received too, the program already has.
+//! `kill PID` reaches Taut alone and must be passed on. The [`Witness`] tells the two apart.
 
 use super::Descriptors;
 use super::usage::Usage;
+use super::witness::{Witness, is_stopped};
 use crate::clock;
 use libc::{c_int, sigset_t};
-use rustix::process::{Pid, WaitOptions, getpgid, waitpid};
-use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixStream;
+use rustix::process::{Pid, getpgid};
+use std::io;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering};
 use taut_recording::Exit;
@@ -27,9 +25,6 @@ fn passed_on() -> impl Iterator<Item = c_int> {
 }
 
 const ENDING: [c_int; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
-
-/// A batch system signals a job's processes one after another.
-const WITNESS_PATIENCE: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 30_000_000 };
 
 static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
 
@@ -50,7 +45,7 @@ fn set_disposition(signal: c_int, disposition: libc::sighandler_t) -> libc::sigh
     unsafe { libc::signal(signal, disposition) }
 }
 
-fn set_of(signals: impl IntoIterator<Item = c_int>) -> sigset_t {
+pub(super) fn set_of(signals: impl IntoIterator<Item = c_int>) -> sigset_t {
     // SAFETY: all zero is an empty set.
     let mut set = unsafe { std::mem::zeroed() };
     // SAFETY: `set` is initialised.
@@ -66,12 +61,12 @@ fn change_mask(how: c_int, set: &sigset_t) -> sigset_t {
     before
 }
 
-fn take_pending(set: &sigset_t, patience: &libc::timespec) -> bool {
+pub(super) fn take_pending(set: &sigset_t, patience: &libc::timespec) -> bool {
     // SAFETY: both pointers lead to initialised values.
     unsafe { libc::sigtimedwait(set, null_mut(), patience) > 0 }
 }
 
-fn send(pid: u32, signal: c_int) {
+pub(super) fn send(pid: u32, signal: c_int) {
     // SAFETY: `kill` touches no memory.
     unsafe { libc::kill(pid as i32, signal) };
 }
@@ -95,7 +90,7 @@ pub struct Ending {
     pub time: u64,
     pub exit: Exit,
     pub usage: Usage,
-    /// By job control, with Taut.
+    /// The program, and Taut with it.
     pub stopped_ns: u64,
 }
 
@@ -107,8 +102,8 @@ impl Ending {
 
 pub struct Signals {
     pub inherited: Inherited,
-    witness: UnixStream,
-    witness_pid: u32,
+    witness: Witness,
+    waits_for_descendants: bool,
     was_told_to_end: AtomicBool,
 }
 
@@ -125,76 +120,109 @@ impl Signals {
             // Past `ulimit -f`, a write should fail and not kill.
             (libc::SIGXFSZ, set_disposition(libc::SIGXFSZ, libc::SIG_IGN)),
         ];
-        let (witness, its_end) = UnixStream::pair()?;
-        // SAFETY: with one thread, the child finds no lock held.
-        match unsafe { libc::fork() } {
-            -1 => Err(io::Error::last_os_error()),
-            0 => {
-                descriptors.let_go();
-                be_witness(its_end, &witness)
+        Ok(Self {
+            inherited: Inherited { mask, dispositions },
+            witness: Witness::start(descriptors)?,
+            waits_for_descendants: false,
+            was_told_to_end: false.into(),
+        })
+    }
+
+    /// Makes Taut the parent of each process that the program leaves behind, so that it can wait for them all.
+    pub fn wait_for_descendants(&mut self) -> io::Result<()> {
+        self.waits_for_descendants = true;
+        Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)
+    }
+
+    /// Passes signals on, and stops whenever the program is stopped, until the program ends.
+    pub fn supervise(&self, pid: u32) -> Ending {
+        let (mut usage, mut stopped_ns) = (Usage::default(), 0);
+        let exit = 'running: loop {
+            let (signal, sender) = self.next_signal();
+            let mut stop = None;
+            while let Some((child, status)) = self.reap(pid, &mut usage) {
+                match status {
+                    _ if child != pid => {}
+                    _ if libc::WIFEXITED(status) => break 'running Exit::Status(libc::WEXITSTATUS(status)),
+                    _ if libc::WIFSIGNALED(status) => break 'running Exit::Signal(libc::WTERMSIG(status)),
+                    _ => stop = Some(libc::WSTOPSIG(status)),
+                }
             }
-            pid => Ok(Self {
-                inherited: Inherited { mask, dispositions },
-                witness,
-                witness_pid: pid as u32,
-                was_told_to_end: false.into(),
-            }),
+            self.pass_on(signal, sender, &[pid]);
+            stopped_ns += stop.filter(|_| is_stopped(pid)).map_or(0, |signal| self.stop_with(pid, signal));
+        };
+        if self.waits_for_descendants {
+            self.outlast_orphans(pid, &mut usage);
+        }
+        let time = clock::now();
+        // What ended the program was not meant to cut the recording short as well.
+        while self.is_interrupted() {}
+        Ending { time, exit, usage, stopped_ns }
+    }
+
+    /// The signal and its sender.
+    fn next_signal(&self) -> (c_int, u32) {
+        // SAFETY: all zero is a valid `siginfo_t`, and a valid place for the result.
+        let (signal, sender) = unsafe {
+            let mut info: libc::siginfo_t = std::mem::zeroed();
+            (libc::sigwaitinfo(&set_of(passed_on().chain([libc::SIGCHLD])), &mut info), info.si_pid() as u32)
+        };
+        self.was_told_to_end.fetch_or(ENDING.contains(&signal), Ordering::Relaxed);
+        (signal, sender)
+    }
+
+    /// A child that has ended or stopped, and its status. What one that has ended used is added to `usage`.
+    fn reap(&self, program: u32, usage: &mut Usage) -> Option<(u32, c_int)> {
+        let which = if self.waits_for_descendants { -1 } else { program as i32 };
+        // SAFETY: all zero is valid for these structures, and the call gets pointers to live ones.
+        let (child, status, used) = unsafe {
+            let (mut status, mut used) = std::mem::zeroed::<(c_int, libc::rusage)>();
+            (libc::wait4(which, &mut status, libc::WNOHANG | libc::WUNTRACED, &mut used), status, used)
+        };
+        if child > 0 && !libc::WIFSTOPPED(status) {
+            usage.add(used.into());
+        }
+        (child > 0).then_some((child as u32, status))
+    }
+
+    fn pass_on(&self, signal: c_int, sender: u32, children: &[u32]) {
+        let is_theirs = passed_on().any(|passed| passed == signal) && sender != self.witness.pid;
+        let came_to_whole_group = is_theirs && self.witness.has_received(signal);
+        for &pid in children.iter().filter(|&&pid| is_theirs && pid != sender) {
+            if !(came_to_whole_group && getpgid(Pid::from_raw(pid as i32)) == getpgid(None)) {
+                send(pid, signal);
+            }
         }
     }
 
-    fn came_to_whole_group(&self, signal: c_int) -> bool {
-        let mut answer = [0];
-        (&self.witness)
-            .write_all(&[signal as u8])
-            .and_then(|()| (&self.witness).read_exact(&mut answer))
-            .is_ok()
-            && answer == [1]
+    /// A shell sees only Taut, and takes the terminal back when that stops. Returns for how long it was stopped.
+    fn stop_with(&self, pid: u32, signal: c_int) -> u64 {
+        let (before, own) = (clock::now(), set_of([signal]));
+        self.witness.waking_taut_after(pid, || {
+            let disposition = set_disposition(signal, libc::SIG_DFL);
+            // SAFETY: `raise` touches no memory. The stop comes at once, or when the signal is unblocked.
+            unsafe { libc::raise(signal) };
+            change_mask(libc::SIG_SETMASK, &change_mask(libc::SIG_UNBLOCK, &own));
+            set_disposition(signal, disposition);
+        });
+        clock::now() - before
     }
 
-    /// Passes signals on, and stops when job control stops the program, until the program ends.
-    pub fn supervise(&self, pid: u32) -> Ending {
-        let awaited = set_of(passed_on().chain([libc::SIGCHLD]));
-        let (mut is_told_to_stop, mut has_stopped, mut stopped_ns) = (false, false, 0);
-        loop {
-            // SAFETY: all zero is valid for these structures, and each call gets pointers to live ones.
-            let (signal, sender, changed, status, usage) = unsafe {
-                let (mut info, mut status, mut usage) =
-                    std::mem::zeroed::<(libc::siginfo_t, c_int, libc::rusage)>();
-                let signal = libc::sigwaitinfo(&awaited, &mut info);
-                let changed = libc::wait4(
-                    pid as i32,
-                    &mut status,
-                    libc::WNOHANG | libc::WUNTRACED | libc::WCONTINUED,
-                    &mut usage,
-                );
-                (signal, info.si_pid() as u32, changed > 0, status, usage)
-            };
-            self.was_told_to_end.fetch_or(ENDING.contains(&signal), Ordering::Relaxed);
-            if changed && (libc::WIFEXITED(status) || libc::WIFSIGNALED(status)) {
-                let exit = if libc::WIFEXITED(status) {
-                    Exit::Status(libc::WEXITSTATUS(status))
-                } else {
-                    Exit::Signal(libc::WTERMSIG(status))
-                };
-                let time = clock::now();
-                // What ended the program was not meant to cut the recording short as well.
-                while self.is_interrupted() {}
-                return Ending { time, exit, usage: usage.into(), stopped_ns };
+    /// Those that are left get Taut's signals, and one that ends a job also ends the waiting.
+    fn outlast_orphans(&self, program: u32, usage: &mut Usage) {
+        while !self.was_told_to_end() {
+            let is_child = |stat: &procfs::process::Stat| stat.ppid as u32 == std::process::id();
+            let all = procfs::process::all_processes().into_iter().flatten().flatten();
+            let children = all.filter_map(|process| process.stat().ok()).filter(is_child);
+            let orphans =
+                Vec::from_iter(children.map(|stat| stat.pid as u32).filter(|&pid| pid != self.witness.pid));
+            if orphans.is_empty() {
+                return;
             }
-            has_stopped = if changed { libc::WIFSTOPPED(status) } else { has_stopped };
-            if passed_on().any(|passed| passed == signal) {
-                let shares_group = getpgid(Pid::from_raw(pid as i32)) == getpgid(None);
-                if !(self.came_to_whole_group(signal) && shares_group) && sender != pid {
-                    send(pid, signal);
-                }
-                is_told_to_stop |= [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU].contains(&signal);
-            }
-            if is_told_to_stop && has_stopped {
-                (is_told_to_stop, has_stopped) = (false, false);
-                let before = clock::now();
-                // SAFETY: `raise` touches no memory. Unlike `kill`, it returns only after the stop.
-                unsafe { libc::raise(libc::SIGSTOP) };
-                stopped_ns += clock::now() - before;
+            // One that ends may have left children that the listing missed, so it is listed again.
+            if std::iter::from_fn(|| self.reap(program, usage)).count() == 0 {
+                let (signal, sender) = self.next_signal();
+                self.pass_on(signal, sender, &orphans);
             }
         }
     }
@@ -217,29 +245,6 @@ impl Signals {
     pub fn was_told_to_end(&self) -> bool {
         self.was_told_to_end.load(Ordering::Relaxed)
     }
-}
-
-impl Drop for Signals {
-    fn drop(&mut self) {
-        send(self.witness_pid, libc::SIGKILL);
-        let _ = waitpid(Pid::from_raw(self.witness_pid as i32), WaitOptions::empty());
-    }
-}
-
-/// Answers whether it has received each signal asked about, until Taut is gone.
-fn be_witness(mut line: UnixStream, other_end: &UnixStream) -> ! {
-    // Not named after Taut, so that `pkill taut` counts as a signal to Taut alone.
-    let _ = rustix::thread::set_name(c"signal-witness");
-    for descriptor in [2, other_end.as_raw_fd()] {
-        // SAFETY: this process never returns to the code that owns it.
-        unsafe { libc::close(descriptor) };
-    }
-    let mut signal = [0];
-    while line.read_exact(&mut signal).is_ok() {
-        let _ = line.write_all(&[take_pending(&set_of([signal[0].into()]), &WITNESS_PATIENCE).into()]);
-    }
-    // SAFETY: ends the process without running the parent's exit handlers.
-    unsafe { libc::_exit(0) }
 }
 
 /// For long work after a recording, which has left the signals blocked.

@@ -20,6 +20,14 @@ impl From<libc::rusage> for Usage {
     }
 }
 
+impl Usage {
+    pub fn add(&mut self, other: Self) {
+        self.user_ns += other.user_ns;
+        self.system_ns += other.system_ns;
+        self.peak_memory_bytes = self.peak_memory_bytes.max(other.peak_memory_bytes);
+    }
+}
+
 pub fn own_usage() -> Usage {
     // SAFETY: all zero is a valid `rusage`, and a valid place for the result.
     let usage = unsafe {

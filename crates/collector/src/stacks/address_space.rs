@@ -91,6 +91,17 @@ impl AddressSpace {
         &self.regions
     }
 
+    /// For a process from which no agent has been heard.
+    pub fn why_no_agent(&self) -> &'static str {
+        if self.is_static() {
+            "statically linked"
+        } else if self.regions.iter().any(|region| region.module.is_agent()) {
+            "it was preloaded, but Taut's variables were cleared, or a sandbox kept it from Taut's memory and socket"
+        } else {
+            "set-user-id, started with a cleared environment, or where the agent's file cannot be seen"
+        }
+    }
+
     /// A dynamic program asks for its loader, which no other file does.
     pub fn is_static(&self) -> bool {
         let mut binaries = self.regions.iter().filter_map(|region| region.module.binary.as_ref()).peekable();

@@ -3,7 +3,7 @@
 //! Reading DWARF can take seconds. Locations are written at once under their symbol's name, and refined
 //! when the answer comes, so neither the program nor a recording that is cut off depends on it.
 
-use super::shared_lines::{Found, Library, Office, Role, STACK_BYTES};
+use super::shared_lines::{Found, Library, Office, Role, stack_bytes};
 use crate::component::{Component, Config, Setting};
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -208,7 +208,7 @@ fn spawn(
     };
     std::thread::Builder::new()
         .name("taut-lines".into())
-        .stack_size(STACK_BYTES)
+        .stack_size(stack_bytes())
         .spawn(work)
         .expect("a thread can be started");
     (requests, thread_id)

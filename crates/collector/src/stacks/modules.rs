@@ -13,7 +13,9 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
-use taut_recording::{self as model, Frame, FrameKind, Location, LocationId, ModuleId, Writer};
+use taut_recording::{
+    self as model, AGENT_FILE_PREFIX, Frame, FrameKind, Location, LocationId, ModuleId, Writer,
+};
 use taut_symbols::{Binary, OpenError, Rule, SymbolTable, UnwindTable};
 
 /// Binaries that no process has mapped are kept up to this many, for the next process of a build.
@@ -61,6 +63,10 @@ impl Module {
             last_mapped: Cell::new(0),
             tables: RefCell::new(None),
         })
+    }
+
+    pub fn is_agent(&self) -> bool {
+        self.path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(AGENT_FILE_PREFIX))
     }
 
     pub fn is_at(&self, path: &Path) -> bool {
@@ -162,8 +168,16 @@ fn display_path(path: &Path) -> &Path {
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Version {
     BuildId(Vec<u8>),
-    File { inode: u64, length: u64, modified: (i64, i64) },
+    File { device: u64, inode: u64, length: u64, modified: (i64, i64) },
     Unreadable,
+}
+
+/// Where a mapped file is looked for.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    /// Under a root that need not be the process's.
+    Guessed,
+    InOwnRoot,
 }
 
 #[derive(Default)]
@@ -171,6 +185,8 @@ pub struct Modules {
     known: FxHashMap<(PathBuf, Version), Rc<Module>>,
     count_after_eviction: usize,
     warnings: usize,
+    /// The last process whose root held a file that the collector's does not. Its siblings may be gone too soon.
+    last_in_container: Option<u32>,
 }
 
 impl Modules {
@@ -227,21 +243,30 @@ impl Modules {
         if let Some(module) = self.known.get(&(path.into(), Version::BuildId(mapping.build_id.clone()))) {
             return Ok(module.clone());
         }
-        // The process may have a root of its own, and `/proc` keeps a program that was removed.
+        let in_root_of = |pid| {
+            Path::new(&format!("/proc/{pid}/root")).join(mapping.path.strip_prefix("/").unwrap_or(path))
+        };
+        let error = match self.open(&mapping.path, Place::Guessed, pid, time, mapping) {
+            Ok(module) => return Ok(module),
+            Err(error) => error,
+        };
+        if let Ok(module) = self.open(&in_root_of(pid), Place::InOwnRoot, pid, time, mapping) {
+            self.last_in_container = Some(pid);
+            return Ok(module);
+        }
+        // `/proc` keeps a program that was removed.
         let program = PathBuf::from(format!("/proc/{pid}/exe"));
-        let is_program = || fs::read_link(&program).is_ok_and(|target| display_path(&target) == path);
-        let in_own_root =
-            Path::new(&format!("/proc/{pid}/root")).join(mapping.path.strip_prefix("/").unwrap_or(path));
-        self.open(&mapping.path, pid, time, mapping)
-            .or_else(|error| self.open(&in_own_root, pid, time, mapping).map_err(|_| error))
-            .or_else(
-                |error| if is_program() { self.open(&program, pid, u64::MAX, mapping) } else { Err(error) },
-            )
+        if fs::read_link(&program).is_ok_and(|target| display_path(&target) == path) {
+            return self.open(&program, Place::InOwnRoot, pid, u64::MAX, mapping);
+        }
+        let beside = self.last_in_container.map(in_root_of);
+        beside.and_then(|place| self.open(&place, Place::Guessed, pid, time, mapping).ok()).ok_or(error)
     }
 
     fn open(
         &mut self,
         place: &Path,
+        kind: Place,
         pid: u32,
         mapped_at: u64,
         mapping: &Mapping,
@@ -249,6 +274,13 @@ impl Modules {
         let replaced = || OpenError::Io(std::io::Error::other("it was replaced just after it was loaded"));
         let (path, metadata) = (display_path(&mapping.path), fs::metadata(place)?);
         let version = if mapping.build_id.is_empty() {
+            // An overlay puts its layer in the high bits of the number. Some file systems give another altogether.
+            let is_same_file = metadata.ino() as u32 == mapping.inode as u32
+                || kind == Place::InOwnRoot && is_still_at_its_path(pid, mapping);
+            if !is_same_file {
+                let why = "another file has that path here: the process had a root of its own, or the file was replaced";
+                return Err(OpenError::Io(std::io::Error::other(why)));
+            }
             let is_since_mapped = |seconds: i64, ns: i64| {
                 let time = (seconds as u64).saturating_mul(clock::SECOND).saturating_add(ns as u64);
                 let age = clock::read(ClockId::Realtime).checked_sub(time);
@@ -264,6 +296,7 @@ impl Modules {
                 return Err(replaced());
             }
             Version::File {
+                device: metadata.dev(),
                 inode: metadata.ino(),
                 length: metadata.len(),
                 modified: (metadata.mtime(), metadata.mtime_nsec()),
@@ -307,7 +340,8 @@ impl Modules {
 /// Once a file is moved or replaced, the kernel lists its mappings under another name.
 fn is_still_at_its_path(pid: u32, mapping: &Mapping) -> bool {
     let mappings = Mapping::parse_all(&fs::read(format!("/proc/{pid}/maps")).unwrap_or_default());
-    mappings.iter().any(|now| now.start == mapping.start && now.path == display_path(&mapping.path))
+    let is_same = |now: &&Mapping| (now.start, now.inode) == (mapping.start, mapping.inode);
+    mappings.iter().find(is_same).is_some_and(|now| now.path == display_path(&mapping.path))
 }
 
 /// The kernel gives every 64-bit process the same one.

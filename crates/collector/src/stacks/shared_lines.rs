@@ -12,13 +12,17 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 use taut_symbols::{Binary, DebugInfo, SourceFrame};
 
-/// Reading DWARF recurses, and a name in it can be this long.
-pub const STACK_BYTES: usize = 64 << 20;
+/// A name in DWARF can be this long.
 const TEXT_BYTES: usize = 4 << 20;
 /// At its end, a collector serves the others until they have been silent for this long.
 const LINGER: Duration = Duration::from_millis(300);
 /// For one answer, from a collector that may have been stopped.
 const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Reading DWARF recurses.
+pub fn stack_bytes() -> usize {
+    (64 << 20).min(crate::launch::address_space_limit().map_or(usize::MAX, |limit| limit / 32))
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct Found {
@@ -168,5 +172,5 @@ impl Office {
 
 /// It inherits the caller's low priority. Without it, the other end finds the connection closed and reads for itself.
 fn spawn(work: impl FnOnce() + Send + 'static) {
-    let _ = std::thread::Builder::new().name("taut-lines".into()).stack_size(STACK_BYTES).spawn(work);
+    let _ = std::thread::Builder::new().name("taut-lines".into()).stack_size(stack_bytes()).spawn(work);
 }

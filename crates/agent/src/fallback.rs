@@ -1,0 +1,49 @@
+//! Timers in the place of perf events, in a process that those do not follow.
+//!
+//! The kernel detaches perf events at the `exec` of a set-user-id or execute-only program, and the tasks of a daemon
+//! never had them. Only the collector can tell, and asking it takes a round. So a process that is followed vouches for
+//! the next program that it runs, and only a program for which nobody did has to ask.
+
+use crate::kernel::syscall;
+use crate::{arena, system};
+use core::ffi::CStr;
+use taut_wire::control::feature::{FALLBACK_TIMERS, TIMERS};
+use taut_wire::socket::topic;
+
+/// It must come before the collector hears of this process from the agent.
+pub fn on_process_start() {
+    if arena::records(FALLBACK_TIMERS)
+        && !was_vouched_for()
+        && arena::ask(topic::PERF, 0).is_some_and(|answer| answer.is_yes == 0)
+    {
+        arena::start_recording(TIMERS);
+    }
+}
+
+fn was_vouched_for() -> bool {
+    // SAFETY: the kernel puts that string on the first stack, and the call only asks.
+    let (path, dumpable) = unsafe {
+        (system::c_string(libc::getauxval(libc::AT_EXECFN) as _), syscall!(SYS_prctl, libc::PR_GET_DUMPABLE))
+    };
+    let Some((arena, path)) = arena::get().zip(path) else { return false };
+    let take = |pid| arena.control.take_expected_image(pid, path.to_bytes());
+    // Whether the process can be dumped is what the kernel itself goes by.
+    (take(system::pid()) || system::parent_pid().is_some_and(take)) && dumpable == 1
+}
+
+/// Runs `start`, which starts the program at `path` in this process or in a child, and says whether it did.
+pub fn vouching_for<T>(
+    path: Option<&CStr>,
+    start: impl FnOnce() -> T,
+    has_started: impl FnOnce(&T) -> bool,
+) -> T {
+    let is_followed = arena::is_known_to_record(FALLBACK_TIMERS) && !arena::is_known_to_record(TIMERS);
+    let Some((path, arena)) = path.filter(|_| is_followed).zip(arena::get()) else { return start() };
+    let (pid, path) = (system::pid(), path.to_bytes());
+    arena.control.expect_image(pid, path);
+    let result = start();
+    if !has_started(&result) {
+        arena.control.take_expected_image(pid, path);
+    }
+    result
+}

@@ -1,0 +1,73 @@
+//! Asking the collector over its socket. [`taut_wire::socket`] has the contract.
+
+use crate::arena::Address;
+use crate::kernel::syscall;
+use crate::system::{self, File, Text};
+use core::ffi::c_int;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use taut_wire::socket::{Answer, Question, split_name};
+
+const PATIENCE_NS: u64 = 2_000_000_000;
+/// A collector that did not answer may be stopped, so nobody waits for it again for this long.
+const BACKOFF_NS: u64 = 10 * PATIENCE_NS;
+
+static SILENT_UNTIL: AtomicU64 = AtomicU64::new(0);
+
+/// `struct cmsghdr`, with one descriptor.
+#[repr(C)]
+#[derive(Default)]
+struct Rights {
+    length: usize,
+    level: c_int,
+    kind: c_int,
+    descriptor: c_int,
+}
+
+/// The answer, and the file that came with it. It is safe in a signal handler.
+pub fn ask(arena: &Address, topic: u64, value: u64) -> Option<(Answer, Option<File>)> {
+    let (name, secret) = split_name(arena.name())?;
+    (system::monotonic_ns() >= SILENT_UNTIL.load(Relaxed)).then_some(())?;
+    let folder = system::agent_path().map_or(&[][..], |path| path.to_bytes());
+    let folder = folder.get(..folder.iter().rposition(|&byte| byte == b'/').unwrap_or(0))?;
+    [[&b"\0"[..], name, b""], [folder, b"/", name]].iter().find_map(|place| {
+        exchange(&connect(place)?, Question { topic, value }).filter(|(answer, _)| answer.secret == secret)
+    })
+}
+
+fn connect([start, middle, end]: &[&[u8]; 3]) -> Option<File> {
+    const KIND: c_int = libc::SOCK_SEQPACKET | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
+    let family = (libc::AF_UNIX as libc::sa_family_t).to_ne_bytes();
+    let address = Text::<{ size_of::<libc::sockaddr_un>() }>::of(&[&family, start, middle, end]);
+    let address = address.as_bytes();
+    // SAFETY: the first call returns a new descriptor, and the second reads only the address.
+    unsafe {
+        File::adopt(syscall!(SYS_socket, libc::AF_UNIX, KIND))
+            .filter(|socket| syscall!(SYS_connect, socket.descriptor(), address.as_ptr(), address.len()) == 0)
+    }
+}
+
+fn exchange(socket: &File, question: Question) -> Option<(Answer, Option<File>)> {
+    let (mut answer, mut rights, descriptor) = (Answer::default(), Rights::default(), socket.descriptor());
+    let mut awaited = libc::pollfd { fd: descriptor, events: libc::POLLIN, revents: 0 };
+    let mut body = libc::iovec { iov_base: (&raw mut answer).cast(), iov_len: size_of::<Answer>() };
+    // The kernel counts it down.
+    let mut time_left = system::timespec(PATIENCE_NS);
+    // SAFETY: each call gets pointers to live values of its types, for which any bytes are valid. A descriptor
+    // that comes with the answer is new.
+    unsafe {
+        let sent =
+            syscall!(SYS_sendto, descriptor, &raw const question, size_of::<Question>(), libc::MSG_NOSIGNAL);
+        (sent > 0).then_some(())?;
+        let wait = || syscall!(SYS_ppoll, &raw mut awaited, 1, &raw mut time_left);
+        if core::iter::repeat_with(wait).find(|&ready| ready != -i64::from(libc::EINTR)) == Some(0) {
+            SILENT_UNTIL.store(system::monotonic_ns() + BACKOFF_NS, Relaxed);
+        }
+        let mut message: libc::msghdr = core::mem::zeroed();
+        (message.msg_iov, message.msg_iovlen) = (&raw mut body, 1);
+        (message.msg_control, message.msg_controllen) = ((&raw mut rights).cast(), size_of::<Rights>());
+        let length = syscall!(SYS_recvmsg, descriptor, &raw mut message, libc::MSG_CMSG_CLOEXEC);
+        let has_file = rights.level == libc::SOL_SOCKET && rights.kind == libc::SCM_RIGHTS;
+        let file = has_file.then(|| File::adopt(rights.descriptor.into())).flatten();
+        (length == size_of::<Answer>() as i64).then_some((answer, file))
+    }
+}

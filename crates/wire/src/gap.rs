@@ -1,0 +1,32 @@
+//! What an agent had to leave out. It is noted in the control page, which takes neither a ring nor a system call.
+
+/// A bit of [`crate::control::Control::gaps`].
+#[derive(Clone, Copy)]
+pub enum Gap {
+    TimerForbidden,
+    TimerFailed,
+    PythonForbidden,
+    StrictMode,
+    AddressLimit,
+    AgentFileHidden,
+}
+
+impl Gap {
+    pub const fn bit(self) -> u32 {
+        1 << self as u32
+    }
+}
+
+/// Why a thread has no ring: an index into [`crate::control::Control::lost_without_ring`].
+#[derive(Clone, Copy)]
+pub enum Shortage {
+    Slots,
+    AddressSpace,
+    Seccomp,
+    /// The collector did not say what ids the thread has outside its pid namespace.
+    Ids,
+}
+
+impl Shortage {
+    pub const COUNT: usize = 4;
+}
