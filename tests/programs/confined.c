@@ -114,7 +114,7 @@ static void thousand_threads(long megabytes) {
 }
 
 int main(int count, char **arguments) {
-    REQUIRE(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+    if (!SCENARIO("free")) REQUIRE(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
     if (SCENARIO("allow-list")) allow_list(1);
     if (SCENARIO("no-handlers")) allow_list(0);
     if (SCENARIO("every-thread")) for_every_thread();

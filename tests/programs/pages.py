@@ -25,4 +25,4 @@ for _ in range(10):
     many(fresh(3000))
     few(fresh(1000))
 with open("/proc/self/timers") as timers:
-    print(timers.read().count("ID:"))
+    print(timers.read().count("notify:"))

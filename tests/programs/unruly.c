@@ -109,7 +109,7 @@ static void scribble(void) {
     char line[512];
     FILE *maps = fopen("/proc/self/maps", "r");
     for (unsigned *from, *to; fgets(line, sizeof line, maps);)
-        if (strstr(line, "memfd:taut") && sscanf(line, "%p-%p", &from, &to) == 2)
+        if (strstr(line, "memfd:taut") && strstr(line, " rw-s ") && sscanf(line, "%p-%p", &from, &to) == 2)
             while (from < to) *from++ = rand();
     burn(50);
     taut_begin("after");

@@ -3,6 +3,7 @@
 use crate::lab::{Lab, SAMPLERS, assert_near, eventually, repository, text};
 use object::{Object, ObjectSymbol};
 use std::collections::HashSet;
+use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 
 #[test]
@@ -176,7 +177,8 @@ fn a_closed_standard_stream_stays_closed() {
 #[test]
 fn taut_stops_with_a_program_that_stops_itself_and_goes_on_with_it() {
     let lab = Lab::with(&[]);
-    let program = "sh -c 'echo $$; for signal in TSTP STOP TSTP; do kill -$signal $$; echo on; done; exit 3'";
+    let program =
+        "sh -c 'echo $$; for signal in TSTP STOP TSTP; do kill -$signal $$; echo on; read go; done; exit 3'";
     let mut job = lab.start(&format!("taut record -o r.rec -- {program}"));
     let (taut, program) = (job.child.id() as i32, job.line().parse().unwrap());
     // The job, the program alone, and Taut alone.
@@ -193,6 +195,7 @@ fn taut_stops_with_a_program_that_stops_itself_and_goes_on_with_it() {
             (libc::WIFSTOPPED(status), libc::WSTOPSIG(status), job.line().as_str()),
             (true, stop, "on")
         );
+        writeln!(job.child.stdin.as_ref().unwrap()).unwrap();
     }
     assert_eq!(job.child.wait().unwrap().code(), Some(3));
     lab.report("").assert_warns("the job was stopped");

@@ -126,8 +126,13 @@ pub extern "C" fn on_process_exit() {
     }
 }
 
-pub fn period_ns() -> u64 {
+fn period_ns() -> u64 {
     arena::get().map_or(0, |arena| arena.control.timer_period_ns.load(Ordering::Relaxed))
+}
+
+/// None if nothing is sampled.
+pub fn signal_period_ns() -> Option<u64> {
+    Some(period_ns()).filter(|&ns| ns > 0).or(Triggers::has_events().then_some(DISCOVERY_PERIOD_NS))
 }
 
 pub fn start(stack: Range<usize>) {
@@ -155,9 +160,7 @@ pub fn start(stack: Range<usize>) {
 
 impl Timer {
     fn arm(&self) {
-        let period_ns =
-            Some(period_ns()).filter(|&ns| ns > 0).or(Triggers::has_events().then_some(DISCOVERY_PERIOD_NS));
-        let Some(it_interval) = period_ns.map(system::timespec) else { return };
+        let Some(it_interval) = signal_period_ns().map(system::timespec) else { return };
         // The first tick that finds the thread running samples it, however short its life.
         let schedule = libc::itimerspec { it_interval, it_value: system::timespec(1) };
         let mut id: c_int = 0;

@@ -6,6 +6,7 @@ pub enum Gap {
     TimerForbidden,
     TimerFailed,
     PythonForbidden,
+    PythonEventFailed,
     StrictMode,
     AddressLimit,
     AgentFileHidden,

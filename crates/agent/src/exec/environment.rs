@@ -98,7 +98,7 @@ impl<'a> Environment<'a> {
         let Some(agent) = system::agent_path() else { return };
         let (address, preload) = (self.get(ARENA_VARIABLE), self.get(PRELOAD).unwrap_or_default());
         let (path, others) = (agent.to_bytes(), around(preload, agent.to_bytes()));
-        self.filters = seccomp::variable().filter(|_| address.is_some());
+        self.filters = seccomp::variable().filter(|_| address.is_some() || others.is_some());
         if others.is_none() && !address.is_some_and(arena::has_address) {
             return;
         }

@@ -2,12 +2,13 @@
 //! its own on the same events, and on a clock that is finer than the timer.
 
 use crate::system::File;
-use crate::timers::{SIGSETXID, period_ns};
+use crate::timers::{SIGSETXID, signal_period_ns};
 use crate::{arena, perf};
 use core::cell::Cell;
 use core::ffi::c_int;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use taut_wire::control::{SAMPLED_EVENTS, feature};
+use taut_wire::gap::Gap;
 
 /// All zero is a thread that has none.
 pub struct Triggers {
@@ -30,7 +31,7 @@ fn chosen_events() -> impl Iterator<Item = [u64; 3]> {
 }
 
 fn clock() -> Option<File> {
-    (period_ns() > 0).then(|| perf::clock(period_ns(), SIGSETXID))?
+    perf::clock(signal_period_ns()?, SIGSETXID)
 }
 
 impl Triggers {
@@ -45,6 +46,9 @@ impl Triggers {
     /// In the place of a timer.
     pub fn open_clock(&self) {
         self.clock.keep(clock());
+        if signal_period_ns().is_some() && !self.has_clock() {
+            arena::note(Gap::PythonEventFailed);
+        }
     }
 
     /// All are open at once, so that each has a number of its own.
@@ -58,7 +62,12 @@ impl Triggers {
             event.descriptor.set(file.as_ref().map_or(-1, File::descriptor));
             event.period.set(period);
         }
-        self.events.iter().zip(files).for_each(|(event, file)| event.mapping.keep(file));
+        for (event, file) in self.events.iter().zip(files).filter(|(_, file)| file.is_some()) {
+            event.mapping.keep(file);
+            if event.mapping.get().is_none() {
+                arena::note(Gap::PythonEventFailed);
+            }
+        }
         self.clock.keep(clock);
     }
 

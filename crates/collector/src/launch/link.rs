@@ -16,7 +16,7 @@ use taut_wire::control::{ARENA_VARIABLE, ASAN_FLAG};
 use taut_wire::gap::Gap;
 use taut_wire::probe::DESK_VARIABLE;
 
-const GAPS: [(Gap, &str); 6] = [
+const GAPS: [(Gap, &str); 7] = [
     (
         Gap::TimerForbidden,
         "the program's seccomp filter forbids timers or signal handlers, so some threads have no timer samples and no Python frames",
@@ -28,6 +28,10 @@ const GAPS: [(Gap, &str); 6] = [
     (
         Gap::PythonForbidden,
         "the program's seccomp filter forbids process_vm_readv, so some samples have no Python frames",
+    ),
+    (
+        Gap::PythonEventFailed,
+        "some threads could get no perf event of their own, so their samples have no Python frames. Raise `ulimit -l`",
     ),
     (Gap::StrictMode, "a process entered seccomp's strict mode, so its agent recorded nothing from then on"),
     (

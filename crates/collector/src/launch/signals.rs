@@ -10,7 +10,7 @@ use crate::clock;
 use libc::{c_int, sigset_t};
 use rustix::process::{Pid, getpgid};
 use std::io;
-use std::ptr::null_mut;
+use std::ptr::null;
 use std::sync::atomic::{AtomicBool, Ordering};
 use taut_recording::Exit;
 
@@ -25,6 +25,8 @@ fn passed_on() -> impl Iterator<Item = c_int> {
 }
 
 const ENDING: [c_int; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
+
+pub(super) const NO_TIME: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 0 };
 
 static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
 
@@ -61,9 +63,27 @@ fn change_mask(how: c_int, set: &sigset_t) -> sigset_t {
     before
 }
 
+/// The signal and its sender.
+fn take_signal(set: &sigset_t, patience: Option<&libc::timespec>) -> Option<(c_int, u32)> {
+    // SAFETY: all zero is a valid `siginfo_t`, and the pointers are null or lead to initialised values.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        let signal = libc::sigtimedwait(set, &mut info, patience.map_or(null(), std::ptr::from_ref));
+        (signal > 0).then(|| (signal, info.si_pid() as u32))
+    }
+}
+
 pub(super) fn take_pending(set: &sigset_t, patience: &libc::timespec) -> bool {
-    // SAFETY: both pointers lead to initialised values.
-    unsafe { libc::sigtimedwait(set, null_mut(), patience) > 0 }
+    take_signal(set, Some(patience)).is_some()
+}
+
+/// Returns when Taut is continued.
+fn stop_self(signal: c_int) {
+    let disposition = set_disposition(signal, libc::SIG_DFL);
+    // SAFETY: `raise` touches no memory. The stop comes at once, or when the signal is unblocked.
+    unsafe { libc::raise(signal) };
+    change_mask(libc::SIG_SETMASK, &change_mask(libc::SIG_UNBLOCK, &set_of([signal])));
+    set_disposition(signal, disposition);
 }
 
 pub(super) fn send(pid: u32, signal: c_int) {
@@ -148,7 +168,7 @@ impl Signals {
                     _ => stop = Some(libc::WSTOPSIG(status)),
                 }
             }
-            self.pass_on(signal, sender, &[pid]);
+            self.pass_on(signal, sender, pid);
             stopped_ns += stop.filter(|_| is_stopped(pid)).map_or(0, |signal| self.stop_with(pid, signal));
         };
         if self.waits_for_descendants {
@@ -162,11 +182,8 @@ impl Signals {
 
     /// The signal and its sender.
     fn next_signal(&self) -> (c_int, u32) {
-        // SAFETY: all zero is a valid `siginfo_t`, and a valid place for the result.
-        let (signal, sender) = unsafe {
-            let mut info: libc::siginfo_t = std::mem::zeroed();
-            (libc::sigwaitinfo(&set_of(passed_on().chain([libc::SIGCHLD])), &mut info), info.si_pid() as u32)
-        };
+        let awaited = set_of(passed_on().chain([libc::SIGCHLD]));
+        let (signal, sender) = take_signal(&awaited, None).unwrap_or_default();
         self.was_told_to_end.fetch_or(ENDING.contains(&signal), Ordering::Relaxed);
         (signal, sender)
     }
@@ -185,11 +202,10 @@ impl Signals {
         (child > 0).then_some((child as u32, status))
     }
 
-    fn pass_on(&self, signal: c_int, sender: u32, children: &[u32]) {
-        let is_theirs = passed_on().any(|passed| passed == signal) && sender != self.witness.pid;
-        let came_to_whole_group = is_theirs && self.witness.has_received(signal);
-        for &pid in children.iter().filter(|&&pid| is_theirs && pid != sender) {
-            if !(came_to_whole_group && getpgid(Pid::from_raw(pid as i32)) == getpgid(None)) {
+    fn pass_on(&self, signal: c_int, sender: u32, pid: u32) {
+        if passed_on().any(|passed| passed == signal) && sender != self.witness.pid {
+            let shares_group = getpgid(Pid::from_raw(pid as i32)) == getpgid(None);
+            if !(self.witness.has_received(signal) && shares_group) && sender != pid {
                 send(pid, signal);
             }
         }
@@ -197,32 +213,30 @@ impl Signals {
 
     /// A shell sees only Taut, and takes the terminal back when that stops. Returns for how long it was stopped.
     fn stop_with(&self, pid: u32, signal: c_int) -> u64 {
-        let (before, own) = (clock::now(), set_of([signal]));
-        self.witness.waking_taut_after(pid, || {
-            let disposition = set_disposition(signal, libc::SIG_DFL);
-            // SAFETY: `raise` touches no memory. The stop comes at once, or when the signal is unblocked.
-            unsafe { libc::raise(signal) };
-            change_mask(libc::SIG_SETMASK, &change_mask(libc::SIG_UNBLOCK, &own));
-            set_disposition(signal, disposition);
-        });
-        clock::now() - before
+        let before = clock::now();
+        self.witness.waking_taut_after(pid, || stop_self(signal));
+        let stopped_ns = clock::now() - before;
+        // Another stop would discard it.
+        if let Some((signal, sender)) = take_signal(&set_of([libc::SIGCONT]), Some(&NO_TIME)) {
+            self.pass_on(signal, sender, pid);
+        }
+        stopped_ns
     }
 
-    /// Those that are left get Taut's signals, and one that ends a job also ends the waiting.
+    /// They get no signal from Taut, as they would get none without it. One that ends a job ends the waiting.
     fn outlast_orphans(&self, program: u32, usage: &mut Usage) {
-        while !self.was_told_to_end() {
-            let is_child = |stat: &procfs::process::Stat| stat.ppid as u32 == std::process::id();
+        let is_orphan = |stat: procfs::process::Stat| {
+            stat.ppid as u32 == std::process::id() && stat.pid as u32 != self.witness.pid
+        };
+        let has_orphans = || {
             let all = procfs::process::all_processes().into_iter().flatten().flatten();
-            let children = all.filter_map(|process| process.stat().ok()).filter(is_child);
-            let orphans =
-                Vec::from_iter(children.map(|stat| stat.pid as u32).filter(|&pid| pid != self.witness.pid));
-            if orphans.is_empty() {
-                return;
-            }
-            // One that ends may have left children that the listing missed, so it is listed again.
-            if std::iter::from_fn(|| self.reap(program, usage)).count() == 0 {
-                let (signal, sender) = self.next_signal();
-                self.pass_on(signal, sender, &orphans);
+            all.filter_map(|process| process.stat().ok()).any(is_orphan)
+        };
+        while !self.was_told_to_end() && has_orphans() {
+            // One that has ended may have been the last, and then no signal follows.
+            let has_reaped = std::iter::from_fn(|| self.reap(program, usage)).count() > 0;
+            if !has_reaped && self.next_signal().0 == libc::SIGTSTP {
+                stop_self(libc::SIGTSTP);
             }
         }
     }
@@ -236,7 +250,7 @@ impl Signals {
 
     /// Whether Ctrl-C has come since the last call.
     pub fn is_interrupted(&self) -> bool {
-        let has_come = take_pending(&set_of([libc::SIGINT]), &libc::timespec { tv_sec: 0, tv_nsec: 0 });
+        let has_come = take_pending(&set_of([libc::SIGINT]), &NO_TIME);
         self.was_told_to_end.fetch_or(has_come, Ordering::Relaxed);
         has_come
     }

@@ -4,7 +4,7 @@
 //! program already has. And while Taut is stopped with the program, only another process can see the program go on.
 
 use super::Descriptors;
-use super::signals::{send, set_of, take_pending};
+use super::signals::{NO_TIME, send, set_of, take_pending};
 use libc::c_int;
 use rustix::process::{Pid, WaitOptions, waitpid};
 use std::io::{self, ErrorKind, Read, Write};
@@ -88,6 +88,13 @@ fn serve(mut line: UnixStream, other_end: &UnixStream, taut: u32) -> ! {
                 let _ = line.write_all(&[take_pending(&set_of([signal as c_int]), &PATIENCE).into()]);
             }
             Ok([_, program]) => {
+                // Taut's stop uses up its own copy of such a signal, so it will not ask about this one.
+                take_pending(
+                    &set_of(
+                        [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU].into_iter().filter(|_| program != 0),
+                    ),
+                    &NO_TIME,
+                );
                 watched = program;
                 let _ = line.set_read_timeout((watched != 0).then_some(WATCH_PERIOD));
             }
