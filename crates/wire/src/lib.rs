@@ -11,10 +11,12 @@
 
 pub mod causal;
 pub mod control;
+pub mod gap;
 pub mod gpu;
 pub mod launcher;
 pub mod probe;
 pub mod python;
 pub mod record;
 pub mod ring;
+pub mod socket;
 pub mod wrapped;
