@@ -54,8 +54,7 @@ pub struct Round {
     pub traces: Vec<Batch>,
     /// The trace lanes were left to fill, so they may hold events of any age.
     pub has_skipped_traces: bool,
-    /// By cause.
-    pub losses: [(&'static str, u64); 2],
+    pub losses: crate::arena::Losses,
     pub lost_in_rings: u64,
     pub ring_wait_ns: u64,
     pub scribbled_pids: Vec<u32>,

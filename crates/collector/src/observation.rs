@@ -116,6 +116,8 @@ pub struct Mapping {
     pub end: u64,
     pub offset: u64,
     pub path: PathBuf,
+    /// 0 if the kernel gave the build id in its place.
+    pub inode: u64,
     /// Empty if the kernel did not say.
     pub build_id: Vec<u8>,
 }
@@ -152,12 +154,14 @@ impl Mapping {
             let mut text = || std::str::from_utf8(fields.next()?).ok();
             let ((start, end), access, offset) = (text()?.split_once('-')?, text()?, text()?);
             let hex = |digits| u64::from_str_radix(digits, 16).ok().filter(|_| access.contains('x'));
-            let path = path_from(fields.nth(2).unwrap_or_default().trim_ascii_start());
+            let inode = text().and(text())?.parse().ok()?;
+            let path = path_from(fields.next().unwrap_or_default().trim_ascii_start());
             Some(Self {
                 start: hex(start)?,
                 end: hex(end)?,
                 offset: hex(offset)?,
                 path,
+                inode,
                 build_id: Vec::new(),
             })
         };

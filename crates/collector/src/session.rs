@@ -11,7 +11,7 @@ use crate::functions::{self, Desk, Functions, Planned};
 use crate::gate::Gate;
 use crate::history::History;
 use crate::job::Rank;
-use crate::launch::{self, Descriptors, Signals};
+use crate::launch::{self, Descriptors, Link, Signals};
 use crate::metrics::Pollers;
 use crate::options::{Finished, Options, Share, Stage, Tracing};
 use crate::recorder::Recorder;
@@ -20,7 +20,6 @@ use crate::trace::{self, Measures, Traces};
 use crate::trimmer::Trimmer;
 use crate::window::Window;
 use rustix::process::Rlimit;
-use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -28,7 +27,6 @@ use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, OnceLock};
 use taut_recording::{Definition, Destination, Exit, Recording, Run, Writer};
 use taut_wire::causal::TICK_NS;
-use taut_wire::probe::DESK_VARIABLE;
 
 /// Runs the program to its end, or watches it. Call it before starting any thread: it takes over the process's signals.
 pub fn record(
@@ -50,8 +48,12 @@ pub fn record(
         ));
     }
     crate::drain::reserve_heaps();
+    launch::fit_address_space();
     let destination = crate::job::destination(options, rank.as_ref())?;
-    let signals = Signals::take_over(&inherited).map_err(Error::system("start a helper process"))?;
+    let mut signals = Signals::take_over(&inherited).map_err(Error::system("start a helper process"))?;
+    if options.waits_for_descendants {
+        signals.wait_for_descendants().map_err(Error::system("adopt the program's descendants"))?;
+    }
     let open_files = launch::raise_open_file_limit();
     let mut session = Session {
         options,
@@ -165,6 +167,7 @@ impl Session<'_, '_> {
         let timer_period_ns = if self.causal.is_some() { TICK_NS } else { sources.period_ns.unwrap_or(0) };
         let arena = Arena::create(&sources.config, timer_period_ns, &sources.events, &self.window.regions)
             .map_err(Error::system("create shared memory"))?;
+        arena.allow_fallback_timers(&options.config);
 
         let (pollers, start) = (Pollers::new(&sources.config), clock::sync_point());
         let arguments = self.tree.as_ref().map_or(&options.command, |tree| &tree.command);
@@ -190,6 +193,7 @@ impl Session<'_, '_> {
         let mut conductor =
             self.causal.as_mut().map(|causal| Conductor::new(causal, arena.lab(), &part, &self.parts));
 
+        let mut link = None;
         let (pid, launched_at) = match &self.tree {
             Some(tree) => {
                 history.adopt(&tree.tasks(), start.monotonic, &mut writer);
@@ -198,7 +202,8 @@ impl Session<'_, '_> {
             }
             None => {
                 let mut command = launch::command(&options.command, &self.signals, self.open_files);
-                connect(&mut command, &sources, &arena, desk.as_deref(), &mut writer);
+                link = Link::open(&mut command, &sources, &arena, desk.as_deref(), &mut writer)
+                    .map_err(Error::system("open a socket for the agent"))?;
                 let (launched_at, pid) = (clock::now(), launch::start(command)?);
                 history.launch(pid, launched_at, &mut writer);
                 history.tasks.set_command(
@@ -248,7 +253,15 @@ impl Session<'_, '_> {
                         .writer
                         .warn(format!("the recording that was to be replaced could not be removed: {error}"));
                 }
+                let watermark = round.watermark;
                 recorder.take(round);
+                if let Some(link) = &mut link {
+                    link.attend(
+                        watermark,
+                        |pid| recorder.history.tasks.perf_follows(pid),
+                        &mut recorder.writer,
+                    );
+                }
                 let has_python = || {
                     recorder.history.tasks.processes.values().any(|process| process.space.python.is_some())
                 };
@@ -257,6 +270,7 @@ impl Session<'_, '_> {
                     conductor.step(recorder.history.tally.get_or_insert_default(), &mut recorder.writer);
                 }
             });
+            drop(link);
             desk.inspect(|desk| desk.close());
             if let Some(perf) = perf {
                 write_totals(&perf, &sources.events, &event_metrics, &mut recorder.writer);
@@ -292,22 +306,6 @@ impl Session<'_, '_> {
 
 fn named(name: &str) -> std::thread::Builder {
     std::thread::Builder::new().name(name.into())
-}
-
-/// Tells the program where the agent and the shared memory are.
-fn connect(
-    command: &mut std::process::Command,
-    sources: &Sources,
-    arena: &Arena,
-    desk: Option<&Desk>,
-    writer: &mut Writer,
-) {
-    if let Some(agent) = &sources.agent {
-        launch::preload(command, agent, arena, &sources.config)
-            .into_iter()
-            .for_each(|clash| writer.warn(clash));
-    }
-    command.envs(desk.map(|desk| (OsStr::from_bytes(DESK_VARIABLE.to_bytes()), desk.file.address())));
 }
 
 fn prepare_traces(

@@ -11,11 +11,12 @@ use toml::{Table, Value};
 const PREFIX: &str = "TAUT_";
 const FILE_VARIABLE: &str = "TAUT_CONFIG";
 /// After the prefix: those that are no setting, or that a collector sets for its agents. `ROCM_CALLS` is both.
-const OTHER_VARIABLES: [&str; 10] = [
+const OTHER_VARIABLES: [&str; 11] = [
     "CONFIG",
     "CACHE_DIR",
     "ARENA",
     "DESK",
+    "SECCOMP",
     "CUPTI_CANDIDATES",
     "CUDA_COUNTERS",
     "ROCM_COUNTERS",

@@ -65,6 +65,8 @@ pub struct Thread {
     pub books: Books,
     /// PyTorch launches the kernels of a backward pass from it.
     pub runs_backward_pass: bool,
+    /// A bit for each chosen CPU event on which it takes its own samples.
+    pub own_events: u64,
     start: u64,
     pub name: Option<StringId>,
 }
@@ -156,8 +158,16 @@ impl Tasks {
             let process = process.id;
             let mut books = Books::new(id, time, self.pauses.of(process).goes_on(), is_polled);
             books.cpu_time.may_run_python = may_run_python;
-            let thread =
-                Thread { id, process, pid, books, runs_backward_pass: false, start: time, name: None };
+            let thread = Thread {
+                id,
+                process,
+                pid,
+                books,
+                runs_backward_pass: false,
+                own_events: 0,
+                start: time,
+                name: None,
+            };
             self.threads.insert(tid, thread);
         }
         self.threads.get_mut(&tid).expect("it was just put there")
@@ -207,8 +217,7 @@ impl Tasks {
         if (is_static || time.saturating_sub(process.image_start) > START_UP_NS)
             && self.without_agent.len() < MAX_NAMED_PROGRAMS
         {
-            let why =
-                if is_static { "statically linked" } else { "not started with Taut's LD_PRELOAD in effect" };
+            let why = process.space.why_no_agent();
             self.without_agent.insert(format!("`{}` ({why})", process.name));
         }
     }
@@ -286,13 +295,13 @@ impl Tasks {
             self.processes.values().map(|process| format!("`{}`", process.name)).collect();
         if has_ended && !names.is_empty() {
             let names = Vec::from_iter(names.into_iter().take(MAX_NAMED_PROGRAMS)).join(", ");
-            writer.warn(format!("{names} outlived the program; the recording stops where the program ended"));
+            writer.warn(format!("{names} outlived the program; the recording stops where the program ended. --wait-for-descendants goes on until they end"));
         }
         self.gate.finish(writer);
         if !self.without_agent.is_empty() {
             let programs = Vec::from_iter(self.without_agent.iter().map(String::as_str)).join(", ");
             writer.warn(format!(
-                "the agent could not be loaded into {programs}, so regions, traced calls, CUDA work and timer samples are missing there"
+                "the agent did not run in {programs}, so regions, traced calls, CUDA work and timer samples are missing there"
             ));
         }
     }

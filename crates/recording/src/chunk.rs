@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;
 pub const MAGIC: [u8; 8] = *b"\x89taut\r\n\x1a";
 pub const EXTENSION: &str = "taut";
 

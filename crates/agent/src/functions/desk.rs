@@ -46,7 +46,7 @@ pub fn plan_for(path: &CStr, fingerprint: u64) -> Result<Option<Plan>, &'static 
             order.path.iter().zip(path).for_each(|(place, &byte)| place.store(byte, Ordering::Relaxed))
         });
         order.fingerprint.store(fingerprint, Ordering::Relaxed);
-        order.pid.store(system::pid(), Ordering::Relaxed);
+        order.pid.store(crate::identity::ids().map_or(0, |ids| ids.pid), Ordering::Relaxed);
         order.state.store(state::PLACED, Ordering::Release);
         desk.bell.fetch_add(1, Ordering::Release);
         system::wake_all(&desk.bell);

@@ -65,7 +65,9 @@ impl History {
         }
         let process = self.tasks.process(pid, parent.map(|(pid, _)| pid), time, writer);
         if process.tids.is_empty() {
-            process.has_agent = false;
+            // A fork that bypasses libc has the agent, and says nothing.
+            const PF_FORKNOEXEC: u32 = 0x40;
+            process.has_agent &= stat(pid, pid).is_some_and(|stat| stat.flags & PF_FORKNOEXEC != 0);
             self.wanting_commands.push(pid);
         }
         self.tasks.thread(pid, tid, time, writer);
@@ -81,7 +83,9 @@ impl History {
         self.unpark(pid, writer);
         self.leave_regions(pid, time, writer);
         let others = self.tasks.exec(pid, time, writer);
-        let books = &mut self.tasks.thread(pid, pid, time, writer).books;
+        let thread = self.tasks.thread(pid, pid, time, writer);
+        thread.own_events = 0;
+        let books = &mut thread.books;
         books.cpu_time.exec(&mut self.ledger, writer);
         if !books.is_polled() && books.activity() != Some(Activity::Running) {
             books.change(time, Some(Activity::Running), 0, &mut self.ledger, writer);

@@ -30,6 +30,16 @@ impl History {
         }
         let may_run_python = self.tasks.process(pid, None, time, writer).may_run_python();
         let thread = self.tasks.thread(pid, tid, time, writer);
+        if let Some(event) = sample.event {
+            let (bit, is_own) = (1u64.unbounded_shl(event as u32), sample.python.is_some());
+            thread.own_events |= if is_own { bit } else { 0 };
+            // A thread's own events leave out the kernel.
+            if event >= self.event_metrics.len()
+                || !is_own && !sample.in_kernel && thread.own_events & bit != 0
+            {
+                return;
+            }
+        }
         let books = &mut thread.books;
         if books.is_paused() && !matches!(sample.touch, Some(Touch::Allocation { .. })) {
             return;

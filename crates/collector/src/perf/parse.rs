@@ -67,12 +67,14 @@ pub fn lifecycle(record: &[u8], cpu: u32) -> Option<Observation> {
             let (_ids, start, length, offset) = (fields.u64()?, fields.u64()?, fields.u64()?, fields.u64()?);
             let ([id_length, _, _, _, id @ ..], _access) = (fields.array::<24>()?, fields.u64()?);
             let build_id = id.get(..id_length.into()).filter(|_| has(PERF_RECORD_MISC_MMAP_BUILD_ID));
+            let inode = if build_id.is_some() { 0 } else { u64::from_ne_bytes(*id[4..].first_chunk()?) };
             let (path, build_id) = (path_from(fields.text()), build_id.unwrap_or_default().into());
             What::Mapped(Box::new(Mapping {
                 start,
                 end: start.saturating_add(length),
                 offset,
                 path,
+                inode,
                 build_id,
             }))
         }

@@ -1,3 +1,4 @@
+pub mod calls;
 pub mod trampoline;
 
 use core::arch::{asm, global_asm, naked_asm};
