@@ -190,6 +190,7 @@ fn taut_stops_with_a_program_that_stops_itself_and_goes_on_with_it() {
                 (libc::waitpid(taut, &mut status, libc::WUNTRACED | libc::WNOHANG) > 0).then_some(())
             });
             libc::kill(continued, libc::SIGCONT);
+            eventually(|| (libc::waitpid(taut, &mut 0, libc::WCONTINUED | libc::WNOHANG) > 0).then_some(()));
         }
         assert_eq!(
             (libc::WIFSTOPPED(status), libc::WSTOPSIG(status), job.line().as_str()),

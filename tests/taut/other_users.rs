@@ -55,7 +55,7 @@ fn the_collectors_socket_answers_only_its_own_user() {
     let line = job.line();
     let (name, secret) = line.rsplit_once('-').unwrap();
     let ask = format!(
-        r#"/usr/bin/python3 -c 'import socket as s, struct; c = s.socket(s.AF_UNIX, s.SOCK_SEQPACKET); c.connect("\0{name}"); print("connected", file=__import__("sys").stderr); c.send(struct.pack("QQ", 1, 0x{secret})); assert s.recv_fds(c, 24, 1)[1]'"#
+        r#"/usr/bin/python3 -c 'import socket as s, struct, sys; c = s.socket(s.AF_UNIX, s.SOCK_SEQPACKET); c.connect("\0{name}"); print("connected", file=sys.stderr); c.send(struct.pack("QQ", 1, 0x{secret})); assert s.recv_fds(c, 24, 1)[1]'"#
     );
     lab.run(&ask);
     assert!(refusal_to_a_stranger(&lab, &ask).starts_with("connected\n"));

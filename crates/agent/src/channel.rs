@@ -1,6 +1,6 @@
 //! The writing end of one ring: room, waiting, and counting what is dropped.
 
-use crate::{arch, arena, system};
+use crate::{arch, arena, identity, system};
 use core::cell::Cell;
 use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering, compiler_fence};
@@ -245,7 +245,8 @@ impl Channel {
 
     #[cold]
     pub fn count_lost(&self) {
-        match self.slot() {
+        // A thread may have taken over a ring, and have no ids to write under.
+        match self.slot().filter(|_| identity::ids().is_some()) {
             Some(slot)
                 if self.quick_limit.get() == BUSY
                     && slot.lane.load(Ordering::Relaxed) == Lane::Trace as u32 =>

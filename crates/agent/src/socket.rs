@@ -27,17 +27,17 @@ struct Rights {
 pub fn ask(arena: &Address, topic: u64, value: u64) -> Option<(Answer, Option<File>)> {
     let (name, secret) = split_name(arena.name())?;
     (system::monotonic_ns() >= SILENT_UNTIL.load(Relaxed)).then_some(())?;
-    let folder = system::agent_path().map_or(&[][..], |path| path.to_bytes());
-    let folder = folder.get(..folder.iter().rposition(|&byte| byte == b'/').unwrap_or(0))?;
-    [[&b"\0"[..], name, b""], [folder, b"/", name]].iter().find_map(|place| {
-        exchange(&connect(place)?, Question { topic, value }).filter(|(answer, _)| answer.secret == secret)
+    [b"\0", system::agent_folder()].into_iter().find_map(|place| {
+        exchange(&connect(place, name)?, Question { topic, value })
+            .filter(|(answer, _)| answer.secret == secret)
     })
 }
 
-fn connect([start, middle, end]: &[&[u8]; 3]) -> Option<File> {
+/// `place` is a folder, or a zero for the abstract names.
+fn connect(place: &[u8], name: &[u8]) -> Option<File> {
     const KIND: c_int = libc::SOCK_SEQPACKET | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
     let family = (libc::AF_UNIX as libc::sa_family_t).to_ne_bytes();
-    let address = Text::<{ size_of::<libc::sockaddr_un>() }>::of(&[&family, start, middle, end]);
+    let address = Text::<{ size_of::<libc::sockaddr_un>() }>::of(&[&family, place, name]);
     let address = address.as_bytes();
     // SAFETY: the first call returns a new descriptor, and the second reads only the address.
     unsafe {

@@ -262,6 +262,12 @@ pub fn agent_path() -> Option<&'static CStr> {
     }
 }
 
+/// With its last slash.
+pub fn agent_folder() -> &'static [u8] {
+    let path = agent_path().unwrap_or_default().to_bytes();
+    path.iter().rposition(|&byte| byte == b'/').and_then(|last| path.get(..=last)).unwrap_or(path)
+}
+
 /// Handlers run in the reverse of the order in which they were given.
 pub fn at_exit(handler: extern "C" fn(*mut c_void)) {
     unsafe extern "C" {

@@ -9,7 +9,7 @@
 //! Python's.
 
 use crate::arch::{Interrupted, KernelSigaction};
-use crate::channel::Channel;
+use crate::channel::{Channel, count_lost_without_ring};
 use crate::kernel::{FORBIDDEN, syscall};
 use crate::maps::send_maps;
 use crate::python::Triggers;
@@ -137,7 +137,7 @@ pub fn signal_period_ns() -> Option<u64> {
 
 pub fn start(stack: Range<usize>) {
     let Some(thread) = thread::current() else { return };
-    let Some(tid) = thread.identity.get().map(|ids| ids.tid) else { return };
+    let Some(tid) = thread.identity.get().map(|ids| ids.tid) else { return count_lost_without_ring() };
     if are_sampling() {
         // This also claims the ring, which the handler should not have to do.
         thread.process_lane.send(&ThreadStart { tid, time: system::monotonic_ns() }, &[]);

@@ -14,7 +14,8 @@ pub type Strings = *const *const c_char;
 const PRELOAD: &CStr = c"LD_PRELOAD";
 const ASAN: &CStr = c"ASAN_OPTIONS";
 /// Each names a library to load, and some loaders stop the program if it is not there.
-const TOOLS: [&CStr; 3] = [c"CUDA_INJECTION64_PATH", c"NVTX_INJECTION64_PATH", c"KOKKOS_TOOLS_LIBS"];
+const TOOLS: [&CStr; 4] =
+    [c"CUDA_INJECTION64_PATH", c"ROCP_TOOL_LIBRARIES", c"NVTX_INJECTION64_PATH", c"KOKKOS_TOOLS_LIBS"];
 /// A larger copy is mapped. After a `vfork`, the parent keeps that mapping.
 const STACK_WORDS: usize = 1024;
 
@@ -105,9 +106,11 @@ impl<'a> Environment<'a> {
         let change = |name, parts| Some(Change { name, parts });
         if is_hidden(agent) {
             arena::note(Gap::AgentFileHidden);
-            let [cuda, nvtx, kokkos] =
-                TOOLS.map(|name| change(name, [&[], &[]]).filter(|_| self.get(name) == Some(path)));
-            self.changes = [others.and_then(|others| change(PRELOAD, others)), None, cuda, nvtx, kokkos];
+            let is_tauts = |name| self.get(name).is_some_and(|tool| tool.starts_with(system::agent_folder()));
+            let [cuda, rocm, nvtx, kokkos] =
+                TOOLS.map(|name| change(name, [&[], &[]]).filter(|_| is_tauts(name)));
+            self.changes =
+                [others.and_then(|others| change(PRELOAD, others)), None, cuda, rocm, nvtx, kokkos];
         } else {
             let (options, flag) = (self.get(ASAN).unwrap_or_default(), ASAN_FLAG.as_bytes());
             self.changes[0] = change(PRELOAD, [preload, path]).filter(|_| others.is_none());
