@@ -27,6 +27,7 @@ use taut_wire::record::{Sample, ThreadEnd, ThreadStart};
 pub const SIGSETXID: c_int = 33;
 /// Where samples are taken on an event, the timer only finds out which threads run Python.
 const DISCOVERY_PERIOD_NS: u64 = 2_000_000;
+const YOUNG_NS: u64 = 20_000_000;
 pub const STACK_COPY_BYTES: usize = 128 << 10;
 
 /// The process in which timers run. A `vfork` child shares this memory but has another id.
@@ -40,6 +41,7 @@ pub struct Timer {
     id_plus_one: Cell<c_int>,
     /// The thread's id, as the collector knows it, while it is sampled. Else 0.
     tid: Cell<u32>,
+    cpu_ns_started: Cell<u64>,
     cpu_ns_sampled: Cell<u64>,
     rests_until: Cell<u64>,
     stack: Cell<(usize, usize)>,
@@ -145,6 +147,7 @@ pub fn start(stack: Range<usize>) {
     let timer = &thread.timer;
     timer.stack.set((stack.start, stack.end));
     timer.cpu_ns_sampled.set(system::thread_cpu_ns().unwrap_or(0));
+    timer.cpu_ns_started.set(timer.cpu_ns_sampled.get());
     timer.tid.set(tid);
     if !may_take_signals() {
         return;
@@ -214,7 +217,8 @@ impl Timer {
             // SAFETY: a thread's name takes at most 16 bytes.
             unsafe { syscall!(SYS_prctl, libc::PR_GET_NAME, name.as_mut_ptr()) };
             let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
-            lane.exclusively(|| lane.send(&ThreadEnd { tid, time: system::monotonic_ns(), cpu_ns }, name));
+            let (time, timed_ns) = (system::monotonic_ns(), cpu_ns.saturating_sub(self.cpu_ns_started.get()));
+            lane.exclusively(|| lane.send(&ThreadEnd { tid, time, cpu_ns, timed_ns }, name));
         }
     }
 
@@ -244,7 +248,9 @@ impl Timer {
         if python::send_interrupted_stack(thread) && !self.is_python.replace(true) && !are_sampling() {
             self.triggers.open_all();
         }
-        if !is_wanted || !self.is_python.get() && !are_sampling() {
+        // In a process with Python, the collector divides the time of all short threads by such samples.
+        let is_young = self.cpu_ns_sampled.get().saturating_sub(self.cpu_ns_started.get()) < YOUNG_NS;
+        if !is_wanted || !(self.is_python.get() || are_sampling() || is_young && python::is_present()) {
             return;
         }
         let (tid, in_system_call) = (self.tid.get(), at.in_system_call.into());

@@ -27,24 +27,6 @@ pub fn reserve_heaps() {
     unsafe { libc::mallopt(libc::M_TOP_PAD, ROOM_BYTES) };
 }
 
-/// From Linux 6.12 a thread that asks for short slices runs soon after it wakes, however many others are ready. It gets
-/// no more time in all. Older kernels ignore the request.
-pub fn ask_for_short_slices() {
-    const KEEP_POLICY: u64 = 0x08;
-    let attributes = libc::sched_attr {
-        size: size_of::<libc::sched_attr>() as u32,
-        sched_policy: 0,
-        sched_flags: KEEP_POLICY,
-        sched_nice: rustix::process::getpriority_process(None).unwrap_or(0),
-        sched_priority: 0,
-        sched_runtime: MILLISECOND / 2,
-        sched_deadline: 0,
-        sched_period: 0,
-    };
-    // SAFETY: the attributes are initialised and state their own size.
-    unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0) };
-}
-
 #[derive(Default)]
 pub struct Round {
     /// Whatever caused an observation older than this is in this round or an earlier one.
@@ -75,6 +57,7 @@ pub struct Drain<'a> {
     process_lanes: ProcessLanes,
     pub perf: Option<Perf>,
     pause_ns: u64,
+    last_round: u64,
     /// Samples are completed from the living process, so they must be fresh.
     pub is_in_haste: bool,
     backlog: &'a AtomicUsize,
@@ -89,16 +72,22 @@ impl<'a> Drain<'a> {
             process_lanes,
             perf,
             pause_ns: 2 * MILLISECOND,
+            last_round: clock::now(),
             is_in_haste: false,
             backlog,
         }
     }
 
     /// The length varies, so that rounds do not fall into step with the program.
-    pub fn pause(&self) {
+    pub fn pause_ns(&self) -> u64 {
         let deadline = self.perf.as_ref().and_then(Perf::deadline).unwrap_or(u64::MAX);
         let pause_ns = fastrand::u64(self.pause_ns * 6 / 10..=self.pause_ns * 14 / 10);
-        self.arena.wait_for_doorbell(pause_ns.min(deadline.saturating_sub(clock::now())));
+        pause_ns.min(deadline.saturating_sub(clock::now()))
+    }
+
+    /// Since the last round.
+    pub fn idle_ns(&self) -> u64 {
+        clock::now() - self.last_round
     }
 
     pub fn is_backed_up(&self) -> bool {
@@ -137,6 +126,7 @@ impl<'a> Drain<'a> {
         self.rings.reap(round.watermark);
         round.bytes += round.observations.iter().map(Observation::bytes).sum::<usize>();
         self.backlog.fetch_add(round.bytes, Ordering::Relaxed);
+        self.last_round = clock::now();
         round
     }
 }

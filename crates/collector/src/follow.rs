@@ -6,9 +6,10 @@ use crate::drain::{Drain, Round};
 use crate::launch::Ending;
 use crate::observation::Observation;
 use crate::perf::Perf;
-use std::sync::OnceLock;
+use crate::standby::{LATE_NS, Standby};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{Sender, channel};
+use std::sync::{Mutex, OnceLock};
 use taut_wire::control::Request;
 
 /// How long agents in processes that outlive the recording get to hand in what they hold.
@@ -42,23 +43,46 @@ impl Follower<'_> {
         self.ending.get().copied().into_iter().chain(time_up).min_by_key(|ending| ending.time)
     }
 
-    fn drain_until_end(&self, mut drain: Drain, rounds: Sender<Round>) -> (Ending, Option<Perf>) {
-        crate::drain::ask_for_short_slices();
-        let ending = loop {
-            drain.is_in_haste = self.is_in_haste.load(Ordering::Relaxed);
-            if let Some(ending) = self.ending() {
-                break ending;
-            }
+    fn drain_while_running(&self, drain: &Mutex<Drain>, rounds: &Sender<Round>) -> Ending {
+        let make_round = |drain: &mut Drain| {
             if !drain.is_backed_up() {
                 let _ = rounds.send(drain.round(false));
             }
-            drain.pause();
         };
+        let stand_in = || {
+            if let Some(mut drain) = drain.try_lock().ok().filter(|drain| drain.idle_ns() > LATE_NS) {
+                make_round(&mut drain);
+            }
+        };
+        let is_over = AtomicBool::new(false);
+        std::thread::scope(|scope| {
+            let mut standby = Standby::new(scope, &is_over);
+            loop {
+                if let Some(ending) = self.ending() {
+                    return ending;
+                }
+                let mut drain = drain.lock().expect("no round panics");
+                drain.is_in_haste = self.is_in_haste.load(Ordering::Relaxed);
+                let gap_ns = if drain.is_backed_up() { 0 } else { drain.idle_ns() };
+                make_round(&mut drain);
+                let (living_threads, pause_ns) =
+                    (drain.perf.as_ref().map(Perf::living_threads), drain.pause_ns());
+                drop(drain);
+                living_threads.inspect(|&count| standby.grow(count, gap_ns, stand_in));
+                self.arena.wait_for_doorbell(pause_ns);
+            }
+        })
+    }
+
+    fn drain_until_end(&self, drain: Drain, rounds: Sender<Round>) -> (Ending, Option<Perf>) {
+        let drain = Mutex::new(drain);
+        let ending = self.drain_while_running(&drain, &rounds);
+        let mut drain = drain.into_inner().expect("no round panics");
         self.arena.request(Request::Detach);
         let deadline = clock::now() + DETACH_PATIENCE_NS;
         while !self.arena.is_acknowledged() && clock::now() < deadline {
             let _ = rounds.send(drain.round(false));
-            drain.pause();
+            self.arena.wait_for_doorbell(drain.pause_ns());
         }
         let mut last = drain.round(true);
         let losses = drain.perf.iter().flat_map(Perf::unreported_losses);

@@ -36,6 +36,7 @@ pub mod settings;
 mod shared_file;
 mod sources;
 mod stacks;
+mod standby;
 mod tasks;
 mod timers;
 mod trace;

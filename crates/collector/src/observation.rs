@@ -32,6 +32,10 @@ pub enum What {
     Ended {
         cpu_ns: Option<u64>,
     },
+    /// The agent's timer ran for this much of the thread's CPU time.
+    TimerStopped {
+        timed_ns: u64,
+    },
     Exec {
         name: Vec<u8>,
     },

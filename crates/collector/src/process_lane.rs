@@ -54,6 +54,7 @@ impl ProcessLanes {
                 }
                 Record::Message(Message::ThreadEnd(end), name) => {
                     push(end.time, end.tid, What::Renamed { name: name.into() });
+                    push(end.time, end.tid, What::TimerStopped { timed_ns: end.timed_ns });
                     push(end.time, end.tid, What::Ended { cpu_ns: Some(end.cpu_ns) });
                 }
                 Record::Message(Message::Sample(sample), stack) => {

@@ -247,8 +247,8 @@ messages! {
     10 Attach { parent: u32, rank_plus_one: u32, time: u64 }
     11 Forked { parent: u32, time: u64 }
     12 ThreadStart { tid: u32, time: u64 }
-    /// Text: the thread's name.
-    13 ThreadEnd { tid: u32, time: u64, cpu_ns: u64 }
+    /// Text: the thread's name. Its timer ran for `timed_ns` of its CPU time.
+    13 ThreadEnd { tid: u32, time: u64, cpu_ns: u64, timed_ns: u64 }
     /// Text: the stack, from the stack pointer up. Registers are in DWARF order. The weight is in nanoseconds, or in
     /// counts of one of [`crate::control::Control::sampled_events`].
     14 Sample { tid: u32, time: u64, event_plus_one: u8, weight: u64, in_system_call: u8, registers: [u64; 17] }

@@ -194,6 +194,9 @@ impl History {
             What::Born { parent: None } => self.find(pid, tid, None, time, writer),
             What::Found { parent } => self.find(pid, tid, Some(parent), time, writer),
             What::Ended { cpu_ns } => self.end_or_detach(pid, tid, time, cpu_ns, writer),
+            What::TimerStopped { timed_ns } => {
+                self.tasks.threads.entry(tid).and_modify(|thread| thread.books.cpu_time.timed_ns = timed_ns);
+            }
             What::Charged { cpu_ns } => self.reconcile_process(pid, time, cpu_ns, writer),
             What::Exec { name } => {
                 self.follow(pid, time, writer).is_in_exec = true;

@@ -28,7 +28,7 @@ impl History {
         let (books, left) = (&mut thread.books, left.map(|left| &mut left.books.cpu_time));
         books.change(time - lead_ns, Some(Activity::Running), cpu, &mut self.ledger, writer);
         books.stolen_ns += stolen_ns;
-        books.cpu_time.begin_with_switch(lead_ns);
+        books.cpu_time.begin_with_switch(lead_ns, time, &self.ledger);
         books.cpu_time.take_cpu(left, time, &self.ledger);
     }
 

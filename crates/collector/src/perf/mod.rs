@@ -100,6 +100,8 @@ pub struct Perf {
     /// For each chosen event, why it is not counted.
     pub refusals: Vec<Option<String>>,
     bursts: Option<Bursts>,
+    /// Those that were seen to start, less those that were seen to end.
+    living_threads: usize,
     ring_span_ns: u64,
 }
 
@@ -167,6 +169,7 @@ impl Perf {
             ids: Vec::new(),
             refusals: Vec::new(),
             bursts: None,
+            living_threads: 0,
             ring_span_ns: RING_SPAN_NS * ring_bytes as u64
                 / (samples_per_span * u64::from(stack_bytes)).max(1),
         };
@@ -241,6 +244,10 @@ impl Perf {
         self.ring_span_ns / 6
     }
 
+    pub fn living_threads(&self) -> usize {
+        self.living_threads
+    }
+
     /// The rings are to be drained by then at the latest.
     pub fn deadline(&self) -> Option<u64> {
         self.bursts.as_ref()?.deadline()
@@ -252,11 +259,15 @@ impl Perf {
             let source = &self.sources[self.ids[self.ids.binary_search_by_key(&id, |&(id, _)| id).ok()?].1];
             Some((source.trigger, source.period, source.has_address))
         };
-        let mut fullest = 0.0f64;
+        let (mut fullest, first) = (0.0f64, observations.len());
         for (_, feed) in &mut self.lifecycle {
             let cpu = feed.cpu;
             fullest = fullest.max(feed.drain(|record| parse::lifecycle(record, cpu), observations));
         }
+        let count =
+            |is_one: fn(&What) -> bool| observations[first..].iter().filter(|one| is_one(&one.what)).count();
+        self.living_threads = (self.living_threads + count(|what| matches!(what, What::Born { .. })))
+            .saturating_sub(count(|what| matches!(what, What::Ended { .. })));
         for feed in &mut self.sample_feeds {
             let (cpu, keeps) = (feed.cpu, || fastrand::f64() < kept_share);
             fullest =

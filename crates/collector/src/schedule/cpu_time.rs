@@ -26,6 +26,8 @@ const LONGEST_INFERRED_NS: u64 = 200 * MILLISECOND;
 /// A longer stretch is written as several samples, so that each window has its part.
 const GRAIN_NS: u64 = 10 * MILLISECOND;
 const RECENT_STACKS: usize = 16;
+/// Steps of the golden ratio visit all parts of a range evenly, however few are made.
+const GOLDEN_STEP: u32 = 0x9e37_79b9;
 
 /// What took a sample.
 #[derive(Clone, Copy, PartialEq)]
@@ -60,9 +62,16 @@ impl Profile {
         self.stacks.push_back(stack);
     }
 
-    /// Steps of the golden ratio visit all parts evenly, however few are made.
+    /// With its last `count` stacks in place of all that were sampled. Only the kernel's share needs more to go by.
+    fn nearest(&self, count: usize) -> Self {
+        let is_sampled = |&(_, quality): &(StackId, StackQuality)| quality != StackQuality::Absent;
+        let mut nearest = self.stacks.iter().copied().rev().filter(is_sampled).take(count).cycle();
+        let replace = |&stack| if is_sampled(&stack) { nearest.next().unwrap_or(stack) } else { stack };
+        Self { stacks: self.stacks.iter().map(replace).collect(), turns: self.turns }
+    }
+
     fn next(&mut self) -> Option<(StackId, StackQuality)> {
-        self.turns = self.turns.wrapping_add(0x9e37_79b9);
+        self.turns = self.turns.wrapping_add(GOLDEN_STEP);
         let (stack, quality) = *self.stacks.get((self.turns as usize * self.stacks.len()) >> 32)?;
         Some((stack, if quality == StackQuality::Whole { StackQuality::Inferred } else { quality }))
     }
@@ -87,6 +96,8 @@ pub struct CpuTime {
     /// Running time in bursts, less a period for each of their samples.
     burst_silence_ns: i64,
     has_new_burst_timer: bool,
+    /// How much of its life the agent's timer ran for, once that has stopped.
+    pub timed_ns: u64,
     /// So the kernel's samples of it are not used.
     pub samples_itself: bool,
     /// Its process has Python, whose frames are only in the samples that a thread takes itself.
@@ -121,9 +132,10 @@ impl CpuTime {
             held: VecDeque::new(),
             held_ns: 0,
             is_young: true,
-            recent: Profile::default(),
+            recent: Profile { stacks: VecDeque::new(), turns: thread.0.wrapping_mul(GOLDEN_STEP) },
             burst_silence_ns: 0,
             has_new_burst_timer: false,
+            timed_ns: u64::MAX,
             samples_itself: false,
             may_run_python: false,
             is_polled,
@@ -173,14 +185,15 @@ impl CpuTime {
         if !self.is_young && !self.samples_itself {
             self.write_silence(period_ns, ledger, out);
             if self.missed_ns.saturating_sub(self.parked_ns + self.held_ns) > longest_inferred_ns(ledger) {
-                self.recent.stacks.clear();
-                self.write_missed(self.missed_ns, TIMER_SLACK_NS, ledger, out);
+                self.write_missed(self.missed_ns, TIMER_SLACK_NS, 0, ledger, out);
             }
         }
     }
 
-    /// The next of its running time is that of a switch, in which its timer stands still.
-    pub fn begin_with_switch(&mut self, ns: u64) {
+    /// Its running time up to `time` is that of a switch, in which its timer stands still.
+    pub fn begin_with_switch(&mut self, ns: u64, time: u64, ledger: &Ledger) {
+        self.burst_silence_ns -=
+            if self.is_young { overlap(&(time - ns..time), &ledger.burst.0) as i64 } else { 0 };
         self.switching_ns += ns;
     }
 
@@ -274,7 +287,7 @@ impl CpuTime {
         }
         self.recent.add(stack, RECENT_STACKS);
         // The clock's next sample may be on its way.
-        self.write_missed(self.missed_ns, period_ns(ledger), ledger, out);
+        self.write_missed(self.missed_ns, period_ns(ledger), RECENT_STACKS, ledger, out);
     }
 
     fn release(&mut self, known_until: u64, ledger: &mut Ledger, out: &mut impl Output) {
@@ -290,9 +303,10 @@ impl CpuTime {
             has_released = true;
         }
         if has_released && (self.samples_itself || self.is_polled) {
-            self.write_missed(u64::MAX, TIMER_SLACK_NS, ledger, out);
+            // A timer's samples weigh for all the time since it started, so what is left came before.
+            self.write_missed(u64::MAX, TIMER_SLACK_NS, if self.is_polled { 0 } else { 2 }, ledger, out);
         } else if has_released {
-            self.write_missed(self.missed_ns, 0, ledger, out);
+            self.write_missed(self.missed_ns, 0, 2, ledger, out);
             self.write_silence(0, ledger, out);
         }
     }
@@ -343,14 +357,29 @@ impl CpuTime {
         self.missed_ns += silent_ns - kernel_ns;
     }
 
-    /// Writes up to `ns` with the recent stacks, and leaves `kept_ns` uncovered.
-    fn write_missed(&mut self, ns: u64, kept_ns: u64, ledger: &mut Ledger, out: &mut impl Output) {
+    /// Writes up to `ns` with this many of the latest stacks, and leaves `kept_ns` uncovered.
+    fn write_missed(
+        &mut self,
+        ns: u64,
+        kept_ns: u64,
+        stacks: usize,
+        ledger: &mut Ledger,
+        out: &mut impl Output,
+    ) {
         let ns = ns.min(self.uncovered.total_ns().saturating_sub(kept_ns + self.parked_ns + self.held_ns));
-        self.missed_ns = self.missed_ns.saturating_sub(ns);
-        let mut recent = std::mem::take(&mut self.recent);
-        let mut none = Profile::default();
-        self.infer(ns, if ns > longest_inferred_ns(ledger) { &mut none } else { &mut recent }, ledger, out);
-        self.recent = recent;
+        if ns > 0 {
+            self.missed_ns = self.missed_ns.saturating_sub(ns);
+            let has_stacks = stacks > 0 && ns <= longest_inferred_ns(ledger);
+            let mut nearest = if has_stacks { self.recent.nearest(stacks) } else { Profile::default() };
+            self.infer(ns, &mut nearest, ledger, out);
+            self.recent.turns = nearest.turns;
+        }
+    }
+
+    /// Writes the time that no timer could have sampled: that before the agent's started, and after it stopped.
+    fn write_unsampleable(&mut self, ledger: &mut Ledger, out: &mut impl Output) {
+        let (ns, stack) = (self.life_ns.saturating_sub(self.timed_ns), ledger.markers.unsampled);
+        self.write_oldest(ns, GRAIN_NS, || (stack, StackQuality::Absent), ledger, out);
     }
 
     fn infer(&mut self, ns: u64, profile: &mut Profile, ledger: &mut Ledger, out: &mut impl Output) {
@@ -407,7 +436,9 @@ impl CpuTime {
             self.write_silence(0, ledger, out);
             ledger.in_timers_ns = in_timers_ns;
         }
-        self.write_missed(u64::MAX, 0, ledger, out);
+        self.write_unsampleable(ledger, out);
+        let stacks = if self.life_ns < YOUNG_PERIODS * period_ns(ledger) { usize::MAX } else { 2 };
+        self.write_missed(u64::MAX, 0, stacks, ledger, out);
     }
 
     pub fn exec(&mut self, ledger: &mut Ledger, out: &mut impl Output) {
@@ -445,6 +476,9 @@ impl CpuTime {
     }
 
     pub(super) fn settle_like(&mut self, others: &mut Profile, ledger: &mut Ledger, out: &mut impl Output) {
+        let kernel = (ledger.markers.kernel, StackQuality::Absent);
+        self.write_oldest(self.switching_ns, GRAIN_NS, || kernel, ledger, out);
+        self.write_unsampleable(ledger, out);
         self.infer(self.uncovered.total_ns(), others, ledger, out);
     }
 }
