@@ -15,6 +15,7 @@ from harness import ROOT, Bench, Command, ratios, show, spread
 from ranks import lammps, many_ranks, mpi_calls
 from reading import exports, view
 from scale import busy_threads, soak, ten_times
+from totals import totals
 from tracing import calls, python_calls, python_sampling, start_up
 from whatif import critical_path, whatif_gpu, whatif_pytorch, whatif_ranks, whatif_threads
 
@@ -134,6 +135,7 @@ def real(bench: Bench) -> None:
 DEFAULT: list[Callable[[Bench], None]] = [sampling, turnaround, regions, length]
 OTHERS = [
     real,
+    totals,
     calls,
     start_up,
     python_sampling,

@@ -112,7 +112,7 @@ fn why_no_samples(summary: &Summary) -> &'static str {
     } else if summary.times.cpu_seconds < 0.05 {
         "there was almost no CPU time to sample"
     } else {
-        "the CPU time was spent where samples cannot see, such as in the kernel"
+        "none fell in this CPU time, or no sampler could reach the program"
     }
 }
 

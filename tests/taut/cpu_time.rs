@@ -55,7 +55,7 @@ fn a_long_system_call_in_python_counts_once_for_the_function_that_made_it() {
         let printed = lab.run(&format!("taut record -fo r.rec {sampler} -- python3 costs.py call"));
         assert_true_shares(&lab.report(""), &printed, ["in_one_call", "light"]);
     }
-    let printed = lab.prepare("TAUT_CACHE_DIR=$(mktemp -d) ./taut record -fo r.rec -- /usr/bin/python3 costs.py call; chmod -R a+rX r.rec");
+    let printed = lab.prepare("TAUT_CACHE_DIR=$(mktemp -d); export TAUT_CACHE_DIR; trap 'rm -r $TAUT_CACHE_DIR' EXIT; ./taut record -fo r.rec -- /usr/bin/python3 costs.py call; chmod -R a+rX r.rec");
     assert_true_shares(&lab.report(""), &printed, ["in_one_call", "light"]);
 }
 

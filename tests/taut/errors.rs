@@ -81,7 +81,7 @@ fn mistakes_in_reading() {
     for (arguments, status, words) in [
         ("report absent", 1, &["cannot read absent"][..]),
         ("report notes", 1, &["notes is not a Taut recording"]),
-        ("report newer", 1, &["version 99", "up to version 2", "newer Taut"]),
+        ("report newer", 1, &["version 99", "up to version 3", "newer Taut"]),
         ("report broken", 1, &["damaged"]),
         ("report --pid 1", 1, &["no process", "--threads"]),
         ("report --thread nobody", 1, &["`nobody`"]),

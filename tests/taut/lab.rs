@@ -66,7 +66,7 @@ thread_local! {
     static SHARE: RefCell<Option<RwLockReadGuard<'static, ()>>> = RefCell::new(Some(MACHINE.read().unwrap_or_else(PoisonError::into_inner)));
 }
 
-pub struct Lab(tempfile::TempDir, Mutex<Auditor>);
+pub struct Lab(tempfile::TempDir, Mutex<Option<Auditor>>);
 
 impl Drop for Lab {
     fn drop(&mut self) {
@@ -80,7 +80,7 @@ impl Lab {
     /// Builds each of `tests/programs/SOURCES` under its own stem.
     pub fn with(sources: &[&str]) -> Self {
         SHARE.with(|_| ());
-        let lab = Self(tempfile::tempdir().unwrap(), Mutex::default());
+        let lab = Self(tempfile::tempdir().unwrap(), Mutex::new(Some(Auditor::default())));
         fs::set_permissions(lab.path(""), Permissions::from_mode(0o755)).unwrap();
         if is_root() {
             std::os::unix::fs::chown(lab.path(""), Some(NOBODY), Some(NOBODY)).unwrap();
@@ -102,7 +102,14 @@ impl Lab {
 
     #[track_caller]
     fn check_totals(&self) {
-        self.1.lock().unwrap().check(self.0.path());
+        if let Some(auditor) = &mut *self.1.lock().unwrap() {
+            auditor.check(self.0.path());
+        }
+    }
+
+    /// The test is about to forge events, whose totals need not add up.
+    pub fn expect_forged_events(&self) {
+        self.1.lock().unwrap().take();
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -347,15 +354,19 @@ impl Report {
     /// A busy test machine may keep the collector from a few of the kernel's samples, but nothing else may be lost.
     #[track_caller]
     pub fn assert_clean(&self) {
-        self.assert_lost_only("samples");
-        let (lost, kept) = (self.number("/lost_events"), self.number("/stacks/samples"));
-        assert!(lost <= 100.0 + kept / 5.0, "{lost} samples were lost, and {kept} kept");
+        self.assert_lost_only("samples that");
     }
 
+    /// Whatever the allowed cause, only a few of the samples may be lost.
     #[track_caller]
     pub fn assert_lost_only(&self, cause: &str) {
-        let is_allowed = |loss: &Value| loss["cause"].as_str().unwrap().contains(cause);
-        assert!(self.list("losses").iter().all(is_allowed), "{}", self["losses"]);
+        let losses = self.list("losses");
+        let has = |loss: &Value, words: &str| loss["cause"].as_str().unwrap().contains(words);
+        assert!(losses.iter().all(|loss| has(loss, cause) || has(loss, "samples that")), "{losses:?}");
+        let of_samples = losses.iter().filter(|loss| has(loss, "samples that"));
+        let lost: f64 = of_samples.map(|loss| loss["count"].as_f64().unwrap()).sum();
+        let kept = self.number("/stacks/samples");
+        assert!(lost <= 100.0 + kept / 5.0, "{lost} samples were lost, and {kept} kept");
         assert_eq!((&self["complete"], self.list("warnings")), (&Value::Bool(true), &[][..]));
     }
 }

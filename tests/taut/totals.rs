@@ -1,8 +1,10 @@
 //! What must add up in every recording that any test makes. The lab checks it after each command.
 
 use std::collections::HashSet;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
-use taut_recording::{Activity, Catalog, Event, Exit, MetricId, Part, Recording};
+use taut_recording::{Activity, Catalog, Event, Exit, FORMAT_VERSION, MetricId, Part, Recording, program_name};
 
 const MILLISECOND: u64 = 1_000_000;
 /// Before the program's `exec` its process is charged for Taut's fork, and a clock lags by a tick.
@@ -39,6 +41,7 @@ impl Auditor {
             } else if path.extension().is_some_and(|extension| extension == "taut")
                 && metadata.is_file()
                 && self.checked.insert((path.clone(), metadata.len()))
+                && is_of_this_format(&path)
                 && let Ok(recording) = Recording::open(&path)
             {
                 let is_of_collector = |part: &&Part| {
@@ -51,6 +54,13 @@ impl Auditor {
             }
         }
     }
+}
+
+/// The totals that earlier releases wrote need not add up.
+fn is_of_this_format(part: &Path) -> bool {
+    let mut start = [0; 12];
+    File::open(part).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start[8..] == FORMAT_VERSION.to_le_bytes()
 }
 
 /// Of running and of blocked time.
@@ -136,7 +146,11 @@ fn waited_for(catalog: &Catalog) -> Vec<bool> {
         let ends_before = |parent: taut_recording::ProcessId| {
             all[parent.0 as usize] && process.end.is_some() && process.end <= catalog[parent].end
         };
-        all.push(process.parent.map_or(all.is_empty(), ends_before));
+        // Bubblewrap hears of its sandbox's end through a pipe, and waits for no process.
+        let is_bubblewrap = |parent: taut_recording::ProcessId| {
+            catalog[parent].command.is_some_and(|command| program_name(&catalog[command]) == "bwrap")
+        };
+        all.push(process.parent.map_or(all.is_empty(), |parent| ends_before(parent) && !is_bubblewrap(parent)));
     }
     all
 }

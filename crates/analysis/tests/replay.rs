@@ -31,8 +31,9 @@ impl Rank {
         let mut writer =
             Writer::new(File::create(folder.path().join(format!("{rank}.taut"))).unwrap(), Run::default())
                 .unwrap();
-        let process = writer.define(Process { pid: 7, parent: None, start: 0 });
-        let kind = TrackKind::Thread(writer.define(Thread { process, tid: 7, index: 0, start: 0 }));
+        let pid = 7 + rank;
+        let process = writer.define(Process { pid, parent: None, start: 0 });
+        let kind = TrackKind::Thread(writer.define(Thread { process, tid: pid, index: 0, start: 0 }));
         let device = writer.define(Device { name: "made up".into(), uuid: rank.to_string() });
         let mut track = |kind| writer.define(Track { process, kind, clock: Clock::Monotonic });
         let (thread, streams) =

@@ -6,12 +6,15 @@ use crate::observation::Observation;
 use crate::perf::Perf;
 use crate::process_lane::ProcessLanes;
 use crate::rings::{Batch, Rings};
+use crate::standby::LATE_NS;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use taut_wire::ring::Lane;
 
 /// Each round also samples blocked stacks, so this is their resolution.
 const LONGEST_PAUSE_NS: u64 = 10 * MILLISECOND;
 const SHORTEST_PAUSE_NS: u64 = MILLISECOND / 4;
+/// A burst begins only if no round has been late for this long.
+const PUNCTUAL_NS: u64 = 200 * MILLISECOND;
 /// With more than this waiting to be recorded, the rings are left to fill and their writers to count.
 const MAX_BACKLOG_BYTES: usize = 64 << 20;
 /// With more than this, ever fewer of the clock's samples are kept, so that there is always room for the switches.
@@ -58,6 +61,8 @@ pub struct Drain<'a> {
     pub perf: Option<Perf>,
     pause_ns: u64,
     last_round: u64,
+    /// When a round last came late. A burst that is not ended on time floods the rings.
+    last_late_round: u64,
     /// Samples are completed from the living process, so they must be fresh.
     pub is_in_haste: bool,
     backlog: &'a AtomicUsize,
@@ -73,6 +78,7 @@ impl<'a> Drain<'a> {
             perf,
             pause_ns: 2 * MILLISECOND,
             last_round: clock::now(),
+            last_late_round: 0,
             is_in_haste: false,
             backlog,
         }
@@ -106,13 +112,18 @@ impl<'a> Drain<'a> {
             });
         }
         round.watermark = clock::now();
+        if round.watermark - self.last_round > LATE_NS {
+            self.last_late_round = round.watermark;
+        }
         if let Some(perf) = &mut self.perf {
             let longest_ns = if self.is_in_haste { MILLISECOND } else { LONGEST_PAUSE_NS };
             let excess = self.backlog.load(Ordering::Relaxed).saturating_sub(THINNING_BACKLOG_BYTES);
             let kept_share =
                 if is_last { 1.0 } else { 1.0 - excess as f64 / (2 * THINNING_BACKLOG_BYTES) as f64 };
             let fullest = perf.drain(&mut round.observations, kept_share);
-            perf.steer_bursts(&mut round.observations, excess == 0 && fullest < 0.5 && !is_last);
+            let is_punctual = round.watermark - self.last_late_round > PUNCTUAL_NS;
+            let may_burst = is_punctual && excess == 0 && fullest < 0.5 && !is_last;
+            perf.steer_bursts(&mut round.observations, may_burst);
             self.pause_ns = (if fullest > 0.2 { self.pause_ns / 2 } else { self.pause_ns * 17 / 16 })
                 .clamp(SHORTEST_PAUSE_NS, longest_ns.min(perf.longest_pause_ns()).max(SHORTEST_PAUSE_NS));
         } else {

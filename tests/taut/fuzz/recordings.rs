@@ -20,6 +20,7 @@ fn damage_the_recording_of(lab: &Lab) {
     let paths = std::fs::read_dir(lab.path("r.rec")).unwrap().map(|part| part.unwrap().path());
     let whole = Vec::from_iter(paths.map(|path| (std::fs::read(&path).unwrap(), path)));
     let mut reports = 0;
+    lab.expect_forged_events();
     for_each_seed(0..8, |seed, mut random| {
         whole.iter().for_each(|(bytes, path)| std::fs::write(path, bytes).unwrap());
         let (_, path) = &whole[random.usize(..whole.len())];

@@ -131,6 +131,7 @@ fn fill_rings(arena: &File, scribbler: &mut Scribbler) {
 #[test]
 fn nonsense_in_the_rings_is_named_and_leaves_a_recording_that_reads() {
     let lab = Lab::with(&["unruly.c"]);
+    lab.expect_forged_events();
     // The last two give a ring that outlives its owner, and at times a frame pointer at the end of memory.
     for_each_seed((0..4).chain([123, 265]), |seed, mut random| {
         let sampler = pick(&mut random, &SAMPLERS);

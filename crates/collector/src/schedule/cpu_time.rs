@@ -85,6 +85,8 @@ pub struct CpuTime {
     missed_ns: u64,
     switching_ns: u64,
     parked_ns: u64,
+    /// Its running time since its latest sample.
+    since_sample_ns: u64,
     /// By their numbers modulo 128. A thread has a timer for each CPU.
     cpus_used: u128,
     in_timers_ns: u64,
@@ -127,6 +129,7 @@ impl CpuTime {
             missed_ns: 0,
             switching_ns: 0,
             parked_ns: 0,
+            since_sample_ns: 0,
             cpus_used: 0,
             in_timers_ns: 0,
             held: VecDeque::new(),
@@ -164,6 +167,7 @@ impl CpuTime {
         let (ns, period_ns) = (stretch.end - stretch.start, period_ns(ledger));
         self.uncovered.add(stretch.start, stretch.end);
         self.life_ns += ns;
+        self.since_sample_ns += ns;
         ledger.uncovered_ns += ns;
         if self.is_polled || ledger.period_ns.is_none() {
             self.missed_ns += ns;
@@ -256,6 +260,7 @@ impl CpuTime {
             _ => taken.weight,
         };
         self.held.push_back(Taken { weight, ..taken });
+        self.since_sample_ns = 0;
         self.held_ns = self.held_ns.saturating_add(weight);
         if !self.is_young {
             self.release(known_until, ledger, out);
@@ -437,7 +442,9 @@ impl CpuTime {
             ledger.in_timers_ns = in_timers_ns;
         }
         self.write_unsampleable(ledger, out);
-        let stacks = if self.life_ns < YOUNG_PERIODS * period_ns(ledger) { usize::MAX } else { 2 };
+        // What was left in the timers of other CPUs may be from any part of its life.
+        self.write_missed(u64::MAX, self.since_sample_ns, usize::MAX, ledger, out);
+        let stacks = if self.life_ns < YOUNG_PERIODS * period_ns(ledger) { usize::MAX } else { 1 };
         self.write_missed(u64::MAX, 0, stacks, ledger, out);
     }
 
