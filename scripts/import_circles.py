@@ -242,13 +242,14 @@ def resolve(module: Module, path: Segments, lookups: Lookups = frozenset()) -> l
 
 def imports(module: Module, macros: dict[str, Module]) -> Iterator[tuple[Module, str]]:
     """Each module that `module` depends on, with the place and the path that make the dependency."""
+    reported: set[Module] = set()
     for path, line in module.paths.items():
-        is_use = any(path in paths for paths in module.bindings.values())
-        if path[0] in module.bindings and len(path) == 1 and not is_use:
-            continue  # Its `use` is reported.
+        is_direct = path[0] in ("crate", "super")
         for found in set().union(*resolve(module, path)):
-            # A lone name that matches a module is a variable.
-            if len(path) > 1 or not found.is_module:
+            is_variable = len(path) == 1 and found.is_module
+            # Each use of an imported name would only repeat its import.
+            if not is_variable and (is_direct or found.module not in reported):
+                reported.add(found.module)
                 yield found.module, f"{module.file}:{line}: {'::'.join(path)}"
     for name, line in module.macro_calls.items():
         if name in macros and name not in module.macros and name not in module.bindings:
