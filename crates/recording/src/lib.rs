@@ -20,6 +20,7 @@ mod folder;
 mod gpu;
 mod liveness;
 mod names;
+pub mod nesting;
 mod ranks;
 mod reader;
 mod secrets;
