@@ -1,4 +1,4 @@
-// Curves of gain, the ranks' times, and who sent what to whom.
+// Charts: the curves of gain, the ranks' times, and the communication matrix.
 
 import { html, note, sentence, svg } from "./dom.js";
 import { bytes, count, roundStep, seconds } from "./format.js";
@@ -13,7 +13,8 @@ const label = (x, y, anchor, text) => svg("text", { x, y, "text-anchor": anchor 
 const picture = (width, height, title, shapes) =>
   svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": title }, shapes);
 
-/** Each has a `finding`, and a `curve` of `speedup` and `gain`, perhaps with `low` and `high`. They share one scale.
+/** Each row has a `finding`, and a `curve` of `speedup` and `gain`, perhaps with `low` and `high`.
+ * All the curves are drawn to one scale.
  * @param {Row[]} curves */
 export function gainCharts(curves) {
   const gains = curves.flatMap((curve) => curve.curve).map((point) => point.gain);

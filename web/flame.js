@@ -10,7 +10,7 @@ const FRAME_HEIGHT = 20;
 const NARROWEST_SHARE = 0.002;
 /** @type {Record<string, [string, number]>} The title and the hue. */
 const METRICS = { cpu: ["CPU", 14], blocked: ["Blocked", 196], gpu: ["GPU", 100] };
-/** These outlast a change of the range. */
+/** The user's choices, which outlast a change of the range. */
 const flameChoice = { metric: "cpu", wanted: "" };
 
 /** The root comes first, and each frame before its callees. @param {Flame} flame */
@@ -33,7 +33,7 @@ function framesOf(flame) {
 const isMatch = (frame) =>
   flameChoice.wanted !== "" && frame.depth > 0 && frame.name.toLowerCase().includes(flameChoice.wanted);
 
-/** A match inside another counts once. @param {Frame[]} frames */
+/** A matching frame inside another matching frame counts once. @param {Frame[]} frames */
 function matchingWeight(frames) {
   let [sum, end] = [0, 0];
   for (const frame of frames.filter(isMatch))

@@ -43,18 +43,18 @@ export const percent = (value) => `${value.toFixed(1)}%`;
 export const quantity = (value, unit) =>
   unit.startsWith("bytes") ? bytes(value) + unit.slice(5) : `${count(value)} ${unit.replace(/^(1|count$)/, "")}`;
 
-/** A time, with enough digits to tell it from one that is `step` later. @param {number} ns @param {number} step */
+/** A time, with enough digits to tell it from a time that is `step` later. @param {number} ns @param {number} step */
 export function moment(ns, step) {
   return `${(ns / 1e9).toFixed(Math.min(9, Math.max(0, 9 - Math.floor(Math.log10(Math.max(step, 1))))))} s`;
 }
 
-/** The least of 1, 2, 5, 10 and so on that is no less. @param {number} least */
+/** The smallest of 1, 2, 5, 10 and so on that is at least `least`. @param {number} least */
 export function roundStep(least) {
   const power = 10 ** Math.floor(Math.log10(least));
   return power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
 }
 
-/** The same number in 0..1 for the same name. @param {string} name */
+/** A hash of the name, from 0 to 1. @param {string} name */
 export function scatter(name) {
   let hash = 2166136261;
   for (let place = 0; place < Math.min(name.length, 200); place++)

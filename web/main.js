@@ -1,16 +1,16 @@
-// Puts the page together, from what is in it and from the server if there is one.
+// Puts the page together, from the data embedded in it, and from the server if there is one.
 
 import { button, html, note, section } from "./dom.js";
 import { count, nanoseconds } from "./format.js";
 import { findingsSection, summarySections } from "./sections.js";
 import { timelineSection } from "./timeline.js";
 
-/** @import { Lane, Stretch, View } from "./paint.js" */
+/** @import { Lane, Interval, View } from "./paint.js" */
 /** @import { Content } from "./sections.js" */
 /** @import { Source } from "./timeline.js" */
-/** @typedef {{lanes: Lane[], omitted_lanes: number, grain: number, view: View}} Overview */
+/** @typedef {{lanes: Lane[], omitted_lanes: number, resolution: number, view: View}} Overview */
 
-/** @type {Stretch & {title: string, content: Content, preview_every: number, overview: Overview | null}} */
+/** @type {Interval & {title: string, content: Content, preview_every: number, overview: Overview | null}} */
 const start = JSON.parse(document.getElementById("start")?.textContent ?? "");
 const [links, summaries] = [html("nav", { "aria-label": "Sections" }), html("div", { class: "sections" })];
 const trouble = html("span", { class: "alarm", role: "alert" });
@@ -30,10 +30,10 @@ async function ask(route, values = {}) {
   return response.json();
 }
 
-/** @param {Stretch} stretch */
+/** @param {Interval} interval */
 const wholeNumbers = ({ from, to }) => ({ from: Math.floor(from), to: Math.max(Math.ceil(to), Math.floor(from) + 1) });
 
-/** @param {Content} content @param {Stretch | null} range */
+/** @param {Content} content @param {Interval | null} range */
 function showSummary(content, range) {
   const remark = range ? [note(`What follows is of the chosen ${nanoseconds(range.to - range.from)} only.`)] : [];
   summaries.replaceChildren(...remark, ...summarySections(content));
@@ -42,7 +42,7 @@ function showSummary(content, range) {
   );
 }
 
-/** @param {Stretch | null} range */
+/** @param {Interval | null} range */
 async function chooseRange(range) {
   const choice = ++latestChoice;
   summaries.ariaBusy = "true";
@@ -64,9 +64,9 @@ async function fromServer(preview) {
 }
 
 /** @param {Overview} overview @returns {Source} */
-function fromFile({ lanes, omitted_lanes: omitted, grain, view }) {
+function fromFile({ lanes, omitted_lanes: omitted, resolution, view }) {
   const limits = [
-    grain > 0 && `merges events within ${nanoseconds(grain)}`,
+    resolution > 0 && `merges events within ${nanoseconds(resolution)}`,
     omitted > 0 && `leaves out ${count(omitted)} quieter lanes`,
   ].filter(Boolean);
   const remark =
@@ -97,7 +97,7 @@ document.body.append(
 showSummary(start.content, null);
 prefersDark.addEventListener("change", () => repaint());
 const whole = { from: start.from, to: Math.max(start.to, start.from + 100) };
-/** @type {{node: HTMLElement, shown: () => Stretch}} */
+/** @type {{node: HTMLElement, shown: () => Interval}} */
 let timeline = { node: placeholder, shown: () => whole };
 for (const preview of start.preview_every > 1 ? [1, 0] : [0]) {
   const source = start.overview ? fromFile(start.overview) : await fromServer(preview);

@@ -4,7 +4,7 @@ import { button, html, note, searchBox } from "./dom.js";
 import { count } from "./format.js";
 
 /** A row of `taut report --json`. @typedef {Record<string, any>} Row */
-/** The title, the key or a function of the row, and how to show a number or the class of the text.
+/** The column's title; the key of its value, or a function of the row; and a formatter of numbers, or a CSS class for text.
  * @typedef {[string, string | ((row: Row) => any), ((value: number) => string) | "name" | "text"]} Column */
 
 const FIRST_ROWS = 12;
@@ -12,7 +12,7 @@ const FIRST_ROWS = 12;
 /** @param {Row} row @param {Column} column */
 const cellOf = (row, [, key]) => (typeof key === "string" ? row[key] : key(row)) ?? null;
 
-/** It starts sorted by its first column: with the largest first, unless that is a rank.
+/** The table starts sorted by its first column, with the largest first unless that column is the rank.
  * @param {string} title @param {Row[]} rows @param {Column[]} all @param {number} omitted */
 export function table(title, rows, all, omitted = 0) {
   if (rows.length === 0) return null;

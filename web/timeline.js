@@ -4,10 +4,10 @@ import { button, html, note, searchBox, section } from "./dom.js";
 import { count, moment, nanoseconds, quantity } from "./format.js";
 import { GUTTER, RULER, blocksOn, layOut, paint, timeAt, visibleBands, xOf } from "./paint.js";
 
-/** @import { Band, Block, Lane, Path, Scene, Spot, Stretch, View } from "./paint.js" */
-/** @typedef {Spot & {name: string, category: string, attributes: Record<string, string>, stack: string[], launch: {call: Described, regions: string[]} | null}} Described */
-/** A file has one view for every window, and knows no more of an event than its block.
- * @typedef {{lanes: Lane[], view: (lanes: number[], shown: Stretch, columns: number) => Promise<View>, event?: (spot: Spot) => Promise<Described | null>, choose?: (range: Stretch | null) => void, remark: string}} Source */
+/** @import { Band, Block, Lane, Path, Scene, Position, Interval, View } from "./paint.js" */
+/** @typedef {Position & {name: string, category: string, attributes: Record<string, string>, stack: string[], launch: {call: EventDetails, regions: string[]} | null}} EventDetails */
+/** A file has one view for every window, and knows no more about an event than its block shows.
+ * @typedef {{lanes: Lane[], view: (lanes: number[], shown: Interval, columns: number) => Promise<View>, event?: (position: Position) => Promise<EventDetails | null>, choose?: (range: Interval | null) => void, remark: string}} Source */
 
 const [NARROWEST_NS, PIXELS_PER_BLOCK, TALLEST_START] = [50, 2, 440];
 
@@ -28,7 +28,7 @@ class TimelinePanel {
   /** @type {Band | undefined} */
   current;
 
-  /** @param {Source} source @param {Stretch} whole */
+  /** @param {Source} source @param {Interval} whole */
   constructor(source, whole) {
     this.source = source;
     this.whole = whole;
@@ -69,7 +69,7 @@ class TimelinePanel {
     );
   }
 
-  /** Paints what is at hand, and again when the server has answered. One request is under way at a time. */
+  /** Paints the view that is loaded, and paints again when the server has answered. One request is under way at a time. */
   async refresh() {
     const { scene, frame } = this;
     if (frame.clientWidth <= GUTTER) return;
@@ -119,7 +119,7 @@ class TimelinePanel {
     this.show(from + share * (to - from), to - from);
   }
 
-  /** @param {Stretch | null} range */
+  /** @param {Interval | null} range */
   choose(range) {
     if (!this.source.choose || (range === this.scene.range && !range)) return;
     this.scene.range = range;
@@ -218,20 +218,20 @@ class TimelinePanel {
 
   /** @param {Band} band @param {Block} block */
   async pick(band, block) {
-    const spot = { lane: band.lane ?? 0, row: band.row ?? 0, start: block[0], end: block[0] + block[1] };
-    [this.current, this.scene.picked] = [band, [spot]];
-    this.detail.replaceChildren(`${this.caption(band, block)} at ${moment(spot.start, 1)}`);
+    const position = { lane: band.lane ?? 0, row: band.row ?? 0, start: block[0], end: block[0] + block[1] };
+    [this.current, this.scene.picked] = [band, [position]];
+    this.detail.replaceChildren(`${this.caption(band, block)} at ${moment(position.start, 1)}`);
     paint(this.canvas, this.scene);
     const event =
-      this.scene.lanes[spot.lane].kind !== "counter" &&
-      (await this.source.event?.({ ...spot, end: block[2] > 1 ? spot.end : spot.start }));
-    if (!event || this.scene.picked[0] !== spot) return;
+      this.scene.lanes[position.lane].kind !== "counter" &&
+      (await this.source.event?.({ ...position, end: block[2] > 1 ? position.end : position.start }));
+    if (!event || this.scene.picked[0] !== position) return;
     this.scene.picked = event.launch ? [event, event.launch.call] : [event];
     this.detail.replaceChildren(...this.describe(event));
     paint(this.canvas, this.scene);
   }
 
-  /** @param {Described} event */
+  /** @param {EventDetails} event */
   describe(event) {
     const facts = [
       event.category,
@@ -259,7 +259,7 @@ class TimelinePanel {
     return [...parts, html("pre", {}, [(event.launch?.call ?? event).stack.join("\n")])];
   }
 
-  /** Chooses the next event along the row, or the nearest on another. @param {number} along @param {number} down */
+  /** Chooses the next event along the row, or the nearest event on another row. @param {number} along @param {number} down */
   step(along, down) {
     const { scene, frame } = this;
     const bands = scene.bands.filter((band) => band.lane !== undefined);
@@ -303,7 +303,7 @@ class TimelinePanel {
   }
 }
 
-/** @param {Source} source @param {Stretch} whole @param {Stretch} shown @param {Path} path */
+/** @param {Source} source @param {Interval} whole @param {Interval} shown @param {Path} path */
 export function timelineSection(source, whole, shown, path) {
   const panel = new TimelinePanel(source, whole);
   Object.assign(panel.scene, { shown, path });

@@ -1,10 +1,11 @@
 //! `taut diff`
 
-use crate::progress::Meter;
-use crate::text::{self, Page};
+use super::progress::Meter;
+use crate::text::{self, Printer};
 use regex::Regex;
 use std::path::{Path, PathBuf};
-use taut_analysis::{Comparison, Filter, Summary};
+use taut_analysis::diff::{Comparison, why_not_comparable};
+use taut_analysis::{Filter, Summary};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -38,7 +39,7 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 pub struct Regression(String);
 
 impl Regression {
-    /// Apart from that of any failure of Taut's own.
+    /// Differs from the status of any failure of Taut's own.
     pub const STATUS: u8 = 3;
 }
 
@@ -52,8 +53,10 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let (before, after) = (summarise(&arguments.before)?, summarise(&arguments.after)?);
     let mut comparison = Comparison::of(&before, &after, arguments.callees);
     if let Some(only) = &arguments.only {
-        let hint =
-            taut_analysis::near_matches(only.as_str(), comparison.changes.iter().map(|change| &*change.name));
+        let hint = taut_recording::near_matches(
+            only.as_str(),
+            comparison.changes.iter().map(|change| &*change.name),
+        );
         comparison.changes.retain(|change| only.is_match(&change.name));
         if comparison.changes.is_empty() {
             anyhow::bail!(
@@ -65,17 +68,17 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let printed = if arguments.json {
         super::print_json(&comparison)
     } else {
-        let mut page = Page::plain();
+        let mut out = Printer::plain();
         for (title, path, summary) in
             [("before", &arguments.before, &before), ("after ", &arguments.after, &after)]
         {
-            page.line(&format!("{title} {}: {:.120}", path.display(), summary.command));
+            out.line(&format!("{title} {}: {:.120}", path.display(), summary.command));
         }
-        text::changes(&mut page, &comparison, (arguments.top > 0).then_some(arguments.top));
-        super::print(&page.finish())
+        text::diff(&mut out, &comparison, (arguments.top > 0).then_some(arguments.top));
+        super::print(&out.finish())
     };
     let Some(limit) = arguments.fail_above else { return printed };
-    if let Some(obstacle) = Comparison::obstacle(&before, &after) {
+    if let Some(obstacle) = why_not_comparable(&before, &after) {
         anyhow::bail!("--fail-above cannot judge these runs: {obstacle}");
     }
     let failures = comparison

@@ -1,13 +1,13 @@
 //! `taut export`
 
 use super::output::{self, Output};
-use crate::progress::Meter;
-use anyhow::{bail, ensure};
+use super::progress::Meter;
+use anyhow::bail;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
-use taut_formats::{Cut, Error, FORMATS, Format, Request, Shape, Writer};
+use taut_formats::export::{Contents, Cut, Error, FORMATS, Format, Request, Writer};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -48,7 +48,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     if path == Path::new("-") && !matches!(format.writer, Writer::Text(_)) && io::stdout().is_terminal() {
         bail!("the format {} is not text. Name a file with -o", format.name);
     }
-    if format.shape == Shape::Totals && (cut != Cut::default() || arguments.max_size.is_some()) {
+    if format.contents == Contents::Totals && (cut != Cut::default() || arguments.max_size.is_some()) {
         bail!(
             "the format {} holds results of the whole run, which cannot be cut. Leave out the cuts",
             format.name
@@ -57,13 +57,10 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     for (option, is_given) in
         [("--rocprof-names", arguments.rocprof_names), ("--metric", arguments.metric.is_some())]
     {
-        if is_given && !format.options.contains(&option) {
-            let takers =
-                FORMATS.iter().filter(|format| format.options.contains(&option)).map(|format| format.name);
-            let message = format!("{option} is for --format {}", Vec::from_iter(takers).join(" or "));
-            // Scripts have long been free to pass --metric to any format.
-            ensure!(option == "--metric", "{message}. Leave it out");
-            super::warn(&[format!("{message}, and is ignored")])?;
+        if is_given && !format.own_options.contains(&option) {
+            let takers = FORMATS.iter().filter(|format| format.own_options.contains(&option));
+            let names = Vec::from_iter(takers.map(|format| format.name));
+            bail!("{option} is for --format {}. Leave it out", names.join(" or "));
         }
     }
     let meter = Meter::new("exporting", recording.event_bytes());
@@ -81,7 +78,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     })?)
 }
 
-/// Returns the caveats.
+/// Writes the export, and returns its caveats.
 pub fn export(
     request: &Request,
     format: &Format,
@@ -96,20 +93,20 @@ pub fn export(
     }
     let output = Output::at(path)?;
     let write = |request: &Request| {
-        let draft = output.new_draft()?;
+        let temporary = output.clear_temporary()?;
         match format.writer {
             Writer::Text(write) | Writer::Binary(write) => {
-                buffered(File::create_new(draft)?, |file| write(request, file))
+                buffered(File::create_new(temporary)?, |file| write(request, file))
             }
-            Writer::File(write) => write(request, &draft),
+            Writer::File(write) => write(request, &temporary),
             Writer::Folder(write, _) => {
-                std::fs::create_dir(&draft).map_err(Into::into).and_then(|()| write(request, &draft))
+                std::fs::create_dir(&temporary).map_err(Into::into).and_then(|()| write(request, &temporary))
             }
         }?;
         Ok(output.bytes()?)
     };
     let caveats = match max_bytes {
-        Some(max_bytes) => taut_formats::fit(request, format, max_bytes, write)?.caveats(),
+        Some(max_bytes) => taut_formats::export::fit(request, format, max_bytes, write)?.caveats(),
         None => write(request).map(|_| request.caveats())?,
     };
     output.keep()?;

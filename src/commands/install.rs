@@ -1,11 +1,11 @@
 //! `taut install`
 
 use super::output::cannot_write;
-use crate::files::{Content, Files, quoted};
 use anyhow::bail;
 use clap::CommandFactory;
 use clap_complete::Shell;
 use std::path::PathBuf;
+use taut_rocprof_sys::files::{Content, Files, quoted};
 
 /// Lists what was written, so that a later Taut replaces its own files and no others.
 const MANIFEST: &str = "share/taut/installed";
@@ -23,7 +23,7 @@ pub struct Arguments {
 }
 
 fn own_files() -> anyhow::Result<Files> {
-    let mut command = crate::Command::command().disable_help_subcommand(true);
+    let mut command = super::Command::command().disable_help_subcommand(true);
     command.build();
     let mut files = vec![
         ("include/taut.h".into(), Content::of(include_str!("../../include/taut.h"))),
@@ -49,7 +49,7 @@ fn own_files() -> anyhow::Result<Files> {
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let (prefix, mut files) = (std::path::absolute(&arguments.prefix)?, own_files()?);
     if arguments.rocprof_sys {
-        files.extend(crate::rocprof_sys::installed_files(&prefix)?);
+        files.extend(taut_rocprof_sys::installed_files(&prefix)?);
     }
     let earlier = std::fs::read_to_string(prefix.join(MANIFEST)).unwrap_or_default();
     let mut own = std::collections::BTreeSet::from_iter(earlier.lines());
@@ -70,7 +70,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     }
     let mut text = format!("wrote {} files under {}; {MANIFEST} lists them\n", files.len(), prefix.display());
     if arguments.rocprof_sys {
-        let script = prefix.join(crate::rocprof_sys::SETUP_SCRIPT);
+        let script = prefix.join(taut_rocprof_sys::SETUP_SCRIPT);
         text += &format!("to use them in place of rocprof-sys: . {}\n", quoted(script.display()));
     }
     super::print(&text)

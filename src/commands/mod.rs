@@ -1,26 +1,84 @@
-//! One module for each subcommand.
+//! The subcommands, each in a module of its name, and what they share.
 
-pub mod avail;
-mod avail_gpu;
-pub mod causal;
-pub mod diff;
-pub mod export;
-pub mod import;
-pub mod install;
-pub mod options;
+mod avail;
+mod causal;
+mod diff;
+mod export;
+mod import;
+mod install;
+mod options;
 mod output;
-pub mod query;
-pub mod record;
-pub mod report;
-pub mod view;
-pub mod whatif;
+mod progress;
+mod query;
+mod record;
+mod report;
+mod rocprof_sys;
+mod view;
+mod whatif;
 
+use clap::Parser;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use taut_recording::{Error, Recording};
 
-/// With no name given, the recording in this folder that was written last.
-pub fn open(path: Option<&Path>) -> Result<(PathBuf, Recording), Error> {
+/// A profiler for parallel CPU and GPU programs. Start with `taut record -- CMD`, then `taut report`.
+#[derive(Parser)]
+#[command(name = "taut", version)]
+enum Command {
+    /// Run a program and record where its time goes
+    Record(Box<record::Arguments>),
+    /// Show where the time went
+    Report(report::Arguments),
+    /// Look at a recording in a browser: its timeline, flame graph and tables
+    View(view::Arguments),
+    /// Predict what speeding something up would gain, by replaying a recording
+    Whatif(whatif::Arguments),
+    /// Find which code is worth speeding up, by making it seem faster as the program runs
+    Causal(causal::Arguments),
+    /// Rank what changed between two recordings
+    Diff(diff::Arguments),
+    /// Ask a recording a question in SQL
+    Query(query::Arguments),
+    /// Write a recording in another tool's format
+    Export(export::Arguments),
+    /// Make a recording from another tool's files
+    Import(import::Arguments),
+    /// List the data sources, their metrics and settings, and whether each works here
+    Avail(avail::Arguments),
+    /// Write the header, the Fortran module, the manual and completions, and on request rocprof-sys's commands
+    Install(install::Arguments),
+}
+
+/// Does what this process's arguments ask.
+pub fn run() -> anyhow::Result<()> {
+    if let Some(result) = taut_rocprof_sys::run_if_named(&rocprof_sys::Taut) {
+        return result;
+    }
+    match Command::parse() {
+        Command::Record(arguments) => record::run(*arguments),
+        Command::Report(arguments) => report::run(&arguments),
+        Command::View(arguments) => view::run(&arguments),
+        Command::Whatif(arguments) => whatif::run(&arguments),
+        Command::Diff(arguments) => diff::run(&arguments),
+        Command::Query(arguments) => query::run(&arguments),
+        Command::Export(arguments) => export::run(&arguments),
+        Command::Causal(arguments) => causal::run(arguments),
+        Command::Import(arguments) => import::run(&arguments),
+        Command::Avail(arguments) => avail::run(&arguments),
+        Command::Install(arguments) => install::run(&arguments),
+    }
+}
+
+pub fn exit_status(error: &anyhow::Error) -> u8 {
+    if error.is::<diff::Regression>() {
+        diff::Regression::STATUS
+    } else {
+        options::launch::failure_status(error)
+    }
+}
+
+/// Opens the recording at `path`, or else the newest recording in this folder, and aligns its clocks.
+fn open(path: Option<&Path>) -> Result<(PathBuf, Recording), Error> {
     let path = match path {
         Some(path) => path.into(),
         None => taut_recording::newest_in(".".as_ref())?.file_name().unwrap_or_default().into(),
@@ -30,7 +88,7 @@ pub fn open(path: Option<&Path>) -> Result<(PathBuf, Recording), Error> {
     Ok((path, recording))
 }
 
-pub fn print(text: &str) -> anyhow::Result<()> {
+fn print(text: &str) -> anyhow::Result<()> {
     Ok(io::stdout().write_all(text.as_bytes())?)
 }
 
@@ -41,7 +99,7 @@ fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
     Ok(output.flush()?)
 }
 
-pub fn warn(caveats: &[String]) -> anyhow::Result<()> {
+fn warn(caveats: &[String]) -> anyhow::Result<()> {
     Ok(caveats.iter().try_for_each(|caveat| {
         writeln!(
             io::stderr(),

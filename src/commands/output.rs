@@ -8,10 +8,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
-/// It is made in a hidden folder beside its place, which goes on a failure or an interruption.
+/// The output is written in a hidden folder beside its destination. That folder is removed on a failure or an
+/// interruption.
 pub struct Output {
-    place: PathBuf,
-    workshop: TempDir,
+    destination: PathBuf,
+    temp_dir: TempDir,
 }
 
 /// Standard output, a pipe or a device, which is written to and never replaced.
@@ -34,7 +35,8 @@ pub fn cannot_write(path: &Path, cause: io::Error) -> anyhow::Error {
     }
 }
 
-/// For a folder, `is_own` knows those that may be replaced.
+/// Fails if writing to `path` would replace something that it must not. For a format that is a folder, `is_own`
+/// recognises the folders that may be replaced.
 pub fn check_free(path: &Path, may_replace: bool, is_own: Option<fn(&Path) -> bool>) -> anyhow::Result<()> {
     let (name, is_empty) =
         (path.display(), fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none()));
@@ -51,7 +53,7 @@ pub fn check_free(path: &Path, may_replace: bool, is_own: Option<fn(&Path) -> bo
     }
 }
 
-/// What is made from a recording is no more readable than the recording.
+/// Whatever is made from a recording must be no more readable than the recording.
 fn make_private(path: &Path) -> io::Result<()> {
     if path.is_dir() {
         fs::read_dir(path)?.try_for_each(|entry| make_private(&entry?.path()))?;
@@ -63,42 +65,43 @@ fn make_private(path: &Path) -> io::Result<()> {
 
 impl Output {
     pub fn at(path: &Path) -> io::Result<Self> {
-        let place = if is_stream(path) {
+        let destination = if is_stream(path) {
             path.into()
         } else {
             path.canonicalize().or_else(|_| std::path::absolute(path))?
         };
-        let beside = place.parent().filter(|_| !is_stream(path)).map_or_else(std::env::temp_dir, Into::into);
+        let beside =
+            destination.parent().filter(|_| !is_stream(path)).map_or_else(std::env::temp_dir, Into::into);
         let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?;
-        // The error of making it would name the hidden folder.
-        let workshop = tempfile::Builder::new()
+        // tempfile's own error would name the hidden folder.
+        let temp_dir = tempfile::Builder::new()
             .prefix(".taut-export")
             .permissions(Permissions::from_mode(0o700))
             .tempdir_in(beside)
             .map_err(|error| io::Error::from(error.kind()))?;
-        let litter = workshop.path().to_owned();
+        let to_remove = temp_dir.path().to_owned();
         std::thread::spawn(move || {
             for signal in &mut signals {
-                while fs::remove_dir_all(&litter)
+                while fs::remove_dir_all(&to_remove)
                     .is_err_and(|error| error.kind() == io::ErrorKind::DirectoryNotEmpty)
                 {}
                 let _ = signal_hook::low_level::emulate_default_handler(signal);
             }
         });
-        Ok(Self { place, workshop })
+        Ok(Self { destination, temp_dir })
     }
 
-    fn draft(&self) -> PathBuf {
-        self.workshop.path().join("draft")
+    fn temporary(&self) -> PathBuf {
+        self.temp_dir.path().join("draft")
     }
 
-    /// Where to make it. What was there is gone.
-    pub fn new_draft(&self) -> io::Result<PathBuf> {
-        let draft = self.draft();
-        if draft.exists() {
-            if draft.is_dir() { fs::remove_dir_all(&draft) } else { fs::remove_file(&draft) }?;
+    /// Removes what an earlier attempt wrote, and returns the path to write to.
+    pub fn clear_temporary(&self) -> io::Result<PathBuf> {
+        let temporary = self.temporary();
+        if temporary.exists() {
+            if temporary.is_dir() { fs::remove_dir_all(&temporary) } else { fs::remove_file(&temporary) }?;
         }
-        Ok(draft)
+        Ok(temporary)
     }
 
     pub fn bytes(&self) -> io::Result<u64> {
@@ -109,18 +112,20 @@ impl Output {
                 Ok(path.metadata()?.len())
             }
         }
-        size(&self.draft())
+        size(&self.temporary())
     }
 
     pub fn keep(self) -> io::Result<()> {
-        if is_stream(&self.place) {
-            return io::copy(&mut File::open(self.draft())?, &mut open_stream(&self.place)?).map(drop);
+        if is_stream(&self.destination) {
+            return io::copy(&mut File::open(self.temporary())?, &mut open_stream(&self.destination)?)
+                .map(drop);
         }
-        make_private(&self.draft())?;
-        let replaced = self.workshop.path().join("replaced");
-        if self.place.is_dir() {
-            fs::rename(&self.place, &replaced)?;
+        make_private(&self.temporary())?;
+        let replaced = self.temp_dir.path().join("replaced");
+        if self.destination.is_dir() {
+            fs::rename(&self.destination, &replaced)?;
         }
-        fs::rename(self.draft(), &self.place).inspect_err(|_| _ = fs::rename(&replaced, &self.place))
+        fs::rename(self.temporary(), &self.destination)
+            .inspect_err(|_| _ = fs::rename(&replaced, &self.destination))
     }
 }

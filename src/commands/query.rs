@@ -1,14 +1,14 @@
 //! `taut query`
 
-use crate::progress::Meter;
-use crate::text::{Page, Table};
+use super::progress::Meter;
+use crate::text::{Printer, Table};
 use serde_json::Value;
 use std::collections::HashSet;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
-use taut_formats::{Error, Request, TABLES};
+use taut_formats::export::{self, Error, Request, TABLES};
 
-/// A table is laid out in memory.
+/// A table is laid out in memory, so it shows at most this many rows.
 const TABLE_ROWS: usize = 10_000;
 
 #[derive(clap::Args)]
@@ -51,7 +51,7 @@ fn plain(value: &Value) -> String {
 }
 
 /// A spreadsheet would run text that starts like a formula.
-fn inert(text: &str) -> String {
+fn escape_formula(text: &str) -> String {
     if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{text}") } else { text.into() }
 }
 
@@ -85,8 +85,10 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
 
 fn as_csv(request: &Request, sql: &str, meter: &Meter, output: &mut dyn Write) -> Result<(), Error> {
     let (mut writer, is_terminal) = (csv::Writer::from_writer(output), io::stdout().is_terminal());
-    let cell = |text: &str| if is_terminal { inert(&taut_formats::printable(text)) } else { inert(text) };
-    taut_formats::query(request, sql, |columns, row| {
+    let cell = |text: &str| {
+        if is_terminal { escape_formula(&taut_formats::printable(text)) } else { escape_formula(text) }
+    };
+    export::query(request, sql, |columns, row| {
         let written = match row {
             None => {
                 meter.clear();
@@ -104,7 +106,7 @@ fn as_csv(request: &Request, sql: &str, meter: &Meter, output: &mut dyn Write) -
     Ok(writer.flush()?)
 }
 
-/// A name that came before gets `:1`, `:2` and so on, as in SQLite's subqueries.
+/// A repeated name gets `:1`, `:2` and so on, as in SQLite's subqueries.
 fn distinct_keys(columns: &[String]) -> Vec<Value> {
     let mut used = HashSet::new();
     let distinct = |name: &String| {
@@ -116,7 +118,7 @@ fn distinct_keys(columns: &[String]) -> Vec<Value> {
 
 fn as_json(request: &Request, sql: &str, meter: &Meter, output: &mut dyn Write) -> Result<(), Error> {
     let (mut before, mut keys) = ("", Vec::new());
-    taut_formats::query(request, sql, |columns, row| {
+    export::query(request, sql, |columns, row| {
         let Some(row) = row else {
             meter.clear();
             keys = distinct_keys(columns);
@@ -130,7 +132,7 @@ fn as_json(request: &Request, sql: &str, meter: &Meter, output: &mut dyn Write) 
 
 fn as_table(request: &Request, sql: &str, meter: &Meter, output: &mut dyn Write) -> Result<(), Error> {
     let (mut headings, mut rows, mut count) = (Vec::new(), Vec::new(), 0);
-    taut_formats::query(request, sql, |columns, row| {
+    export::query(request, sql, |columns, row| {
         match row {
             None => headings = columns.to_vec(),
             Some(row) => {
@@ -153,12 +155,12 @@ fn as_table(request: &Request, sql: &str, meter: &Meter, output: &mut dyn Write)
             row.iter().map(|value| rounded(value).map_or_else(|| plain(value), |real| real.to_string())),
         ))
     });
-    let mut page = Page::plain();
-    page.table(table);
+    let mut out = Printer::plain();
+    out.table(table);
     match count {
-        0 => page.line("no rows"),
+        0 => out.line("no rows"),
         1..=TABLE_ROWS => {}
-        _ => page.line(&format!("  … {} more rows; --csv and --json print all", count - TABLE_ROWS)),
+        _ => out.line(&format!("  … {} more rows; --csv and --json print all", count - TABLE_ROWS)),
     }
-    Ok(output.write_all(page.finish().as_bytes())?)
+    Ok(output.write_all(out.finish().as_bytes())?)
 }

@@ -1,8 +1,8 @@
 //! `taut record`
 
 use super::options::launch::{Launch, run_program};
-use super::options::{counting, tracing, window};
-use crate::text::{self, Page};
+use super::options::{gpu_counters, tracing, window};
+use crate::text::{self, Printer};
 use std::io::{self, Write};
 use std::path::Path;
 use taut_analysis::{Filter, Summary};
@@ -17,7 +17,7 @@ const SUMMARISED_BYTES: u64 = 8 << 20;
 pub struct Arguments {
     /// Watch these running processes and their children, until they end or Ctrl-C
     #[arg(short, long, value_name = "PID", value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..=1 << 22))]
-    #[arg(conflicts_with_all = ["command", "traced", "counting"])]
+    #[arg(conflicts_with_all = ["command", "traced", "counters"])]
     pid: Vec<u32>,
     /// Also detach at ENTER
     #[arg(long, requires = "pid")]
@@ -38,7 +38,7 @@ pub struct Arguments {
     #[command(flatten)]
     tracing: tracing::Arguments,
     #[command(flatten)]
-    counting: counting::Arguments,
+    gpu_counters: gpu_counters::Arguments,
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
@@ -49,13 +49,13 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     taut_collector::exit_like(record(arguments)?.exit)
 }
 
-/// Also prints the closing lines.
+/// Makes the recording, and prints the closing lines.
 pub fn record(arguments: Arguments) -> Result<Finished, Error> {
     let (mut launch, tracing) = (arguments.launch, Tracing::from(arguments.tracing));
     let is_quiet = launch.quiet;
     launch.set.extend(arguments.freq.map(|hz| format!("sampling.freq={hz}")));
     arguments.window.translate(&mut launch.set);
-    arguments.counting.translate(&mut launch.enable, &mut launch.set);
+    arguments.gpu_counters.translate(&mut launch.enable, &mut launch.set);
     let (pids, cpu_events, trigger) = (arguments.pid, arguments.cpu_events, arguments.sample_on);
     let mut finished = run_program(
         &Options {
@@ -99,26 +99,26 @@ fn closing_lines(path: &Path, is_quiet: bool) -> anyhow::Result<String> {
         true => Summary::of(&recording, &Filter::default(), &|_| ())?,
         false => Summary::without_events(&recording),
     };
-    let mut page = Page::with_prefix("taut: ");
+    let mut out = Printer::with_prefix("taut: ");
     if !is_quiet {
-        text::brief(&mut page, &summary, path);
+        text::closing_lines(&mut out, &summary, path);
     }
-    text::caveats(&mut page, &summary);
-    Ok(page.finish())
+    text::caveats(&mut out, &summary);
+    Ok(out.finish())
 }
 
-/// The other ranks may still be writing, and a thousand must not all say the same.
+/// Only one rank prints, and only about its own part, since the other ranks may still be writing.
 fn closing_lines_of_rank(path: &Path, share: &Share, is_quiet: bool) -> anyhow::Result<String> {
-    let mut page = Page::with_prefix("taut: ");
+    let mut out = Printer::with_prefix("taut: ");
     if share.speaks_for_job {
         let own = Recording::open(&share.part)?;
         if !is_quiet {
             let size = if share.ranks > 0 { format!(" of {} ranks", share.ranks) } else { String::new() };
-            page.line(&format!("recorded a job{size}; see it with `taut report {}`", path.display()));
+            out.line(&format!("recorded a job{size}; see it with `taut report {}`", path.display()));
         }
         let mut summary = Summary::without_events(&own);
         summary.warnings = own.warnings();
-        text::caveats(&mut page, &summary);
+        text::caveats(&mut out, &summary);
     }
-    Ok(page.finish())
+    Ok(out.finish())
 }

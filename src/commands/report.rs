@@ -1,10 +1,10 @@
 //! `taut report`
 
-use super::options::Stretch;
+use super::options::WindowArguments;
 use super::output::{self, Output};
+use super::progress::Meter;
 use crate::page;
-use crate::progress::Meter;
-use crate::text::{self, Page};
+use crate::text::{self, Printer};
 use std::path::PathBuf;
 use taut_analysis::replay::{FINDINGS, Replay};
 use taut_analysis::timeline::Timeline;
@@ -73,7 +73,7 @@ pub struct Arguments {
     #[arg(long, value_name = "TID|TEXT", help_heading = "Filters", visible_alias = "tid")]
     thread: Vec<String>,
     #[command(flatten, next_help_heading = "Filters")]
-    stretch: Stretch,
+    window: WindowArguments,
 }
 
 impl Arguments {
@@ -95,7 +95,7 @@ impl Arguments {
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let (path, recording) = super::open(arguments.recording.as_deref())?;
-    let window = arguments.stretch.window(&recording)?;
+    let window = arguments.window.window(&recording)?;
     let filter = Filter { processes: arguments.process.clone(), threads: arguments.thread.clone(), window };
     let meter = Meter::new("reading", recording.event_bytes());
     let (has_view, is_whole) =
@@ -110,68 +110,69 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let summary = std::thread::scope(|scope| {
         let path = scope.spawn(find_path);
         let summary = Summary::of(&recording, &filter, &|bytes| meter.advance(bytes))?;
-        anyhow::Ok(summary.with_path(path.join().expect("a replay does not panic")?))
+        anyhow::Ok(summary.with_critical_path(path.join().expect("a replay does not panic")?))
     })?;
     drop(meter);
     if arguments.json {
         return super::print_json(&summary);
     }
     if let Some(file) = &arguments.html {
-        output::check_free(file, arguments.force || page::is_at(file), None)?;
+        output::check_free(file, arguments.force || page::is_page(file), None)?;
         let meter = Meter::new("drawing", Timeline::events_in(&recording));
         let title = path.file_name().unwrap_or(path.as_os_str()).to_string_lossy();
         let html = page::as_file(&title, &recording, summary, window, &|events| meter.advance(events))?;
-        let write = |output: Output| std::fs::write(output.new_draft()?, html).and_then(|()| output.keep());
+        let write =
+            |output: Output| std::fs::write(output.clear_temporary()?, html).and_then(|()| output.keep());
         return Output::at(file).and_then(write).map_err(|cause| output::cannot_write(file, cause));
     }
     let measure = summary.tree.measure(arguments.metric.as_deref())?;
     let rows = arguments.top.map(|rows| if rows == 0 { usize::MAX } else { rows });
-    let mut page = Page::plain();
+    let mut out = Printer::plain();
     // The pauses of the experiments make the usual totals misleading.
     if !summary.causal.is_empty() && !has_view {
-        page.line(&format!("{}: {}", path.display(), summary.command));
-        text::causal(&mut page, &summary.causal, rows);
-        text::caveats(&mut page, &summary);
-        return super::print(&page.finish());
+        out.line(&format!("{}: {}", path.display(), summary.command));
+        text::causal(&mut out, &summary.causal, rows);
+        text::caveats(&mut out, &summary);
+        return super::print(&out.finish());
     }
-    text::heading(&mut page, &summary, &path);
+    text::header(&mut out, &summary, &path);
     if let Some(path) = &summary.critical_path {
-        page.gap();
-        text::path_findings(path).iter().for_each(|finding| page.paragraph(finding));
+        out.gap();
+        text::path_findings(path).iter().for_each(|finding| out.paragraph(finding));
     } else if is_whole && !has_view && Replay::is_large(&recording, window) && !summary.summary_only {
-        page.line("The recording is large, so the critical path is found only by --critical-path and `taut whatif`.");
+        out.line("The recording is large, so the critical path is found only by --critical-path and `taut whatif`.");
     }
     if let Some(path) = summary.critical_path.as_ref().filter(|_| arguments.critical_path) {
-        text::critical_path(&mut page, path, rows);
+        text::critical_path(&mut out, path, rows);
     } else if let Some(name) = &arguments.callers {
         text::callers(
-            &mut page,
+            &mut out,
             &summary.tree,
             name,
             arguments.metric.as_ref().map(|_| measure),
             arguments.min_percent,
         )?;
     } else if arguments.tree {
-        text::call_tree(&mut page, &summary.tree, measure, arguments.min_percent);
+        text::call_tree(&mut out, &summary.tree, measure, arguments.min_percent);
     } else if arguments.calls {
-        text::span_tree(&mut page, &summary, arguments.min_percent);
+        text::span_tree(&mut out, &summary, arguments.min_percent);
     } else if arguments.coverage {
-        text::coverage(&mut page, &summary, rows);
+        text::coverage(&mut out, &summary, rows);
     } else if arguments.lines {
-        text::lines(&mut page, &summary, measure, rows);
+        text::lines(&mut out, &summary, measure, rows);
     } else if arguments.threads {
-        text::threads(&mut page, &summary, rows);
+        text::threads(&mut out, &summary, rows);
     } else if arguments.ranks {
-        text::ranks(&mut page, &summary, rows);
+        text::ranks(&mut out, &summary, rows);
     } else if arguments.gpu_counters {
-        text::gpu_counters(&mut page, &summary, rows);
+        text::gpu_counters(&mut out, &summary, rows);
     } else if arguments.unified_memory {
-        text::unified_memory(&mut page, &summary, rows);
+        text::unified_memory(&mut out, &summary, rows);
     } else if arguments.metrics {
-        text::metrics(&mut page, &summary, rows);
+        text::metrics(&mut out, &summary, rows);
     } else {
-        text::overview(&mut page, &summary, rows);
+        text::overview(&mut out, &summary, rows);
     }
-    text::footing(&mut page, &summary);
-    super::print(&page.finish())
+    text::footer(&mut out, &summary);
+    super::print(&out.finish())
 }

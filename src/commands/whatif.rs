@@ -1,8 +1,8 @@
 //! `taut whatif`
 
-use super::options::{Stretch, percentage};
-use crate::progress::Meter;
-use crate::text::{self, Page};
+use super::options::{WindowArguments, percentage};
+use super::progress::Meter;
+use crate::text::{self, Printer};
 use std::path::PathBuf;
 use taut_analysis::Summary;
 use taut_analysis::replay::Replay;
@@ -22,10 +22,10 @@ pub struct Arguments {
     #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 5, conflicts_with = "speedup")]
     top: usize,
     #[command(flatten)]
-    stretch: Stretch,
+    window: WindowArguments,
 }
 
-/// A name may have `=` in it, as an operator's does.
+/// A name may contain `=`, as the name of an operator does.
 fn speedup(text: &str) -> Result<(String, f64), &'static str> {
     let (name, percent) = text
         .rsplit_once('=')
@@ -39,7 +39,7 @@ fn speedup(text: &str) -> Result<(String, f64), &'static str> {
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let (path, recording) = super::open(arguments.recording.as_deref())?;
-    let window = arguments.stretch.window(&recording)?;
+    let window = arguments.window.window(&recording)?;
     let meter = Meter::new("reading", recording.event_bytes());
     let replay = Replay::of(&recording, window, &|bytes| meter.advance(bytes))?;
     let answer =
@@ -48,9 +48,9 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     if arguments.json {
         return super::print_json(&answer);
     }
-    let (mut page, summary) = (Page::plain(), Summary::without_events(&recording));
-    page.line(&format!("{}: {:.120}", path.display(), summary.command));
-    text::what_if(&mut page, &answer, !arguments.speedup.is_empty());
-    text::caveats(&mut page, &summary);
-    super::print(&page.finish())
+    let (mut out, summary) = (Printer::plain(), Summary::without_events(&recording));
+    out.line(&format!("{}: {:.120}", path.display(), summary.command));
+    text::what_if(&mut out, &answer, !arguments.speedup.is_empty());
+    text::caveats(&mut out, &summary);
+    super::print(&out.finish())
 }

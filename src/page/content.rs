@@ -1,10 +1,11 @@
 //! A summary, cut to what a page can show.
 
-use crate::text::{self, Page};
+use crate::text::{self, Printer};
 use serde::Serialize;
 use std::collections::{BTreeMap, HashMap};
 use taut_analysis::replay::CriticalPath;
-use taut_analysis::{CallTree, Matrix, Measure, Summary};
+use taut_analysis::summary::{Matrix, Summary};
+use taut_analysis::{CallTree, Measure};
 
 const MAX_ROWS: usize = 3000;
 const MAX_FRAMES: usize = 30_000;
@@ -18,11 +19,11 @@ pub struct Content {
     notes: Vec<String>,
     flames: Vec<Flame>,
     matrix: Option<Matrix>,
-    /// One for each opportunity.
+    /// A sentence for each opportunity on the critical path.
     advice: Vec<String>,
     /// The critical path in order: the key of each stretch's lane, its start and its length.
     path: Vec<(String, u64, u64)>,
-    /// How many rows each list has lost.
+    /// How many rows were left out of each list.
     omitted: BTreeMap<&'static str, usize>,
     summary: Summary,
 }
@@ -32,13 +33,13 @@ struct Flame {
     metric: String,
     is_time: bool,
     names: Vec<String>,
-    /// Each frame's depth, the place of its name, and its weight with its callees, which follow it.
+    /// Each frame's depth, the index of its name, and its weight with its callees. A frame's callees follow it.
     frames: Vec<(usize, usize, u64)>,
 }
 
 impl Flame {
     fn of(tree: &CallTree, measure: Measure) -> Self {
-        let (totals, mut places) = (tree.totals(measure), HashMap::new());
+        let (totals, mut indices) = (tree.totals(measure), HashMap::new());
         let mut flame =
             Self { metric: tree.name(measure).into(), is_time: measure.is_time(), ..Self::default() };
         let mut weights = totals.clone();
@@ -50,16 +51,16 @@ impl Flame {
         for (node, depth) in
             tree.depth_first(&totals).into_iter().filter(|(node, _)| totals[node.0] > too_light)
         {
-            let place = *places.entry(&tree.function(node).name).or_insert_with_key(|name| {
+            let index = *indices.entry(&tree.function(node).name).or_insert_with_key(|name| {
                 flame.names.push(format!("{name:.2000}"));
                 flame.names.len() - 1
             });
-            flame.frames.push((depth, place, totals[node.0]));
+            flame.frames.push((depth, index, totals[node.0]));
         }
         flame
     }
 
-    /// Only Python's launches have stacks.
+    /// A flat graph of kernels and copies. Only launches from Python have stacks.
     fn of_kernels(summary: &Summary) -> Self {
         let work = summary
             .spans
@@ -68,13 +69,13 @@ impl Flame {
             .take(MAX_ROWS);
         let (names, frames) = work
             .enumerate()
-            .map(|(place, span)| (span.name.clone(), (0, place, (span.total_seconds * 1e9) as u64)))
+            .map(|(index, span)| (span.name.clone(), (0, index, (span.total_seconds * 1e9) as u64)))
             .unzip();
         Self { metric: summary.tree.name(Measure::GPU).into(), is_time: true, names, frames }
     }
 }
 
-/// Returns its longest stretches.
+/// Shortens the path's tables, and returns its longest stretches.
 fn shorten_path(path: &mut CriticalPath) -> Vec<(String, u64, u64)> {
     path.functions.truncate(MAX_ROWS);
     path.spans.truncate(MAX_ROWS);
@@ -94,13 +95,13 @@ impl Content {
             flame => flame,
         };
         let flames = summary.tree.measures().map(flame).filter(|flame| !flame.frames.is_empty()).collect();
-        let (findings, mut footing) = (text::findings(&summary), Page::plain());
-        text::footing(&mut footing, &summary);
-        let notes = footing.finish().lines().filter(|line| !line.is_empty()).map(Into::into).collect();
+        let (findings, mut footer) = (text::findings(&summary), Printer::plain());
+        text::footer(&mut footer, &summary);
+        let notes = footer.finish().lines().filter(|line| !line.is_empty()).map(Into::into).collect();
         let (matrix, mut omitted) =
             (summary.job.as_ref().and_then(|job| job.matrix(MATRIX_SIDE)), BTreeMap::new());
         summary.job.iter_mut().for_each(|job| job.messages.clear());
-        let weight = |row: &taut_analysis::FunctionRow| {
+        let weight = |row: &taut_analysis::summary::FunctionRow| {
             row.total_seconds.max(row.off_cpu_seconds).max(row.gpu_seconds)
         };
         summary.functions.sort_by(|a, b| weight(b).total_cmp(&weight(a)));

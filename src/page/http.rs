@@ -1,5 +1,7 @@
-//! The little of HTTP that the page needs. Any user of the host can connect, so until a request is accepted it gets
-//! one buffer of fixed size and a deadline, and its body is never kept.
+//! As much of HTTP as the page needs.
+//!
+//! Any user of the host can connect. So until a request is accepted, a connection gets one buffer of fixed size and a
+//! deadline, and a request's body is never kept.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
@@ -8,7 +10,7 @@ use std::time::{Duration, Instant};
 /// A browser sends every cookie that any server on localhost has set.
 const HEAD_BYTES: usize = 64 << 10;
 const MAX_HEADERS: usize = 100;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Request<'a> {
     pub target: &'a str,
@@ -17,22 +19,22 @@ pub struct Request<'a> {
 
 pub struct Response {
     pub status: u16,
-    pub kind: &'static str,
+    pub content_type: &'static str,
     pub body: String,
 }
 
 impl Response {
     pub fn refusal(status: u16, why: impl Into<String>) -> Self {
-        Self { status, kind: "text/plain", body: why.into() }
+        Self { status, content_type: "text/plain", body: why.into() }
     }
 }
 
 /// Answers requests until one is refused, or the other end closes or falls silent.
-pub fn converse(mut stream: TcpStream, answer: impl Fn(Request) -> Response) -> io::Result<()> {
-    // Without it an answer waits 40 ms behind its own header.
+pub fn serve_connection(mut stream: TcpStream, answer: impl Fn(Request) -> Response) -> io::Result<()> {
+    // With Nagle's algorithm, a body would wait 40 ms behind its own header.
     stream.set_nodelay(true)?;
-    stream.set_write_timeout(Some(PATIENCE))?;
-    let (mut buffer, mut filled, mut deadline) = (vec![0; HEAD_BYTES], 0, Instant::now() + PATIENCE);
+    stream.set_write_timeout(Some(TIMEOUT))?;
+    let (mut buffer, mut filled, mut deadline) = (vec![0; HEAD_BYTES], 0, Instant::now() + TIMEOUT);
     loop {
         let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut head = httparse::Request::new(&mut headers);
@@ -60,11 +62,11 @@ pub fn converse(mut stream: TcpStream, answer: impl Fn(Request) -> Response) -> 
             }
             _ => (Response::refusal(400, "The request is not HTTP, or is too long."), 0),
         };
-        let goes_on = response.status == 200
+        let keeps_alive = response.status == 200
             && head.version == Some(1)
-            && header("Connection").is_none_or(|wish| !wish.eq_ignore_ascii_case("close"));
-        send(&mut stream, &response, goes_on)?;
-        if !goes_on {
+            && header("Connection").is_none_or(|value| !value.eq_ignore_ascii_case("close"));
+        send(&mut stream, &response, keeps_alive)?;
+        if !keeps_alive {
             // Closing with bytes unread would reset the connection, and the answer could be lost.
             stream.shutdown(Shutdown::Write)?;
             loop {
@@ -72,7 +74,7 @@ pub fn converse(mut stream: TcpStream, answer: impl Fn(Request) -> Response) -> 
             }
         }
         buffer.copy_within(used..filled, 0);
-        (filled, deadline) = (filled - used, Instant::now() + PATIENCE);
+        (filled, deadline) = (filled - used, Instant::now() + TIMEOUT);
     }
 }
 
@@ -84,17 +86,21 @@ fn read_before(deadline: Instant, stream: &mut TcpStream, buffer: &mut [u8]) -> 
     Some(stream.read(buffer)?).filter(|&count| count > 0).ok_or(io::ErrorKind::UnexpectedEof.into())
 }
 
-fn send(stream: &mut TcpStream, Response { status, kind, body }: &Response, goes_on: bool) -> io::Result<()> {
+fn send(
+    stream: &mut TcpStream,
+    Response { status, content_type, body }: &Response,
+    keeps_alive: bool,
+) -> io::Result<()> {
     let reason = match status {
         200 => "OK",
         403 => "Forbidden",
         _ => "Bad Request",
     };
     let head = format!(
-        "HTTP/1.1 {status} {reason}\r\nContent-Type: {kind}; charset=utf-8\r\nContent-Length: {}\r\n\
+        "HTTP/1.1 {status} {reason}\r\nContent-Type: {content_type}; charset=utf-8\r\nContent-Length: {}\r\n\
          Cache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\nConnection: {}\r\n\r\n",
         body.len(),
-        if goes_on { "keep-alive" } else { "close" }
+        if keeps_alive { "keep-alive" } else { "close" }
     );
     stream.write_all(head.as_bytes())?;
     stream.write_all(body.as_bytes())

@@ -16,7 +16,7 @@ use taut_analysis::timeline::{Lane, Timeline, View};
 use taut_recording::{Error, Recording, Window};
 
 const TEMPLATE: &str = include_str!("../../web/page.html");
-/// Each after those that it imports.
+/// Each module comes after the modules that it imports.
 const MODULES: [&str; 9] = [
     include_str!("../../web/format.js"),
     include_str!("../../web/dom.js"),
@@ -29,19 +29,19 @@ const MODULES: [&str; 9] = [
     include_str!("../../web/main.js"),
 ];
 
-/// What a file holds of the timeline.
+/// Limits on the timeline in a page that is written as a file.
 const FILE_LANES: usize = 500;
 const FILE_BLOCKS: usize = 100_000;
 
 #[derive(Serialize)]
-struct Start<'a> {
+struct PageData<'a> {
     title: &'a str,
     from: u64,
     to: u64,
     content: Content,
     /// A server first shows one event in so many, in whole chunks.
     preview_every: usize,
-    /// None if a server has it.
+    /// The timeline of a file. A page from a server asks the server instead.
     overview: Option<Overview<'a>>,
 }
 
@@ -49,7 +49,7 @@ struct Start<'a> {
 struct Overview<'a> {
     lanes: Vec<&'a Lane>,
     omitted_lanes: usize,
-    grain: u64,
+    resolution: u64,
     view: View<'a>,
 }
 
@@ -62,27 +62,32 @@ impl<'a> Overview<'a> {
         chosen.truncate(FILE_LANES);
         chosen.sort_unstable();
         let events: u64 = chosen.iter().map(|&lane| timeline.lanes[lane].events).sum();
-        let mut grain =
+        let mut resolution =
             if events <= FILE_BLOCKS as u64 { 0 } else { (window.to - window.from) / FILE_BLOCKS as u64 + 1 };
         loop {
-            let mut view = timeline.view(&chosen, window, grain)?;
+            let mut view = timeline.view(&chosen, window, resolution)?;
             let blocks: usize = view.rows.iter().map(|row| row.blocks.len()).sum();
-            if blocks <= FILE_BLOCKS || grain > window.to {
+            if blocks <= FILE_BLOCKS || resolution > window.to {
                 view.rows
                     .iter_mut()
                     .for_each(|row| row.lane = chosen.partition_point(|&lane| lane < row.lane));
                 let lanes = chosen.iter().map(|&lane| &timeline.lanes[lane]).collect();
-                return Ok(Self { lanes, omitted_lanes: timeline.lanes.len() - chosen.len(), grain, view });
+                return Ok(Self {
+                    lanes,
+                    omitted_lanes: timeline.lanes.len() - chosen.len(),
+                    resolution,
+                    view,
+                });
             }
-            grain = grain.max(1) * (blocks / FILE_BLOCKS + 1) as u64;
+            resolution = resolution.max(1) * (blocks / FILE_BLOCKS + 1) as u64;
         }
     }
 }
 
-fn html(start: &Start) -> String {
+fn html(start: &PageData) -> String {
     let lines = MODULES.iter().flat_map(|module| module.lines()).filter(|line| !line.starts_with("import "));
     let script = String::from_iter(lines.flat_map(|line| [line.trim_start_matches("export "), "\n"]));
-    // With no `<` in it, no name can end the element that holds it.
+    // With every `<` escaped, no name can close the script element that holds the data.
     let data = serde_json::to_string(start).expect("all keys are text").replace('<', "\\u003c");
     format!(
         include_str!("../../web/page.html"),
@@ -93,14 +98,14 @@ fn html(start: &Start) -> String {
 }
 
 /// Whether the file is a page that Taut wrote.
-pub fn is_at(path: &Path) -> bool {
+pub fn is_page(path: &Path) -> bool {
     let mut start = [0; 200];
     path.is_file()
         && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
         && TEMPLATE.as_bytes().starts_with(&start)
 }
 
-/// It needs no server and no network.
+/// The page as one file, which needs no server and no network.
 pub fn as_file(
     title: &str,
     recording: &Recording,
@@ -111,7 +116,7 @@ pub fn as_file(
     let (timeline, window) =
         (timeline_of(recording, 1, progress)?, Window { to: window.to.min(recording.end()), ..window });
     let overview = Some(Overview::of(&timeline, window)?);
-    Ok(html(&Start {
+    Ok(html(&PageData {
         title,
         from: window.from,
         to: window.to,
@@ -121,7 +126,7 @@ pub fn as_file(
     }))
 }
 
-/// The events of a recording of totals stand for long stretches, and have no place in time.
+/// A recording of totals shows only its counters. Its other events stand for long intervals, and have no true times.
 fn timeline_of<'a>(
     recording: &'a Recording,
     every: usize,

@@ -1,8 +1,8 @@
-//! The server behind `taut view`. Only one who is on this host and knows the token can ask it anything.
+//! The server behind `taut view`. It answers only a client on this host that knows the token.
 
 use super::content::Content;
 use super::http::{self, Request, Response};
-use super::{Start, html, timeline_of};
+use super::{PageData, html, timeline_of};
 use anyhow::{Context, anyhow};
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, TcpListener};
@@ -13,10 +13,10 @@ use taut_analysis::timeline::Timeline;
 use taut_analysis::{Filter, Summary};
 use taut_recording::{Recording, Window};
 
-/// Of one request.
+/// Limits for one request.
 const MAX_LANES: usize = 512;
 const MAX_COLUMNS: u64 = 8192;
-/// About this many events are drawn first, of a recording that has several times more.
+/// A recording with several times this many events is first shown as a preview of about this many.
 const PREVIEW_EVENTS: u64 = 8_000_000;
 
 pub struct Server {
@@ -25,10 +25,10 @@ pub struct Server {
     pub token: String,
 }
 
-struct Site<'a> {
+struct Viewer<'a> {
     title: &'a str,
     recording: &'a Recording,
-    /// The whole, and a preview.
+    /// The whole timeline, and the preview.
     timelines: [OnceLock<Result<Timeline<'a>, String>>; 2],
     page: OnceLock<Result<String, String>>,
 }
@@ -45,26 +45,28 @@ impl Server {
     }
 
     pub fn serve(&self, title: &str, recording: &Recording) {
-        let site = Site { title, recording, timelines: Default::default(), page: OnceLock::new() };
+        let viewer = Viewer { title, recording, timelines: Default::default(), page: OnceLock::new() };
         std::thread::scope(|scope| {
-            scope.spawn(|| site.prepare());
+            scope.spawn(|| viewer.prepare());
             for connection in self.listener.incoming() {
                 let Ok(stream) = connection else {
                     // Descriptors have run out, until a connection ends.
                     std::thread::sleep(Duration::from_millis(50));
                     continue;
                 };
-                // Each has a thread, so that a long summary holds up no zoom. Without one it is closed.
-                let converse = || _ = http::converse(stream, |request| self.answer(&request, &site));
-                let _ = std::thread::Builder::new().spawn_scoped(scope, converse);
+                // Each connection has a thread, so that a long summary holds up no zoom. If no thread can be started,
+                // the connection is closed.
+                let serve_connection =
+                    || _ = http::serve_connection(stream, |request| self.answer(&request, &viewer));
+                let _ = std::thread::Builder::new().spawn_scoped(scope, serve_connection);
             }
         });
     }
 
-    fn answer(&self, request: &Request, site: &Site) -> Response {
+    fn answer(&self, request: &Request, viewer: &Viewer) -> Response {
         let (path, query) = request.target.split_once('?').unwrap_or((request.target, ""));
         let (token, route) = path.trim_start_matches('/').split_once('/').unwrap_or_default();
-        // In the same time, however much of it is right.
+        // Compares in constant time, so that timing does not reveal the token.
         let differences = token
             .bytes()
             .zip(self.token.bytes())
@@ -80,22 +82,23 @@ impl Server {
                 "Use the whole address that `taut view` printed, with its last slash.",
             );
         }
-        let kind = if route.is_empty() { "text/html" } else { "application/json" };
-        match site.answer(route, query) {
-            Ok(body) => Response { status: 200, kind, body },
+        let content_type = if route.is_empty() { "text/html" } else { "application/json" };
+        match viewer.answer(route, query) {
+            Ok(body) => Response { status: 200, content_type, body },
             Err(error) => Response::refusal(400, error.to_string()),
         }
     }
 }
 
-/// A site that points its own name at this host must not read the answers. A tunnel may change the port.
+/// Guards against DNS rebinding, in which a site points its own name at this host. Any port is allowed, since a tunnel
+/// may change it.
 fn is_loopback(host: &str) -> bool {
     let name =
         host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name);
     ["localhost", "127.0.0.1", "[::1]"].iter().any(|own| own.eq_ignore_ascii_case(name))
 }
 
-impl<'a> Site<'a> {
+impl<'a> Viewer<'a> {
     /// The whole timeline is read last, at a low priority and by threads of its own, so that it holds up no request.
     fn prepare(&self) {
         let _ = (self.page(), (self.preview_every() > 1).then(|| self.timeline(true)));
@@ -115,7 +118,7 @@ impl<'a> Site<'a> {
     }
 
     fn page(&self) -> anyhow::Result<&String> {
-        let start = |content| Start {
+        let start = |content| PageData {
             title: self.title,
             from: 0,
             to: self.recording.end(),
@@ -131,8 +134,9 @@ impl<'a> Site<'a> {
 
     fn content(&self, window: Window) -> anyhow::Result<Content> {
         let summary = Summary::of(self.recording, &Filter { window, ..Filter::default() }, &|_| ())?;
-        let summary = summary
-            .with_path(Replay::unasked(self.recording, window).map(|replay| replay.critical_path(FINDINGS)));
+        let summary = summary.with_critical_path(
+            Replay::unasked(self.recording, window).map(|replay| replay.critical_path(FINDINGS)),
+        );
         Ok(Content::of(summary))
     }
 

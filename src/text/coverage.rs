@@ -1,12 +1,12 @@
 //! Which functions ran.
 
 use super::units::{count, percent};
-use super::{Page, Table};
-use taut_analysis::{CoverageRow, Summary};
+use super::{Printer, Table};
+use taut_analysis::summary::{CoverageRow, Summary};
 
-pub fn coverage_by_module(page: &mut Page, summary: &Summary, rows: usize) {
+pub fn coverage_by_module(out: &mut Printer, summary: &Summary, rows: usize) {
     let modules = summary.coverage.chunk_by(|a, b| a.module == b.module).collect();
-    page.top(
+    out.top(
         Table::new(["Ran", "Never ran", "Unknown", "Covered", "<Module"]),
         modules,
         rows,
@@ -26,18 +26,18 @@ pub fn coverage_by_module(page: &mut Page, summary: &Summary, rows: usize) {
     );
 }
 
-pub fn coverage(page: &mut Page, summary: &Summary, rows: Option<usize>) {
+pub fn coverage(out: &mut Printer, summary: &Summary, rows: Option<usize>) {
     const ROWS: usize = 20;
     if summary.coverage.is_empty() {
-        page.gap();
-        return page.line("No coverage was recorded. Record with `taut record --coverage`.");
+        out.gap();
+        return out.line("No coverage was recorded. Record with `taut record --coverage`.");
     }
-    coverage_by_module(page, summary, rows.unwrap_or(ROWS));
+    coverage_by_module(out, summary, rows.unwrap_or(ROWS));
     let mut functions = Vec::from_iter(&summary.coverage);
     functions.sort_by_key(|function| std::cmp::Reverse(function.calls));
     let (ran, others) = functions.into_iter().partition(|function| function.calls > Some(0));
     for (title, functions) in [("<Function that ran", ran), ("<Function not seen to run", others)] {
-        page.top(
+        out.top(
             Table::new(["Calls", title, "<Where"]),
             functions,
             rows.unwrap_or(ROWS),

@@ -1,13 +1,13 @@
 //! The chain of work that sets the wall time.
 
 use super::units::{percent, time};
-use super::whatif::quoted;
-use super::{Page, Table, advice};
+use super::whatif::{advice, quoted};
+use super::{Printer, Table};
 use taut_analysis::replay::{CriticalPath, PathFunction};
 
 const ROWS: usize = 10;
-/// Of the wall time, for a sentence.
-const NOTABLE: f64 = 0.005;
+/// The least share of the wall time that is worth a sentence.
+const NOTABLE_SHARE: f64 = 0.005;
 
 fn while_gpu_idle(path: &CriticalPath) -> Vec<&PathFunction> {
     let mut rows = Vec::from_iter(path.functions.iter().filter(|row| row.gpu_idle_seconds > 0.0));
@@ -18,15 +18,15 @@ fn while_gpu_idle(path: &CriticalPath) -> Vec<&PathFunction> {
 /// The best opportunities, and then how the path divides.
 pub fn path_findings(path: &CriticalPath) -> Vec<String> {
     let share = |seconds| percent(seconds, path.wall_seconds);
-    let parts = path.parts.iter().filter(|part| part.seconds >= NOTABLE * path.wall_seconds);
+    let parts = path.parts.iter().filter(|part| part.seconds >= NOTABLE_SHARE * path.wall_seconds);
     let parts =
         Vec::from_iter(parts.map(|part| format!("{} {}", share(part.seconds), part.title))).join(", ");
-    let inferred = (path.inferred_seconds >= NOTABLE * path.wall_seconds)
+    let inferred = (path.inferred_seconds >= NOTABLE_SHARE * path.wall_seconds)
         .then(|| format!("; {} rests on inferred dependencies", share(path.inferred_seconds)));
     let idle = while_gpu_idle(path)
         .into_iter()
         .take(3)
-        .filter(|row| row.gpu_idle_seconds >= NOTABLE * path.wall_seconds);
+        .filter(|row| row.gpu_idle_seconds >= NOTABLE_SHARE * path.wall_seconds);
     let idle = Vec::from_iter(
         idle.map(|row| format!("{} ({})", quoted(&row.function.name), time(row.gpu_idle_seconds))),
     );
@@ -45,15 +45,12 @@ pub fn path_findings(path: &CriticalPath) -> Vec<String> {
         .collect()
 }
 
-pub fn critical_path(page: &mut Page, path: &CriticalPath, rows: Option<usize>) {
+pub fn critical_path(out: &mut Printer, path: &CriticalPath, rows: Option<usize>) {
     let (share, rows) = (|seconds| percent(seconds, path.wall_seconds), rows.unwrap_or(ROWS));
-    page.top(
-        Table::new(["On the path", "Share", "<Part"]),
-        Vec::from_iter(&path.parts),
-        usize::MAX,
-        |part| vec![time(part.seconds), share(part.seconds), part.title.into()],
-    );
-    page.top(
+    out.top(Table::new(["On the path", "Share", "<Part"]), Vec::from_iter(&path.parts), usize::MAX, |part| {
+        vec![time(part.seconds), share(part.seconds), part.title.into()]
+    });
+    out.top(
         Table::new(["Own, on the path", "With callees", "Total with callees", "<Function", "<Module"]),
         Vec::from_iter(&path.functions),
         rows,
@@ -72,7 +69,7 @@ pub fn critical_path(page: &mut Page, path: &CriticalPath, rows: Option<usize>) 
         .into_iter()
         .chain(launches.then_some("Launched, on the path"))
         .chain(["<Category", "<Span or kernel"]);
-    page.top(Table::new(headings), Vec::from_iter(&path.spans), rows, |row| {
+    out.top(Table::new(headings), Vec::from_iter(&path.spans), rows, |row| {
         let launched = launches.then(|| time(row.launched_path_seconds));
         [row.path_seconds, row.total_seconds]
             .map(time)
@@ -81,7 +78,7 @@ pub fn critical_path(page: &mut Page, path: &CriticalPath, rows: Option<usize>) 
             .chain([row.category.into(), row.name.clone()])
             .collect()
     });
-    page.top(
+    out.top(
         Table::new(["GPU idle", "Share", "<While the host ran", "<Module"]),
         while_gpu_idle(path),
         rows,

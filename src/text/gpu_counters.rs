@@ -2,8 +2,8 @@
 
 use super::names::fit;
 use super::units::{bytes, count, counted, quantity, time};
-use super::{Page, Table};
-use taut_analysis::{KernelCountersRow, Summary};
+use super::{Printer, Table};
+use taut_analysis::summary::{KernelCountersRow, Summary};
 
 const KERNELS: usize = 10;
 
@@ -24,16 +24,16 @@ const COLUMNS: [(&str, Cell); 8] = [
     ("Counted", |row| Some(count(row.launches))),
 ];
 
-/// What bounds each kernel, or if the counters do not say, the counters themselves.
-pub(super) fn overview(page: &mut Page, summary: &Summary, rows: usize) {
+/// Shows what bounds each kernel, or the counters themselves if they do not tell.
+pub(super) fn overview(out: &mut Printer, summary: &Summary, rows: usize) {
     let kernels = &summary.gpu_counters;
     let columns =
         Vec::from_iter(COLUMNS.iter().filter(|(_, cell)| kernels.iter().any(|row| cell(row).is_some())));
     if columns.len() <= 1 {
-        return values(page, kernels, rows);
+        return values(out, kernels, rows);
     }
     let table = Table::new(columns.iter().map(|(heading, _)| *heading).chain(["<Kernel"]));
-    page.top(table, Vec::from_iter(kernels), rows, |row| {
+    out.top(table, Vec::from_iter(kernels), rows, |row| {
         columns.iter().map(|(_, cell)| cell(row).unwrap_or("-".into())).chain([row.kernel.clone()]).collect()
     });
     let has_shares = kernels.iter().any(|row| row.memory_percent.or(row.compute_percent).is_some());
@@ -42,26 +42,26 @@ pub(super) fn overview(page: &mut Page, summary: &Summary, rows: usize) {
     } else {
         ""
     };
-    page.line(&format!("{shares}`--gpu-counters` shows every counter."));
+    out.line(&format!("{shares}`--gpu-counters` shows every counter."));
 }
 
-pub fn gpu_counters(page: &mut Page, summary: &Summary, rows: Option<usize>) {
+pub fn gpu_counters(out: &mut Printer, summary: &Summary, rows: Option<usize>) {
     if summary.gpu_counters.is_empty() {
-        page.gap();
-        page.line("No kernel was counted. Record with --gpu-counters LIST, such as `all`.");
+        out.gap();
+        out.line("No kernel was counted. Record with --gpu-counters LIST, such as `all`.");
     }
-    values(page, &summary.gpu_counters, rows.unwrap_or(KERNELS));
+    values(out, &summary.gpu_counters, rows.unwrap_or(KERNELS));
 }
 
-fn values(page: &mut Page, kernels: &[KernelCountersRow], rows: usize) {
+fn values(out: &mut Printer, kernels: &[KernelCountersRow], rows: usize) {
     for row in kernels.iter().take(rows) {
         let length = row.mean_seconds.map(|seconds| format!(" of {}", time(seconds))).unwrap_or_default();
         let passes = if row.passes > 1 { format!(", each run {} times", row.passes) } else { String::new() };
         let bound = row.bound.map(|bound| format!("; bound by {bound}")).unwrap_or_default();
         let launches = counted(row.launches as usize, "launch", "launches");
-        page.gap();
-        page.line(&fit(&row.kernel, page.width));
-        page.line(&format!("{launches}{length} on {}{passes}{bound}", row.device));
+        out.gap();
+        out.line(&fit(&row.kernel, out.width));
+        out.line(&format!("{launches}{length} on {}{passes}{bound}", row.device));
         let mut table = Table::new(["Mean", "Min", "Max", "<Unit", "<Counter", "<Instances"]);
         for counter in &row.counters {
             let is_scaled = counter.unit.starts_with("bytes") || ["KiB", "ns"].contains(&&*counter.unit);
@@ -75,9 +75,9 @@ fn values(page: &mut Page, kernels: &[KernelCountersRow], rows: usize) {
             });
             table.row([mean, min, max, unit.into(), counter.name.clone(), instances.unwrap_or_default()]);
         }
-        page.table(table);
+        out.table(table);
     }
     if kernels.len() > rows {
-        page.line(&format!("  … {}", counted(kernels.len() - rows, "more kernel", "more kernels")));
+        out.line(&format!("  … {}", counted(kernels.len() - rows, "more kernel", "more kernels")));
     }
 }

@@ -1,4 +1,4 @@
-//! Fitting a name into a column, by giving up what says least first.
+//! Fitting a name into a column, by dropping its least telling parts first.
 
 use taut_formats::printable;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};

@@ -1,29 +1,47 @@
 //! The default report: one screen that says where the time went.
 
 use super::coverage::coverage_by_module;
-use super::names::fit;
-use super::units::{count, counted, percent, time};
-use super::{Page, Table, gpu_counters, ranks, spans, unified_memory};
-use std::collections::BTreeMap;
-use taut_analysis::{FunctionRow, LockThread, Measure, SpanRow, Summary, ThreadRow};
+use super::units::{count, percent, time};
+use super::{Printer, Table, gpu_counters, ranks, spans, unified_memory, waiting_threads};
+use taut_analysis::Measure;
+use taut_analysis::summary::{FunctionRow, LockThread, SpanRow, Summary};
 use taut_recording::Category;
 
-/// The rows that the tables share, so that the whole fits a terminal of about 50 lines.
+/// The number of rows that the tables share, so that the report fits a terminal of about 50 lines.
 const SCREEN_ROWS: usize = 22;
 const FEW_ROWS: usize = 4;
-const STACK_FRAMES: usize = 12;
 
-const LIBRARIES: [(Category, &str); 7] = [
-    (Category::Mpi, "<MPI call"),
-    (Category::Nccl, "<NCCL call"),
-    (Category::OpenMp, "<OpenMP, on each thread"),
-    (Category::Kokkos, "<Kokkos"),
-    (Category::Thread, "<Thread call"),
-    (Category::Io, "<File"),
-    (Category::Numa, "<NUMA call"),
+/// The categories whose spans are shown elsewhere than in a table of a library's calls.
+const NOT_LIBRARIES: [Category; 9] = [
+    Category::Region,
+    Category::Function,
+    Category::Python,
+    Category::GpuApi,
+    Category::GpuKernel,
+    Category::GpuCopy,
+    Category::Migration,
+    Category::PageFault,
+    Category::Paging,
 ];
+/// These libraries' tables come first, and the others follow in the order of their categories.
+const FIRST_LIBRARIES: [Category; 4] = [Category::Mpi, Category::Nccl, Category::OpenMp, Category::Kokkos];
 
-pub fn overview(page: &mut Page, summary: &Summary, rows: Option<usize>) {
+/// Each category that gets a table of calls, and the table's title. A new category needs no entry here.
+fn libraries() -> impl Iterator<Item = (Category, String)> {
+    let is_later =
+        |category: &Category| !FIRST_LIBRARIES.contains(category) && !NOT_LIBRARIES.contains(category);
+    let title = |category| match category {
+        Category::OpenMp => "<OpenMP, on each thread".into(),
+        Category::Kokkos => "<Kokkos".into(),
+        Category::Thread => "<Thread call".into(),
+        Category::Io => "<File".into(),
+        _ => format!("<{} call", Category::name(category).to_uppercase()),
+    };
+    let categories = FIRST_LIBRARIES.into_iter().chain(Category::ALL.into_iter().filter(is_later));
+    categories.map(move |category| (category, title(category)))
+}
+
+pub fn overview(out: &mut Printer, summary: &Summary, rows: Option<usize>) {
     let of = |wanted: &[Category]| {
         Vec::from_iter(
             summary
@@ -35,12 +53,14 @@ pub fn overview(page: &mut Page, summary: &Summary, rows: Option<usize>) {
     let (work, calls) = (of(&[Category::GpuKernel, Category::GpuCopy]), of(&[Category::GpuApi]));
     let (regions, mut traced) = (of(&[Category::Region]), of(&[Category::Function, Category::Python]));
     traced.sort_by(|a, b| b.self_seconds.total_cmp(&a.self_seconds));
-    // Nearly every program makes a thread, and its waits are in the table of blocked time.
+    // Nearly every program starts a thread, and the waits of thread calls are in the table of blocked time already.
     let is_shown = |span: &&SpanRow| {
         rows.is_some() || span.category != Category::Thread.name() || span.name.contains("barrier")
     };
-    let libraries = LIBRARIES
-        .map(|(category, title)| (title, Vec::from_iter(of(&[category]).into_iter().filter(is_shown))));
+    let libraries = Vec::from_iter(
+        libraries()
+            .map(|(category, title)| (title, Vec::from_iter(of(&[category]).into_iter().filter(is_shown)))),
+    );
     let tables = 1
         + libraries.iter().filter(|(_, spans)| !spans.is_empty()).count()
         + usize::from(summary.job.is_some())
@@ -50,45 +70,43 @@ pub fn overview(page: &mut Page, summary: &Summary, rows: Option<usize>) {
         + usize::from(!summary.gpu_counters.is_empty())
         + summary.cpu_events.len();
     let (many, few) = (rows.unwrap_or((SCREEN_ROWS / tables).clamp(FEW_ROWS, 15)), rows.unwrap_or(FEW_ROWS));
-    summary.job.iter().for_each(|job| ranks::job_overview(page, job));
+    summary.job.iter().for_each(|job| ranks::job_overview(out, job));
     if summary.tree.measure(None).is_ok_and(Measure::is_time) && !summary.summary_only {
-        functions(page, summary, many);
+        functions(out, summary, many);
     }
-    events(page, summary, many);
+    events(out, summary, many);
     if !summary.summary_only {
-        waits(page, summary, few);
+        waits(out, summary, few);
     }
-    spans::by_name(page, "<Region", regions, many);
-    spans::by_name(page, "<Traced function", traced, many);
-    libraries.into_iter().for_each(|(title, spans)| spans::by_name(page, title, spans, many));
-    locks(page, summary, many);
-    coverage_by_module(page, summary, few);
-    gpu_lines(page, summary, &work, many);
-    spans::by_name(page, "<GPU kernel or copy", work, many);
-    gpu_counters::overview(page, summary, many);
-    unified_memory::overview(page, &summary.unified_memory, few);
-    spans::by_name(page, "<GPU call", calls, few);
+    spans::by_name(out, "<Region", regions, many);
+    spans::by_name(out, "<Traced function", traced, many);
+    libraries.into_iter().for_each(|(title, spans)| spans::by_name(out, &title, spans, many));
+    locks(out, summary, many);
+    coverage_by_module(out, summary, few);
+    gpu_lines(out, summary, &work, many);
+    spans::by_name(out, "<GPU kernel or copy", work, many);
+    gpu_counters::overview(out, summary, many);
+    unified_memory::overview(out, &summary.unified_memory, few);
+    spans::by_name(out, "<GPU call", calls, few);
     let is_own = |category| [Category::Region, Category::Progress].iter().any(|own| own.name() == category);
     let marks = summary.marks.iter().filter(|mark| is_own(mark.category)).collect();
-    page.top(Table::new(["Count", "Per second", "<Mark or progress point"]), marks, few, |mark| {
+    out.top(Table::new(["Count", "Per second", "<Mark or progress point"]), marks, few, |mark| {
         vec![
             count(mark.count),
             format!("{:.1}", mark.count as f64 / summary.wall_seconds.max(1e-9)),
             mark.name.clone(),
         ]
     });
-    let is_idle = summary.times.cpu_seconds < summary.wall_seconds / 10.0;
-    if summary.exit_status.is_none() && (!summary.detached || is_idle)
-        || !summary.detached && summary.threads.iter().any(is_in_call)
-    {
-        waiting_threads(page, summary, rows.unwrap_or(SCREEN_ROWS / 2));
+    if waiting_threads::may_hang(summary) {
+        let rows = rows.unwrap_or(SCREEN_ROWS / 2);
+        waiting_threads::stacks(out, summary, rows, rows > SCREEN_ROWS);
     }
 }
 
-fn functions(page: &mut Page, summary: &Summary, rows: usize) {
+fn functions(out: &mut Printer, summary: &Summary, rows: usize) {
     let sampled: f64 = summary.functions.iter().map(|row| row.self_seconds).sum();
     let hot = summary.functions.iter().filter(|row| row.self_seconds > 0.0).collect();
-    page.top(
+    out.top(
         Table::new(["Self CPU", "Share", "Total", "<Function", "<Module"]),
         hot,
         rows,
@@ -105,11 +123,11 @@ fn functions(page: &mut Page, summary: &Summary, rows: usize) {
     );
 }
 
-fn events(page: &mut Page, summary: &Summary, rows: usize) {
+fn events(out: &mut Printer, summary: &Summary, rows: usize) {
     for event in &summary.cpu_events {
         let Some(total) = event.count else {
-            page.gap();
-            page.line(&format!("{}: unavailable", event.name));
+            out.gap();
+            out.line(&format!("{}: unavailable", event.name));
             continue;
         };
         let counts = summary.functions.iter().filter_map(|row| Some((row, row.events.get(&event.name)?)));
@@ -118,10 +136,10 @@ fn events(page: &mut Page, summary: &Summary, rows: usize) {
         let sampled: f64 = counts.iter().map(|(_, counts)| counts.own as f64).sum();
         let title = format!("{}: {} in the whole run", event.name, count(total));
         if counts.is_empty() {
-            page.gap();
-            page.line(&format!("{title}, and no sample. Name a shorter period, as in {}:10", event.name));
+            out.gap();
+            out.line(&format!("{title}, and no sample. Name a shorter period, as in {}:10", event.name));
         }
-        page.top(
+        out.top(
             Table::new(["Self", "Share", "Total", &format!("<{title}"), "<Module"]),
             counts,
             rows,
@@ -139,10 +157,10 @@ fn events(page: &mut Page, summary: &Summary, rows: usize) {
     }
 }
 
-fn waits(page: &mut Page, summary: &Summary, rows: usize) {
+fn waits(out: &mut Printer, summary: &Summary, rows: usize) {
     let is_notable = |seconds: f64| rows > FEW_ROWS || seconds >= 0.01 * summary.wall_seconds;
     let notable = summary.waits.iter().filter(|wait| is_notable(wait.seconds)).collect();
-    page.top(Table::new(["Blocked", "Share", "<In", "<Called by"]), notable, rows, |wait| {
+    out.top(Table::new(["Blocked", "Share", "<In", "<Called by"]), notable, rows, |wait| {
         let caller = wait.caller.as_ref().map(|caller| caller.name.clone()).unwrap_or_default();
         vec![
             time(wait.seconds),
@@ -153,9 +171,9 @@ fn waits(page: &mut Page, summary: &Summary, rows: usize) {
     });
 }
 
-fn locks(page: &mut Page, summary: &Summary, rows: usize) {
+fn locks(out: &mut Printer, summary: &Summary, rows: usize) {
     let name = |thread: &LockThread| format!("{} ({})", thread.tid, thread.name);
-    page.top(
+    out.top(
         Table::new(["Waited", "Count", "<Thread", "<For thread", "<In", "<At"]),
         Vec::from_iter(&summary.locks),
         rows,
@@ -173,10 +191,10 @@ fn locks(page: &mut Page, summary: &Summary, rows: usize) {
     );
 }
 
-fn gpu_lines(page: &mut Page, summary: &Summary, work: &[&SpanRow], rows: usize) {
+fn gpu_lines(out: &mut Printer, summary: &Summary, work: &[&SpanRow], rows: usize) {
     let whole: f64 = work.iter().map(|span| span.total_seconds).sum();
     let table = Table::new(["GPU time", "Share", "<Launched by the Python line", "<Function"]);
-    page.top(table, Vec::from_iter(&summary.gpu_lines), rows, |line| {
+    out.top(table, Vec::from_iter(&summary.gpu_lines), rows, |line| {
         let note = if line.sampled_seconds > 0.0 { " [backward pass, by sampling]" } else { "" };
         vec![
             time(line.gpu_seconds),
@@ -185,51 +203,4 @@ fn gpu_lines(page: &mut Page, summary: &Summary, work: &[&SpanRow], rows: usize)
             line.function.clone() + note,
         ]
     });
-}
-
-fn is_in_call(thread: &ThreadRow) -> bool {
-    thread.waiting.as_ref().is_some_and(|waiting| waiting.call.is_some())
-}
-
-/// Threads with the same stack are shown together, and the rarest stacks first: they hold the others up.
-fn waiting_threads(page: &mut Page, summary: &Summary, rows: usize) {
-    let mut groups = BTreeMap::<&[String], Vec<(&ThreadRow, f64)>>::new();
-    // A library's helper threads always wait, and would hide the ranks.
-    let has_calls = summary.threads.iter().any(is_in_call);
-    let shown = |thread: &&ThreadRow| {
-        !has_calls || is_in_call(thread) || thread.tid == thread.pid && thread.rank.is_some()
-    };
-    for (thread, waiting) in
-        summary.threads.iter().filter(shown).filter_map(|thread| Some((thread, thread.waiting.as_ref()?)))
-    {
-        groups.entry(&waiting.stack).or_default().push((thread, waiting.seconds));
-    }
-    let mut groups = Vec::from_iter(groups);
-    groups.sort_by_key(|(_, threads)| (threads.len(), threads[0].0.tid));
-    for (stack, threads) in groups.iter().take(rows) {
-        let (first, shortest) =
-            (threads[0].0, threads.iter().map(|(_, seconds)| *seconds).fold(f64::MAX, f64::min));
-        let others = if threads.len() > 1 {
-            format!(", and {},", counted(threads.len() - 1, "other", "others"))
-        } else {
-            String::new()
-        };
-        page.gap();
-        page.line(&format!(
-            "Thread {} ({}) of {}{others} has been waiting for {} in {}",
-            first.tid,
-            first.name,
-            first.rank.map_or(format!("process {}", first.pid), |rank| format!("rank {rank}")),
-            time(shortest),
-            first.waiting.as_ref().and_then(|waiting| waiting.call.as_deref()).unwrap_or_default()
-        ));
-        let shown = if rows > SCREEN_ROWS { stack.len() } else { STACK_FRAMES };
-        stack.iter().take(shown).for_each(|frame| page.line(&format!("    {}", fit(frame, page.width - 4))));
-        if stack.is_empty() || stack.len() > shown {
-            page.line(if stack.is_empty() { "    [unknown]" } else { "    …" });
-        }
-    }
-    if groups.len() > rows {
-        page.line(&format!("  … {} more stacks; -n 0 shows all", groups.len() - rows));
-    }
 }

@@ -1,13 +1,12 @@
-//! A job of many ranks: how they compare, and who sent what to whom.
+//! A job's ranks: how they compare, and the messages between them.
 
 use super::units::{bytes, count, counted, percent, time};
-use super::{Page, Table};
-use taut_analysis::{Job, Matrix, Spread, Summary};
+use super::{Printer, Table};
+use taut_analysis::findings::{SlowRank, Straggler, slow_rank, straggler};
+use taut_analysis::summary::{Job, Matrix, Spread, Summary};
 
 /// With more ranks, each row and column of the matrix stands for several.
 const MATRIX_SIDE: u32 = 12;
-/// A smaller share of the run is noise.
-const NOTABLE_SHARE: f64 = 0.02;
 
 fn spread_table(title: &str) -> Table {
     Table::new(["Min", "Mean", "Max", "At rank", "Imbalance", title])
@@ -21,13 +20,9 @@ fn spread_row(name: &str, spread: &Spread) -> Vec<String> {
         .collect()
 }
 
-fn has_mpi(job: &Job) -> bool {
-    job.ranks.iter().any(|rank| rank.mpi_seconds > 0.0)
-}
-
 /// The few lines that the default report has.
-pub fn job_overview(page: &mut Page, job: &Job) {
-    let rows: &[(&str, &str)] = match has_mpi(job) {
+pub fn job_overview(out: &mut Printer, job: &Job) {
+    let rows: &[(&str, &str)] = match job.uses_mpi() {
         true if !job.missing_ranks.is_empty() => &[
             ("computing", "outside MPI"),
             ("waiting", "in MPI, waiting where all partners are recorded"),
@@ -46,70 +41,56 @@ pub fn job_overview(page: &mut Page, job: &Job) {
     rows.iter()
         .filter_map(|(key, name)| Some(spread_row(name, job.spreads.get(key)?)))
         .for_each(|row| table.row(row));
-    page.table(table);
+    out.table(table);
     if job.ranks.iter().any(|rank| rank.computing_seconds + rank.mpi_seconds > 1.001 * rank.wall_seconds) {
-        page.line("Several threads of a rank were in MPI at once. The times in MPI are their sums.");
+        out.line("Several threads of a rank were in MPI at once. The times in MPI are their sums.");
     }
-    let spread = |key| job.spreads.get(key).filter(|_| has_mpi(job));
-    if let Some((computing, wall)) = spread("computing").zip(spread("wall"))
-        && computing.max_seconds - computing.mean_seconds >= NOTABLE_SHARE * wall.max_seconds
-    {
-        let excess = computing.max_seconds - computing.mean_seconds;
-        page.line(&format!(
-            "Rank {} computes {} longer than the mean, which is {} of the run.",
-            computing.max_rank,
-            time(excess),
-            percent(excess, wall.max_seconds)
+    if let Some(SlowRank { rank, excess_seconds, wall_seconds }) = slow_rank(job) {
+        out.line(&format!(
+            "Rank {rank} computes {} longer than the mean, which is {} of the run.",
+            time(excess_seconds),
+            percent(excess_seconds, wall_seconds)
         ));
     }
-    let waiting: f64 = job.ranks.iter().map(|rank| rank.waiting_seconds).sum();
-    let wall: f64 = job.ranks.iter().map(|rank| rank.wall_seconds).sum();
-    let stands_out =
-        |caused: &&Spread| caused.max_seconds >= (NOTABLE_SHARE * wall).max(1.5 * caused.mean_seconds);
-    if let Some(caused) =
-        spread("caused_waiting").filter(stands_out).filter(|caused| caused.max_seconds <= waiting * 1.001)
-    {
-        let share = percent(caused.max_seconds, waiting);
-        page.line(&format!("{share} of all waiting is for rank {}.", caused.max_rank));
+    if let Some(Straggler { rank, caused_seconds, all_waiting_seconds }) = straggler(job) {
+        let share = percent(caused_seconds, all_waiting_seconds);
+        out.line(&format!("{share} of all waiting is for rank {rank}."));
     }
 }
 
-pub fn clock_errors(page: &mut Page, summary: &Summary) {
+pub fn clock_errors(out: &mut Printer, summary: &Summary) {
     let worst = summary.clocks.iter().filter_map(|clock| clock.error_seconds).skip(1).reduce(f64::max);
     let unbounded = summary.clocks.iter().filter(|clock| clock.error_seconds.is_none()).count();
     if let Some(worst) = worst {
         let hosts = counted(summary.clocks.len() - unbounded, "host", "hosts");
-        page.line(&format!(
-            "The clocks of {hosts} are aligned by their messages, to within {}.",
-            time(worst)
-        ));
+        out.line(&format!("The clocks of {hosts} are aligned by their messages, to within {}.", time(worst)));
     }
     if unbounded > 0 {
-        page.line(&format!(
+        out.line(&format!(
             "warning: no bound is known for the clock of {}, since no MPI messages go both ways; times across hosts may be off",
             counted(unbounded, "host", "hosts")
         ));
     }
 }
 
-pub fn ranks(page: &mut Page, summary: &Summary, rows: Option<usize>) {
+pub fn ranks(out: &mut Printer, summary: &Summary, rows: Option<usize>) {
     let Some(job) = &summary.job else {
-        page.gap();
-        return page.line("The recording has no ranks. Start the job with `mpirun`, `srun` or `torchrun`.");
+        out.gap();
+        return out.line("The recording has no ranks. Start the job with `mpirun`, `srun` or `torchrun`.");
     };
-    job_overview(page, job);
-    each_rank(page, job, rows.unwrap_or(16));
+    job_overview(out, job);
+    each_rank(out, job, rows.unwrap_or(16));
     let functions =
         summary.functions.iter().filter_map(|row| Some((&row.function.name, row.ranks.as_ref()?)));
     let spans = summary.spans.iter().filter_map(|row| Some((&row.name, row.ranks.as_ref()?)));
     for (title, spreads) in
         [("<Function, by self CPU", Vec::from_iter(functions)), ("<Span", Vec::from_iter(spans))]
     {
-        page.top(spread_table(title), spreads, rows.unwrap_or(8), |(name, spread)| spread_row(name, spread));
+        out.top(spread_table(title), spreads, rows.unwrap_or(8), |(name, spread)| spread_row(name, spread));
     }
-    matrix(page, job);
+    matrix(out, job);
     let table = Table::new(["Offset", "Drift", "Error", "<Host's clock"]);
-    page.top(table, Vec::from_iter(&summary.clocks), rows.unwrap_or(8), |clock| {
+    out.top(table, Vec::from_iter(&summary.clocks), rows.unwrap_or(8), |clock| {
         let sign = if clock.offset_seconds < 0.0 { "-" } else { "" };
         vec![
             format!("{sign}{}", time(clock.offset_seconds.abs())),
@@ -120,22 +101,22 @@ pub fn ranks(page: &mut Page, summary: &Summary, rows: Option<usize>) {
     });
 }
 
-/// If not all fit, those that the others waited for most.
-fn each_rank(page: &mut Page, job: &Job, rows: usize) {
+/// If not all ranks fit, shows the ranks that the others waited for most.
+fn each_rank(out: &mut Printer, job: &Job, rows: usize) {
     let mut ranks = Vec::from_iter(&job.ranks);
     if ranks.len() > rows {
-        let weight = |rank: &taut_analysis::RankRow| {
+        let weight = |rank: &taut_analysis::summary::RankRow| {
             (rank.caused_waiting_seconds, rank.last_arrivals, rank.cpu_seconds)
         };
         ranks.sort_by(|a, b| weight(b).partial_cmp(&weight(a)).unwrap_or(std::cmp::Ordering::Equal));
     }
     let of_mpi = ["Outside MPI", "Waiting", "Transfer", "Other MPI", "Waited for"];
-    let shown = if has_mpi(job) { of_mpi.len() } else { 0 };
+    let shown = if job.uses_mpi() { of_mpi.len() } else { 0 };
     let headings = ["Rank", "Wall", "CPU"]
         .into_iter()
         .chain(of_mpi.into_iter().take(shown))
         .chain(["Came last", "<Host"]);
-    page.top(Table::new(headings), ranks, rows, |rank| {
+    out.top(Table::new(headings), ranks, rows, |rank| {
         let mpi = [
             rank.computing_seconds,
             rank.waiting_seconds,
@@ -153,9 +134,9 @@ fn each_rank(page: &mut Page, job: &Job, rows: usize) {
     });
 }
 
-fn matrix(page: &mut Page, job: &Job) {
+fn matrix(out: &mut Printer, job: &Job) {
     let Some(Matrix { ranks: size, ranks_per_cell: each, side, cells: sums }) =
-        job.matrix(MATRIX_SIDE.min(page.width as u32 / 10))
+        job.matrix(MATRIX_SIDE.min(out.width as u32 / 10))
     else {
         return;
     };
@@ -171,10 +152,10 @@ fn matrix(page: &mut Page, job: &Job) {
         let cells = row.into_iter().map(|cell| cell.map_or("-".into(), |size| bytes(size as f64)));
         table.row(Vec::from_iter([name.clone()].into_iter().chain(cells)));
     }
-    page.table(table);
+    out.table(table);
     let (messages, size) =
         job.messages.iter().fold((0, 0.0), |sums, row| (sums.0 + row.messages, sums.1 + row.bytes as f64));
-    page.line(&format!(
+    out.line(&format!(
         "{} of {} in all. Collectives are not in the matrix.",
         counted(messages as usize, "message", "messages"),
         bytes(size)

@@ -1,13 +1,13 @@
 //! The lines around every report: what ran, the totals, and how far the figures can be trusted.
 
-use super::Page;
+use super::Printer;
 use super::names::cut_middle;
 use super::units::{count, counted, percent, quantity, time};
 use std::collections::BTreeSet;
 use std::path::Path;
-use taut_analysis::{GpuRow, Summary};
+use taut_analysis::summary::{GpuRow, Summary};
 
-/// Each of a thousand ranks can have its own.
+/// Each of a thousand ranks can have a warning of its own.
 const SHOWN_WARNINGS: usize = 40;
 
 fn ending(summary: &Summary) -> String {
@@ -41,26 +41,26 @@ fn gpu_totals(gpu: &GpuRow) -> String {
     )
 }
 
-pub fn gpus(page: &mut Page, summary: &Summary) {
-    summary.gpus.iter().for_each(|gpu| page.line(&gpu_totals(gpu)));
+pub fn gpus(out: &mut Printer, summary: &Summary) {
+    summary.gpus.iter().for_each(|gpu| out.line(&gpu_totals(gpu)));
     let used: Vec<_> =
         summary.energy.iter().filter(|row| summary.gpus.iter().any(|gpu| gpu.uuid == row.uuid)).collect();
     if let Some(seconds) = used.iter().map(|row| row.seconds).reduce(f64::max) {
         let joules: f64 = used.iter().map(|row| row.joules).sum();
         let whose =
             if used.len() == 1 { "the whole device".into() } else { format!("{} whole devices", used.len()) };
-        page.line(&format!(
+        out.line(&format!(
             "energy of {whose}: {} over {}, or {}",
             quantity(joules, "J"),
             time(seconds),
             quantity(joules / seconds, "W")
         ));
     }
-    super::unified_memory::totals(&summary.unified_memory).inspect(|line| page.line(line));
+    super::unified_memory::totals(&summary.unified_memory).inspect(|line| out.line(line));
 }
 
-pub fn heading(page: &mut Page, summary: &Summary, path: &Path) {
-    page.line(&format!("{}: {}", path.display(), cut_middle(&summary.command, page.width * 2 / 3)));
+pub fn header(out: &mut Printer, summary: &Summary, path: &Path) {
+    out.line(&format!("{}: {}", path.display(), cut_middle(&summary.command, out.width * 2 / 3)));
     let (processes, threads) = (summary.processes.len(), summary.threads.len());
     let state = if summary.complete { "" } else { ", INCOMPLETE" };
     let [processes, threads] =
@@ -69,13 +69,13 @@ pub fn heading(page: &mut Page, summary: &Summary, path: &Path) {
         let hosts = BTreeSet::from_iter(job.ranks.iter().map(|rank| &rank.host)).len();
         format!("{} on {}, ", counted(job.ranks.len(), "rank", "ranks"), counted(hosts, "host", "hosts"))
     });
-    page.line(&format!("{}{processes}, {threads}, {}{state}", ranks.unwrap_or_default(), ending(summary)));
-    page.line(&totals(summary));
-    gpus(page, summary);
+    out.line(&format!("{}{processes}, {threads}, {}{state}", ranks.unwrap_or_default(), ending(summary)));
+    out.line(&totals(summary));
+    gpus(out, summary);
 }
 
-pub fn footing(page: &mut Page, summary: &Summary) {
-    page.gap();
+pub fn footer(out: &mut Printer, summary: &Summary) {
+    out.gap();
     let stacks = &summary.stacks;
     let loss = if summary.lost_events == 0 && summary.complete && !summary.imported {
         " No event was lost."
@@ -91,15 +91,15 @@ pub fn footing(page: &mut Page, summary: &Summary) {
                 format!(" ({} with inferred frames)", percent(inferred as f64, stacks.samples as f64))
             }
         };
-        page.line(&format!(
+        out.line(&format!(
             "{}; {whole} reach their root{inferred}.{loss}",
             counted(stacks.samples as usize, "sample", "samples")
         ));
     } else {
-        page.line(&format!("No samples: {}.{loss}", why_no_samples(summary)));
+        out.line(&format!("No samples: {}.{loss}", why_no_samples(summary)));
     }
-    super::ranks::clock_errors(page, summary);
-    caveats(page, summary);
+    super::ranks::clock_errors(out, summary);
+    caveats(out, summary);
 }
 
 fn why_no_samples(summary: &Summary) -> &'static str {
@@ -116,21 +116,17 @@ fn why_no_samples(summary: &Summary) -> &'static str {
     }
 }
 
-pub fn caveats(page: &mut Page, summary: &Summary) {
-    summary.losses.iter().for_each(|loss| page.line(&format!("lost: {} {}", count(loss.count), loss.cause)));
-    summary
-        .warnings
-        .iter()
-        .take(SHOWN_WARNINGS)
-        .for_each(|warning| page.line(&format!("warning: {warning}")));
+pub fn caveats(out: &mut Printer, summary: &Summary) {
+    summary.losses.iter().for_each(|loss| out.line(&format!("lost: {} {}", count(loss.count), loss.cause)));
+    summary.warnings.iter().take(SHOWN_WARNINGS).for_each(|warning| out.line(&format!("warning: {warning}")));
     if let Some(more @ 1..) = summary.warnings.len().checked_sub(SHOWN_WARNINGS) {
-        page.line(&format!("  … {} more warnings; --json has all", count(more as u64)));
+        out.line(&format!("  … {} more warnings; --json has all", count(more as u64)));
     }
-    super::spans::distortions(page, summary);
+    super::spans::distortions(out, summary);
     if let Some(waited) = summary.overhead.as_ref().map(|overhead| overhead.ring_wait_seconds)
         && waited > 0.02 * summary.wall_seconds
     {
-        page.line(&format!(
+        out.line(&format!(
             "warning: threads waited {} for Taut to take their events. Trace fewer calls, or if they come in bursts, raise agent.ring-kib",
             time(waited)
         ));

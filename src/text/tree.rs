@@ -1,6 +1,6 @@
 //! The call tree, and the tree of one function's callers.
 
-use super::Page;
+use super::Printer;
 use super::names::fit;
 use super::units::{amount, percent};
 use taut_analysis::{CallTree, Measure, NoMatch};
@@ -8,13 +8,13 @@ use taut_analysis::{CallTree, Measure, NoMatch};
 /// Deeper branches are indented no further, and numbered.
 const MAX_INDENT: usize = 24;
 
-pub fn call_tree(page: &mut Page, tree: &CallTree, measure: Measure, min_percent: f64) {
-    draw(page, tree, measure, min_percent, Some("Self"));
+pub fn call_tree(out: &mut Printer, tree: &CallTree, measure: Measure, min_percent: f64) {
+    draw(out, tree, measure, min_percent, Some("Self"));
 }
 
 /// With no measure given, a function that mostly waits is shown by its blocked time.
 pub fn callers(
-    page: &mut Page,
+    out: &mut Printer,
     tree: &CallTree,
     name: &str,
     measure: Option<Measure>,
@@ -23,7 +23,7 @@ pub fn callers(
     let (callers, sampled) = (tree.callers_of(name)?, tree.measure(None)?);
     let mostly_waits = sampled.is_time() && callers.sum(Measure::BLOCKED) > 4.0 * callers.sum(sampled);
     draw(
-        page,
+        out,
         &callers,
         measure.unwrap_or(if mostly_waits { Measure::BLOCKED } else { sampled }),
         min_percent,
@@ -32,15 +32,15 @@ pub fn callers(
     Ok(())
 }
 
-/// An only child stays in its parent's column, so that a deep stack does not run off the page.
-fn draw(page: &mut Page, tree: &CallTree, measure: Measure, min_percent: f64, own_heading: Option<&str>) {
+/// An only child is not indented, so that a deep stack does not run off the screen.
+fn draw(out: &mut Printer, tree: &CallTree, measure: Measure, min_percent: f64, own_heading: Option<&str>) {
     let totals = tree.totals(measure);
     let whole = tree.sum(measure);
     let mut shown = tree.depth_first(&totals);
     shown.retain(|(node, _)| totals[node.0] > 0 && totals[node.0] as f64 * 100.0 >= whole * min_percent);
-    page.gap();
+    out.gap();
     if shown.is_empty() {
-        return page.line(&format!(
+        return out.line(&format!(
             "No stack has {min_percent}% of the {} weight. Try --metric or --min-percent.",
             tree.name(measure)
         ));
@@ -50,7 +50,7 @@ fn draw(page: &mut Page, tree: &CallTree, measure: Measure, min_percent: f64, ow
     let amount = |weight| amount(weight, measure);
     let column = |text: &str| if own_heading.is_some() { format!("{text:>11}") } else { String::new() };
     let what = if own_heading.is_some() { "Function" } else { "Function, then its callers" };
-    page.line(&format!(
+    out.line(&format!(
         "{:>11} {:>6}{}  {what} ({})",
         "Total",
         "Share",
@@ -73,9 +73,9 @@ fn draw(page: &mut Page, tree: &CallTree, measure: Measure, min_percent: f64, ow
             percent(totals[node.0] as f64, whole),
             column(&own)
         );
-        page.line(&format!(
+        out.line(&format!(
             "{start}{}",
-            fit(&tree.function(node).name, page.width.saturating_sub(start.len()).max(30))
+            fit(&tree.function(node).name, out.width.saturating_sub(start.len()).max(30))
         ));
     }
 }

@@ -2,8 +2,8 @@
 
 use super::names::fit;
 use super::units::{bytes, count, counted, time};
-use super::{Page, Table, spans};
-use taut_analysis::{Summary, Traffic, UnifiedMemory};
+use super::{Printer, Table, spans};
+use taut_analysis::summary::{Summary, Traffic, UnifiedMemory};
 use taut_recording::Category;
 
 const ROWS: usize = 10;
@@ -27,13 +27,13 @@ const COLUMNS: [(&str, Cell); 7] = [
 ];
 
 /// Only the columns that say something, and only the rows that have traffic.
-fn traffic(page: &mut Page, title: &str, items: impl Iterator<Item = (Traffic, String)>, rows: usize) {
+fn traffic(out: &mut Printer, title: &str, items: impl Iterator<Item = (Traffic, String)>, rows: usize) {
     let items: Vec<_> =
         items.filter(|(traffic, _)| COLUMNS.iter().any(|(_, cell)| cell(traffic).is_some())).collect();
     let columns = Vec::from_iter(
         COLUMNS.iter().filter(|(_, cell)| items.iter().any(|(traffic, _)| cell(traffic).is_some())),
     );
-    page.top(
+    out.top(
         Table::new(columns.iter().map(|(heading, _)| *heading).chain([title])),
         items,
         rows,
@@ -43,11 +43,11 @@ fn traffic(page: &mut Page, title: &str, items: impl Iterator<Item = (Traffic, S
     );
 }
 
-pub(super) fn overview(page: &mut Page, memory: &UnifiedMemory, rows: usize) {
+pub(super) fn overview(out: &mut Printer, memory: &UnifiedMemory, rows: usize) {
     let causes = memory.causes.iter().map(|row| (row.traffic, format!("{}: {}", row.direction, row.cause)));
-    traffic(page, "<Migration", causes, rows);
+    traffic(out, "<Migration", causes, rows);
     let table = Table::new(["Round trips", "Moved", "Size", "Address", "<Bouncing range"]);
-    page.top(table, Vec::from_iter(&memory.bouncing), rows, |range| {
+    out.top(table, Vec::from_iter(&memory.bouncing), rows, |range| {
         let place = range.site.as_ref().zip(range.offset);
         vec![
             count(range.round_trips),
@@ -60,7 +60,7 @@ pub(super) fn overview(page: &mut Page, memory: &UnifiedMemory, rows: usize) {
         ]
     });
     let table = Table::new(["Host faults", "From", "To", "<Sampled in"]);
-    page.top(table, Vec::from_iter(&memory.host_fault_sites), rows, |row| {
+    out.top(table, Vec::from_iter(&memory.host_fault_sites), rows, |row| {
         let [from, to] = [row.lowest_address, row.highest_address].map(|address| format!("{address:#x}"));
         vec![count(row.host_faults), from, to, row.site.place.clone()]
     });
@@ -79,7 +79,7 @@ pub(super) fn totals(memory: &UnifiedMemory) -> Option<String> {
     })
 }
 
-pub fn unified_memory(page: &mut Page, summary: &Summary, rows: Option<usize>) {
+pub fn unified_memory(out: &mut Printer, summary: &Summary, rows: Option<usize>) {
     let (memory, rows) = (&summary.unified_memory, rows.unwrap_or(ROWS));
     let is_paging =
         |category: &str| [Category::PageFault, Category::Paging].iter().any(|own| own.name() == category);
@@ -87,43 +87,40 @@ pub fn unified_memory(page: &mut Page, summary: &Summary, rows: Option<usize>) {
     let (waits, marks): (Vec<_>, Vec<_>) =
         (waits.collect(), marks.filter(|mark| is_paging(mark.category)).collect());
     if memory.allocations.is_empty() && waits.is_empty() && marks.is_empty() {
-        page.gap();
-        page.line(match memory.recorded {
+        out.gap();
+        out.line(match memory.recorded {
             true => "The driver reported no migration and no page fault.",
             false => {
                 "No GPU's unified memory was watched. `--enable host-faults` samples the host's page faults."
             }
         });
     }
-    overview(page, memory, rows);
+    overview(out, memory, rows);
     if memory.allocations.iter().any(|row| row.site.is_some()) {
-        let name = |row: &taut_analysis::AllocationRow| match &row.site {
+        let name = |row: &taut_analysis::summary::AllocationRow| match &row.site {
             Some(site) => format!("{} ({})", site.place, bytes(row.bytes as f64)),
             None => "[other memory]".into(),
         };
-        traffic(page, "<Allocated by", memory.allocations.iter().map(|row| (row.traffic, name(row))), rows);
+        traffic(out, "<Allocated by", memory.allocations.iter().map(|row| (row.traffic, name(row))), rows);
     }
     if !summary.gpus.is_empty() {
         let kernels = memory
             .kernels
             .iter()
             .map(|row| (row.traffic, row.kernel.clone().unwrap_or("[no kernel]".into())));
-        traffic(page, "<During the kernel", kernels, rows);
+        traffic(out, "<During the kernel", kernels, rows);
     }
-    spans::by_name(page, "<Fault or stop", waits, rows);
-    page.top(Table::new(["Count", "<Other event"]), marks, rows, |mark| {
+    spans::by_name(out, "<Fault or stop", waits, rows);
+    out.top(Table::new(["Count", "<Other event"]), marks, rows, |mark| {
         vec![count(mark.count), mark.name.clone()]
     });
     let moved = memory.allocations.iter().filter(|row| row.traffic.migrations > 0);
     for (row, site) in moved.filter_map(|row| Some((row, row.site.as_ref()?))).take(SHOWN_STACKS) {
-        page.gap();
-        page.line(&format!(
-            "{} migrated, of what was allocated in",
-            bytes(row.traffic.migrated_bytes as f64)
-        ));
+        out.gap();
+        out.line(&format!("{} migrated, of what was allocated in", bytes(row.traffic.migrated_bytes as f64)));
         site.stack
             .iter()
             .take(STACK_FRAMES)
-            .for_each(|frame| page.line(&format!("    {}", fit(frame, page.width - 4))));
+            .for_each(|frame| out.line(&format!("    {}", fit(frame, out.width - 4))));
     }
 }

@@ -37,7 +37,7 @@ pub fn count(number: u64) -> String {
     groups.join(",")
 }
 
-/// Of any unit that a metric or a counter has.
+/// Formats a value in any unit that a metric or a counter has.
 pub fn quantity(value: f64, unit: &str) -> String {
     let is_whole = value >= 99.95 || value.fract() == 0.0;
     let number = if is_whole && value >= 0.0 { count(value.round() as u64) } else { three_figures(value) };

@@ -1,20 +1,20 @@
 //! Predictions: a sentence and a curve for each thing that could be faster.
 
-use super::Page;
+use super::Printer;
 use super::names::fit;
 use super::units::{percent, time};
-use taut_analysis::replay::{Kind, Opportunity, PYTHONS_IMPORTS, WhatIf};
+use taut_analysis::replay::{Opportunity, PYTHONS_IMPORTS, TimeKind, WhatIf};
 
 const NAME_WIDTH: usize = 50;
 const BAR_COLUMNS: f64 = 40.0;
-/// In percent. Less is nothing, to the precision of a replay.
+/// A smaller gain, in percent, is below the precision of a replay.
 const LEAST_GAIN: f64 = 0.05;
 
 pub(super) fn quoted(name: &str) -> String {
     if name == PYTHONS_IMPORTS {
         return "Python's imports".into();
     }
-    Kind::ALL
+    TimeKind::ALL
         .iter()
         .find(|kind| kind.name() == name)
         .map_or_else(|| format!("`{}`", fit(name, NAME_WIDTH)), |kind| kind.title().into())
@@ -49,7 +49,7 @@ pub fn advice(opportunity: &Opportunity) -> String {
     )
 }
 
-pub fn what_if(page: &mut Page, answer: &WhatIf, is_asked: bool) {
+pub fn what_if(out: &mut Printer, answer: &WhatIf, is_asked: bool) {
     let WhatIf { baseline_seconds: baseline, predicted_seconds, gain, targets, .. } = answer;
     if is_asked {
         let limit = answer
@@ -57,20 +57,20 @@ pub fn what_if(page: &mut Page, answer: &WhatIf, is_asked: bool) {
             .as_ref()
             .map(|limit| format!(" Most of what is left is {}.", quoted(limit)))
             .unwrap_or_default();
-        page.line(&format!(
+        out.line(&format!(
             "{} would become {}, a gain of {gain:.1}%.{limit}",
             time(*baseline),
             time(*predicted_seconds)
         ));
     } else if targets.is_empty() {
-        page.line(&format!("Nothing with a name takes 1% of the critical path of {}. `taut report --critical-path` shows what does.", time(*baseline)));
+        out.line(&format!("Nothing with a name takes 1% of the critical path of {}. `taut report --critical-path` shows what does.", time(*baseline)));
     } else {
-        page.line(&format!("The best ways to shorten {}:", time(*baseline)));
+        out.line(&format!("The best ways to shorten {}:", time(*baseline)));
     }
     let most = targets.iter().flat_map(|target| &target.curve).map(|point| point.gain).fold(10.0, f64::max);
     for (place, target) in (1..).zip(targets) {
-        page.gap();
-        page.paragraph(&format!("{place:>2}. {}", advice(target)));
+        out.gap();
+        out.paragraph(&format!("{place:>2}. {}", advice(target)));
         for point in target
             .curve
             .iter()
@@ -79,23 +79,23 @@ pub fn what_if(page: &mut Page, answer: &WhatIf, is_asked: bool) {
             .filter(|_| target.curve.iter().any(|point| point.gain >= LEAST_GAIN))
         {
             let bar = "#".repeat((BAR_COLUMNS * point.gain / most).round() as usize);
-            page.line(&format!("    {:>3}% faster {:5.1}%  {bar}", point.speedup, point.gain));
+            out.line(&format!("    {:>3}% faster {:5.1}%  {bar}", point.speedup, point.gain));
         }
     }
-    page.gap();
+    out.gap();
     let afterwards = if is_asked {
         format!(", and {} afterwards", percent(answer.predicted_inferred_seconds, *predicted_seconds))
     } else {
         String::new()
     };
-    page.line(&format!(
+    out.line(&format!(
         "{} of the critical path rests on inferred dependencies{afterwards}.",
         percent(answer.inferred_seconds, *baseline)
     ));
-    page.line(&format!(
+    out.line(&format!(
         "50% faster means half the time. About {} of the run is Taut's own cost, which the gains leave out.",
         percent(answer.overhead_seconds, *baseline)
     ));
-    page.line("The replay knows nothing of contention for cores, memory or the GPU, of spin locks, or of waits for threads that never had to block.");
-    answer.cautions.iter().for_each(|caution| page.line(&format!("caution: {caution}")));
+    out.line("The replay knows nothing of contention for cores, memory or the GPU, of spin locks, or of waits for threads that never had to block.");
+    answer.cautions.iter().for_each(|caution| out.line(&format!("caution: {caution}")));
 }

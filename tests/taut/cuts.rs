@@ -67,11 +67,12 @@ fn a_failed_export_leaves_nothing_and_keeps_what_was_there() {
     lab.simulate(4, 2000);
     lab.run("mkdir out; echo precious > out/kept; mkdir out/mine; touch out/mine/thesis");
     for format in CUTTABLE {
+        let metric = if format == "hatchet" { "--metric cpu" } else { "" };
         let full = lab.refusal(&format!(
-            "trap '' XFSZ; ulimit -f 1; taut export r.rec --format {format} -o out/new --metric cpu"
+            "trap '' XFSZ; ulimit -f 1; taut export r.rec --format {format} -o out/new {metric}"
         ));
         assert!(full.contains("cannot write out/new"), "{format}: {full}");
-        lab.refusal(&format!("taut export r.rec --format {format} -fo out/kept --max-size 1 --metric cpu"));
+        lab.refusal(&format!("taut export r.rec --format {format} -fo out/kept --max-size 1 {metric}"));
         lab.refusal(&format!("taut export r.rec --format {format} -fo out/mine"));
     }
     assert_eq!(lab.run("cd out; find . | sort; cat kept"), ".\n./kept\n./mine\n./mine/thesis\nprecious\n");

@@ -90,6 +90,11 @@ fn mistakes_in_reading() {
         ("report --callers haevy", 1, &["Did you mean `heavy`?"]),
         ("export --format folded -o notes", 1, &["notes exists", "--force"]),
         ("export --format folded --metric cycles -fo notes", 1, &["no metric `cycles`", "cpu, blocked"]),
+        (
+            "export --format ctf --metric cpu -o trace",
+            1,
+            &["--metric is for --format folded or pprof or hatchet"],
+        ),
         ("export --format perfetto -o absent/trace", 1, &["cannot write absent/trace"]),
         ("export --format svg -o picture", 2, &["perfetto", "folded"]),
     ] {

@@ -157,6 +157,11 @@ fn flags_override_variables_and_those_files_and_nothing_is_ignored_silently() {
             && said.contains("skipped, at line 1"),
         "{said}"
     );
+    // A pipe can be read only once, and the program is looked for on the PATH that the file sets.
+    lab.run("mkdir own; printf '#!/bin/sh\necho \"<$LIST>\"' > own/show; chmod +x own/show");
+    let file = "printf '$env:PATH = own:$env:PATH\\n$env:LIST = $env:LIST,b'";
+    let said = run(&lab, &format!("{file} | LIST=a rocprof-sys-run -c /dev/stdin -- show"));
+    assert!(said.contains("<a,b>") && said.contains("perfetto-trace-"), "{said}");
     let variables =
         "OMNITRACE_OUTPUT_PATH=old OMNITRACE_OUTPUT_PREFIX=%env{SITE}%-%arg1%-%args_hash%- SITE=/a/b";
     assert!(

@@ -43,7 +43,7 @@ fn queries_and_the_database_agree_with_the_report() {
 fn the_manual_names_every_column_and_its_examples_run() {
     let (lab, manual) = (Lab::with(&[]), std::fs::read_to_string(repository("docs/query.md")).unwrap());
     lab.simulate(4, 10);
-    for table in &taut_formats::TABLES {
+    for table in &taut_formats::export::TABLES {
         let row =
             manual.lines().find(|line| line.starts_with(&format!("| `{}`", table.name))).expect(table.name);
         assert!(table.columns.iter().all(|(column, _)| row.contains(&format!("`{column}`"))), "{row}");
@@ -133,7 +133,7 @@ fn joins_by_unique_ids_keep_their_totals_when_pids_and_tids_repeat() {
         assert!(joined > 0 && joined == count(table.into()), "{table}");
     }
     assert_eq!(count("counters join processes using (upid)".into()), count("counters where pid = 7".into()));
-    for table in &taut_formats::TABLES {
+    for table in &taut_formats::export::TABLES {
         let has = |name| table.columns.iter().any(|(column, _)| *column == name);
         assert_eq!([has("pid"), has("tid")], [has("upid"), has("utid")], "{}", table.name);
     }

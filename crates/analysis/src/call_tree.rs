@@ -1,10 +1,10 @@
 //! Sampled stacks, merged by function name across threads, processes and parts.
 //!
-//! A node always comes after its parent, so each pass is a loop and no depth of stack can overflow ours.
+//! A node always comes after its parent, so every pass is a loop, and a deep stack cannot overflow Taut's own.
 
 use crate::add;
-use crate::filter::NoMatch;
-use crate::gpu_lines::is_python_library;
+use crate::error::NoMatch;
+use crate::system_code::is_python_library;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use taut_recording::{Catalog, FrameKind, GPU_METRIC, LocationId, Module, StackId};
@@ -14,7 +14,7 @@ pub struct Function {
     pub name: String,
     /// The file name of its binary. Empty for a marker such as `[kernel]`.
     pub module: String,
-    /// It is Python's, and installed or generated.
+    /// A Python function from an installed package or from generated code.
     #[serde(skip)]
     pub is_python_library: bool,
 }
@@ -34,7 +34,7 @@ impl Measure {
     pub const BLOCKED: Self = Self(1);
     pub const GPU: Self = Self(2);
 
-    /// In nanoseconds, and not a count of events.
+    /// Whether the weights are nanoseconds, as opposed to counts of events.
     pub fn is_time(self) -> bool {
         self == Self::CPU || self == Self::BLOCKED || self == Self::GPU
     }
@@ -53,7 +53,7 @@ pub struct CallTree {
     node_ids: FxHashMap<Node, NodeId>,
     /// Each measure's name, and the weight of each node without its callees.
     measures: Vec<(String, Vec<u64>)>,
-    pub(crate) trigger: Measure,
+    pub(crate) sampled_measure: Measure,
 }
 
 impl Default for CallTree {
@@ -64,15 +64,15 @@ impl Default for CallTree {
             nodes: Vec::new(),
             node_ids: FxHashMap::default(),
             measures: ["cpu", "blocked", GPU_METRIC].map(|name| (name.into(), Vec::new())).into(),
-            trigger: Measure::CPU,
+            sampled_measure: Measure::CPU,
         }
     }
 }
 
 impl CallTree {
-    /// With no name, CPU time, or the event that was sampled in its place.
+    /// The measure called `name`. With no name, the measure that triggered the samples: CPU time, or a CPU event.
     pub fn measure(&self, name: Option<&str>) -> Result<Measure, NoMatch> {
-        let Some(name) = name else { return Ok(self.trigger) };
+        let Some(name) = name else { return Ok(self.sampled_measure) };
         let is_there = |&measure: &Measure| measure != Measure::GPU || self.sum(measure) > 0.0;
         let known = || {
             Vec::from_iter(self.measures().filter(|(measure, _)| is_there(measure)).map(|(_, name)| name))
@@ -107,7 +107,7 @@ impl CallTree {
         &self.functions[self.nodes[node.0].function.0]
     }
 
-    pub(crate) fn function_numbered(&self, id: FunctionId) -> &Function {
+    pub(crate) fn function_with_id(&self, id: FunctionId) -> &Function {
         &self.functions[id.0]
     }
 
@@ -151,10 +151,10 @@ impl CallTree {
         by_weight
             .into_iter()
             .for_each(|node| children[self.parent(node).map_or(0, |parent| parent.0 + 1)].push(node));
-        let mut waiting: Vec<_> = children[0].iter().map(|&root| (root, 0)).collect();
+        let mut to_visit: Vec<_> = children[0].iter().map(|&root| (root, 0)).collect();
         let next = || {
-            let (node, depth) = waiting.pop()?;
-            waiting.extend(children[node.0 + 1].iter().map(|&child| (child, depth + 1)));
+            let (node, depth) = to_visit.pop()?;
+            to_visit.extend(children[node.0 + 1].iter().map(|&child| (child, depth + 1)));
             Some((node, depth))
         };
         std::iter::from_fn(next).collect()
@@ -193,7 +193,8 @@ impl CallTree {
         self.measures().map(of_measure).collect()
     }
 
-    /// The functions of that name, with or without its arguments, or else those that contain it.
+    /// The functions called `name`, with or without their arguments, or failing that the functions whose names contain
+    /// `name`.
     fn find(&self, name: &str) -> Result<FxHashSet<FunctionId>, NoMatch> {
         let matching = |test: &dyn Fn(&str) -> bool| {
             let found: FxHashSet<_> =
@@ -258,7 +259,7 @@ impl CallTree {
     }
 }
 
-/// Every Python package has a file of the same name, so that one keeps its folder.
+/// Every Python package has an `__init__.py`, so that file is named with its folder.
 fn short_name(module: &Module) -> &str {
     let folder = module
         .path
@@ -267,14 +268,14 @@ fn short_name(module: &Module) -> &str {
     folder.map_or(module.file_name(), |start| &module.path[start..])
 }
 
-/// Brings one part's stacks into a tree, each once.
-pub(crate) struct Grafter<'a> {
+/// Adds the stacks of one part to a tree, and remembers the node of each.
+pub(crate) struct StackImporter<'a> {
     catalog: &'a Catalog,
     nodes: Vec<Option<NodeId>>,
     functions: FxHashMap<LocationId, Vec<FunctionId>>,
 }
 
-impl<'a> Grafter<'a> {
+impl<'a> StackImporter<'a> {
     pub fn new(catalog: &'a Catalog) -> Self {
         Self { catalog, nodes: vec![None; catalog.stacks.len()], functions: FxHashMap::default() }
     }

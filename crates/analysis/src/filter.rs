@@ -1,48 +1,22 @@
-//! Narrowing an analysis to some processes, threads and a stretch of time.
+//! Narrowing an analysis to some processes, some threads and a window of time.
 
+use crate::error::{Error, NoMatch};
 use taut_recording::{
     Catalog, Detail, Event, Link, ProcessId, Recording, ThreadId, TrackId, TrackKind, Window, near_matches,
 };
 
-/// An empty list selects all.
+/// An empty list selects everything.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
-    /// Each a pid, `rank N`, or a part of a command line.
+    /// Each pattern is a pid, `rank N`, or a part of a command line.
     pub processes: Vec<String>,
-    /// Each a thread id, or a part of a thread's name.
+    /// Each pattern is a thread id, or a part of a thread's name.
     pub threads: Vec<String>,
     pub window: Window,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum NoMatch {
-    #[error("no process has the pid, rank or command `{0}`. `taut report --threads` or `--ranks` lists them")]
-    Process(String),
-    #[error("no chosen thread has the id or name `{0}`. `taut report --threads` lists them")]
-    Thread(String),
-    #[error("the chosen time is empty or begins after the recording, which lasts {0:.3} s")]
-    Time(f64),
-    #[error(
-        "the recording has only totals, which cannot be narrowed by thread or time. Record without --summary-only"
-    )]
-    OnlyTotals,
-    #[error("the recording has no metric `{name}`. It has {known}")]
-    Metric { name: String, known: String },
-    #[error("no region or other span is named `{name}`. {hint}")]
-    Span { name: String, hint: String },
-    #[error("no sampled function has `{name}` in its name. {hint}")]
-    Function { name: String, hint: String },
-}
-
-impl NoMatch {
-    pub(crate) fn function<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Self {
-        let hint = near_matches(name, known).unwrap_or("`taut report --tree` shows them".into());
-        Self::Function { name: name.into(), hint }
-    }
-}
-
 /// From the first start of the spans with this name to their last end.
-pub fn time_of(recording: &Recording, name: &str) -> Result<Window, crate::Error> {
+pub fn window_of_spans(recording: &Recording, name: &str) -> Result<Window, Error> {
     if recording.parts.iter().any(|part| part.catalog.is_summary_only) {
         return Err(NoMatch::OnlyTotals.into());
     }
@@ -78,7 +52,8 @@ fn is_rank(pattern: &str, rank: Option<u32>) -> bool {
 }
 
 impl Filter {
-    /// Whether it takes whole processes, of which the collectors have totals.
+    /// Whether the filter selects whole processes over the whole run, so that the collector's span totals can answer
+    /// it.
     pub fn fits_totals(&self) -> bool {
         self.threads.is_empty() && self.window == Window::default()
     }

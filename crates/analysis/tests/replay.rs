@@ -6,7 +6,7 @@ mod simulation;
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 use std::fs::File;
-use taut_analysis::replay::{Kind, Replay};
+use taut_analysis::replay::{Replay, TimeKind};
 use taut_recording::*;
 use tempfile::TempDir;
 
@@ -55,7 +55,7 @@ impl Rank {
         self.span(self.thread, (name, Category::Region), (start * UNIT, end * UNIT), Detail::default());
     }
 
-    /// Calls at the same time come a nanosecond apart. Returns the link of what it leads to.
+    /// Calls at the same time come a nanosecond apart. Returns the link for the GPU work that the call launches.
     fn call(&mut self, name: &str, start: u64, end: u64) -> (Link, u64) {
         self.key += 1;
         let (key, track, caused_at) = (self.key, self.thread, start * UNIT + self.key);
@@ -162,7 +162,7 @@ fn the_longest_kernel_is_hidden_until_the_chain_is_shorter() {
         let path = replay.critical_path(1);
         assert_eq!(
             Vec::from_iter(path.parts[..2].iter().map(|part| (part.kind, part.seconds.round()))),
-            [(Kind::GpuKernel, 90.0), (Kind::Cpu, 20.0)]
+            [(TimeKind::GpuKernel, 90.0), (TimeKind::Cpu, 20.0)]
         );
         let longest = path.spans.iter().find(|span| span.name == "longest").unwrap();
         assert_eq!((longest.path_seconds, longest.total_seconds.round()), (0.0, 60.0));
@@ -336,8 +336,9 @@ fn a_reader_that_takes_its_writers_core_waited_for_that_writer() {
     assert_predicts(&replay(&folder, Window::default()), &[(&[("answer", 50.0)], 0.5)]);
 }
 
-/// Each thread is in `poll` until its time, in a span of its name, and then ends. The first thread works until it
-/// starts to join them, which it may do in a call of MPI. Times are in microseconds, and the run takes two units.
+/// Each thread is in `poll` until its given time, inside a span with its name, and then ends. The first thread works
+/// until it starts to join the others, which it may do in an MPI call. Times are in microseconds, and the run takes
+/// two units.
 fn joined_pollers(pollers: &[(&str, u64)], joins: &[(u64, u64)], call: Option<&str>) -> Replay {
     use Activity::{Blocked, Running};
     const MICROSECOND: u64 = 1000;
@@ -443,7 +444,7 @@ fn a_thread_wakes_another_on_its_way_into_a_wait() {
     for (thread, time) in [(late, MET + STEP), (woken, 2 * UNIT - STEP)] {
         rank.writer.note(Definition::ThreadEnd { thread, time });
     }
-    // A stack that shows a sleep keeps the late thread's wait from being put down to another.
+    // A stack that shows a sleep keeps the late thread's wait from being attributed to another thread.
     let (stack, metric, quality) = (rank.stack("nanosleep"), MetricId::BLOCKED, StackQuality::Whole);
     rank.writer.sample(&Sample { thread: late, time: UNIT, stack, metric, weight: UNIT, quality });
     rank.finish(2);

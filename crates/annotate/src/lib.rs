@@ -11,16 +11,16 @@ use std::ffi::{CStr, c_char, c_void};
 use std::marker::PhantomData;
 use std::sync::LazyLock;
 
-type Named = unsafe extern "C" fn(*const c_char);
+type TakesName = unsafe extern "C" fn(*const c_char);
 
 struct Agent {
-    begin: Named,
+    begin: TakesName,
     end: extern "C" fn(),
     pause: extern "C" fn(),
     resume: extern "C" fn(),
-    progress: Named,
-    /// Only under `taut causal`.
-    latency: Option<(Named, Named)>,
+    progress: TakesName,
+    /// The agent has these functions only under `taut causal`.
+    latency: Option<(TakesName, TakesName)>,
 }
 
 static AGENT: LazyLock<Option<Agent>> = LazyLock::new(|| {
@@ -37,7 +37,8 @@ static AGENT: LazyLock<Option<Agent>> = LazyLock::new(|| {
     }
 });
 
-/// Not left to the first call: `dlsym` takes the loader's lock, which the caller's creator may hold.
+/// The agent is looked up at load and not at the first call, because `dlsym` takes the loader's lock, which the thread
+/// that created the caller may hold.
 #[cfg(target_os = "linux")]
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -68,7 +69,7 @@ unsafe fn find<F>(_: &CStr) -> Option<F> {
 }
 
 /// Most names fit on the stack, so that a region costs no allocation.
-fn call(function: Named, name: &str) {
+fn call(function: TakesName, name: &str) {
     let (mut short, long) = ([0; 128], || [name.as_bytes(), &[0]].concat());
     let terminated = if name.len() < short.len() {
         short[..name.len()].copy_from_slice(name.as_bytes());
@@ -124,7 +125,7 @@ pub fn latency_begin(name: &str) {
     }
 }
 
-/// For `taut causal`: a request of this kind is done. It may have arrived on another thread.
+/// For `taut causal`: a request of this kind is done. The request may have arrived on another thread.
 pub fn latency_end(name: &str) {
     if let Some(Agent { latency: Some((_, end)), .. }) = &*AGENT {
         call(*end, name);

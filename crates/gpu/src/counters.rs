@@ -1,4 +1,4 @@
-//! The presets, and what is known of a counter from its name.
+//! The presets of GPU hardware counters, and what a counter's name says about it.
 
 use taut_recording::{GpuCounter, Meaning, Rule};
 
@@ -18,7 +18,7 @@ impl Vendor {
 pub struct Preset {
     pub name: &'static str,
     pub summary: &'static str,
-    /// Of both vendors. A device collects those that it has.
+    /// The counters of both vendors. A device collects the counters that it has.
     pub by_kernel: &'static [&'static str],
     pub sampled: &'static [&'static str],
 }
@@ -36,7 +36,7 @@ const WRITTEN: &str = "dram__bytes_write.sum";
 const L1_HITS: &str = "l1tex__t_sector_hit_rate.pct";
 const L2_HITS: &str = "lts__t_sector_hit_rate.pct";
 
-/// When sampling, those that come later are the first not to fit.
+/// When not all counters fit one sampling pass, those of the later presets are dropped first.
 pub static PRESETS: [Preset; 4] = [
     Preset {
         name: "occupancy",
@@ -88,7 +88,7 @@ fn meaning(name: &str) -> Option<Meaning> {
     })
 }
 
-/// `unit` is the vendor's, for the name without its suffix. AMD gives none.
+/// `unit` is what the vendor gives for the counter's name without its suffix. AMD gives no units.
 pub fn describe(name: &str, unit: &str) -> GpuCounter {
     // AMD's derived metrics are in mixed case, and what the hardware counts is in capitals.
     const SHARES: [&str; 8] = ["Percent", "Util", "util", "Busy", "Hit", "Stalled", "Conflict", "GPU_UTIL"];
@@ -107,7 +107,8 @@ pub fn describe(name: &str, unit: &str) -> GpuCounter {
             };
             (format!("{unit}{}", per.unwrap_or_default()), Rule::ByName)
         }
-        // These are a ratio, a number of waves and cycles, so they neither add up nor are shares.
+        // These counters are a ratio, a number of waves and a number of cycles, so they neither add up nor are
+        // percentages.
         Vendor::Amd if name == "LdsBankConflict" || name.starts_with("Mean") || name.ends_with("Latency") => {
             (String::new(), Rule::Mean)
         }

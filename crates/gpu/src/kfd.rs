@@ -1,15 +1,15 @@
-//! The lines of the event stream of AMD's kernel driver, in each form that they have had.
+//! Parsing the event stream of AMD's kernel driver, KFD, in each form that its lines have had.
 
-use crate::paging::{Event, Place, Step, cause};
+use crate::paging::{Event, Processor, Step, cause};
 use taut_recording::paging::ERROR;
 
 const PAGE_BYTES: u64 = 4096;
-/// No true line has 96 bytes.
+/// The driver's lines are shorter than 96 bytes, so a longer line is damaged.
 const MAX_LINE_BYTES: usize = 256;
 /// A preferred or prefetch location that is not set.
 const NOWHERE: u64 = 0xffff_ffff;
 
-/// By the driver's number: ROCr's word for it, and ours.
+/// Indexed by the driver's number for a cause: ROCr's name for the cause, and Taut's.
 pub type Causes = &'static [(&'static str, &'static str)];
 
 pub const MIGRATION_CAUSES: Causes = &[
@@ -32,28 +32,28 @@ pub const UNMAP_CAUSES: Causes = &[
     ("UNMAP_FROM_CPU", "unmapped on the host"),
 ];
 
-pub fn eviction(gpu: Place, cause: &str) -> Event {
+pub fn eviction(gpu: Processor, cause: &str) -> Event {
     Event::other(gpu, format!("queues stopped: {cause}"))
 }
 
-pub fn unmap(gpu: Place, cause: &str, address: u64, bytes: u64) -> Event {
+pub fn unmap(gpu: Processor, cause: &str, address: u64, bytes: u64) -> Event {
     Event::other(gpu, format!("unmap from GPU: {cause}")).in_range(address, bytes)
 }
 
-pub fn fault_end(gpu: Place, address: u64, has_migrated: bool) -> Event {
+pub fn fault_end(gpu: Processor, address: u64, has_migrated: bool) -> Event {
     Event::fault(gpu, "page", address).with("migrated", Some(has_migrated))
 }
 
 #[derive(Debug, PartialEq)]
 pub struct Line {
-    /// `CLOCK_BOOTTIME`. What concerns the whole device has none.
+    /// In `CLOCK_BOOTTIME`. An event that concerns the whole device has no time.
     pub time: Option<u64>,
-    /// As the host's first namespace, or in later kernels the program's, numbers it.
+    /// The pid in the host's initial namespace, or with later kernels in the program's namespace.
     pub pid: Option<u64>,
     pub step: Step,
 }
 
-/// A byte stream, whose reads may end anywhere.
+/// Splits a byte stream into lines, wherever its reads end.
 #[derive(Default)]
 pub struct Lines(Vec<u8>);
 
@@ -88,12 +88,12 @@ impl<'a, I: Iterator<Item = &'a str>> Fields<'a, I> {
     }
 }
 
-/// `own` is the GPU whose stream it is, and `number` gives that of a GPU with the driver's id.
-pub fn parse(line: &str, own: Place, mut number: impl FnMut(u64) -> u32) -> Option<Line> {
+/// `own` is the GPU whose stream holds the line. `number` maps the driver's id of a GPU to the GPU's number.
+pub fn parse(line: &str, own: Processor, mut number: impl FnMut(u64) -> u32) -> Option<Line> {
     // Some kernels write a zero byte in place of the last field of a restore.
     let separators = [' ', '-', '@', '(', ')', '>', ':', '\0', '\n'];
     let mut fields = Fields(line.split(separators).filter(|field| !field.is_empty()));
-    let mut place = |id: u64| (id != 0).then(|| number(id));
+    let mut processor = |id: u64| (id != 0).then(|| number(id));
     let untimed = |pid, event| Some(Line { time: None, pid, step: Step::Instant(event) });
     let id = fields.hex()?;
     match id {
@@ -115,9 +115,9 @@ pub fn parse(line: &str, own: Place, mut number: impl FnMut(u64) -> u32) -> Opti
     let step = match id {
         5 | 6 => {
             let (address, bytes, from, to) =
-                (fields.pages()?, fields.pages()?, place(fields.hex()?), place(fields.hex()?));
+                (fields.pages()?, fields.pages()?, processor(fields.hex()?), processor(fields.hex()?));
             let hints = if id == 5 { [fields.hex()?, fields.hex()?] } else { [NOWHERE; 2] };
-            let [prefetch, preferred] = hints.map(|id| (id != NOWHERE).then(|| place(id)).flatten());
+            let [prefetch, preferred] = hints.map(|id| (id != NOWHERE).then(|| processor(id)).flatten());
             let event = Event::migration(from, to, fields.cause(MIGRATION_CAUSES)?, address, bytes);
             match id {
                 5 => Step::Start(event.with("prefetch_gpu", prefetch).with("preferred_gpu", preferred)),
@@ -125,7 +125,7 @@ pub fn parse(line: &str, own: Place, mut number: impl FnMut(u64) -> u32) -> Opti
             }
         }
         7 | 8 => {
-            let (address, gpu) = (fields.pages()?, place(fields.hex()?));
+            let (address, gpu) = (fields.pages()?, processor(fields.hex()?));
             match (id, fields.0.next()?) {
                 (7, "R") => Step::Start(Event::fault(gpu, "read", address)),
                 (7, "W") => Step::Start(Event::fault(gpu, "write", address)),
@@ -133,13 +133,13 @@ pub fn parse(line: &str, own: Place, mut number: impl FnMut(u64) -> u32) -> Opti
                 _ => return None,
             }
         }
-        9 => Step::Start(eviction(place(fields.hex()?), fields.cause(EVICTION_CAUSES)?)),
-        10 => match (place(fields.hex()?), fields.0.next()) {
+        9 => Step::Start(eviction(processor(fields.hex()?), fields.cause(EVICTION_CAUSES)?)),
+        10 => match (processor(fields.hex()?), fields.0.next()) {
             (gpu, Some("R")) => Step::Instant(Event::other(gpu, "restoring queues is put off")),
             (gpu, _) => Step::End(eviction(gpu, cause::UNKNOWN)),
         },
         11 => {
-            let (address, bytes, gpu) = (fields.pages()?, fields.pages()?, place(fields.hex()?));
+            let (address, bytes, gpu) = (fields.pages()?, fields.pages()?, processor(fields.hex()?));
             Step::Instant(unmap(gpu, fields.cause(UNMAP_CAUSES)?, address, bytes))
         }
         14 => Step::Dropped(fields.decimal()?),
@@ -184,16 +184,15 @@ mod tests {
             "b 9 -7 @7f(1) 9 2",
             "e 1 -7 3",
         ] {
-            for (place, damage) in (0..whole.len()).flat_map(|place| damages.map(|damage| (place, damage))) {
-                let (before, after) = whole.as_bytes().split_at(place);
+            for (at, damage) in (0..whole.len()).flat_map(|at| damages.map(|damage| (at, damage))) {
+                let (before, after) = whole.as_bytes().split_at(at);
                 let (mut lines, mut steps) = (Lines::default(), Vec::new());
                 for piece in [before, damage, &after[1..], b"\ne 1 -7 42\n"] {
                     lines.take(piece, |line| steps.push(step(line)));
                 }
-                assert!(matches!(steps[..], [_, Some(Step::Dropped(42))]), "{whole} at {place}");
-                let has_spoilt_a_number =
-                    damage == b"z" && after[0].is_ascii_digit() && place + 1 < whole.len();
-                assert!(!has_spoilt_a_number || steps[0].is_none(), "{whole} at {place}");
+                assert!(matches!(steps[..], [_, Some(Step::Dropped(42))]), "{whole} at {at}");
+                let has_spoilt_a_number = damage == b"z" && after[0].is_ascii_digit() && at + 1 < whole.len();
+                assert!(!has_spoilt_a_number || steps[0].is_none(), "{whole} at {at}");
             }
         }
     }

@@ -12,7 +12,7 @@ pub const DEVICE: &str = "device";
 #[derive(Clone)]
 pub struct Allocation {
     pub time: u64,
-    /// Memory of another kind than [`DEVICE`] is shown with this one.
+    /// For memory of another kind than [`DEVICE`], the device on whose track it is shown.
     pub device: u32,
     pub kind: String,
     pub address: u64,
@@ -22,15 +22,15 @@ pub struct Allocation {
 
 pub struct Memory {
     process: ProcessId,
-    /// By device and kind, with the bytes in use.
+    /// By device and kind of memory: the track, the counter, and the bytes in use.
     pools: FxHashMap<(u32, String), (TrackId, SeriesId, u64)>,
-    /// By address. AMD tells nothing else of what is freed.
-    living: FxHashMap<u64, Allocation>,
+    /// The live allocations by address, since AMD reports only the address of what is freed.
+    live: FxHashMap<u64, Allocation>,
 }
 
 impl Memory {
     pub fn new(process: ProcessId) -> Self {
-        Self { process, pools: FxHashMap::default(), living: FxHashMap::default() }
+        Self { process, pools: FxHashMap::default(), live: FxHashMap::default() }
     }
 
     pub fn write(
@@ -42,8 +42,8 @@ impl Memory {
     ) {
         let Allocation { time, address, is_free, .. } = allocation;
         match is_free {
-            true => allocation = self.living.remove(&address).unwrap_or(allocation),
-            false => drop(self.living.insert(address, allocation.clone())),
+            true => allocation = self.live.remove(&address).unwrap_or(allocation),
+            false => drop(self.live.insert(address, allocation.clone())),
         }
         let (Allocation { device, kind, bytes, .. }, process) = (allocation, self.process);
         let (track, series, in_use) = self.pools.entry((device, kind.clone())).or_insert_with(|| {

@@ -7,7 +7,7 @@ use taut_recording::{
     TrackId, TrackKind, Writer, paging,
 };
 
-/// Starts that wait for their ends.
+/// How many started events may wait for their ends.
 const MAX_OPEN: usize = 1 << 16;
 const UNPAIRED: &str = "starts or ends of unified-memory events that the driver did not report";
 
@@ -21,10 +21,10 @@ pub mod cause {
 }
 
 /// A GPU's number, or none for the host.
-pub type Place = Option<u32>;
+pub type Processor = Option<u32>;
 
-/// The category, the GPU, where it goes to, and the address: what a start and its end have in common.
-type Key = (Category, Place, Place, u64);
+/// What a start and its end have in common: the category, the GPU, the destination and the address.
+type Key = (Category, Processor, Processor, u64);
 
 #[derive(Debug, PartialEq)]
 pub struct Event {
@@ -37,16 +37,17 @@ pub struct Event {
 pub enum Step {
     Start(Event),
     End(Event),
+    /// An event that comes with the time of its end.
     Until(u64, Event),
     Instant(Event),
-    /// The driver has dropped this many.
+    /// The driver has dropped this many events.
     Dropped(u64),
     Nothing,
 }
 
 impl Event {
-    pub fn migration(from: Place, to: Place, cause: &str, address: u64, bytes: u64) -> Self {
-        let [source, target] = [from, to].map(|place| place.map_or("host", |_| "device"));
+    pub fn migration(from: Processor, to: Processor, cause: &str, address: u64, bytes: u64) -> Self {
+        let [source, target] = [from, to].map(|processor| processor.map_or("host", |_| "device"));
         let name = format!("migrate {source} to {target}{}{cause}", paging::BEFORE_CAUSE);
         Self { key: (Category::Migration, to.or(from), to, address), name, attributes: Vec::new() }
             .in_range(address, bytes)
@@ -55,17 +56,17 @@ impl Event {
     }
 
     /// `access` is `read`, `write` or `page`.
-    pub fn fault(place: Place, access: &str, address: u64) -> Self {
-        let name = format!("{} {access} fault", place.map_or("CPU", |_| "GPU"));
+    pub fn fault(processor: Processor, access: &str, address: u64) -> Self {
+        let name = format!("{} {access} fault", processor.map_or("CPU", |_| "GPU"));
         Self {
-            key: (Category::PageFault, place, None, address),
+            key: (Category::PageFault, processor, None, address),
             name,
             attributes: vec![(ADDRESS_ATTRIBUTE, address)],
         }
     }
 
-    pub fn other(place: Place, name: impl Into<String>) -> Self {
-        Self { key: (Category::Paging, place, None, 0), name: name.into(), attributes: Vec::new() }
+    pub fn other(processor: Processor, name: impl Into<String>) -> Self {
+        Self { key: (Category::Paging, processor, None, 0), name: name.into(), attributes: Vec::new() }
     }
 
     pub fn in_range(self, address: u64, bytes: u64) -> Self {
@@ -78,15 +79,15 @@ impl Event {
     }
 }
 
-/// Gives the device that has a number.
+/// Maps a GPU's number to its device, and defines the device if it is new.
 pub type Devices<'a> = &'a mut dyn FnMut(u32, &mut Writer) -> DeviceId;
 
-/// The events of one process.
+/// Pairs and writes the paging events of one process.
 pub struct Pager {
     process: ProcessId,
     open: FxHashMap<Key, VecDeque<(u64, Event)>>,
     open_count: usize,
-    tracks: FxHashMap<Place, TrackId>,
+    tracks: FxHashMap<Processor, TrackId>,
     unpaired: u64,
 }
 
@@ -101,7 +102,8 @@ impl Pager {
                 if self.open_count >= MAX_OPEN {
                     self.finish(devices, writer);
                 }
-                // Queues can be evicted for several reasons at once. Of anything else, the end was lost.
+                // Queues can be evicted for several reasons at once. For any other event, a second start means that
+                // the first event's end was lost.
                 if let Some((start, earlier)) =
                     (event.key.0 != Category::Paging).then(|| self.close(event.key)).flatten()
                 {
@@ -146,9 +148,9 @@ impl Pager {
     }
 
     fn mark(&mut self, time: u64, event: &Event, devices: Devices, writer: &mut Writer) -> Mark {
-        let (process, (category, place, ..)) = (self.process, event.key);
-        let track = *self.tracks.entry(place).or_insert_with(|| {
-            let kind = TrackKind::Paging(place.map(|number| devices(number, writer)));
+        let (process, (category, processor, ..)) = (self.process, event.key);
+        let track = *self.tracks.entry(processor).or_insert_with(|| {
+            let kind = TrackKind::Paging(processor.map(|number| devices(number, writer)));
             writer.define(Track { process, kind, clock: Clock::Device })
         });
         let attributes = event.attributes.iter().map(|&(name, value)| (writer.string(name), value)).collect();
@@ -156,7 +158,7 @@ impl Pager {
         Mark { track, name: writer.string(&event.name), category, time, detail }
     }
 
-    /// With one end only, it still counts, and takes no time.
+    /// An event whose start or end is missing still counts, and takes no time.
     fn write_span(
         &mut self,
         (start, end): (u64, Option<u64>),

@@ -3,7 +3,7 @@
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use std::ops::RangeInclusive;
 use taut_collector::typed::{nanoseconds, ranks};
-use taut_formats::{Cut, OTHER_KINDS};
+use taut_formats::export::{Cut, OTHER_KINDS};
 use taut_recording::{Category, Recording};
 
 #[derive(clap::Args)]
@@ -11,7 +11,7 @@ use taut_recording::{Category, Recording};
 #[command(next_help_heading = "Cuts")]
 pub struct Arguments {
     #[command(flatten)]
-    stretch: super::Stretch,
+    window: super::WindowArguments,
     /// Only these ranks, such as 0,8-15
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = ranks, alias = "ranks")]
     rank: Vec<RangeInclusive<u32>>,
@@ -26,7 +26,7 @@ pub struct Arguments {
 impl Arguments {
     pub fn cut(&self, recording: &Recording) -> anyhow::Result<Cut> {
         Ok(Cut {
-            window: self.stretch.window(recording)?,
+            window: self.window.window(recording)?,
             ranks: self.rank.clone(),
             categories: self.category.clone(),
             min_ns: self.min_duration.unwrap_or(0),

@@ -1,7 +1,7 @@
 //! Running a program, for `taut record` and `taut causal`.
 
-use super::counting;
-use crate::progress::Meter;
+use super::gpu_counters;
+use crate::commands::progress::Meter;
 use crate::text;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
@@ -53,12 +53,12 @@ impl Launch {
         let (surrounding, mut warnings) = settings::surrounding_config(self.config.as_deref())?;
         let mut config = config.over(surrounding);
         let assignments = Vec::from_iter(config.assignments());
-        // Nothing else would show that a forgotten line cuts every recording short.
+        // Without this warning, nothing would show that a forgotten setting cuts every recording short.
         let cuts = |each: &&String| each.starts_with("window.delay=") || each.starts_with("window.duration=");
         let unasked = assignments.iter().filter(cuts).filter(|each| !self.set.contains(each));
         warnings
             .extend(unasked.map(|each| format!("{each} comes from a variable or from the file of settings")));
-        taut_collector::check_counters(&mut config, || counting::listing(&assignments))?;
+        taut_collector::check_counters(&mut config, || gpu_counters::listing(&assignments))?;
         Ok(Options {
             command: self.command,
             pids: Vec::new(),
@@ -97,7 +97,7 @@ pub fn run_program(options: &Options, causal: Option<Causal>, is_quiet: bool) ->
     })
 }
 
-/// As a shell's where the program could not be run, and 2 for a mistake in the arguments.
+/// The status that a shell would give if the program could not be run, or 2 for a mistake in the arguments.
 pub fn failure_status(error: &anyhow::Error) -> u8 {
     match error.downcast_ref() {
         Some(Error::Launch { cause, .. }) if cause.kind() == ErrorKind::NotFound => 127,

@@ -1,7 +1,7 @@
-//! Groups of options that several subcommands take, or that would crowd one.
+//! Groups of options that several subcommands take, or that would crowd a subcommand's module.
 
-pub mod counting;
 pub mod cut;
+pub mod gpu_counters;
 pub mod launch;
 pub mod tracing;
 pub mod window;
@@ -9,9 +9,9 @@ pub mod window;
 use taut_collector::typed::nanoseconds;
 use taut_recording::{Recording, Window};
 
-/// A stretch of a recording.
+/// A window of time in a recording.
 #[derive(clap::Args)]
-pub struct Stretch {
+pub struct WindowArguments {
     /// Only from this time since the start, such as 1.5 or 300ms
     #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
     from: Option<u64>,
@@ -23,16 +23,16 @@ pub struct Stretch {
     during: Option<String>,
 }
 
-impl Stretch {
+impl WindowArguments {
     pub fn window(&self, recording: &Recording) -> anyhow::Result<Window> {
         Ok(match &self.during {
-            Some(name) => taut_analysis::time_of(recording, name)?,
+            Some(name) => taut_analysis::window_of_spans(recording, name)?,
             None => Window { from: self.from.unwrap_or(0), to: self.to.unwrap_or(u64::MAX) },
         })
     }
 }
 
-/// With or without its sign.
+/// Parses a percentage, with or without the percent sign.
 pub fn percentage<T: std::str::FromStr>(text: &str) -> Option<T> {
     text.trim().trim_end_matches('%').trim().parse().ok()
 }

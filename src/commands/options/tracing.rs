@@ -1,6 +1,6 @@
 //! The options of `taut record` that select functions to trace, and their dry run.
 
-use crate::text::{self, Page, Table};
+use crate::text::{self, Printer, Table};
 use regex::Regex;
 use std::ffi::OsStr;
 use taut_collector::{Error, Selection, Tracing};
@@ -62,7 +62,7 @@ impl From<Arguments> for Tracing {
 }
 
 pub fn dry_run(program: &OsStr, selection: &Selection) -> Result<String, Error> {
-    let (findings, mut page) = (taut_collector::dry_run(program, selection)?, Page::plain());
+    let (findings, mut out) = (taut_collector::dry_run(program, selection)?, Printer::plain());
     let mut refused = Table::new(["Bytes", "<Not traced", "<Binary", "<Because"]);
     let mut traced = Table::new(["Bytes", "<Traced", "<Binary", "<By"]);
     for (binary, finding) in &findings {
@@ -78,11 +78,11 @@ pub fn dry_run(program: &OsStr, selection: &Selection) -> Result<String, Error> 
             how,
         ]);
     }
-    page.table(traced);
-    page.table(refused);
-    page.gap();
+    out.table(traced);
+    out.table(refused);
+    out.gap();
     let count = findings.iter().filter(|(_, finding)| finding.verdict.is_ok()).count();
     let selected = text::counted(findings.len(), "selected function", "selected functions");
-    page.line(&format!("{count} of {selected} would be traced. To see a library that is loaded later, name it as the program."));
-    Ok(page.finish())
+    out.line(&format!("{count} of {selected} would be traced. To see a library that is loaded later, name it as the program."));
+    Ok(out.finish())
 }

@@ -35,7 +35,7 @@ fn ranks(text: &str) -> Result<String, &'static str> {
 }
 
 impl Arguments {
-    /// Each option stands for a setting.
+    /// Translates each option into a setting.
     pub fn translate(self, set: &mut Vec<String>) {
         let list = |items: Vec<String>| (!items.is_empty()).then(|| items.join(","));
         let values = [

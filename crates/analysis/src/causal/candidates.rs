@@ -1,6 +1,6 @@
 //! The code that is worth an experiment, found in a recording's samples.
 
-use crate::libraries::{COMPILERS_RUNTIMES, is_system_function, is_system_library, starts_with_any};
+use crate::system_code::{COMPILER_RUNTIMES, is_system_function, is_system_library, starts_with_any};
 use regex::Regex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,22 +8,22 @@ use taut_recording::{
     AGENT_FILE_PREFIX, Catalog, Event, Frame, FrameKind, LocationId, MetricId, Part, Window,
 };
 
-/// Code with less of the CPU time is a candidate only if it is asked for.
+/// Code with a smaller share of the CPU time is a candidate only if the user names it.
 const LEAST_SHARE: f64 = 0.02;
 /// A function and its callee that share this much of their time are one candidate.
 const SAME_SHARE: f64 = 0.95;
 const MAX_CANDIDATES: usize = 24;
-/// What lies between two sampled addresses of a line or an inlined call, this close together, is part of it.
+/// Two sampled addresses of a line or an inlined call that are this close together form one range.
 const BRIDGED_BYTES: u64 = 64;
 
 /// Which code may be sped up. An empty list of inclusions allows all.
 #[derive(Clone, Debug, Default)]
-pub struct Scope {
-    /// Source lines are the targets, and not functions.
+pub struct TargetScope {
+    /// The targets are source lines instead of functions.
     pub by_line: bool,
     pub functions: Vec<Regex>,
     pub binaries: Vec<Regex>,
-    /// Searched in `FILE:LINE`.
+    /// Matched against `FILE:LINE`.
     pub sources: Vec<Regex>,
     pub excluded_functions: Vec<Regex>,
     pub excluded_binaries: Vec<Regex>,
@@ -33,27 +33,27 @@ pub struct Scope {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Candidate {
     pub name: String,
-    /// Of the CPU time, with callees.
+    /// Its share of the CPU time, with its callees.
     pub share: f64,
-    pub code: Vec<Code>,
+    pub code: Vec<CodeRange>,
 }
 
-/// Addresses as the binary's file numbers them.
+/// A range of addresses as the ELF file gives them, before relocation.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Code {
+pub struct CodeRange {
     pub binary: String,
     pub start: u64,
     /// None stands for the whole function around `start`.
     pub end: Option<u64>,
 }
 
-impl Scope {
-    /// The user has named the targets, so none is left out for being small or like another.
-    pub fn is_chosen(&self) -> bool {
+impl TargetScope {
+    /// Whether the user has named the targets. If so, no target is dropped for being small or for duplicating another.
+    pub fn names_targets(&self) -> bool {
         if self.by_line { !self.sources.is_empty() } else { !self.functions.is_empty() }
     }
 
-    /// A message for each included pattern that matches nothing in the samples, nor one of `earlier`.
+    /// A message for each included pattern that matches neither the sampled code nor an `earlier` candidate.
     pub fn unmatched(&self, catalog: &Catalog, earlier: &[Candidate]) -> Vec<String> {
         let frames = || {
             catalog
@@ -77,7 +77,7 @@ impl Scope {
             for pattern in patterns.iter().filter(|pattern| !known.iter().any(|name| pattern.is_match(name)))
             {
                 let names = known.iter().filter_map(|name| name.rsplit('/').next());
-                let hint = crate::near_matches(pattern.as_str(), names)
+                let hint = taut_recording::near_matches(pattern.as_str(), names)
                     .unwrap_or("`taut report --tree` shows what ran".into());
                 messages
                     .push(format!("--{option} `{pattern}` matches no code that was seen running. {hint}"));
@@ -93,7 +93,7 @@ impl Scope {
             let any = |patterns: &[Regex]| patterns.iter().any(|pattern| pattern.is_match(text));
             (included.is_empty() || any(included)) && !any(excluded)
         };
-        let is_named = self.is_chosen() || !self.binaries.is_empty();
+        let is_named = self.names_targets() || !self.binaries.is_empty();
         let is_allowed = allows(&self.functions, &self.excluded_functions, function)
             && allows(&self.binaries, &self.excluded_binaries, binary)
             && allows(&self.sources, &self.excluded_sources, line.as_deref().unwrap_or(""))
@@ -110,21 +110,21 @@ fn is_runtime(function: &str, binary: &str) -> bool {
 
 fn is_runtime_library(binary: &str) -> bool {
     let module = binary.rsplit('/').next().unwrap_or_default();
-    is_system_library(module) || starts_with_any(module, COMPILERS_RUNTIMES)
+    is_system_library(module) || starts_with_any(module, COMPILER_RUNTIMES)
 }
 
 #[derive(Default)]
-struct Tally {
+struct TargetTime {
     ns: f64,
     is_ever_native: bool,
-    /// By the target just inside it on the stack.
+    /// The time of each target that lies directly inside this target on the stack.
     callees: FxHashMap<usize, f64>,
-    /// Each with whether the target is the whole function there.
-    places: Vec<(LocationId, bool)>,
+    /// Each location of the target, and whether the target is the whole function there.
+    locations: Vec<(LocationId, bool)>,
 }
 
-/// The heaviest first.
-pub fn candidates(part: &Part, scope: &Scope) -> Result<Vec<Candidate>, taut_recording::Error> {
+/// The candidates in the part's samples, with the most CPU time first.
+pub fn candidates(part: &Part, scope: &TargetScope) -> Result<Vec<Candidate>, taut_recording::Error> {
     let (catalog, mut weights) = (&part.catalog, FxHashMap::<_, f64>::default());
     part.read(Window::default(), &|_| (), |event| {
         if let Event::Sample(sample) = event
@@ -142,18 +142,18 @@ pub fn candidates(part: &Part, scope: &Scope) -> Result<Vec<Candidate>, taut_rec
         !is_agents(location)
             && is_runtime_library(catalog[location].module.map_or("", |module| &catalog[module].path))
     };
-    // Pauses spin in the agent's signal handler, and are no time of the code that they interrupt.
+    // An experiment's pauses spin in the agent's signal handler, and are not time of the code that they interrupt.
     weights.retain(|&stack, _| {
         !catalog.unwind(stack).find(|location| !is_in_library(location)).is_some_and(is_agents)
     });
-    let (mut names, mut tallies) = (BTreeMap::new(), Vec::<Tally>::new());
+    let (mut names, mut times) = (BTreeMap::new(), Vec::<TargetTime>::new());
     let mut targets_at = |id: LocationId| {
         let binary = catalog[id].module.map(|module| catalog[module].path.as_str());
         let mut index_of = |frame: &Frame| {
-            let index = *names.entry(scope.target(frame, binary?, catalog)?).or_insert(tallies.len());
-            tallies.resize_with(tallies.len().max(index + 1), Tally::default);
-            tallies[index].is_ever_native |= frame.kind == FrameKind::Native;
-            tallies[index].places.push((id, frame.kind == FrameKind::Native && !scope.by_line));
+            let index = *names.entry(scope.target(frame, binary?, catalog)?).or_insert(times.len());
+            times.resize_with(times.len().max(index + 1), TargetTime::default);
+            times[index].is_ever_native |= frame.kind == FrameKind::Native;
+            times[index].locations.push((id, frame.kind == FrameKind::Native && !scope.by_line));
             Some(index)
         };
         Vec::from_iter(catalog[id].frames.iter().rev().filter_map(&mut index_of))
@@ -166,51 +166,52 @@ pub fn candidates(part: &Part, scope: &Scope) -> Result<Vec<Candidate>, taut_rec
             .flat_map(|location| &targets[location.0 as usize])
             .filter(|&&target| seen.insert(target))
         {
-            tallies[target].ns += ns;
+            times[target].ns += ns;
             callee
                 .replace(target)
                 .into_iter()
-                .for_each(|callee| *tallies[target].callees.entry(callee).or_default() += ns);
+                .for_each(|callee| *times[target].callees.entry(callee).or_default() += ns);
         }
     }
-    let (whole, repeats) = (weights.values().sum::<f64>(), repeats(&tallies));
+    let (whole, duplicates) = (weights.values().sum::<f64>(), duplicates(&times));
     let is_wanted = |&(_, index): &(String, usize)| {
-        tallies[index].ns > 0.0
-            && (scope.is_chosen() || tallies[index].ns >= LEAST_SHARE * whole && !repeats.contains(&index))
+        times[index].ns > 0.0
+            && (scope.names_targets()
+                || times[index].ns >= LEAST_SHARE * whole && !duplicates.contains(&index))
     };
     let mut wanted: Vec<_> = names.into_iter().filter(is_wanted).collect();
-    wanted.sort_by(|a, b| tallies[b.1].ns.total_cmp(&tallies[a.1].ns));
+    wanted.sort_by(|a, b| times[b.1].ns.total_cmp(&times[a.1].ns));
     let candidate = |(name, index): (String, usize)| Candidate {
         name,
-        share: tallies[index].ns / whole,
-        code: code(&tallies[index].places, catalog),
+        share: times[index].ns / whole,
+        code: code(&times[index].locations, catalog),
     };
     Ok(wanted.into_iter().take(MAX_CANDIDATES).map(candidate).collect())
 }
 
-/// Of a chain of calls that all have the same time, the innermost real function stands for the rest.
-fn repeats(tallies: &[Tally]) -> FxHashSet<usize> {
+/// The targets to drop. In a chain of calls that all have the same time, the innermost function that is not inlined
+/// stands for the others.
+fn duplicates(times: &[TargetTime]) -> FxHashSet<usize> {
     let same_callee = |caller: usize| {
         let is_same =
-            |&(&callee, &ns): &(&usize, &f64)| ns >= SAME_SHARE * tallies[caller].ns.max(tallies[callee].ns);
-        tallies[caller].callees.iter().find(is_same).map(|(&callee, _)| callee)
+            |&(&callee, &ns): &(&usize, &f64)| ns >= SAME_SHARE * times[caller].ns.max(times[callee].ns);
+        times[caller].callees.iter().find(is_same).map(|(&callee, _)| callee)
     };
-    let (mut repeats, mut kept) = (FxHashSet::default(), FxHashSet::default());
-    let inner: FxHashSet<_> = (0..tallies.len()).filter_map(same_callee).collect();
-    for outermost in (0..tallies.len()).filter(|target| !inner.contains(target)) {
-        let chain: Vec<_> = std::iter::successors(Some(outermost), |&caller| same_callee(caller))
-            .take(tallies.len())
-            .collect();
-        kept.extend(chain.iter().rfind(|&&target| tallies[target].is_ever_native).or(chain.first()).copied());
-        repeats.extend(chain);
+    let (mut duplicates, mut kept) = (FxHashSet::default(), FxHashSet::default());
+    let inner: FxHashSet<_> = (0..times.len()).filter_map(same_callee).collect();
+    for outermost in (0..times.len()).filter(|target| !inner.contains(target)) {
+        let chain: Vec<_> =
+            std::iter::successors(Some(outermost), |&caller| same_callee(caller)).take(times.len()).collect();
+        kept.extend(chain.iter().rfind(|&&target| times[target].is_ever_native).or(chain.first()).copied());
+        duplicates.extend(chain);
     }
-    &repeats - &kept
+    &duplicates - &kept
 }
 
 /// Only sampled addresses are known to belong to a line or an inlined call, but they are where its time goes.
-fn code(places: &[(LocationId, bool)], catalog: &Catalog) -> Vec<Code> {
-    let own: FxHashMap<_, _> = places.iter().copied().collect();
-    let modules: FxHashSet<_> = places.iter().map(|&(id, _)| catalog[id].module).collect();
+fn code(locations: &[(LocationId, bool)], catalog: &Catalog) -> Vec<CodeRange> {
+    let own: FxHashMap<_, _> = locations.iter().copied().collect();
+    let modules: FxHashSet<_> = locations.iter().map(|&(id, _)| catalog[id].module).collect();
     let nearby = (0..)
         .map(LocationId)
         .zip(&catalog.locations)
@@ -219,7 +220,7 @@ fn code(places: &[(LocationId, bool)], catalog: &Catalog) -> Vec<Code> {
         .filter_map(|(id, location)| Some((location.module?, location.address, own.get(&id))))
         .collect();
     nearby.sort_unstable();
-    let (mut code, mut before) = (Vec::<Code>::new(), None);
+    let (mut code, mut before) = (Vec::<CodeRange>::new(), None);
     for (module, address, is_whole) in nearby {
         let previous = std::mem::replace(&mut before, is_whole.map(|&is_whole| (module, address, is_whole)));
         let Some(&is_whole) = is_whole else { continue };
@@ -228,7 +229,7 @@ fn code(places: &[(LocationId, bool)], catalog: &Catalog) -> Vec<Code> {
         });
         match code.last_mut().filter(|_| goes_on) {
             Some(last) => last.end = last.end.map(|_| address + 1),
-            None => code.push(Code {
+            None => code.push(CodeRange {
                 binary: catalog[module].path.clone(),
                 start: address,
                 end: (!is_whole).then_some(address + 1),

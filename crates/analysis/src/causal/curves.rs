@@ -1,28 +1,30 @@
 //! From experiments to the gain that each speed-up of each target would bring.
 //!
-//! Each experiment is held against the baselines just before and just after it, so that a drifting machine
-//! and a program's phases cancel.
+//! Each experiment is compared with the baselines just before and just after it, so that a machine's drift and a
+//! program's phases cancel.
 
 use super::statistics;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use taut_recording::{Checks, Experiment, Visits};
 
-/// Past this share of their time spent waiting for a CPU, pausing one thread speeds another up.
+/// If threads wait for a CPU for more than this share of their time, pausing one thread speeds another up.
 const CROWDED_SHARE: f64 = 0.25;
-/// Past this share of checks that follow a wake-up, threads depend on each other faster than they check.
+/// If more than this share of the checks for delay follow a wake-up, threads depend on each other faster than they
+/// check.
 const FINE_GRAINED_SHARE: f64 = 0.5;
 /// A wake-up can misplace about this much of the delay of one check. Repeating does not average it out.
 const ERROR_PER_WAKE: f64 = 0.25;
 /// The least half-width of an interval, in points, for what the method itself costs the program.
 /// That is about how far its estimates fall short of true gains, on average.
 const LEAST_MARGIN: f64 = 1.0;
-/// For an estimate that rests on too short a settling. It also sends the planner back to that speed-up.
+/// The margin added to an estimate whose experiments had too little time to settle. The wider margin also makes the
+/// planner try that speed-up again.
 const UNSETTLED_MARGIN: f64 = 5.0;
 const ENOUGH_EXPERIMENTS: usize = 3;
 /// A gain within this many points counts as none.
 const NEGLIGIBLE: f64 = 2.0;
-/// With wider intervals than this, nothing is concluded.
+/// Nothing is concluded from an estimate with a wider margin.
 const WIDEST_USEFUL_MARGIN: f64 = 10.0;
 
 #[derive(Debug, Serialize)]
@@ -36,7 +38,7 @@ pub struct Curve {
     /// By rising speed-up, from 0.
     pub curve: Vec<CurvePoint>,
     pub finding: String,
-    /// Reasons to doubt it.
+    /// Reasons to doubt the curve.
     pub cautions: Vec<&'static str>,
 }
 
@@ -56,11 +58,12 @@ impl CurvePoint {
     }
 }
 
-/// The time that each experiment's visits took and would have taken, by how long it had settled.
+/// For each experiment, the time that its visits took and the time that they would take at the baseline. The key is
+/// the number of visits that the experiment was given to settle.
 type BySettling = BTreeMap<u64, Vec<(f64, f64)>>;
 
 #[derive(Default)]
-struct Evidence {
+struct Measurements {
     /// By speed-up.
     pairs: BTreeMap<u32, BySettling>,
     baseline_ns: f64,
@@ -84,7 +87,7 @@ pub fn curves(experiments: &[&Experiment]) -> Vec<Curve> {
         usable(baseline)
             .for_each(|(point, visits)| baselines.entry(point).or_default().push((index, visits)));
     }
-    let mut evidence = BTreeMap::<(&str, PointKey), Evidence>::new();
+    let mut measurements = BTreeMap::<(&str, PointKey), Measurements>::new();
     for (index, experiment) in
         experiments.iter().enumerate().filter(|(_, experiment)| experiment.speedup_percent > 0)
     {
@@ -94,33 +97,36 @@ pub fn curves(experiments: &[&Experiment]) -> Vec<Curve> {
             let around = &baselines[after.saturating_sub(1)..baselines.len().min(after + 1)];
             let baseline_ns =
                 around.iter().map(|(_, visits)| visits.ns_each()).sum::<f64>() / around.len() as f64;
-            let evidence = evidence.entry((&experiment.target, point)).or_default();
+            let measurements = measurements.entry((&experiment.target, point)).or_default();
             let pair = (visits.ns as f64, visits.count as f64 * baseline_ns);
-            evidence
+            measurements
                 .pairs
                 .entry(experiment.speedup_percent)
                 .or_default()
                 .entry(experiment.settling_visits)
                 .or_default()
                 .push(pair);
-            evidence.baseline_ns += pair.1;
-            evidence.visits += visits.count as f64;
-            evidence.checks = evidence.checks.zip(experiment.checks, u64::saturating_add);
+            measurements.baseline_ns += pair.1;
+            measurements.visits += visits.count as f64;
+            measurements.checks = measurements.checks.zip(experiment.checks, u64::saturating_add);
         }
     }
-    let mut curves: Vec<_> =
-        evidence.into_iter().map(|((target, point), evidence)| evidence.curve(target, point)).collect();
+    let mut curves: Vec<_> = measurements
+        .into_iter()
+        .map(|((target, point), measurements)| measurements.curve(target, point))
+        .collect();
     curves.sort_by(|a, b| b.sure_gain().total_cmp(&a.sure_gain()));
     curves
 }
 
-impl Evidence {
+impl Measurements {
     fn curve(self, target: &str, (point, is_latency): PointKey) -> Curve {
         let checks = self.checks;
         let wake_share = checks.wakes as f64 / checks.count.max(1) as f64;
         let longest = self.pairs.values().filter_map(|by_settling| by_settling.keys().max()).max();
         let estimate = |(&speedup, by_settling): (&u32, &BySettling)| {
-            // Settling is lengthened because it was too short, so the earlier ones only fill in.
+            // The settling time grows when it proves too short, so experiments with a shorter one are used only to
+            // make up the number.
             let (mut pairs, mut is_unsettled) = (Vec::new(), false);
             for (settling, measured) in by_settling.iter().rev() {
                 if pairs.len() < ENOUGH_EXPERIMENTS {
@@ -174,12 +180,12 @@ impl Evidence {
 }
 
 impl Curve {
-    /// The largest gain that the intervals vouch for, or if there is none, the least loss.
+    /// The highest lower bound of any interval: the gain that is certain, or failing that the smallest loss.
     pub fn sure_gain(&self) -> f64 {
         self.curve[1..].iter().map(|point| point.low).fold(f64::MIN, f64::max)
     }
 
-    /// Whether the intervals show a gain or a loss that is worth telling of.
+    /// Whether the intervals show a gain or a loss that is worth reporting.
     pub fn matters(&self) -> bool {
         self.curve.iter().any(|point| point.low > NEGLIGIBLE || point.high < -NEGLIGIBLE)
     }

@@ -5,6 +5,6 @@ mod curves;
 mod planner;
 mod statistics;
 
-pub use candidates::{Candidate, Code, Scope, candidates};
+pub use candidates::{Candidate, CodeRange, TargetScope, candidates};
 pub use curves::{Curve, CurvePoint, curves};
-pub use planner::Planner;
+pub use planner::ExperimentPlanner;

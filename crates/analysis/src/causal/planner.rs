@@ -1,7 +1,7 @@
-//! Spending experiments where the answer is still uncertain and matters.
+//! Choosing the next experiment: the one whose answer is most uncertain and matters most.
 //!
-//! Every candidate is first probed at one speed-up. Only those that may gain, or that the user named, get
-//! a whole curve.
+//! Every candidate is first probed at one speed-up. A candidate gets a whole curve only if it may gain, or if the user
+//! named it.
 
 use super::{Candidate, CurvePoint, curves};
 use rustc_hash::FxHashMap;
@@ -13,29 +13,29 @@ const UNKNOWN_MARGIN: f64 = 12.0;
 /// Even code that seems to gain nothing is looked at again now and then.
 const LEAST_INTEREST: f64 = 0.02;
 
-pub struct Planner {
+pub struct ExperimentPlanner {
     speedups: Vec<u32>,
-    /// The user named the candidates, so all matter alike.
-    is_chosen: bool,
+    /// If the user named the targets, all of them matter equally.
+    are_targets_named: bool,
     experiments: Vec<Experiment>,
-    /// By target and speed-up. A trial need not come back as an experiment.
+    /// How often each target and speed-up was chosen. A trial does not always yield an experiment.
     trials: FxHashMap<(String, u32), u32>,
     estimates: FxHashMap<(String, u32), CurvePoint>,
     estimated_from: usize,
 }
 
-impl Planner {
-    pub fn new(speedups: &[u32], is_chosen: bool) -> Self {
+impl ExperimentPlanner {
+    pub fn new(speedups: &[u32], are_targets_named: bool) -> Self {
         let speedups = speedups.iter().copied().filter(|&speedup| speedup > 0).collect();
         let (trials, estimates) = Default::default();
-        Self { speedups, is_chosen, experiments: Vec::new(), trials, estimates, estimated_from: 0 }
+        Self { speedups, are_targets_named, experiments: Vec::new(), trials, estimates, estimated_from: 0 }
     }
 
     pub fn learn(&mut self, experiment: &Experiment) {
         self.experiments.push(Experiment { samples: Vec::new(), ..experiment.clone() });
     }
 
-    /// Done less and less often, so that a long run does not take quadratic time.
+    /// Updates the estimates, less and less often, so that a long run does not take quadratic time.
     fn estimate(&mut self) {
         if self.experiments.len() <= self.estimated_from + self.estimated_from / 32 {
             return;
@@ -57,14 +57,14 @@ impl Planner {
             self.estimates.get(&(candidate.name.clone(), speedup)).filter(|point| point.experiments > 2)
         };
         let worth = |&(candidate, speedup): &(&Candidate, u32)| {
-            // As a share of the most that any code can gain.
-            let hope = |gain: f64| (gain / f64::from(probe)).clamp(0.0, 1.0);
+            // A gain as a share of the most that any code can gain.
+            let promise = |gain: f64| (gain / f64::from(probe)).clamp(0.0, 1.0);
             let interest = match estimate(candidate, probe) {
-                _ if self.is_chosen => 1.0,
+                _ if self.are_targets_named => 1.0,
                 None if speedup == probe => 1.0 + candidate.share,
                 None => 0.0,
-                Some(probed) if speedup == probe => hope(probed.high.max(-probed.low)) + LEAST_INTEREST,
-                Some(probed) => hope(probed.low.max(-probed.high)),
+                Some(probed) if speedup == probe => promise(probed.high.max(-probed.low)) + LEAST_INTEREST,
+                Some(probed) => promise(probed.low.max(-probed.high)),
             };
             let margin = estimate(candidate, speedup)
                 .map_or(UNKNOWN_MARGIN, |point| point.margin().min(UNKNOWN_MARGIN));

@@ -1,4 +1,4 @@
-//! A mean of noisy ratios, and how far it can be trusted.
+//! A ratio of noisy sums, and its confidence interval.
 
 /// Student's t for 95% on both sides, to within 1%.
 fn t_95(degrees_of_freedom: usize) -> f64 {

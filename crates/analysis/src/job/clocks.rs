@@ -1,9 +1,9 @@
 //! Aligning hosts by the job's own messages: nothing is received before it is sent, and nobody leaves a barrier
 //! before all have entered. Taut sends nothing itself.
 
-use super::fit::{self, Lags};
-use super::links::{End, Link, Links};
-use super::matching::{self, Gathering, Observer, Partner};
+use super::clock_fit::{self, Delays};
+use super::links::{Endpoint, Links, Peer};
+use super::matching::{self, Collectives, Observer, Partner};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use taut_recording::{CommunicatorKind, Error, Needs, Phase, Recording, Transfer, Way};
@@ -11,14 +11,14 @@ use taut_recording::{CommunicatorKind, Error, Needs, Phase, Recording, Transfer,
 #[derive(Debug, Serialize)]
 pub struct ClockRow {
     pub host: String,
-    /// What was added to its wall clock at the start, to agree with the first host's.
+    /// What was added to this host's wall clock at the start, so that it agrees with the first host's.
     pub offset_seconds: f64,
     pub drift_ppm: f64,
-    /// None if its messages do not go both ways, so that it rests on its wall clock.
+    /// `None` if the host's messages do not go both ways. Its times then rest on its wall clock.
     pub error_seconds: Option<f64>,
 }
 
-/// The number of each part's clock. Parts from one boot share one.
+/// The number of each part's clock, and how many clocks there are. Parts from the same boot share a clock.
 fn hosts(recording: &Recording) -> (Vec<usize>, usize) {
     let mut known = FxHashMap::default();
     let number = |part: &taut_recording::Part| {
@@ -29,28 +29,28 @@ fn hosts(recording: &Recording) -> (Vec<usize>, usize) {
     (hosts, known.len())
 }
 
-struct Watch<'a> {
+struct DelayObserver<'a> {
     part: u32,
     links: &'a Links<'a>,
     hosts: &'a [usize],
     /// By the sending host.
-    lags: FxHashMap<usize, Lags>,
+    delays: FxHashMap<usize, Delays>,
 }
 
-impl Watch<'_> {
+impl DelayObserver<'_> {
     #[inline(always)]
-    fn note(&mut self, from: End, sent: u64, received: u64) {
-        self.lags.entry(self.hosts[from.part as usize]).or_default().add(sent, received);
+    fn add_delay(&mut self, from: Endpoint, sent: u64, received: u64) {
+        self.delays.entry(self.hosts[from.part as usize]).or_default().add(sent, received);
     }
 }
 
-impl Observer for Watch<'_> {
+impl Observer for DelayObserver<'_> {
     const COMPARES_CLOCKS: bool = true;
 
-    fn see(&mut self, _: &Transfer) {}
+    fn on_read(&mut self, _: &Transfer) {}
 
     #[inline(always)]
-    fn meet(&mut self, call: &[Transfer], partners: &[Partner], gatherings: &[Gathering]) {
+    fn on_matched(&mut self, call: &[Transfer], partners: &[Partner], collectives: &[Collectives]) {
         for (transfer, partner) in
             call.iter().zip(partners).filter(|(transfer, _)| transfer.phase != Phase::Peek)
         {
@@ -62,16 +62,17 @@ impl Observer for Watch<'_> {
                             Way::Receive { .. }
                         ) =>
                 {
-                    self.note(sender.by, sender.time, transfer.call.end)
+                    self.add_delay(sender.by, sender.time, transfer.call.end)
                 }
-                // Each member is compared with the first, so that the pairs do not grow with the square of the hosts.
+                // Each member is compared only with the first member, so that the number of pairs does not grow with
+                // the square of the number of hosts.
                 Partner::Members { group, first_start, .. } if transfer.needs == Needs::All => {
                     let members = &self.links.groups[group as usize];
                     let compared = if members[0].part == self.part { 1..members.len() } else { 0..1 };
                     for member in compared {
-                        let start = gatherings[group as usize].starts[first_start + member];
+                        let start = collectives[group as usize].starts[first_start + member];
                         if start != u64::MAX {
-                            self.note(members[member], start, transfer.call.end);
+                            self.add_delay(members[member], start, transfer.call.end);
                         }
                     }
                 }
@@ -88,24 +89,27 @@ pub fn align_clocks(recording: &mut Recording) -> Result<(), Error> {
         return Ok(());
     }
     let mut links = Links::of(recording);
-    links.narrow(|links, end| {
+    links.retain_between_classes(|links, end| {
         (links.communicator(end).kind != CommunicatorKind::Nccl).then(|| hosts[end.part as usize])
     });
-    let watches = matching::run(&links, |part| {
-        let has_links = links.links[part].iter().any(|link| *link != Link::None);
-        has_links.then(|| Watch {
+    let observers = matching::match_transfers(&links, |part| {
+        let has_links = links.peers[part].iter().any(|link| *link != Peer::None);
+        has_links.then(|| DelayObserver {
             part: part as u32,
             links: &links,
             hosts: &hosts,
-            lags: FxHashMap::default(),
+            delays: FxHashMap::default(),
         })
     })?;
-    let mut lags = FxHashMap::<_, Lags>::default();
-    for watch in watches {
-        let to = hosts[watch.part as usize];
-        watch.lags.into_iter().for_each(|(from, more)| lags.entry((from, to)).or_default().merge(more));
+    let mut delays = FxHashMap::<_, Delays>::default();
+    for observer in observers {
+        let to = hosts[observer.part as usize];
+        observer
+            .delays
+            .into_iter()
+            .for_each(|(from, more)| delays.entry((from, to)).or_default().merge(more));
     }
-    let mut corrections = fit::corrections(host_count, lags, recording.end());
+    let mut corrections = clock_fit::corrections(host_count, delays, recording.end());
     // No time may come to lie before the recording's start.
     let starts = recording.parts.iter().zip(&hosts).map(|(part, &host)| {
         let (start, correction) = (part.catalog.start() as f64, corrections[host]);

@@ -1,31 +1,33 @@
-//! Which routes, in any parts, are the two ends of one channel or the members of one series of collectives.
+//! Which routes belong together across parts: the two ends of a channel, or the members of a series of collectives.
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
 use taut_recording::{Catalog, Communicator, CommunicatorKind, ProcessId, Recording, Route, RouteId, Way};
 
+/// A route of one part.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct End {
+pub struct Endpoint {
     pub part: u32,
     pub route: u32,
 }
 
+/// What lies at the other end of a route.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Link {
-    /// Its partner is not in the recording.
+pub enum Peer {
+    /// The partner is not in the recording.
     None,
-    Pair(End),
+    Pair(Endpoint),
     Group(u32),
 }
 
 pub struct Links<'a> {
     pub recording: &'a Recording,
     /// By part and route.
-    pub(super) links: Vec<Vec<Link>>,
-    pub(super) groups: Vec<Vec<End>>,
-    /// With the members that are not in the recording.
+    pub(super) peers: Vec<Vec<Peer>>,
+    pub(super) groups: Vec<Vec<Endpoint>>,
+    /// The size of each group, including members that are not in the recording.
     pub(super) group_sizes: Vec<u32>,
-    /// By part and communicator: what its members have in common.
+    /// By part and communicator: a hash that is the same for all members of the communicator.
     identities: Vec<Vec<u64>>,
     /// By identity, side and rank: the rank in the job.
     ranks: FxHashMap<(u64, u8, u32), u32>,
@@ -65,9 +67,9 @@ fn identities(recording: &Recording) -> Vec<Vec<u64>> {
 
 impl<'a> Links<'a> {
     pub fn of(recording: &'a Recording) -> Self {
-        let links = recording.parts.iter().map(|part| vec![Link::None; part.catalog.routes.len()]).collect();
+        let peers = recording.parts.iter().map(|part| vec![Peer::None; part.catalog.routes.len()]).collect();
         let (groups, ranks, identities) = (Vec::new(), FxHashMap::default(), identities(recording));
-        let mut all = Self { recording, links, groups, group_sizes: Vec::new(), identities, ranks };
+        let mut all = Self { recording, peers, groups, group_sizes: Vec::new(), identities, ranks };
         let (mut halves, mut groups) = (FxHashMap::default(), FxHashMap::default());
         for (part, catalog) in (0..).zip(recording.parts.iter().map(|part| &part.catalog)) {
             for (communicator, &identity) in catalog.communicators.iter().zip(&all.identities[part as usize])
@@ -77,7 +79,7 @@ impl<'a> Links<'a> {
             }
             for (route, &Route { communicator, way }) in (0..).zip(&catalog.routes) {
                 let (end, identity) =
-                    (End { part, route }, all.identities[part as usize][communicator.0 as usize]);
+                    (Endpoint { part, route }, all.identities[part as usize][communicator.0 as usize]);
                 let communicator = &catalog[communicator];
                 let (own, side) = ((communicator.side, communicator.rank), other_side(communicator));
                 let (channel, is_send) = match way {
@@ -88,19 +90,19 @@ impl<'a> Links<'a> {
                         let group = *groups.entry(identity).or_insert(all.groups.len());
                         all.groups.resize(all.groups.len().max(group + 1), Vec::new());
                         all.groups[group].push(end);
-                        all.set(end, Link::Group(group as u32));
+                        all.set(end, Peer::Group(group as u32));
                         continue;
                     }
                 };
                 match halves.remove(&(channel, !is_send)) {
                     Some(other) => {
-                        [(end, other), (other, end)].into_iter().for_each(|(a, b)| all.set(a, Link::Pair(b)))
+                        [(end, other), (other, end)].into_iter().for_each(|(a, b)| all.set(a, Peer::Pair(b)))
                     }
                     None => drop(halves.insert((channel, is_send), end)),
                 }
             }
         }
-        let size = |members: &Vec<End>| {
+        let size = |members: &Vec<Endpoint>| {
             let of_side = |side| {
                 members
                     .iter()
@@ -115,47 +117,47 @@ impl<'a> Links<'a> {
         all
     }
 
-    pub(super) fn for_each_route<T>(&self, new: impl Fn() -> T) -> Vec<Vec<T>> {
-        self.links.iter().map(|routes| routes.iter().map(|_| new()).collect()).collect()
+    pub(crate) fn for_each_route<T>(&self, new: impl Fn() -> T) -> Vec<Vec<T>> {
+        self.peers.iter().map(|routes| routes.iter().map(|_| new()).collect()).collect()
     }
 
-    pub(crate) fn link(&self, end: End) -> Link {
-        self.links[end.part as usize][end.route as usize]
+    pub(crate) fn peer(&self, end: Endpoint) -> Peer {
+        self.peers[end.part as usize][end.route as usize]
     }
 
     pub(crate) fn group_count(&self) -> u32 {
         self.groups.len() as u32
     }
 
-    pub(crate) fn members(&self, group: u32) -> &[End] {
+    pub(crate) fn members(&self, group: u32) -> &[Endpoint] {
         &self.groups[group as usize]
     }
 
-    fn set(&mut self, end: End, link: Link) {
-        self.links[end.part as usize][end.route as usize] = link;
+    fn set(&mut self, end: Endpoint, peer: Peer) {
+        self.peers[end.part as usize][end.route as usize] = peer;
     }
 
-    pub(super) fn catalog(&self, part: u32) -> &'a Catalog {
+    pub(crate) fn catalog(&self, part: u32) -> &'a Catalog {
         &self.recording.parts[part as usize].catalog
     }
 
-    pub(super) fn communicator(&self, end: End) -> &'a Communicator {
+    pub(crate) fn communicator(&self, end: Endpoint) -> &'a Communicator {
         let catalog = self.catalog(end.part);
         &catalog[catalog[RouteId(end.route)].communicator]
     }
 
-    pub(super) fn process(&self, end: End) -> ProcessId {
+    pub(crate) fn process(&self, end: Endpoint) -> ProcessId {
         self.communicator(end).process
     }
 
-    /// Leaves only the links between ends of different classes: in a group, the first member of each.
-    pub(super) fn narrow(&mut self, class: impl Fn(&Self, End) -> Option<usize>) {
-        for part in 0..self.links.len() {
-            for route in 0..self.links[part].len() {
-                let end = End { part: part as u32, route: route as u32 };
+    /// Keeps only the links between endpoints of different classes. A group keeps its first member of each class.
+    pub(super) fn retain_between_classes(&mut self, class: impl Fn(&Self, Endpoint) -> Option<usize>) {
+        for part in 0..self.peers.len() {
+            for route in 0..self.peers[part].len() {
+                let end = Endpoint { part: part as u32, route: route as u32 };
                 let crosses = |other| class(self, end).is_some_and(|own| Some(own) != class(self, other));
-                if !matches!(self.links[part][route], Link::Pair(other) if crosses(other)) {
-                    self.set(end, Link::None);
+                if !matches!(self.peers[part][route], Peer::Pair(other) if crosses(other)) {
+                    self.set(end, Peer::None);
                 }
             }
         }
@@ -165,14 +167,14 @@ impl<'a> Links<'a> {
                 (std::mem::take(&mut self.groups[group]), rustc_hash::FxHashSet::default());
             members.retain(|&end| class(self, end).is_some_and(|class| seen.insert(class)));
             if members.len() > 1 {
-                members.iter().for_each(|&end| self.set(end, Link::Group(group as u32)));
+                members.iter().for_each(|&end| self.set(end, Peer::Group(group as u32)));
                 self.groups[group] = members;
             }
         }
     }
 
     /// The rank in the job of a route's peer, if that is known.
-    pub fn peer_rank(&self, end: End) -> Option<u32> {
+    pub fn peer_rank(&self, end: Endpoint) -> Option<u32> {
         let (route, communicator) = (self.catalog(end.part)[RouteId(end.route)], self.communicator(end));
         let (Way::Send { peer, .. } | Way::Receive { peer, .. } | Way::Unnumbered { peer }) = route.way
         else {
@@ -184,8 +186,8 @@ impl<'a> Links<'a> {
     }
 
     /// The sending end of a channel whose two ends are both in the recording.
-    pub fn sender(&self, end: End) -> Option<End> {
-        let Link::Pair(other) = self.links[end.part as usize][end.route as usize] else { return None };
+    pub fn sender(&self, end: Endpoint) -> Option<Endpoint> {
+        let Peer::Pair(other) = self.peers[end.part as usize][end.route as usize] else { return None };
         Some(if matches!(self.catalog(end.part)[RouteId(end.route)].way, Way::Send { .. }) {
             end
         } else {

@@ -1,37 +1,39 @@
-//! Bringing each transfer together with its partner's, in memory that does not follow the length of the run.
+//! Matching each transfer with its partner's, in memory that does not grow with the length of the run.
 //!
-//! All parts are read a little at a time, in rounds. Each shows when it posted what it has read, and holds its
-//! calls until their partners have done the same. A part that holds too many waits for the others, so the parts
-//! keep in step by their messages alone, whatever their clocks say.
+//! All parts are read a little at a time, in rounds. Each part publishes the times at which its transfers were posted,
+//! and keeps a call pending until the call's partners have published theirs. A part with too many pending calls waits
+//! for the others. So the parts keep in step by their messages alone, whatever their clocks say.
 
-use super::links::{End, Link, Links};
+use super::links::{Endpoint, Links, Peer};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use taut_recording::{Error, Needs, Phase, Route, Transfer, Transfers};
 
-/// How many transfers all parts together read in a round, and the least and the most for one.
-const ROUND: u64 = 1 << 17;
-const BATCH: (u64, u64) = (32, 4096);
-/// By how many numbers a part's postings may skip ahead, beyond one for each that it has. More is damage.
+/// How many transfers all parts together read in a round.
+const TRANSFERS_PER_ROUND: u64 = 1 << 17;
+/// The fewest and the most transfers that one part reads in a round.
+const BATCH_LIMITS: (u64, u64) = (32, 4096);
+/// How many sequence numbers a part's postings may skip, beyond one for each transfer that the part has. Only a
+/// damaged part skips more.
 const MAX_GAPS: u64 = 1 << 20;
-/// When this many have ended after one that has not, that one is given up.
+/// Once this many later transfers have ended, a transfer that is still open is given up.
 const MAX_EARLY: usize = 1 << 16;
 const ABSENT: u64 = u64::MAX;
 
 #[derive(Clone, Copy, Default)]
 pub struct Posting {
     pub time: u64,
-    pub by: End,
+    pub by: Endpoint,
 }
 
 #[derive(Clone, Copy)]
 pub enum Partner {
-    /// It is not in the recording.
+    /// The partner is not in the recording.
     Unknown,
     Peer(Posting),
-    /// `first_start` is the place of this collective's starts in [`Gathering::starts`].
+    /// A collective. `first_start` is the index of its members' start times in [`Collectives::starts`].
     Members {
         group: u32,
         last: Posting,
@@ -40,62 +42,63 @@ pub enum Partner {
     },
 }
 
-/// What one part makes of its transfers.
+/// Receives the transfers of one part.
 pub trait Observer: Send {
-    /// It wants only the transfers that have partners, and of a collective, when each member started.
+    /// If true, transfers that have no partner are skipped, and the start time of each member of a collective is kept.
     const COMPARES_CLOCKS: bool;
-    /// Each transfer, as it is read.
-    fn see(&mut self, transfer: &Transfer);
-    /// Those of one call that ended something, with their partners.
-    fn meet(&mut self, call: &[Transfer], partners: &[Partner], gatherings: &[Gathering]);
+    /// Called for each transfer as it is read.
+    fn on_read(&mut self, transfer: &Transfer);
+    /// Called with the transfers that one call completed, once their partners are known.
+    fn on_matched(&mut self, call: &[Transfer], partners: &[Partner], collectives: &[Collectives]);
 }
 
-/// When a route's transfers were posted, from a number on.
+/// The times at which a route's transfers were posted, from the sequence number `first` on.
 #[derive(Default)]
 struct Postings {
     first: u64,
     times: VecDeque<u64>,
-    /// For collectives: the numbers of which it is the root.
+    /// The sequence numbers of the collectives whose root is this route's rank.
     rooted: VecDeque<u64>,
-    /// On a route that many tags share, in place of `times`: by number, until the partner has met it.
+    /// Replaces `times` on a route that many tags share. A time is kept, by sequence number, until the partner has
+    /// matched it.
     scattered: Option<FxHashMap<u64, u64>>,
 }
 
-/// A group's collectives that all its members have posted, from a number on.
+/// The collectives that all members of a group have posted, from the sequence number `first` on.
 #[derive(Default)]
-pub struct Gathering {
+pub struct Collectives {
     first: u64,
-    /// The last to post, the root, and how many have.
+    /// For each collective: the last posting, the root's posting, and the number of members that have posted.
     arrivals: VecDeque<(Posting, Option<Posting>, u32)>,
-    /// If they are needed: for each collective, each member's start.
+    /// For each collective, the start time of each member. Empty unless the observer compares clocks.
     pub starts: VecDeque<u64>,
-    /// The part that holds the next one up.
-    laggard: Option<u32>,
+    /// The part that has yet to post the next collective.
+    slowest: Option<u32>,
 }
 
-/// What a part shows to the others.
-struct Board {
+/// What a part publishes for the others.
+struct PartPostings {
     postings: Vec<Postings>,
     is_read: bool,
     gaps_left: u64,
 }
 
-struct Reader<'a, O> {
+struct PartReader<'a, O> {
     part: usize,
     transfers: Transfers<'a>,
-    held: Vec<Transfer>,
+    pending: Vec<Transfer>,
     batch: usize,
-    allowance: usize,
-    /// Routes and numbers that have ended before an earlier one.
-    early: BTreeSet<(u32, u64)>,
-    /// The partners' scattered postings that it has met in this round.
-    met: Vec<(End, u64)>,
-    is_over: bool,
+    max_pending: usize,
+    /// The route and sequence number of each transfer that has ended before an earlier transfer on its route.
+    ended_early: BTreeSet<(u32, u64)>,
+    /// The partners' scattered postings that were matched in this round, and can be dropped.
+    matched: Vec<(Endpoint, u64)>,
+    is_done: bool,
     observer: O,
 }
 
-/// By part and route: the first number that has not ended, so that earlier postings of its partner can go.
-type Ended = Vec<Vec<AtomicU64>>;
+/// By part and route: the first sequence number that has not ended. The partner's earlier postings can be dropped.
+type FirstOpen = Vec<Vec<AtomicU64>>;
 
 impl Postings {
     #[inline(always)]
@@ -122,26 +125,32 @@ impl Postings {
     }
 }
 
-impl Gathering {
+impl Collectives {
     fn next(&self) -> u64 {
         self.first + self.arrivals.len() as u64
     }
 
-    fn advance(&mut self, members: &[End], boards: &[Board], ended: &Ended, keeps_starts: bool) {
-        let of = |end: &End| &boards[end.part as usize].postings[end.route as usize];
+    fn advance(
+        &mut self,
+        members: &[Endpoint],
+        all_posted: &[PartPostings],
+        first_open: &FirstOpen,
+        keeps_starts: bool,
+    ) {
+        let of = |end: &Endpoint| &all_posted[end.part as usize].postings[end.route as usize];
         let needed =
-            members.iter().map(|end| ended[end.part as usize][end.route as usize].load(Relaxed)).min();
+            members.iter().map(|end| first_open[end.part as usize][end.route as usize].load(Relaxed)).min();
         let count = needed.unwrap_or(0).saturating_sub(self.first).min(self.arrivals.len() as u64);
         self.arrivals.drain(..count as usize);
         self.starts.drain(..if keeps_starts { count as usize * members.len() } else { 0 });
         self.first += count;
 
-        let unread = members.iter().filter(|end| !boards[end.part as usize].is_read);
-        let laggard = unread.min_by_key(|end| of(end).next());
-        let until = laggard
+        let unread = members.iter().filter(|end| !all_posted[end.part as usize].is_read);
+        let slowest = unread.min_by_key(|end| of(end).next());
+        let until = slowest
             .map_or_else(|| members.iter().map(|end| of(end).next()).max(), |end| Some(of(end).next()));
         let (from, before) = (self.next(), self.arrivals.len());
-        self.laggard = laggard.map(|end| end.part);
+        self.slowest = slowest.map(|end| end.part);
         self.arrivals.resize(before + until.unwrap_or(0).saturating_sub(from) as usize, Default::default());
         self.starts.resize(if keeps_starts { self.arrivals.len() * members.len() } else { 0 }, ABSENT);
         let new = &mut self.arrivals.make_contiguous()[before..];
@@ -168,36 +177,36 @@ impl Gathering {
     }
 }
 
-/// What the parts have shown so far.
-struct View<'a> {
+/// Finds partners among the postings that the parts have published so far.
+struct Matcher<'a> {
     links: &'a Links<'a>,
-    boards: &'a [Board],
-    gatherings: &'a [Gathering],
+    all_posted: &'a [PartPostings],
+    collectives: &'a [Collectives],
 }
 
-impl View<'_> {
-    /// Or the part that has to be read further.
+impl Matcher<'_> {
+    /// The transfer's partner, or as the error the part that must be read further to find it.
     #[inline(always)]
-    fn partner(&self, link: Link, number: u64) -> Result<Partner, u32> {
-        match link {
-            Link::None => Ok(Partner::Unknown),
-            Link::Pair(by) => {
-                let board = &self.boards[by.part as usize];
-                let postings = &board.postings[by.route as usize];
+    fn partner(&self, peer: Peer, number: u64) -> Result<Partner, u32> {
+        match peer {
+            Peer::None => Ok(Partner::Unknown),
+            Peer::Pair(by) => {
+                let posted = &self.all_posted[by.part as usize];
+                let postings = &posted.postings[by.route as usize];
                 let time = match &postings.scattered {
                     Some(times) => times.get(&number),
                     None => postings.times.get(number.wrapping_sub(postings.first) as usize),
                 };
                 match time {
                     Some(&time) if time != ABSENT => Ok(Partner::Peer(Posting { time, by })),
-                    _ if board.is_read || number < postings.first => Ok(Partner::Unknown),
+                    _ if posted.is_read || number < postings.first => Ok(Partner::Unknown),
                     _ => Err(by.part),
                 }
             }
-            Link::Group(group) => {
-                let gathering = &self.gatherings[group as usize];
-                let place = number.wrapping_sub(gathering.first) as usize;
-                match gathering.arrivals.get(place) {
+            Peer::Group(group) => {
+                let group_state = &self.collectives[group as usize];
+                let place = number.wrapping_sub(group_state.first) as usize;
+                match group_state.arrivals.get(place) {
                     Some(&(.., count)) if count < self.links.group_sizes[group as usize] => {
                         Ok(Partner::Unknown)
                     }
@@ -205,9 +214,9 @@ impl View<'_> {
                         let first_start = place * self.links.groups[group as usize].len();
                         Ok(Partner::Members { group, last, root, first_start })
                     }
-                    None => gathering
-                        .laggard
-                        .filter(|_| number >= gathering.first)
+                    None => group_state
+                        .slowest
+                        .filter(|_| number >= group_state.first)
                         .map_or(Ok(Partner::Unknown), Err),
                 }
             }
@@ -215,105 +224,113 @@ impl View<'_> {
     }
 }
 
-impl<O: Observer> Reader<'_, O> {
-    /// Returns whether it got any further.
+impl<O: Observer> PartReader<'_, O> {
+    /// Reads the next batch of transfers. Returns false if the part is finished or must wait.
     fn read(
         &mut self,
-        board: &mut Board,
-        links: &[Link],
-        gatherings: &[Gathering],
-        ended: &Ended,
+        posted: &mut PartPostings,
+        links: &[Peer],
+        collectives: &[Collectives],
+        first_open: &FirstOpen,
     ) -> Result<bool, Error> {
-        if board.is_read || self.held.len() >= self.allowance {
+        if posted.is_read || self.pending.len() >= self.max_pending {
             return Ok(false);
         }
-        let (held, observer, mut call_is_held) = (&mut self.held, &mut self.observer, false);
-        let has_more = self.transfers.read(self.allowance - held.len(), |transfer| {
-            observer.see(transfer);
-            call_is_held &= transfer.shares_call;
-            let (route, link) = (transfer.route.0 as usize, links[transfer.route.0 as usize]);
-            if link == Link::None && O::COMPARES_CLOCKS {
+        let (pending, observer, mut call_is_pending) = (&mut self.pending, &mut self.observer, false);
+        let has_more = self.transfers.read(self.max_pending - pending.len(), |transfer| {
+            observer.on_read(transfer);
+            call_is_pending &= transfer.shares_call;
+            let (route, peer) = (transfer.route.0 as usize, links[transfer.route.0 as usize]);
+            if peer == Peer::None && O::COMPARES_CLOCKS {
                 return;
             }
-            let is_posting = link != Link::None && matches!(transfer.phase, Phase::Post | Phase::Whole);
-            let postings = &mut board.postings[route];
+            let is_posting = peer != Peer::None && matches!(transfer.phase, Phase::Post | Phase::Whole);
+            let postings = &mut posted.postings[route];
             if let Some(times) = postings.scattered.as_mut().filter(|_| is_posting) {
                 times.insert(transfer.number, transfer.posted);
             } else if is_posting {
                 // Making room only when there is none costs little, however many routes there are.
                 if postings.times.len() == postings.times.capacity() {
-                    postings.drop_before(match link {
-                        Link::Pair(other) => ended[other.part as usize][other.route as usize].load(Relaxed),
-                        Link::Group(group) => gatherings[group as usize].next(),
-                        Link::None => 0,
+                    postings.drop_before(match peer {
+                        Peer::Pair(other) => {
+                            first_open[other.part as usize][other.route as usize].load(Relaxed)
+                        }
+                        Peer::Group(group) => collectives[group as usize].next(),
+                        Peer::None => 0,
                     });
                     postings.times.reserve(postings.times.len());
                 }
-                postings.put(transfer.number, transfer.posted, &mut board.gaps_left);
+                postings.put(transfer.number, transfer.posted, &mut posted.gaps_left);
                 if transfer.needs == Needs::IsRoot {
                     postings.rooted.push_back(transfer.number);
                 }
             }
             if transfer.phase != Phase::Post {
-                held.push(Transfer { shares_call: std::mem::replace(&mut call_is_held, true), ..*transfer });
+                pending.push(Transfer {
+                    shares_call: std::mem::replace(&mut call_is_pending, true),
+                    ..*transfer
+                });
             }
         })?;
-        board.is_read = !has_more;
+        posted.is_read = !has_more;
         Ok(true)
     }
 
-    /// Lets go of the calls whose partners are known. Unless it `is_thorough`, it gives up if the first has none.
-    fn meet(&mut self, view: &View, ended: &[AtomicU64], is_thorough: bool) -> bool {
-        let (links, before) = (&view.links.links[self.part], self.held.len());
+    /// Hands the observer each pending call whose partners are known, and returns whether there was any. Unless
+    /// `is_thorough`, it stops at once if the first call's partners are unknown.
+    fn match_pending(&mut self, matcher: &Matcher, first_open: &[AtomicU64], is_thorough: bool) -> bool {
+        let (links, before) = (&matcher.links.peers[self.part], self.pending.len());
         let (mut partners, mut kept, mut start) = (Vec::new(), 0, 0);
         while start < before {
             let length =
-                1 + self.held[start + 1..].iter().take_while(|transfer| transfer.shares_call).count();
-            let call = &self.held[start..start + length];
+                1 + self.pending[start + 1..].iter().take_while(|transfer| transfer.shares_call).count();
+            let call = &self.pending[start..start + length];
             partners.clear();
-            let find = |transfer: &Transfer| view.partner(links[transfer.route.0 as usize], transfer.number);
+            let find =
+                |transfer: &Transfer| matcher.partner(links[transfer.route.0 as usize], transfer.number);
             if call.iter().all(|transfer| find(transfer).map(|partner| partners.push(partner)).is_ok()) {
-                self.observer.meet(call, &partners, view.gatherings);
+                self.observer.on_matched(call, &partners, matcher.collectives);
                 for transfer in call.iter().filter(|transfer| transfer.phase != Phase::Peek) {
                     let (route, mut next) = (transfer.route.0, transfer.number);
-                    if view.boards[self.part].postings[route as usize].scattered.is_some() {
-                        if let Link::Pair(other) = links[route as usize] {
-                            self.met.push((other, next));
+                    if matcher.all_posted[self.part].postings[route as usize].scattered.is_some() {
+                        if let Peer::Pair(other) = links[route as usize] {
+                            self.matched.push((other, next));
                         }
                         continue;
                     }
-                    let first_open = ended[route as usize].load(Relaxed);
-                    let gives_up = next > first_open && self.early.len() >= MAX_EARLY;
+                    let oldest_open = first_open[route as usize].load(Relaxed);
+                    let gives_up = next > oldest_open && self.ended_early.len() >= MAX_EARLY;
                     if gives_up {
-                        self.early.extract_if((route, 0)..(route, next), |_| true).for_each(drop);
+                        self.ended_early.extract_if((route, 0)..(route, next), |_| true).for_each(drop);
                     }
-                    if next == first_open || gives_up {
+                    if next == oldest_open || gives_up {
                         next += 1;
-                        while !self.early.is_empty() && self.early.remove(&(route, next)) {
+                        while !self.ended_early.is_empty() && self.ended_early.remove(&(route, next)) {
                             next += 1;
                         }
-                        ended[route as usize].store(next, Relaxed);
-                    } else if links[route as usize] != Link::None && next > first_open {
-                        self.early.insert((route, next));
+                        first_open[route as usize].store(next, Relaxed);
+                    } else if links[route as usize] != Peer::None && next > oldest_open {
+                        self.ended_early.insert((route, next));
                     }
                 }
             } else if start == 0 && !is_thorough {
                 return false;
             } else {
-                self.held.copy_within(start..start + length, kept);
+                self.pending.copy_within(start..start + length, kept);
                 kept += length;
             }
             start += length;
         }
-        self.held.truncate(kept);
+        self.pending.truncate(kept);
         if kept < self.batch {
-            self.allowance = self.batch;
+            self.max_pending = self.batch;
         }
         kept < before
     }
 }
 
-/// By part and route: the first number that all ends of its link have. It is 0 unless the run's start was cut off.
+/// By part and route: the first sequence number that the route and all its peers have. It is 0 unless the start of the
+/// run was cut off.
 fn first_numbers(links: &Links) -> Result<Vec<Vec<u64>>, Error> {
     let mut own = links.for_each_route(|| None);
     for (part, own) in links.recording.parts.iter().zip(&mut own) {
@@ -325,40 +342,40 @@ fn first_numbers(links: &Links) -> Result<Vec<Vec<u64>>, Error> {
             })?;
         }
     }
-    let of = |end: &End| own[end.part as usize][end.route as usize];
+    let of = |end: &Endpoint| own[end.part as usize][end.route as usize];
     let of_groups = Vec::from_iter(links.groups.iter().map(|members| members.iter().filter_map(of).max()));
-    let shared = |(own, link): (&Option<u64>, &Link)| match link {
-        Link::None => *own,
-        Link::Pair(other) => of(other).max(*own),
-        Link::Group(group) => of_groups[*group as usize],
+    let shared = |(own, peer): (&Option<u64>, &Peer)| match peer {
+        Peer::None => *own,
+        Peer::Pair(other) => of(other).max(*own),
+        Peer::Group(group) => of_groups[*group as usize],
     };
     let of_part = |(own, links): (&Vec<_>, &Vec<_>)| {
         own.iter().zip(links).map(|each| shared(each).unwrap_or(0)).collect()
     };
-    Ok(own.iter().zip(&links.links).map(of_part).collect())
+    Ok(own.iter().zip(&links.peers).map(of_part).collect())
 }
 
-/// `observer` gives one for each part that is to be read, and gets them back.
-pub fn run<O: Observer>(
+/// Reads each part for which `observer` returns an observer, and returns those observers.
+pub fn match_transfers<O: Observer>(
     links: &Links,
     mut observer: impl FnMut(usize) -> Option<O>,
 ) -> Result<Vec<O>, Error> {
     let parts = &links.recording.parts;
     let total = parts.iter().map(|part| u128::from(part.transfer_count())).sum::<u128>().max(1);
-    let (mut readers, mut boards, firsts) = (Vec::new(), Vec::new(), first_numbers(links)?);
+    let (mut readers, mut all_posted, firsts) = (Vec::new(), Vec::new(), first_numbers(links)?);
     for (index, part) in parts.iter().enumerate() {
-        let batch = ((u128::from(part.transfer_count()) * u128::from(ROUND) / total) as u64)
-            .clamp(BATCH.0, BATCH.1) as usize;
-        let (transfers, held, early) = (part.transfers(), Vec::new(), BTreeSet::new());
-        let reader = observer(index).map(|observer| Reader {
+        let batch = ((u128::from(part.transfer_count()) * u128::from(TRANSFERS_PER_ROUND) / total) as u64)
+            .clamp(BATCH_LIMITS.0, BATCH_LIMITS.1) as usize;
+        let (transfers, pending, ended_early) = (part.transfers(), Vec::new(), BTreeSet::new());
+        let reader = observer(index).map(|observer| PartReader {
             part: index,
             transfers,
-            held,
+            pending,
             batch,
-            allowance: batch,
-            early,
-            met: Vec::new(),
-            is_over: false,
+            max_pending: batch,
+            ended_early,
+            matched: Vec::new(),
+            is_done: false,
             observer,
         });
         let postings = |(&first, route): (&u64, &Route)| match route.is_shared() {
@@ -366,63 +383,68 @@ pub fn run<O: Observer>(
             false => Postings { first, ..Postings::default() },
         };
         let postings = firsts[index].iter().zip(&part.catalog.routes).map(postings).collect();
-        boards.push(Board {
+        all_posted.push(PartPostings {
             postings,
             is_read: reader.is_none(),
             gaps_left: part.transfer_count().saturating_add(MAX_GAPS),
         });
         readers.push(reader);
     }
-    let ended: Ended =
+    let first_open: FirstOpen =
         firsts.iter().map(|routes| routes.iter().copied().map(AtomicU64::new).collect()).collect();
     let first_of =
-        |members: &[End]| members.first().map_or(0, |end| firsts[end.part as usize][end.route as usize]);
-    let gathering = |members: &Vec<End>| Gathering { first: first_of(members), ..Gathering::default() };
-    let mut gatherings: Vec<_> = links.groups.iter().map(gathering).collect();
+        |members: &[Endpoint]| members.first().map_or(0, |end| firsts[end.part as usize][end.route as usize]);
+    let group_state =
+        |members: &Vec<Endpoint>| Collectives { first: first_of(members), ..Collectives::default() };
+    let mut collectives: Vec<_> = links.groups.iter().map(group_state).collect();
     let mut is_thorough = false;
     loop {
-        let read = |(reader, board): (&mut Option<Reader<O>>, &mut Board)| match reader {
-            Some(reader) => reader.read(board, &links.links[reader.part], &gatherings, &ended),
+        let read = |(reader, posted): (&mut Option<PartReader<O>>, &mut PartPostings)| match reader {
+            Some(reader) => reader.read(posted, &links.peers[reader.part], &collectives, &first_open),
             None => Ok(false),
         };
         let has_read =
-            readers.par_iter_mut().zip(&mut boards).map(read).try_reduce(|| false, |a, b| Ok(a | b))?;
-        (gatherings.par_iter_mut().zip(&links.groups))
-            .for_each(|(gathering, members)| gathering.advance(members, &boards, &ended, O::COMPARES_CLOCKS));
-        let view = View { links, boards: &boards, gatherings: &gatherings };
-        let meet = |reader: &mut Reader<O>| {
-            let has_met = reader.meet(&view, &ended[reader.part], is_thorough);
-            if reader.held.is_empty()
-                && boards[reader.part].is_read
-                && !std::mem::replace(&mut reader.is_over, true)
+            readers.par_iter_mut().zip(&mut all_posted).map(read).try_reduce(|| false, |a, b| Ok(a | b))?;
+        (collectives.par_iter_mut().zip(&links.groups)).for_each(|(group_state, members)| {
+            group_state.advance(members, &all_posted, &first_open, O::COMPARES_CLOCKS)
+        });
+        let matcher = Matcher { links, all_posted: &all_posted, collectives: &collectives };
+        let match_pending = |reader: &mut PartReader<O>| {
+            let has_matched = reader.match_pending(&matcher, &first_open[reader.part], is_thorough);
+            if reader.pending.is_empty()
+                && all_posted[reader.part].is_read
+                && !std::mem::replace(&mut reader.is_done, true)
             {
-                ended[reader.part].iter().for_each(|next| next.store(u64::MAX, Relaxed));
+                first_open[reader.part].iter().for_each(|next| next.store(u64::MAX, Relaxed));
             }
-            has_met
+            has_matched
         };
-        let has_met =
-            readers.par_iter_mut().filter_map(Option::as_mut).map(meet).reduce(|| false, |a, b| a | b);
-        let is_stuck = !has_read && !has_met;
+        let has_matched = readers
+            .par_iter_mut()
+            .filter_map(Option::as_mut)
+            .map(match_pending)
+            .reduce(|| false, |a, b| a | b);
+        let is_stuck = !has_read && !has_matched;
         if is_stuck && is_thorough {
-            let first_held = |reader: &Reader<O>| {
-                let mut all = reader.held.iter();
-                all.find_map(|held| {
-                    view.partner(links.links[reader.part][held.route.0 as usize], held.number).err()
+            let first_awaited = |reader: &PartReader<O>| {
+                let mut all = reader.pending.iter();
+                all.find_map(|pending| {
+                    matcher.partner(links.peers[reader.part][pending.route.0 as usize], pending.number).err()
                 })
             };
-            let awaited: BTreeSet<_> = readers.iter().flatten().filter_map(first_held).collect();
+            let awaited: BTreeSet<_> = readers.iter().flatten().filter_map(first_awaited).collect();
             if awaited.is_empty() {
                 return Ok(readers.into_iter().flatten().map(|reader| reader.observer).collect());
             }
             for part in awaited {
                 readers[part as usize]
                     .iter_mut()
-                    .for_each(|reader| reader.allowance = 2 * reader.held.len().max(reader.batch));
+                    .for_each(|reader| reader.max_pending = 2 * reader.pending.len().max(reader.batch));
             }
         }
         is_thorough = is_stuck;
-        for (end, number) in readers.iter_mut().flatten().flat_map(|reader| reader.met.drain(..)) {
-            let postings = &mut boards[end.part as usize].postings[end.route as usize];
+        for (end, number) in readers.iter_mut().flatten().flat_map(|reader| reader.matched.drain(..)) {
+            let postings = &mut all_posted[end.part as usize].postings[end.route as usize];
             postings.scattered.as_mut().and_then(|times| times.remove(&number));
         }
     }

@@ -1,16 +1,16 @@
 //! Barriers, OpenMP's teams and the start of MPI. Every member needs the others, also one that did not have to wait.
 
-use super::gather::{Call, Facts, Role, Run};
-use super::plan::{Kind, LaneId, Need, Plan, Point};
+use super::gather::{Events, Model, Role, WaitingCall};
+use super::plan::{Dependency, LaneId, Plan, Point, TimeKind};
 use rustc_hash::FxHashMap;
 
 /// The calls of one barrier are those that are under way at once.
-fn meet_overlapping(plan: &mut Plan, mut calls: Vec<Call>, is_inferred: bool) {
+fn meet_overlapping(plan: &mut Plan, mut calls: Vec<WaitingCall>, is_inferred: bool) {
     calls.sort_by_key(|call| call.start);
     let mut rest = &calls[..];
     while let Some(first) = rest.first() {
         let mut first_end = first.end;
-        let is_member = |call: &&Call| {
+        let is_member = |call: &&WaitingCall| {
             let is_member = call.start < first_end;
             first_end = first_end.min(call.end);
             is_member
@@ -21,31 +21,31 @@ fn meet_overlapping(plan: &mut Plan, mut calls: Vec<Call>, is_inferred: bool) {
     }
 }
 
-fn meet(plan: &mut Plan, members: &[Call], is_inferred: bool) {
+fn meet(plan: &mut Plan, members: &[WaitingCall], is_inferred: bool) {
     if members.len() > 1 {
-        let last = plan.meeting(&Vec::from_iter(
+        let last = plan.barrier(&Vec::from_iter(
             members.iter().map(|call| Point { lane: call.lane, time: call.start }.known()),
         ));
         for call in members {
             plan.call(
                 call.lane,
                 (call.start, call.end),
-                Kind::Communication,
-                &[Need { is_inferred, ..last.known() }],
+                TimeKind::Communication,
+                &[Dependency { is_inferred, ..last.known() }],
             );
         }
     }
 }
 
-pub fn connect(run: &mut Run, parts: &[Facts]) {
-    let starts = parts.iter().flat_map(|facts| &facts.calls).filter(|call| call.role == Role::MpiInit);
+pub fn connect(run: &mut Model, parts: &[Events]) {
+    let starts = parts.iter().flat_map(|events| &events.calls).filter(|call| call.role == Role::MpiInit);
     meet_overlapping(&mut run.plan, starts.copied().collect(), false);
-    for facts in parts {
-        let mut by_process = std::collections::BTreeMap::<_, Vec<Call>>::new();
-        facts
+    for events in parts {
+        let mut by_process = std::collections::BTreeMap::<_, Vec<WaitingCall>>::new();
+        events
             .calls
             .iter()
-            .for_each(|&call| by_process.entry(facts.process(call.lane)).or_default().push(call));
+            .for_each(|&call| by_process.entry(events.process(call.lane)).or_default().push(call));
         for calls in by_process.values() {
             let of = |roles: &[Role]| {
                 Vec::from_iter(calls.iter().copied().filter(|call| roles.contains(&call.role)))
@@ -54,7 +54,7 @@ pub fn connect(run: &mut Run, parts: &[Facts]) {
             meet_overlapping(&mut run.plan, of(&[Role::OmpBarrier]), false);
             teams(
                 run,
-                facts,
+                events,
                 of(&[Role::OmpShare, Role::OmpWorkersShare]),
                 of(&[Role::OmpEnd, Role::OmpEndWithTasks]),
             );
@@ -63,12 +63,12 @@ pub fn connect(run: &mut Run, parts: &[Facts]) {
 }
 
 /// A team's last waits all end when its master goes on. Between regions a worker waits for the next, though it may spin.
-fn teams(run: &mut Run, facts: &Facts, mut shares: Vec<Call>, mut ends: Vec<Call>) {
+fn teams(run: &mut Model, events: &Events, mut shares: Vec<WaitingCall>, mut ends: Vec<WaitingCall>) {
     shares.sort_by_key(|share| (share.lane, share.end));
     ends.sort_by_key(|call| (call.end, call.lane));
     let mut idle_since = FxHashMap::<LaneId, u64>::default();
     for team in ends.chunk_by_mut(|a, b| a.end == b.end) {
-        let share = |member: &Call| {
+        let share = |member: &WaitingCall| {
             shares[..shares.partition_point(|share| (share.lane, share.end) <= (member.lane, member.start))]
                 .last()
                 .filter(|share| share.lane == member.lane)
@@ -84,8 +84,8 @@ fn teams(run: &mut Run, facts: &Facts, mut shares: Vec<Call>, mut ends: Vec<Call
             if share.role == Role::OmpWorkersShare {
                 let since = idle_since
                     .insert(member.lane, member.end)
-                    .unwrap_or(facts.catalog[facts.thread(member.lane)].start);
-                run.plan.call(member.lane, (since, share.start), Kind::WaitingForCpu, &[fork.known()]);
+                    .unwrap_or(events.catalog[events.thread(member.lane)].start);
+                run.plan.call(member.lane, (since, share.start), TimeKind::WaitingForCpu, &[fork.known()]);
             }
         }
         // Tasks ran in those at times that are not known, so all of it counts as work.
@@ -95,7 +95,8 @@ fn teams(run: &mut Run, facts: &Facts, mut shares: Vec<Call>, mut ends: Vec<Call
         meet(&mut run.plan, team, false);
     }
     let workers = Vec::from_iter(idle_since);
-    for (lane, since) in workers.into_iter().filter(|&(lane, _)| facts.catalog[facts.thread(lane)].index > 0)
+    for (lane, since) in
+        workers.into_iter().filter(|&(lane, _)| events.catalog[events.thread(lane)].index > 0)
     {
         let last_share =
             shares[..shares.partition_point(|share| share.lane <= lane)].last().map_or(0, |share| share.end);

@@ -1,15 +1,15 @@
 //! One pass over a part, which keeps what the replay needs.
 
 use super::plan::{LaneId, Plan, Point};
-use super::wakeups::Reason;
-use crate::call_tree::{CallTree, Grafter};
+use super::wait_reason::Reason;
+use crate::call_tree::{CallTree, StackImporter};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::sync::{Mutex, PoisonError};
 use taut_recording::{
     Activity, Catalog, Category, DEPENDENCY_ATTRIBUTES, Detail, Error, Event, FIRST_UNFOLLOWED_TID,
-    GRAPH_ATTRIBUTE, Link, Mark, MetricId, OMP_END, OMP_END_WITH_TASKS, Part, ProcessId, Progress, Sample,
-    Span, StackQuality, State, StringId, ThreadId, TrackId, TrackKind,
+    GRAPH_ATTRIBUTE, Link, Mark, MetricId, OMP_END, OMP_END_WITH_TASKS, Part, ProcessId, Progress, Span,
+    StackQuality, State, StringId, ThreadId, TrackId, TrackKind,
 };
 use taut_recording::{Recording, StackId, Window};
 
@@ -34,7 +34,7 @@ pub struct Labelled {
 }
 
 #[derive(Clone, Copy)]
-pub struct Tick {
+pub struct Sample {
     pub time: u64,
     pub weight: u64,
     /// Its place in the call tree.
@@ -54,7 +54,7 @@ pub struct Contents {
     pub part: u32,
     pub owner: Owner,
     pub spans: Vec<Labelled>,
-    pub ticks: Vec<Tick>,
+    pub samples: Vec<Sample>,
     pub preempted: Vec<(u64, u64)>,
     /// When it handed work to another lane, and that lane's stretch.
     pub handed: Vec<(u64, LaneId, (u64, u64))>,
@@ -62,13 +62,20 @@ pub struct Contents {
 
 impl Contents {
     pub fn new(part: u32, owner: Owner) -> Self {
-        Self { part, owner, spans: Vec::new(), ticks: Vec::new(), preempted: Vec::new(), handed: Vec::new() }
+        Self {
+            part,
+            owner,
+            spans: Vec::new(),
+            samples: Vec::new(),
+            preempted: Vec::new(),
+            handed: Vec::new(),
+        }
     }
 }
 
 /// A span that may wait for something.
 #[derive(Clone, Copy)]
-pub struct Call {
+pub struct WaitingCall {
     pub lane: LaneId,
     pub start: u64,
     pub end: u64,
@@ -146,14 +153,14 @@ pub struct Ordering {
 }
 
 #[derive(Default)]
-pub struct GpuFacts {
-    pub calls: Vec<Call>,
+pub struct GpuEvents {
+    pub calls: Vec<WaitingCall>,
     pub work: Vec<Work>,
     pub orderings: Vec<Ordering>,
 }
 
 #[derive(Default)]
-pub struct ThreadFacts {
+pub struct ThreadEvents {
     pub blocked: Vec<(u64, u64)>,
     /// When each wait whose stack was caught ended.
     pub reasons: Vec<(u64, Reason)>,
@@ -166,18 +173,18 @@ pub struct ThreadFacts {
 }
 
 /// What is needed only to find the waits. A thread's lane is its number past `first_lane`.
-pub struct Facts<'a> {
+pub struct Events<'a> {
     pub part: u32,
     pub catalog: &'a Catalog,
     pub first_lane: LaneId,
-    pub threads: Vec<ThreadFacts>,
+    pub threads: Vec<ThreadEvents>,
     /// Those from the kernel's switch records.
     pub runs: Vec<State>,
-    pub calls: Vec<Call>,
-    pub gpus: std::collections::BTreeMap<ProcessId, GpuFacts>,
+    pub calls: Vec<WaitingCall>,
+    pub gpus: std::collections::BTreeMap<ProcessId, GpuEvents>,
 }
 
-impl Facts<'_> {
+impl Events<'_> {
     pub fn lane(&self, thread: ThreadId) -> LaneId {
         self.first_lane + thread.0
     }
@@ -202,7 +209,7 @@ impl Facts<'_> {
 
 /// What all parts add to.
 #[derive(Default)]
-pub struct Run {
+pub struct Model {
     pub plan: Plan,
     /// By lane.
     pub contents: Vec<Contents>,
@@ -212,8 +219,8 @@ pub struct Run {
 
 struct Reader<'a, 'b> {
     window: Window,
-    facts: Facts<'a>,
-    /// By thread. Until the part is done, a tick's stack is the part's own.
+    events: Events<'a>,
+    /// By thread. Until the part is done, a sample's stack is the part's own.
     contents: Vec<Contents>,
     all_labels: &'b Mutex<Labels>,
     /// By string.
@@ -224,25 +231,25 @@ pub fn gather<'a>(
     recording: &'a Recording,
     window: Window,
     progress: &(dyn Fn(u64) + Sync),
-) -> Result<(Run, Vec<Facts<'a>>), Error> {
-    let (mut run, all_labels, mut readers) = (Run::default(), Mutex::default(), Vec::new());
+) -> Result<(Model, Vec<Events<'a>>), Error> {
+    let (mut run, all_labels, mut readers) = (Model::default(), Mutex::default(), Vec::new());
     run.plan.window = window;
     for (part, catalog) in (0..).zip(recording.parts.iter().map(|part| &part.catalog)) {
         let (first_lane, mut threads, mut contents) =
             (run.plan.lanes.len() as LaneId, Vec::new(), Vec::new());
         for (id, thread) in (0..).map(ThreadId).zip(&catalog.threads) {
             run.plan.add_lane(thread.end.unwrap_or(catalog.end()).clamp(window.from, window.to));
-            threads.push(ThreadFacts {
+            threads.push(ThreadEvents {
                 recorded_until: thread.start.max(window.from),
-                ..ThreadFacts::default()
+                ..ThreadEvents::default()
             });
             contents.push(Contents::new(part, Owner::Thread(id)));
         }
         let (runs, calls, gpus) = Default::default();
-        let facts = Facts { part, catalog, first_lane, threads, runs, calls, gpus };
+        let events = Events { part, catalog, first_lane, threads, runs, calls, gpus };
         readers.push(Reader {
             window,
-            facts,
+            events,
             contents,
             all_labels: &all_labels,
             labels: vec![None; catalog.strings.len()],
@@ -252,17 +259,17 @@ pub fn gather<'a>(
         .par_iter_mut()
         .zip(&recording.parts)
         .try_for_each(|(reader, part)| reader.read(part, progress))?;
-    let finish = |Reader { facts, mut contents, .. }: Reader<'a, '_>| {
-        let mut grafter = Grafter::new(facts.catalog);
+    let finish = |Reader { events, mut contents, .. }: Reader<'a, '_>| {
+        let mut importer = StackImporter::new(events.catalog);
         contents
             .iter_mut()
-            .flat_map(|lane| &mut lane.ticks)
-            .for_each(|tick| tick.stack = grafter.node(StackId(tick.stack), &mut run.tree).0 as u32);
+            .flat_map(|lane| &mut lane.samples)
+            .for_each(|sample| sample.stack = importer.node(StackId(sample.stack), &mut run.tree).0 as u32);
         run.contents.extend(contents);
-        facts
+        events
     };
     let parts = readers.into_iter().map(finish).collect();
-    Ok((Run { labels: all_labels.into_inner().unwrap_or_else(PoisonError::into_inner), ..run }, parts))
+    Ok((Model { labels: all_labels.into_inner().unwrap_or_else(PoisonError::into_inner), ..run }, parts))
 }
 
 /// A loop that polls goes on after a sample or a preemption.
@@ -313,11 +320,11 @@ impl Reader<'_, '_> {
             }
             _ => {}
         })?;
-        for (thread, contents) in self.facts.threads.iter_mut().zip(&self.contents) {
+        for (thread, contents) in self.events.threads.iter_mut().zip(&self.contents) {
             thread.reasons.sort_by_key(|&(time, _)| time);
             bridge_interruptions(&mut thread.polling, &contents.preempted);
         }
-        self.facts.runs.sort_by_key(|run| run.start);
+        self.events.runs.sort_by_key(|run| run.start);
         Ok(())
     }
 
@@ -327,7 +334,7 @@ impl Reader<'_, '_> {
             return (label, role);
         }
         let (text, mut labels) =
-            (&self.facts.catalog[name], self.all_labels.lock().unwrap_or_else(PoisonError::into_inner));
+            (&self.events.catalog[name], self.all_labels.lock().unwrap_or_else(PoisonError::into_inner));
         let Labels { all, numbers } = &mut *labels;
         let label = *numbers.entry((text.into(), category)).or_insert_with_key(|key| {
             all.push(key.clone());
@@ -342,14 +349,14 @@ impl Reader<'_, '_> {
             .as_ref()?
             .attributes
             .iter()
-            .find(|&&(name, _)| &self.facts.catalog[name] == wanted)
+            .find(|&&(name, _)| &self.events.catalog[name] == wanted)
             .map(|&(_, value)| value)
     }
 
     #[inline]
     fn span(&mut self, span: &Span) {
         let (track, link) =
-            (&self.facts.catalog[span.track], span.detail.as_ref().and_then(|detail| detail.link));
+            (&self.events.catalog[span.track], span.detail.as_ref().and_then(|detail| detail.link));
         if track.kind.thread().is_none() && track.kind.stream().is_none() {
             return;
         }
@@ -357,9 +364,9 @@ impl Reader<'_, '_> {
             (self.label(span.name, span.category), link.map_or(0, Link::key), (span.start, span.end));
         match track.kind {
             TrackKind::Thread(thread) => {
-                let (lane, own) = (self.facts.lane(thread), &mut self.facts.threads[thread.0 as usize]);
+                let (lane, own) = (self.events.lane(thread), &mut self.events.threads[thread.0 as usize]);
                 self.contents[thread.0 as usize].spans.push(Labelled { start, end, label });
-                let (call, before) = (Call { lane, start, end, role, key }, own.last_span_end);
+                let (call, before) = (WaitingCall { lane, start, end, role, key }, own.last_span_end);
                 if !matches!(role, Role::OmpEnd | Role::OmpEndWithTasks) {
                     own.last_span_end = end;
                 }
@@ -367,29 +374,29 @@ impl Reader<'_, '_> {
                     Role::None => {}
                     Role::MpiPoll => lengthen_or_add(&mut own.polling, (start, end), POLLING_GAP_NS),
                     Role::Gpu | Role::GpuMemory | Role::GpuCopy | Role::GpuSynchronise => {
-                        self.facts.gpus.entry(track.process).or_default().calls.push(call)
+                        self.events.gpus.entry(track.process).or_default().calls.push(call)
                     }
                     // Tasks may have run inside it.
                     Role::OmpBarrier => {
-                        self.facts.calls.push(Call { start: before.clamp(start, end), ..call })
+                        self.events.calls.push(WaitingCall { start: before.clamp(start, end), ..call })
                     }
                     Role::OmpShare if span.depth == 0 => {
-                        self.facts.calls.push(Call { role: Role::OmpWorkersShare, ..call })
+                        self.events.calls.push(WaitingCall { role: Role::OmpWorkersShare, ..call })
                     }
-                    _ => self.facts.calls.push(call),
+                    _ => self.events.calls.push(call),
                 }
             }
             TrackKind::Stream { .. } if start < self.window.to => {
                 let launch = match link {
                     Some(Link::Effect { track, caused_at, .. }) => {
-                        self.facts.lane_of_track(track).map(|lane| Point { lane, time: caused_at })
+                        self.events.lane_of_track(track).map(|lane| Point { lane, time: caused_at })
                     }
                     _ => None,
                 };
                 let (is_of_graph, span_of_work) =
                     (self.attribute(&span.detail, GRAPH_ATTRIBUTE).is_some(), Labelled { start, end, label });
                 let work = Work { track: span.track, span: span_of_work, launch, key, is_of_graph };
-                self.facts.gpus.entry(track.process).or_default().work.push(work);
+                self.events.gpus.entry(track.process).or_default().work.push(work);
             }
             _ => {}
         }
@@ -400,12 +407,12 @@ impl Reader<'_, '_> {
         let key = mark.detail.as_ref().and_then(|detail| detail.link).map_or(0, Link::key);
         let (context, stream) = (context.unwrap_or(0) as u32, stream.map(|stream| stream as u32));
         let ordering = Ordering { time: mark.time, name: mark.name, key, context, stream, event };
-        self.facts.gpus.entry(self.facts.catalog[mark.track].process).or_default().orderings.push(ordering);
+        self.events.gpus.entry(self.events.catalog[mark.track].process).or_default().orderings.push(ordering);
     }
 
     fn state(&mut self, state: &State) {
         let (lane, stretch) = (state.thread.0 as usize, (state.start, state.end));
-        let own = &mut self.facts.threads[state.thread.0 as usize];
+        let own = &mut self.events.threads[state.thread.0 as usize];
         let before = std::mem::replace(&mut own.recorded_until, state.end);
         own.gaps.extend((state.start > before.saturating_add(GAP_NS)).then_some((before, state.start)));
         match state.activity {
@@ -413,21 +420,21 @@ impl Reader<'_, '_> {
             Activity::Runnable => lengthen_or_add(&mut self.contents[lane].preempted, stretch, 0),
             Activity::Running => {
                 crate::add(&mut own.running_ns, state.end - state.start);
-                self.facts.runs.extend((!state.is_estimated).then_some(*state));
+                self.events.runs.extend((!state.is_estimated).then_some(*state));
             }
         }
     }
 
-    fn sample(&mut self, sample: &Sample) {
+    fn sample(&mut self, sample: &taut_recording::Sample) {
         let is_blocked = sample.metric == MetricId::BLOCKED;
         if is_blocked && sample.quality != StackQuality::Absent {
-            self.facts.threads[sample.thread.0 as usize]
+            self.events.threads[sample.thread.0 as usize]
                 .reasons
-                .push((sample.time, Reason::of(sample.stack, self.facts.catalog)));
+                .push((sample.time, Reason::of(sample.stack, self.events.catalog)));
         } else if sample.metric != MetricId::CPU {
             return;
         }
-        let tick = Tick { time: sample.time, weight: sample.weight, stack: sample.stack.0, is_blocked };
-        self.contents[sample.thread.0 as usize].ticks.push(tick);
+        let kept = Sample { time: sample.time, weight: sample.weight, stack: sample.stack.0, is_blocked };
+        self.contents[sample.thread.0 as usize].samples.push(kept);
     }
 }

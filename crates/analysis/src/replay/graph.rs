@@ -1,6 +1,6 @@
 //! The plan as a graph of instants, and the replay itself: each comes as soon as all that it needs allows.
 
-use super::plan::{FIRST_MEETING, Kind, LaneId, Need, Plan, Point};
+use super::plan::{Dependency, FIRST_BARRIER, LaneId, Plan, Point, TimeKind};
 use rayon::prelude::*;
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ const ORIGIN: u32 = 0;
 pub struct Node {
     pub time: u64,
     first_edge: u32,
-    pub kind: Kind,
+    pub kind: TimeKind,
     pub is_work: bool,
 }
 
@@ -43,20 +43,22 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// The plan is settled, and its last meeting is the end of the run.
+    /// The plan is settled, and its last barrier is the end of the run.
     pub fn of(mut plan: Plan) -> Self {
         let mut cuts = vec![Vec::new(); plan.lanes.len()];
-        for Need { point, .. } in plan.needs.iter().filter(|need| need.point.lane < FIRST_MEETING) {
+        for Dependency { point, .. } in
+            plan.dependencies.iter().filter(|dependency| dependency.point.lane < FIRST_BARRIER)
+        {
             cuts[point.lane as usize].push(point.time);
         }
         cuts.par_iter_mut().for_each(|cuts| cuts.sort());
         let mut graph = Self { nodes: Vec::new(), lanes: Vec::new(), edges: Vec::new(), order: Vec::new() };
-        graph.nodes.push(Node { time: plan.window.from, first_edge: 0, kind: Kind::Cpu, is_work: false });
-        // Edges that still hold the place of a need.
+        graph.nodes.push(Node { time: plan.window.from, first_edge: 0, kind: TimeKind::Cpu, is_work: false });
+        // Edges that still hold the index of a dependency.
         let mut open = Vec::new();
         for (lane, cuts) in std::mem::take(&mut plan.lanes).into_iter().zip(cuts) {
-            let (first, mut cuts, mut kind) = (graph.nodes.len(), cuts.into_iter().peekable(), Kind::Cpu);
-            graph.push(plan.window.from, Kind::Cpu, false, Some((ORIGIN, 0)));
+            let (first, mut cuts, mut kind) = (graph.nodes.len(), cuts.into_iter().peekable(), TimeKind::Cpu);
+            graph.push(plan.window.from, TimeKind::Cpu, false, Some((ORIGIN, 0)));
             let mut work_until = |graph: &mut Self, end: u64, kind| {
                 for time in std::iter::from_fn(|| cuts.next_if(|&cut| cut < end)).chain([end]) {
                     if let ns @ 1.. = time.saturating_sub(graph.nodes[graph.last() as usize].time) {
@@ -67,22 +69,23 @@ impl Graph {
             for wait in lane.waits {
                 work_until(&mut graph, wait.start, kind);
                 graph.push(wait.end, wait.kind, false, Some((graph.last(), wait.own_ns)));
-                graph.push_needs(wait.needs, &mut open);
+                graph.push_needs(wait.dependencies, &mut open);
                 kind = wait.then;
             }
             work_until(&mut graph, lane.end, kind);
             graph.lanes.push(first..graph.nodes.len());
         }
-        let first_meeting = graph.nodes.len() as u32;
-        for (time, needs) in std::mem::take(&mut plan.meetings) {
-            graph.push(time, Kind::Unrecorded, false, needs.is_empty().then_some((ORIGIN, 0)));
-            graph.push_needs(needs, &mut open);
+        let first_barrier = graph.nodes.len() as u32;
+        for (time, dependencies) in std::mem::take(&mut plan.barriers) {
+            graph.push(time, TimeKind::Unrecorded, false, dependencies.is_empty().then_some((ORIGIN, 0)));
+            graph.push_needs(dependencies, &mut open);
         }
         let resolve = |hints: &mut Vec<usize>, &place: &u32| {
-            let Need { point, delay, is_inferred } = plan.needs[graph.edges[place as usize].from as usize];
-            let from = point.lane.checked_sub(FIRST_MEETING).map_or_else(
+            let Dependency { point, delay, is_inferred } =
+                plan.dependencies[graph.edges[place as usize].from as usize];
+            let from = point.lane.checked_sub(FIRST_BARRIER).map_or_else(
                 || graph.node_at(point, &mut hints[point.lane as usize]),
-                |meeting| first_meeting + meeting,
+                |barrier| first_barrier + barrier,
             );
             Edge { ns: delay, from, is_inferred }
         };
@@ -97,15 +100,15 @@ impl Graph {
         self.nodes.len() as u32 - 1
     }
 
-    fn push(&mut self, time: u64, kind: Kind, is_work: bool, own: Option<(u32, u64)>) {
+    fn push(&mut self, time: u64, kind: TimeKind, is_work: bool, own: Option<(u32, u64)>) {
         self.nodes.push(Node { time, first_edge: self.edges.len() as u32, kind, is_work });
         self.edges.extend(own.map(|(from, ns)| Edge { ns, from, is_inferred: false }));
     }
 
-    fn push_needs(&mut self, needs: Range<u32>, open: &mut Vec<u32>) {
-        for need in needs {
+    fn push_needs(&mut self, dependencies: Range<u32>, open: &mut Vec<u32>) {
+        for dependency in dependencies {
             open.push(self.edges.len() as u32);
-            self.edges.push(Edge { ns: 0, from: need, is_inferred: false });
+            self.edges.push(Edge { ns: 0, from: dependency, is_inferred: false });
         }
     }
 
@@ -193,7 +196,7 @@ impl Graph {
         times
     }
 
-    /// The chain that sets the length of that replay, from its start. Meetings take no time, and only the last is in it.
+    /// The chain that sets the length of that replay, from its start. Barriers take no time, and only the last is in it.
     pub fn critical_path(&self, factor: impl Fn(usize) -> f64) -> Vec<Step> {
         let (times, mut path, mut node, mut is_inferred) =
             (self.replay(&factor), Vec::new(), self.last(), false);
@@ -205,8 +208,8 @@ impl Graph {
             let Some(edge) = edges.max_by(|a, b| arrival(a).total_cmp(&arrival(b))) else { break };
             path.extend((ns(edge) > 0.0).then(|| Step { node, ns: ns(edge), is_inferred }));
             if edge.from + 1 != node {
-                let is_meeting = self.lanes.last().is_none_or(|lane| node as usize >= lane.end);
-                is_inferred = edge.is_inferred || is_inferred && is_meeting;
+                let is_barrier = self.lanes.last().is_none_or(|lane| node as usize >= lane.end);
+                is_inferred = edge.is_inferred || is_inferred && is_barrier;
             }
             node = edge.from;
         }
@@ -228,15 +231,21 @@ mod tests {
     fn graph(waits: &[Waiting]) -> Graph {
         let mut plan = Plan { window: Window { from: 5, to: 90 }, ..Plan::default() };
         let ends = [90, 70, 85].map(|end| Point { lane: plan.add_lane(end), time: end }.known());
-        for (lane, start, ns, needs) in waits {
-            let needs = Vec::from_iter(
-                needs.iter().map(|&(lane, time, delay)| Need { delay, ..Point { lane, time }.known() }),
+        for (lane, start, ns, dependencies) in waits {
+            let dependencies = Vec::from_iter(
+                dependencies
+                    .iter()
+                    .map(|&(lane, time, delay)| Dependency { delay, ..Point { lane, time }.known() }),
             );
-            let needs = if needs.len() == 3 { vec![plan.meeting(&needs).known()] } else { needs };
-            plan.wait(*lane, (*start, start + ns), Kind::Communication, ns / 2, needs);
+            let dependencies = if dependencies.len() == 3 {
+                vec![plan.barrier(&dependencies).known()]
+            } else {
+                dependencies
+            };
+            plan.wait(*lane, (*start, start + ns), TimeKind::Communication, ns / 2, dependencies);
         }
         plan.settle();
-        plan.meeting_at(90, &ends);
+        plan.barrier_at(90, &ends);
         Graph::of(plan)
     }
 

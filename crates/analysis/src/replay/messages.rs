@@ -1,9 +1,9 @@
 //! What calls of MPI, and kernels of NCCL, waited for on other ranks.
 
-use super::gather::Facts;
-use super::plan::{Kind, LaneId, Need, Plan, Point};
+use super::gather::Events;
+use super::plan::{Dependency, LaneId, Plan, Point, TimeKind};
 use super::streams::Collective;
-use crate::job::{End, Link, Links};
+use crate::job::{Endpoint, Links, Peer};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -24,7 +24,7 @@ struct Messages<'a> {
     /// By part and route, in the order of their numbers.
     postings: Vec<Vec<Vec<Posting>>>,
     /// By group and number.
-    meetings: FxHashMap<(u32, u64), Arrivals>,
+    barriers: FxHashMap<(u32, u64), Arrivals>,
 }
 
 /// A lane, and a stretch of it.
@@ -33,30 +33,30 @@ type Waiter = (LaneId, (u64, u64));
 /// What one part's transfers need.
 #[derive(Default)]
 struct Found {
-    /// Each with its number of `needs`.
+    /// Each with its number of `dependencies`.
     calls: Vec<(Waiter, u32)>,
-    needs: Vec<Need>,
-    of_kernels: BTreeMap<Waiter, Vec<Need>>,
+    dependencies: Vec<Dependency>,
+    of_kernels: BTreeMap<Waiter, Vec<Dependency>>,
     without_partner: u64,
 }
 
 /// By the lane that launched them, in order.
 pub type Collectives = FxHashMap<LaneId, Vec<Collective>>;
 
-fn is_queued(transfer: &Transfer, facts: &Facts) -> bool {
-    facts.catalog[facts.catalog[transfer.route].communicator].kind == CommunicatorKind::Nccl
+fn is_queued(transfer: &Transfer, events: &Events) -> bool {
+    events.catalog[events.catalog[transfer.route].communicator].kind == CommunicatorKind::Nccl
 }
 
 /// What waits for a transfer: its call with any polling before it, or for NCCL the thread's next kernel of NCCL's.
-fn waiter(transfer: &Transfer, facts: &Facts, kernels: &Collectives) -> Option<Waiter> {
-    let (call, lane) = (transfer.call, facts.lane_of_track(transfer.call.track)?);
-    if is_queued(transfer, facts) {
+fn waiter(transfer: &Transfer, events: &Events, kernels: &Collectives) -> Option<Waiter> {
+    let (call, lane) = (transfer.call, events.lane_of_track(transfer.call.track)?);
+    if is_queued(transfer, events) {
         let own = kernels.get(&lane)?;
         let kernel = own.get(own.partition_point(|kernel| kernel.launch.time < call.start))?;
         return Some((kernel.lane, (kernel.start + 1, kernel.end)));
     }
     let polling =
-        if transfer.is_timed { &[][..] } else { &facts.threads[facts.thread(lane).0 as usize].polling };
+        if transfer.is_timed { &[][..] } else { &events.threads[events.thread(lane).0 as usize].polling };
     let around = polling.get(polling.partition_point(|&(_, end)| end <= call.start));
     Some((lane, (around.map_or(call.start, |&(start, _)| start.min(call.start)), call.end)))
 }
@@ -64,7 +64,7 @@ fn waiter(transfer: &Transfer, facts: &Facts, kernels: &Collectives) -> Option<W
 /// By route.
 fn postings(
     part: &Part,
-    facts: &Facts,
+    events: &Events,
     kernels: &Collectives,
     window: Window,
 ) -> Result<Vec<Vec<Posting>>, Error> {
@@ -72,10 +72,10 @@ fn postings(
     part.transfers_in(window).read(usize::MAX, |transfer| {
         if matches!(transfer.phase, Phase::Post | Phase::Whole)
             && window.clip(transfer.posted, transfer.call.end).is_some()
-            && let Some((lane, (start, _))) = waiter(transfer, facts, kernels)
+            && let Some((lane, (start, _))) = waiter(transfer, events, kernels)
         {
             let point =
-                Point { lane, time: if is_queued(transfer, facts) { start } else { transfer.posted } };
+                Point { lane, time: if is_queued(transfer, events) { start } else { transfer.posted } };
             routes[transfer.route.0 as usize].push(Posting {
                 number: transfer.number,
                 point,
@@ -91,37 +91,39 @@ fn postings(
 pub fn connect(
     plan: &mut Plan,
     recording: &Recording,
-    parts: &[Facts],
+    parts: &[Events],
     kernels: &Collectives,
 ) -> Result<u64, Error> {
     let (window, all) = (plan.window, || recording.parts.par_iter().zip(parts));
     let postings =
-        all().map(|(part, facts)| postings(part, facts, kernels, window)).collect::<Result<_, _>>()?;
-    let mut messages = Messages { links: Links::of(recording), postings, meetings: FxHashMap::default() };
+        all().map(|(part, events)| postings(part, events, kernels, window)).collect::<Result<_, _>>()?;
+    let mut messages = Messages { links: Links::of(recording), postings, barriers: FxHashMap::default() };
     (0..messages.links.group_count()).for_each(|group| messages.meet(plan, group));
     let found: Vec<_> =
-        all().map(|(part, facts)| messages.find(part, facts, kernels, window)).collect::<Result<_, _>>()?;
+        all().map(|(part, events)| messages.find(part, events, kernels, window)).collect::<Result<_, _>>()?;
     let without_partner = found.iter().map(|found| found.without_partner).sum();
-    for Found { calls, needs, of_kernels, .. } in found {
-        let mut rest = &needs[..];
+    for Found { calls, dependencies, of_kernels, .. } in found {
+        let mut rest = &dependencies[..];
         for ((lane, stretch), count) in calls {
             let own = rest.split_off(..count as usize).unwrap_or_default();
             if !own.is_empty() || stretch.1 > window.to {
-                plan.call(lane, stretch, Kind::Communication, own);
+                plan.call(lane, stretch, TimeKind::Communication, own);
             }
         }
-        for ((lane, (start, _)), needs) in of_kernels.into_iter().filter(|(_, needs)| !needs.is_empty()) {
-            let end = needs.iter().map(|need| need.point.time).fold(start + 1, u64::max);
-            plan.wait(lane, (start, end), Kind::Communication, 0, needs)
+        for ((lane, (start, _)), dependencies) in
+            of_kernels.into_iter().filter(|(_, dependencies)| !dependencies.is_empty())
+        {
+            let end = dependencies.iter().map(|dependency| dependency.point.time).fold(start + 1, u64::max);
+            plan.wait(lane, (start, end), TimeKind::Communication, 0, dependencies)
                 .into_iter()
-                .for_each(|wait| wait.then = Kind::Communication);
+                .for_each(|wait| wait.then = TimeKind::Communication);
         }
     }
     Ok(without_partner)
 }
 
 impl Messages<'_> {
-    fn posting(&self, end: End, number: u64) -> Option<Posting> {
+    fn posting(&self, end: Endpoint, number: u64) -> Option<Posting> {
         let all = &self.postings[end.part as usize][end.route as usize];
         let usual = all
             .get(number.wrapping_sub(all.first()?.number) as usize)
@@ -130,7 +132,7 @@ impl Messages<'_> {
     }
 
     fn meet(&mut self, plan: &mut Plan, group: u32) {
-        let mut by_number = BTreeMap::<u64, (Vec<Need>, Option<Point>)>::new();
+        let mut by_number = BTreeMap::<u64, (Vec<Dependency>, Option<Point>)>::new();
         for posting in self
             .links
             .members(group)
@@ -142,15 +144,15 @@ impl Messages<'_> {
             *root = root.or(posting.is_root.then_some(posting.point));
         }
         let shared = by_number.into_iter().filter(|(_, (arrivals, _))| arrivals.len() > 1);
-        self.meetings.extend(
-            shared.map(|(number, (arrivals, root))| ((group, number), (plan.meeting(&arrivals), root))),
+        self.barriers.extend(
+            shared.map(|(number, (arrivals, root))| ((group, number), (plan.barrier(&arrivals), root))),
         );
     }
 
     fn find(
         &self,
         part: &Part,
-        facts: &Facts,
+        events: &Events,
         kernels: &Collectives,
         window: Window,
     ) -> Result<Found, Error> {
@@ -158,36 +160,42 @@ impl Messages<'_> {
         part.transfers_in(window).read(usize::MAX, |transfer| {
             let has_ended = transfer.phase != Phase::Post
                 && window.clip(transfer.call.start, transfer.call.end).is_some();
-            let Some(own @ (_, stretch)) = has_ended.then(|| waiter(transfer, facts, kernels)).flatten()
+            let Some(own @ (_, stretch)) = has_ended.then(|| waiter(transfer, events, kernels)).flatten()
             else {
                 return;
             };
             let (end, is_queued) =
-                (End { part: facts.part, route: transfer.route.0 }, is_queued(transfer, facts));
-            found.without_partner += u64::from(self.links.link(end) == Link::None);
-            let need = self.need(transfer, end, stretch, is_queued);
+                (Endpoint { part: events.part, route: transfer.route.0 }, is_queued(transfer, events));
+            found.without_partner += u64::from(self.links.peer(end) == Peer::None);
+            let dependency = self.dependency(transfer, end, stretch, is_queued);
             if is_queued {
                 return found
                     .of_kernels
                     .entry(own)
                     .or_default()
-                    .extend(need.filter(|need| need.point.time < stretch.1));
+                    .extend(dependency.filter(|dependency| dependency.point.time < stretch.1));
             }
             match found.calls.last_mut().filter(|(last, _)| *last == own) {
-                Some((_, count)) => *count += u32::from(need.is_some()),
-                None => found.calls.push((own, need.is_some().into())),
+                Some((_, count)) => *count += u32::from(dependency.is_some()),
+                None => found.calls.push((own, dependency.is_some().into())),
             }
-            found.needs.extend(need);
+            found.dependencies.extend(dependency);
         })?;
         Ok(found)
     }
 
     /// A send needs its receiver, and a part of a collective the last member, only if it was still there when that came.
-    fn need(&self, transfer: &Transfer, own: End, (start, end): (u64, u64), is_queued: bool) -> Option<Need> {
+    fn dependency(
+        &self,
+        transfer: &Transfer,
+        own: Endpoint,
+        (start, end): (u64, u64),
+        is_queued: bool,
+    ) -> Option<Dependency> {
         let if_awaited = |point: Point| (point.time > start && point.time <= end).then(|| point.inferred());
-        match self.links.link(own) {
-            Link::None => None,
-            Link::Pair(other) => {
+        match self.links.peer(own) {
+            Peer::None => None,
+            Peer::Pair(other) => {
                 let point = self.posting(other, transfer.number)?.point;
                 let is_send = matches!(
                     self.links.recording.parts[own.part as usize].catalog[transfer.route].way,
@@ -195,8 +203,8 @@ impl Messages<'_> {
                 );
                 if is_send { if_awaited(point) } else { Some(point.known()) }
             }
-            Link::Group(group) => match (transfer.needs, *self.meetings.get(&(group, transfer.number))?) {
-                (needs, (last, _)) if needs == Needs::All || is_queued => Some(last.known()),
+            Peer::Group(group) => match (transfer.needs, *self.barriers.get(&(group, transfer.number))?) {
+                (dependencies, (last, _)) if dependencies == Needs::All || is_queued => Some(last.known()),
                 (Needs::Root, (_, Some(root))) => Some(root.known()),
                 (_, (last, _)) => if_awaited(last),
             },

@@ -5,7 +5,7 @@
 mod barriers;
 mod gather;
 mod graph;
-mod lives;
+mod lifecycle;
 mod messages;
 mod overhead;
 mod path;
@@ -16,17 +16,18 @@ mod report;
 mod speedups;
 mod streams;
 mod targets;
+mod wait_reason;
 mod wakeups;
 mod whatif;
 
 pub use gather::Owner;
 pub use path::PYTHONS_IMPORTS;
-pub use plan::Kind;
+pub use plan::TimeKind;
 pub use report::{CriticalPath, PartRow, PathFunction, PathSpan, PathStretch};
 pub use whatif::{GainPoint, Opportunity, WhatIf};
 
 use crate::call_tree::CallTree;
-use gather::{Contents, Facts, Run};
+use gather::{Contents, Events, Model};
 use graph::{Graph, Step};
 use plan::Point;
 use pools::Pools;
@@ -119,14 +120,14 @@ impl Replay {
         let window = check(recording, window)?;
         let (mut run, mut parts) = gather::gather(recording, window, progress)?;
         let mut work =
-            parts.iter().flat_map(|facts| facts.gpus.values()).flat_map(|gpu| &gpu.work).peekable();
+            parts.iter().flat_map(|events| events.gpus.values()).flat_map(|gpu| &gpu.work).peekable();
         if work.peek().is_some() && work.all(|work| work.launch.is_none()) {
             return Err(Error::NoLaunches);
         }
         let (mut cautions, mut collectives) = (lacks(recording, &parts), messages::Collectives::default());
-        for facts in &mut parts {
-            for gpu in std::mem::take(&mut facts.gpus).into_values() {
-                streams::connect(&mut run, facts, gpu)
+        for events in &mut parts {
+            for gpu in std::mem::take(&mut events.gpus).into_values() {
+                streams::connect(&mut run, events, gpu)
                     .into_iter()
                     .for_each(|kernel| collectives.entry(kernel.launch.lane).or_default().push(kernel));
             }
@@ -140,25 +141,25 @@ impl Replay {
         barriers::connect(&mut run, &parts);
         run.plan.settle();
         let mut last =
-            Vec::from_iter(parts.into_iter().flat_map(|facts| lives::connect(&mut run.plan, &facts)));
+            Vec::from_iter(parts.into_iter().flat_map(|events| lifecycle::connect(&mut run.plan, &events)));
         let streams = (0..)
             .zip(run.contents.iter().zip(&run.plan.lanes))
             .filter(|(_, (contents, _))| matches!(contents.owner, Owner::Stream(_)));
         last.extend(streams.map(|(lane, (_, own))| Point { lane, time: own.end }.known()));
-        run.plan.meeting_at(window.to, &last);
+        run.plan.barrier_at(window.to, &last);
         run.plan.settle();
-        Ok(Self::from_run(run, recording, cautions))
+        Ok(Self::from_model(run, recording, cautions))
     }
 
-    fn from_run(
-        Run { plan, mut contents, labels, tree }: Run,
+    fn from_model(
+        Model { plan, mut contents, labels, tree }: Model,
         recording: &Recording,
         cautions: Vec<String>,
     ) -> Self {
         let (window, labels) = (plan.window, labels.all);
         let put_in_order = |lane: &mut Contents| {
             lane.spans.sort_by_key(|span| (span.start, std::cmp::Reverse(span.end)));
-            lane.ticks.sort_by_key(|tick| tick.time);
+            lane.samples.sort_by_key(|sample| sample.time);
             lane.handed.sort_unstable();
             lane.preempted.sort_unstable();
         };
@@ -189,14 +190,15 @@ impl Replay {
 
     /// What the recording lacks, and what on its path a replay may get wrong.
     fn cautions(&self, named: &path::Named) -> Vec<String> {
-        let is_large = |kind: Kind| named.kinds[kind as usize] / 1e9 > NOTABLE_SHARE * self.wall_seconds();
+        let is_large =
+            |kind: TimeKind| named.kinds[kind as usize] / 1e9 > NOTABLE_SHARE * self.wall_seconds();
         let of_path = [
             (
-                is_large(Kind::IoAndSleep) && is_large(Kind::Cpu),
+                is_large(TimeKind::IoAndSleep) && is_large(TimeKind::Cpu),
                 "sleep keeps its length in a replay. If the program sleeps until a deadline, as a timer or an event loop does, faster work gains less",
             ),
             (
-                is_large(Kind::WaitingForCpu),
+                is_large(TimeKind::WaitingForCpu),
                 "threads often had no core. More cores or fewer threads may gain most. A replay does not know when one comes free, so faster work may gain much more than it says",
             ),
         ];
@@ -232,8 +234,8 @@ fn check(recording: &Recording, window: Window) -> Result<Window, Error> {
         .ok_or(crate::NoMatch::Time(crate::seconds(recording.end())))?)
 }
 
-fn lacks(recording: &Recording, parts: &[Facts]) -> Vec<String> {
-    let has_threads = parts.iter().any(|facts| facts.threads.len() > 1);
+fn lacks(recording: &Recording, parts: &[Events]) -> Vec<String> {
+    let has_threads = parts.iter().any(|events| events.threads.len() > 1);
     let all = [
         (!recording.is_complete(), "the recording is incomplete, so this is of the part that it has"),
         (
@@ -241,15 +243,15 @@ fn lacks(recording: &Recording, parts: &[Facts]) -> Vec<String> {
             "events were lost, so some dependencies may be missing",
         ),
         (
-            has_threads && parts.iter().any(|facts| facts.runs.is_empty() && facts.has_states()),
+            has_threads && parts.iter().any(|events| events.runs.is_empty() && events.has_states()),
             "the recording has no context switches, which need perf events. So who woke a thread is not known, and but for joins, barriers, MPI and GPUs its waits count as sleep or work",
         ),
         (
-            !parts.iter().any(Facts::has_states),
+            !parts.iter().any(Events::has_states),
             "the recording has no thread states, so all time between calls counts as CPU work",
         ),
         (
-            parts.iter().any(|facts| !facts.catalog.counted_kernels.is_empty()),
+            parts.iter().any(|events| !events.catalog.counted_kernels.is_empty()),
             "kernels were counted and ran alone. Use a plain recording",
         ),
     ];

@@ -3,26 +3,14 @@
 use super::Replay;
 use super::gather::Owner;
 use super::graph::Step;
-use super::plan::Kind;
+use super::plan::TimeKind;
 use super::pools::NONE;
-use super::speedups::includes_handed;
+use super::speedups::{includes_handed, kind_of_work_in};
 use crate::call_tree::{Function, FunctionId, NodeId};
-use crate::libraries::{
-    COMPILERS_RUNTIMES, GPU_RUNTIMES, OTHER_RUNTIMES, is_system_function, is_system_library, starts_with_any,
+use crate::intervals::union;
+use crate::system_code::{
+    COMPILER_RUNTIMES, GPU_RUNTIMES, OTHER_RUNTIMES, is_system_function, is_system_library, starts_with_any,
 };
-use crate::stretches::union;
-use taut_recording::Category;
-
-/// A thread's time in these calls is not its own work.
-pub fn kind_of_work_in((name, category): &(String, Category)) -> Option<Kind> {
-    match category {
-        Category::Mpi | Category::Nccl => Some(Kind::Communication),
-        Category::GpuApi if ["Launch", "Async", "Event"].iter().any(|word| name.contains(word)) => {
-            Some(Kind::LaunchLatency)
-        }
-        _ => None,
-    }
-}
 
 /// Nanoseconds spread over stretches that come in order and do not overlap.
 #[derive(Clone, Default)]
@@ -87,7 +75,7 @@ pub struct FunctionTimes {
 
 /// A path, with its time by kind, by label and by function.
 pub struct Named {
-    pub kinds: [f64; Kind::ALL.len()],
+    pub kinds: [f64; TimeKind::ALL.len()],
     pub spans: Vec<SpanTimes>,
     pub functions: Vec<FunctionTimes>,
     pub programs: Vec<f64>,
@@ -103,7 +91,7 @@ fn is_python(function: &Function) -> bool {
 fn is_runtime(Function { name, module, .. }: &Function) -> bool {
     is_system_library(module)
         || is_system_function(name)
-        || [COMPILERS_RUNTIMES, GPU_RUNTIMES, OTHER_RUNTIMES]
+        || [COMPILER_RUNTIMES, GPU_RUNTIMES, OTHER_RUNTIMES]
             .iter()
             .any(|starts| starts_with_any(module, starts))
         || name.starts_with("libcudart_")
@@ -129,12 +117,12 @@ impl Replay {
 
     pub(super) fn name(&self, path: &[Step]) -> Named {
         let (mut kinds, mut covers) =
-            ([0.0; Kind::ALL.len()], vec![[Cover::default(), Cover::default()]; self.contents.len()]);
+            ([0.0; TimeKind::ALL.len()], vec![[Cover::default(), Cover::default()]; self.contents.len()]);
         for step in path {
             let node = self.graph.nodes[step.node as usize];
             kinds[node.kind as usize] += step.ns;
             if let Some((lane, stretch)) = self.stretch_of(step) {
-                covers[lane][..1 + usize::from(node.kind == Kind::Cpu)]
+                covers[lane][..1 + usize::from(node.kind == TimeKind::Cpu)]
                     .iter_mut()
                     .for_each(|cover| cover.add(stretch, step.ns));
             }
@@ -165,20 +153,20 @@ impl Replay {
                 }
             }
             let mut left = on_cpu.sum;
-            for kind in [Kind::Communication, Kind::LaunchLatency, Kind::WaitingForCpu]
+            for kind in [TimeKind::Communication, TimeKind::LaunchLatency, TimeKind::WaitingForCpu]
                 .into_iter()
                 .filter(|_| on_cpu.sum > 0.0)
             {
                 let calls = contents.spans.iter().filter(|span| of_work[span.label as usize] == Some(kind));
                 let (calls, mut place) = (union(calls.map(|span| (span.start, span.end))), 0);
-                let stretches = if kind == Kind::WaitingForCpu { &contents.preempted } else { &calls };
+                let stretches = if kind == TimeKind::WaitingForCpu { &contents.preempted } else { &calls };
                 let ns = stretches
                     .iter()
                     .map(|&stretch| on_cpu.within(stretch, &mut place))
                     .sum::<f64>()
                     .clamp(0.0, left);
-                (left, kinds[Kind::Cpu as usize], kinds[kind as usize]) =
-                    (left - ns, kinds[Kind::Cpu as usize] - ns, kinds[kind as usize] + ns);
+                (left, kinds[TimeKind::Cpu as usize], kinds[kind as usize]) =
+                    (left - ns, kinds[TimeKind::Cpu as usize] - ns, kinds[kind as usize] + ns);
             }
         }
         Named { kinds, spans, programs, functions: self.functions_on(path) }
@@ -235,22 +223,23 @@ impl Replay {
         let (owners, gpu_work) = (self.owners(), self.gpu_work());
         let (mut stacks, mut functions) =
             (vec![[0.0; 2]; owners.len()], vec![FunctionTimes::default(); self.tree.functions().count()]);
-        for ((contents, of_ticks), &(process, _)) in
-            self.contents.iter().zip(&self.pools.of_ticks).zip(&self.programs.of_lanes)
+        for ((contents, of_samples), &(process, _)) in
+            self.contents.iter().zip(&self.pools.of_samples).zip(&self.programs.of_lanes)
         {
-            for (tick, &pool) in contents.ticks.iter().zip(of_ticks).filter(|(_, pool)| **pool != NONE) {
+            for (sample, &pool) in contents.samples.iter().zip(of_samples).filter(|(_, pool)| **pool != NONE)
+            {
                 let [on_path, total] = pools[pool as usize]
-                    .map(|ns| ns * tick.weight.max(1) as f64 / self.pools.weights[pool as usize]);
+                    .map(|ns| ns * sample.weight.max(1) as f64 / self.pools.weights[pool as usize]);
                 let (sums, own, busy) = (
-                    &mut stacks[tick.stack as usize],
-                    &mut functions[owners[tick.stack as usize].0],
+                    &mut stacks[sample.stack as usize],
+                    &mut functions[owners[sample.stack as usize].0],
                     &gpu_work[process],
                 );
                 *sums = [sums[0] + on_path, sums[1] + total];
                 own.own_on_path += on_path;
-                let next = busy.partition_point(|&(_, end)| end < tick.time);
+                let next = busy.partition_point(|&(_, end)| end < sample.time);
                 own.own_while_gpu_idle += on_path
-                    * f64::from(next > 0 && busy.get(next).is_some_and(|&(start, _)| start > tick.time));
+                    * f64::from(next > 0 && busy.get(next).is_some_and(|&(start, _)| start > sample.time));
             }
         }
         for (node, NodeId(parent)) in

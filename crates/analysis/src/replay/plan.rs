@@ -9,7 +9,7 @@ use taut_recording::Window;
 /// What a stretch of time went to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum TimeKind {
     Cpu,
     GpuKernel,
     GpuCopy,
@@ -21,7 +21,7 @@ pub enum Kind {
     Unrecorded,
 }
 
-impl Kind {
+impl TimeKind {
     pub const ALL: [Self; 8] = [
         Self::Cpu,
         Self::GpuKernel,
@@ -61,8 +61,8 @@ impl Kind {
 }
 
 pub type LaneId = u32;
-/// Lanes from this number on are meetings.
-pub const FIRST_MEETING: LaneId = 1 << 31;
+/// Lanes from this number on are barriers.
+pub const FIRST_BARRIER: LaneId = 1 << 31;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Point {
@@ -72,19 +72,19 @@ pub struct Point {
 
 /// A wait cannot end until `delay` after the point.
 #[derive(Clone, Copy, Debug)]
-pub struct Need {
+pub struct Dependency {
     pub point: Point,
     pub delay: u64,
     pub is_inferred: bool,
 }
 
 impl Point {
-    pub fn known(self) -> Need {
-        Need { point: self, delay: 0, is_inferred: false }
+    pub fn known(self) -> Dependency {
+        Dependency { point: self, delay: 0, is_inferred: false }
     }
 
-    pub fn inferred(self) -> Need {
-        Need { is_inferred: true, ..self.known() }
+    pub fn inferred(self) -> Dependency {
+        Dependency { is_inferred: true, ..self.known() }
     }
 }
 
@@ -94,15 +94,15 @@ pub struct Wait {
     pub end: u64,
     /// How long it takes if all that it needs is there already.
     pub own_ns: u64,
-    pub kind: Kind,
+    pub kind: TimeKind,
     /// Of the work after it.
-    pub then: Kind,
-    /// Places in [`Plan::needs`].
-    pub needs: Range<u32>,
+    pub then: TimeKind,
+    /// Places in [`Plan::dependencies`].
+    pub dependencies: Range<u32>,
 }
 
 #[derive(Default)]
-pub struct Lane {
+pub struct PlannedLane {
     /// What comes before the first wait is work, so a lane that starts late starts with a wait.
     pub waits: Vec<Wait>,
     pub end: u64,
@@ -111,30 +111,34 @@ pub struct Lane {
 #[derive(Default)]
 pub struct Plan {
     pub window: Window,
-    pub lanes: Vec<Lane>,
-    pub needs: Vec<Need>,
+    pub lanes: Vec<PlannedLane>,
+    pub dependencies: Vec<Dependency>,
     /// Each is reached once all that it needs is, and spares many ranks from each needing all the others.
-    pub meetings: Vec<(u64, Range<u32>)>,
+    pub barriers: Vec<(u64, Range<u32>)>,
 }
 
 impl Plan {
     pub fn add_lane(&mut self, end: u64) -> LaneId {
-        self.lanes.push(Lane { waits: Vec::new(), end });
+        self.lanes.push(PlannedLane { waits: Vec::new(), end });
         self.lanes.len() as LaneId - 1
     }
 
-    pub fn lane(&mut self, lane: LaneId) -> &mut Lane {
+    pub fn lane(&mut self, lane: LaneId) -> &mut PlannedLane {
         &mut self.lanes[lane as usize]
     }
 
     /// Clocks differ a little, so a point may seem to come after the wait for it has ended.
-    fn keep(&mut self, needs: impl IntoIterator<Item = Need>, end: u64) -> Range<u32> {
-        let (first, from) = (self.needs.len() as u32, self.window.from);
-        self.needs.extend(needs.into_iter().map(|need| {
-            let time = need.point.time.clamp(from, end);
-            Need { point: Point { time, ..need.point }, delay: need.delay.min(end - time), ..need }
+    fn keep(&mut self, dependencies: impl IntoIterator<Item = Dependency>, end: u64) -> Range<u32> {
+        let (first, from) = (self.dependencies.len() as u32, self.window.from);
+        self.dependencies.extend(dependencies.into_iter().map(|dependency| {
+            let time = dependency.point.time.clamp(from, end);
+            Dependency {
+                point: Point { time, ..dependency.point },
+                delay: dependency.delay.min(end - time),
+                ..dependency
+            }
         }));
-        first..self.needs.len() as u32
+        first..self.dependencies.len() as u32
     }
 
     /// A lane stops where it begins a wait that outlasts the window.
@@ -142,9 +146,9 @@ impl Plan {
         &mut self,
         lane: LaneId,
         (start, end): (u64, u64),
-        kind: Kind,
+        kind: TimeKind,
         own_ns: u64,
-        needs: impl IntoIterator<Item = Need>,
+        dependencies: impl IntoIterator<Item = Dependency>,
     ) -> Option<&mut Wait> {
         let Window { from, to } = self.window;
         let start = start.max(from);
@@ -152,27 +156,44 @@ impl Plan {
             self.lane(lane).end = self.lane(lane).end.min(start);
         }
         (start..=to).contains(&end).then_some(())?;
-        let needs = self.keep(needs, end);
-        let own_ns = if needs.is_empty() { end - start } else { own_ns.min(end - start) };
-        self.lane(lane).waits.push(Wait { start, end, own_ns, kind, then: Kind::Cpu, needs });
+        let dependencies = self.keep(dependencies, end);
+        let own_ns = if dependencies.is_empty() { end - start } else { own_ns.min(end - start) };
+        self.lane(lane).waits.push(Wait { start, end, own_ns, kind, then: TimeKind::Cpu, dependencies });
         self.lane(lane).waits.last_mut()
     }
 
-    /// A call that waits for all of `needs`, and then takes the rest of its time.
-    pub fn call(&mut self, lane: LaneId, (start, end): (u64, u64), kind: Kind, needs: &[Need]) {
-        let delay = end.saturating_sub(needs.iter().map(|need| need.point.time).fold(start, u64::max));
-        self.wait(lane, (start, end), kind, delay, needs.iter().map(|&need| Need { delay, ..need }));
+    /// A call that waits for all of `dependencies`, and then takes the rest of its time.
+    pub fn call(
+        &mut self,
+        lane: LaneId,
+        (start, end): (u64, u64),
+        kind: TimeKind,
+        dependencies: &[Dependency],
+    ) {
+        let delay = end.saturating_sub(
+            dependencies.iter().map(|dependency| dependency.point.time).fold(start, u64::max),
+        );
+        self.wait(
+            lane,
+            (start, end),
+            kind,
+            delay,
+            dependencies.iter().map(|&dependency| Dependency { delay, ..dependency }),
+        );
     }
 
-    pub fn meeting(&mut self, arrivals: &[Need]) -> Point {
+    pub fn barrier(&mut self, arrivals: &[Dependency]) -> Point {
         let Window { from, to } = self.window;
-        self.meeting_at(arrivals.iter().map(|need| need.point.time).fold(from, u64::max).min(to), arrivals)
+        self.barrier_at(
+            arrivals.iter().map(|dependency| dependency.point.time).fold(from, u64::max).min(to),
+            arrivals,
+        )
     }
 
-    pub fn meeting_at(&mut self, time: u64, arrivals: &[Need]) -> Point {
-        let needs = self.keep(arrivals.iter().copied(), time);
-        self.meetings.push((time, needs));
-        Point { lane: FIRST_MEETING + self.meetings.len() as u32 - 1, time }
+    pub fn barrier_at(&mut self, time: u64, arrivals: &[Dependency]) -> Point {
+        let dependencies = self.keep(arrivals.iter().copied(), time);
+        self.barriers.push((time, dependencies));
+        Point { lane: FIRST_BARRIER + self.barriers.len() as u32 - 1, time }
     }
 
     /// Puts each lane's waits in order. Of two that overlap, the one that starts first keeps the time.
@@ -192,7 +213,7 @@ impl Plan {
     }
 }
 
-impl Lane {
+impl PlannedLane {
     /// Of a settled lane: those that overlap the stretch.
     pub fn waits_in(&self, start: u64, end: u64) -> impl Iterator<Item = &Wait> {
         self.waits[self.waits.partition_point(|wait| wait.end <= start)..]

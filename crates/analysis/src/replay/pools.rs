@@ -16,7 +16,7 @@ pub const NONE: u32 = u32::MAX;
 pub struct Pools {
     pub of_nodes: Vec<u32>,
     /// By lane and sample. A thread's samples as it spins in a wait have none.
-    pub of_ticks: Vec<Vec<u32>>,
+    pub of_samples: Vec<Vec<u32>>,
     /// Of each pool's samples.
     pub weights: Vec<f64>,
 }
@@ -31,25 +31,26 @@ impl Pools {
     /// Each lane's samples are in order.
     pub fn of(graph: &Graph, contents: &[Contents]) -> Self {
         let mut pools =
-            Self { of_nodes: vec![NONE; graph.nodes.len()], of_ticks: Vec::new(), weights: Vec::new() };
-        for (nodes, Contents { ticks, .. }) in graph.lanes.iter().zip(contents) {
-            let running = || ticks.iter().filter(|tick| !tick.is_blocked).map(|tick| tick.weight as f64);
+            Self { of_nodes: vec![NONE; graph.nodes.len()], of_samples: Vec::new(), weights: Vec::new() };
+        for (nodes, Contents { samples, .. }) in graph.lanes.iter().zip(contents) {
+            let running =
+                || samples.iter().filter(|sample| !sample.is_blocked).map(|sample| sample.weight as f64);
             let period = (running().sum::<f64>() / running().count().max(1) as f64) as u64;
             let class_of = |node: usize| {
                 let ((start, end), is_work) = (graph.stretch(node), graph.nodes[node].is_work);
                 let is_short = (end - start) / LONG < if is_work { period } else { BLOCKED_PERIOD_NS };
                 is_short.then(|| (usize::from(is_work), class(end - start)))
             };
-            let (mut shared, mut node, mut of_ticks) =
-                ([[NONE; 128]; 2], nodes.start + 1, Vec::with_capacity(ticks.len()));
-            for tick in ticks {
-                while node < nodes.end && graph.nodes[node].time < tick.time {
+            let (mut shared, mut node, mut of_samples) =
+                ([[NONE; 128]; 2], nodes.start + 1, Vec::with_capacity(samples.len()));
+            for sample in samples {
+                while node < nodes.end && graph.nodes[node].time < sample.time {
                     node += 1;
                 }
                 if node >= nodes.end
-                    || !if tick.is_blocked { graph.is_sleep(node) } else { graph.nodes[node].is_work }
+                    || !if sample.is_blocked { graph.is_sleep(node) } else { graph.nodes[node].is_work }
                 {
-                    of_ticks.push(NONE);
+                    of_samples.push(NONE);
                     continue;
                 }
                 let pool = class_of(node)
@@ -58,8 +59,8 @@ impl Pools {
                     *pool = pools.weights.len() as u32;
                     pools.weights.push(0.0);
                 }
-                pools.weights[*pool as usize] += tick.weight.max(1) as f64;
-                of_ticks.push(*pool);
+                pools.weights[*pool as usize] += sample.weight.max(1) as f64;
+                of_samples.push(*pool);
             }
             for node in
                 (nodes.start + 1..nodes.end).filter(|&node| graph.nodes[node].is_work || graph.is_sleep(node))
@@ -71,7 +72,7 @@ impl Pools {
                     pools.of_nodes[node] = near.copied().find(|&pool| pool != NONE).unwrap_or(NONE);
                 }
             }
-            pools.of_ticks.push(of_ticks);
+            pools.of_samples.push(of_samples);
         }
         pools
     }

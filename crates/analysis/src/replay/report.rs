@@ -2,7 +2,7 @@
 
 use super::gather::Owner;
 use super::graph::Step;
-use super::plan::Kind;
+use super::plan::TimeKind;
 use super::{Opportunity, Replay};
 use crate::call_tree::Function;
 use serde::Serialize;
@@ -27,7 +27,7 @@ pub struct CriticalPath {
 
 #[derive(Serialize)]
 pub struct PartRow {
-    pub kind: Kind,
+    pub kind: TimeKind,
     pub title: &'static str,
     pub seconds: f64,
 }
@@ -61,14 +61,17 @@ pub struct PathStretch {
     pub owner: Owner,
     pub start: u64,
     pub end: u64,
-    pub kind: Kind,
+    pub kind: TimeKind,
     pub is_inferred: bool,
 }
 
 impl PathStretch {
-    /// That of its [`crate::timeline::Lane`].
+    /// The key of the [`crate::timeline::Lane`] that shows this stretch.
     pub fn lane_key(&self) -> String {
-        crate::timeline::lane_key(self.part as usize, self.owner)
+        match self.owner {
+            Owner::Thread(thread) => crate::timeline::thread_key(self.part as usize, thread),
+            Owner::Stream(track) => crate::timeline::track_key(self.part as usize, track),
+        }
     }
 }
 
@@ -103,7 +106,7 @@ impl Replay {
     /// With that many of the best opportunities.
     pub fn critical_path(&self, opportunities: usize) -> CriticalPath {
         let named = self.name(&self.path);
-        let parts = Kind::ALL.into_iter().zip(named.kinds).filter(|&(_, ns)| ns >= 0.5);
+        let parts = TimeKind::ALL.into_iter().zip(named.kinds).filter(|&(_, ns)| ns >= 0.5);
         let mut parts =
             Vec::from_iter(parts.map(|(kind, ns)| PartRow { kind, title: kind.title(), seconds: ns / 1e9 }));
         parts.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));

@@ -1,13 +1,12 @@
 //! By how much a speed-up shortens each stretch.
 
 use super::Replay;
-use super::gather::Tick;
-use super::path::kind_of_work_in;
-use super::plan::Kind;
+use super::gather::Sample;
+use super::plan::TimeKind;
 use super::pools::NONE;
 use super::targets::Target;
 use crate::call_tree::NodeId;
-use crate::stretches::union;
+use crate::intervals::union;
 use rustc_hash::FxHashMap;
 use taut_recording::Category;
 
@@ -18,6 +17,17 @@ pub const MAX_SPEEDUPS: usize = 32;
 pub fn includes_handed(category: Category) -> bool {
     use Category::*;
     matches!(category, Region | Function | Python | Kokkos | Nccl)
+}
+
+/// A thread's time in these calls is not its own work.
+pub fn kind_of_work_in((name, category): &(String, Category)) -> Option<TimeKind> {
+    match category {
+        Category::Mpi | Category::Nccl => Some(TimeKind::Communication),
+        Category::GpuApi if ["Launch", "Async", "Event"].iter().any(|word| name.contains(word)) => {
+            Some(TimeKind::LaunchLatency)
+        }
+        _ => None,
+    }
 }
 
 /// `stretches` come in order.
@@ -81,28 +91,31 @@ impl Replay {
                     let own = self.graph.lanes[lane]
                         .clone()
                         .skip(1)
-                        .filter(|&node| self.graph.nodes[node].kind != Kind::Unrecorded);
+                        .filter(|&node| self.graph.nodes[node].kind != TimeKind::Unrecorded);
                     all[lane].extend(own.map(|node| self.graph.stretch(node)));
                 }
                 Target::Program(_) => {}
-                Target::Kind(kind) => {
+                Target::TimeKind(kind) => {
                     let nodes = self.graph.lanes[lane]
                         .clone()
                         .skip(1)
                         .filter(|&node| self.graph.nodes[node].kind == kind);
                     // These lie inside CPU work, and count as parts of their own.
                     let mut inside = of_lane(lane, &|label| {
-                        of_work[label].is_some_and(|own| own == kind || kind == Kind::Cpu)
+                        of_work[label].is_some_and(|own| own == kind || kind == TimeKind::Cpu)
                     });
                     inside.extend(
                         contents
                             .preempted
                             .iter()
-                            .filter(|_| [Kind::WaitingForCpu, Kind::Cpu].contains(&kind)),
+                            .filter(|_| [TimeKind::WaitingForCpu, TimeKind::Cpu].contains(&kind)),
                     );
                     let own = nodes.map(|node| self.graph.stretch(node));
-                    all[lane] =
-                        if kind == Kind::Cpu { without(own, inside) } else { own.chain(inside).collect() };
+                    all[lane] = if kind == TimeKind::Cpu {
+                        without(own, inside)
+                    } else {
+                        own.chain(inside).collect()
+                    };
                 }
             }
         }
@@ -154,10 +167,10 @@ impl Replay {
         );
         let has_functions = of_stacks.iter().any(|&mask| mask != 0);
         for ((contents, pools), masks) in
-            self.contents.iter().zip(&self.pools.of_ticks).zip(&masks).filter(|_| has_functions)
+            self.contents.iter().zip(&self.pools.of_samples).zip(&masks).filter(|_| has_functions)
         {
-            for (&Tick { time, weight, stack, .. }, &pool) in
-                contents.ticks.iter().zip(pools).filter(|(_, pool)| **pool != NONE)
+            for (&Sample { time, weight, stack, .. }, &pool) in
+                contents.samples.iter().zip(pools).filter(|(_, pool)| **pool != NONE)
             {
                 let (weight, share) = (weight.max(1) as f64, 1.0 - left(of_stacks[stack as usize]));
                 saved[pool as usize] += weight * share;

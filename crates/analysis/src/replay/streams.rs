@@ -1,7 +1,7 @@
 //! What one process's kernels and copies waited for, and which of its calls waited for them.
 
-use super::gather::{Call, Contents, Facts, GpuFacts, Ordering, Owner, Role, Run, Work};
-use super::plan::{Kind, LaneId, Need, Point};
+use super::gather::{Contents, Events, GpuEvents, Model, Ordering, Owner, Role, WaitingCall, Work};
+use super::plan::{Dependency, LaneId, Point, TimeKind};
 use rustc_hash::FxHashMap;
 use taut_recording::{Category, TrackId, TrackKind};
 
@@ -58,7 +58,7 @@ impl Frontier {
 }
 
 /// Work that starts as the one before ends is shortened, since it mostly waits for that one until then.
-fn place(run: &mut Run, part: u32, mut all: Vec<Work>) -> Vec<Placed> {
+fn place(run: &mut Model, part: u32, mut all: Vec<Work>) -> Vec<Placed> {
     all.sort_by_key(|work| work.span.start);
     let (mut lanes, window) = (FxHashMap::<TrackId, Vec<(LaneId, u64)>>::default(), run.plan.window);
     let place = |mut work: Work| {
@@ -96,8 +96,8 @@ fn median(values: impl Iterator<Item = u64>) -> Option<u64> {
 }
 
 struct Streams<'a, 'b> {
-    run: &'a mut Run,
-    facts: &'a Facts<'b>,
+    run: &'a mut Model,
+    part: &'a Events<'b>,
     /// Of all work, in order.
     ends: Vec<Point>,
     latency_ns: u64,
@@ -108,17 +108,17 @@ struct Streams<'a, 'b> {
     /// The key of the latest launch of a graph, and its work. Which stream it went to is not recorded.
     graph: (u64, Frontier),
     /// By the key of the call.
-    awaited: FxHashMap<u64, Vec<Need>>,
+    awaited: FxHashMap<u64, Vec<Dependency>>,
     copies: FxHashMap<u64, (u64, Point)>,
     collectives: Vec<Collective>,
 }
 
 pub fn connect(
-    run: &mut Run,
-    facts: &Facts,
-    GpuFacts { mut calls, work, mut orderings }: GpuFacts,
+    run: &mut Model,
+    part: &Events,
+    GpuEvents { mut calls, work, mut orderings }: GpuEvents,
 ) -> Vec<Collective> {
-    let mut placed = place(run, facts.part, work);
+    let mut placed = place(run, part.part, work);
     placed.sort_by_key(Placed::asked_at);
     orderings.sort_by_key(|ordering| ordering.time);
     let mut ends = Vec::from_iter(placed.iter().map(Placed::end));
@@ -142,7 +142,7 @@ pub fn connect(
     );
     let (queues, events, graph, awaited, copies, collectives) = Default::default();
     let mut streams =
-        Streams { run, facts, ends, latency_ns, gap_ns, queues, events, graph, awaited, copies, collectives };
+        Streams { run, part, ends, latency_ns, gap_ns, queues, events, graph, awaited, copies, collectives };
 
     calls.sort_by_key(|call| call.start);
     let (mut orderings, mut launched) = (orderings.into_iter().peekable(), 0);
@@ -168,7 +168,7 @@ impl Streams<'_, '_> {
 
     fn order(&mut self, ordering: &Ordering) {
         let Ordering { context, stream, event, key, .. } = *ordering;
-        let (name, queue) = (&self.facts.catalog[ordering.name], stream.map(|stream| (context, stream)));
+        let (name, queue) = (&self.part.catalog[ordering.name], stream.map(|stream| (context, stream)));
         if queue.is_none() && event.is_none() {
             // What the host has waited for is forgotten, or each such wait would need every stream there ever was.
             let all = self.queues.extract_if(.., |(own, _), _| *own == context);
@@ -197,14 +197,15 @@ impl Streams<'_, '_> {
 
     fn queue(&mut self, placed: &Placed) {
         let (Placed { work, lane, free_at }, start) = (*placed, placed.work.span.start);
-        let TrackKind::Stream { context, stream, .. } = self.facts.catalog[work.track].kind else { return };
+        let TrackKind::Stream { context, stream, .. } = self.part.catalog[work.track].kind else { return };
         let is_before =
             |point: &Point| point.lane != lane && point.time <= start.saturating_add(UNEXPLAINED_NS);
         let queue = self.queues.entry((context, stream)).or_default();
-        let mut needs = Vec::from_iter(queue.0.extract_if(.., |point| is_before(point)).map(Point::known));
+        let mut dependencies =
+            Vec::from_iter(queue.0.extract_if(.., |point| is_before(point)).map(Point::known));
         queue.add(placed.end());
         if self.graph.0 != work.key {
-            needs.extend(self.graph.1.0.iter().copied().filter(is_before).map(Point::inferred));
+            dependencies.extend(self.graph.1.0.iter().copied().filter(is_before).map(Point::inferred));
         }
         if work.is_of_graph {
             if self.graph.0 != work.key {
@@ -212,47 +213,49 @@ impl Streams<'_, '_> {
             }
             self.graph.1.add(placed.end());
         }
-        needs.iter_mut().for_each(|need| need.delay = self.gap_ns);
-        needs.extend(work.launch.map(|launch| Need { delay: self.latency_ns, ..launch.known() }));
+        dependencies.iter_mut().for_each(|dependency| dependency.delay = self.gap_ns);
+        dependencies
+            .extend(work.launch.map(|launch| Dependency { delay: self.latency_ns, ..launch.known() }));
 
-        let arrivals = needs.iter().map(|need| need.point.time.saturating_add(need.delay));
+        let arrivals =
+            dependencies.iter().map(|dependency| dependency.point.time.saturating_add(dependency.delay));
         let ready = arrivals.chain(free_at.map(|time| time + self.gap_ns)).max().unwrap_or(0);
         if start > ready.saturating_add(if work.is_of_graph { 0 } else { UNEXPLAINED_NS }) {
             let latest = self.ends[..self.ended_by(start)].last().filter(|end| {
                 end.lane != lane && end.time + self.gap_ns > ready && start - end.time < NEAR_NS
             });
-            needs.extend(latest.map(|end| Need { delay: start - end.time, ..end.inferred() }));
+            dependencies.extend(latest.map(|end| Dependency { delay: start - end.time, ..end.inferred() }));
         }
 
         let (name, category) = &self.run.labels.all[work.span.label as usize];
         let then = match category {
-            Category::GpuCopy => Kind::GpuCopy,
-            _ if name.starts_with("nccl") => Kind::Communication,
-            _ => Kind::GpuKernel,
+            Category::GpuCopy => TimeKind::GpuCopy,
+            _ if name.starts_with("nccl") => TimeKind::Communication,
+            _ => TimeKind::GpuKernel,
         };
         match (then, work.launch) {
-            (Kind::GpuCopy, _) => _ = self.copies.insert(work.key, (start, placed.end())),
-            (Kind::Communication, Some(launch)) => {
+            (TimeKind::GpuCopy, _) => _ = self.copies.insert(work.key, (start, placed.end())),
+            (TimeKind::Communication, Some(launch)) => {
                 self.collectives.push(Collective { launch, lane, start, end: work.span.end })
             }
             _ => {}
         }
-        let kind = if needs.is_empty() { Kind::Unrecorded } else { Kind::LaunchLatency };
+        let kind = if dependencies.is_empty() { TimeKind::Unrecorded } else { TimeKind::LaunchLatency };
         let wait = self.run.plan.wait(
             lane,
             (free_at.unwrap_or(0), start),
             kind,
             free_at.map_or(0, |_| self.gap_ns),
-            needs,
+            dependencies,
         );
         wait.into_iter().for_each(|wait| wait.then = then);
     }
 
-    fn call(&mut self, call: &Call, launched: usize) {
-        let Call { lane, start, end, role, key } = *call;
+    fn call(&mut self, call: &WaitingCall, launched: usize) {
+        let WaitingCall { lane, start, end, role, key } = *call;
         let (known, is_slow) = (self.awaited.remove(&key), end - start > NEAR_NS);
         let is_over = |point: &&Point| point.time <= end.saturating_add(UNEXPLAINED_NS);
-        let mut needs = match known {
+        let mut dependencies = match known {
             Some(known) => known
                 .into_iter()
                 .chain(self.graph.1.0.iter().filter(is_over).map(|point| point.inferred()))
@@ -268,18 +271,18 @@ impl Streams<'_, '_> {
             .copies
             .remove(&key)
             .filter(|(copy_start, _)| *copy_start < end && (role == Role::GpuCopy || is_slow));
-        needs.extend(copy.map(|(_, end)| end.known()));
-        let ready = needs.iter().map(|need| need.point.time).fold(start, u64::max);
+        dependencies.extend(copy.map(|(_, end)| end.known()));
+        let ready = dependencies.iter().map(|dependency| dependency.point.time).fold(start, u64::max);
         if role != Role::Gpu && end.saturating_sub(ready) > NEAR_NS
             || launched > FULL_QUEUE && launched > self.ended_by(start) + FULL_QUEUE
         {
             let latest = self.ends[..self.ended_by(end)]
                 .last()
                 .filter(|latest| latest.time > ready && end - latest.time < NEAR_NS);
-            needs.extend(latest.map(|latest| latest.inferred()));
+            dependencies.extend(latest.map(|latest| latest.inferred()));
         }
-        if !needs.is_empty() || end > self.run.plan.window.to {
-            self.run.plan.call(lane, (start, end), Kind::LaunchLatency, &needs);
+        if !dependencies.is_empty() || end > self.run.plan.window.to {
+            self.run.plan.call(lane, (start, end), TimeKind::LaunchLatency, &dependencies);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What a name stands for.
 
-use super::plan::Kind;
+use super::plan::TimeKind;
 use super::{Error, Replay};
 use crate::call_tree::FunctionId;
 use rustc_hash::FxHashSet;
@@ -11,7 +11,7 @@ pub enum Target {
     Functions(FxHashSet<FunctionId>),
     /// By label: whether it is one.
     Spans(Vec<bool>),
-    Kind(Kind),
+    TimeKind(TimeKind),
     /// By its place in the names of programs.
     Program(usize),
 }
@@ -51,11 +51,12 @@ impl Replay {
             (!found.is_empty()).then_some((Target::Functions(found), "sampled"))
         };
         let category = || {
-            let mut parts =
-                Kind::ALL.into_iter().filter(|part| ![Kind::GpuKernel, Kind::GpuCopy].contains(part));
+            let mut parts = TimeKind::ALL
+                .into_iter()
+                .filter(|part| ![TimeKind::GpuKernel, TimeKind::GpuCopy].contains(part));
             let of_spans = self.spans(|_, category| is_wanted(category.name())).map(|(target, _)| target);
             Some((
-                of_spans.or_else(|| parts.find(|part| is_wanted(part.name())).map(Target::Kind))?,
+                of_spans.or_else(|| parts.find(|part| is_wanted(part.name())).map(Target::TimeKind))?,
                 "category",
             ))
         };

@@ -1,12 +1,13 @@
 //! Who woke each blocked thread. Switch records do not say, so it is inferred from who ran at that moment.
 
-use super::gather::{Call, Facts, Role, ThreadFacts};
-use super::lives::EXIT_NS;
+use super::gather::{Events, Role, ThreadEvents, WaitingCall};
 use super::plan::{LaneId, Plan, Point};
-use crate::libraries::{is_system_function, is_system_library};
+use super::wait_reason::Reason;
 use rustc_hash::FxHashMap;
-use taut_recording::{Catalog, StackId, State};
+use taut_recording::State;
 
+/// A thread's recorded end may come this long after its join has returned.
+pub const EXIT_NS: u64 = 300_000;
 /// About how long a woken thread takes to run.
 const WAKING_NS: u64 = 10_000;
 /// A thread often blocks or ends this soon after it has woken another.
@@ -19,54 +20,6 @@ const MILLISECOND: u64 = 1_000_000;
 /// Of threads that may wake each other, for which a history is kept.
 const MAX_PAIRS: usize = 1 << 18;
 const MAX_JOINS: usize = 64;
-const SYSTEM_FRAMES: usize = 6;
-
-/// What can end a wait, going by its stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Reason {
-    Timer,
-    Child,
-    /// A thread or a timer.
-    Timed,
-    /// Several streams, or a timer.
-    Poll,
-    Thread,
-    /// A pipe, a socket or a file.
-    Stream,
-    Device,
-    Unknown,
-    Join,
-}
-
-impl Reason {
-    pub fn of(stack: StackId, catalog: &Catalog) -> Self {
-        const WORDS: [(Reason, &[&str]); 7] = [
-            (Reason::Timer, &["nanosleep", "usleep"]),
-            (Reason::Child, &["wait4", "waitpid", "waitid", "sigsuspend"]),
-            (Reason::Poll, &["poll", "select"]),
-            (Reason::Timed, &["timedwait", "clockwait", "timeout"]),
-            (Reason::Thread, &["futex", "_lock", "pthread_", "sem_", "vfork", "spawn"]),
-            (Reason::Device, &["pread", "pwrite", "sync", "ioctl"]),
-            (Reason::Stream, &["read", "write", "recv", "send", "accept", "connect", "splice"]),
-        ];
-        let is_system = |&location: &taut_recording::LocationId| {
-            let location = &catalog[location];
-            location.module.is_none_or(|module| is_system_library(catalog[module].file_name()))
-                || is_system_function(&catalog[location.frames[0].function])
-        };
-        let inner = catalog
-            .unwind(stack)
-            .take(1)
-            .chain(catalog.unwind(stack).take(SYSTEM_FRAMES).take_while(is_system));
-        let names = Vec::from_iter(
-            inner.flat_map(|location| &catalog[location].frames).map(|frame| &catalog[frame.function]),
-        );
-        let fits = |words: &[&str]| names.iter().any(|name| words.iter().any(|word| name.contains(word)));
-        // Locks that call the kernel themselves go through libc's `syscall`.
-        let otherwise = if names.contains(&"syscall") { Self::Thread } else { Self::Unknown };
-        WORDS.iter().find(|(_, words)| fits(words)).map_or(otherwise, |&(reason, _)| reason)
-    }
-}
 
 /// A stretch in which a thread was blocked, outside any call that explains it.
 #[derive(Clone, Copy)]
@@ -80,7 +33,7 @@ pub struct Pause {
 }
 
 /// Stacks are sampled, so a wait without one is taken to be like most others of its thread and length.
-fn pauses(thread: &ThreadFacts, joins: &[(u64, u64)], lane: &super::plan::Lane) -> Vec<Pause> {
+fn pauses(thread: &ThreadEvents, joins: &[(u64, u64)], lane: &super::plan::PlannedLane) -> Vec<Pause> {
     let (class, mut votes) =
         (|start: u64, end: u64| (end - start).max(1).ilog2(), std::collections::BTreeMap::<_, u32>::new());
     let is_explained = |&(start, end): &(u64, u64)| {
@@ -151,16 +104,16 @@ impl<'a> Cpus<'a> {
 }
 
 /// By thread, in order. The plan is settled, and has the waits of calls.
-pub fn infer(plan: &Plan, facts: &Facts) -> Vec<Vec<Pause>> {
-    let mut joins = vec![Vec::new(); facts.threads.len()];
-    facts
+pub fn infer(plan: &Plan, events: &Events) -> Vec<Vec<Pause>> {
+    let mut joins = vec![Vec::new(); events.threads.len()];
+    events
         .calls
         .iter()
         .filter(|call| call.role == Role::Join)
-        .for_each(|call| joins[facts.thread(call.lane).0 as usize].push((call.start, call.end)));
-    let lanes = &plan.lanes[facts.first_lane as usize..];
+        .for_each(|call| joins[events.thread(call.lane).0 as usize].push((call.start, call.end)));
+    let lanes = &plan.lanes[events.first_lane as usize..];
     let mut all = Vec::from_iter(
-        facts
+        events
             .threads
             .iter()
             .zip(&joins)
@@ -182,7 +135,7 @@ pub fn infer(plan: &Plan, facts: &Facts) -> Vec<Vec<Pause>> {
     wakings.sort_unstable();
     // How often each thread has woken, and how often another could have been the cause.
     let (mut cpus, mut counts, mut chances) =
-        (Cpus::new(&facts.runs), vec![0.0; all.len()], FxHashMap::<(usize, LaneId), f64>::default());
+        (Cpus::new(&events.runs), vec![0.0; all.len()], FxHashMap::<(usize, LaneId), f64>::default());
     for (end, thread, place) in wakings {
         let pause = &mut all[thread][place];
         let has_timed_out = matches!(pause.reason, Reason::Timed | Reason::Poll | Reason::Unknown)
@@ -190,9 +143,9 @@ pub fn infer(plan: &Plan, facts: &Facts) -> Vec<Vec<Pause>> {
         let is_stream = matches!(pause.reason, Reason::Stream | Reason::Poll);
         counts[thread] += 1.0;
         let weigh = |run: &State| {
-            let (other, info) = (run.thread.0 as usize, &facts.catalog[run.thread]);
+            let (other, info) = (run.thread.0 as usize, &events.catalog[run.thread]);
             let point = Point {
-                lane: facts.lane(run.thread),
+                lane: events.lane(run.thread),
                 time: run.end.min(end.saturating_sub(WAKING_NS)).max(run.start + 1).max(pause.start),
             };
             let late_ns =
@@ -201,12 +154,12 @@ pub fn infer(plan: &Plan, facts: &Facts) -> Vec<Vec<Pause>> {
                 pause.reason == Reason::Thread || end.saturating_sub(run.end) < STALE_NS.max(late_ns);
             (other != thread && !info.is_helper && run.end > pause.start && is_fresh).then_some(())?;
             // The woken thread may take its core first, so it need not stop with this run.
-            let blocked = &facts.threads[other].blocked;
+            let blocked = &events.threads[other].blocked;
             let next_block = blocked.get(blocked.partition_point(|&(start, _)| start < run.end));
             let stop = next_block.map(|&(start, _)| start).or(info.end);
             let (hands_over, is_kin) = (
                 stop.is_some_and(|stop| stop.abs_diff(end) < HANDOVER_NS),
-                info.process == facts.catalog.threads[thread].process,
+                info.process == events.catalog.threads[thread].process,
             );
             // In a call that waits it only spins, unless it has just come in, to ask for something and then block.
             let call = lanes[other].waits_in(point.time, point.time).next();
@@ -239,8 +192,8 @@ pub fn infer(plan: &Plan, facts: &Facts) -> Vec<Vec<Pause>> {
             pause.reason = Reason::Timed;
         }
     }
-    if !facts.runs.is_empty() {
-        infer_stops(facts, &mut all);
+    if !events.runs.is_empty() {
+        infer_stops(events, &mut all);
     }
     all
 }
@@ -261,10 +214,10 @@ fn near_ns(pause: &Pause) -> u64 {
 
 /// A thread that wakes from a long wait and ends, just as another comes to join it, was told to stop by that one.
 /// Libraries end their event loops so, through a pipe.
-fn infer_stops(facts: &Facts, all: &mut [Vec<Pause>]) {
-    let mut joins = Vec::from_iter(facts.calls.iter().filter(|call| call.role == Role::Join));
-    joins.sort_by_key(|join| (facts.process(join.lane), join.start));
-    let threads = (facts.first_lane..).zip(&facts.catalog.threads).zip(all);
+fn infer_stops(events: &Events, all: &mut [Vec<Pause>]) {
+    let mut joins = Vec::from_iter(events.calls.iter().filter(|call| call.role == Role::Join));
+    joins.sort_by_key(|join| (events.process(join.lane), join.start));
+    let threads = (events.first_lane..).zip(&events.catalog.threads).zip(all);
     let mut last_waits = Vec::from_iter(threads.filter_map(|((lane, info), pauses)| {
         Some((info.process, lane, info.end?, unexplained_last_wait(pauses, info.end?)?))
     }));
@@ -272,21 +225,21 @@ fn infer_stops(facts: &Facts, all: &mut [Vec<Pause>]) {
     let mut woken_from_outside = None;
     for (process, lane, end, pause) in last_waits {
         let place =
-            |time| joins.partition_point(|join| (facts.process(join.lane), join.start) < (process, time));
+            |time| joins.partition_point(|join| (events.process(join.lane), join.start) < (process, time));
         let near =
             place(pause.end - near_ns(pause).min(STALE_NS))..place(pause.end.saturating_add(near_ns(pause)));
-        let told = |join: &&Call| Point {
+        let told = |join: &&WaitingCall| Point {
             lane: join.lane,
             time: join.start.min(pause.end.saturating_sub(WAKING_NS)),
         };
         // One that still waited for another thread told it nothing.
         let is_awake = |point: &Point| {
-            let blocked = &facts.threads[facts.thread(point.lane).0 as usize].blocked;
+            let blocked = &events.threads[events.thread(point.lane).0 as usize].blocked;
             blocked
                 .get(blocked.partition_point(|&(_, end)| end <= point.time))
                 .is_none_or(|&(start, _)| start >= point.time)
         };
-        let outlasts_it = |join: &&&Call| join.lane != lane && join.end.saturating_add(EXIT_NS) >= end;
+        let outlasts_it = |join: &&&WaitingCall| join.lane != lane && join.end.saturating_add(EXIT_NS) >= end;
         // Workers that wait alike for something outside end together, and are then joined one after the other.
         let has_company =
             woken_from_outside.is_some_and(|(own, time)| own == process && pause.end - time < near_ns(pause));

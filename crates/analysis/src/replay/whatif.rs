@@ -1,9 +1,9 @@
 //! Predictions, the curves of single targets, and the search for the best of them.
 
 use super::graph::Step;
-use super::path::{Named, kind_of_work_in};
-use super::plan::Kind;
-use super::speedups::MAX_SPEEDUPS;
+use super::path::Named;
+use super::plan::TimeKind;
+use super::speedups::{MAX_SPEEDUPS, kind_of_work_in};
 use super::targets::Target;
 use super::{Error, Replay, inferred_seconds};
 use crate::call_tree::FunctionId;
@@ -71,7 +71,7 @@ struct Candidate {
 enum Item {
     Function(FunctionId),
     Span(usize),
-    Kind(Kind),
+    TimeKind(TimeKind),
     Program(usize),
 }
 
@@ -109,7 +109,7 @@ impl Replay {
                     .filter(|_| has_programs)
                     .map(|(place, &ns)| (Item::Program(place), ns)),
             )
-            .chain([(Item::Kind(Kind::LaunchLatency), named.kinds[Kind::LaunchLatency as usize])])
+            .chain([(Item::TimeKind(TimeKind::LaunchLatency), named.kinds[TimeKind::LaunchLatency as usize])])
             .collect()
     }
 
@@ -117,8 +117,12 @@ impl Replay {
     fn is_of_many_programs(&self) -> bool {
         let mut times = vec![0.0; self.programs.names.len()];
         for (lane, &(_, program)) in self.contents.iter().zip(&self.programs.of_lanes) {
-            times[program] +=
-                lane.ticks.iter().filter(|tick| !tick.is_blocked).map(|tick| tick.weight as f64).sum::<f64>();
+            times[program] += lane
+                .samples
+                .iter()
+                .filter(|sample| !sample.is_blocked)
+                .map(|sample| sample.weight as f64)
+                .sum::<f64>();
         }
         let least = 3.0 * LEAST_SHARE * times.iter().sum::<f64>();
         times.into_iter().filter(|&ns| ns > least).count() > 1
@@ -127,7 +131,7 @@ impl Replay {
     fn candidate(&self, item: Item) -> Candidate {
         let (target, name, kind, module) = match item {
             Item::Function(id) => {
-                let function = self.tree.function_numbered(id);
+                let function = self.tree.function_with_id(id);
                 (
                     Target::Functions([id].into_iter().collect()),
                     &*function.name,
@@ -145,7 +149,7 @@ impl Replay {
                 )
             }
             Item::Program(place) => (Target::Program(place), &*self.programs.names[place], "program", None),
-            Item::Kind(kind) => (Target::Kind(kind), kind.name(), "category", None),
+            Item::TimeKind(kind) => (Target::TimeKind(kind), kind.name(), "category", None),
         };
         Candidate { target, name: name.into(), kind, module }
     }
@@ -159,11 +163,12 @@ impl Replay {
             .zip(before.map(|before| self.items(before)).into_iter().flatten())
             .for_each(|(item, (_, ns))| item.1 -= ns);
         let (item, ns) = items.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
-        let (kind, kinds_ns) = Kind::ALL.into_iter().zip(named.kinds).max_by(|a, b| a.1.total_cmp(&b.1))?;
+        let (kind, kinds_ns) =
+            TimeKind::ALL.into_iter().zip(named.kinds).max_by(|a, b| a.1.total_cmp(&b.1))?;
         let least = LEAST_SHARE * self.net_ns;
         (ns >= least)
             .then_some(item)
-            .or((kinds_ns >= least).then_some(Item::Kind(kind)))
+            .or((kinds_ns >= least).then_some(Item::TimeKind(kind)))
             .map(|item| self.candidate(item).name)
     }
 
@@ -214,7 +219,7 @@ impl Replay {
             let with_others = match item {
                 Item::Function(id) => baseline.functions[id.0].on_path,
                 Item::Span(label) => ns + baseline.spans[label].handed_on_path,
-                Item::Kind(_) | Item::Program(_) => ns,
+                Item::TimeKind(_) | Item::Program(_) => ns,
             };
             ns >= LEAST_SHARE * self.net_ns && ns >= OWN_SHARE * with_others
         };

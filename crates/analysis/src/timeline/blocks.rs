@@ -1,10 +1,10 @@
-//! Events as blocks on rows, where neighbours too small to tell apart become one block.
+//! Events as blocks on rows. Neighbours that are too small to tell apart are merged into one block.
 
-use super::{FIRST_SPAN_ROW, MARK_ROW, MAX_DEPTH, Owner, SAMPLE_ROW, STATE_ROW};
+use super::{FIRST_SPAN_ROW, LaneOwner, MARK_ROW, MAX_DEPTH, SAMPLE_ROW, STATE_ROW};
 use rustc_hash::FxHashMap;
 use taut_recording::{Catalog, Event, MetricId, TrackId};
 
-/// Spans that need not nest are stacked this high where they overlap, and beyond it drawn over each other.
+/// Overlapping spans on a track that need not nest get up to this many rows. Further spans are drawn over each other.
 const MAX_OVERLAP: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -12,20 +12,22 @@ pub struct Block {
     pub start: u64,
     pub end: u64,
     pub count: u32,
-    /// Of its longest event: the number of a string, or on a row of states that of the activity.
+    /// The string id of the longest event's name, or on a row of thread states the number of the activity.
     pub name: u32,
-    /// The time that its events fill, or a counter's last value.
+    /// The time that the block's events fill, or a counter's last value.
     pub amount: f32,
-    /// The length of its longest event, or a counter's greatest value.
+    /// The length of the longest event, or a counter's greatest value.
     pub peak: f32,
 }
 
-pub type Place = (Owner, u16);
+pub type RowKey = (LaneOwner, u16);
 
-/// No block of several events is longer than `grain`.
+/// Merges `block` into the row's last block if the two together are shorter than `resolution`. Returns whether the row
+/// grew instead.
 #[inline]
-pub fn append(row: &mut Vec<Block>, block: Block, grain: u64, is_counter: bool) -> bool {
-    let fits = |last: &&mut Block| block.start >= last.start && block.end.max(last.end) - last.start < grain;
+pub fn append(row: &mut Vec<Block>, block: Block, resolution: u64, is_counter: bool) -> bool {
+    let fits =
+        |last: &&mut Block| block.start >= last.start && block.end.max(last.end) - last.start < resolution;
     let Some(last) = row.last_mut().filter(fits) else {
         row.push(block);
         return true;
@@ -38,13 +40,13 @@ pub fn append(row: &mut Vec<Block>, block: Block, grain: u64, is_counter: bool) 
     false
 }
 
-pub fn coarsen(row: &mut Vec<Block>, grain: u64, is_counter: bool) {
+pub fn coarsen(row: &mut Vec<Block>, resolution: u64, is_counter: bool) {
     let mut fine = std::mem::take(row);
     fine.sort_by_key(|block| block.start);
-    fine.into_iter().for_each(|block| _ = append(row, block, grain, is_counter));
+    fine.into_iter().for_each(|block| _ = append(row, block, resolution, is_counter));
 }
 
-/// Gives the events of one chunk their places, the same each time that it is read.
+/// Assigns the events of one chunk to rows, in the same way each time that the chunk is read.
 pub struct Placer<'a> {
     catalog: &'a Catalog,
     /// The last span on each of a track's rows. A vendor's buffers do not come in the order of time.
@@ -57,7 +59,7 @@ impl<'a> Placer<'a> {
     }
 
     #[inline(always)]
-    pub fn place(&mut self, event: &Event) -> Option<(Place, Block)> {
+    pub fn place(&mut self, event: &Event) -> Option<(RowKey, Block)> {
         let catalog = self.catalog;
         let block = |start: u64, end: u64, name| {
             let ns = end.saturating_sub(start) as i64 as f32;
@@ -65,19 +67,19 @@ impl<'a> Placer<'a> {
         };
         Some(match event {
             Event::Span(span) => {
-                let owner = Owner::of(span.track, catalog);
+                let owner = LaneOwner::of(span.track, catalog);
                 let depth = match owner {
-                    Owner::Thread(_) if span.depth >= MAX_DEPTH => return None,
-                    Owner::Thread(_) => span.depth as u16,
+                    LaneOwner::Thread(_) if span.depth >= MAX_DEPTH => return None,
+                    LaneOwner::Thread(_) => span.depth as u16,
                     _ => self.free_row(span.track, span.start, span.end),
                 };
                 ((owner, FIRST_SPAN_ROW + depth), block(span.start, span.end, span.name.0))
             }
             Event::Mark(mark) => {
-                ((Owner::of(mark.track, catalog), MARK_ROW), block(mark.time, mark.time, mark.name.0))
+                ((LaneOwner::of(mark.track, catalog), MARK_ROW), block(mark.time, mark.time, mark.name.0))
             }
             Event::State(state) => (
-                (Owner::Thread(state.thread), STATE_ROW),
+                (LaneOwner::Thread(state.thread), STATE_ROW),
                 block(state.start, state.end, state.activity as u32),
             ),
             Event::Sample(sample) if sample.metric == MetricId::CPU => {
@@ -85,14 +87,14 @@ impl<'a> Placer<'a> {
                 let ns = sample.weight.min(catalog.run.sample_period_ns);
                 let leaf = catalog.frames(sample.stack).next()?.function;
                 (
-                    (Owner::Thread(sample.thread), SAMPLE_ROW),
+                    (LaneOwner::Thread(sample.thread), SAMPLE_ROW),
                     block(sample.time.saturating_sub(ns), sample.time, leaf.0),
                 )
             }
             Event::Counter(counter) if counter.value.is_finite() => {
                 let value = counter.value as f32;
                 (
-                    (Owner::Series(counter.series), 0),
+                    (LaneOwner::Series(counter.series), 0),
                     Block { amount: value, peak: value, ..block(counter.time, counter.time, 0) },
                 )
             }
@@ -108,43 +110,43 @@ impl<'a> Placer<'a> {
     }
 }
 
-/// The rows of one chunk, at the finest grain that keeps to a number of blocks.
+/// The rows of one chunk, at the finest resolution that stays within a number of blocks.
 #[derive(Default)]
 pub struct Rows {
-    pub rows: Vec<(Place, Vec<Block>)>,
-    pub grain: u64,
-    indices: FxHashMap<Place, usize>,
+    pub rows: Vec<(RowKey, Vec<Block>)>,
+    pub resolution: u64,
+    indices: FxHashMap<RowKey, usize>,
     last: usize,
     blocks: usize,
 }
 
 impl Rows {
-    pub fn with_grain(grain: u64) -> Self {
-        Self { grain, ..Self::default() }
+    pub fn with_resolution(resolution: u64) -> Self {
+        Self { resolution, ..Self::default() }
     }
 
     #[inline(always)]
-    pub fn add(&mut self, place: Place, block: Block, max_blocks: usize) {
+    pub fn add(&mut self, place: RowKey, block: Block, max_blocks: usize) {
         if self.rows.get(self.last).is_none_or(|(last, _)| *last != place) {
             self.last = self.indices.get(&place).copied().unwrap_or_else(|| self.new_row(place));
         }
         self.blocks +=
-            usize::from(append(&mut self.rows[self.last].1, block, self.grain, place.0.is_series()));
-        if self.blocks > max_blocks.max(4 * self.rows.len()) && self.grain < 1 << 60 {
+            usize::from(append(&mut self.rows[self.last].1, block, self.resolution, place.0.is_series()));
+        if self.blocks > max_blocks.max(4 * self.rows.len()) && self.resolution < 1 << 60 {
             self.coarsen();
         }
     }
 
     #[cold]
-    fn new_row(&mut self, place: Place) -> usize {
+    fn new_row(&mut self, place: RowKey) -> usize {
         self.rows.push((place, Vec::new()));
         *self.indices.entry(place).or_insert(self.rows.len() - 1)
     }
 
     #[cold]
     fn coarsen(&mut self) {
-        self.grain = (2 * self.grain).max(256);
-        self.rows.iter_mut().for_each(|(place, row)| coarsen(row, self.grain, place.0.is_series()));
+        self.resolution = (2 * self.resolution).max(256);
+        self.rows.iter_mut().for_each(|(place, row)| coarsen(row, self.resolution, place.0.is_series()));
         self.blocks = self.rows.iter().map(|(_, row)| row.len()).sum();
     }
 
@@ -173,13 +175,13 @@ mod tests {
                 let (start, ns) = (time + gap, 1u64 << bits);
                 time = start + ns;
                 all.push(Block { start, end: time, count: 1, name, amount: ns as f32, peak: ns as f32 });
-                rows.add((Owner::Thread(ThreadId(0)), 0), all[name as usize], 50);
+                rows.add((LaneOwner::Thread(ThreadId(0)), 0), all[name as usize], 50);
             }
             let (merged, sum) = (&rows.rows[0].1, |blocks: &[Block]| blocks.iter().map(|block| f64::from(block.amount)).sum::<f64>());
             prop_assert_eq!(merged.iter().map(|block| block.count).sum::<u32>(), all.len() as u32);
             prop_assert_eq!(sum(merged), sum(&all));
             prop_assert!(merged.len() <= 52);
-            prop_assert!(all.iter().all(|block| block.end - block.start < rows.grain || merged.contains(block)));
+            prop_assert!(all.iter().all(|block| block.end - block.start < rows.resolution || merged.contains(block)));
         }
     }
 }

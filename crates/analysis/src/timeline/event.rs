@@ -1,13 +1,13 @@
-//! All that is known of one event on a timeline.
+//! The details of one event on a timeline.
 
 use super::blocks::{Block, Placer};
-use super::{FIRST_SPAN_ROW, Owner, Timeline};
+use super::{FIRST_SPAN_ROW, LaneOwner, Timeline};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use taut_recording::{Catalog, Detail, Error, Event, GPU_METRIC, Link, STACK_ATTRIBUTE, StackId};
 
 #[derive(Default, Serialize)]
-pub struct Described<'a> {
+pub struct EventDetails<'a> {
     pub lane: usize,
     pub row: u16,
     pub name: &'a str,
@@ -23,7 +23,7 @@ pub struct Described<'a> {
 
 #[derive(Serialize)]
 pub struct Launch<'a> {
-    pub call: Described<'a>,
+    pub call: EventDetails<'a>,
     /// Innermost first.
     pub regions: Vec<&'a str>,
 }
@@ -54,25 +54,27 @@ impl<'a> Timeline<'a> {
         lane: usize,
         row: u16,
         (from, to): (u64, u64),
-    ) -> Result<Option<Described<'a>>, Error> {
+    ) -> Result<Option<EventDetails<'a>>, Error> {
         let Some((_, event, block, chunk)) = self.find(lane, (from, to), |own, _| own == row)? else {
             return Ok(None);
         };
-        let (mut described, part) = (self.describe(lane, row, &event, block), self.lanes[lane].part);
+        let (mut details, part) = (self.describe(lane, row, &event, block), self.lanes[lane].part);
         let catalog = &self.recording.parts[part].catalog;
         let Some(Link::Effect { key, track, caused_at, scope, .. }) =
             detail_of(&event).and_then(|detail| detail.link)
         else {
-            return Ok(Some(described));
+            return Ok(Some(details));
         };
-        let Some(caller) = self.lane_of(part, Owner::of(track, catalog)) else { return Ok(Some(described)) };
+        let Some(caller) = self.lane_of(part, LaneOwner::of(track, catalog)) else {
+            return Ok(Some(details));
+        };
         let is_cause = |row, event: &Event| {
             row >= FIRST_SPAN_ROW
                 && detail_of(event).and_then(|detail| detail.link) == Some(Link::Cause { key })
         };
         if let Some((row, cause, its_block, _)) = self.find(caller, (caused_at, caused_at), is_cause)? {
             let mut call = self.describe(caller, row, &cause, its_block);
-            // The Python stack of a launch is in a sample, which is written just before its work.
+            // The Python stack of a launch is in a sample, which is written just before the GPU work that it launched.
             let mut launcher = None;
             self.recording.parts[part].read_chunk(chunk, |other| match other {
                 Event::Sample(sample)
@@ -91,16 +93,16 @@ impl<'a> Timeline<'a> {
                 .flat_map(|scope| catalog.regions(scope))
                 .map(|name| &catalog[name])
                 .collect();
-            described.launch = Some(Box::new(Launch { call, regions }));
+            details.launch = Some(Box::new(Launch { call, regions }));
         }
-        Ok(Some(described))
+        Ok(Some(details))
     }
 
-    fn lane_of(&self, part: usize, owner: Owner) -> Option<usize> {
+    fn lane_of(&self, part: usize, owner: LaneOwner) -> Option<usize> {
         self.lanes.iter().position(|lane| (lane.part, lane.owner) == (part, owner))
     }
 
-    /// Returns the row and the chunk too.
+    /// The longest wanted event of the lane that starts within `from..=to`, with its row, its block and its chunk.
     fn find(
         &self,
         lane: usize,
@@ -109,8 +111,8 @@ impl<'a> Timeline<'a> {
     ) -> Result<Option<(u16, Event, Block, usize)>, Error> {
         let Some(lane) = self.lanes.get(lane) else { return Ok(None) };
         let (part, mut found) = (&self.recording.parts[lane.part], None::<(u16, Event, Block, usize)>);
-        for (chunk, picture) in self.pictures[lane.part].iter().enumerate() {
-            let mut rows = picture.rows.rows.iter().filter(|((owner, _), _)| *owner == lane.owner);
+        for (chunk, overview) in self.overviews[lane.part].iter().enumerate() {
+            let mut rows = overview.rows.rows.iter().filter(|((owner, _), _)| *owner == lane.owner);
             if !rows.any(|(_, blocks)| blocks.iter().any(|block| block.start <= to && block.end >= from)) {
                 continue;
             }
@@ -129,22 +131,22 @@ impl<'a> Timeline<'a> {
         Ok(found)
     }
 
-    fn describe(&self, lane: usize, row: u16, event: &Event, block: Block) -> Described<'a> {
+    fn describe(&self, lane: usize, row: u16, event: &Event, block: Block) -> EventDetails<'a> {
         let catalog = &self.recording.parts[self.lanes[lane].part].catalog;
-        let mut described =
-            Described { lane, row, start: block.start, end: block.end, ..Described::default() };
-        (described.name, described.category) = match event {
+        let mut details =
+            EventDetails { lane, row, start: block.start, end: block.end, ..EventDetails::default() };
+        (details.name, details.category) = match event {
             Event::Span(span) => {
-                described.attributes.extend(span.is_unfinished.then(|| ("unfinished", "yes".into())));
+                details.attributes.extend(span.is_unfinished.then(|| ("unfinished", "yes".into())));
                 (&catalog[span.name], span.category.name())
             }
             Event::Mark(mark) => (&catalog[mark.name], mark.category.name()),
             Event::State(state) => {
-                described.attributes.extend(state.is_estimated.then(|| ("estimated", "yes".into())));
+                details.attributes.extend(state.is_estimated.then(|| ("estimated", "yes".into())));
                 (state.activity.name(), "state")
             }
             Event::Sample(sample) => {
-                described.stack = frames(sample.stack, catalog);
+                details.stack = frames(sample.stack, catalog);
                 (catalog.text(catalog.frames(sample.stack).next().map(|frame| frame.function)), "sample")
             }
             Event::Counter(counter) => (&catalog[catalog[counter.series].name], "counter"),
@@ -155,14 +157,14 @@ impl<'a> Timeline<'a> {
             .map(|&(name, value)| (&catalog[name], value))
         {
             match catalog.stack_numbered(value).filter(|_| name == STACK_ATTRIBUTE) {
-                Some(stack) => described.stack = frames(stack, catalog),
+                Some(stack) => details.stack = frames(stack, catalog),
                 None => {
-                    _ = described
+                    _ = details
                         .attributes
                         .insert(name, if value >> 40 > 0 { format!("{value:#x}") } else { value.to_string() })
                 }
             }
         }
-        described
+        details
     }
 }

@@ -1,8 +1,11 @@
-//! Coz's profiles: lines of a type and tab-separated `key=value` fields, or in later versions, of JSON.
+//! Coz's profiles. Each line has a type and tab-separated `key=value` fields, or in later versions is JSON.
 
-use super::{Problem, lines};
+use super::format::{Format, Input, Problem};
+use super::model::Imported;
 use std::collections::HashMap;
 use taut_recording::{Experiment, Visits};
+
+pub const FORMAT: Format = Format { name: "a profile of Coz", hint: None, recognises, read };
 
 struct Line(HashMap<String, String>);
 
@@ -17,7 +20,7 @@ impl Line {
         }
         let mut fields = line.split('\t').map(str::trim);
         let kind = fields.next().map(|kind| ("type", kind));
-        // The type comes last, since an old progress point has a field of that name.
+        // The type is inserted last, since an old progress point has a field called `type` too.
         let pairs = fields.filter_map(|field| field.split_once('=')).chain(kind);
         Ok(Self(pairs.map(|(key, value)| (key.to_lowercase(), value.into())).collect()))
     }
@@ -35,24 +38,28 @@ impl Line {
     }
 }
 
-pub fn is_profile(start: &str) -> bool {
-    let start = start.to_lowercase();
+fn recognises(input: &Input) -> bool {
+    let start = input.start().to_lowercase();
     ["selected=", "\"selected\"", "startup"].iter().any(|word| start.contains(word))
 }
 
-pub fn read(text: &str) -> Result<Vec<Experiment>, Problem> {
+fn read(input: &Input, imported: &mut Imported) -> Result<(), Problem> {
     let failed = |line, problem: String| Problem(line, format!("{problem}. Name a profile as Coz wrote it"));
     let mut experiments = Vec::new();
-    for (number, line) in lines(text) {
+    for (number, line) in input.lines() {
         Line::parse(line)
-            .and_then(|line| take(&line, &mut experiments))
+            .and_then(|line| add_line(&line, &mut experiments))
             .map_err(|problem| failed(Some(number), problem))?;
     }
-    if experiments.is_empty() { Err(failed(None, "it holds no experiment".into())) } else { Ok(experiments) }
+    if experiments.is_empty() {
+        return Err(failed(None, "it holds no experiment".into()));
+    }
+    imported.experiments.extend(experiments);
+    Ok(())
 }
 
 /// An imported experiment starts at 0 and ends at its virtual duration.
-fn take(line: &Line, experiments: &mut Vec<Experiment>) -> Result<(), String> {
+fn add_line(line: &Line, experiments: &mut Vec<Experiment>) -> Result<(), String> {
     let kind = line.text("type")?.to_lowercase().replace('_', "-");
     match kind.as_str() {
         "experiment" => {

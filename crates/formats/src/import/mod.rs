@@ -1,19 +1,30 @@
-//! Other tools' files, each recognised by its content.
+//! Making a recording from other tools' files, each recognised by its content.
+//!
+//! A format is a module with a `FORMAT` constant, and one line in `FORMATS`. Its reader fills the model in `model.rs`,
+//! which is then written as a recording. Detection, the help and the error messages follow from the registry.
 
+// What the formats share.
+mod csv_table;
+mod format;
+mod model;
+mod rocprof;
+mod write;
+
+// The formats.
 mod coz;
-mod nesting;
 mod rocprof_csv;
 mod rocprof_json;
 mod svm_log;
-mod table;
-mod trace;
-mod writing;
 
+use format::{Format, Input, Problem};
+use model::Imported;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use taut_recording::{Definition, Experiment, Outcome, Run, SyncPoint, Writer};
-use trace::Trace;
+use taut_recording::Run;
+
+/// The first format that recognises a file reads it, so the formats with the surest signs come first.
+static FORMATS: &[Format] = &[rocprof_json::FORMAT, svm_log::FORMAT, rocprof_csv::FORMAT, coz::FORMAT];
 
 /// A file is held in memory.
 const MAX_BYTES: u64 = 4 << 30;
@@ -27,13 +38,61 @@ pub struct ImportError {
     problem: String,
 }
 
-/// What is wrong, and in which line.
-struct Problem(pub Option<u64>, pub String);
+/// The contents of some files, ready to be written as a recording.
+pub struct Import(Imported);
 
-#[derive(Default)]
-pub struct Import {
-    experiments: Vec<Experiment>,
-    trace: Trace,
+/// The names of all formats, with `conjunction` before the last.
+pub fn format_names(conjunction: &str) -> String {
+    let mut names = Vec::from_iter(FORMATS.iter().map(|format| format.name));
+    let last = names.pop().unwrap_or_default();
+    format!("{} {conjunction} {last}", names.join(", "))
+}
+
+impl Import {
+    pub fn read(paths: &[PathBuf]) -> Result<Self, ImportError> {
+        let (mut imported, mut seen) = (Imported::default(), std::collections::HashSet::new());
+        for path in paths.iter().filter(|path| seen.insert(path.canonicalize().unwrap_or(path.into()))) {
+            read_file(path, &mut imported).map_err(|Problem(line, problem)| ImportError {
+                path: path.clone(),
+                line,
+                problem,
+            })?;
+        }
+        imported.finish();
+        if imported.experiments.is_empty() && imported.processes.is_empty() {
+            let problem =
+                "it holds no event. Name the files with rocprofv3's traces, such as its kernel_trace.csv"
+                    .into();
+            return Err(ImportError { path: paths[0].clone(), line: None, problem });
+        }
+        Ok(Self(imported))
+    }
+
+    /// For each kind of thing that was imported: the count, and the kind's name in the singular and the plural.
+    pub fn contents(&self) -> Vec<(usize, &'static str, &'static str)> {
+        self.0.contents().into_iter().filter(|(count, ..)| *count > 0).collect()
+    }
+
+    pub fn warnings(&self) -> &[String] {
+        &self.0.warnings
+    }
+
+    /// `create` makes the file of the part with the given number.
+    pub fn write(self, run: &Run, create: impl FnMut(usize) -> io::Result<File>) -> io::Result<()> {
+        write::write(self.0, run, create)
+    }
+}
+
+fn read_file(path: &Path, imported: &mut Imported) -> Result<(), Problem> {
+    let text = text_of(path).map_err(|error| match error.kind() {
+        io::ErrorKind::IsADirectory => Problem(None, "it is a folder. Name the files in it".into()),
+        _ => Problem(None, error.to_string()),
+    })?;
+    let input = Input { path, text: &text };
+    match FORMATS.iter().find(|format| (format.recognises)(&input)) {
+        Some(format) => (format.read)(&input, imported),
+        None => Err(Problem(None, why_unrecognised(input.start()))),
+    }
 }
 
 fn text_of(path: &Path) -> io::Result<String> {
@@ -52,84 +111,15 @@ fn text_of(path: &Path) -> io::Result<String> {
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
-/// With their numbers, whatever ends them. Empty ones are left out.
-fn lines(text: &str) -> impl Iterator<Item = (u64, &str)> {
-    let lines = text.lines().flat_map(|line| line.split('\r')).map(str::trim);
-    (1..).zip(lines).filter(|(_, line)| !line.is_empty())
-}
-
-impl Import {
-    pub fn read(paths: &[PathBuf]) -> Result<Self, ImportError> {
-        let (mut import, mut seen) = (Self::default(), std::collections::HashSet::new());
-        for path in paths.iter().filter(|path| seen.insert(path.canonicalize().unwrap_or(path.into()))) {
-            let text = text_of(path).map_err(|error| match error.kind() {
-                io::ErrorKind::IsADirectory => Problem(None, "it is a folder. Name the files in it".into()),
-                _ => Problem(None, error.to_string()),
-            });
-            text.and_then(|text| import.take(&text, path)).map_err(|Problem(line, problem)| ImportError {
-                path: path.clone(),
-                line,
-                problem,
-            })?;
-        }
-        import.trace.settle();
-        if import.experiments.is_empty() && import.trace.processes.is_empty() {
-            let problem =
-                "it holds no event. Name the files with rocprofv3's traces, such as its kernel_trace.csv"
-                    .into();
-            return Err(ImportError { path: paths[0].clone(), line: None, problem });
-        }
-        Ok(import)
-    }
-
-    fn take(&mut self, text: &str, path: &Path) -> Result<(), Problem> {
-        let start = &text[..text.floor_char_boundary(1 << 16)];
-        if start.trim_start().starts_with('{') && start.contains("\"rocprofiler-sdk-tool\"") {
-            rocprof_json::read(text, &mut self.trace)
-        } else if start.contains(svm_log::PREFIX) {
-            svm_log::read(text, &mut self.trace)
-        } else if let Some(table) = rocprof_csv::recognise(text) {
-            rocprof_csv::read(table, path, &mut self.trace)
-        } else if coz::is_profile(start) {
-            coz::read(text).map(|experiments| self.experiments.extend(experiments))
-        } else {
-            let what = match start {
-                _ if start.starts_with("SQLite format 3") => {
-                    "it is a database. Run rocprofv3 with `--output-format json`, or `rocpd convert -f csv`"
-                }
-                _ if start.starts_with("PK") => {
-                    "it is a workbook or an archive. Save it as CSV, or unpack it"
-                }
-                _ if start.trim().is_empty() => "it is empty",
-                _ => {
-                    "it is none of rocprofv3's JSON and CSV traces, an HSA_SVM_PROFILE log and a profile of Coz. \
-                      A CSV file needs its header row, as rocprofv3 wrote it"
-                }
-            };
-            Err(Problem(None, what.into()))
-        }
-    }
-
-    /// Each a count, and what it counts when it is one and when it is more.
-    pub fn contents(&self) -> Vec<(usize, &'static str, &'static str)> {
-        let experiments = (self.experiments.len(), "experiment", "experiments");
-        [experiments].into_iter().chain(self.trace.contents()).filter(|(count, ..)| *count > 0).collect()
-    }
-
-    pub fn warnings(&self) -> &[String] {
-        &self.trace.warnings
-    }
-
-    /// `create` makes the file for each host.
-    pub fn write(self, run: &Run, mut create: impl FnMut(usize) -> io::Result<File>) -> io::Result<()> {
-        if !self.experiments.is_empty() {
-            let mut writer = Writer::new(create(0)?, run.clone())?;
-            self.experiments
-                .into_iter()
-                .for_each(|experiment| writer.note(Definition::Experiment(experiment)));
-            writer.note(Definition::Outcome(Outcome::default()));
-            writer.finish(SyncPoint::default())?;
-        }
-        writing::write(self.trace, run, |host| create(host + 1))
+fn why_unrecognised(start: &str) -> String {
+    if start.starts_with("SQLite format 3") {
+        "it is a database. Run rocprofv3 with `--output-format json`, or `rocpd convert -f csv`".into()
+    } else if start.starts_with("PK") {
+        "it is a workbook or an archive. Save it as CSV, or unpack it".into()
+    } else if start.trim().is_empty() {
+        "it is empty".into()
+    } else {
+        let hints = FORMATS.iter().filter_map(|format| format.hint).flat_map(|hint| [". ", hint]);
+        format!("it is none of {}{}", format_names("and"), String::from_iter(hints))
     }
 }

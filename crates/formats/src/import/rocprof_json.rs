@@ -1,12 +1,15 @@
-//! rocprofv3's JSON. Its records mirror the SDK's structures, and what they lack in some version is 0.
+//! rocprofv3's JSON. Its records mirror the SDK's structures, and a field that some version lacks reads as 0.
 
-use super::Problem;
-use super::trace::{self, Call, Counted, Process, Trace, Work};
+use super::format::{Format, Input, Problem};
+use super::model::{CountedLaunch, GpuSpan, HostSpan, Imported, Process};
+use super::rocprof;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use std::rc::Rc;
 use taut_gpu::memory::{self, Allocation};
 use taut_recording::{BYTES_ATTRIBUTE, Category, Device};
+
+pub const FORMAT: Format = Format { name: "rocprofv3's JSON", hint: None, recognises, read };
 
 const GPU: u32 = 2;
 
@@ -19,8 +22,8 @@ macro_rules! objects {
 }
 
 objects! {
-    File { #[serde(rename = "rocprofiler-sdk-tool")] processes: Vec<Traced> }
-    Traced {
+    File { #[serde(rename = "rocprofiler-sdk-tool")] processes: Vec<TracedProcess> }
+    TracedProcess {
         metadata: Metadata,
         agents: Vec<Agent>,
         counters: Vec<Counter>,
@@ -34,8 +37,8 @@ objects! {
     Handle { handle: u64 }
     Agent { id: Handle, #[serde(rename = "type")] kind: u32, gpu_id: u64, name: String, product_name: String }
     Counter { id: Handle, name: String }
-    Strings { buffer_records: Vec<Kind>, marker_api: Vec<Message> }
-    Kind { kind: String, operations: Vec<String> }
+    Strings { buffer_records: Vec<RecordKind>, marker_api: Vec<Message> }
+    RecordKind { kind: String, operations: Vec<String> }
     Message { key: u64, value: String }
     Symbol { kernel_id: u64, kernel_name: String, arch_vgpr_count: u32 }
     Callbacks { counter_collection: Vec<Collection> }
@@ -95,8 +98,12 @@ impl Address {
     }
 }
 
-pub fn read(text: &str, trace: &mut Trace) -> Result<(), Problem> {
-    let file: File = serde_json::from_str(text).map_err(|error| {
+fn recognises(input: &Input) -> bool {
+    input.start().trim_start().starts_with('{') && input.start().contains("\"rocprofiler-sdk-tool\"")
+}
+
+fn read(input: &Input, imported: &mut Imported) -> Result<(), Problem> {
+    let file: File = serde_json::from_str(input.text).map_err(|error| {
         let remedy = if error.is_eof() {
             "It was cut short, as when rocprofv3 is killed"
         } else {
@@ -107,14 +114,14 @@ pub fn read(text: &str, trace: &mut Trace) -> Result<(), Problem> {
     })?;
     for traced in &file.processes {
         let key = (traced.metadata.node.hostname.clone(), traced.metadata.pid);
-        let process = Reader::new(traced, trace).process();
+        let process = Reader::new(traced, imported).process();
         if process.times().any(|time| time >= 1 << 63) {
             return Err(Problem(
                 None,
                 "it has a time that no clock gives. Import it as rocprofv3 wrote it".into(),
             ));
         }
-        if trace.processes.insert(key, process).is_some() {
+        if imported.processes.insert(key, process).is_some() {
             return Err(Problem(
                 None,
                 format!("another file has process {} too. Import one run at a time", traced.metadata.pid),
@@ -125,16 +132,16 @@ pub fn read(text: &str, trace: &mut Trace) -> Result<(), Problem> {
 }
 
 struct Reader<'a> {
-    traced: &'a Traced,
-    trace: &'a mut Trace,
-    /// By handle.
+    traced: &'a TracedProcess,
+    imported: &'a mut Imported,
+    /// The number of each GPU, by its agent's handle.
     gpus: FxHashMap<u64, u32>,
     symbols: FxHashMap<u64, &'a Symbol>,
     kernel_names: FxHashMap<u64, Rc<str>>,
 }
 
 impl<'a> Reader<'a> {
-    fn new(traced: &'a Traced, trace: &'a mut Trace) -> Self {
+    fn new(traced: &'a TracedProcess, imported: &'a mut Imported) -> Self {
         let gpus = traced
             .agents
             .iter()
@@ -143,10 +150,10 @@ impl<'a> Reader<'a> {
             .zip(0..)
             .collect();
         let symbols = traced.kernel_symbols.iter().map(|symbol| (symbol.kernel_id, symbol)).collect();
-        Self { traced, trace, gpus, symbols, kernel_names: FxHashMap::default() }
+        Self { traced, imported, gpus, symbols, kernel_names: FxHashMap::default() }
     }
 
-    /// Those of its kind and its operation.
+    /// The names of a record's kind and of its operation.
     fn names(&self, kind: usize, operation: usize) -> (&'a str, &'a str) {
         let kind = self.traced.strings.buffer_records.get(kind);
         let operation = kind.and_then(|kind| kind.operations.get(operation));
@@ -158,8 +165,15 @@ impl<'a> Reader<'a> {
     }
 
     fn process(mut self) -> Process {
-        let Traced { metadata, agents, counters, strings, callback_records, buffer_records: records, .. } =
-            self.traced;
+        let TracedProcess {
+            metadata,
+            agents,
+            counters,
+            strings,
+            callback_records,
+            buffer_records: records,
+            ..
+        } = self.traced;
         let device = |agent: &Agent| Device {
             name: if agent.product_name.is_empty() { &agent.name } else { &agent.product_name }.clone(),
             uuid: format!("{}-{}", metadata.node.hostname, agent.gpu_id),
@@ -187,10 +201,10 @@ impl<'a> Reader<'a> {
         {
             let ((domain, function), correlation) =
                 (self.names(api.kind, api.operation), api.correlation_id.internal);
-            let (category, start) = (trace::call_category(domain), api.start_timestamp);
+            let (category, start) = (rocprof::call_category(domain), api.start_timestamp);
             let message = messages.get(&correlation).filter(|_| category == Category::Region);
-            let name = self.trace.name(message.unwrap_or(&function));
-            process.calls.push(Call {
+            let name = self.imported.name(message.unwrap_or(&function));
+            process.calls.push(HostSpan {
                 tid: api.thread_id,
                 name,
                 category,
@@ -203,15 +217,15 @@ impl<'a> Reader<'a> {
         process.work.extend(records.memory_copy.iter().map(|record| self.copy(record)));
         process.allocations.extend(records.memory_allocation.iter().map(|record| self.allocation(record)));
         let counters: FxHashMap<_, _> =
-            counters.iter().map(|counter| (counter.id.handle, self.trace.name(&counter.name))).collect();
+            counters.iter().map(|counter| (counter.id.handle, self.imported.name(&counter.name))).collect();
         for Collection { dispatch_data, records } in &callback_records.counter_collection {
-            let mut counted = Counted { work: self.kernel(dispatch_data), values: Vec::new() };
+            let mut counted = CountedLaunch { work: self.kernel(dispatch_data), values: Vec::new() };
             for Value { counter_id: Handle { handle }, value } in records {
                 counted.add(
                     counters
                         .get(handle)
                         .cloned()
-                        .unwrap_or_else(|| self.trace.name(&format!("counter {handle}"))),
+                        .unwrap_or_else(|| self.imported.name(&format!("counter {handle}"))),
                     *value,
                 );
             }
@@ -221,7 +235,7 @@ impl<'a> Reader<'a> {
         let before = process.work.len();
         process.work.retain(|work| work.start > 0);
         if before > process.work.len() {
-            self.trace.warn(format!(
+            self.imported.warn(format!(
                 "{} kernels or copies have no times, and are left out",
                 before - process.work.len()
             ));
@@ -229,10 +243,10 @@ impl<'a> Reader<'a> {
         process
     }
 
-    fn work(record: &Record, name: Rc<str>, category: Category, device: Option<u32>) -> Work {
+    fn work(record: &Record, name: Rc<str>, category: Category, device: Option<u32>) -> GpuSpan {
         let (start, correlation, device) =
             (record.start_timestamp, record.correlation_id.internal, device.unwrap_or(0));
-        Work {
+        GpuSpan {
             name,
             category,
             device,
@@ -245,19 +259,19 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn kernel(&mut self, record: &Record) -> Work {
+    fn kernel(&mut self, record: &Record) -> GpuSpan {
         let (info, symbol) = (&record.dispatch_info, self.symbols.get(&record.dispatch_info.kernel_id));
         let name = self.kernel_names.entry(info.kernel_id).or_insert_with(|| match symbol {
             Some(symbol) => {
-                self.trace.name(&taut_symbols::demangle(symbol.kernel_name.trim_end_matches(".kd")))
+                self.imported.name(&taut_symbols::demangle(symbol.kernel_name.trim_end_matches(".kd")))
             }
-            None => self.trace.name(&format!("kernel {}", info.kernel_id)),
+            None => self.imported.name(&format!("kernel {}", info.kernel_id)),
         });
         let [items, group] = [&info.grid_size, &info.workgroup_size].map(|sizes| [sizes.x, sizes.y, sizes.z]);
-        Work {
+        GpuSpan {
             queue: info.queue_id.handle as u32,
             dispatch: Some(info.dispatch_id),
-            attributes: trace::shape(
+            attributes: rocprof::kernel_attributes(
                 items,
                 group,
                 symbol.map_or(0, |symbol| symbol.arch_vgpr_count),
@@ -267,10 +281,10 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn copy(&mut self, record: &Record) -> Work {
-        let name = self.trace.name(&trace::copy_name(self.names(record.kind, record.operation).1));
+    fn copy(&mut self, record: &Record) -> GpuSpan {
+        let name = self.imported.name(&rocprof::copy_name(self.names(record.kind, record.operation).1));
         let device = self.gpu(&record.src_agent_id).or(self.gpu(&record.dst_agent_id));
-        Work {
+        GpuSpan {
             attributes: vec![(BYTES_ATTRIBUTE, record.bytes)],
             ..Self::work(record, name, Category::GpuCopy, device)
         }

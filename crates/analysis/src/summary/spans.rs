@@ -1,0 +1,186 @@
+//! Statistics of spans and marks, by name and category.
+
+use super::span_statistics::{SpanRow, SpanStatistics};
+use super::spread::ByRank;
+use crate::filter::Selection;
+use crate::{add, seconds};
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Serialize;
+use std::collections::BTreeMap;
+use taut_recording::nesting::{NestedTime, SelfTimes};
+use taut_recording::{
+    Catalog, Category, Link, Mark, RECURSIVE_ATTRIBUTE, ScopeId, Span, StringId, TrackKind,
+};
+
+/// The categories whose spans can have other spans inside them. GPU work is charged to the spans of these categories
+/// around its launch.
+pub const ENCLOSING_CATEGORIES: [Category; 6] = [
+    Category::Region,
+    Category::Function,
+    Category::Python,
+    Category::Kokkos,
+    Category::Nccl,
+    Category::OpenMp,
+];
+
+#[derive(Debug, Serialize)]
+pub struct MarkRow {
+    pub name: String,
+    pub category: &'static str,
+    pub count: u64,
+}
+
+/// Gives each name and category a row. Different parts, and even one part, can have several ids for the same text.
+#[derive(Default)]
+struct Rows<T> {
+    values: Vec<T>,
+    by_text: BTreeMap<(String, Category), usize>,
+    /// A cache by the current part's string ids: the category that the name last came with, and the row.
+    in_part: Vec<Option<(Category, u32)>>,
+}
+
+impl<T: Default> Rows<T> {
+    #[inline]
+    fn index(&mut self, name: StringId, category: Category, catalog: &Catalog) -> usize {
+        match self.in_part.get(name.0 as usize) {
+            Some(&Some((known, row))) if known == category => row as usize,
+            _ => self.index_by_text(name, category, catalog),
+        }
+    }
+
+    #[cold]
+    fn index_by_text(&mut self, name: StringId, category: Category, catalog: &Catalog) -> usize {
+        let row = *self.by_text.entry((catalog[name].into(), category)).or_insert_with(|| {
+            self.values.push(T::default());
+            self.values.len() - 1
+        });
+        self.in_part.resize(catalog.strings.len(), None);
+        self.in_part[name.0 as usize] = Some((category, row as u32));
+        row
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Spans {
+    spans: Rows<SpanStatistics>,
+    marks: Rows<u64>,
+    /// By track.
+    self_times: Vec<SelfTimes>,
+    gpu_ns_by_scope: FxHashMap<ScopeId, u64>,
+    pub by_rank: ByRank<(usize, Category)>,
+    pub mpi_ns: FxHashMap<u32, u64>,
+}
+
+impl Spans {
+    /// `ns` is the part of the span that lies in the window.
+    #[inline]
+    pub fn add(&mut self, span: &Span, ns: u64, catalog: &Catalog) {
+        let row = self.spans.index(span.name, span.category, catalog);
+        let nested = match catalog[span.track].kind {
+            TrackKind::Thread(_) => {
+                if self.self_times.is_empty() {
+                    self.self_times.resize_with(catalog.tracks.len(), SelfTimes::default);
+                }
+                self.self_times[span.track.0 as usize].end(row, span.depth, span.start, ns)
+            }
+            _ => NestedTime::default(),
+        };
+        self.by_rank.add(
+            (row, span.category),
+            catalog[catalog[span.track].process].rank,
+            ns - nested.same_name_ns,
+        );
+        let statistics = &mut self.spans.values[row];
+        statistics.add(span, ns, nested);
+        let Some(detail) = &span.detail else { return };
+        if let Some(Link::Effect { scope: Some(scope), .. }) = detail.link {
+            add(self.gpu_ns_by_scope.entry(scope).or_default(), ns);
+        }
+        let is_recursive =
+            detail.attributes.last().is_some_and(|&(name, _)| &catalog[name] == RECURSIVE_ATTRIBUTE);
+        statistics.add_attributes(&detail.attributes, is_recursive, catalog);
+    }
+
+    /// Adds the collector's totals. If the spans are read as well, only the counts of untimed calls are added.
+    pub fn add_totals(&mut self, selection: &Selection, are_spans_read: bool) {
+        let catalog = selection.catalog;
+        for (call, totals) in catalog.calls.iter().filter(|(call, _)| selection.has_process(call.process)) {
+            if call.is_mark {
+                let row = self.marks.index(call.name, call.category, catalog);
+                add(&mut self.marks.values[row], totals.count);
+                continue;
+            }
+            let row = self.spans.index(call.name, call.category, catalog);
+            if !are_spans_read && !call.is_recursive {
+                self.by_rank.add((row, call.category), catalog[call.process].rank, totals.total_ns);
+            }
+            match are_spans_read {
+                true => add(&mut self.spans.values[row].untimed, totals.untimed),
+                false => self.spans.values[row].add_totals(totals, call.is_recursive, catalog),
+            }
+        }
+    }
+
+    /// For a second pass over a part's regions. [`Self::end_part`] must be called before and after that pass.
+    pub fn charge_gpu_time(&mut self, region: &Span, gpu_ns: u64, catalog: &Catalog) {
+        let row = self.spans.index(region.name, region.category, catalog);
+        self.self_times.resize_with(catalog.tracks.len(), SelfTimes::default);
+        let nested = self.self_times[region.track.0 as usize].end(row, region.depth, region.start, gpu_ns);
+        add(&mut self.spans.values[row].gpu_ns, gpu_ns - nested.same_name_ns);
+    }
+
+    pub fn add_mark(&mut self, mark: &Mark, selection: &Selection) {
+        if selection.window.clip(mark.time, mark.time).is_some() {
+            let row = self.marks.index(mark.name, mark.category, selection.catalog);
+            self.marks.values[row] += 1;
+        }
+    }
+
+    pub fn end_part(&mut self, catalog: &Catalog) {
+        for (scope, ns) in self.gpu_ns_by_scope.drain() {
+            // A scope holds names and no categories, so each category is tried.
+            let keys = catalog
+                .regions(scope)
+                .flat_map(|name| ENCLOSING_CATEGORIES.map(|category| (catalog[name].to_owned(), category)));
+            let rows: FxHashSet<_> = keys.filter_map(|key| self.spans.by_text.get(&key).copied()).collect();
+            rows.into_iter().for_each(|row| add(&mut self.spans.values[row].gpu_ns, ns));
+        }
+        self.by_rank.end_part(|(_, category), rank, ns| {
+            if category == Category::Mpi {
+                add(self.mpi_ns.entry(rank).or_default(), ns);
+            }
+        });
+        self.self_times.clear();
+        self.spans.in_part.clear();
+        self.marks.in_part.clear();
+    }
+
+    pub fn finish(
+        self,
+        costs_ns: &BTreeMap<Category, u64>,
+        ranks: &[u32],
+        waiting_ns: &FxHashMap<String, u64>,
+    ) -> (Vec<SpanRow>, Vec<MarkRow>) {
+        let seen = self.spans.by_text.into_iter().filter(|&(_, row)| !self.spans.values[row].is_empty());
+        let mut spans: Vec<_> = seen
+            .map(|((name, category), row)| SpanRow {
+                waiting_seconds: waiting_ns
+                    .get(&name)
+                    .filter(|_| category == Category::Mpi)
+                    .copied()
+                    .map(seconds),
+                ranks: self.by_rank.spread((row, category), ranks),
+                ..self.spans.values[row].row(name, category, costs_ns.get(&category).copied())
+            })
+            .collect();
+        spans.sort_by(|a, b| b.total_seconds.total_cmp(&a.total_seconds));
+        let mark = |((name, category), row): ((String, Category), usize)| MarkRow {
+            name,
+            category: category.name(),
+            count: self.marks.values[row],
+        };
+        let mut marks: Vec<_> = self.marks.by_text.into_iter().map(mark).collect();
+        marks.sort_by_key(|mark| std::cmp::Reverse(mark.count));
+        (spans, marks)
+    }
+}

@@ -1,0 +1,207 @@
+//! What the importers read their files into. Times are in nanoseconds of `CLOCK_BOOTTIME`.
+
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+use taut_gpu::memory::Allocation;
+use taut_gpu::paging::Step;
+use taut_recording::{Category, Device, Experiment};
+
+/// The device numbers of an SVM log start here, above the numbers of ROCm's agents.
+pub const FIRST_SVM_DEVICE: u32 = 1 << 16;
+
+/// A call or a region on a thread. A file may list these in any order.
+pub struct HostSpan {
+    pub tid: u32,
+    pub name: Rc<str>,
+    pub category: Category,
+    pub start: u64,
+    pub end: u64,
+    /// The id that joins a call to the GPU work that it launched, or 0.
+    pub correlation: u64,
+}
+
+/// A kernel or a copy.
+pub struct GpuSpan {
+    pub name: Rc<str>,
+    pub category: Category,
+    pub device: u32,
+    pub queue: u32,
+    pub start: u64,
+    pub end: u64,
+    pub correlation: u64,
+    pub dispatch: Option<u64>,
+    pub attributes: Vec<(&'static str, u64)>,
+}
+
+/// The hardware counters of one launch of a kernel.
+pub struct CountedLaunch {
+    /// The launch's times are 0 if the file has none.
+    pub work: GpuSpan,
+    pub values: Vec<(Rc<str>, Vec<f64>)>,
+}
+
+#[derive(Default)]
+pub struct Process {
+    pub command: Option<String>,
+    pub extent: Option<(u64, u64)>,
+    pub devices: BTreeMap<u32, Device>,
+    /// The device of each GPU, in the order in which ROCm numbers them.
+    pub gpus: Vec<u32>,
+    pub calls: Vec<HostSpan>,
+    pub work: Vec<GpuSpan>,
+    pub counted: Vec<CountedLaunch>,
+    /// Indices into `counted`, by the id and the start of the dispatch.
+    pub counted_by_dispatch: FxHashMap<(u64, u64), usize>,
+    /// Each allocation with the correlation id of its call.
+    pub allocations: Vec<(Allocation, u64)>,
+    pub paging: Vec<(u64, Step)>,
+}
+
+/// The events of a file that does not name their process.
+pub struct EventsWithoutPid {
+    /// The file's folder and the start of its name, which rocprofv3 gives to all files of one process.
+    pub file_prefix: PathBuf,
+    pub tids: Vec<u32>,
+    pub events: Process,
+}
+
+#[derive(Default)]
+pub struct Imported {
+    pub experiments: Vec<Experiment>,
+    /// By host and pid.
+    pub processes: BTreeMap<(String, u32), Process>,
+    pub without_pid: Vec<EventsWithoutPid>,
+    pub pids_by_file_prefix: FxHashMap<PathBuf, u32>,
+    pub pids_by_tid: FxHashMap<u32, u32>,
+    pub warnings: Vec<String>,
+    names: rustc_hash::FxHashSet<Rc<str>>,
+}
+
+impl CountedLaunch {
+    pub fn add(&mut self, counter: Rc<str>, value: f64) {
+        match self.values.iter_mut().rfind(|(name, _)| *name == counter) {
+            Some((_, parts)) => parts.push(value),
+            None => self.values.push((counter, vec![value])),
+        }
+    }
+}
+
+impl Process {
+    fn is_empty(&self) -> bool {
+        self.calls.len() + self.work.len() + self.counted.len() + self.allocations.len() + self.paging.len()
+            == 0
+    }
+
+    fn append(&mut self, other: Self) {
+        self.calls.extend(other.calls);
+        self.work.extend(other.work);
+        self.counted.extend(other.counted);
+        self.allocations.extend(other.allocations);
+        self.paging.extend(other.paging);
+    }
+
+    /// Gives each counted launch the times of its kernel in the trace. If the kernel was not traced, the launch is
+    /// added as that kernel.
+    fn join_counted_with_work(&mut self) {
+        let traced: FxHashMap<_, _> =
+            self.work.iter().filter_map(|work| Some((work.dispatch?, (work.start, work.end)))).collect();
+        for CountedLaunch { work, .. } in &mut self.counted {
+            match work.dispatch.and_then(|dispatch| traced.get(&dispatch)) {
+                Some(&times) => (work.start, work.end) = times,
+                None if work.end > 0 => self.work.push(GpuSpan {
+                    name: work.name.clone(),
+                    attributes: work.attributes.clone(),
+                    ..*work
+                }),
+                None => {}
+            }
+        }
+    }
+
+    pub fn times(&self) -> impl Iterator<Item = u64> {
+        let spans = self
+            .calls
+            .iter()
+            .map(|call| (call.start, call.end))
+            .chain(self.work.iter().map(|work| (work.start, work.end)));
+        let instants = self
+            .allocations
+            .iter()
+            .map(|(allocation, _)| allocation.time)
+            .chain(self.paging.iter().map(|&(time, _)| time));
+        spans.chain(self.extent).flat_map(|(start, end)| [start, end]).chain(instants)
+    }
+}
+
+impl Imported {
+    /// Interns a name.
+    pub fn name(&mut self, text: &str) -> Rc<str> {
+        self.names.get(text).cloned().unwrap_or_else(|| {
+            let name = Rc::<str>::from(text);
+            self.names.insert(name.clone());
+            name
+        })
+    }
+
+    /// Assigns each event to a process, once all files are read.
+    pub fn finish(&mut self) {
+        let mut without_pid = std::mem::take(&mut self.without_pid);
+        without_pid.sort_by_key(|file| file.tids.is_empty());
+        for EventsWithoutPid { file_prefix, tids, events } in
+            without_pid.into_iter().filter(|file| !file.events.is_empty())
+        {
+            let by_thread = tids.iter().find_map(|tid| self.pids_by_tid.get(tid));
+            // A process's id is that of its first thread, which is usually the lowest thread id.
+            let pid = by_thread.or(tids.iter().min()).or(self.pids_by_file_prefix.get(&file_prefix)).copied();
+            let only = || {
+                self.processes
+                    .first_key_value()
+                    .filter(|_| self.processes.len() == 1)
+                    .map(|(key, _)| key.clone())
+            };
+            let key = pid.map(|pid| (String::new(), pid)).or_else(only).unwrap_or_default();
+            if key.1 == 0 && !self.processes.is_empty() {
+                self.warn(
+                    "some files do not say which process they are of, and are shown as process 0".into(),
+                );
+            }
+            self.pids_by_file_prefix.entry(file_prefix).or_insert(key.1);
+            self.processes.entry(key).or_default().append(events);
+        }
+        self.processes.retain(|_, process| !process.is_empty());
+        // Only JSON names a host.
+        let in_json =
+            Vec::from_iter(self.processes.keys().filter(|(host, _)| !host.is_empty()).map(|&(_, pid)| pid));
+        if in_json.into_iter().filter_map(|pid| self.processes.remove(&(String::new(), pid))).count() > 0 {
+            self.warn(
+                "CSV files of a process that the JSON has too are left out, so that nothing counts twice"
+                    .into(),
+            );
+        }
+        self.processes.values_mut().for_each(Process::join_counted_with_work);
+        if self.processes.values().any(|process| !process.counted.is_empty()) {
+            self.warn("each kernel that was counted ran alone, so the timeline and the idle time are not those of a plain run".into());
+        }
+    }
+
+    pub fn warn(&mut self, text: String) {
+        self.warnings.extend((!self.warnings.contains(&text)).then_some(text));
+    }
+
+    pub fn contents(&self) -> [(usize, &'static str, &'static str); 7] {
+        let sum = |count: &dyn Fn(&Process) -> usize| self.processes.values().map(count).sum();
+        let of =
+            |category| sum(&|process| process.work.iter().filter(|work| work.category == category).count());
+        [
+            (self.experiments.len(), "experiment", "experiments"),
+            (of(Category::GpuKernel), "kernel", "kernels"),
+            (of(Category::GpuCopy), "copy", "copies"),
+            (sum(&|process| process.calls.len()), "call or range", "calls and ranges"),
+            (sum(&|process| process.allocations.len()), "allocation or free", "allocations and frees"),
+            (sum(&|process| process.counted.len()), "counted launch", "counted launches"),
+            (sum(&|process| process.paging.len()), "event of unified memory", "events of unified memory"),
+        ]
+    }
+}
