@@ -39,7 +39,7 @@ struct PageData<'a> {
     from: u64,
     to: u64,
     content: Content,
-    /// A server first shows one event in so many, in whole chunks.
+    /// A page from a server first shows a preview with one event in this many.
     preview_every: usize,
     /// The timeline of a file. A page from a server asks the server instead.
     overview: Option<Overview<'a>>,

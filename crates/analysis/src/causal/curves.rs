@@ -192,7 +192,7 @@ impl Curve {
 }
 
 fn finding(target: &str, points: &[CurvePoint]) -> String {
-    // Adding zero turns a negative zero into a plain one.
+    // Adding zero turns -0 into 0.
     let whole = |percent: f64| percent.round() + 0.0;
     let figure = |point: &CurvePoint, sign: f64| {
         let (one, other) = (whole(sign * point.low), whole(sign * point.high));

@@ -42,7 +42,7 @@ impl ExperimentPlanner {
         }
         self.estimated_from = self.experiments.len();
         self.estimates.clear();
-        // Of a target's curves for several progress points, the one that gains most comes first.
+        // A target has a curve for each progress point. The curve that gains most comes first, and is the one kept.
         for curve in curves(&Vec::from_iter(&self.experiments)) {
             curve.curve.iter().for_each(|&point| {
                 _ = self.estimates.entry((curve.target.clone(), point.speedup)).or_insert(point)

@@ -100,12 +100,12 @@ impl<'a> Timeline<'a> {
                 } else {
                     &catalog[StringId(name)]
                 };
-                let key = *names.entry(name).or_insert_with(|| {
+                let name_index = *names.entry(name).or_insert_with(|| {
                     view.names.push(&name[..name.floor_char_boundary(MAX_NAME_BYTES)]);
                     view.names.len() - 1
                 });
                 let fill = if count == 1 { 1.0 } else { (amount / (end - start).max(1) as f32).min(1.0) };
-                (start, end - start, count, key as f32, (fill * 10.0).round() / 10.0)
+                (start, end - start, count, name_index as f32, (fill * 10.0).round() / 10.0)
             };
             let blocks = blocks.into_iter().map(describe).collect();
             view.rows.push(Row { lane: index, row, blocks });

@@ -77,7 +77,7 @@ impl Sums {
         }
     }
 
-    /// As timemory writes it.
+    /// The sums as timemory's JSON has them, with times divided by `unit`.
     pub fn json(self, unit: f64) -> Value {
         let (sum, squares, count) = (self.total / unit, self.squares / unit / unit, self.count.max(1) as f64);
         let (min, max) = self.extremes.map_or((0.0, 0.0), |(min, max)| (min / unit, max / unit));

@@ -32,6 +32,7 @@ pub use format::{Contents, Format, Writer};
 pub use request::{Request, caveats};
 pub use tables::{TABLES, sqlite::query};
 
+/// In the order in which the help lists them.
 pub static FORMATS: &[Format] = &[
     perfetto::FORMAT,
     ctf::FORMAT,

@@ -1,4 +1,4 @@
-//! `rocprof-sys-avail`: what Taut honours, in rocprof-sys's tables.
+//! `rocprof-sys-avail`: the settings, components and counters that Taut honours, in the same tables.
 
 use crate::categories;
 use crate::cli::Cli;

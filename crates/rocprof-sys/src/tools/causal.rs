@@ -72,7 +72,7 @@ pub fn run(cli: &dyn Cli, mut settings: Settings, command: Vec<OsString>) -> any
     let runs = settings.positive("ITERATIONS")?.unwrap_or(1.0) as usize
         * SCOPES.iter().fold(of_speedups, |runs, (name, _)| runs * groups(name));
     line.flag("end-to-end", is_end_to_end);
-    // One whole run has nothing to be compared with.
+    // A single whole run has nothing to be compared with, so Taut's default number of runs applies.
     line.option("runs", Some(runs).filter(|&runs| runs > usize::from(is_end_to_end)));
     let is_quiet = settings.number("VERBOSE")? < Some(0.0);
     let experiment = line.parse(cli, &command)?;

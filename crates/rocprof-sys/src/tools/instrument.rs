@@ -66,7 +66,8 @@ fn options(selection: &Selection) -> Vec<String> {
 }
 
 pub fn starts_program(settings: &Settings) -> anyhow::Result<bool> {
-    Ok(settings.values("PID").or(settings.values("REWRITE")).is_none() && !settings.is_on("SIMULATE")?)
+    Ok(settings.values("PID").or_else(|| settings.values("REWRITE")).is_none()
+        && !settings.is_on("SIMULATE")?)
 }
 
 pub fn run(cli: &dyn Cli, mut settings: Settings, command: Vec<OsString>) -> anyhow::Result<()> {

@@ -9,7 +9,7 @@ use serde::Serialize;
 use std::collections::BTreeMap;
 use taut_recording::{Category, GpuCounter, Meaning};
 
-/// With neither memory nor computing above this percentage of its peak, a kernel mostly waits.
+/// If neither memory nor compute reaches this percentage of its peak, a kernel is bound by latency.
 const BOUND_PERCENT: f64 = 60.0;
 
 #[derive(Debug, Serialize)]

@@ -27,7 +27,7 @@ pub struct Traffic {
     pub migration_seconds: f64,
     /// The bandwidth of the migrations whose duration is known.
     pub bytes_per_second: Option<f64>,
-    /// As the GPU's driver reports them.
+    /// The faults that the GPU's driver reports.
     pub faults: u64,
     pub fault_seconds: f64,
     /// Estimated from samples.
