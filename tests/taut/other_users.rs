@@ -28,7 +28,7 @@ fn refusal_to_a_stranger(lab: &Lab, line: &str) -> String {
 #[test]
 fn a_stranger_can_touch_neither_the_recording_nor_the_rings_nor_the_agent() {
     let lab = Lab::with(&[]);
-    let program = "sh -c 'echo ${TAUT_ARENA%/*} ${TAUT_DESK%/*} $LD_PRELOAD; read go'";
+    let program = "sh -c 'echo ${TAUT_ARENA%/*} ${TAUT_PATCH_MAILBOX%/*} $LD_PRELOAD; read go'";
     let mut job =
         lab.start(&format!("sh -c 'umask 0; exec \"$@\"' - taut record -o r.rec --functions x -- {program}"));
     let line = job.line();

@@ -7,8 +7,8 @@ use crate::system;
 use core::ffi::{c_int, c_void};
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use taut_wire::control::PAGE_BYTES;
-use taut_wire::gap::{Gap, Shortage};
+use taut_wire::arch::PAGE_BYTES;
+use taut_wire::loss::{Omission, RingFailure};
 
 pub const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 const SHARE_DIVISOR: usize = 50;
@@ -36,7 +36,7 @@ fn give_back(bytes: usize) {
 }
 
 /// `map` makes a system call that returns a new mapping of that size.
-fn within_budget(bytes: usize, map: impl FnOnce() -> i64) -> Result<NonNull<c_void>, Shortage> {
+fn within_budget(bytes: usize, map: impl FnOnce() -> i64) -> Result<NonNull<c_void>, RingFailure> {
     let pages = bytes.next_multiple_of(PAGE_BYTES);
     let used = USED_BYTES.fetch_add(pages, Relaxed).saturating_add(pages);
     let result = (used <= LEAST_BUDGET_BYTES || used <= budget()).then(map);
@@ -45,14 +45,14 @@ fn within_budget(bytes: usize, map: impl FnOnce() -> i64) -> Result<NonNull<c_vo
     address.ok_or_else(|| {
         give_back(bytes);
         if result.is_none() {
-            arena::note(Gap::AddressLimit);
+            arena::note(Omission::AddressLimit);
         }
-        if result == Some(FORBIDDEN) { Shortage::Seccomp } else { Shortage::AddressSpace }
+        if result == Some(FORBIDDEN) { RingFailure::Seccomp } else { RingFailure::AddressSpace }
     })
 }
 
 /// At `wish` if that is free, and else anywhere.
-fn map_private(wish: usize, bytes: usize) -> Result<NonNull<c_void>, Shortage> {
+fn map_private(wish: usize, bytes: usize) -> Result<NonNull<c_void>, RingFailure> {
     // SAFETY: a new mapping that is not fixed disturbs nothing.
     within_budget(bytes, || unsafe {
         syscall!(SYS_mmap, wish, bytes, READ_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1i32, 0)
@@ -69,7 +69,7 @@ pub fn map_zeroed_near(wish: usize, bytes: usize) -> Option<NonNull<c_void>> {
 }
 
 /// Zeroed memory that is zero again in the child of any fork, even one that bypasses libc.
-pub fn map_wiped_on_fork(bytes: usize) -> Result<NonNull<c_void>, Shortage> {
+pub fn map_wiped_on_fork(bytes: usize) -> Result<NonNull<c_void>, RingFailure> {
     let memory = map_private(0, bytes)?;
     // SAFETY: the range was mapped just now. Where the advice is unknown, the fork handler stands in.
     unsafe { syscall!(SYS_madvise, memory.as_ptr(), bytes, libc::MADV_WIPEONFORK) };
@@ -81,7 +81,7 @@ pub fn map_shared(
     offset: usize,
     bytes: usize,
     access: c_int,
-) -> Result<NonNull<c_void>, Shortage> {
+) -> Result<NonNull<c_void>, RingFailure> {
     // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
     within_budget(bytes, || unsafe {
         syscall!(SYS_mmap, 0, bytes, access, libc::MAP_SHARED, descriptor, offset)
@@ -99,7 +99,7 @@ impl FileStart {
 
     /// With an old size of 0, `mremap` maps the file again from the same place. So this maps on to `offset`, in steps
     /// that the budget allows, and drops what lies before it.
-    pub fn map(&self, offset: usize, bytes: usize) -> Result<NonNull<c_void>, Shortage> {
+    pub fn map(&self, offset: usize, bytes: usize) -> Result<NonNull<c_void>, RingFailure> {
         // SAFETY: each call makes a new mapping, or changes one that was made just now.
         within_budget(bytes, || unsafe {
             let longest_step = (budget() / 4).next_multiple_of(PAGE_BYTES);

@@ -6,10 +6,11 @@ use crate::{identity, seccomp, socket};
 use core::ffi::{CStr, c_void};
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use taut_wire::control::{ARENA_VARIABLE, Control, Layout, MAGIC, feature};
-use taut_wire::gap::{Gap, Shortage};
-use taut_wire::ring::{Lane, Ring, Slot, state};
+use taut_wire::control::{ARENA_VARIABLE, Control, Layout, MAGIC};
+use taut_wire::loss::{Omission, RingFailure};
+use taut_wire::ring::{Ring, RingKind, Slot, state};
 use taut_wire::socket::{Answer, split_name, topic};
+use taut_wire::{AtomicFeatures, Features, Ticks};
 
 pub struct Arena {
     pub control: &'static Control,
@@ -21,7 +22,7 @@ pub struct Arena {
 
 static ARENA: Once<Arena> = Once::new();
 static IS_ABSENT: AtomicBool = AtomicBool::new(false);
-static FEATURES: AtomicU32 = AtomicU32::new(0);
+static FEATURES: AtomicFeatures = AtomicFeatures::none();
 static IMAGE: AtomicU32 = AtomicU32::new(0);
 
 /// The arena, mapped on first use, since other libraries' constructors can run before the agent's.
@@ -34,38 +35,44 @@ pub fn get() -> Option<&'static Arena> {
 }
 
 #[inline(always)]
-pub fn records(feature: u32) -> bool {
+pub fn records(feature: Features) -> bool {
     #[cold]
-    fn after_attaching(feature: u32) -> bool {
-        get().is_some_and(|_| FEATURES.load(Ordering::Relaxed) & feature != 0)
+    fn after_attaching(feature: Features) -> bool {
+        get().is_some_and(|_| FEATURES.get().has_any(feature))
     }
     is_known_to_record(feature) || after_attaching(feature)
 }
 
 /// False too before the arena is attached.
 #[inline(always)]
-pub fn is_known_to_record(feature: u32) -> bool {
-    FEATURES.load(Ordering::Relaxed) & feature != 0
+pub fn is_known_to_record(feature: Features) -> bool {
+    FEATURES.get().has_any(feature)
 }
 
 #[inline(always)]
 pub fn ticks_are_cycles() -> bool {
-    is_known_to_record(feature::CYCLE_CLOCK)
+    is_known_to_record(Features::CYCLE_CLOCK)
 }
 
 /// The agent's fast clock. Only meaningful once the arena is attached.
 #[inline(always)]
-pub fn ticks() -> u64 {
-    if ticks_are_cycles() { crate::arch::cycles() } else { system::monotonic_ns() }
+pub fn ticks() -> Ticks {
+    if ticks_are_cycles() {
+        taut_wire::arch::read_cycle_counter()
+    } else {
+        Ticks::from_raw(system::monotonic_ns())
+    }
 }
 
 #[cfg(feature = "causal")]
-pub fn lab() -> Option<&'static taut_wire::causal::Lab> {
+pub fn experiment() -> Option<&'static taut_wire::causal::SharedExperiment> {
     let control = core::ptr::from_ref(get()?.control);
-    // SAFETY: the control page's mapping goes on to hold the lab, which is all atomics.
+    // SAFETY: the control page's mapping goes on to hold the experiment, which is all atomics.
     unsafe {
-        core::ptr::with_exposed_provenance::<taut_wire::causal::Lab>(control.addr() + Layout::LAB_OFFSET)
-            .as_ref()
+        core::ptr::with_exposed_provenance::<taut_wire::causal::SharedExperiment>(
+            control.addr() + Layout::EXPERIMENT_OFFSET,
+        )
+        .as_ref()
     }
 }
 
@@ -75,15 +82,15 @@ pub fn is_detached() -> bool {
 
 /// Once the collector has left, every entry point returns at its first check.
 pub fn stop_recording() {
-    FEATURES.fetch_and(feature::CYCLE_CLOCK, Ordering::Relaxed);
+    FEATURES.keep_only(Features::CYCLE_CLOCK);
 }
 
-pub fn start_recording(feature: u32) {
-    FEATURES.fetch_or(feature, Ordering::Relaxed);
+pub fn start_recording(feature: Features) {
+    FEATURES.add(feature);
 }
 
-pub fn note(gap: Gap) {
-    ARENA.get().map(|arena| arena.control.gaps.fetch_or(gap.bit(), Ordering::Relaxed));
+pub fn note(gap: Omission) {
+    ARENA.get().map(|arena| arena.control.omissions.fetch_or(gap.bit(), Ordering::Relaxed));
 }
 
 pub fn ask(topic: u64, value: u64) -> Option<Answer> {
@@ -154,22 +161,23 @@ fn attach() -> Option<&'static Arena> {
     let slots = unsafe { core::slice::from_raw_parts(directory.cast(), count) };
     let start = FileStart::of(file.descriptor())?;
     IMAGE.store(control.images.fetch_add(1, Ordering::Relaxed), Ordering::Relaxed);
-    FEATURES.store(control.features.load(Ordering::Relaxed), Ordering::Relaxed);
+    FEATURES.set(control.features.get());
     ARENA.set(Arena { control, slots, layout, address, start })
 }
 
 impl Arena {
-    pub fn claim_ring(&self, lane: Lane) -> Result<Ring<'static>, Shortage> {
-        let pid = identity::ids().ok_or(Shortage::Ids)?.pid;
+    pub fn claim_ring(&self, lane: RingKind) -> Result<Ring<'static>, RingFailure> {
+        let pid = identity::ids().ok_or(RingFailure::Ids)?.pid;
         let mut slots = self.slots.iter().enumerate();
         let claimed = slots.find(|(_, slot)| {
             slot.pid.load(Ordering::Relaxed) == 0
                 && slot.pid.compare_exchange(0, pid, Ordering::Acquire, Ordering::Relaxed).is_ok()
         });
         let is_cut = self.slots.len() < self.layout.slot_count;
-        let (index, slot) = claimed.ok_or(if is_cut { Shortage::AddressSpace } else { Shortage::Slots })?;
+        let (index, slot) =
+            claimed.ok_or(if is_cut { RingFailure::AddressSpace } else { RingFailure::Slots })?;
         let memory = self.map_ring(index).inspect_err(|_| slot.pid.store(0, Ordering::Release))?.as_ptr();
-        slot.lane.store(lane as u32, Ordering::Relaxed);
+        slot.kind.store(lane as u32, Ordering::Relaxed);
         slot.image.store(IMAGE.load(Ordering::Relaxed), Ordering::Relaxed);
         slot.state.store(state::OPEN, Ordering::Release);
         self.control.slots_used.fetch_max(index as u32 + 1, Ordering::Release);
@@ -179,10 +187,10 @@ impl Arena {
     }
 
     /// The first way needs no descriptor, and works whatever root, user or namespaces the process has by now.
-    fn map_ring(&self, index: usize) -> Result<NonNull<c_void>, Shortage> {
+    fn map_ring(&self, index: usize) -> Result<NonNull<c_void>, RingFailure> {
         let (offset, bytes) = (self.layout.ring_offset(index), self.layout.ring_bytes);
-        self.start.map(offset, bytes).or_else(|shortage| {
-            let file = self.address.open().ok_or(shortage)?;
+        self.start.map(offset, bytes).or_else(|failure| {
+            let file = self.address.open().ok_or(failure)?;
             address_space::map_shared(file.descriptor(), offset, bytes, READ_WRITE)
         })
     }

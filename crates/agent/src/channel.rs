@@ -4,9 +4,9 @@ use crate::{arch, arena, identity, system};
 use core::cell::Cell;
 use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering, compiler_fence};
-use taut_wire::gap::Shortage;
+use taut_wire::loss::RingFailure;
 use taut_wire::record::{Fields, Word, message_words, write_message};
-use taut_wire::ring::{Lane, Ring, Slot};
+use taut_wire::ring::{Ring, RingKind, Slot};
 
 const WAIT_STEP_NS: u64 = 100_000;
 /// After failing to get a ring, a thread drops this many events before it tries again.
@@ -149,7 +149,7 @@ impl Channel {
 
     /// Claims a ring if need be, wakes the collector if it is behind, and waits a bounded time for it.
     #[cold]
-    pub fn make_room(&self, lane: Lane, words: u64) -> bool {
+    pub fn make_room(&self, lane: RingKind, words: u64) -> bool {
         let Some(arena) = arena::get() else { return false };
         if arena.control.is_detached() {
             arena::stop_recording();
@@ -174,7 +174,7 @@ impl Channel {
                 return false;
             }
             let now = system::monotonic_ns();
-            if now - *waiting_since.get_or_insert(now) >= arena.control.patience_ns.load(Ordering::Relaxed) {
+            if now - *waiting_since.get_or_insert(now) >= arena.control.max_wait_ns.load(Ordering::Relaxed) {
                 self.gave_up_at.set(tail + 1);
                 return false;
             }
@@ -183,12 +183,12 @@ impl Channel {
         }
     }
 
-    fn claim(&self, arena: &arena::Arena, lane: Lane) -> Option<Ring<'static>> {
+    fn claim(&self, arena: &arena::Arena, lane: RingKind) -> Option<Ring<'static>> {
         if let Some(left) = self.claim_backoff.get().checked_sub(1) {
             self.claim_backoff.set(left);
             return None;
         }
-        let Ok(ring) = arena.claim_ring(lane).map_err(note_shortage) else {
+        let Ok(ring) = arena.claim_ring(lane).map_err(note_ring_failure) else {
             self.claim_backoff.set(CLAIM_RETRY_EVENTS);
             return None;
         };
@@ -199,7 +199,7 @@ impl Channel {
     }
 
     /// Claims the ring now, for a thread that may not be able to later.
-    pub fn claim_ahead(&self, lane: Lane) {
+    pub fn claim_ahead(&self, lane: RingKind) {
         self.exclusively(|| self.ring().or_else(|| self.claim(arena::get()?, lane)));
     }
 
@@ -236,7 +236,7 @@ impl Channel {
     pub fn send<F: Fields>(&self, fields: &F, text: &[u8]) {
         let text = text.get(..Self::text_limit()).unwrap_or(text);
         let words = message_words::<F>(text.len());
-        if self.has_room(words) || self.make_room(Lane::Process, words) {
+        if self.has_room(words) || self.make_room(RingKind::Process, words) {
             self.put_message(fields, text);
         } else {
             self.count_lost();
@@ -249,7 +249,7 @@ impl Channel {
         match self.slot().filter(|_| identity::ids().is_some()) {
             Some(slot)
                 if self.quick_limit.get() == BUSY
-                    && slot.lane.load(Ordering::Relaxed) == Lane::Trace as u32 =>
+                    && slot.kind.load(Ordering::Relaxed) == RingKind::Trace as u32 =>
             {
                 arena::get().map(|arena| arena.control.lost_while_busy.fetch_add(1, Ordering::Relaxed));
             }
@@ -269,15 +269,15 @@ impl Channel {
 }
 
 /// Why a thread of this process last went without a ring.
-static SHORTAGE: AtomicUsize = AtomicUsize::new(0);
+static RING_FAILURE: AtomicUsize = AtomicUsize::new(0);
 
-pub fn note_shortage(shortage: Shortage) {
-    SHORTAGE.store(shortage as usize, Ordering::Relaxed);
+pub fn note_ring_failure(failure: RingFailure) {
+    RING_FAILURE.store(failure as usize, Ordering::Relaxed);
 }
 
 #[cold]
 pub fn count_lost_without_ring() {
     arena::get()
-        .and_then(|arena| arena.control.lost_without_ring.get(SHORTAGE.load(Ordering::Relaxed)))
+        .and_then(|arena| arena.control.lost_without_ring.get(RING_FAILURE.load(Ordering::Relaxed)))
         .map(|counter| counter.fetch_add(1, Ordering::Relaxed));
 }

@@ -7,16 +7,16 @@
 use crate::kernel::syscall;
 use crate::{arena, system};
 use core::ffi::CStr;
-use taut_wire::control::feature::{FALLBACK_TIMERS, TIMERS};
+use taut_wire::Features;
 use taut_wire::socket::topic;
 
 /// It must come before the collector hears of this process from the agent.
 pub fn on_process_start() {
-    if arena::records(FALLBACK_TIMERS)
+    if arena::records(Features::FALLBACK_TIMERS)
         && !was_vouched_for()
         && arena::ask(topic::PERF, 0).is_some_and(|answer| answer.is_yes == 0)
     {
-        arena::start_recording(TIMERS);
+        arena::start_recording(Features::TIMERS);
     }
 }
 
@@ -37,7 +37,8 @@ pub fn vouching_for<T>(
     start: impl FnOnce() -> T,
     has_started: impl FnOnce(&T) -> bool,
 ) -> T {
-    let is_followed = arena::is_known_to_record(FALLBACK_TIMERS) && !arena::is_known_to_record(TIMERS);
+    let is_followed =
+        arena::is_known_to_record(Features::FALLBACK_TIMERS) && !arena::is_known_to_record(Features::TIMERS);
     let Some((path, arena)) = path.filter(|_| is_followed).zip(arena::get()) else { return start() };
     let (pid, path) = (system::pid(), path.to_bytes());
     arena.control.expect_image(pid, path);

@@ -1,10 +1,10 @@
 //! A thread's ids as the collector knows them. In a pid namespace they differ from its own, so it asks, once.
 
-use crate::channel::note_shortage;
+use crate::channel::note_ring_failure;
 use crate::{arena, system, thread};
 use core::cell::Cell;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use taut_wire::gap::Shortage;
+use taut_wire::loss::RingFailure;
 use taut_wire::socket::{Ids, topic};
 
 static IS_IN_PID_NAMESPACE: AtomicBool = AtomicBool::new(false);
@@ -15,7 +15,7 @@ pub struct Identity(Cell<Ids>);
 impl Identity {
     pub fn get(&self) -> Option<Ids> {
         if self.0.get().tid == 0 {
-            self.0.set(find().ok_or(Shortage::Ids).map_err(note_shortage).ok()?);
+            self.0.set(find().ok_or(RingFailure::Ids).map_err(note_ring_failure).ok()?);
         }
         Some(self.0.get())
     }

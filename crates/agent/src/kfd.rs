@@ -10,7 +10,7 @@ use crate::system::{self, Text};
 use crate::{arena, seccomp, trace};
 use core::ffi::{CStr, c_int, c_void};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
-use taut_wire::control::feature::UNIFIED_MEMORY;
+use taut_wire::Features;
 use taut_wire::record::{GpuDevice, KfdLines, PagingWatched};
 
 const GET_VERSION: libc::Ioctl = 0x8008_4b01;
@@ -32,7 +32,7 @@ pub fn start() {
     extern "C" fn on_exit(_: *mut c_void) {
         READER.finish();
     }
-    if arena::records(UNIFIED_MEMORY) && !READER.was_started() && READER.start() {
+    if arena::records(Features::UNIFIED_MEMORY) && !READER.was_started() && READER.start() {
         system::at_exit(on_exit);
         READER.wait_until_ready();
     }

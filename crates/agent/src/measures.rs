@@ -5,7 +5,8 @@ use crate::system::{self, File};
 use crate::{arena, perf};
 use core::cell::Cell;
 use core::sync::atomic::Ordering;
-use taut_wire::control::{SPAN_COUNTERS, feature};
+use taut_wire::Features;
+use taut_wire::control::SPAN_COUNTERS;
 use taut_wire::record::{Measures, measure};
 
 /// Counters are kept above the descriptors that programs expect to get.
@@ -22,7 +23,7 @@ pub struct Meter {
 
 #[inline(always)]
 pub fn are_wanted() -> bool {
-    arena::is_known_to_record(feature::SPAN_MEASURES)
+    arena::is_known_to_record(Features::SPAN_MEASURES)
 }
 
 /// The program may have closed the descriptor, and opened something else under its number.
@@ -36,20 +37,20 @@ impl Meter {
     pub fn read(&self) -> Measures {
         let mut values = [None; measure::COUNT];
         let wants = arena::is_known_to_record;
-        if wants(feature::SPAN_MEMORY | feature::SPAN_FAULTS) {
+        if wants(Features::SPAN_MEMORY | Features::SPAN_FAULTS) {
             let usage = system::thread_usage();
             values[measure::PEAK_BYTES] =
-                wants(feature::SPAN_MEMORY).then_some(usage.ru_maxrss as u64 * 1024);
+                wants(Features::SPAN_MEMORY).then_some(usage.ru_maxrss as u64 * 1024);
             values[measure::FAULTS] =
-                wants(feature::SPAN_FAULTS).then_some((usage.ru_minflt + usage.ru_majflt) as u64);
+                wants(Features::SPAN_FAULTS).then_some((usage.ru_minflt + usage.ru_majflt) as u64);
         }
-        if let Some([read, written]) = wants(feature::SPAN_IO).then(|| self.io()).flatten() {
+        if let Some([read, written]) = wants(Features::SPAN_IO).then(|| self.io()).flatten() {
             (values[measure::READ_BYTES], values[measure::WRITTEN_BYTES]) = (Some(read), Some(written));
         }
         for (index, value) in values.iter_mut().skip(measure::COUNTERS).enumerate() {
             *value = self.counter(index);
         }
-        values[measure::CPU_NS] = wants(feature::SPAN_CPU).then(system::thread_cpu_ns).flatten();
+        values[measure::CPU_NS] = wants(Features::SPAN_CPU).then(system::thread_cpu_ns).flatten();
         Measures { values: values.map(|value| value.unwrap_or(measure::ABSENT)) }
     }
 

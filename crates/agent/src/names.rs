@@ -3,7 +3,7 @@
 use crate::arch;
 use core::cell::Cell;
 use core::ffi::{CStr, c_char};
-use taut_wire::control::PAGE_BYTES;
+use taut_wire::arch::PAGE_BYTES;
 
 /// Longer names are sent with every event.
 const KEPT_BYTES: usize = 112;

@@ -4,7 +4,7 @@ use crate::kernel::syscall;
 use crate::system::{self, File};
 use core::cell::Cell;
 use core::sync::atomic::AtomicU64;
-use taut_wire::control::PAGE_BYTES;
+use taut_wire::arch::PAGE_BYTES;
 
 pub const SOFTWARE: u64 = 1;
 const TASK_CLOCK: u64 = 1;

@@ -5,7 +5,7 @@ use crate::timers::{are_on, install_handler, start};
 use core::ffi::{c_int, c_void};
 use core::ptr::null;
 use libc::{pthread_attr_t, pthread_t};
-use taut_wire::control::PAGE_BYTES;
+use taut_wire::arch::PAGE_BYTES;
 
 type Routine = unsafe extern "C" fn(*mut c_void) -> *mut c_void;
 type Create = unsafe extern "C" fn(*mut pthread_t, *const pthread_attr_t, Routine, *mut c_void) -> c_int;

@@ -3,23 +3,24 @@
 use crate::names::Name;
 use crate::{arena, system, thread};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use taut_wire::control::{feature, name_key};
-use taut_wire::record::{Switch, switch};
+use taut_wire::Features;
+use taut_wire::hash::name_key;
+use taut_wire::record::{PauseRequest, pause_request};
 
 /// The ids of the chosen ranges that are open, and zeros. Any more change nothing until these have ended.
 static OPEN_RANGES: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
 
-/// `kind` is one of [`switch`].
+/// `kind` is one of [`pause_request`].
 pub fn send(kind: u8) {
     if let Some(lane) = arena::get().and_then(|_| thread::current()).map(|thread| &thread.process_lane) {
-        let switch = Switch { time: system::monotonic_ns(), ticks: arena::ticks(), kind };
+        let switch = PauseRequest { time: system::monotonic_ns(), ticks: arena::ticks(), kind };
         lane.exclusively(|| lane.send(&switch, &[]));
     }
 }
 
 #[inline(always)]
 pub fn watches_regions() -> bool {
-    arena::is_known_to_record(feature::CHOSEN_REGIONS)
+    arena::is_known_to_record(Features::CHOSEN_REGIONS)
 }
 
 pub fn is_chosen(name: Name) -> bool {
@@ -36,12 +37,12 @@ fn exchange_range(old: u64, new: u64) -> bool {
 
 pub fn on_range_start(id: u64, name: Name) {
     if is_chosen(name) && exchange_range(0, id) {
-        send(switch::ENTER);
+        send(pause_request::ENTER);
     }
 }
 
 pub fn on_range_stop(id: u64) {
     if watches_regions() && id != 0 && exchange_range(id, 0) {
-        send(switch::LEAVE);
+        send(pause_request::LEAVE);
     }
 }

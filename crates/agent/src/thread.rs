@@ -4,7 +4,7 @@
 //! zero is a valid state. A few states of ended threads are kept, with their rings, so that a program of
 //! many short threads does not map a ring for each.
 
-use crate::channel::{Channel, note_shortage};
+use crate::channel::{Channel, note_ring_failure};
 use crate::identity::Identity;
 use crate::timers::Timer;
 use crate::trace::Trace;
@@ -12,8 +12,8 @@ use crate::{address_space, arch, arena, system};
 use core::ffi::c_void;
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
-use taut_wire::control::feature;
-use taut_wire::ring::Lane;
+use taut_wire::Features;
+use taut_wire::ring::RingKind;
 
 #[repr(C)]
 pub struct Thread {
@@ -76,7 +76,7 @@ fn adopt<'a>() -> Option<&'a Thread> {
 
 fn map_state() -> Option<*mut c_void> {
     address_space::map_wiped_on_fork(size_of::<Thread>())
-        .map_err(note_shortage)
+        .map_err(note_ring_failure)
         .ok()
         .map(|state| state.as_ptr())
 }
@@ -84,9 +84,9 @@ fn map_state() -> Option<*mut c_void> {
 /// For a process that is about to lose the means: gives this thread its rings, and as many more as there are spares.
 pub fn claim_rings_ahead() {
     let claim = |thread: &Thread| {
-        thread.trace.channel.claim_ahead(Lane::Trace);
-        if arena::is_known_to_record(feature::TIMERS) || crate::python::is_present() {
-            thread.process_lane.claim_ahead(Lane::Process);
+        thread.trace.channel.claim_ahead(RingKind::Trace);
+        if arena::is_known_to_record(Features::TIMERS) || crate::python::is_present() {
+            thread.process_lane.claim_ahead(RingKind::Process);
         }
     };
     current().map(claim);

@@ -20,8 +20,9 @@ use core::ffi::c_int;
 use core::ops::Range;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 use libc::{siginfo_t, ucontext_t};
-use taut_wire::control::{PAGE_BYTES, feature};
-use taut_wire::gap::Gap;
+use taut_wire::Features;
+use taut_wire::arch::PAGE_BYTES;
+use taut_wire::loss::Omission;
 use taut_wire::record::{Sample, ThreadEnd, ThreadStart};
 
 pub const SIGSETXID: c_int = 33;
@@ -57,12 +58,12 @@ pub fn are_on() -> bool {
 
 fn are_wanted() -> bool {
     are_sampling()
-        || python::is_present() && arena::is_known_to_record(feature::PYTHON)
+        || python::is_present() && arena::is_known_to_record(Features::PYTHON)
         || cfg!(feature = "causal") && arena::get().is_some_and(|arena| !arena.control.is_detached())
 }
 
 pub fn are_sampling() -> bool {
-    arena::records(feature::TIMERS)
+    arena::records(Features::TIMERS)
 }
 
 pub fn on_process_start() {
@@ -84,7 +85,7 @@ fn may_take_signals() -> bool {
     let is_allowed = seccomp::allows_any(libc::SYS_rt_sigreturn)
         && seccomp::allows(libc::SYS_rt_sigaction, &[SIGSETXID as usize, 0, 0, 8, 0, 0]);
     if !is_allowed {
-        arena::note(Gap::TimerForbidden);
+        arena::note(Omission::TimerForbidden);
     }
     is_allowed
 }
@@ -94,7 +95,7 @@ pub fn give_up(is_for_every_thread: bool) {
     if !are_on() {
         return;
     }
-    arena::note(Gap::TimerForbidden);
+    arena::note(Omission::TimerForbidden);
     if let Some(thread) = thread::existing() {
         #[cfg(feature = "causal")]
         thread.participant.stop();
@@ -154,7 +155,7 @@ pub fn start(stack: Range<usize>) {
     }
     #[cfg(feature = "causal")]
     thread.participant.start(stack, SIGSETXID);
-    if arena::is_known_to_record(feature::SAFE_TIMERS) {
+    if arena::is_known_to_record(Features::SAFE_TIMERS) {
         timer.arm();
     } else if python::is_present() {
         timer.triggers.open_clock();
@@ -182,7 +183,7 @@ impl Timer {
             }
         };
         if result != 0 {
-            arena::note(if result == FORBIDDEN { Gap::TimerForbidden } else { Gap::TimerFailed });
+            arena::note(if result == FORBIDDEN { Omission::TimerForbidden } else { Omission::TimerFailed });
         }
     }
 

@@ -4,11 +4,14 @@ use crate::channel::{Channel, count_lost_without_ring};
 use crate::measures::{self, Meter};
 use crate::names::Known;
 pub use crate::names::Name;
-use crate::{arch, arena, identity, switches, system, thread};
+use crate::{arena, identity, switches, system, thread};
 use core::cell::Cell;
 use core::sync::atomic::{AtomicU64, Ordering};
-use taut_wire::record::{self, CallKind, Fields, NAME_SLOTS, Tag, Word, family, message_words, switch};
-use taut_wire::ring::Lane;
+use taut_wire::Ticks;
+use taut_wire::record::{
+    self, CallKind, Fields, NAME_SLOTS, Tag, Word, family, message_words, pause_request,
+};
+use taut_wire::ring::RingKind;
 use taut_wire::socket::Ids;
 
 #[repr(C)]
@@ -24,7 +27,7 @@ pub struct Trace {
     /// Open regions of each family, recorded or not.
     depths: [Cell<u32>; family::COUNT as usize],
     /// When an exception or a `longjmp` began that no event has followed yet, or 0.
-    pub leap: Cell<u64>,
+    pub leap: Cell<Ticks>,
     /// One more than the family of the outermost chosen region that is open, or 0, and that region's depth.
     chosen: Cell<(u8, u32)>,
     meter: Meter,
@@ -43,7 +46,7 @@ impl Trace {
 
     #[cold]
     fn make_room(&self, words: u64) -> bool {
-        if !self.channel.make_room(Lane::Trace, words + message_words::<record::Owner>(0)) {
+        if !self.channel.make_room(RingKind::Trace, words + message_words::<record::Owner>(0)) {
             return false;
         }
         if !self.is_introduced.get() {
@@ -106,12 +109,12 @@ impl Trace {
         &self,
         family: u8,
         known: impl FnOnce() -> Option<T>,
-        word: impl FnOnce(T, u64) -> Word,
+        word: impl FnOnce(T, Ticks) -> Word,
     ) -> Option<u32> {
         self.channel.quickly(|| {
             let name = known()?;
             let depth = self.depth(family).replace(self.depth(family).get().wrapping_add(1));
-            Some((word(name, arch::cycles()), depth))
+            Some((word(name, taut_wire::arch::read_cycle_counter()), depth))
         })
     }
 
@@ -128,7 +131,7 @@ impl Trace {
             let depth = self.depth(family).get().checked_sub(1)?;
             self.depth(family).set(depth);
             self.channel.look_ahead();
-            Some((Word::new(Tag::End, family, 0, arch::cycles()), depth))
+            Some((Word::new(Tag::End, family, 0, taut_wire::arch::read_cycle_counter()), depth))
         })
     }
 
@@ -137,7 +140,7 @@ impl Trace {
     }
 
     /// Opens a span if there is room for both of its ends. Call it [`Self::exclusively`].
-    pub fn put_begin(&self, family: u8, word: impl FnOnce(u64) -> Word) -> Option<()> {
+    pub fn put_begin(&self, family: u8, word: impl FnOnce(Ticks) -> Word) -> Option<()> {
         (self.dropped_depth.get() == 0 && self.room(2) && self.put_measures(2)).then_some(())?;
         self.channel.reserved.set(self.channel.reserved.get() + 1);
         self.depth(family).set(self.depth(family).get().wrapping_add(1));
@@ -146,7 +149,7 @@ impl Trace {
     }
 
     /// Closes a span that [`Self::put_begin`] opened. Call it [`Self::exclusively`].
-    pub fn put_end(&self, family: u8, ticks: u64) {
+    pub fn put_end(&self, family: u8, ticks: Ticks) {
         if !self.put_measures(0) {
             self.channel.count_lost();
         }
@@ -159,7 +162,7 @@ impl Trace {
     pub fn hurry(&self) {
         let is_plain = arena::ticks_are_cycles() && !measures::are_wanted() && !cfg!(feature = "causal");
         if is_plain && self.dropped_depth.get() == 0 && !switches::watches_regions() {
-            self.leap.set(0);
+            self.leap.set(Ticks::ZERO);
             self.channel.allow_quick_writes();
         }
     }
@@ -169,7 +172,7 @@ impl Trace {
         &self,
         family: u8,
         prepare: impl FnOnce() -> Option<T>,
-        word: impl FnOnce(T, u64) -> Word,
+        word: impl FnOnce(T, Ticks) -> Word,
     ) -> u32 {
         let depth = self.depth(family).get();
         let write = || prepare().and_then(|name| self.put_begin(family, |ticks| word(name, ticks)));
@@ -187,7 +190,7 @@ impl Trace {
         crate::causal::note_span(name);
         if self.chosen.get().0 == 0 && switches::is_chosen(name) {
             self.chosen.set((family + 1, self.depth(family).get()));
-            switches::send(switch::ENTER);
+            switches::send(pause_request::ENTER);
         }
         let prepare = || {
             self.prepare(name, 3)
@@ -212,7 +215,7 @@ impl Trace {
 
     fn leave_chosen(&self) {
         if self.chosen.take().0 != 0 {
-            switches::send(switch::LEAVE);
+            switches::send(pause_request::LEAVE);
         }
     }
 
@@ -245,7 +248,7 @@ impl Trace {
         self.is_helper.set(false);
         #[cfg(feature = "on-request")]
         self.tid.set(0);
-        self.leap.set(0);
+        self.leap.set(Ticks::ZERO);
         self.meter.reset();
         self.channel.forget_room();
     }
@@ -284,7 +287,7 @@ fn begin_carefully(family: u8, name: Name) -> u32 {
 }
 
 pub fn begin_gpu_call(name: Name, kind: CallKind, correlation: u32) {
-    let word = Word::new(Tag::Correlate, 0, kind as u8, correlation.into());
+    let word = Word::with_value(Tag::Correlate, kind as u8, correlation.into());
     current().map(|trace| trace.begin(family::GPU_CALL, name, Some(word)));
 }
 
@@ -317,7 +320,7 @@ pub fn message(fields: &impl Fields, text: &[u8]) {
 }
 
 pub fn notice(text: &[u8]) {
-    message(&record::Notice { ticks: arena::ticks() }, text);
+    message(&record::Warning { ticks: arena::ticks() }, text);
 }
 
 /// The id of a range whose start was dropped, and counted.

@@ -11,9 +11,12 @@ use rustix::process::{Resource, getrlimit};
 use rustix::thread::futex;
 use std::io;
 use std::sync::atomic::Ordering;
-use taut_wire::causal::Lab;
-use taut_wire::control::{Control, Layout, MAGIC, PAGE_BYTES, Request, feature, name_key};
-use taut_wire::gap::Shortage;
+use taut_wire::Features;
+use taut_wire::arch::PAGE_BYTES;
+use taut_wire::causal::SharedExperiment;
+use taut_wire::control::{Control, Layout, MAGIC, Request};
+use taut_wire::hash::name_key;
+use taut_wire::loss::RingFailure;
 use taut_wire::ring::Slot;
 
 pub const COMPONENT: Component = Component {
@@ -45,7 +48,7 @@ const PATIENCE_MS: Setting = Setting {
 const SLOTS: usize = 1 << 15;
 
 /// By cause.
-pub type Losses = [(&'static str, u64); Shortage::COUNT + 1];
+pub type Losses = [(&'static str, u64); RingFailure::COUNT + 1];
 
 pub struct Arena {
     pub shared: SharedFile,
@@ -69,24 +72,22 @@ impl Arena {
             shared,
             layout,
         };
-        let clock = if *clock::TICKS_ARE_CYCLES { feature::CYCLE_CLOCK } else { 0 };
-        let python_rate = if config.number(&python::FULL_RATE) == 1 { feature::PYTHON_FULL_RATE } else { 0 };
-        let choice = if regions.is_empty() { 0 } else { feature::CHOSEN_REGIONS };
-        let (control, timers) =
-            (arena.control(), if timers::are_safe(config) { feature::SAFE_TIMERS } else { 0 });
+        let clock = Features::CYCLE_CLOCK.only_if(*clock::TICKS_ARE_CYCLES);
+        let python_rate = Features::PYTHON_FULL_RATE.only_if(config.number(&python::FULL_RATE) == 1);
+        let choice = Features::CHOSEN_REGIONS.only_if(!regions.is_empty());
+        let (control, timers) = (arena.control(), Features::SAFE_TIMERS.only_if(timers::are_safe(config)));
         for (key, name) in control.chosen_regions.iter().zip(regions) {
             key.store(name_key(name.as_bytes()), Ordering::Relaxed);
         }
-        control.features.store(
+        control.features.set(
             config
                 .on()
                 .fold(clock | python_rate | choice | timers, |all, component| all | component.agent_feature),
-            Ordering::Relaxed,
         );
         control.slot_count.store(layout.slot_count as u32, Ordering::Relaxed);
         control.ring_bytes.store(layout.ring_bytes as u64, Ordering::Relaxed);
         control.timer_period_ns.store(timer_period_ns, Ordering::Relaxed);
-        control.patience_ns.store(config.number(&PATIENCE_MS) * MILLISECOND, Ordering::Relaxed);
+        control.max_wait_ns.store(config.number(&PATIENCE_MS) * MILLISECOND, Ordering::Relaxed);
         for (place, event) in
             control.span_counters.iter().zip(events).filter(|_| config.is_on(&trace::SPAN_EVENTS))
         {
@@ -111,10 +112,10 @@ impl Arena {
         let has_period = control.timer_period_ns.load(Ordering::Relaxed) > 0;
         if asked.is_on(&timers::COMPONENT)
             && has_period
-            && control.has(feature::SAFE_TIMERS)
-            && !control.has(feature::TIMERS)
+            && control.has(Features::SAFE_TIMERS)
+            && !control.has(Features::TIMERS)
         {
-            control.features.fetch_or(feature::FALLBACK_TIMERS, Ordering::Relaxed);
+            control.features.add(Features::FALLBACK_TIMERS);
         }
     }
 
@@ -123,9 +124,9 @@ impl Arena {
         unsafe { &*self.header.as_ptr().cast() }
     }
 
-    pub fn lab(&self) -> &Lab {
+    pub fn lab(&self) -> &SharedExperiment {
         // SAFETY: the mapping holds the lab there, which is all atomics.
-        unsafe { &*self.header.as_ptr().add(Layout::LAB_OFFSET).cast() }
+        unsafe { &*self.header.as_ptr().add(Layout::EXPERIMENT_OFFSET).cast() }
     }
 
     pub fn used_slots(&self) -> &[Slot] {
@@ -155,36 +156,36 @@ impl Arena {
 
     /// What was dropped since the last call, other than for want of room.
     pub fn take_losses(&self) -> Losses {
-        let without_ring = |shortage: Shortage| &self.control().lost_without_ring[shortage as usize];
+        let without_ring = |shortage: RingFailure| &self.control().lost_without_ring[shortage as usize];
         let has_few_slots = self.layout.slot_count < SLOTS;
         let counters = [
             match has_few_slots {
                 true => (
                     "events of threads that could get no ring (raise Taut's `ulimit -v` or `ulimit -f`)",
-                    without_ring(Shortage::Slots),
+                    without_ring(RingFailure::Slots),
                 ),
-                false => ("events of threads that could get no ring", without_ring(Shortage::Slots)),
+                false => ("events of threads that could get no ring", without_ring(RingFailure::Slots)),
             },
             (
                 "events of threads that had no address space for a ring (raise `ulimit -v`)",
-                without_ring(Shortage::AddressSpace),
+                without_ring(RingFailure::AddressSpace),
             ),
             (
                 "events of threads that the program's seccomp filter kept from mapping a ring",
-                without_ring(Shortage::Seccomp),
+                without_ring(RingFailure::Seccomp),
             ),
             (
                 "events of threads in a pid namespace that could not reach Taut's socket",
-                without_ring(Shortage::Ids),
+                without_ring(RingFailure::Ids),
             ),
             ("events made while a signal handler had interrupted another", &self.control().lost_while_busy),
         ];
         counters.map(|(cause, counter)| (cause, counter.swap(0, Ordering::Relaxed)))
     }
 
-    /// The bit of each [`taut_wire::gap::Gap`] so far.
+    /// The bit of each [`taut_wire::loss::Omission`] so far.
     pub fn gaps(&self) -> u32 {
-        self.control().gaps.load(Ordering::Relaxed)
+        self.control().omissions.load(Ordering::Relaxed)
     }
 
     pub fn request(&self, request: Request) {

@@ -7,46 +7,65 @@ use crate::options::Tracing;
 use crate::{arena, functions, gpu, metrics, perf, python, schedule, stacks, timers, trace, typed, window};
 use serde::Serialize;
 use std::collections::BTreeMap;
+use taut_wire::Features;
 
-pub static COMPONENTS: &[&Component] = &[
-    &stacks::SAMPLING,
-    &perf::COMPONENT,
-    &timers::COMPONENT,
-    &schedule::BLOCKED_STACKS,
-    &stacks::SOURCE_LINES,
-    &perf::CPU_COUNTERS,
-    &metrics::PROCESS,
-    &metrics::SYSTEM,
-    &arena::COMPONENT,
-    &trace::REGIONS,
-    &trace::ROCTX,
-    &trace::NVTX,
-    &gpu::CUDA,
-    &gpu::ROCM,
-    &gpu::COUNTERS,
-    &gpu::SAMPLING,
-    &gpu::TELEMETRY,
-    &gpu::UNIFIED_MEMORY,
-    &gpu::HOST_FAULTS,
-    &trace::MPI,
-    &trace::OPENMP,
-    &trace::THREADS,
-    &trace::KOKKOS,
-    &trace::NCCL,
-    &trace::LOCKS,
-    &trace::FILES,
-    &trace::NUMA,
-    &functions::COMPONENT,
-    &python::COMPONENT,
-    &python::CALLS,
-    &trace::SPAN_CPU,
-    &trace::SPAN_MEMORY,
-    &trace::SPAN_FAULTS,
-    &trace::SPAN_IO,
-    &trace::SPAN_EVENTS,
-    &window::COMPONENT,
-    &crate::arguments::COMPONENT,
+pub static COMPONENTS: &[&Component] = &flatten::<{ count(GROUPS) }>(GROUPS);
+
+type Groups = &'static [&'static [&'static Component]];
+
+const GROUPS: Groups = &[
+    &[
+        &stacks::SAMPLING,
+        &perf::COMPONENT,
+        &timers::COMPONENT,
+        &schedule::BLOCKED_STACKS,
+        &stacks::SOURCE_LINES,
+        &perf::CPU_COUNTERS,
+        &metrics::PROCESS,
+        &metrics::SYSTEM,
+        &arena::COMPONENT,
+        &trace::REGIONS,
+        &trace::ROCTX,
+        &trace::NVTX,
+        &gpu::CUDA,
+        &gpu::ROCM,
+        &gpu::COUNTERS,
+        &gpu::SAMPLING,
+        &gpu::TELEMETRY,
+        &gpu::UNIFIED_MEMORY,
+        &gpu::HOST_FAULTS,
+    ],
+    &trace::WRAPPED_COMPONENTS,
+    &[
+        &functions::COMPONENT,
+        &python::COMPONENT,
+        &python::CALLS,
+        &trace::SPAN_CPU,
+        &trace::SPAN_MEMORY,
+        &trace::SPAN_FAULTS,
+        &trace::SPAN_IO,
+        &trace::SPAN_EVENTS,
+        &window::COMPONENT,
+        &crate::arguments::COMPONENT,
+    ],
 ];
+
+const fn count(groups: Groups) -> usize {
+    match groups {
+        [first, rest @ ..] => first.len() + count(rest),
+        [] => 0,
+    }
+}
+
+const fn flatten<const COUNT: usize>(mut groups: Groups) -> [&'static Component; COUNT] {
+    let mut all = [&Component::BLANK; COUNT];
+    while let [first, rest @ ..] = groups {
+        let free = all.split_at_mut(COUNT - count(groups)).1;
+        free.split_at_mut(first.len()).0.copy_from_slice(first);
+        groups = rest;
+    }
+    all
+}
 
 #[derive(Serialize)]
 pub struct Component {
@@ -69,7 +88,7 @@ pub struct Component {
     pub(crate) is_of_host: bool,
     /// The bit that switches it on in the agent, if it lives there.
     #[serde(skip)]
-    pub(crate) agent_feature: u32,
+    pub(crate) agent_feature: Features,
     /// Variables to set for the program, given the agent's path.
     #[serde(skip)]
     pub(crate) environment: fn(&Config, &str) -> Vec<(&'static str, String)>,
@@ -127,7 +146,7 @@ impl Component {
         probe: |_| Ok(String::new()),
         unfit: |_| None,
         is_of_host: false,
-        agent_feature: 0,
+        agent_feature: Features::NONE,
         environment: |_, _| Vec::new(),
         poller: |_| None,
     };

@@ -7,7 +7,7 @@ use crate::perf::Perf;
 use crate::process_lane::ProcessLanes;
 use crate::rings::{Batch, Rings};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use taut_wire::ring::Lane;
+use taut_wire::ring::RingKind;
 
 /// Each round also samples blocked stacks, so this is their resolution.
 const LONGEST_PAUSE_NS: u64 = 10 * MILLISECOND;
@@ -99,7 +99,7 @@ impl<'a> Drain<'a> {
         let has_skipped_traces = !is_last && self.backlog.load(Ordering::Relaxed) > MAX_TRACE_BACKLOG_BYTES;
         let mut round = Round { has_skipped_traces, losses: self.arena.take_losses(), ..Round::default() };
         if !has_skipped_traces {
-            self.rings.drain(Lane::Trace, |batch| {
+            self.rings.drain(RingKind::Trace, |batch| {
                 round.count(&batch);
                 round.bytes += batch.bytes.len();
                 round.traces.push(batch);
@@ -118,7 +118,7 @@ impl<'a> Drain<'a> {
         } else {
             self.pause_ns = LONGEST_PAUSE_NS;
         }
-        self.rings.drain(Lane::Process, |mut batch| {
+        self.rings.drain(RingKind::Process, |mut batch| {
             self.process_lanes.observe(&mut batch, clock::now(), &mut round.observations);
             round.count(&batch);
         });

@@ -4,6 +4,7 @@ use crate::clock::{self, Pace};
 use crate::window::Window;
 use rustc_hash::{FxHashMap, FxHashSet};
 use taut_recording::{Definition, SyncPoint, Writer};
+use taut_wire::Ticks;
 
 /// Whether one process is to be recorded. A fork inherits it.
 #[derive(Clone, Copy, Default)]
@@ -66,7 +67,7 @@ impl Gate {
         }
     }
 
-    pub fn ticks_at(&self, time: u64) -> u64 {
+    pub fn ticks_at(&self, time: u64) -> Ticks {
         Pace { start: self.start, latest: clock::sync_point() }.ticks_at(time)
     }
 

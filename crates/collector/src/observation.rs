@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use taut_recording::{StackId, StackQuality};
 use taut_symbols::Registers;
-use taut_wire::record::{PythonRoot, ReturnSite, Stubs, Switch};
+use taut_wire::maps;
+use taut_wire::record::{PauseRequest, PythonRoot, ReturnSite, Stubs};
 
 pub struct Observation {
     pub time: u64,
@@ -103,7 +104,7 @@ pub enum What {
     ReturnSite(ReturnSite),
     Stubs(Stubs),
     PythonRoot(PythonRoot),
-    Switch(Switch),
+    PauseRequest(PauseRequest),
     /// The delay is over, or the duration.
     Alarm {
         shuts: bool,
@@ -153,23 +154,15 @@ impl Observation {
 impl Mapping {
     /// The executable lines of a `/proc/PID/maps`.
     pub fn parse_all(maps: &[u8]) -> Vec<Self> {
-        let parse = |line: &[u8]| {
-            let mut fields = line.splitn(6, |&byte| byte == b' ');
-            let mut text = || std::str::from_utf8(fields.next()?).ok();
-            let ((start, end), access, offset) = (text()?.split_once('-')?, text()?, text()?);
-            let hex = |digits| u64::from_str_radix(digits, 16).ok().filter(|_| access.contains('x'));
-            let inode = text().and(text())?.parse().ok()?;
-            let path = path_from(fields.next().unwrap_or_default().trim_ascii_start());
-            Some(Self {
-                start: hex(start)?,
-                end: hex(end)?,
-                offset: hex(offset)?,
-                path,
-                inode,
-                build_id: Vec::new(),
-            })
+        let own = |line: maps::Mapping| Self {
+            start: line.start,
+            end: line.end,
+            offset: line.file_offset,
+            path: path_from(line.path),
+            inode: line.inode,
+            build_id: Vec::new(),
         };
-        maps.split(|&byte| byte == b'\n').filter_map(parse).collect()
+        maps::parse(maps).filter(|line| line.is_executable).map(own).collect()
     }
 }
 

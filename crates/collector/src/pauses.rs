@@ -3,16 +3,17 @@
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use taut_recording::ProcessId;
+use taut_wire::Ticks;
 
 /// Spans are read a moment after the pauses around them, so only the latest are needed.
 const KEPT: usize = 1 << 16;
 
-/// In ticks, in order. One that goes on ends at the largest number.
+/// In order. One that goes on ends at the largest number.
 #[derive(Default)]
-pub struct Pauses(VecDeque<(u64, u64)>);
+pub struct Pauses(VecDeque<(Ticks, Ticks)>);
 
 impl Pauses {
-    pub fn covers(&self, ticks: u64) -> bool {
+    pub fn covers(&self, ticks: Ticks) -> bool {
         !self.0.is_empty()
             && self
                 .0
@@ -20,12 +21,12 @@ impl Pauses {
                 .is_some_and(|&(start, _)| start <= ticks)
     }
 
-    pub fn any_since(&self, ticks: u64) -> bool {
+    pub fn any_since(&self, ticks: Ticks) -> bool {
         self.0.back().is_some_and(|&(_, end)| end > ticks)
     }
 
     pub fn goes_on(&self) -> bool {
-        self.0.back().is_some_and(|&(_, end)| end == u64::MAX)
+        self.0.back().is_some_and(|&(_, end)| end == Ticks::MAX)
     }
 }
 
@@ -45,13 +46,13 @@ impl AllPauses {
         !self.has_had_any
     }
 
-    pub fn set(&mut self, process: ProcessId, is_paused: bool, ticks: u64) {
+    pub fn set(&mut self, process: ProcessId, is_paused: bool, ticks: Ticks) {
         self.has_had_any |= is_paused;
         let pauses = self.by_process.entry(process).or_default();
         if is_paused && !pauses.goes_on() {
             pauses.0.drain(..(pauses.0.len() + 1).saturating_sub(KEPT));
-            pauses.0.push_back((ticks, u64::MAX));
-        } else if !is_paused && let Some((_, end @ u64::MAX)) = pauses.0.back_mut() {
+            pauses.0.push_back((ticks, Ticks::MAX));
+        } else if !is_paused && let Some((_, end @ Ticks::MAX)) = pauses.0.back_mut() {
             *end = ticks;
         }
     }

@@ -6,6 +6,7 @@ use crate::python::PythonLane;
 use crate::rings::Batch;
 use rustc_hash::FxHashMap;
 use taut_symbols::Registers;
+use taut_wire::arch::RegisterValues;
 use taut_wire::record::{Allocated, Message, Record, Records};
 
 /// A process can have 65,530 mappings by default.
@@ -19,7 +20,7 @@ pub struct ProcessLanes {
 }
 
 impl ProcessLanes {
-    fn own_sample(&mut self, slot: usize, registers: [u64; 17], stack: &[u8]) -> StackSample {
+    fn own_sample(&mut self, slot: usize, registers: RegisterValues, stack: &[u8]) -> StackSample {
         StackSample {
             event: None,
             weight: 0,
@@ -94,7 +95,9 @@ impl ProcessLanes {
                 Record::Message(Message::ReturnSite(site), _) => push(site.time, pid, What::ReturnSite(site)),
                 Record::Message(Message::Stubs(stubs), _) => push(stubs.time, pid, What::Stubs(stubs)),
                 Record::Message(Message::PythonRoot(root), _) => push(root.time, pid, What::PythonRoot(root)),
-                Record::Message(Message::Switch(switch), _) => push(switch.time, pid, What::Switch(switch)),
+                Record::Message(Message::PauseRequest(switch), _) => {
+                    push(switch.time, pid, What::PauseRequest(switch))
+                }
                 Record::Message(message, text) => {
                     batch.is_scribbled |=
                         self.python.entry(batch.slot).or_default().message(message, text).is_none()

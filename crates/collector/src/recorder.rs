@@ -9,6 +9,7 @@ use crate::trace::Traces;
 use crate::trimmer::Trimmer;
 use rustc_hash::FxHashSet;
 use taut_recording::{Event, SyncPoint, Writer};
+use taut_wire::Ticks;
 
 /// With the agent's own 250 ms between flushes of GPU records, a kill loses less than a second.
 const CHECKPOINT_PERIOD_NS: u64 = 400 * MILLISECOND;
@@ -127,7 +128,7 @@ impl Recorder {
     pub fn flush(&mut self) {
         let now = clock::sync_point();
         if self.writer.keeps_events() {
-            let spans = self.traces.open_spans(now.ticks).into_iter().map(Event::Span);
+            let spans = self.traces.open_spans(Ticks::from_raw(now.ticks)).into_iter().map(Event::Span);
             self.writer.flush(now, spans.chain(self.history.open_waits()));
         } else {
             self.writer.flush(now, []);

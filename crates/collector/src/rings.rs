@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 use rustix::fs::FallocateFlags;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use taut_wire::ring::{Lane, Ring, Slot, state};
+use taut_wire::Ticks;
+use taut_wire::ring::{Ring, RingKind, Slot, state};
 
 const REAP_PERIOD_NS: u64 = 100 * MILLISECOND;
 
@@ -19,7 +20,7 @@ pub struct Batch {
     pub image: u32,
     pub bytes: Vec<u8>,
     /// Read just after the records were, to complete their short time stamps.
-    pub ticks: u64,
+    pub ticks: Ticks,
     pub lost: u64,
     pub waited_ns: u64,
     pub is_scribbled: bool,
@@ -29,7 +30,7 @@ pub struct Batch {
 
 struct Open {
     memory: MmapRaw,
-    lane: Lane,
+    lane: RingKind,
     pid: u32,
     image: u32,
     tail: u64,
@@ -61,10 +62,10 @@ impl<'a> Rings<'a> {
                 MmapOptions::new().offset(layout.ring_offset(index) as u64).len(layout.ring_bytes).clone();
             // A ring that cannot be mapped fills up, and its writer counts what it drops.
             let Ok(memory) = place.map_raw(&self.arena.shared.file) else { continue };
-            let lane = if slot.lane.load(Ordering::Relaxed) == Lane::Trace as u32 {
-                Lane::Trace
+            let lane = if slot.kind.load(Ordering::Relaxed) == RingKind::Trace as u32 {
+                RingKind::Trace
             } else {
-                Lane::Process
+                RingKind::Process
             };
             let (pid, image) = (slot.pid.load(Ordering::Relaxed), slot.image.load(Ordering::Relaxed));
             let open = Open {
@@ -98,7 +99,7 @@ impl<'a> Rings<'a> {
             .for_each(|open| open.is_orphaned |= living_image[&open.pid] != Some(open.image));
     }
 
-    pub fn drain(&mut self, lane: Lane, mut deliver: impl FnMut(Batch)) {
+    pub fn drain(&mut self, lane: RingKind, mut deliver: impl FnMut(Batch)) {
         self.discover();
         let (arena, slots) = (self.arena, self.arena.used_slots());
         self.open.retain(|&index, open| {

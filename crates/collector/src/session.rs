@@ -26,7 +26,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, OnceLock};
 use taut_recording::{Definition, Destination, Exit, Recording, Run, Writer};
-use taut_wire::causal::TICK_NS;
+use taut_wire::causal::SAMPLE_PERIOD_NS;
 
 /// Runs the program to its end, or watches it. Call it before starting any thread: it takes over the process's signals.
 pub fn record(
@@ -164,7 +164,8 @@ impl Session<'_, '_> {
     /// Returns how the program ended, and whether no run is to follow.
     fn run(&mut self, show: &mut impl FnMut(Stage)) -> Result<(Exit, bool), Error> {
         let (options, mut sources) = (self.options, self.choose_sources()?);
-        let timer_period_ns = if self.causal.is_some() { TICK_NS } else { sources.period_ns.unwrap_or(0) };
+        let timer_period_ns =
+            if self.causal.is_some() { SAMPLE_PERIOD_NS } else { sources.period_ns.unwrap_or(0) };
         let arena = Arena::create(&sources.config, timer_period_ns, &sources.events, &self.window.regions)
             .map_err(Error::system("create shared memory"))?;
         arena.allow_fallback_timers(&options.config);

@@ -15,7 +15,7 @@ const OTHER_VARIABLES: [&str; 11] = [
     "CONFIG",
     "CACHE_DIR",
     "ARENA",
-    "DESK",
+    "PATCH_MAILBOX",
     "SECCOMP",
     "CUPTI_CANDIDATES",
     "CUDA_COUNTERS",

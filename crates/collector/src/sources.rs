@@ -13,6 +13,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use taut_recording::{Definition, Metric, MetricId, Run, SyncPoint, Writer};
+use taut_wire::Features;
 
 /// What will be recorded, once the machine has had its say.
 pub struct Sources {
@@ -40,7 +41,8 @@ fn leave_out_unfit(config: &mut Config, options: &Options, is_causal: bool) -> V
     let occasion = Occasion { config, tracing: &options.tracing, is_causal };
     let why_unfit = |component: &'static Component| {
         // Python's frames can also be read from outside.
-        let is_in_agent = component.agent_feature != 0 && component.name != python::COMPONENT.name;
+        let is_in_agent =
+            component.agent_feature != Features::NONE && component.name != python::COMPONENT.name;
         Some((component, occasion.is_attached().filter(|_| is_in_agent).or((component.unfit)(&occasion))?))
     };
     let (unfit, mut warnings) = (Vec::from_iter(config.on().filter_map(why_unfit)), Vec::new());
@@ -81,7 +83,7 @@ impl Sources {
                     .map(|why| format!("{} is unavailable: {why}", component.name)),
             );
         }
-        let build = match trace::ON_REQUEST.iter().any(|component| config.is_on(component)) {
+        let build = match trace::needs_on_request_agent(&config) {
             true => AgentBuild::OnRequest,
             false if is_causal => AgentBuild::Causal,
             false => AgentBuild::Plain,

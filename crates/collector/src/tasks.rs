@@ -135,7 +135,7 @@ impl Tasks {
                 name: parent.map(|parent| parent.name.clone()).unwrap_or_default(),
             };
             if self.gate.hides(process.wish) {
-                self.pauses.set(process.id, true, 0);
+                self.pauses.set(process.id, true, taut_wire::Ticks::ZERO);
             }
             self.processes.insert(pid, process);
         }

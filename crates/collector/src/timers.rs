@@ -2,14 +2,14 @@
 
 use crate::component::{Component, Config, Setting};
 use procfs::KernelVersion;
-use taut_wire::control::feature;
+use taut_wire::Features;
 
 pub const COMPONENT: Component = Component {
     name: "timers",
     summary: "Samples from CPU-time timers in the agent. Takes over where perf events are refused or disabled",
     settings: &[ON_OLD_KERNELS],
     probe,
-    agent_feature: feature::TIMERS,
+    agent_feature: Features::TIMERS,
     ..Component::BLANK
 };
 

@@ -2,7 +2,7 @@
 
 use crate::Refusal;
 use taut_symbols::{Binary, SymbolTable};
-use taut_wire::probe::watch;
+use taut_wire::probe::internal_probe;
 
 /// The loader calls it for debuggers, once it has mapped a library and before that runs.
 pub const LOADER_HOOK: &str = "_dl_debug_state";
@@ -39,8 +39,8 @@ pub fn has_own_runtime(binary: &Binary, symbols: &SymbolTable) -> bool {
 /// What Taut wants to hear of a call to it, whatever the user traces.
 pub fn watched_as(symbol: &str) -> Option<u32> {
     match symbol {
-        ENTER_HOOK => Some(watch::HOOK_ENTER),
-        "__cyg_profile_func_exit" => Some(watch::HOOK_EXIT),
+        ENTER_HOOK => Some(internal_probe::HOOK_ENTER),
+        "__cyg_profile_func_exit" => Some(internal_probe::HOOK_EXIT),
         "__cxa_throw"
         | "__cxa_rethrow"
         | "__cxa_begin_catch"
@@ -49,8 +49,8 @@ pub fn watched_as(symbol: &str) -> Option<u32> {
         | "longjmp"
         | "_longjmp"
         | "siglongjmp"
-        | "__longjmp_chk" => Some(watch::LEAP),
-        _ if symbol.ends_with("__rust_panic_cleanup") => Some(watch::LEAP),
+        | "__longjmp_chk" => Some(internal_probe::NONLOCAL_EXIT),
+        _ if symbol.ends_with("__rust_panic_cleanup") => Some(internal_probe::NONLOCAL_EXIT),
         _ => None,
     }
 }

@@ -7,7 +7,7 @@ use crate::x86_64::sweep::Sweep;
 use crate::{Refusal, Selection, known};
 use rustc_hash::FxHashMap;
 use taut_symbols::{Binary, Import, Linkage, SymbolTable, UnwindTable};
-use taut_wire::probe::{MAX_FUNCTIONS, Patch, watch};
+use taut_wire::probe::{MAX_FUNCTIONS, Patch, internal_probe};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
@@ -154,8 +154,8 @@ impl Survey {
     fn plan_imports(&mut self, wanted: &[&Import], sweep: &Sweep, selection: &Selection) {
         let mut findings = FxHashMap::default();
         for (import, site) in &sweep.import_sites {
-            let watch =
-                known::watched_as(&import.symbol).filter(|&id| id != watch::LEAP || !selection.is_coverage);
+            let watch = known::watched_as(&import.symbol)
+                .filter(|&id| id != internal_probe::NONLOCAL_EXIT || !selection.is_coverage);
             let finding = wanted.iter().any(|wanted| wanted.slot == import.slot).then(|| {
                 *findings.entry(&import.symbol).or_insert_with(|| {
                     let refusal = watch.map(|_| Refusal::Watched).or_else(|| known::refusal(&import.symbol));
@@ -176,11 +176,14 @@ impl Survey {
 
     fn watch_leaps(&mut self, functions: &[Function], inspector: &mut Inspector) {
         let leaps = |function: &&Function| {
-            function.symbols.iter().any(|symbol| known::watched_as(symbol) == Some(watch::LEAP))
+            function
+                .symbols
+                .iter()
+                .any(|symbol| known::watched_as(symbol) == Some(internal_probe::NONLOCAL_EXIT))
         };
         let sites =
             functions.iter().filter(leaps).filter_map(|function| inspector.plan(function, false).ok());
-        self.sites.extend(sites.map(|(_, site)| (Purpose::Watch(watch::LEAP), site)));
+        self.sites.extend(sites.map(|(_, site)| (Purpose::Watch(internal_probe::NONLOCAL_EXIT), site)));
     }
 
     fn watch_loader(&mut self, functions: &[Function], inspector: &mut Inspector) {
@@ -188,7 +191,7 @@ impl Survey {
             .iter()
             .find(|function| function.symbols.iter().any(|symbol| symbol == known::LOADER_HOOK));
         let site = hook.and_then(|hook| inspector.plan(hook, false).ok());
-        self.sites.extend(site.map(|(_, site)| (Purpose::Watch(watch::LOADER), site)));
+        self.sites.extend(site.map(|(_, site)| (Purpose::Watch(internal_probe::LOADER), site)));
         self.is_mute_loader = self.sites.is_empty();
     }
 

@@ -1,13 +1,14 @@
 //! Tracing functions: how an agent asks for the patches of a binary, and what it gets.
 //!
 //! The collector reads the binary and decides what is safe. Its *plan* holds no address of any process, so
-//! one serves every process that loads the binary. A second memory file holds a [`Desk`], and then the plans.
+//! one serves every process that loads the binary. A second memory file holds a [`PatchMailbox`], and then the plans.
 
+use crate::arch::{MAX_PATCH_BYTES, stub};
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 /// As [`crate::control::ARENA_VARIABLE`], for the desk.
-pub const DESK_VARIABLE: &CStr = c"TAUT_DESK";
+pub const MAILBOX_VARIABLE: &CStr = c"TAUT_PATCH_MAILBOX";
 
 /// Every traced function has an id below this, which is the same in all processes.
 pub const MAX_FUNCTIONS: usize = 1 << 20;
@@ -15,44 +16,44 @@ pub const MAX_BINARIES: usize = 1 << 14;
 pub const PATH_BYTES: usize = 1024;
 
 /// Ids of the probes that Taut places for its own sake.
-pub mod watch {
+pub mod internal_probe {
     /// The dynamic loader has added or removed a library.
     pub const LOADER: u32 = 0;
     /// An exception is thrown or caught, or a `longjmp` begins.
-    pub const LEAP: u32 = 1;
+    pub const NONLOCAL_EXIT: u32 = 1;
     /// The hooks of `-finstrument-functions`.
     pub const HOOK_ENTER: u32 = 2;
     pub const HOOK_EXIT: u32 = 3;
     pub const COUNT: u32 = 4;
 }
 
-/// What a call does: values of [`Desk::modes`], which the collector changes as the program runs.
+/// What a call does: values of [`PatchMailbox::modes`], which the collector changes as the program runs.
 pub mod mode {
     pub const TIME: u8 = 0;
     pub const COUNT: u8 = 1;
     pub const OFF: u8 = 2;
-    pub const WATCH: u8 = 3;
+    pub const INTERNAL: u8 = 3;
 }
 
-/// Values of [`Order::state`].
+/// Values of [`PlanRequest::state`].
 pub mod state {
     /// Free, or being filled in.
     pub const BLANK: u32 = 0;
-    pub const PLACED: u32 = 1;
-    pub const SERVED: u32 = 2;
+    pub const SUBMITTED: u32 = 1;
+    pub const ANSWERED: u32 = 2;
 }
 
 #[repr(C)]
-pub struct Desk {
+pub struct PatchMailbox {
     /// A futex that goes up with each order.
-    pub bell: AtomicU32,
+    pub doorbell: AtomicU32,
     pub modes: [AtomicU8; MAX_FUNCTIONS],
     /// Taken in turn.
-    pub orders: [Order; MAX_BINARIES],
+    pub requests: [PlanRequest; MAX_BINARIES],
 }
 
 #[repr(C)]
-pub struct Order {
+pub struct PlanRequest {
     /// Tells binaries apart. Swapping it from 0 claims the order.
     pub key: AtomicU64,
     /// Of the start of the mapping, which the file must have too.
@@ -64,24 +65,6 @@ pub struct Order {
     pub offset: AtomicU64,
     pub patch_count: AtomicU64,
     pub path: [AtomicU8; PATH_BYTES],
-}
-
-/// Each patch leads to a *stub*: code that calls the agent, and then the instructions that the patch covered.
-/// A binary's stubs lie in a row, after one place that holds the address of the agent's entry.
-pub mod stub {
-    pub const BYTES: usize = 64;
-    /// Where the agent puts the address at which the function goes on.
-    pub const RESUME: usize = 16;
-    pub const ID: usize = 28;
-    pub const BODY: usize = 32;
-}
-
-/// Returns pass through one of a row of *thunks*, each of which stands for one return address.
-pub mod thunk {
-    pub const BYTES: usize = 16;
-    pub const COUNT: usize = 1 << 17;
-    /// From here on in a thunk, the true return address is on the stack again.
-    pub const RESTORED: usize = 10;
 }
 
 /// Values of [`Patch::kind`].
@@ -103,7 +86,7 @@ pub struct Patch {
     pub kind: u8,
     /// How many bytes of `original` are replaced. Where memory differs from them, nothing is.
     pub length: u8,
-    pub original: [u8; 20],
+    pub original: [u8; MAX_PATCH_BYTES],
     /// A bit for each byte of the body at which a 32-bit distance into the binary starts. Each is written as
     /// if the row of stubs began at the binary's address 0.
     pub distances: [u8; 4],

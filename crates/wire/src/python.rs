@@ -2,6 +2,8 @@
 //!
 //! The offsets are those of CPython's headers for 64-bit builds with the global interpreter lock.
 
+use crate::hash::mix;
+
 /// The stack of a deeper recursion is cut.
 pub const MAX_FRAMES: usize = 1024;
 /// A ring's writer and reader each keep this many code objects, so that a word can stand for one.
@@ -169,14 +171,6 @@ impl Code {
             lines ^ u64::from(self.first_line) << 47,
         ])
     }
-}
-
-/// A hash that is never 0.
-#[inline(always)]
-pub fn mix([a, b, c, d]: [u64; 4]) -> u64 {
-    const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-    let pair = |a: u64, b: u64| (a.wrapping_mul(ODD).rotate_left(29) ^ b).wrapping_mul(ODD);
-    pair(pair(a, b), pair(c, d).rotate_left(32)) | 1
 }
 
 #[derive(Clone, Copy)]

@@ -17,7 +17,7 @@ pub mod state {
 /// What a ring carries. A signal handler writes samples, so they cannot share a ring with regions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
-pub enum Lane {
+pub enum RingKind {
     /// Regions and GPU work, which need no order across threads.
     Trace = 0,
     /// Samples and changes to the process, which the collector merges by time.
@@ -31,7 +31,7 @@ pub struct Slot {
     /// The owning process, or 0. Swapping it from 0 claims the slot.
     pub pid: AtomicU32,
     pub state: AtomicU32,
-    pub lane: AtomicU32,
+    pub kind: AtomicU32,
     pub image: AtomicU32,
     pub head: AtomicU64,
     /// Events dropped. It lies outside the ring, so that it survives a full ring and a kill.
@@ -73,7 +73,7 @@ pub struct Ring<'a> {
 
 /// The ring's head lay where no writer could have put it.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Scribbled;
+pub struct Corrupted;
 
 impl Ring<'_> {
     pub fn capacity(&self) -> u64 {
@@ -100,17 +100,17 @@ impl Ring<'_> {
 
     /// Hands `read` the published words after `tail`, in two runs, and then frees their room.
     /// The reader keeps `tail` itself, since the shared copy could be overwritten.
-    pub fn drain(&self, tail: &mut u64, mut read: impl FnMut(&[AtomicU64])) -> Result<(), Scribbled> {
+    pub fn drain(&self, tail: &mut u64, mut read: impl FnMut(&[AtomicU64])) -> Result<(), Corrupted> {
         let head = self.slot.head.load(Ordering::Acquire);
-        let count = head.checked_sub(*tail).filter(|&count| count <= self.capacity()).ok_or(Scribbled)?;
+        let count = head.checked_sub(*tail).filter(|&count| count <= self.capacity()).ok_or(Corrupted)?;
         if count == 0 {
             return Ok(());
         }
         let start = *tail as usize & self.words.len().wrapping_sub(1);
-        let (wrapped, straight) = self.words.split_at_checked(start).ok_or(Scribbled)?;
+        let (wrapped, straight) = self.words.split_at_checked(start).ok_or(Corrupted)?;
         let first = straight.len().min(count as usize);
-        read(straight.get(..first).ok_or(Scribbled)?);
-        read(wrapped.get(..count as usize - first).ok_or(Scribbled)?);
+        read(straight.get(..first).ok_or(Corrupted)?);
+        read(wrapped.get(..count as usize - first).ok_or(Corrupted)?);
         *tail = head;
         self.slot.tail.0.store(head, Ordering::Release);
         Ok(())
@@ -157,7 +157,7 @@ mod tests {
         let ring = Ring { slot: &slot, words: &words };
         for head in [3, 13, u64::MAX] {
             ring.publish(head);
-            assert_eq!(ring.drain(&mut 4, |_| unreachable!()), Err(Scribbled));
+            assert_eq!(ring.drain(&mut 4, |_| unreachable!()), Err(Corrupted));
         }
     }
 }

@@ -3,7 +3,7 @@
 //! The agent keeps no table of requests or communicators. It passes their handles on, and the collector,
 //! which sees all threads of a process in order of time, works out what each stands for.
 
-use crate::record::Field;
+use crate::field::Field;
 
 macro_rules! word_enums {
     ($($(#[$doc:meta])* $name:ident { $first:ident $(, $(#[$note:meta])* $variant:ident)* $(,)? })*) => {$(
@@ -12,11 +12,12 @@ macro_rules! word_enums {
         pub enum $name { #[default] $first $(, $(#[$note])* $variant)* }
 
         impl $name {
-            /// The first stands in for a number that the program has scribbled.
+            pub const ALL: &[Self] = &[Self::$first $(, Self::$variant)*];
+
+            /// A number that is out of range, because the program overwrote it, reads as the first variant.
             #[inline]
             pub fn from_number(number: u64) -> Self {
-                const ALL: &[$name] = &[$name::$first $(, $name::$variant)*];
-                ALL.get(number as usize).copied().unwrap_or_default()
+                Self::ALL.get(number as usize).copied().unwrap_or_default()
             }
         }
 
@@ -33,7 +34,18 @@ macro_rules! word_enums {
 }
 
 word_enums! {
-    Library { Mpi, OpenMp, Threads, Kokkos, Nccl, Files, Numa }
+    /// The registry of wrapped sources. Each has a module in the agent and a module in the collector, and gets its bit of
+    /// [`crate::Features`] from its place here.
+    Source {
+        Mpi,
+        OpenMp,
+        Threads,
+        Kokkos,
+        Nccl,
+        Locks,
+        Files,
+        Numa,
+    }
 
     /// A number that goes with a call. It is written just before the call's end.
     Attribute {
@@ -45,10 +57,10 @@ word_enums! {
         Holder,
         Node,
         /// The code that the call is named after. This one is written just before the call's start.
-        Place,
+        CodeAddress,
     }
 
-    Step {
+    TransferStep {
         Send,
         Receive,
         /// Waits for a message, and leaves it to be received.
@@ -72,7 +84,7 @@ word_enums! {
         Failed,
     }
 
-    Mode {
+    TransferMode {
         Blocking,
         /// The call does not wait for a partner: it only found that one had come, or queued work on a GPU.
         Immediate,
@@ -82,17 +94,17 @@ word_enums! {
         Persistent,
     }
 
-    Scope { Mpi, MpiWorld, Nccl }
+    CommunicatorKind { Mpi, MpiWorld, Nccl }
 
     /// At the barrier that ends a parallel region. A thread leaves that only when it is next needed, so its
     /// wait is taken to end with the region.
-    TeamStep {
+    ParallelStep {
         Arrive,
         /// To run a task.
         Depart,
-        Disband,
-        /// As `Disband`, but tasks may have run unseen in the barrier.
-        DisbandWithTasks,
+        End,
+        /// As `End`, but tasks may have run unseen in the barrier.
+        EndWithTasks,
     }
 }
 

@@ -7,9 +7,10 @@ use std::fs::File;
 use std::io::Write;
 use std::mem::offset_of;
 use std::os::unix::fs::FileExt;
+use taut_wire::Ticks;
 use taut_wire::control::{Control, Layout};
 use taut_wire::record::{self, Fields, Record, Records, Tag, Word, write_message};
-use taut_wire::ring::{Lane, Slot, state};
+use taut_wire::ring::{RingKind, Slot, state};
 
 /// The collector stops reading a batch at its first fault, so many short rings get further than a long one.
 const RINGS: usize = 300;
@@ -52,11 +53,12 @@ impl Scribbler {
         let (family, id) = (self.random.u8(..7), self.random.u8(..4));
         let ticks =
             if self.random.u8(..8) == 0 { self.number() } else { self.ticks + self.random.u64(..1 << 20) };
+        let ticks = Ticks::from_raw(ticks);
         let narrow = [Tag::Begin, Tag::End, Tag::End, Tag::Mark, Tag::Progress, Tag::Abandon];
         let word = match self.random.u8(..16) {
             0 => Word(self.random.u64(..)),
             1..3 => {
-                Word::new(pick(&mut self.random, &[Tag::Correlate, Tag::Attribute]), 0, id, self.number())
+                Word::with_value(pick(&mut self.random, &[Tag::Correlate, Tag::Attribute]), id, self.number())
             }
             3..6 => Word::wide_at(Tag::Call, id.into(), ticks),
             _ => Word::new(pick(&mut self.random, &narrow), family, id, ticks),
@@ -84,8 +86,8 @@ impl Scribbler {
             .extend(words.into_iter().chain(text.as_chunks().0.iter().copied().map(u64::from_le_bytes)));
     }
 
-    fn ring(&mut self, lane: Lane) -> Vec<u8> {
-        if lane == Lane::Trace {
+    fn ring(&mut self, lane: RingKind) -> Vec<u8> {
+        if lane == RingKind::Trace {
             self.message(
                 &record::Owner { pid: self.pid, tid: self.pid, time: self.monotonic, is_helper: 0 },
                 &[],
@@ -96,7 +98,7 @@ impl Scribbler {
             }
         }
         for _ in 0..40 {
-            if lane == Lane::Trace && self.random.bool() { self.any_word() } else { self.any_message() }
+            if lane == RingKind::Trace && self.random.bool() { self.any_word() } else { self.any_message() }
         }
         bytes_of(&std::mem::take(&mut self.words))
     }
@@ -117,12 +119,12 @@ fn fill_rings(arena: &File, scribbler: &mut Scribbler) {
         ring_bytes: get(offset_of!(Control, ring_bytes)),
     };
     for index in FIRST_SLOT..FIRST_SLOT + RINGS {
-        let lane = pick(&mut scribbler.random, &[Lane::Trace, Lane::Trace, Lane::Process]);
+        let lane = pick(&mut scribbler.random, &[RingKind::Trace, RingKind::Trace, RingKind::Process]);
         let (ring, slot) = (scribbler.ring(lane), Layout::SLOTS_OFFSET + index * size_of::<Slot>());
         put(layout.ring_offset(index), &ring);
         put(slot + offset_of!(Slot, head), &(ring.len() as u64 / 8).to_le_bytes());
         put(slot + offset_of!(Slot, pid), &scribbler.pid.to_le_bytes());
-        put(slot + offset_of!(Slot, lane), &(lane as u32).to_le_bytes());
+        put(slot + offset_of!(Slot, kind), &(lane as u32).to_le_bytes());
         put(slot + offset_of!(Slot, state), &state::OPEN.to_le_bytes());
     }
     put(offset_of!(Control, slots_used), &((FIRST_SLOT + RINGS) as u32).to_le_bytes());

@@ -7,7 +7,7 @@ use crate::system::Text;
 use crate::trace::{self, Name};
 use core::ffi::{c_char, c_int, c_uint, c_void};
 use libc::wchar_t;
-use taut_wire::control::feature::NVTX;
+use taut_wire::Features;
 use taut_wire::record::{Tag, ThreadName, family};
 
 const CALLBACKS_TABLE: u32 = 1;
@@ -90,7 +90,7 @@ impl Message for Described {
 }
 
 fn if_recording<T: Default>(message: impl Message, record: impl FnOnce(Name) -> T) -> T {
-    if records(NVTX) { message.with_name(record) } else { T::default() }
+    if records(Features::NVTX) { message.with_name(record) } else { T::default() }
 }
 
 extern "C" fn mark<M: Message>(message: M) {
@@ -102,7 +102,7 @@ extern "C" fn start<M: Message>(message: M) -> u64 {
 }
 
 extern "C" fn stop(id: u64) {
-    if records(NVTX) {
+    if records(Features::NVTX) {
         trace::stop_range(id);
     }
 }
@@ -179,7 +179,8 @@ unsafe extern "C" fn InitializeInjectionNvtx2(
     export_table: unsafe extern "C" fn(u32) -> *const Callbacks,
 ) -> c_int {
     // SAFETY: NVTX passes its own function, which returns null or the table asked for.
-    let Some(callbacks) = (unsafe { export_table(CALLBACKS_TABLE).as_ref() }).filter(|_| records(NVTX))
+    let Some(callbacks) =
+        (unsafe { export_table(CALLBACKS_TABLE).as_ref() }).filter(|_| records(Features::NVTX))
     else {
         return 0;
     };

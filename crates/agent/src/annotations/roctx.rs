@@ -4,14 +4,14 @@ use crate::arena::records;
 use crate::trace::{self, Name};
 use crate::{switches, system};
 use core::ffi::{c_char, c_int};
-use taut_wire::control::feature::ROCTX;
-use taut_wire::record::{Tag, ThreadName, family, switch};
+use taut_wire::Features;
+use taut_wire::record::{Tag, ThreadName, family, pause_request};
 
 /// # Safety
 /// `text` is null or a string.
 unsafe fn if_recording<T: Default>(text: *const c_char, record: impl FnOnce(Name) -> T) -> T {
     // SAFETY: the caller's promise.
-    if records(ROCTX) { record(unsafe { Name::new(text) }) } else { T::default() }
+    if records(Features::ROCTX) { record(unsafe { Name::new(text) }) } else { T::default() }
 }
 
 #[unsafe(no_mangle)]
@@ -28,7 +28,7 @@ unsafe extern "C" fn roctxRangePushA(text: *const c_char) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn roctxRangePop() -> c_int {
-    if records(ROCTX) { super::pop_result(trace::end(family::ROCTX)) } else { 0 }
+    if records(Features::ROCTX) { super::pop_result(trace::end(family::ROCTX)) } else { 0 }
 }
 
 #[unsafe(no_mangle)]
@@ -39,7 +39,7 @@ unsafe extern "C" fn roctxRangeStartA(text: *const c_char) -> u64 {
 
 #[unsafe(no_mangle)]
 extern "C" fn roctxRangeStop(id: u64) {
-    if records(ROCTX) {
+    if records(Features::ROCTX) {
         trace::stop_range(id);
     }
 }
@@ -54,13 +54,13 @@ unsafe extern "C" fn roctxNameOsThread(text: *const c_char) -> c_int {
 /// Whichever thread it names, the whole process pauses.
 #[unsafe(no_mangle)]
 extern "C" fn roctxProfilerPause(_thread: u64) -> c_int {
-    switches::send(switch::PAUSE);
+    switches::send(pause_request::PAUSE);
     0
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn roctxProfilerResume(_thread: u64) -> c_int {
-    switches::send(switch::RESUME);
+    switches::send(pause_request::RESUME);
     0
 }
 

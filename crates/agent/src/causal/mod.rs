@@ -19,7 +19,7 @@ use core::cell::Cell;
 use core::ops::Range;
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering, compiler_fence};
 use switches::Switches;
-use taut_wire::causal::{Account, Lab, TICK_NS};
+use taut_wire::causal::{Account, SAMPLE_PERIOD_NS, SharedExperiment};
 
 /// The longest pause at one check. A thread takes no signal meanwhile.
 const MAX_PAUSE_NS: u64 = 100_000_000;
@@ -57,10 +57,10 @@ impl Participant {
     /// The caller also sets a timer on the thread's CPU time.
     pub fn start(&self, stack: Range<usize>, signal: i32) {
         static HAS_WARNED: AtomicBool = AtomicBool::new(false);
-        let Some(lab) = arena::lab() else { return };
+        let Some(experiment) = arena::experiment() else { return };
         self.is_busy.set(false);
         self.cpu_ns_at_timer.set(system::thread_cpu_ns().unwrap_or(0));
-        self.account.set(Account::open(system::tid(), system::monotonic_ns(), &lab.delays));
+        self.account.set(Account::open(system::tid(), system::monotonic_ns(), &experiment.delays));
         self.stack.set((stack.start, stack.end));
         let wants_perf = !crate::timers::are_sampling();
         let has_perf = self.switches.start(wants_perf.then_some(signal));
@@ -82,11 +82,11 @@ impl Participant {
     }
 
     /// Does nothing in a signal handler that has interrupted other work here.
-    fn exclusively<T>(&self, work: impl FnOnce(&Lab, &mut Account) -> T) -> Option<T> {
-        let lab = arena::lab().filter(|_| self.is_on.get() && !self.is_busy.replace(true))?;
+    fn exclusively<T>(&self, work: impl FnOnce(&SharedExperiment, &mut Account) -> T) -> Option<T> {
+        let experiment = arena::experiment().filter(|_| self.is_on.get() && !self.is_busy.replace(true))?;
         compiler_fence(Ordering::SeqCst);
         let mut account = self.account.get();
-        let result = system::keeping_errno(|| work(lab, &mut account));
+        let result = system::keeping_errno(|| work(experiment, &mut account));
         self.account.set(account);
         compiler_fence(Ordering::SeqCst);
         self.is_busy.set(false);
@@ -94,13 +94,18 @@ impl Participant {
     }
 
     /// Takes in what the scheduler has done with the thread, and returns the time.
-    fn catch_up(&self, may_have_been_woken: bool, lab: &Lab, account: &mut Account) -> u64 {
+    fn catch_up(
+        &self,
+        may_have_been_woken: bool,
+        experiment: &SharedExperiment,
+        account: &mut Account,
+    ) -> u64 {
         let now = system::monotonic_ns();
         let past = self.switches.since_last_time(now);
         self.busy_ns.set(self.busy_ns.get().wrapping_add(past.busy_ns));
         self.preempted_ns.set(self.preempted_ns.get().wrapping_add(past.preempted_ns));
         if let Some(time) = past.last_wake.filter(|_| may_have_been_woken) {
-            account.wake(time, &lab.delays);
+            account.wake(time, &experiment.delays);
             self.was_woken.set(true);
         }
         now
@@ -109,7 +114,7 @@ impl Participant {
     /// Perf events tick only in the program's own code. The timer is coarser, but also fires in system calls,
     /// so where there are both it stands for the time in those.
     pub fn tick(&self, at: &Interrupted, is_timer: bool) {
-        self.exclusively(|lab, account| {
+        self.exclusively(|experiment, account| {
             let in_kernel_ns = (is_timer && self.switches.has_clock()).then(|| {
                 let cpu_ns = system::thread_cpu_ns().unwrap_or(0);
                 cpu_ns.saturating_sub(self.cpu_ns_at_timer.replace(cpu_ns))
@@ -118,28 +123,30 @@ impl Participant {
                 return;
             }
             let (bottom, top) = self.stack.get();
-            let is_hit = target::is_on_stack(lab, at, bottom..top);
-            let now = self.catch_up(true, lab, account);
+            let is_hit = target::is_on_stack(experiment, at, bottom..top);
+            let now = self.catch_up(true, experiment, account);
             let (busy_ns, preempted_ns) = (self.busy_ns.take(), self.preempted_ns.take());
-            let has_skipped_ticks = !is_timer && busy_ns.saturating_sub(preempted_ns) > TICK_NS * 3 / 2;
-            let weight_ns =
-                in_kernel_ns.or(has_skipped_ticks.then_some(TICK_NS)).map_or(busy_ns, |ns| ns + preempted_ns);
-            if is_hit && now < lab.lease.load(Ordering::Relaxed) {
-                let percent = lab.speedup_percent.load(Ordering::Relaxed).min(100);
-                account.earn(weight_ns / 100 * u64::from(percent), &lab.delays);
+            let has_skipped_ticks =
+                !is_timer && busy_ns.saturating_sub(preempted_ns) > SAMPLE_PERIOD_NS * 3 / 2;
+            let weight_ns = in_kernel_ns
+                .or(has_skipped_ticks.then_some(SAMPLE_PERIOD_NS))
+                .map_or(busy_ns, |ns| ns + preempted_ns);
+            if is_hit && now < experiment.expires_ns.load(Ordering::Relaxed) {
+                let percent = experiment.speedup_percent.load(Ordering::Relaxed).min(100);
+                account.earn(weight_ns / 100 * u64::from(percent), &experiment.delays);
             }
-            let tallies = &lab.tallies;
+            let totals = &experiment.totals;
             for (tally, more) in [
-                (&tallies.ticks, 1),
-                (&tallies.target_ns, if is_hit { weight_ns } else { 0 }),
-                (&tallies.wakes, self.was_woken.take().into()),
-                (&tallies.busy_ns, busy_ns),
-                (&tallies.preempted_ns, preempted_ns),
+                (&totals.samples, 1),
+                (&totals.target_ns, if is_hit { weight_ns } else { 0 }),
+                (&totals.wakes, self.was_woken.take().into()),
+                (&totals.busy_ns, busy_ns),
+                (&totals.preempted_ns, preempted_ns),
             ] {
                 tally.fetch_add(more, Ordering::Relaxed);
             }
-            progress::date_coz_visits(lab, account.virtual_time(now));
-            self.pause(now, lab, account);
+            progress::date_coz_visits(experiment, account.virtual_time(now));
+            self.pause(now, experiment, account);
         });
     }
 
@@ -153,12 +160,12 @@ impl Participant {
         }
     }
 
-    fn pause(&self, mut now: u64, lab: &Lab, account: &mut Account) {
+    fn pause(&self, mut now: u64, experiment: &SharedExperiment, account: &mut Account) {
         let (start, mut spun_ns) = (now, 0);
-        while let Some(wanted) = account.debt(&lab.delays).checked_sub(USUAL_OVERSLEEP_NS)
+        while let Some(wanted) = account.debt(&experiment.delays).checked_sub(USUAL_OVERSLEEP_NS)
             && let Some(allowed) = (start + MAX_PAUSE_NS).checked_sub(now)
         {
-            account.publish(now, true, &lab.delays);
+            account.publish(now, true, &experiment.delays);
             if wanted < LONGEST_SPIN_NS && self.switches.has_clock() {
                 self.spin(now, wanted + USUAL_OVERSLEEP_NS);
                 spun_ns += wanted + USUAL_OVERSLEEP_NS;
@@ -170,11 +177,11 @@ impl Participant {
         }
         if now != start {
             // Spinning runs the clock, so it brings a tick sooner, whose cost the real program would not have.
-            account.pay(self.interrupt_ns.get() * (spun_ns % TICK_NS) / TICK_NS);
+            account.pay(self.interrupt_ns.get() * (spun_ns % SAMPLE_PERIOD_NS) / SAMPLE_PERIOD_NS);
             self.switches.since_last_time(now);
             self.cpu_ns_at_timer.set(self.cpu_ns_at_timer.get().wrapping_add(spun_ns));
         }
-        account.publish(now, false, &lab.delays);
+        account.publish(now, false, &experiment.delays);
     }
 }
 
@@ -183,14 +190,16 @@ fn this_thread<'a>() -> Option<&'a Participant> {
 }
 
 /// This thread's time, had the target really been faster.
-fn virtual_now(lab: &Lab) -> u64 {
+fn virtual_now(experiment: &SharedExperiment) -> u64 {
     let own = this_thread().and_then(|thread| {
-        thread.exclusively(|lab, account| {
-            let now = thread.catch_up(true, lab, account);
+        thread.exclusively(|experiment, account| {
+            let now = thread.catch_up(true, experiment, account);
             account.virtual_time(now)
         })
     });
-    own.unwrap_or_else(|| system::monotonic_ns().wrapping_sub(lab.delays.total.load(Ordering::Relaxed)))
+    own.unwrap_or_else(|| {
+        system::monotonic_ns().wrapping_sub(experiment.delays.total.load(Ordering::Relaxed))
+    })
 }
 
 /// How a call that can wait for a time to pass has ended.
@@ -214,14 +223,16 @@ fn around_wait<F: Copy>(
     let ending = ending(result);
     if let Some(thread) = this_thread().filter(|_| ending != Ending::Woken) {
         let mut owes = false;
-        thread.exclusively(|lab, account| {
-            thread.catch_up(false, lab, account);
-            owes = account.debt(&lab.delays) > USUAL_OVERSLEEP_NS;
+        thread.exclusively(|experiment, account| {
+            thread.catch_up(false, experiment, account);
+            owes = account.debt(&experiment.delays) > USUAL_OVERSLEEP_NS;
         });
         if owes && ending == Ending::TimedOut {
             // A handler that left by `longjmp` would leave the thread busy for good.
             without_signals(|| {
-                thread.exclusively(|lab, account| thread.pause(system::monotonic_ns(), lab, account))
+                thread.exclusively(|experiment, account| {
+                    thread.pause(system::monotonic_ns(), experiment, account)
+                })
             });
         }
     }

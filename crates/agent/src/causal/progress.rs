@@ -5,28 +5,32 @@ use crate::arena;
 use crate::trace::Name;
 use core::ffi::{c_char, c_int};
 use core::sync::atomic::AtomicU64;
-use taut_wire::causal::{Lab, Point, PointKind};
+use taut_wire::causal::{PointKind, ProgressPoint, SharedExperiment};
 
-fn with_point(kind: PointKind, name: &[u8], record: fn(&Point, u64, u64)) {
-    if let Some((lab, Some(point))) = arena::lab().map(|lab| (lab, lab.point(kind, name))) {
-        record(point, 1, virtual_now(lab));
+fn with_point(kind: PointKind, name: &[u8], record: fn(&ProgressPoint, u64, u64)) {
+    if let Some((experiment, Some(point))) =
+        arena::experiment().map(|experiment| (experiment, experiment.point(kind, name)))
+    {
+        record(point, 1, virtual_now(experiment));
     }
 }
 
 pub fn visit(name: Name) {
-    with_point(PointKind::Throughput, name.bytes(), Point::visit);
+    with_point(PointKind::Throughput, name.bytes(), ProgressPoint::visit);
 }
 
 /// The start of each span that `--progress` names is a visit.
 pub fn note_span(name: Name) {
-    if arena::lab().is_some_and(|lab| lab.progress_span.bytes().eq(name.bytes().iter().copied())) {
+    if arena::experiment()
+        .is_some_and(|experiment| experiment.progress_span.bytes().eq(name.bytes().iter().copied()))
+    {
         visit(name);
     }
 }
 
 /// So is the launch of a kernel of that name, which in a C++ symbol follows its length.
 pub fn note_launch(symbol: Name) {
-    let Some(wanted) = arena::lab().map(|lab| lab.progress_span.bytes()) else { return };
+    let Some(wanted) = arena::experiment().map(|experiment| experiment.progress_span.bytes()) else { return };
     let (symbol, length) = (symbol.bytes(), wanted.clone().count());
     let is_at = |at: usize| {
         let before = symbol.get(..at).unwrap_or_default();
@@ -35,20 +39,20 @@ pub fn note_launch(symbol: Name) {
         symbol.get(at..at + length).filter(|found| is_whole && wanted.clone().eq(found.iter().copied()))
     };
     if let Some(name) = (0..symbol.len()).filter(|_| length > 0).find_map(is_at) {
-        with_point(PointKind::Throughput, name, Point::visit);
+        with_point(PointKind::Throughput, name, ProgressPoint::visit);
     }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn taut_latency_begin(name: *const c_char) {
     // SAFETY: the interface takes a string.
-    with_point(PointKind::Latency, unsafe { Name::new(name) }.bytes(), Point::arrive);
+    with_point(PointKind::Latency, unsafe { Name::new(name) }.bytes(), ProgressPoint::arrive);
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn taut_latency_end(name: *const c_char) {
     // SAFETY: the interface takes a string.
-    with_point(PointKind::Latency, unsafe { Name::new(name) }.bytes(), Point::visit);
+    with_point(PointKind::Latency, unsafe { Name::new(name) }.bytes(), ProgressPoint::visit);
 }
 
 /// `coz.h` adds to the counter by itself, so a visit is dated only at some thread's next tick.
@@ -58,7 +62,8 @@ unsafe extern "C" fn _coz_get_counter(role: c_int, name: *const c_char) -> Optio
     const BEGIN: c_int = 2;
     let kind = if role == THROUGHPUT { PointKind::Throughput } else { PointKind::Latency };
     // SAFETY: the interface takes a string.
-    let [arrivals, visits] = &arena::lab()?.point(kind, unsafe { Name::new(name) }.bytes())?.coz_counters;
+    let [arrivals, visits] =
+        &arena::experiment()?.point(kind, unsafe { Name::new(name) }.bytes())?.coz_counters;
     Some(if role == BEGIN { arrivals } else { visits })
 }
 
@@ -70,9 +75,13 @@ extern "C" fn _coz_add_delays() {
 
 /// Brings this thread's virtual time up to date, and dates what `coz.h` has counted by it.
 pub fn catch_up() {
-    arena::lab().inspect(|lab| date_coz_visits(lab, virtual_now(lab)));
+    arena::experiment().inspect(|experiment| date_coz_visits(experiment, virtual_now(experiment)));
 }
 
-pub fn date_coz_visits(lab: &Lab, virtual_ns: u64) {
-    lab.points.iter().take_while(|point| point.kind().is_some()).for_each(|point| point.catch_up(virtual_ns));
+pub fn date_coz_visits(experiment: &SharedExperiment, virtual_ns: u64) {
+    experiment
+        .points
+        .iter()
+        .take_while(|point| point.kind().is_some())
+        .for_each(|point| point.catch_up(virtual_ns));
 }

@@ -4,8 +4,8 @@ use crate::perf::{self, Clock, EXCLUDE_KERNEL_AND_HV, Mapped, PAGE_WORDS, SOFTWA
 use crate::system;
 use core::cell::Cell;
 use core::sync::atomic::{AtomicU64, Ordering};
-use taut_wire::causal::TICK_NS;
-use taut_wire::control::PAGE_BYTES;
+use taut_wire::arch::PAGE_BYTES;
+use taut_wire::causal::SAMPLE_PERIOD_NS;
 
 // From `linux/perf_event.h`.
 const DUMMY: u64 = 9;
@@ -46,7 +46,7 @@ impl Switches {
         self.pages.keep(signal.and_then(|_| perf::open(SOFTWARE, DUMMY, 0, flags)));
         self.head.set(0);
         self.since_last_time(system::monotonic_ns());
-        self.clock.keep(signal.and_then(|signal| perf::clock(TICK_NS, signal)));
+        self.clock.keep(signal.and_then(|signal| perf::clock(SAMPLE_PERIOD_NS, signal)));
         self.has_clock()
     }
 

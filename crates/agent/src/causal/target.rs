@@ -4,10 +4,11 @@ use super::unwind::{self, Frame};
 use crate::arch::Interrupted;
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
-use taut_wire::causal::{CodeRange, Lab, fingerprint};
+use taut_wire::causal::{CodeRange, SharedExperiment};
+use taut_wire::hash::fingerprint;
 
-pub fn is_on_stack(lab: &Lab, at: &Interrupted, stack: Range<usize>) -> bool {
-    let ranges = lab.ranges.get(..lab.range_count.load(Relaxed) as usize).unwrap_or_default();
+pub fn is_on_stack(experiment: &SharedExperiment, at: &Interrupted, stack: Range<usize>) -> bool {
+    let ranges = experiment.ranges.get(..experiment.range_count.load(Relaxed) as usize).unwrap_or_default();
     !ranges.is_empty()
         && unwind::frames(at, stack).any(|frame| ranges.iter().any(|range| holds(range, &frame)))
 }

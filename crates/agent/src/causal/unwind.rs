@@ -10,8 +10,8 @@ use crate::system::{self, Next};
 use core::ffi::{c_char, c_int};
 use core::ops::Range;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use taut_wire::causal::FINGERPRINT_BYTES;
-use taut_wire::control::PAGE_BYTES;
+use taut_wire::arch::PAGE_BYTES;
+use taut_wire::hash::FINGERPRINT_BYTES;
 
 const MAX_FRAMES: usize = 512;
 

@@ -12,8 +12,8 @@ use crate::trace::{self, Name};
 use core::ffi::{c_char, c_int, c_void};
 use core::ptr::{null, null_mut};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, Ordering};
-use taut_wire::control::feature::{GPU_COUNTERS, UNIFIED_MEMORY};
-use taut_wire::record::{CallKind, GpuNoWork, family, switch};
+use taut_wire::Features;
+use taut_wire::record::{CallKind, GpuNoWork, family, pause_request};
 
 const DRIVER_DOMAIN: u32 = 1;
 /// Above the highest callback id, which is near 850 in CUDA 13.
@@ -29,7 +29,7 @@ enum Role {
     Free,
     BeginCapture,
     EndCapture,
-    Switch(u8),
+    PauseRequest(u8),
 }
 
 /// By the start of the name, so that `_v2`, `_ptsz` and `Async` forms of any version are covered. The first
@@ -65,8 +65,8 @@ static TRACED: [(&str, Role); 32] = [
     ("cuCtxCreate", Role::Plain),
     ("cuDevicePrimaryCtxRetain", Role::Plain),
     ("cuModuleLoad", Role::Plain),
-    ("cuProfilerStart", Role::Switch(switch::RESUME)),
-    ("cuProfilerStop", Role::Switch(switch::PAUSE)),
+    ("cuProfilerStart", Role::PauseRequest(pause_request::RESUME)),
+    ("cuProfilerStop", Role::PauseRequest(pause_request::PAUSE)),
 ];
 
 /// By callback id, a place in [`TRACED`].
@@ -92,7 +92,7 @@ pub struct Call {
 
 pub fn subscribe(cupti: &Cupti) -> Result<(), &'static str> {
     let mut subscriber = null_mut();
-    COUNTS_LAUNCHES.store(arena::records(GPU_COUNTERS), Ordering::Relaxed);
+    COUNTS_LAUNCHES.store(arena::records(Features::GPU_COUNTERS), Ordering::Relaxed);
     // SAFETY: `subscriber` is a valid place for the result, and `on_call` has CUPTI's callback type.
     if unsafe { (cupti.subscribe)(&mut subscriber, on_call, null_mut()) } != SUCCESS {
         return Err(
@@ -144,7 +144,7 @@ unsafe fn on_entry(call: &Call, role: &Role) {
     static IS_FIRST: AtomicBool = AtomicBool::new(true);
     if IS_FIRST.load(Ordering::Relaxed)
         && IS_FIRST.swap(false, Ordering::Relaxed)
-        && arena::records(UNIFIED_MEMORY)
+        && arena::records(Features::UNIFIED_MEMORY)
     {
         cupti::loaded().into_iter().for_each(super::activity::watch_pages);
     }
@@ -189,7 +189,7 @@ unsafe fn on_exit(call: &Call, role: &Role) {
         // SAFETY: the caller's promise.
         Role::AllocateManaged if !has_failed => unsafe { managed::note_allocation(call.parameters.cast()) },
         Role::BeginCapture if !has_failed => _ = OPEN_CAPTURES.fetch_add(1, Ordering::Relaxed),
-        Role::Switch(kind) => crate::switches::send(*kind),
+        Role::PauseRequest(kind) => crate::switches::send(*kind),
         Role::EndCapture => {
             let _ =
                 OPEN_CAPTURES.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |open| open.checked_sub(1));

@@ -18,7 +18,7 @@ use core::ffi::c_int;
 use core::sync::atomic::{AtomicU32, Ordering};
 use cupti::Cupti;
 pub use flusher::FLUSHER;
-use taut_wire::control::feature;
+use taut_wire::Features;
 
 /// The process in which Taut holds CUPTI. A forked child inherits the value, but no usable CUDA.
 static TRACED_PID: AtomicU32 = AtomicU32::new(0);
@@ -30,7 +30,7 @@ fn active() -> Option<&'static Cupti> {
 
 #[unsafe(no_mangle)]
 extern "C" fn InitializeInjection() -> c_int {
-    if arena::records(feature::CUDA) && cupti::loaded().is_none() {
+    if arena::records(Features::CUDA) && cupti::loaded().is_none() {
         system::keeping_errno(|| {
             if let Err(why) = start() {
                 trace::notice(Text::<512>::of(&[b"CUDA is not recorded: ", why.as_bytes()]).as_bytes());

@@ -7,7 +7,7 @@ use core::ffi::{CStr, c_char};
 use core::mem::MaybeUninit;
 use core::ptr::null;
 use taut_wire::control::{ARENA_VARIABLE, ASAN_FLAG};
-use taut_wire::gap::Gap;
+use taut_wire::loss::Omission;
 
 pub type Strings = *const *const c_char;
 
@@ -105,7 +105,7 @@ impl<'a> Environment<'a> {
         }
         let change = |name, parts| Some(Change { name, parts });
         if is_hidden(agent) {
-            arena::note(Gap::AgentFileHidden);
+            arena::note(Omission::AgentFileHidden);
             let is_tauts = |name| self.get(name).is_some_and(|tool| tool.starts_with(system::agent_folder()));
             let [cuda, rocm, nvtx, kokkos] =
                 TOOLS.map(|name| change(name, [&[], &[]]).filter(|_| is_tauts(name)));

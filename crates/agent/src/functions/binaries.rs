@@ -6,7 +6,7 @@ use crate::trace;
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use libc::{Elf64_Phdr, PT_LOAD, dl_phdr_info};
-use taut_wire::causal::{FINGERPRINT_BYTES, fingerprint};
+use taut_wire::hash::{FINGERPRINT_BYTES, fingerprint};
 
 const MAX_LOADED: usize = 4096;
 

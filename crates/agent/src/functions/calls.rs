@@ -10,9 +10,9 @@ use crate::thread::{self, Thread};
 use crate::{arena, channel};
 use core::cell::Cell;
 use core::sync::atomic::Ordering;
-use taut_wire::control::feature;
-use taut_wire::probe::{mode, watch};
+use taut_wire::probe::{internal_probe, mode};
 use taut_wire::record::{Tag, Word, family::FUNCTION};
+use taut_wire::{Features, Ticks};
 
 pub const MAX_DEPTH: usize = 1 << 15;
 /// A function that ends in a jump to another encloses it, in chains of up to this many.
@@ -42,13 +42,13 @@ impl Thread {
         !self.calls.frames.get(MAX_TAIL_CALLS + depth).map_or(0, Cell::get)
     }
 
-    fn close_down_to(&self, depth: usize, ticks: u64) {
+    fn close_down_to(&self, depth: usize, ticks: Ticks) {
         (depth..self.depth()).for_each(|_| self.trace.put_end(FUNCTION, ticks));
     }
 
     /// Ends the calls below `slot`, at the time that they were left if that is known.
     fn close_abandoned(&self, slot: usize) {
-        let leap = Some(self.trace.leap.take()).filter(|&ticks| ticks != 0);
+        let leap = Some(self.trace.leap.take()).filter(|&ticks| ticks != Ticks::ZERO);
         let reach = if leap.is_some() { usize::MAX } else { STACK_BYTES };
         let is_abandoned = |&depth: &usize| {
             slot.checked_sub(self.slot_at(depth)).is_some_and(|gap| (1..reach).contains(&gap))
@@ -66,7 +66,7 @@ impl Thread {
         let (slot, now) = (self.slot_at(innermost), arena::ticks());
         self.close_down_to(
             innermost,
-            Some(self.trace.leap.take()).filter(|&ticks| ticks != 0).unwrap_or(now),
+            Some(self.trace.leap.take()).filter(|&ticks| ticks != Ticks::ZERO).unwrap_or(now),
         );
         let is_in_chain = |&depth: &usize| slot & HOOKED == 0 && self.slot_at(depth) == slot;
         self.close_down_to((1..innermost).rev().take_while(is_in_chain).last().unwrap_or(innermost) - 1, now);
@@ -135,7 +135,7 @@ impl Thread {
 
 /// `slot` holds the return address. Returns the thunk to call the function through, or 0.
 pub extern "C" fn on_enter(id: u32, slot: &usize, first_argument: usize) -> usize {
-    if !arena::is_known_to_record(feature::FUNCTIONS) {
+    if !arena::is_known_to_record(Features::FUNCTIONS) {
         return 0;
     }
     let Some(thread) = thread::current() else {
@@ -143,10 +143,12 @@ pub extern "C" fn on_enter(id: u32, slot: &usize, first_argument: usize) -> usiz
         return 0;
     };
     match id {
-        watch::LOADER => binaries::update(),
-        watch::LEAP => thread.leap(core::ptr::from_ref(slot) as usize),
-        watch::HOOK_ENTER => drop(hooks::id_of(first_argument).map(|id| thread.call(id, slot, true))),
-        watch::HOOK_EXIT => {
+        internal_probe::LOADER => binaries::update(),
+        internal_probe::NONLOCAL_EXIT => thread.leap(core::ptr::from_ref(slot) as usize),
+        internal_probe::HOOK_ENTER => {
+            drop(hooks::id_of(first_argument).map(|id| thread.call(id, slot, true)))
+        }
+        internal_probe::HOOK_EXIT => {
             let id = hooks::id_of(first_argument);
             let is_it = |depth| {
                 thread.slot_at(depth) & 7 == HOOKED && thread.calls.ids.get(depth).map(Cell::get) == id

@@ -12,14 +12,14 @@ use crate::arch::trampoline;
 use crate::{arena, system, trace};
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicPtr, AtomicU8, Ordering};
-use taut_wire::control::feature;
+use taut_wire::Features;
 
 /// The desk's modes. It is set before the first patch.
 pub static MODES: AtomicPtr<AtomicU8> = AtomicPtr::new(null_mut());
 
 /// Call it once, while the process has one thread.
 pub fn on_process_start() {
-    if arena::records(feature::FUNCTIONS)
+    if arena::records(Features::FUNCTIONS)
         && let Err(why) = start()
     {
         trace::notice(system::Text::<256>::of(&[b"its functions are not traced: ", why]).as_bytes());

@@ -6,8 +6,8 @@ use crate::arch::trampoline;
 use crate::{system, thread, trace};
 use core::ops::Range;
 use libc::{Elf64_Phdr, PF_W, PF_X, PROT_EXEC, PROT_READ, PROT_WRITE, PT_LOAD};
-use taut_wire::control::PAGE_BYTES;
-use taut_wire::probe::{Patch, kind, stub};
+use taut_wire::arch::{PAGE_BYTES, stub};
+use taut_wire::probe::{Patch, kind};
 use taut_wire::record::Stubs;
 
 pub const FORBIDDEN: &[u8] = b"a security policy forbids changing code in memory";

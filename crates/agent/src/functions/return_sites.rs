@@ -4,7 +4,7 @@ use crate::arch::trampoline;
 use crate::channel::Channel;
 use crate::system;
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use taut_wire::probe::thunk;
+use taut_wire::arch::thunk;
 use taut_wire::record::ReturnSite;
 
 pub const INDEX_BITS: u32 = thunk::COUNT.ilog2();

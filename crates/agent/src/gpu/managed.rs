@@ -4,7 +4,8 @@ use crate::system::Once;
 use crate::{arch, arena, python, system, thread, timers};
 use core::ops::Range;
 use core::sync::atomic::{AtomicBool, Ordering};
-use taut_wire::control::{PAGE_BYTES, feature::UNIFIED_MEMORY};
+use taut_wire::Features;
+use taut_wire::arch::PAGE_BYTES;
 use taut_wire::record::{Allocated, Freed};
 
 static HAS_ANY: AtomicBool = AtomicBool::new(false);
@@ -13,7 +14,7 @@ static HAS_ANY: AtomicBool = AtomicBool::new(false);
 /// `arguments` start with those of a call that has just allocated: where it put the address, and the size.
 #[inline(never)]
 pub unsafe fn note_allocation(arguments: *const usize) {
-    let Some(thread) = thread::current().filter(|_| arena::records(UNIFIED_MEMORY)) else { return };
+    let Some(thread) = thread::current().filter(|_| arena::records(Features::UNIFIED_MEMORY)) else { return };
     // SAFETY: the caller's promise.
     let (address, bytes) =
         unsafe { ((arguments.read() as *const u64).as_ref(), arguments.add(1).read() as u64) };

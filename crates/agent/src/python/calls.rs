@@ -13,7 +13,7 @@ use core::ffi::{c_char, c_int, c_void};
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, Ordering};
 use libc::RTLD_DEFAULT;
-use taut_wire::control::feature;
+use taut_wire::Features;
 use taut_wire::record::{Tag, Word, family::PYTHON as FAMILY};
 
 /// Each traced call is a native one too, which since 3.11 a plain call is not. Python limits those to as few as 500.
@@ -126,7 +126,7 @@ impl Api {
 /// Holds nothing that needs dropping, since a thread that ends within Python unwinds through it.
 unsafe extern "C" fn evaluate(state: u64, frame: u64, is_throwing: c_int) -> Object {
     let Some(api) = API.get() else { return null_mut() };
-    let thread = arena::is_known_to_record(feature::PYTHON_CALLS).then(thread::current).flatten();
+    let thread = arena::is_known_to_record(Features::PYTHON_CALLS).then(thread::current).flatten();
     // SAFETY: Python's own call, passed on. It holds the lock, and the frame is alive.
     unsafe {
         let Some(thread) = thread else { return (api.evaluate)(state, frame, is_throwing) };

@@ -3,7 +3,7 @@
 use crate::kernel::{FORBIDDEN, syscall};
 use crate::{arena, system};
 use core::cell::Cell;
-use taut_wire::gap::Gap;
+use taut_wire::loss::Omission;
 use taut_wire::python::Memory;
 
 const BLOCK_BYTES: usize = 1024;
@@ -53,7 +53,7 @@ impl<'a> Checked<'a> {
         let copied =
             unsafe { syscall!(SYS_process_vm_readv, self.pid, &raw const here, 1, &raw const there, 1, 0) };
         if copied == FORBIDDEN {
-            arena::note(Gap::PythonForbidden);
+            arena::note(Omission::PythonForbidden);
         }
         (copied == bytes as i64).then_some(())
     }

@@ -16,10 +16,10 @@ use core::ffi::{CStr, c_char};
 use core::sync::atomic::{AtomicU64, Ordering};
 use libc::RTLD_DEFAULT;
 use memory::{Checked, Direct, Page};
-use taut_wire::control::feature;
+use taut_wire::Features;
 use taut_wire::python::{Interpreter, Memory};
 use taut_wire::record::PythonRoot;
-use taut_wire::ring::Lane;
+use taut_wire::ring::RingKind;
 
 struct Python {
     interpreter: Interpreter,
@@ -44,7 +44,7 @@ pub fn is_present() -> bool {
 }
 
 pub fn on_process_start() {
-    if !arena::records(feature::PYTHON | feature::PYTHON_CALLS) {
+    if !arena::records(Features::PYTHON | Features::PYTHON_CALLS) {
         return;
     }
     // SAFETY: this is its signature. It may be called at any time, and returns a static string.
@@ -56,7 +56,7 @@ pub fn on_process_start() {
     match find(version) {
         Some(python) => {
             PYTHON.set(python);
-            if arena::records(feature::PYTHON_CALLS) {
+            if arena::records(Features::PYTHON_CALLS) {
                 calls::prepare();
             }
         }
@@ -85,7 +85,7 @@ fn find(version: &CStr) -> Option<Python> {
 }
 
 fn this_thread() -> Option<(&'static Interpreter, u64)> {
-    let python = PYTHON.get().filter(|_| arena::is_known_to_record(feature::PYTHON))?;
+    let python = PYTHON.get().filter(|_| arena::is_known_to_record(Features::PYTHON))?;
     Some((&python.interpreter, (python.thread_state)())).filter(|&(_, state)| state != 0)
 }
 
@@ -111,7 +111,7 @@ pub fn send_interrupted_stack(thread: &thread::Thread) -> bool {
         return false;
     }
     tell_root(lane);
-    let room = |words| lane.has_room(words) || lane.make_room(Lane::Process, words);
+    let room = |words| lane.has_room(words) || lane.make_room(RingKind::Process, words);
     reader.on_process_lane.send_stack(interpreter, &mut memory, state, lane, &room);
     true
 }

@@ -2,7 +2,8 @@
 
 use crate::channel::Channel;
 use core::cell::Cell;
-use taut_wire::python::{CODE_SLOTS, Code, Interpreter, Memory, Step, mix};
+use taut_wire::hash::mix;
+use taut_wire::python::{CODE_SLOTS, Code, Interpreter, Memory, Step};
 use taut_wire::record::{Fields, PythonCode, PythonText, Tag, Word, message_words};
 
 const RECENT_FRAMES: usize = 512;
@@ -79,7 +80,7 @@ impl Codes {
         python.walk(memory, state, |memory, step| {
             steps += 1;
             let (frame, address, instruction) = match step {
-                Step::Entry { address } => return put(Word::new(Tag::PythonEntry, 0, 0, address)),
+                Step::Entry { address } => return put(Word::with_value(Tag::PythonEntry, 0, address)),
                 Step::Frame { frame, code, instruction } => (frame, code, instruction),
             };
             let hash = mix([frame, address, instruction.into(), 0]);
@@ -97,6 +98,6 @@ impl Codes {
             };
             put(Word::wide(Tag::PythonFrame, slot, instruction.into()))
         })?;
-        put(Word::wide(Tag::PythonStack, steps, 0))
+        put(Word::with_value(Tag::PythonStack, 0, steps.into()))
     }
 }

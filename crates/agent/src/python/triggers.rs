@@ -7,8 +7,9 @@ use crate::{arena, perf};
 use core::cell::Cell;
 use core::ffi::c_int;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use taut_wire::control::{SAMPLED_EVENTS, feature};
-use taut_wire::gap::Gap;
+use taut_wire::Features;
+use taut_wire::control::SAMPLED_EVENTS;
+use taut_wire::loss::Omission;
 
 /// All zero is a thread that has none.
 pub struct Triggers {
@@ -47,13 +48,13 @@ impl Triggers {
     pub fn open_clock(&self) {
         self.clock.keep(clock());
         if signal_period_ns().is_some() && !self.has_clock() {
-            arena::note(Gap::PythonEventFailed);
+            arena::note(Omission::PythonEventFailed);
         }
     }
 
     /// All are open at once, so that each has a number of its own.
     pub fn open_all(&self) {
-        let wants_clock = self.has_clock() || arena::is_known_to_record(feature::PYTHON_FULL_RATE);
+        let wants_clock = self.has_clock() || arena::is_known_to_record(Features::PYTHON_FULL_RATE);
         self.close();
         let (clock, mut files) = (wants_clock.then(clock).flatten(), [const { None }; SAMPLED_EVENTS]);
         for ((file, event), [kind, config, period]) in files.iter_mut().zip(&self.events).zip(chosen_events())
@@ -65,7 +66,7 @@ impl Triggers {
         for (event, file) in self.events.iter().zip(files).filter(|(_, file)| file.is_some()) {
             event.mapping.keep(file);
             if event.mapping.get().is_none() {
-                arena::note(Gap::PythonEventFailed);
+                arena::note(Omission::PythonEventFailed);
             }
         }
         self.clock.keep(clock);

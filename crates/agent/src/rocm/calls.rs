@@ -9,9 +9,10 @@ use core::ffi::c_char;
 use core::ptr::{null, null_mut};
 use core::sync::atomic::{AtomicPtr, AtomicU8, Ordering};
 use taut_vendors::rocprofiler::Status;
-use taut_wire::control::feature::{NCCL, ROCM, ROCTX};
+use taut_wire::Features;
 use taut_wire::gpu::{ROCM_CALLS, items};
 use taut_wire::record::{CallKind, GpuQueued, family};
+use taut_wire::wrapped::Source;
 
 /// These numbers are the same in every version.
 mod kind {
@@ -118,9 +119,12 @@ pub fn configure(tool: &Tool, context: u64) -> Result<(), Status> {
     kernels::prepare();
     trace(kind::CODE_OBJECT, &[REGISTER_SYMBOL])?;
     trace(kind::DISPATCH, &[ENQUEUE])?;
-    let markers = trace(kind::MARKER, if arena::records(ROCTX) { &markers::OPERATIONS } else { &[] });
-    let mut calls =
-        CALLS.into_iter().zip(&KNOWN).filter(|&(kind, _)| kind != kind::RCCL || arena::records(NCCL));
+    let markers =
+        trace(kind::MARKER, if arena::records(Features::ROCTX) { &markers::OPERATIONS } else { &[] });
+    let mut calls = CALLS
+        .into_iter()
+        .zip(&KNOWN)
+        .filter(|&(kind, _)| kind != kind::RCCL || arena::records(Features::of(Source::Nccl)));
     calls.try_for_each(|(kind, known)| {
         let (mut chosen, mut count) = ([0; OPERATIONS], 0);
         let wanted = (0..).zip(known).filter(|&(operation, known)| learn(tool, kind, operation, known));
@@ -153,7 +157,7 @@ unsafe extern "C" fn on_callback<const WORDS: usize>(record: Record<WORDS>, kept
     // SAFETY: the payload is that of the kind and the operation.
     unsafe {
         match kind {
-            _ if !arena::is_known_to_record(ROCM) => {}
+            _ if !arena::is_known_to_record(Features::ROCM) => {}
             kind::CODE_OBJECT if is_entry => kernels::register(&*payload.cast()),
             kind::DISPATCH if is_entry => on_enqueue(&*payload.add(3).cast(), correlation),
             kind::MARKER => markers::on_call(operation, is_entry, payload),

@@ -18,7 +18,7 @@ use crate::{arena, kfd, trace};
 use core::ffi::{c_char, c_int, c_void};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use taut_vendors::rocprofiler::{Gpu, Sdk, Status};
-use taut_wire::control::feature::{GPU_COUNTERS, GPU_SAMPLING, ROCM};
+use taut_wire::Features;
 use taut_wire::record::GpuDevice;
 
 /// The SDK's own, as 10,000 times the major version and 100 times the minor.
@@ -87,7 +87,7 @@ unsafe extern "C" fn taut_rocprofiler_configure(
     client: *mut *const c_char,
 ) -> Option<&'static Entries> {
     static ENTRIES: Entries = Entries { size: size_of::<Entries>(), initialize, finalize, data: 0 };
-    arena::records(ROCM).then_some(())?;
+    arena::records(Features::ROCM).then_some(())?;
     VERSION.store(version, Ordering::Relaxed);
     if !SUPPORTED_VERSIONS.contains(&version) {
         trace::notice(
@@ -112,7 +112,9 @@ pub fn after_hsa_starts() {
         kfd::start();
     }
     sampling::start_now_that_hsa_runs();
-    if arena::records(ROCM) && VERSION.load(Ordering::Relaxed) == 0 && !HAS_TOLD.swap(true, Ordering::Relaxed)
+    if arena::records(Features::ROCM)
+        && VERSION.load(Ordering::Relaxed) == 0
+        && !HAS_TOLD.swap(true, Ordering::Relaxed)
     {
         trace::notice(
             b"work on AMD GPUs is not recorded: rocprofiler-sdk did not load Taut. Install it (ROCm 6.2 or later) or \
@@ -143,14 +145,14 @@ fn start() -> Result<(), Status> {
     let context = tool.new_context()?;
     calls::configure(tool, context)?;
     BUFFER.store(records::configure(tool, context)?, Ordering::Relaxed);
-    if arena::records(GPU_COUNTERS) {
+    if arena::records(Features::GPU_COUNTERS) {
         counters::configure(tool, context);
     }
     // SAFETY: the context is configured.
     unsafe { tool.sdk.start_context(context) }?;
     TRACED_PID.store(system::pid(), Ordering::Release);
     FLUSHER.start();
-    if arena::records(GPU_SAMPLING) {
+    if arena::records(Features::GPU_SAMPLING) {
         sampling::configure(tool);
     }
     kfd::start();

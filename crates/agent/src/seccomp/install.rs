@@ -6,8 +6,8 @@ use crate::system::{self, Next};
 use crate::{arena, lifecycle, maps, thread, timers};
 use core::ffi::c_int;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use taut_wire::control::PAGE_BYTES;
-use taut_wire::gap::Gap;
+use taut_wire::arch::PAGE_BYTES;
+use taut_wire::loss::Omission;
 
 const MAX_INSTRUCTIONS: usize = 4096;
 const EVERY_THREAD: usize = libc::SECCOMP_FILTER_FLAG_TSYNC as usize;
@@ -110,7 +110,7 @@ fn install(program: usize, is_for_every_thread: bool, call: impl FnOnce() -> i64
 fn enter_strict_mode(call: impl FnOnce() -> i64) -> i64 {
     lifecycle::on_load();
     if arena::get().is_some() {
-        arena::note(Gap::StrictMode);
+        arena::note(Omission::StrictMode);
         maps::send_maps();
         arena::stop_recording();
         thread::leave_for_good();

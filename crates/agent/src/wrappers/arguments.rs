@@ -2,7 +2,7 @@
 
 use crate::arch::Entry;
 use crate::system;
-use taut_wire::control::PAGE_BYTES;
+use taut_wire::arch::PAGE_BYTES;
 
 /// Passed by value, it lies just where the arguments after the sixth do. What a call has fewer of is its
 /// caller's stack, and is copied without being looked at.

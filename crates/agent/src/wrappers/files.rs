@@ -4,8 +4,8 @@ use super::arguments::Arguments;
 use super::loaded::{Real, Scope};
 use super::span::{About, Label, Span, recording};
 use crate::system;
-use taut_wire::control::feature::FILES;
-use taut_wire::wrapped::{Attribute, Library::Files};
+use taut_wire::Features;
+use taut_wire::wrapped::{Attribute, Source};
 
 /// The numbers are the places of arguments.
 #[derive(Clone, Copy)]
@@ -35,7 +35,7 @@ macro_rules! functions {
         static FUNCTIONS: &[&Function] = &[$($({
             static FUNCTION: Function = Function {
                 symbol: symbol!($symbol),
-                label: Label::new(Files, $name),
+                label: Label::new(Source::Files, $name),
                 role: $role,
                 real: Real::unknown(),
             };
@@ -88,7 +88,7 @@ impl Function {
     /// # Safety
     /// As for [`Self::call`].
     unsafe fn begin<'a>(&self, arguments: &Arguments<3>) -> Option<Span<'a>> {
-        let thread = recording(FILES)?;
+        let thread = recording(Features::of(Source::Files))?;
         let is_kernels = |path: &[u8]| path.starts_with(b"/proc/") || path.starts_with(b"/sys/");
         let begin =
             |path: &[u8]| (!is_kernels(path)).then(|| self.label.begin_about(thread, About::Text(path)));

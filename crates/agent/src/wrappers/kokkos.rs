@@ -7,9 +7,9 @@ use crate::arena::records;
 use crate::system::{self, Text};
 use crate::trace::{self, Name};
 use core::ffi::{CStr, c_char};
-use taut_wire::control::feature::KOKKOS;
+use taut_wire::Features;
 use taut_wire::record::Tag;
-use taut_wire::wrapped::{Attribute, Library::Kokkos};
+use taut_wire::wrapped::{Attribute, Source};
 
 /// Kokkos stops the program if its old and its new variable differ, as when a script sets the old one.
 pub fn yield_to_other_tool() {
@@ -30,11 +30,11 @@ pub fn yield_to_other_tool() {
 }
 
 fn begin(label: &Label, name: &[u8]) {
-    recording(KOKKOS).map(|thread| label.begin_about(thread, About::Text(name)));
+    recording(Features::of(Source::Kokkos)).map(|thread| label.begin_about(thread, About::Text(name)));
 }
 
 fn end() {
-    Span::innermost().filter(|_| records(KOKKOS)).into_iter().for_each(Span::end);
+    Span::innermost().filter(|_| records(Features::of(Source::Kokkos))).into_iter().for_each(Span::end);
 }
 
 macro_rules! kernels {
@@ -42,7 +42,7 @@ macro_rules! kernels {
         const _: () = {
             #[unsafe(export_name = concat!("kokkosp_begin_", $kind))]
             unsafe extern "C" fn on_begin(name: *const c_char, _device: u32, _id: *mut u64) {
-                static LABEL: Label = Label::new(Kokkos, symbol!($kind));
+                static LABEL: Label = Label::new(Source::Kokkos, symbol!($kind));
                 // SAFETY: Kokkos passes a string.
                 begin(&LABEL, unsafe { Name::new(name) }.bytes());
             }
@@ -59,7 +59,7 @@ kernels!("parallel_for", "parallel_reduce", "parallel_scan", "fence");
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn kokkosp_push_profile_region(name: *const c_char) {
-    static LABEL: Label = Label::new(Kokkos, c"region");
+    static LABEL: Label = Label::new(Source::Kokkos, c"region");
     // SAFETY: Kokkos passes a string.
     begin(&LABEL, unsafe { Name::new(name) }.bytes());
 }
@@ -71,7 +71,7 @@ extern "C" fn kokkosp_pop_profile_region() {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn kokkosp_profile_event(name: *const c_char) {
-    if records(KOKKOS) {
+    if records(Features::of(Source::Kokkos)) {
         // SAFETY: Kokkos passes a string.
         trace::instant(Tag::Mark, unsafe { Name::new(name) });
     }
@@ -90,8 +90,8 @@ unsafe extern "C" fn kokkosp_begin_deep_copy(
     _: usize,
     bytes: u64,
 ) {
-    static LABEL: Label = Label::new(Kokkos, c"deep_copy");
-    let Some(thread) = recording(KOKKOS) else { return };
+    static LABEL: Label = Label::new(Source::Kokkos, c"deep_copy");
+    let Some(thread) = recording(Features::of(Source::Kokkos)) else { return };
     // SAFETY: Kokkos passes strings.
     let names = unsafe { Text::<256>::of(&[Name::new(from).bytes(), b" to ", Name::new(to).bytes()]) };
     LABEL.begin_about(thread, About::Text(names.as_bytes()));
@@ -100,7 +100,7 @@ unsafe extern "C" fn kokkosp_begin_deep_copy(
 
 #[unsafe(no_mangle)]
 extern "C" fn kokkosp_end_deep_copy() {
-    if let Some((thread, span)) = recording(KOKKOS).zip(Span::innermost()) {
+    if let Some((thread, span)) = recording(Features::of(Source::Kokkos)).zip(Span::innermost()) {
         span.note(Attribute::Bytes, thread.wrapped.copied_bytes.get());
         span.end();
     }

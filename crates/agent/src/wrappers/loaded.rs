@@ -9,7 +9,7 @@ use core::ffi::{CStr, c_int, c_void};
 use core::ops::{ControlFlow, Range};
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Rela, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD, dl_phdr_info};
-use taut_wire::control::PAGE_BYTES;
+use taut_wire::arch::PAGE_BYTES;
 use taut_wire::probe::PATH_BYTES;
 
 /// Valid while the loader's list is held, that is, inside [`find_binary`].

@@ -6,8 +6,8 @@ use super::span::{Label, recording};
 use crate::system;
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use taut_wire::control::feature::LOCKS;
-use taut_wire::wrapped::{Attribute, Library::Threads};
+use taut_wire::Features;
+use taut_wire::wrapped::{Attribute, Source};
 
 #[derive(Clone, Copy)]
 enum Role {
@@ -28,7 +28,7 @@ macro_rules! functions {
     ($($name:literal $role:ident),* $(,)?) => {
         static FUNCTIONS: &[&Function] = &[$({
             static FUNCTION: Function =
-                Function { label: Label::new(Threads, symbol!($name)), role: Role::$role, real: Real::unknown() };
+                Function { label: Label::new(Source::Locks, symbol!($name)), role: Role::$role, real: Real::unknown() };
             // SAFETY: the table gives each function its role.
             wrapper!(wrapped as $name, 3, |arguments| unsafe { FUNCTION.call(arguments) });
             &FUNCTION
@@ -104,7 +104,7 @@ impl Function {
     }
 
     fn record(&self, object: usize, holder: Option<u32>, call: impl FnOnce() -> usize) -> usize {
-        let Some(thread) = recording(LOCKS) else { return call() };
+        let Some(thread) = recording(Features::of(Source::Locks)) else { return call() };
         if let Role::Signal = self.role {
             signaller(object).inspect(|place| place.store(thread.trace.tid(), Relaxed));
             return call();

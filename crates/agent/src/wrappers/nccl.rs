@@ -7,9 +7,9 @@ use super::loaded::Scope as LibraryScope;
 use super::provider::{Provided, Provider};
 use super::span::{Label, Span, recording};
 use core::ffi::c_int;
-use taut_wire::control::feature::NCCL;
-use taut_wire::record::{Members, Transfer};
-use taut_wire::wrapped::{ANY, Library::Nccl, Mode, Scope, Step};
+use taut_wire::Features;
+use taut_wire::record::{NewCommunicator, Transfer};
+use taut_wire::wrapped::{ANY, CommunicatorKind, Source, TransferMode, TransferStep};
 
 /// A unique id is 128 bytes, passed by value.
 const ID_WORDS: usize = 16;
@@ -24,7 +24,7 @@ enum Role {
     Plain,
     /// The type follows the count.
     Moves {
-        step: Step,
+        step: TransferStep,
         count: u8,
         peer: Option<u8>,
         communicator: u8,
@@ -56,14 +56,14 @@ macro_rules! functions {
     ($($name:literal => $role:expr;)*) => {$(
         const _: () = {
             static FUNCTION: Function =
-                Function { label: Label::new(Nccl, symbol!($name)), role: $role };
+                Function { label: Label::new(Source::Nccl, symbol!($name)), role: $role };
             // SAFETY: the table gives each function its role.
             wrapper!(wrapped as $name, 16, |arguments| unsafe { FUNCTION.call(arguments) });
         };
     )*};
 }
 
-const fn moves(step: Step, count: u8, peer: Option<u8>, communicator: u8) -> Role {
+const fn moves(step: TransferStep, count: u8, peer: Option<u8>, communicator: u8) -> Role {
     Role::Moves { step, count, peer, communicator }
 }
 
@@ -75,18 +75,18 @@ functions! {
     "ncclCommSplit" => Role::Split;
     "ncclCommDestroy" => Role::Plain;
     "ncclGroupEnd" => Role::Plain;
-    "ncclSend" => moves(Step::Send, 1, Some(3), 4);
-    "ncclRecv" => moves(Step::Receive, 1, Some(3), 4);
-    "ncclAllReduce" => moves(Step::Some, 2, None, 5);
-    "ncclReduceScatter" => moves(Step::Some, 2, None, 5);
-    "ncclAllGather" => moves(Step::Some, 2, None, 4);
-    "ncclAlltoAll" => moves(Step::Some, 2, None, 4);
-    "ncclAllToAll" => moves(Step::Some, 2, None, 4);
-    "ncclReduce" => moves(Step::Some, 2, Some(5), 6);
-    "ncclBroadcast" => moves(Step::Some, 2, Some(4), 5);
-    "ncclBcast" => moves(Step::Some, 1, Some(3), 4);
-    "ncclGather" => moves(Step::Some, 2, Some(4), 5);
-    "ncclScatter" => moves(Step::Some, 2, Some(4), 5);
+    "ncclSend" => moves(TransferStep::Send, 1, Some(3), 4);
+    "ncclRecv" => moves(TransferStep::Receive, 1, Some(3), 4);
+    "ncclAllReduce" => moves(TransferStep::Some, 2, None, 5);
+    "ncclReduceScatter" => moves(TransferStep::Some, 2, None, 5);
+    "ncclAllGather" => moves(TransferStep::Some, 2, None, 4);
+    "ncclAlltoAll" => moves(TransferStep::Some, 2, None, 4);
+    "ncclAllToAll" => moves(TransferStep::Some, 2, None, 4);
+    "ncclReduce" => moves(TransferStep::Some, 2, Some(5), 6);
+    "ncclBroadcast" => moves(TransferStep::Some, 2, Some(4), 5);
+    "ncclBcast" => moves(TransferStep::Some, 1, Some(3), 4);
+    "ncclGather" => moves(TransferStep::Some, 2, Some(4), 5);
+    "ncclScatter" => moves(TransferStep::Some, 2, Some(4), 5);
 }
 
 impl Function {
@@ -99,7 +99,8 @@ impl Function {
             return SYSTEM_ERROR;
         };
         // NCCL calls some of its own functions through these.
-        let thread = recording(NCCL).filter(|thread| !thread.wrapped.is_in_nccl.replace(true));
+        let thread =
+            recording(Features::of(Source::Nccl)).filter(|thread| !thread.wrapped.is_in_nccl.replace(true));
         let span = thread.map(|thread| self.label.begin(thread));
         // SAFETY: the caller's promise.
         let result = unsafe { arguments.pass_to(real) };
@@ -117,14 +118,14 @@ impl Function {
     /// # Safety
     /// The arguments are valid ones for it.
     unsafe fn describe(&self, arguments: &Arguments<ID_WORDS>, is_done: bool, span: Span) {
-        let joined = |handle, key, rank: c_int, size: c_int| Members {
+        let joined = |handle, key, rank: c_int, size: c_int| NewCommunicator {
             handle,
             key,
             rank: rank as u32,
             size: size as u32,
-            scope: Scope::Nccl,
+            scope: CommunicatorKind::Nccl,
             ticks: crate::arena::ticks(),
-            ..Members::default()
+            ..NewCommunicator::default()
         };
         let key_of = |id: [usize; ID_WORDS]| hash(1, id.map(|word| word as u64));
         // SAFETY: the caller's promise, and the signatures in `nccl.h`.
@@ -135,7 +136,7 @@ impl Function {
                     let item_bytes = TYPE_BYTES.get(arguments.int(count + 1) as usize).copied().unwrap_or(0);
                     span.tell(&Transfer {
                         step,
-                        mode: Mode::Immediate,
+                        mode: TransferMode::Immediate,
                         communicator: arguments.word(communicator) as u64,
                         request: 0,
                         peer: peer.map_or(ANY, |peer| arguments.int(peer)),
@@ -158,14 +159,14 @@ impl Function {
                     });
                 }
                 Role::Split => {
-                    static RANK: Label = Label::new(Nccl, c"ncclCommUserRank");
-                    static SIZE: Label = Label::new(Nccl, c"ncclCommCount");
+                    static RANK: Label = Label::new(Source::Nccl, c"ncclCommUserRank");
+                    static SIZE: Label = Label::new(Source::Nccl, c"ncclCommCount");
                     // It is null in a group, and for a rank that takes no part.
                     let handle = if is_done { arguments.item(3, 0) } else { 0 };
                     let (rank, size) =
                         (ask(&RANK, arguments.caller(), handle), ask(&SIZE, arguments.caller(), handle));
                     let members = joined(handle, arguments.int(1) as u64, rank, size);
-                    span.tell(&Members { parent: arguments.word(0) as u64, ..members });
+                    span.tell(&NewCommunicator { parent: arguments.word(0) as u64, ..members });
                 }
             }
         }

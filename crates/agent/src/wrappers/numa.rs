@@ -4,8 +4,8 @@ use super::arguments::Arguments;
 use super::loaded::Scope;
 use super::provider::{Provided, Provider};
 use super::span::{Label, recording};
-use taut_wire::control::feature::NUMA;
-use taut_wire::wrapped::{Attribute, Library::Numa};
+use taut_wire::Features;
+use taut_wire::wrapped::{Attribute, Source};
 
 struct Library;
 
@@ -29,7 +29,7 @@ macro_rules! functions {
     ($($name:literal ($($attribute:ident $place:literal),*),)*) => {$(
         const _: () = {
             static FUNCTION: Function = Function {
-                label: Label::new(Numa, symbol!($name)),
+                label: Label::new(Source::Numa, symbol!($name)),
                 attributes: &[$((Attribute::$attribute, $place)),*]
             };
             // SAFETY: the arguments are this function's.
@@ -64,7 +64,7 @@ impl Function {
         else {
             return usize::MAX;
         };
-        let span = recording(NUMA).map(|thread| self.label.begin(thread));
+        let span = recording(Features::of(Source::Numa)).map(|thread| self.label.begin(thread));
         // SAFETY: the caller's promise.
         let result = unsafe { arguments.pass_to(real) };
         if let Some(span) = span {

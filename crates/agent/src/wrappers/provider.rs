@@ -93,9 +93,9 @@ impl<T: Provided> Provider<T> {
             Some((range, import.map(|import| import.target())))
         });
         // Generated code lies in no binary.
-        let page = code & !(taut_wire::control::PAGE_BYTES - 1);
+        let page = code & !(taut_wire::arch::PAGE_BYTES - 1);
         let (callers, bound_to) =
-            found.unwrap_or((page..page.wrapping_add(taut_wire::control::PAGE_BYTES), None));
+            found.unwrap_or((page..page.wrapping_add(taut_wire::arch::PAGE_BYTES), None));
         let around = |address| Scope::of(|binary| binary.range().contains(&address)).flatten();
         // This also keeps the caller loaded, so that no other code can come to lie in its range.
         let own = around(code).filter(|_| !is_agent(code));

@@ -6,12 +6,13 @@ use crate::{arena, channel};
 use core::cell::Cell;
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use taut_wire::record::{CallName, Fields, Subject, Tag, Word, family::WRAPPED};
-use taut_wire::wrapped::{Attribute, CALL_IDS, Library};
+use taut_wire::Features;
+use taut_wire::record::{CallName, CallSubject, Fields, Tag, Word, family::WRAPPED};
+use taut_wire::wrapped::{Attribute, CALL_IDS, Source};
 
 pub struct Label {
     pub name: &'static CStr,
-    library: Library,
+    source: Source,
     /// 0 until its first use.
     id: AtomicU32,
 }
@@ -33,7 +34,7 @@ pub struct Span<'a>(&'a Trace);
 
 /// This thread's state, if that feature is being recorded.
 #[inline(always)]
-pub fn recording<'a>(feature: u32) -> Option<&'a Thread> {
+pub fn recording<'a>(feature: Features) -> Option<&'a Thread> {
     let thread = arena::records(feature).then(thread::current)?;
     if thread.is_none() {
         channel::count_lost_without_ring();
@@ -42,8 +43,8 @@ pub fn recording<'a>(feature: u32) -> Option<&'a Thread> {
 }
 
 impl Label {
-    pub const fn new(library: Library, name: &'static CStr) -> Self {
-        Self { name, library, id: AtomicU32::new(0) }
+    pub const fn new(source: Source, name: &'static CStr) -> Self {
+        Self { name, source, id: AtomicU32::new(0) }
     }
 
     #[inline(always)]
@@ -63,14 +64,14 @@ impl Label {
         let (trace, id) = (&thread.trace, self.id());
         let prepare = || {
             let is_told = thread.wrapped.labels.0.get(id as usize)?;
-            let name = CallName { id, library: self.library };
+            let name = CallName { id, source: self.source };
             is_told.set(is_told.get() || trace.send(&name, self.name.to_bytes(), 0));
             let has_room = is_told.get()
                 && match about {
                     About::Nothing => true,
-                    About::Text(text) => trace.send(&Subject { id }, text, 2),
+                    About::Text(text) => trace.send(&CallSubject { id }, text, 2),
                     About::Code(address) => {
-                        let place = attribute(Attribute::Place, address as u64);
+                        let place = attribute(Attribute::CodeAddress, address as u64);
                         trace.room(3).then(|| trace.channel.put_word(place)).is_some()
                     }
                 };
@@ -82,8 +83,8 @@ impl Label {
 
     /// Runs `call`, in a span if that feature is being recorded.
     #[inline(always)]
-    pub fn around<T>(&self, feature: u32, call: impl FnOnce() -> T) -> T {
-        let span = recording(feature).map(|thread| self.begin(thread));
+    pub fn around<T>(&self, call: impl FnOnce() -> T) -> T {
+        let span = recording(Features::of(self.source)).map(|thread| self.begin(thread));
         let result = call();
         span.into_iter().for_each(Span::end);
         result
@@ -98,7 +99,7 @@ impl Label {
 }
 
 fn attribute(which: Attribute, value: u64) -> Word {
-    Word::new(Tag::Attribute, 0, which as u8, value)
+    Word::with_value(Tag::Attribute, which as u8, value)
 }
 
 impl<'a> Span<'a> {

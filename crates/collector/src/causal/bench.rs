@@ -7,12 +7,13 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::Relaxed;
 use taut_recording::{Checks, Experiment, Visits};
-use taut_wire::causal::{FINGERPRINT_BYTES, Lab, PointKind, Reading, fingerprint};
+use taut_wire::causal::{PointKind, ProgressReading, SharedExperiment};
+use taut_wire::hash::{FINGERPRINT_BYTES, fingerprint};
 
 const LEASE_NS: u64 = 2 * SECOND;
 
 pub struct Bench<'a> {
-    lab: &'a Lab,
+    lab: &'a SharedExperiment,
     fingerprints: FxHashMap<String, Option<u64>>,
 }
 
@@ -20,7 +21,7 @@ pub struct Snapshot {
     pub time: u64,
     delay_ns: u64,
     checks: Checks,
-    points: Vec<Reading>,
+    points: Vec<ProgressReading>,
     /// The points whose last visit is too old to count from.
     stale: Vec<bool>,
 }
@@ -31,7 +32,7 @@ fn fingerprint_of(binary: &str) -> Option<u64> {
 }
 
 impl<'a> Bench<'a> {
-    pub fn new(lab: &'a Lab) -> Self {
+    pub fn new(lab: &'a SharedExperiment) -> Self {
         Self { lab, fingerprints: FxHashMap::default() }
     }
 
@@ -64,17 +65,17 @@ impl<'a> Bench<'a> {
     /// Also renews the lease.
     pub fn snapshot(&self) -> Snapshot {
         let (lab, time) = (self.lab, clock::now());
-        lab.lease.store(time + LEASE_NS, Relaxed);
+        lab.expires_ns.store(time + LEASE_NS, Relaxed);
         Snapshot {
             time,
             stale: Vec::new(),
             delay_ns: lab.delays.total.load(Relaxed),
             checks: Checks {
-                count: lab.tallies.ticks.load(Relaxed),
-                target_ns: lab.tallies.target_ns.load(Relaxed),
-                wakes: lab.tallies.wakes.load(Relaxed),
-                busy_ns: lab.tallies.busy_ns.load(Relaxed),
-                preempted_ns: lab.tallies.preempted_ns.load(Relaxed),
+                count: lab.totals.samples.load(Relaxed),
+                target_ns: lab.totals.target_ns.load(Relaxed),
+                wakes: lab.totals.wakes.load(Relaxed),
+                busy_ns: lab.totals.busy_ns.load(Relaxed),
+                preempted_ns: lab.totals.preempted_ns.load(Relaxed),
             },
             points: lab
                 .points

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use settling::Settling;
 use std::path::Path;
 use taut_recording::{Definition, END_TO_END, Experiment, LocationId, Visits, Writer};
-use taut_wire::causal::Lab;
+use taut_wire::causal::SharedExperiment;
 
 const MEASURED_VISITS: u64 = 6;
 const SHORTEST_MEASURE_NS: u64 = 50 * MILLISECOND;
@@ -74,7 +74,7 @@ impl<'a> Conductor<'a> {
     /// `earlier_parts` are those of this command's earlier runs.
     pub fn new(
         causal: &'a mut Causal,
-        lab: &'a Lab,
+        lab: &'a SharedExperiment,
         part: &'a Path,
         earlier_parts: &[std::path::PathBuf],
     ) -> Self {

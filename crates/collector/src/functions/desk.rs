@@ -6,8 +6,8 @@ use rustix::thread::futex;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use taut_wire::control::PAGE_BYTES;
-use taut_wire::probe::{self, Order, Patch, mode, state, watch};
+use taut_wire::arch::PAGE_BYTES;
+use taut_wire::probe::{self, Patch, PlanRequest, internal_probe, mode, state};
 
 pub struct Desk {
     pub file: SharedFile,
@@ -21,14 +21,14 @@ fn wake_all(word: &std::sync::atomic::AtomicU32) {
 
 impl Desk {
     pub fn create() -> io::Result<Self> {
-        let file = SharedFile::create(size_of::<probe::Desk>())?;
+        let file = SharedFile::create(size_of::<probe::PatchMailbox>())?;
         let desk =
             Self { memory: MmapOptions::new().map_raw(&file.file)?, file, is_closed: AtomicBool::new(false) };
-        desk.set_mode(0..watch::COUNT as usize, mode::WATCH);
+        desk.set_mode(0..internal_probe::COUNT as usize, mode::INTERNAL);
         Ok(desk)
     }
 
-    fn shared(&self) -> &probe::Desk {
+    fn shared(&self) -> &probe::PatchMailbox {
         // SAFETY: the mapping holds a desk, which is all atomics.
         unsafe { &*self.memory.as_ptr().cast() }
     }
@@ -40,26 +40,26 @@ impl Desk {
     }
 
     /// Waits for an order, and returns it with its number. None once the desk is closed.
-    pub fn next_order(&self) -> Option<(u32, &Order)> {
+    pub fn next_order(&self) -> Option<(u32, &PlanRequest)> {
         let desk = self.shared();
         loop {
-            let bell = desk.bell.load(Ordering::Acquire);
+            let bell = desk.doorbell.load(Ordering::Acquire);
             if self.is_closed.load(Ordering::Acquire) {
                 return None;
             }
             let mut claimed =
-                (0..).zip(&desk.orders).take_while(|(_, order)| order.key.load(Ordering::Relaxed) != 0);
+                (0..).zip(&desk.requests).take_while(|(_, order)| order.key.load(Ordering::Relaxed) != 0);
             if let Some(placed) =
-                claimed.find(|(_, order)| order.state.load(Ordering::Acquire) == state::PLACED)
+                claimed.find(|(_, order)| order.state.load(Ordering::Acquire) == state::SUBMITTED)
             {
                 return Some(placed);
             }
-            let _ = futex::wait(&desk.bell, futex::Flags::empty(), bell, None);
+            let _ = futex::wait(&desk.doorbell, futex::Flags::empty(), bell, None);
         }
     }
 
     /// If the patches cannot be written, the order is served with none.
-    pub fn serve(&self, order: &Order, patches: &[Patch]) -> io::Result<()> {
+    pub fn serve(&self, order: &PlanRequest, patches: &[Patch]) -> io::Result<()> {
         let written = self.file.file.metadata().and_then(|file| {
             let offset = file.len().next_multiple_of(PAGE_BYTES as u64);
             self.file.file.write_all_at(&Vec::from_iter(patches.iter().flat_map(Patch::bytes)), offset)?;
@@ -67,14 +67,14 @@ impl Desk {
             order.patch_count.store(patches.len() as u64, Ordering::Relaxed);
             Ok(())
         });
-        order.state.store(state::SERVED, Ordering::Release);
+        order.state.store(state::ANSWERED, Ordering::Release);
         wake_all(&order.state);
         written
     }
 
     pub fn close(&self) {
         self.is_closed.store(true, Ordering::Release);
-        self.shared().bell.fetch_add(1, Ordering::Release);
-        wake_all(&self.shared().bell);
+        self.shared().doorbell.fetch_add(1, Ordering::Release);
+        wake_all(&self.shared().doorbell);
     }
 }

@@ -12,14 +12,14 @@ pub use table::Functions;
 
 use crate::component::{Component, Setting};
 use taut_recording::Category;
-use taut_wire::control::feature;
+use taut_wire::Features;
 
 pub const COMPONENT: Component = Component {
     name: "functions",
     summary: "Every call of the functions that --functions or --coverage selects, patched in memory",
     categories: &[Category::Function.name()],
     settings: &[SMALL_NS],
-    agent_feature: feature::FUNCTIONS,
+    agent_feature: Features::FUNCTIONS,
     unfit: |run| (!run.tracing.selection.wants_native()).then_some("no function is named with --functions"),
     ..Component::BLANK
 };

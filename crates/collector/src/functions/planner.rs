@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Sender;
 use taut_patching::{Origin, Selection, Survey};
 use taut_symbols::Binary;
-use taut_wire::causal::{FINGERPRINT_BYTES, fingerprint};
-use taut_wire::probe::{Order, mode, watch};
+use taut_wire::hash::{FINGERPRINT_BYTES, fingerprint};
+use taut_wire::probe::{PlanRequest, internal_probe, mode};
 
 /// What the recorder has to know of an order, before any of its calls arrive.
 pub enum Planned {
@@ -19,7 +19,7 @@ pub enum Planned {
 
 /// Ends when the desk is closed. Ids are given out in the order of what is sent.
 pub fn serve(desk: &Desk, selection: &Selection, recorder: &Sender<Planned>) {
-    let mut next_id = watch::COUNT as usize;
+    let mut next_id = internal_probe::COUNT as usize;
     while let Some((number, order)) = desk.next_order() {
         let path = path_from(&Vec::from_iter(
             order.path.iter().map(|byte| byte.load(Relaxed)).take_while(|&byte| byte != 0),
@@ -50,7 +50,7 @@ pub fn serve(desk: &Desk, selection: &Selection, recorder: &Sender<Planned>) {
 }
 
 /// The process may have a root of its own.
-fn open(path: &Path, order: &Order) -> Option<Binary> {
+fn open(path: &Path, order: &PlanRequest) -> Option<Binary> {
     let in_own_root =
         PathBuf::from(format!("/proc/{}/root", order.pid.load(Relaxed))).join(path.strip_prefix("/").ok()?);
     let is_loaded = |binary: &Binary| {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use taut_patching::{Finding, Refusal, Selection};
 use taut_recording::{Definition, LocationId, StringId, Writer};
-use taut_wire::probe::{mode, watch};
+use taut_wire::probe::{internal_probe, mode};
 
 /// Enough to find the one that a mistyped pattern meant.
 const MAX_OTHER_NAMES: usize = 200_000;
@@ -43,7 +43,7 @@ impl Functions {
         Self {
             selection: tracing.selection.clone(),
             link,
-            names: vec![String::new(); watch::COUNT as usize],
+            names: vec![String::new(); internal_probe::COUNT as usize],
             strings: Vec::new(),
             covered: Vec::new(),
             ids_by_name: FxHashMap::default(),
@@ -94,7 +94,7 @@ impl Functions {
 
     /// None if no function has that id.
     pub fn name(&mut self, id: usize, writer: &mut Writer) -> Option<StringId> {
-        let text = self.names.get(id).filter(|_| id >= watch::COUNT as usize)?;
+        let text = self.names.get(id).filter(|_| id >= internal_probe::COUNT as usize)?;
         self.strings.resize(self.names.len(), None);
         Some(*self.strings[id].get_or_insert_with(|| {
             let name = writer.string(text);
@@ -141,7 +141,7 @@ impl Functions {
     pub fn finish(&mut self, writer: &mut Writer) {
         self.write_coverage(writer);
         self.link.iter().for_each(|(desk, _)| desk.set_mode(0..self.names.len(), mode::OFF));
-        let names = &self.names[watch::COUNT as usize..];
+        let names = &self.names[internal_probe::COUNT as usize..];
         let native = self
             .selection
             .functions

@@ -5,7 +5,7 @@ use super::{cuda, rocm, sampling, variable};
 use crate::component::{Component, Config, Measure, Setting};
 use crate::error::Error;
 use taut_gpu::counters::{ALL_PRESETS, DURATION, PRESETS, Preset, Vendor};
-use taut_wire::control::feature;
+use taut_wire::Features;
 use taut_wire::gpu::{self, Choice, MAX_COUNTERS};
 
 pub const COUNTERS: Component = Component {
@@ -14,7 +14,7 @@ pub const COUNTERS: Component = Component {
     on_by_default: false,
     settings: &[COUNTED, KERNELS, LAUNCHES],
     probe,
-    agent_feature: feature::GPU_COUNTERS,
+    agent_feature: Features::GPU_COUNTERS,
     environment: |config, _| {
         vec![
             variable(gpu::CUDA_COUNTERS, format!("{DURATION},{}", encode(config, Vendor::Nvidia))),
@@ -37,7 +37,7 @@ pub const SAMPLING: Component = Component {
     metrics: &[Measure::new("GPU N COUNTER", "its own", "An amount becomes a rate")],
     settings: &[SAMPLED, INTERVAL_US],
     probe,
-    agent_feature: feature::GPU_SAMPLING,
+    agent_feature: Features::GPU_SAMPLING,
     environment: |config, _| {
         vec![
             variable(gpu::ROCM_COUNTERS, encode(config, Vendor::Amd)),

@@ -5,7 +5,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use taut_recording::Category;
 use taut_vendors::Library;
-use taut_wire::control::feature;
+use taut_wire::Features;
 
 pub const CUDA: Component = Component {
     name: "cuda",
@@ -20,7 +20,7 @@ pub const CUDA: Component = Component {
     metrics: &[Measure::new("GPU N memory", "bytes", "Allocated by the process on that device")],
     settings: &[CUPTI],
     probe,
-    agent_feature: feature::CUDA,
+    agent_feature: Features::CUDA,
     environment: |config, agent| {
         let candidates: Vec<_> = candidates(config).iter().map(|path| path.display().to_string()).collect();
         vec![("CUDA_INJECTION64_PATH", agent.into()), ("TAUT_CUPTI_CANDIDATES", candidates.join(":"))]

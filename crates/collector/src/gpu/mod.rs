@@ -22,7 +22,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use taut_recording::Category;
 use taut_vendors::Library;
-use taut_wire::control::feature;
+use taut_wire::Features;
 
 pub const UNIFIED_MEMORY: Component = Component {
     name: "unified-memory",
@@ -33,7 +33,7 @@ pub const UNIFIED_MEMORY: Component = Component {
         (true, _) if config.is_on(&CUDA) => Ok("through CUPTI".into()),
         _ => Err("it needs AMD's driver, or NVIDIA's and the component `cuda`".into()),
     },
-    agent_feature: feature::UNIFIED_MEMORY,
+    agent_feature: Features::UNIFIED_MEMORY,
     unfit: |run| run.keeps_no_events(),
     ..Component::BLANK
 };

@@ -6,7 +6,7 @@ use crate::launch;
 use std::env;
 use std::path::{Path, PathBuf};
 use taut_recording::Category;
-use taut_wire::control::feature;
+use taut_wire::Features;
 use taut_wire::gpu::ROCM_CALLS;
 
 pub const ROCM: Component = Component {
@@ -22,7 +22,7 @@ pub const ROCM: Component = Component {
     metrics: &[Measure::new("GPU N memory", "bytes", "Allocated by the process on that device")],
     settings: &[SDK, CALLS],
     probe: |config| sdk(config).map(|path| format!("with {}", path.display())),
-    agent_feature: feature::ROCM,
+    agent_feature: Features::ROCM,
     // ROCm ends a program that names a tool and has no SDK.
     environment: |config, agent| {
         let Ok((sdk, tool)) =

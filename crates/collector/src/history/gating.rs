@@ -4,7 +4,8 @@ use super::History;
 use crate::observation::{Observation, What};
 use rustc_hash::FxHashSet;
 use taut_recording::{Definition, Writer};
-use taut_wire::record::{Switch, switch};
+use taut_wire::Ticks;
+use taut_wire::record::{PauseRequest, pause_request};
 
 impl History {
     /// The delay and the duration count from `start`.
@@ -22,17 +23,22 @@ impl History {
         self.review_all(time, self.tasks.gate.ticks_at(time), writer);
     }
 
-    pub(super) fn switch(&mut self, pid: u32, Switch { time, ticks, kind }: Switch, writer: &mut Writer) {
+    pub(super) fn switch(
+        &mut self,
+        pid: u32,
+        PauseRequest { time, ticks, kind }: PauseRequest,
+        writer: &mut Writer,
+    ) {
         let (gate, Some(process)) = (&mut self.tasks.gate, self.tasks.processes.get_mut(&pid)) else {
             return;
         };
         let moves_gate = match kind {
-            switch::ENTER => !process.wish.is_unchosen_rank && gate.enter(pid),
-            switch::LEAVE => gate.leave(pid),
+            pause_request::ENTER => !process.wish.is_unchosen_rank && gate.enter(pid),
+            pause_request::LEAVE => gate.leave(pid),
             _ if gate.window.ignores_pauses => false,
             _ => {
                 process.follows = None;
-                self.pause_family(pid, kind == switch::PAUSE);
+                self.pause_family(pid, kind == pause_request::PAUSE);
                 true
             }
         };
@@ -77,17 +83,17 @@ impl History {
         {
             process.wish.is_unchosen_rank = true;
             writer.note(Definition::LeftOut(process.id));
-            self.review(pid, time, 0, writer);
+            self.review(pid, time, Ticks::ZERO, writer);
         }
     }
 
-    fn review_all(&mut self, time: u64, ticks: u64, writer: &mut Writer) {
+    fn review_all(&mut self, time: u64, ticks: Ticks, writer: &mut Writer) {
         Vec::from_iter(self.tasks.processes.keys().copied())
             .into_iter()
             .for_each(|pid| self.review(pid, time, ticks, writer));
     }
 
-    fn review(&mut self, pid: u32, time: u64, ticks: u64, writer: &mut Writer) {
+    fn review(&mut self, pid: u32, time: u64, ticks: Ticks, writer: &mut Writer) {
         let Some(process) = self.tasks.processes.get(&pid) else { return };
         let is_paused = self.tasks.gate.hides(process.wish);
         if is_paused == self.tasks.pauses.of(process.id).goes_on() {

@@ -235,7 +235,7 @@ impl History {
                 let process = self.tasks.process(pid, None, time, writer);
                 process.managed.free(process.id, time, address, writer);
             }
-            What::Switch(switch) => self.switch(pid, switch, writer),
+            What::PauseRequest(switch) => self.switch(pid, switch, writer),
             What::AgentLoaded { parent, command, rank } => {
                 if self
                     .tasks

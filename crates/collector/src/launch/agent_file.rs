@@ -13,7 +13,7 @@ static PLAIN_AGENT: &[u8] = include_bytes!(env!("TAUT_AGENT_LIBRARY"));
 /// It also wraps the calls that sleep, which a plain recording leaves alone.
 static CAUSAL_AGENT: &[u8] = include_bytes!(env!("TAUT_CAUSAL_AGENT_LIBRARY"));
 
-/// It also wraps locks, files and libnuma.
+/// It also has the wrappers of the sources that are off by default.
 static ON_REQUEST_AGENT: &[u8] = include_bytes!(env!("TAUT_ON_REQUEST_AGENT_LIBRARY"));
 
 static ROCM_TOOL: &[u8] = include_bytes!(env!("TAUT_ROCM_TOOL_LIBRARY"));

@@ -13,33 +13,36 @@ use std::path::Path;
 use std::process::Command;
 use taut_recording::Writer;
 use taut_wire::control::{ARENA_VARIABLE, ASAN_FLAG};
-use taut_wire::gap::Gap;
-use taut_wire::probe::DESK_VARIABLE;
+use taut_wire::loss::Omission;
+use taut_wire::probe::MAILBOX_VARIABLE;
 
-const GAPS: [(Gap, &str); 7] = [
+const GAPS: [(Omission, &str); 7] = [
     (
-        Gap::TimerForbidden,
+        Omission::TimerForbidden,
         "the program's seccomp filter forbids timers or signal handlers, so some threads have no timer samples and no Python frames",
     ),
     (
-        Gap::TimerFailed,
+        Omission::TimerFailed,
         "some threads could get no timer, so they have no timer samples and no Python frames. Raise `ulimit -i`",
     ),
     (
-        Gap::PythonForbidden,
+        Omission::PythonForbidden,
         "the program's seccomp filter forbids process_vm_readv, so some samples have no Python frames",
     ),
     (
-        Gap::PythonEventFailed,
+        Omission::PythonEventFailed,
         "some threads could get no perf event of their own, so their samples have no Python frames. Raise `ulimit -l`",
     ),
-    (Gap::StrictMode, "a process entered seccomp's strict mode, so its agent recorded nothing from then on"),
     (
-        Gap::AddressLimit,
+        Omission::StrictMode,
+        "a process entered seccomp's strict mode, so its agent recorded nothing from then on",
+    ),
+    (
+        Omission::AddressLimit,
         "the agent keeps to 2% of a process's limit on address space, and left out what did not fit. Raise `ulimit -v`, or lower agent.ring-kib",
     ),
     (
-        Gap::AgentFileHidden,
+        Omission::AgentFileHidden,
         "a program was started where the agent's file cannot be seen, as in a container. Mount its folder there, or set TAUT_CACHE_DIR to one that is",
     ),
 ];
@@ -63,7 +66,7 @@ impl<'a> Link<'a> {
         let Some(agent) = &sources.agent else { return Ok(None) };
         let name = |variable: &'static CStr| OsStr::from_bytes(variable.to_bytes());
         command.env(name(ARENA_VARIABLE), arena.shared.address());
-        command.envs(desk.map(|desk| (name(DESK_VARIABLE), desk.file.address())));
+        command.envs(desk.map(|desk| (name(MAILBOX_VARIABLE), desk.file.address())));
         preload(command, agent, &sources.config).into_iter().for_each(|clash| writer.warn(clash));
         arena.control().expect_image(std::process::id(), command.get_program().as_bytes());
         let files = Vec::from_iter([&arena.shared].into_iter().chain(desk.map(|desk| &desk.file)));

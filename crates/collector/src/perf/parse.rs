@@ -6,6 +6,7 @@ use crate::managed::Touch;
 use crate::observation::{Mapping, Observation, Records, StackSample, What, path_from};
 use perf_event_open_sys::bindings::*;
 use taut_symbols::Registers;
+use taut_wire::arch::{PERF_REGISTER_ORDER, RegisterValues};
 
 struct Fields<'a>(&'a [u8]);
 
@@ -135,9 +136,8 @@ pub fn sample(
 }
 
 fn registers(fields: &mut Fields) -> Option<Registers> {
-    let mut values = [0; 17];
-    // The kernel sends ax, bx, cx, dx, si, di, bp, sp, ip, and r8 to r15.
-    for dwarf_number in [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15] {
+    let mut values = RegisterValues::default();
+    for dwarf_number in PERF_REGISTER_ORDER {
         values[dwarf_number] = fields.u64()?;
     }
     Some(Registers::from_dwarf_order(values))

@@ -6,7 +6,7 @@ use perf_event_open_sys::bindings::perf_event_mmap_page;
 use std::io;
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicU64, Ordering};
-use taut_wire::control::PAGE_BYTES;
+use taut_wire::arch::PAGE_BYTES;
 
 pub struct Ring {
     memory: MmapRaw,

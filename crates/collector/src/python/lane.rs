@@ -46,7 +46,7 @@ impl PythonLane {
             }
             Tag::PythonEntry => self.steps.push(Step::Entry { address: word.value() }),
             Tag::PythonStack => {
-                self.steps.drain(..self.steps.len().checked_sub(word.id())?);
+                self.steps.drain(..self.steps.len().checked_sub(word.value() as usize)?);
                 self.is_whole = true;
             }
             _ => return None,

@@ -15,14 +15,14 @@ use crate::component::{Component, Measure, Setting};
 use crate::{gpu, stacks};
 use std::sync::Arc;
 use taut_recording::{Category, GPU_METRIC};
-use taut_wire::control::feature;
+use taut_wire::Features;
 
 pub const COMPONENT: Component = Component {
     name: "python",
     summary: "The frames of CPython 3.10 to 3.14 in sampled and blocked stacks, and the line that launched each piece of GPU work",
     metrics: &[Measure::new(GPU_METRIC, "ns", "Kernels and copies, by the Python stack that launched them")],
     settings: &[FULL_RATE, INTERPRETER_FRAMES],
-    agent_feature: feature::PYTHON,
+    agent_feature: Features::PYTHON,
     unfit: |run| {
         let has_stacks =
             [&stacks::SAMPLING, &gpu::CUDA, &gpu::ROCM].iter().any(|other| run.config.is_on(other));
@@ -35,7 +35,7 @@ pub const CALLS: Component = Component {
     name: "python-calls",
     summary: "Every call of the Python functions that --python-functions selects",
     categories: &[Category::Python.name()],
-    agent_feature: feature::PYTHON_CALLS,
+    agent_feature: Features::PYTHON_CALLS,
     unfit: |run| {
         run.tracing
             .selection

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use taut_patching::Origin;
 use taut_symbols::Registers;
-use taut_wire::probe::{stub, thunk};
+use taut_wire::arch::{stub, thunk};
 
 #[derive(Clone)]
 struct StubRow {

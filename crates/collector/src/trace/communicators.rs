@@ -7,8 +7,9 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use taut_recording::{Communicator, CommunicatorId, CommunicatorKind, ProcessId, Writer};
-use taut_wire::record::Members;
-use taut_wire::wrapped::{HASHED_MEMBERS, Scope};
+use taut_wire::Ticks;
+use taut_wire::record::NewCommunicator;
+use taut_wire::wrapped::{self, HASHED_MEMBERS};
 
 struct Known {
     id: CommunicatorId,
@@ -19,7 +20,7 @@ struct Known {
 pub struct Communicators {
     process: ProcessId,
     /// Those that wait for their turn among the calls, in order of time.
-    joined: VecDeque<Members>,
+    joined: VecDeque<NewCommunicator>,
     /// By handle, with the number of its children. Spans need these at once.
     short_names: FxHashMap<u64, (u32, u64)>,
     /// By handle.
@@ -34,15 +35,17 @@ impl Communicators {
         Self { process, joined, short_names, known, made }
     }
 
-    pub fn join(&mut self, members: &Members) {
+    pub fn join(&mut self, members: &NewCommunicator) {
         let origin = self.short_names.get_mut(&members.parent).map(|(name, children)| {
             *children += 1;
             (*name, *children)
         });
-        let is_partly_hashed =
-            members.scope == Scope::Mpi && members.size > HASHED_MEMBERS && origin.is_some();
+        let is_partly_hashed = members.scope == wrapped::CommunicatorKind::Mpi
+            && members.size > HASHED_MEMBERS
+            && origin.is_some();
         let key = if is_partly_hashed { FxBuildHasher.hash_one((members.key, origin)) } else { members.key };
-        let name = if members.scope == Scope::MpiWorld { 0 } else { 1 + (key % 999_999) as u32 };
+        let name =
+            if members.scope == wrapped::CommunicatorKind::MpiWorld { 0 } else { 1 + (key % 999_999) as u32 };
         if members.handle != 0 {
             self.short_names.insert(members.handle, (name, 0));
         }
@@ -67,13 +70,13 @@ impl Communicators {
     }
 
     #[inline]
-    pub fn define_before(&mut self, ticks: u64, writer: &mut Writer) {
+    pub fn define_before(&mut self, ticks: Ticks, writer: &mut Writer) {
         while let Some(members) = self.joined.pop_front_if(|members| members.ticks < ticks) {
             self.define(&members, writer);
         }
     }
 
-    fn define(&mut self, members: &Members, writer: &mut Writer) {
+    fn define(&mut self, members: &NewCommunicator, writer: &mut Writer) {
         let (parent, count) = match self.known.get_mut(&members.parent) {
             Some(parent) => (Some(parent.key), &mut parent.children),
             None => (None, self.made.entry((members.key, members.rank)).or_default()),
@@ -81,12 +84,12 @@ impl Communicators {
         *count += 1;
         let key = FxBuildHasher.hash_one((members.key, parent, *count));
         let kind = match members.scope {
-            Scope::MpiWorld => CommunicatorKind::MpiWorld,
-            Scope::Mpi => CommunicatorKind::Mpi,
-            Scope::Nccl => CommunicatorKind::Nccl,
+            wrapped::CommunicatorKind::MpiWorld => CommunicatorKind::MpiWorld,
+            wrapped::CommunicatorKind::Mpi => CommunicatorKind::Mpi,
+            wrapped::CommunicatorKind::Nccl => CommunicatorKind::Nccl,
         };
         if members.handle != 0 {
-            let Members { rank, size, side, .. } = *members;
+            let NewCommunicator { rank, size, side, .. } = *members;
             let id = writer.define(Communicator { process: self.process, kind, key, rank, size, side });
             self.known.insert(members.handle, Known { id, key, children: 0 });
         }

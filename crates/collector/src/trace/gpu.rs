@@ -13,6 +13,7 @@ use taut_recording::{
     Writer,
 };
 use taut_symbols::demangle;
+use taut_wire::Ticks;
 use taut_wire::record::{GpuAllocation, GpuCounted, GpuDependency, GpuKernel, GpuWork, Message, NO_STREAM};
 
 /// Calls are remembered until their work has had this long to arrive, and up to this many.
@@ -26,7 +27,7 @@ const NEVER_REPORTED: &str =
 /// A host call that may lead to work.
 pub struct Call {
     pub track: TrackId,
-    pub ticks: u64,
+    pub ticks: Ticks,
     pub scope: Option<ScopeId>,
     pub launcher: Option<Launcher>,
     /// The recording was paused, so its work is left out.
@@ -278,7 +279,7 @@ impl Gpu {
             key: self.key_base | u64::from(correlation),
             index: call.effects,
             track: call.track,
-            caused_at: call.ticks,
+            caused_at: call.ticks.raw(),
             scope: call.scope,
         })
     }
@@ -365,7 +366,7 @@ impl Gpu {
             track: call.track,
             name,
             category: Category::GpuDependency,
-            time: call.ticks,
+            time: call.ticks.raw(),
             detail,
         });
     }

@@ -14,6 +14,7 @@ use taut_recording::{
     Category, Clock, Definition, Detail, Link, Mark, ProcessId, RECURSIVE_ATTRIBUTE, ScopeId, StackQuality,
     StringId, Track, TrackId, TrackKind, TransferCall,
 };
+use taut_wire::Ticks;
 use taut_wire::record::{self, CallKind, Message, NAME_SLOTS, Record, Records, Tag, Word, family, measure};
 
 const MAX_SAME_NOTICES: u32 = 4;
@@ -42,7 +43,7 @@ pub struct Lane {
     shortcuts: Shortcuts,
     own_ranges: Vec<u64>,
     /// No later word has an earlier time.
-    latest: u64,
+    latest: Ticks,
     /// For the event that follows.
     correlation: Option<Word>,
     measures: Option<[u64; measure::COUNT]>,
@@ -98,7 +99,7 @@ impl Lane {
     }
 
     /// Returns the rest.
-    fn take_plain_spans<'a>(&mut self, bytes: &'a [u8], near: u64, context: &mut Context) -> &'a [u8] {
+    fn take_plain_spans<'a>(&mut self, bytes: &'a [u8], near: Ticks, context: &mut Context) -> &'a [u8] {
         let plain_tags =
             [Tag::Begin, Tag::End, Tag::Enter, Tag::Count, Tag::PythonEnter, Tag::Call].map(|tag| tag as u8);
         let is_plain = self.measures.is_none()
@@ -116,7 +117,7 @@ impl Lane {
             small_ticks: context
                 .functions
                 .small_ns
-                .map_or(0, |ns| (ns as f64 * context.pace.ticks_per_ns()) as u64),
+                .map_or(Ticks::ZERO, |ns| context.pace.length_in_ticks(ns)),
             functions: context.functions,
             near,
         };
@@ -130,7 +131,12 @@ impl Lane {
     }
 
     /// The family, the label and the time of a word that begins a span.
-    fn beginning(&self, word: Word, near: u64, functions: &Functions) -> Option<(u8, Option<Label>, u64)> {
+    fn beginning(
+        &self,
+        word: Word,
+        near: Ticks,
+        functions: &Functions,
+    ) -> Option<(u8, Option<Label>, Ticks)> {
         let label = |name, category| Label { name, category };
         if word.is(Tag::Enter) {
             let name = (*functions.strings.get(word.id())?)?;
@@ -187,7 +193,7 @@ impl Lane {
                         track: owner.track,
                         name,
                         category,
-                        time: ticks,
+                        time: ticks.raw(),
                         detail: None,
                     }),
                     false => Image::of(owner, context.images).tally.add_mark(Label { name, category }, ticks),
@@ -201,7 +207,7 @@ impl Lane {
         Some(())
     }
 
-    fn begin(&mut self, word: Word, near: u64, context: &mut Context) -> Option<()> {
+    fn begin(&mut self, word: Word, near: Ticks, context: &mut Context) -> Option<()> {
         if word.is(Tag::Enter) {
             context.functions.name(word.id(), context.writer)?;
         } else if word.is(Tag::PythonEnter) {
@@ -239,7 +245,7 @@ impl Lane {
         Some(())
     }
 
-    fn end(&mut self, family: u8, ticks: u64, context: &mut Context) -> Option<()> {
+    fn end(&mut self, family: u8, ticks: Ticks, context: &mut Context) -> Option<()> {
         let (owner, measures) = (self.owner?, self.measures.take());
         self.nest.raise(family);
         let (Image { tally, ranges, transfers, .. }, writer) =
@@ -249,7 +255,8 @@ impl Lane {
         {
             if family == family::WRAPPED && !self.wrapped.is_plain() {
                 let name = ended.label.map_or(StringId(0), |label| label.name);
-                let call = TransferCall { track: owner.track, name, start: ended.start, end: ticks };
+                let call =
+                    TransferCall { track: owner.track, name, start: ended.start.raw(), end: ticks.raw() };
                 self.wrapped.end(call, ended.label.is_none(), context.names, transfers);
                 let attributes = &mut self.wrapped.attributes;
                 let bytes = attributes
@@ -265,16 +272,16 @@ impl Lane {
                 detail.attributes.append(attributes);
             }
             if let Some((before, after)) = before.zip(measures).filter(|_| ended.label.is_some()) {
-                let ns = |ticks: u64| (ticks as f64 / context.pace.ticks_per_ns()) as u64;
+                let ns = |ticks: Ticks| context.pace.length_in_ns(ticks) as u64;
                 let (mut after, sums) = (after, tally.sums(ended.node));
-                let is_small = sums.count % THROTTLE_CALLS == 0
-                    && Some(ns(sums.total / sums.count)) < context.functions.small_ns;
+                let is_small =
+                    sums.count % THROTTLE_CALLS == 0 && Some(ns(sums.mean())) < context.functions.small_ns;
                 ended
                     .label
                     .filter(|label| is_small && label.category == Category::Function)
                     .inspect(|label| context.functions.throttle(label.name));
                 // Part of reading the clock lies outside the span.
-                let latest = before[measure::CPU_NS].saturating_add(ns(ticks.saturating_sub(ended.start)));
+                let latest = before[measure::CPU_NS].saturating_add(ns(ticks.since(ended.start)));
                 after[measure::CPU_NS] = after[measure::CPU_NS].min(latest);
                 let used = context.measures.between(before, after, writer);
                 used.iter().for_each(|&(name, value)| tally.add_attribute(ended.node, name, value));
@@ -298,7 +305,7 @@ impl Lane {
         &mut self,
         owner: Owner,
         correlation: Word,
-        ticks: u64,
+        ticks: Ticks,
         is_hidden: bool,
         context: &mut Context,
     ) -> Link {
@@ -347,9 +354,10 @@ impl Lane {
                 self.shortcuts.forget();
                 self.names[usize::from(name.slot)] = Some(context.writer.string_from_bytes(text))
             }
-            Message::CallName(_) | Message::Subject(_) | Message::Members(_) | Message::Team(_) => {
-                self.wrapped.message(message, text, owner, context)?
-            }
+            Message::CallName(_)
+            | Message::CallSubject(_)
+            | Message::NewCommunicator(_)
+            | Message::ParallelRegion(_) => self.wrapped.message(message, text, owner, context)?,
             Message::Measures(measures) => self.measures = Some(measures.values),
             Message::PythonCode(record::PythonCode { slot, .. })
             | Message::PythonText(record::PythonText { slot, .. }) => {
@@ -379,7 +387,7 @@ impl Lane {
                     name,
                 });
             }
-            Message::Notice(notice) => {
+            Message::Warning(notice) => {
                 let given = context.notices.entry(text.into()).or_default();
                 *given += 1;
                 if *given <= MAX_SAME_NOTICES {
@@ -420,11 +428,11 @@ impl Lane {
     }
 
     /// Innermost first.
-    pub fn open_spans(&self, ticks: u64) -> impl Iterator<Item = taut_recording::Span> {
+    pub fn open_spans(&self, ticks: Ticks) -> impl Iterator<Item = taut_recording::Span> {
         self.owner.iter().flat_map(move |owner| self.nest.open_spans(owner.track, ticks))
     }
 
-    fn abandon(&mut self, ticks: u64, context: &mut Context) {
+    fn abandon(&mut self, ticks: Ticks, context: &mut Context) {
         let Some(owner) = self.owner.filter(|_| !self.nest.is_empty()) else { return };
         let (tally, end) = (&mut Image::of(owner, context.images).tally, ticks.max(self.nest.top().start));
         while let Some((ended, extra)) = self.nest.end_in_turn(None, end, tally) {
@@ -444,7 +452,7 @@ impl Lane {
     }
 
     /// Ends what is open at the thread's end, or at `ticks` if that is not known.
-    pub fn interrupt(&mut self, ticks: u64, context: &mut Context) {
+    pub fn interrupt(&mut self, ticks: Ticks, context: &mut Context) {
         let end =
             self.owner.and_then(|owner| context.tasks.interruption(owner.tid, owner.identity, owner.since));
         self.abandon(end.map_or(ticks, |end| context.pace.ticks_at(end)), context);

@@ -4,7 +4,8 @@ use crate::clock;
 use crate::component::{Component, Config, Measure};
 use crate::perf::EventChoice;
 use taut_recording::{Category, Definition, MEASURE_PREFIX, StringId, Writer};
-use taut_wire::control::{SPAN_COUNTERS, feature};
+use taut_wire::Features;
+use taut_wire::control::SPAN_COUNTERS;
 use taut_wire::record::measure;
 
 const ON_REQUEST: Component = Component { on_by_default: false, ..Component::BLANK };
@@ -13,7 +14,7 @@ pub const SPAN_CPU: Component = Component {
     name: "span-cpu-time",
     summary: "Each span carries its thread's CPU time",
     metrics: &[Measure::new("cpu_ns", "ns", "In the program or in the kernel for it")],
-    agent_feature: feature::SPAN_CPU,
+    agent_feature: Features::SPAN_CPU,
     ..ON_REQUEST
 };
 
@@ -21,7 +22,7 @@ pub const SPAN_MEMORY: Component = Component {
     name: "span-memory",
     summary: "Each span carries how far the peak of its process's resident memory rose",
     metrics: &[Measure::new("peak_growth_bytes", "bytes", "Whichever thread of the process caused it")],
-    agent_feature: feature::SPAN_MEMORY,
+    agent_feature: Features::SPAN_MEMORY,
     ..ON_REQUEST
 };
 
@@ -29,7 +30,7 @@ pub const SPAN_FAULTS: Component = Component {
     name: "span-faults",
     summary: "Each span carries its thread's page faults",
     metrics: &[Measure::new("faults", "count", "Minor and major")],
-    agent_feature: feature::SPAN_FAULTS,
+    agent_feature: Features::SPAN_FAULTS,
     ..ON_REQUEST
 };
 
@@ -45,7 +46,7 @@ pub const SPAN_IO: Component = Component {
             .map(|_| String::new())
             .map_err(|_| "this kernel does not count I/O by thread".into())
     },
-    agent_feature: feature::SPAN_IO,
+    agent_feature: Features::SPAN_IO,
     ..ON_REQUEST
 };
 
@@ -53,7 +54,7 @@ pub const SPAN_EVENTS: Component = Component {
     name: "span-counters",
     summary: "Each span carries its thread's exact counts of the first four --cpu-events",
     probe: crate::perf::CPU_COUNTERS.probe,
-    agent_feature: feature::SPAN_COUNTERS,
+    agent_feature: Features::SPAN_COUNTERS,
     ..ON_REQUEST
 };
 

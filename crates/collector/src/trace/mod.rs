@@ -20,7 +20,7 @@ mod transfers;
 mod wildcards;
 mod wrapped;
 
-pub use libraries::{FILES, KOKKOS, LOCKS, MPI, NCCL, NUMA, ON_REQUEST, OPENMP, THREADS};
+pub use libraries::{WRAPPED_COMPONENTS, needs_on_request_agent};
 pub use measures::{Measures, SPAN_CPU, SPAN_EVENTS, SPAN_FAULTS, SPAN_IO, SPAN_MEMORY, note_span_costs};
 
 use crate::clock::Pace;
@@ -37,7 +37,7 @@ use ranges::Ranges;
 use rustc_hash::FxHashMap;
 use tally::Tally;
 use taut_recording::{Category, OMP_END, OMP_END_WITH_TASKS, ProcessId, Span, Writer};
-use taut_wire::control::feature;
+use taut_wire::{Features, Ticks};
 use teams::Teams;
 use transfers::Transfers;
 use wrapped::AttributeNames;
@@ -46,7 +46,7 @@ pub const REGIONS: Component = Component {
     name: "regions",
     summary: "Regions and progress points from taut.h and the taut-annotate crate",
     categories: &[Category::Region.name(), Category::Progress.name()],
-    agent_feature: feature::REGIONS,
+    agent_feature: Features::REGIONS,
     ..Component::BLANK
 };
 
@@ -54,7 +54,7 @@ pub const ROCTX: Component = Component {
     name: "roctx",
     summary: "ROCTx ranges and marks, with or without ROCm installed",
     categories: &[Category::Region.name()],
-    agent_feature: feature::ROCTX,
+    agent_feature: Features::ROCTX,
     ..Component::BLANK
 };
 
@@ -62,7 +62,7 @@ pub const NVTX: Component = Component {
     name: "nvtx",
     summary: "NVTX ranges, marks and thread names, in all domains",
     categories: &[Category::Region.name()],
-    agent_feature: feature::NVTX,
+    agent_feature: Features::NVTX,
     environment: |_, agent| vec![("NVTX_INJECTION64_PATH", agent.into())],
     ..Component::BLANK
 };
@@ -93,7 +93,7 @@ impl Image {
 
     fn finish(mut self, end: u64, pace: Pace, devices: &mut Devices, writer: &mut Writer) {
         self.ranges.open_spans(pace.ticks_at(end)).for_each(|span| self.tally.write_range(&span, writer));
-        self.transfers.write_until(u64::MAX, writer);
+        self.transfers.write_until(Ticks::MAX, writer);
         self.tally.write(pace, writer);
         self.gpu.finish(devices, writer);
     }
@@ -114,12 +114,12 @@ struct Context<'a> {
 }
 
 impl Context<'_> {
-    fn is_hidden(&self, owner: Owner, ticks: u64) -> bool {
+    fn is_hidden(&self, owner: Owner, ticks: Ticks) -> bool {
         self.tasks.pauses.of(owner.identity.process).covers(ticks)
     }
 
     /// Writes what needs the events of all threads in order. All before `horizon` have been taken.
-    fn settle(&mut self, horizon: u64) {
+    fn settle(&mut self, horizon: Ticks) {
         let mut waits = Vec::new();
         for image in self.images.values_mut() {
             image.transfers.write_until(horizon, self.writer);
@@ -135,6 +135,7 @@ impl Context<'_> {
             let Image { teams, tally, .. } = Image::of(owner, self.images);
             teams.names.insert((place, has_unseen_tasks), name);
             let (track, category) = (teams.track(owner, self.writer), Category::OpenMp);
+            let (start, end) = (start.raw(), end.raw());
             let span =
                 Span { track, name, category, start, end, depth: 0, is_unfinished: false, detail: None };
             tally.write_range(&span, self.writer);
@@ -214,7 +215,7 @@ impl Traces {
     }
 
     /// The spans that are open, as if they ended at `ticks`.
-    pub fn open_spans(&self, ticks: u64) -> Vec<Span> {
+    pub fn open_spans(&self, ticks: Ticks) -> Vec<Span> {
         let regions = self.lanes.values().flat_map(|lane| lane.open_spans(ticks));
         regions.chain(self.images.values().flat_map(|image| image.ranges.open_spans(ticks))).collect()
     }
@@ -231,7 +232,7 @@ impl Traces {
     pub fn finish(&mut self, end: u64, history: &mut History, pace: Pace, writer: &mut Writer) {
         self.with_context(history, pace, writer, |lanes, context| {
             lanes.drain().for_each(|(_, mut lane)| lane.interrupt(pace.ticks_at(end), context));
-            context.settle(u64::MAX);
+            context.settle(Ticks::MAX);
         });
         for (end, process) in history.tasks.forget_before(u64::MAX) {
             self.forget(process, end, pace, writer);

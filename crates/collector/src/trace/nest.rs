@@ -2,6 +2,7 @@
 
 use super::tally::{Label, NodeId, Sums, Tally};
 use taut_recording::{Detail, MAX_SPAN_DEPTH, Span, TrackId};
+use taut_wire::Ticks;
 use taut_wire::record::{family, measure};
 
 /// The family of a span that has ended before those inside it, and only holds their place.
@@ -19,8 +20,8 @@ pub struct Open {
     /// What a span inside it has for its caller and its depth.
     pub node: NodeId,
     inner_depth: u32,
-    pub start: u64,
-    children: u64,
+    pub start: Ticks,
+    children: Ticks,
 }
 
 /// What only some spans have.
@@ -40,31 +41,37 @@ pub struct Nest {
 
 impl Default for Nest {
     fn default() -> Self {
-        let top =
-            Open { label: None, family: GROUND, node: NodeId::ROOT, inner_depth: 0, start: 0, children: 0 };
+        let top = Open {
+            label: None,
+            family: GROUND,
+            node: NodeId::ROOT,
+            inner_depth: 0,
+            start: Ticks::ZERO,
+            children: Ticks::ZERO,
+        };
         Self { top, outer: Vec::new(), extras: Vec::new() }
     }
 }
 
 impl Open {
     #[inline(always)]
-    pub fn inside(outer: &Self, family: u8, label: Option<Label>, node: NodeId, start: u64) -> Self {
+    pub fn inside(outer: &Self, family: u8, label: Option<Label>, node: NodeId, start: Ticks) -> Self {
         Self {
             label,
             family,
             node,
             inner_depth: outer.inner_depth + u32::from(label.is_some()),
             start,
-            children: 0,
+            children: Ticks::ZERO,
         }
     }
 
     /// Accounts for a span that has ended directly inside it. `sums` are those of that span's node.
     #[inline(always)]
-    pub fn take_in(&mut self, ended: &Self, end: u64, sums: &mut Sums) {
+    pub fn take_in(&mut self, ended: &Self, end: Ticks, sums: &mut Sums) {
         let inside =
             if ended.label.is_some() { sums.add(ended.start, end, ended.children) } else { ended.children };
-        self.children = self.children.wrapping_add(inside);
+        self.children += inside;
     }
 
     fn is_of(&self, family: u8) -> bool {
@@ -75,15 +82,15 @@ impl Open {
         self.inner_depth - 1
     }
 
-    pub fn span(&self, track: TrackId, end: u64, is_unfinished: bool, detail: Detail) -> Option<Span> {
+    pub fn span(&self, track: TrackId, end: Ticks, is_unfinished: bool, detail: Detail) -> Option<Span> {
         let (Label { name, category }, detail) =
             (self.label?, (detail != Detail::default()).then(|| detail.into()));
         Some(Span {
             track,
             name,
             category,
-            start: self.start,
-            end,
+            start: self.start.raw(),
+            end: end.raw(),
             depth: self.depth(),
             is_unfinished,
             detail,
@@ -124,7 +131,7 @@ impl Nest {
     }
 
     /// None if spans are nested too deeply.
-    pub fn begin(&mut self, family: u8, label: Option<Label>, node: NodeId, start: u64) -> Option<()> {
+    pub fn begin(&mut self, family: u8, label: Option<Label>, node: NodeId, start: Ticks) -> Option<()> {
         self.push_plain(&self.top())?;
         self.top = Open::inside(&self.top, family, label, node, start);
         Some(())
@@ -148,7 +155,7 @@ impl Nest {
         position.map(|position| self.extras.remove(position).1).unwrap_or_default()
     }
 
-    fn pop(&mut self, end: u64, tally: &mut Tally) -> Option<Open> {
+    fn pop(&mut self, end: Ticks, tally: &mut Tally) -> Option<Open> {
         let ended = std::mem::replace(&mut self.top, self.outer.pop()?);
         self.top.take_in(&ended, end, tally.sums(ended.node));
         Some(ended)
@@ -164,17 +171,21 @@ impl Nest {
                 self.outer.iter().rposition(|open| open.family != ENDED).filter(|&place| place > 0)
             && self.outer[place].family == family
         {
-            let ended: u64 = self.outer.drain(place + 1..).map(|open| open.children).sum();
+            let ended = self.outer.drain(place + 1..).fold(Ticks::ZERO, |sum, open| sum + open.children);
             let (below, span) = (self.outer[place - 1], &mut self.outer[place]);
-            span.children = span.children.wrapping_add(ended);
-            span.children = span.children.wrapping_add(std::mem::take(&mut self.top.children));
+            span.children += ended + std::mem::take(&mut self.top.children);
             (self.top.node, self.top.inner_depth) = (below.node, below.inner_depth);
             std::mem::swap(span, &mut self.top);
         }
     }
 
     /// Ends the innermost span, if it is of that family, or with none given, of any.
-    pub fn end_in_turn(&mut self, family: Option<u8>, end: u64, tally: &mut Tally) -> Option<(Open, Extra)> {
+    pub fn end_in_turn(
+        &mut self,
+        family: Option<u8>,
+        end: Ticks,
+        tally: &mut Tally,
+    ) -> Option<(Open, Extra)> {
         family.is_none_or(|family| self.top.is_of(family)).then_some(())?;
         let ended = (self.take_extra(self.outer.len()), self.pop(end, tally)?);
         self.drop_ended(end, tally);
@@ -184,7 +195,7 @@ impl Nest {
     /// Spans of different families need not nest. Takes out the innermost of that family, for the caller to
     /// write elsewhere.
     #[cold]
-    pub fn end_out_of_turn(&mut self, family: u8, end: u64, tally: &mut Tally) -> Option<(Open, Extra)> {
+    pub fn end_out_of_turn(&mut self, family: u8, end: Ticks, tally: &mut Tally) -> Option<(Open, Extra)> {
         let Some(place) = self.outer.iter().rposition(|open| open.is_of(family)) else {
             // While events are dropped, the agent's idea of the families can be off. Then any end will do.
             let (ended, extra) = (self.top, self.take_extra(self.outer.len()));
@@ -197,13 +208,14 @@ impl Nest {
         (self.outer[place].family, self.outer[place].label) = (ENDED, None);
         // Spans that keep overlapping would otherwise pile these up without end.
         if self.outer[place - 1].family == ENDED {
-            self.outer[place - 1].children += self.outer.remove(place).children;
+            let removed = self.outer.remove(place);
+            self.outer[place - 1].children += removed.children;
             self.extras.iter_mut().rev().take_while(|(at, _)| *at > place).for_each(|(at, _)| *at -= 1);
         }
         Some((ended, extra))
     }
 
-    fn drop_ended(&mut self, end: u64, tally: &mut Tally) {
+    fn drop_ended(&mut self, end: Ticks, tally: &mut Tally) {
         while self.top.family == ENDED && self.pop(end, tally).is_some() {}
     }
 
@@ -217,7 +229,7 @@ impl Nest {
     }
 
     /// Innermost first, as if they ended at `ticks`.
-    pub fn open_spans(&self, track: TrackId, ticks: u64) -> impl Iterator<Item = Span> {
+    pub fn open_spans(&self, track: TrackId, ticks: Ticks) -> impl Iterator<Item = Span> {
         let (end, mut extras) = (ticks.max(self.top.start), self.extras.iter().rev().peekable());
         self.all().rev().zip((0..=self.outer.len()).rev()).filter_map(move |(open, place)| {
             let detail = extras.next_if(|(at, _)| *at == place).map(|(_, extra)| extra.detail.clone());

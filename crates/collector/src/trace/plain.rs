@@ -9,6 +9,7 @@ use super::transfers::Transfers;
 use super::wrapped::{AttributeNames, describe};
 use crate::functions::Functions;
 use taut_recording::{Category, SpanRun, StringId, TrackId, TransferCall};
+use taut_wire::Ticks;
 use taut_wire::record::{Tag, Transfer, Word, family::WRAPPED, split_message};
 
 const PLACES: usize = 1024;
@@ -33,25 +34,32 @@ pub struct Shortcuts {
 
 /// Where spans go, if they are kept.
 pub trait Sink {
-    fn put(&mut self, label: Label, depth: u32, start: u64, end: u64);
-    fn put_with(&mut self, label: Label, depth: u32, times: (u64, u64), attributes: &[(StringId, u64)]);
+    fn put(&mut self, label: Label, depth: u32, start: Ticks, end: Ticks);
+    fn put_with(&mut self, label: Label, depth: u32, times: (Ticks, Ticks), attributes: &[(StringId, u64)]);
 }
 
 impl Sink for SpanRun<'_> {
     #[inline(always)]
-    fn put(&mut self, label: Label, depth: u32, start: u64, end: u64) {
-        SpanRun::put(self, label.name, label.category, depth, start, end);
+    fn put(&mut self, label: Label, depth: u32, start: Ticks, end: Ticks) {
+        SpanRun::put(self, label.name, label.category, depth, start.raw(), end.raw());
     }
 
     #[inline(always)]
-    fn put_with(&mut self, label: Label, depth: u32, times: (u64, u64), attributes: &[(StringId, u64)]) {
-        SpanRun::put_with(self, label.name, label.category, depth, times, attributes);
+    fn put_with(&mut self, label: Label, depth: u32, times: (Ticks, Ticks), attributes: &[(StringId, u64)]) {
+        SpanRun::put_with(
+            self,
+            label.name,
+            label.category,
+            depth,
+            (times.0.raw(), times.1.raw()),
+            attributes,
+        );
     }
 }
 
 impl Sink for () {
-    fn put(&mut self, _: Label, _: u32, _: u64, _: u64) {}
-    fn put_with(&mut self, _: Label, _: u32, _: (u64, u64), _: &[(StringId, u64)]) {}
+    fn put(&mut self, _: Label, _: u32, _: Ticks, _: Ticks) {}
+    fn put_with(&mut self, _: Label, _: u32, _: (Ticks, Ticks), _: &[(StringId, u64)]) {}
 }
 
 pub struct Plain<'a> {
@@ -59,9 +67,9 @@ pub struct Plain<'a> {
     pub tally: &'a mut Tally,
     pub functions: &'a mut Functions,
     /// A time just after those of the words.
-    pub near: u64,
+    pub near: Ticks,
     /// A function that is shorter on average is throttled.
-    pub small_ticks: u64,
+    pub small_ticks: Ticks,
     pub messages: Messages<'a>,
 }
 
@@ -79,10 +87,10 @@ impl Messages<'_> {
         &mut self,
         call: &Open,
         words: &'w [[u8; 8]],
-        near: u64,
+        near: Ticks,
         tally: &mut Tally,
         sink: &mut impl Sink,
-    ) -> Option<(u64, &'w [[u8; 8]])> {
+    ) -> Option<(Ticks, &'w [[u8; 8]])> {
         let (transfer, [end, rest @ ..]) = split_message::<Transfer>(words)? else { return None };
         let label = call.label.filter(|_| end[0] == Tag::End as u8 | WRAPPED << 4)?;
         let (start, end) = (call.start, Word(u64::from_le_bytes(*end)).ticks(near));
@@ -97,7 +105,7 @@ impl Messages<'_> {
             _ => sink.put_with(label, call.depth(), (start, end), &attributes[..count]),
         }
         self.transfers.queue(
-            TransferCall { track: self.track, name: label.name, start, end },
+            TransferCall { track: self.track, name: label.name, start: start.raw(), end: end.raw() },
             false,
             &[transfer],
         );
@@ -177,7 +185,7 @@ impl Shortcuts {
             if let Some(label) = ended.label {
                 sink.put(label, ended.depth(), ended.start, end);
                 if sums.count % THROTTLE_CALLS == 0
-                    && sums.total / sums.count < small_ticks
+                    && sums.mean() < small_ticks
                     && label.category == Category::Function
                 {
                     functions.throttle(label.name);

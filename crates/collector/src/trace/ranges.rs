@@ -3,6 +3,7 @@
 use super::tally::Tally;
 use rustc_hash::FxHashMap;
 use taut_recording::{Category, Clock, ProcessId, Span, StringId, Track, TrackId, TrackKind, Writer};
+use taut_wire::Ticks;
 
 const MAX_OPEN: usize = 1 << 20;
 
@@ -10,8 +11,8 @@ const MAX_OPEN: usize = 1 << 20;
 #[derive(Clone, Copy)]
 enum Half {
     /// It has no name if the recording was paused.
-    Start(Option<StringId>, u64),
-    Stop(u64),
+    Start(Option<StringId>, Ticks),
+    Stop(Ticks),
 }
 
 pub struct Ranges {
@@ -22,7 +23,8 @@ pub struct Ranges {
     pub has_lost_events: bool,
 }
 
-fn span(track: TrackId, name: StringId, start: u64, end: u64, is_unfinished: bool) -> Span {
+fn span(track: TrackId, name: StringId, start: Ticks, end: Ticks, is_unfinished: bool) -> Span {
+    let (start, end) = (start.raw(), end.raw());
     Span { track, name, category: Category::Region, start, end, depth: 0, is_unfinished, detail: None }
 }
 
@@ -41,14 +43,14 @@ impl Ranges {
         &mut self,
         id: u64,
         name: Option<StringId>,
-        ticks: u64,
+        ticks: Ticks,
         tally: &mut Tally,
         writer: &mut Writer,
     ) {
         self.meet(id, Half::Start(name, ticks), tally, writer);
     }
 
-    pub fn stop(&mut self, id: u64, ticks: u64, tally: &mut Tally, writer: &mut Writer) {
+    pub fn stop(&mut self, id: u64, ticks: Ticks, tally: &mut Tally, writer: &mut Writer) {
         self.meet(id, Half::Stop(ticks), tally, writer);
     }
 
@@ -73,7 +75,7 @@ impl Ranges {
         if let Half::Start(name, _) = self.halves.get(&id)? { *name } else { None }
     }
 
-    pub fn open_spans(&self, ticks: u64) -> impl Iterator<Item = Span> {
+    pub fn open_spans(&self, ticks: Ticks) -> impl Iterator<Item = Span> {
         self.halves.values().filter(|_| !self.has_lost_events).filter_map(move |half| match *half {
             Half::Start(name, start) => Some(span(self.track?, name?, start, ticks, true)),
             Half::Stop(_) => None,

@@ -3,6 +3,7 @@
 use crate::clock::Pace;
 use rustc_hash::FxHashMap;
 use taut_recording::{Call, CallId, Category, Definition, ProcessId, Span, StringId, Totals, Writer};
+use taut_wire::Ticks;
 
 /// Further paths are summed by name alone, under one node.
 const MAX_NODES: usize = 1 << 17;
@@ -27,15 +28,14 @@ pub struct Label {
     pub category: Category,
 }
 
-/// Times are in ticks.
 pub struct Sums {
     pub count: u64,
-    pub total: u64,
-    children: u64,
-    min: u64,
-    max: u64,
-    first_start: u64,
-    last_end: u64,
+    total: Ticks,
+    children: Ticks,
+    min: Ticks,
+    max: Ticks,
+    first_start: Ticks,
+    last_end: Ticks,
     squares: u128,
     pub untimed: u64,
     pub unfinished: u64,
@@ -67,12 +67,12 @@ fn key(caller: NodeId, label: Label, flags: u64) -> u64 {
 impl Sums {
     const NONE: Self = Self {
         count: 0,
-        total: 0,
-        children: 0,
-        min: u64::MAX,
-        max: 0,
-        first_start: u64::MAX,
-        last_end: 0,
+        total: Ticks::ZERO,
+        children: Ticks::ZERO,
+        min: Ticks::MAX,
+        max: Ticks::ZERO,
+        first_start: Ticks::MAX,
+        last_end: Ticks::ZERO,
         squares: 0,
         untimed: 0,
         unfinished: 0,
@@ -80,35 +80,41 @@ impl Sums {
 
     /// Returns its length.
     #[inline(always)]
-    pub fn add(&mut self, start: u64, end: u64, children: u64) -> u64 {
-        let length = end.saturating_sub(start);
+    pub fn add(&mut self, start: Ticks, end: Ticks, children: Ticks) -> Ticks {
+        let length = end.since(start);
         self.count += 1;
-        self.total = self.total.wrapping_add(length);
-        self.children = self.children.wrapping_add(children);
+        self.total += length;
+        self.children += children;
         (self.min, self.max) = (self.min.min(length), self.max.max(length));
         (self.first_start, self.last_end) = (self.first_start.min(start), self.last_end.max(end));
-        self.squares = self.squares.wrapping_add(u128::from(length).pow(2));
+        self.squares = self.squares.wrapping_add(u128::from(length.raw()).pow(2));
         length
+    }
+
+    /// There is at least one span.
+    #[inline(always)]
+    pub fn mean(&self) -> Ticks {
+        Ticks::from_raw(self.total.raw() / self.count)
     }
 
     fn totals(&self, attributes: &[(StringId, u64)], pace: Pace) -> Totals {
         if self.count == 0 {
             return Totals { untimed: self.untimed, ..Totals::default() };
         }
-        let ns = |ticks: u64| (ticks as f64 / pace.ticks_per_ns()).round() as u64;
+        let ns = |ticks: Ticks| pace.length_in_ns(ticks).round() as u64;
         let squared_deviations =
-            self.squares.saturating_sub(u128::from(self.total).pow(2) / u128::from(self.count));
+            self.squares.saturating_sub(u128::from(self.total.raw()).pow(2) / u128::from(self.count));
         Totals {
             count: self.count,
             unfinished: self.unfinished,
             untimed: self.untimed,
             total_ns: ns(self.total),
-            self_ns: ns(self.total.saturating_sub(self.children)),
+            self_ns: ns(self.total.since(self.children)),
             min_ns: ns(self.min),
             max_ns: ns(self.max),
             squared_deviations: squared_deviations as f64 / pace.ticks_per_ns().powi(2),
-            first_start: self.first_start,
-            last_end: self.last_end,
+            first_start: self.first_start.raw(),
+            last_end: self.last_end.raw(),
             attributes: attributes.into(),
         }
     }
@@ -167,15 +173,15 @@ impl Tally {
         }
     }
 
-    pub fn add_mark(&mut self, label: Label, ticks: u64) {
+    pub fn add_mark(&mut self, label: Label, ticks: Ticks) {
         let node = self.add_node(NodeId::ROOT, label, false, true);
-        self.sums(node).add(ticks, ticks, 0);
+        self.sums(node).add(ticks, ticks, Ticks::ZERO);
     }
 
     /// Writes a span that nests in nothing.
     pub fn write_range(&mut self, span: &Span, writer: &mut Writer) {
         let node = self.node(NodeId::ROOT, Label { name: span.name, category: span.category }, || false);
-        self.sums(node).add(span.start, span.end, 0);
+        self.sums(node).add(Ticks::from_raw(span.start), Ticks::from_raw(span.end), Ticks::ZERO);
         self.sums(node).unfinished += u64::from(span.is_unfinished);
         writer.tallied_span(span);
     }

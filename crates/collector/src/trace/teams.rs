@@ -3,8 +3,9 @@
 use super::lane::Owner;
 use rustc_hash::FxHashMap;
 use taut_recording::{Clock, StringId, ThreadId, Track, TrackId, TrackKind, Writer};
-use taut_wire::record::Team;
-use taut_wire::wrapped::TeamStep;
+use taut_wire::Ticks;
+use taut_wire::record::ParallelRegion;
+use taut_wire::wrapped::ParallelStep;
 
 /// Past this many entries a table is emptied. It fills only if events are lost, or threads keep coming.
 const MAX_KEPT: usize = 1 << 16;
@@ -12,35 +13,35 @@ const MAX_KEPT: usize = 1 << 16;
 pub struct Wait {
     pub owner: Owner,
     pub place: u64,
-    pub start: u64,
-    pub end: u64,
+    pub start: Ticks,
+    pub end: Ticks,
     pub has_unseen_tasks: bool,
 }
 
 #[derive(Default)]
 pub struct Teams {
-    queued: Vec<(Team, Owner)>,
-    arrived: FxHashMap<u64, Vec<(Owner, u64)>>,
+    queued: Vec<(ParallelRegion, Owner)>,
+    arrived: FxHashMap<u64, Vec<(Owner, Ticks)>>,
     /// A wait is written after its thread has gone on, so it has a track beside the thread's own.
     tracks: FxHashMap<ThreadId, TrackId>,
     pub names: FxHashMap<(u64, bool), StringId>,
 }
 
 impl Teams {
-    pub fn note(&mut self, team: Team, owner: Owner) {
+    pub fn note(&mut self, team: ParallelRegion, owner: Owner) {
         self.queued.push((team, owner));
     }
 
     /// Every thread's steps before `horizon` have been noted.
-    pub fn waits_until(&mut self, horizon: u64) -> Vec<Wait> {
+    pub fn waits_until(&mut self, horizon: Ticks) -> Vec<Wait> {
         self.queued.sort_by_key(|(team, _)| team.ticks);
         let (due, mut waits) = (self.queued.partition_point(|(team, _)| team.ticks < horizon), Vec::new());
-        for (Team { step, team, place, ticks }, owner) in self.queued.drain(..due) {
-            let has_unseen_tasks = step == TeamStep::DisbandWithTasks;
+        for (ParallelRegion { step, team, place, ticks }, owner) in self.queued.drain(..due) {
+            let has_unseen_tasks = step == ParallelStep::EndWithTasks;
             let wait = |(owner, start)| Wait { owner, place, start, end: ticks, has_unseen_tasks };
             match step {
-                TeamStep::Arrive => self.arrived.entry(team).or_default().push((owner, ticks)),
-                TeamStep::Depart => {
+                ParallelStep::Arrive => self.arrived.entry(team).or_default().push((owner, ticks)),
+                ParallelStep::Depart => {
                     let members = self.arrived.get_mut(&team).into_iter();
                     let own =
                         members.flat_map(|all| all.extract_if(.., |(member, _)| member.tid == owner.tid));

@@ -11,8 +11,9 @@ use std::collections::VecDeque;
 use taut_recording::{
     self as model, CommunicatorId, Needs, Phase, ProcessId, Route, RouteId, TransferCall, Way, Writer,
 };
+use taut_wire::Ticks;
 use taut_wire::record::Transfer;
-use taut_wire::wrapped::{Mode, Step};
+use taut_wire::wrapped::{TransferMode, TransferStep};
 
 const MAX_REQUESTS: usize = 1 << 20;
 
@@ -80,21 +81,21 @@ impl Transfers {
     }
 
     /// Every call that ended before `horizon` has been queued.
-    pub fn write_until(&mut self, horizon: u64, writer: &mut Writer) {
+    pub fn write_until(&mut self, horizon: Ticks, writer: &mut Writer) {
         let mut queued = std::mem::take(&mut self.queued);
         if !queued.is_sorted_by_key(|queued| queued.call.end) {
             queued.sort_by_key(|queued| queued.call.end);
         }
-        let due = queued.partition_point(|queued| queued.call.end < horizon);
+        let due = queued.partition_point(|queued| Ticks::from_raw(queued.call.end) < horizon);
         for item in &queued[..if writer.keeps_events() { due } else { 0 }] {
-            self.communicators.define_before(item.call.start, writer);
+            self.communicators.define_before(Ticks::from_raw(item.call.start), writer);
             if !item.shares_call {
                 self.outbox.next_call(writer);
             }
             self.take(item, writer);
         }
         self.outbox.next_call(writer);
-        if horizon == u64::MAX || self.doubt.is_some() {
+        if horizon == Ticks::MAX || self.doubt.is_some() {
             self.outbox.write_held(0, writer);
         }
         if self.outbox.routes.has_grown() {
@@ -115,15 +116,15 @@ impl Transfers {
     fn take(&mut self, item: &Queued, writer: &mut Writer) -> Option<()> {
         let (transfer, request) = (&item.transfer, item.transfer.request);
         match transfer.step {
-            Step::Failed if transfer.communicator == 0 => {
+            TransferStep::Failed if transfer.communicator == 0 => {
                 self.doubt.get_or_insert("a call failed without saying which of its requests it completed");
             }
-            Step::Start => {
+            TransferStep::Start => {
                 let &(model, communicator) = self.persistent.get(&request)?;
-                self.post(item, &Transfer { mode: Mode::Started, ..model }, communicator, writer);
+                self.post(item, &Transfer { mode: TransferMode::Started, ..model }, communicator, writer);
             }
-            Step::Free | Step::Cancelled | Step::Complete => {
-                if transfer.step == Step::Free {
+            TransferStep::Free | TransferStep::Cancelled | TransferStep::Complete => {
+                if transfer.step == TransferStep::Free {
                     self.persistent.remove(&request);
                 }
                 let open = self.take_request(request).filter(|_| self.doubt.is_none())?;
@@ -131,7 +132,7 @@ impl Transfers {
             }
             _ => {
                 let communicator = self.communicators.id(transfer.communicator)?;
-                if transfer.mode != Mode::Persistent {
+                if transfer.mode != TransferMode::Persistent {
                     self.post(item, transfer, communicator, writer);
                 } else if self.persistent.len() < MAX_REQUESTS {
                     self.persistent.insert(request, (*transfer, communicator));
@@ -151,22 +152,22 @@ impl Transfers {
     ) {
         let Transfer { step, mode, request, peer, tag, bytes, .. } = *transfer;
         let (way, needs) = match (step, self.doubt) {
-            (Step::Send, Some(_)) => (Way::Unnumbered { peer: peer as u32 }, Needs::Some),
+            (TransferStep::Send, Some(_)) => (Way::Unnumbered { peer: peer as u32 }, Needs::Some),
             (_, Some(_)) => return,
-            (Step::Peek | Step::Receive | Step::Failed, _) => {
+            (TransferStep::Peek | TransferStep::Receive | TransferStep::Failed, _) => {
                 self.posted_receives += 1;
                 let receive = Receive { communicator, peer, tag, order: self.posted_receives };
                 return self.post_receive(item, transfer, receive, writer);
             }
-            (Step::Send, _) => (Way::Send { peer: peer as u32, tag }, Needs::Some),
-            (Step::All, _) => (Way::Collective, Needs::All),
-            (Step::FromRoot, _) => (Way::Collective, Needs::Root),
-            (Step::Root, _) => (Way::Collective, Needs::IsRoot),
+            (TransferStep::Send, _) => (Way::Send { peer: peer as u32, tag }, Needs::Some),
+            (TransferStep::All, _) => (Way::Collective, Needs::All),
+            (TransferStep::FromRoot, _) => (Way::Collective, Needs::Root),
+            (TransferStep::Root, _) => (Way::Collective, Needs::IsRoot),
             _ => (Way::Collective, Needs::Some),
         };
         let route = self.outbox.routes.get(Route { communicator, way }, writer);
         let (route, number) = (route.id, route.numbers.end(0));
-        let is_open = mode == Mode::Started && self.doubt.is_none();
+        let is_open = mode == TransferMode::Started && self.doubt.is_none();
         if is_open {
             self.add_request(request, Open::Numbered { route, number, needs });
         }
@@ -177,11 +178,11 @@ impl Transfers {
     #[inline(always)]
     fn post_receive(&mut self, item: &Queued, transfer: &Transfer, receive: Receive, writer: &mut Writer) {
         match (transfer.step, transfer.mode) {
-            (Step::Failed, _) => self.outbox.give_up(&receive),
-            (Step::Peek, _) => {
+            (TransferStep::Failed, _) => self.outbox.give_up(&receive),
+            (TransferStep::Peek, _) => {
                 self.outbox.put(item.as_written(Phase::Peek, Needs::Some), Some(receive), writer)
             }
-            (_, Mode::Started) => {
+            (_, TransferMode::Started) => {
                 match receive.is_wild() {
                     true => self.outbox.open_wildcard(&receive),
                     false => self.outbox.routes.get(receive.route(), writer).numbers.post(receive.order),
@@ -203,20 +204,20 @@ impl Transfers {
         };
         let Transfer { step, peer, tag, .. } = item.transfer;
         if receive.is_wild() {
-            if step == Step::Free {
+            if step == TransferStep::Free {
                 return self.outbox.give_up(&receive);
             }
-            if !self.outbox.close_wildcard(&receive) || step == Step::Cancelled {
+            if !self.outbox.close_wildcard(&receive) || step == TransferStep::Cancelled {
                 return;
             }
             receive = Receive { peer, tag, ..receive };
             self.outbox.routes.get(receive.route(), writer).numbers.post(receive.order);
         }
         let written = match step {
-            Step::Cancelled => {
+            TransferStep::Cancelled => {
                 return self.outbox.routes.get(receive.route(), writer).numbers.cancel(receive.order);
             }
-            Step::Free => item.as_written(Phase::End, Needs::Some),
+            TransferStep::Free => item.as_written(Phase::End, Needs::Some),
             _ => model::Transfer { posted, ..item.as_written(Phase::Whole, Needs::Some) },
         };
         self.outbox.put(written, Some(receive), writer);
@@ -274,7 +275,8 @@ impl Queued {
             posted: self.call.start,
             call: self.call,
             shares_call: false,
-            is_timed: !self.is_hidden && (self.transfer.mode != Mode::Immediate || phase == Phase::Post),
+            is_timed: !self.is_hidden
+                && (self.transfer.mode != TransferMode::Immediate || phase == Phase::Post),
         }
     }
 }

@@ -8,7 +8,7 @@ use super::{Context, Image};
 use rustc_hash::FxHashMap;
 use taut_recording::{BYTES_ATTRIBUTE, HOLDER_ATTRIBUTE, OBJECT_ATTRIBUTE, StringId, TransferCall, Writer};
 use taut_wire::record::{Message, Transfer, Word};
-use taut_wire::wrapped::{Attribute, CALL_IDS, Step};
+use taut_wire::wrapped::{Attribute, CALL_IDS, TransferStep};
 
 /// Past this many they are forgotten, and looked up again.
 const MAX_PLACES: usize = 1 << 14;
@@ -65,7 +65,7 @@ impl Wrapped {
 
     pub fn attribute(&mut self, word: Word, context: &mut Context) -> Option<()> {
         let name = match Attribute::from_number(word.name().into()) {
-            Attribute::Place => {
+            Attribute::CodeAddress => {
                 return {
                     self.place = Some(word.value());
                     Some(())
@@ -96,18 +96,18 @@ impl Wrapped {
             Message::CallName(call) if (call.id as usize) < CALL_IDS => {
                 let text = String::from_utf8_lossy(text).into_owned();
                 let label =
-                    Label { name: context.writer.string(&text), category: libraries::category(call.library) };
+                    Label { name: context.writer.string(&text), category: libraries::category(call.source) };
                 self.calls.resize(self.calls.len().max(call.id as usize + 1), None);
                 self.calls[call.id as usize] = Some((text, label));
             }
-            Message::Subject(subject) => {
+            Message::CallSubject(subject) => {
                 let (call, _) = self.calls.get(subject.id as usize)?.as_ref()?;
                 self.name = Some(context.writer.string(&format!("{call} {}", String::from_utf8_lossy(text))));
             }
-            Message::Members(members) => {
+            Message::NewCommunicator(members) => {
                 Image::of(owner, context.images).transfers.communicators.join(&members)
             }
-            Message::Team(team) => Image::of(owner, context.images).teams.note(team, owner),
+            Message::ParallelRegion(team) => Image::of(owner, context.images).teams.note(team, owner),
             _ => return None,
         }
         Some(())
@@ -155,9 +155,10 @@ pub fn describe(
         count += usize::from(value >= 0);
     };
     // A receive that is only posted has no size yet.
-    let is_empty = first.step == Step::Some && first.bytes == 0;
-    let has_size =
-        !is_empty && first.step != Step::Peek && (first.step != Step::Receive || first.request == 0);
+    let is_empty = first.step == TransferStep::Some && first.bytes == 0;
+    let has_size = !is_empty
+        && first.step != TransferStep::Peek
+        && (first.step != TransferStep::Receive || first.request == 0);
     let bytes = second.map_or(0, |second| second.bytes).saturating_add(first.bytes);
     note(names.bytes, if has_size { bytes as i64 } else { -1 });
     note(names.peer, first.peer.into());

@@ -1,8 +1,9 @@
-//! The code of the stubs. `taut_wire::probe::stub` has their layout.
+//! The code of the stubs. `taut_wire::arch::stub` has their layout.
 
 use iced_x86::Instruction;
 use rustc_hash::FxHashMap;
-use taut_wire::probe::{Patch, kind, stub};
+use taut_wire::arch::stub;
+use taut_wire::probe::{Patch, kind};
 
 /// Where the jump to the agent ends, and with it the time that rax lies on the stack.
 const HEAD_BYTES: usize = 14;

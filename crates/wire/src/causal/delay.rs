@@ -8,12 +8,12 @@
 //! waker's level. No wake-up is intercepted, which is why every way of waiting works: the waker is taken to
 //! be among the threads that were running just then, which a shared log tells.
 
-use super::TICK_NS;
+use super::SAMPLE_PERIOD_NS;
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 const LOG_ENTRIES: usize = 1024;
 /// A thread that is running logs its level at least this often. Timers tick more slowly than perf events.
-const RUNNING_NS: u64 = TICK_NS * 5 / 4;
+const RUNNING_NS: u64 = SAMPLE_PERIOD_NS * 5 / 4;
 const MAX_WAKERS: usize = 8;
 
 #[repr(C, align(64))]
@@ -139,12 +139,14 @@ mod tests {
             }
             let is_resuming = now == self.paused_until;
             (self.done_ns, self.since_tick_ns) = (self.done_ns + STEP_NS, self.since_tick_ns + STEP_NS);
-            let is_tick = self.since_tick_ns >= TICK_NS;
+            let is_tick = self.since_tick_ns >= SAMPLE_PERIOD_NS;
             if is_tick {
-                self.since_tick_ns -= TICK_NS;
+                self.since_tick_ns -= SAMPLE_PERIOD_NS;
                 self.woken_at.take().inspect(|&time| self.account.wake(time, delays));
-                self.account
-                    .earn(if self.done_ns <= inside * MS { TICK_NS * speedup / 100 } else { 0 }, delays);
+                self.account.earn(
+                    if self.done_ns <= inside * MS { SAMPLE_PERIOD_NS * speedup / 100 } else { 0 },
+                    delays,
+                );
             }
             if is_tick || is_resuming {
                 let debt = self.account.debt(delays);

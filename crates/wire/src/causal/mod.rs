@@ -4,28 +4,27 @@ mod delay;
 mod point;
 
 pub use delay::{Account, Delays};
-pub use point::{Point, PointKind, Reading};
+pub use point::{PointKind, ProgressPoint, ProgressReading};
 
+use crate::hash::fingerprint;
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
 
 pub const MAX_RANGES: usize = 256;
 pub const MAX_POINTS: usize = 64;
-/// How much of the start of a binary goes into its fingerprint: the headers and the build id.
-pub const FINGERPRINT_BYTES: usize = 1024;
 /// The CPU time between a thread's checks. It is not round, so that it keeps step with no program.
-pub const TICK_NS: u64 = 993_820;
+pub const SAMPLE_PERIOD_NS: u64 = 993_820;
 
 #[repr(C)]
-pub struct Lab {
+pub struct SharedExperiment {
     pub speedup_percent: AtomicU32,
     pub range_count: AtomicU32,
     /// No delay is added after this time, so that a job whose collector was killed runs at full speed.
-    pub lease: AtomicU64,
+    pub expires_ns: AtomicU64,
     /// The name of the spans that count as progress, if any.
     pub progress_span: SharedText,
     pub ranges: [CodeRange; MAX_RANGES],
-    pub tallies: Tallies,
-    pub points: [Point; MAX_POINTS],
+    pub totals: ExperimentTotals,
+    pub points: [ProgressPoint; MAX_POINTS],
     pub delays: Delays,
 }
 
@@ -40,8 +39,8 @@ pub struct CodeRange {
 
 /// Sums over all threads since the start.
 #[repr(C, align(64))]
-pub struct Tallies {
-    pub ticks: AtomicU64,
+pub struct ExperimentTotals {
+    pub samples: AtomicU64,
     pub target_ns: AtomicU64,
     /// Ticks before which the thread had been woken.
     pub wakes: AtomicU64,
@@ -64,17 +63,9 @@ impl SharedText {
     }
 }
 
-/// Tells binaries apart, the same whether it is given the start of the file or of its mapping.
-pub fn fingerprint(bytes: &[u8]) -> u64 {
-    let (words, rest) = bytes.as_chunks::<8>();
-    let words =
-        words.iter().map(|word| u64::from_le_bytes(*word)).chain(rest.iter().map(|&byte| byte.into()));
-    words.fold(0, |hash: u64, word| (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15))
-}
-
-impl Lab {
+impl SharedExperiment {
     /// Finds or claims the point. None if all are taken.
-    pub fn point(&self, kind: PointKind, name: &[u8]) -> Option<&Point> {
+    pub fn point(&self, kind: PointKind, name: &[u8]) -> Option<&ProgressPoint> {
         let key = fingerprint(name) << 2 | kind as u64;
         self.points.iter().find(|point| point.claim(key, name))
     }

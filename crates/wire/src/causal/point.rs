@@ -19,7 +19,7 @@ pub enum PointKind {
 }
 
 #[repr(C, align(64))]
-pub struct Point {
+pub struct ProgressPoint {
     key: AtomicU64,
     visits: AtomicU64,
     stamp: AtomicU64,
@@ -32,12 +32,12 @@ pub struct Point {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Reading {
+pub struct ProgressReading {
     pub visits: u64,
     sum: u64,
 }
 
-impl Reading {
+impl ProgressReading {
     pub fn ns_since(self, earlier: Self) -> u64 {
         (self.sum.wrapping_sub(earlier.sum) as i64 >> COUNT_BITS << UNIT_SHIFT).max(0) as u64
     }
@@ -47,7 +47,7 @@ fn scaled(virtual_ns: u64) -> u64 {
     virtual_ns >> UNIT_SHIFT << COUNT_BITS
 }
 
-impl Point {
+impl ProgressPoint {
     pub(super) fn claim(&self, key: u64, name: &[u8]) -> bool {
         let present = self.key.load(Ordering::Relaxed);
         let claim = || self.key.compare_exchange(0, key, Ordering::Relaxed, Ordering::Relaxed);
@@ -100,10 +100,10 @@ impl Point {
         news(visits, visits_seen).inspect(|&count| self.visit(count, virtual_ns));
     }
 
-    pub fn read(&self) -> Reading {
+    pub fn read(&self) -> ProgressReading {
         let stamp = self.stamp.load(Ordering::Acquire);
         let visits = self.visits.load(Ordering::Relaxed);
-        Reading {
+        ProgressReading {
             visits: visits.wrapping_sub(visits.wrapping_sub(stamp) & COUNT_MASK),
             sum: stamp & !COUNT_MASK,
         }
@@ -114,11 +114,11 @@ impl Point {
 mod tests {
     use super::*;
 
-    fn point(kind: PointKind) -> Point {
+    fn point(kind: PointKind) -> ProgressPoint {
         let zero = || AtomicU64::new(0);
         let (coz_counters, coz_seen) = ([[zero(), zero()], [zero(), zero()]], [zero(), zero()]);
         let name = SharedText(core::array::from_fn(|_| 0.into()));
-        Point {
+        ProgressPoint {
             key: (kind as u64).into(),
             visits: zero(),
             stamp: zero(),

@@ -3,6 +3,7 @@ pub mod trampoline;
 
 use core::arch::{asm, global_asm, naked_asm};
 use core::ffi::{c_char, c_void};
+use taut_wire::arch::{REGISTER_COUNT, RegisterValues};
 
 // An initial-exec slot: `thread_local!` goes through `__tls_get_addr`, which can allocate.
 global_asm!(
@@ -40,12 +41,6 @@ pub fn set_thread_slot(value: *mut c_void) {
             options(nostack, preserves_flags),
         );
     }
-}
-
-#[inline(always)]
-pub fn cycles() -> u64 {
-    // SAFETY: `rdtsc` touches no memory.
-    unsafe { core::arch::x86_64::_rdtsc() }
 }
 
 /// Starts to take over a cache line that another processor has read. Any address will do.
@@ -96,7 +91,7 @@ pub mod register {
 /// Where a signal interrupted a thread.
 pub struct Interrupted {
     /// In DWARF order, with the instruction pointer last.
-    pub registers: [u64; 17],
+    pub registers: RegisterValues,
     pub stack_pointer: usize,
     pub in_system_call: bool,
 }
@@ -120,8 +115,8 @@ impl Interrupted {
 
 /// The caller's registers that unwinding needs, in DWARF order, and its stack pointer.
 #[inline(always)]
-pub fn own_registers() -> ([u64; 17], usize) {
-    let mut registers = [0u64; 17];
+pub fn own_registers() -> (RegisterValues, usize) {
+    let mut registers = [0u64; REGISTER_COUNT];
     // SAFETY: it writes within the array.
     unsafe {
         asm!(

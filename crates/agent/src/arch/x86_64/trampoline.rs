@@ -17,7 +17,9 @@ use crate::thread::Thread;
 use crate::{channel, trace};
 use core::arch::global_asm;
 use core::mem::offset_of;
-use taut_wire::probe::{mode, stub, thunk, watch};
+use taut_wire::Ticks;
+use taut_wire::arch::{stub, thunk};
+use taut_wire::probe::{internal_probe, mode};
 use taut_wire::record::{COARSE_BITS, Tag, WIDE_VALUE_SHIFT, Word, family};
 
 const THUNK_ROW_BYTES: usize = thunk::COUNT * thunk::BYTES;
@@ -341,7 +343,7 @@ taut_function_exit:
     modes = sym functions::MODES,
     time = const mode::TIME,
     off = const mode::OFF,
-    hook_enter = const watch::HOOK_ENTER,
+    hook_enter = const internal_probe::HOOK_ENTER,
     id = const stub::ID as isize - stub::BODY as isize,
     head = const CHANNEL + channel::offset::HEAD,
     limit = const CHANNEL + channel::offset::QUICK_LIMIT,
@@ -356,7 +358,7 @@ taut_function_exit:
     coarse_bits = const COARSE_BITS,
     enter_tag = const Tag::Enter as u8,
     count_tag = const Tag::Count as u8,
-    end_word = const Word::new(Tag::End, family::FUNCTION, 0, 0).0,
+    end_word = const Word::new(Tag::End, family::FUNCTION, 0, Ticks::ZERO).0,
     vector_state = const VECTOR_STATE,
     vector_bytes = const VECTOR_STATE_BYTES,
     on_enter = sym calls::on_enter,

@@ -7,8 +7,8 @@ use super::library::{Abi, Handle, ask};
 use crate::system;
 use crate::wrappers::hash;
 use core::ffi::c_int;
-use taut_wire::record::Members;
-use taut_wire::wrapped::{HASHED_MEMBERS, Scope};
+use taut_wire::record::NewCommunicator;
+use taut_wire::wrapped::{CommunicatorKind, HASHED_MEMBERS};
 
 const BATCH: usize = 64;
 
@@ -37,7 +37,7 @@ unsafe fn hash_of(abi: &Abi, mut group: Handle, world: Handle, limit: usize) -> 
 ///
 /// # Safety
 /// MPI is initialised, and `like` is a valid communicator.
-pub unsafe fn members(abi: &Abi, handle: Handle, like: Handle, parent: Handle) -> Members {
+pub unsafe fn members(abi: &Abi, handle: Handle, like: Handle, parent: Handle) -> NewCommunicator {
     // Finding a member in the world takes a search. The groups that one call makes from a parent share no member, so
     // a few members tell them apart. The world is told by its size.
     let limit = if parent != 0 || handle == abi.world { HASHED_MEMBERS as usize } else { usize::MAX };
@@ -54,7 +54,7 @@ pub unsafe fn members(abi: &Abi, handle: Handle, like: Handle, parent: Handle) -
             .iter()
             .map(|&byte| byte.into());
         let other = remote.unwrap_or(0);
-        Members {
+        NewCommunicator {
             handle: handle as u64,
             key: hash(hash(1, job), [own.min(other), own.max(other)]),
             parent: parent as u64,
@@ -62,7 +62,7 @@ pub unsafe fn members(abi: &Abi, handle: Handle, like: Handle, parent: Handle) -
             rank: ask(abi.rank, like) as u32,
             size: ask(abi.size, like) as u32,
             side: remote.map_or(0, |remote| 1 + u8::from(own > remote)),
-            scope: if handle == abi.world { Scope::MpiWorld } else { Scope::Mpi },
+            scope: if handle == abi.world { CommunicatorKind::MpiWorld } else { CommunicatorKind::Mpi },
         }
     }
 }

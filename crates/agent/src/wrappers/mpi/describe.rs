@@ -7,8 +7,8 @@ use super::{Arguments, communicators};
 use crate::wrappers::span::Span;
 use core::ffi::c_int;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use taut_wire::record::{Members, Transfer};
-use taut_wire::wrapped::{ANY, Attribute, Mode, Step};
+use taut_wire::record::{NewCommunicator, Transfer};
+use taut_wire::wrapped::{ANY, Attribute, TransferMode, TransferStep};
 
 /// A program that uses only sessions has no world to find a communicator's members in.
 static HAS_WORLD: AtomicBool = AtomicBool::new(false);
@@ -29,7 +29,7 @@ impl Call<'_> {
         unsafe {
             match *role {
                 Role::Complete { which, is_test } => return self.complete(real, which, is_test, scratch),
-                Role::Free if self.arguments.word(0) != 0 => self.tell_of_request(Step::Free, 0, 0),
+                Role::Free if self.arguments.word(0) != 0 => self.tell_of_request(TransferStep::Free, 0, 0),
                 _ => {}
             }
             if let Some(place) =
@@ -53,19 +53,25 @@ impl Call<'_> {
             match *role {
                 Role::Plain | Role::Abort | Role::Free | Role::Complete { .. } => {}
                 Role::Send(mode) => self.send(mode, 5),
-                Role::Receive(mode) => self.receive(Step::Receive, mode, 5, 6),
+                Role::Receive(mode) => self.receive(TransferStep::Receive, mode, 5, 6),
                 Role::Exchange { mode, communicator } => {
                     // One request stands for both, and only the receive is told of its end.
-                    self.send(if mode == Mode::Blocking { mode } else { Mode::Immediate }, communicator);
-                    self.receive(Step::Receive, mode, communicator, communicator + 1);
+                    self.send(
+                        if mode == TransferMode::Blocking { mode } else { TransferMode::Immediate },
+                        communicator,
+                    );
+                    self.receive(TransferStep::Receive, mode, communicator, communicator + 1);
                 }
                 Role::Probe { flag: Some(flag), .. } if arguments.item::<c_int>(flag, 0) == 0 => {}
-                Role::Probe { step, flag, status } => {
-                    self.receive(step, flag.map_or(Mode::Blocking, |_| Mode::Immediate), 2, status)
-                }
-                Role::Start => self.tell_of_request(Step::Start, 0, 0),
+                Role::Probe { step, flag, status } => self.receive(
+                    step,
+                    flag.map_or(TransferMode::Blocking, |_| TransferMode::Immediate),
+                    2,
+                    status,
+                ),
+                Role::Start => self.tell_of_request(TransferStep::Start, 0, 0),
                 Role::StartAll => (0..arguments.int(0) as usize)
-                    .for_each(|index| self.tell_of_request(Step::Start, 1, index)),
+                    .for_each(|index| self.tell_of_request(TransferStep::Start, 1, index)),
                 Role::Collective { .. } => self.collective(role),
                 Role::Moves { count, target } => {
                     self.span.note(Attribute::Bytes, self.bytes(self.count(count), self.handle(count + 1)));
@@ -116,8 +122,14 @@ impl Call<'_> {
 
     /// `result` is the place of the request, in a mode that has one.
     #[inline(always)]
-    unsafe fn transfer(&self, step: Step, mode: Mode, communicator: u8, result: u8) -> Transfer {
-        let has_request = matches!(mode, Mode::Started | Mode::Persistent);
+    unsafe fn transfer(
+        &self,
+        step: TransferStep,
+        mode: TransferMode,
+        communicator: u8,
+        result: u8,
+    ) -> Transfer {
+        let has_request = matches!(mode, TransferMode::Started | TransferMode::Persistent);
         // SAFETY: the caller's promise.
         let request =
             unsafe { if has_request { self.abi.handle_in(self.arguments.word(result), 0) } else { 0 } };
@@ -127,7 +139,7 @@ impl Call<'_> {
 
     /// Every send starts with its buffer, count, type, peer and tag.
     #[inline(always)]
-    unsafe fn send(&self, mode: Mode, communicator: u8) {
+    unsafe fn send(&self, mode: TransferMode, communicator: u8) {
         let (peer, tag) = (self.arguments.int(3), self.arguments.int(4));
         if peer >= 0 {
             // SAFETY: the caller's promise.
@@ -137,7 +149,7 @@ impl Call<'_> {
                     peer,
                     tag,
                     bytes,
-                    ..self.transfer(Step::Send, mode, communicator, 6)
+                    ..self.transfer(TransferStep::Send, mode, communicator, 6)
                 });
             }
         }
@@ -145,7 +157,7 @@ impl Call<'_> {
 
     /// The peer and the tag come just before the communicator. `result` is the place of the status or the request.
     #[inline(always)]
-    unsafe fn receive(&self, step: Step, mode: Mode, communicator: u8, result: u8) {
+    unsafe fn receive(&self, step: TransferStep, mode: TransferMode, communicator: u8, result: u8) {
         let (peer, tag) = (self.arguments.int(communicator - 2), self.arguments.int(communicator - 1));
         if peer == self.abi.no_process {
             return;
@@ -153,7 +165,7 @@ impl Call<'_> {
         // SAFETY: the caller's promise.
         unsafe {
             let transfer = self.transfer(step, mode, communicator, result);
-            self.span.tell(&if matches!(mode, Mode::Started | Mode::Persistent) {
+            self.span.tell(&if matches!(mode, TransferMode::Started | TransferMode::Persistent) {
                 Transfer { peer: peer.max(ANY), tag: tag.max(ANY), ..transfer }
             } else {
                 let status = self.abi.status_in(self.arguments.word(result), 0);
@@ -164,10 +176,10 @@ impl Call<'_> {
         }
     }
 
-    unsafe fn tell_of_request(&self, step: Step, place: u8, index: usize) {
+    unsafe fn tell_of_request(&self, step: TransferStep, place: u8, index: usize) {
         // SAFETY: the caller's promise.
         let request = unsafe { self.abi.handle_in(self.arguments.word(place), index) } as u64;
-        self.span.tell(&Transfer { step, mode: Mode::Immediate, request, ..Transfer::default() });
+        self.span.tell(&Transfer { step, mode: TransferMode::Immediate, request, ..Transfer::default() });
     }
 
     #[cold]
@@ -182,7 +194,7 @@ impl Call<'_> {
     /// Says which messages the call may have received unseen, if any.
     #[cold]
     pub fn tell_failure(&self, role: &Role) {
-        let anything = Transfer { step: Step::Failed, ..Transfer::default() };
+        let anything = Transfer { step: TransferStep::Failed, ..Transfer::default() };
         if let Some(place) = role.receiving_communicator() {
             let [peer, tag] = [place - 2, place - 1].map(|place| self.arguments.int(place).max(ANY));
             self.span.tell(&Transfer { communicator: self.handle(place) as u64, peer, tag, ..anything });
@@ -195,7 +207,7 @@ impl Call<'_> {
     fn tell_joined(&self, communicator: Handle) {
         let communicator = communicator as u64;
         self.span.tell(&Transfer {
-            step: Step::Some,
+            step: TransferStep::Some,
             communicator,
             peer: ANY,
             tag: ANY,
@@ -212,7 +224,7 @@ impl Call<'_> {
         if made == self.abi.no_communicator {
             // The parent's members must all count the same calls, whether or not they are in the result.
             let (parent, ticks) = (parent as u64, crate::arena::ticks());
-            self.span.tell(&Members { parent, ticks, ..Members::default() });
+            self.span.tell(&NewCommunicator { parent, ticks, ..NewCommunicator::default() });
         } else if HAS_WORLD.load(Relaxed) {
             let like = if origin == Origin::StartedCopy { first } else { made };
             // SAFETY: the caller's promise.
@@ -225,16 +237,16 @@ impl Call<'_> {
         let Role::Collective { step, mode, communicator, is_rooted, amount } = *role else { return };
         let root = if is_rooted { self.arguments.int(communicator - 1) } else { ANY };
         let (handle, request) =
-            (self.handle(communicator), communicator + 1 + u8::from(mode == Mode::Persistent));
+            (self.handle(communicator), communicator + 1 + u8::from(mode == TransferMode::Persistent));
         // SAFETY: the caller's promise. Between two groups, other arguments count and they are not looked into.
         unsafe {
             let is_inter = ask(self.abi.is_inter, handle) != 0;
             let bytes = if is_inter { 0 } else { self.amount(amount, handle) };
             let step = match step {
-                _ if is_inter => Step::Some,
-                Step::FromRoot if root == ask(self.abi.rank, handle) => Step::Root,
+                _ if is_inter => TransferStep::Some,
+                TransferStep::FromRoot if root == ask(self.abi.rank, handle) => TransferStep::Root,
                 // With nothing to move, a library may return at once.
-                Step::All if bytes == 0 && !matches!(amount, Amount::Nothing) => Step::Some,
+                TransferStep::All if bytes == 0 && !matches!(amount, Amount::Nothing) => TransferStep::Some,
                 step => step,
             };
             self.span.tell(&Transfer {

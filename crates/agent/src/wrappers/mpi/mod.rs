@@ -18,7 +18,8 @@ use crate::system::{self, Text};
 use crate::trace;
 use library::Library;
 use table::Role;
-use taut_wire::control::feature::MPI;
+use taut_wire::Features;
+use taut_wire::wrapped::Source;
 
 /// The longest call has 13.
 type Arguments = arguments::Arguments<7>;
@@ -74,7 +75,7 @@ impl Function {
     unsafe fn call(&'static self, form: usize, arguments: &mut Arguments) -> usize {
         let Some(library) = LIBRARIES.used_by(arguments.caller()) else { return NO_LIBRARY };
         let Some(real) = self.real(form, library) else { return NO_LIBRARY };
-        let thread = recording(MPI).filter(|_| !library.facts.is_stand_in);
+        let thread = recording(Features::of(Source::Mpi)).filter(|_| !library.facts.is_stand_in);
         // SAFETY: the caller's promise.
         unsafe {
             let Some(thread) = thread else { return arguments.pass_to(real) };

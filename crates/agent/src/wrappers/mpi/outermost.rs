@@ -11,7 +11,7 @@ use crate::{thread, trace};
 use core::cell::Cell;
 use core::ffi::{CStr, c_int};
 use taut_wire::record::Transfer;
-use taut_wire::wrapped::Step;
+use taut_wire::wrapped::TransferStep;
 
 /// All zero is no call.
 pub struct Outermost {
@@ -60,7 +60,7 @@ impl Outermost {
         let is_abandoned =
             here >= slot || unsafe { (slot as *const usize).read_volatile() } != self.caller.get();
         if let Some(span) = Span::innermost().filter(|_| is_abandoned) {
-            span.tell(&Transfer { step: Step::Failed, ..Transfer::default() });
+            span.tell(&Transfer { step: TransferStep::Failed, ..Transfer::default() });
             span.end();
             self.leave();
             trace::notice(

@@ -8,7 +8,7 @@ use crate::system;
 use core::cell::Cell;
 use core::ffi::c_int;
 use taut_wire::record::Transfer;
-use taut_wire::wrapped::{Mode, Step};
+use taut_wire::wrapped::{TransferMode, TransferStep};
 
 /// Which of its requests a call completes.
 #[derive(Clone, Copy, PartialEq)]
@@ -106,8 +106,12 @@ impl Call<'_> {
                         continue;
                     }
                     self.span.tell(&Transfer {
-                        step: if status.is_cancelled { Step::Cancelled } else { Step::Complete },
-                        mode: if is_test { Mode::Immediate } else { Mode::Blocking },
+                        step: if status.is_cancelled {
+                            TransferStep::Cancelled
+                        } else {
+                            TransferStep::Complete
+                        },
+                        mode: if is_test { TransferMode::Immediate } else { TransferMode::Blocking },
                         communicator: 0,
                         request: request as u64,
                         peer: status.source,

@@ -4,9 +4,9 @@ use super::outermost::on_unwind;
 use super::requests::Which;
 use super::{Function, form};
 use crate::wrappers::span::Label;
-use taut_wire::wrapped::Library::Mpi;
-use taut_wire::wrapped::Mode::{self, Blocking, Persistent, Started};
-use taut_wire::wrapped::Step;
+use taut_wire::wrapped::Source;
+use taut_wire::wrapped::TransferMode::{self, Blocking, Persistent, Started};
+use taut_wire::wrapped::TransferStep;
 
 #[derive(Clone, Copy)]
 pub enum Role {
@@ -18,14 +18,14 @@ pub enum Role {
         made: u8,
         origin: Origin,
     },
-    Send(Mode),
-    Receive(Mode),
+    Send(TransferMode),
+    Receive(TransferMode),
     Exchange {
-        mode: Mode,
+        mode: TransferMode,
         communicator: u8,
     },
     Probe {
-        step: Step,
+        step: TransferStep,
         flag: Option<u8>,
         status: u8,
     },
@@ -38,8 +38,8 @@ pub enum Role {
     Free,
     /// A root comes just before the communicator.
     Collective {
-        step: Step,
-        mode: Mode,
+        step: TransferStep,
+        mode: TransferMode,
         communicator: u8,
         is_rooted: bool,
         amount: &'static Amount,
@@ -97,7 +97,7 @@ impl Role {
         match *self {
             Receive(Blocking) => Some(5),
             Exchange { mode: Blocking, communicator } => Some(communicator),
-            Probe { step: Step::Receive, .. } => Some(2),
+            Probe { step: TransferStep::Receive, .. } => Some(2),
             _ => None,
         }
     }
@@ -155,7 +155,7 @@ macro_rules! function {
     };
     ($kind:ident $name:expr, $role:expr) => {
         const _: () = {
-            static FUNCTION: Function = Function { label: Label::new(Mpi, symbol!("MPI_", $name)), role: $role };
+            static FUNCTION: Function = Function { label: Label::new(Source::Mpi, symbol!("MPI_", $name)), role: $role };
             function!(@forms $kind $name);
         };
     };
@@ -175,7 +175,7 @@ macro_rules! table {
         )*
     };
     (@role $step:ident $mode:ident $communicator:literal $is_rooted:literal $amount:expr) => {
-        Role::Collective { step: Step::$step, mode: $mode, communicator: $communicator, is_rooted: $is_rooted, amount: &$amount }
+        Role::Collective { step: TransferStep::$step, mode: $mode, communicator: $communicator, is_rooted: $is_rooted, amount: &$amount }
     };
 }
 
@@ -211,9 +211,9 @@ table! {
     counted "Sendrecv_replace" => Exchange { mode: Blocking, communicator: 7 };
     counted "Isendrecv" => Exchange { mode: Started, communicator: 10 };
     counted "Isendrecv_replace" => Exchange { mode: Started, communicator: 7 };
-    uncounted "Probe" => Probe { step: Step::Peek, flag: None, status: 3 };
-    uncounted "Mprobe" => Probe { step: Step::Receive, flag: None, status: 4 };
-    uncounted "Improbe" => Probe { step: Step::Receive, flag: Some(3), status: 5 };
+    uncounted "Probe" => Probe { step: TransferStep::Peek, flag: None, status: 3 };
+    uncounted "Mprobe" => Probe { step: TransferStep::Receive, flag: None, status: 4 };
+    uncounted "Improbe" => Probe { step: TransferStep::Receive, flag: Some(3), status: 5 };
     counted "Mrecv" "Imrecv" => Plain;
 
     uncounted "Start" => Role::Start;

@@ -9,8 +9,8 @@ use crate::wrappers::span::{About, Label, recording};
 use core::cell::Cell;
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use taut_wire::control::feature::OPENMP;
-use taut_wire::wrapped::TeamStep;
+use taut_wire::Features;
+use taut_wire::wrapped::{ParallelStep, Source};
 
 macro_rules! entries {
     (regions: $($region:ident)*; tasks: $($task:ident)*; waits: $($wait:ident $label:ident)*;) => {
@@ -95,7 +95,7 @@ impl CurrentTeam {
 
 /// Such a runtime names its caller, which is now the agent, so the function is noted in its place.
 fn leaves_to_tool_interface(runtime: &Runtime, function: usize) -> bool {
-    if let Some(thread) = recording(OPENMP).filter(|_| runtime.has_tool_interface) {
+    if let Some(thread) = recording(Features::of(Source::OpenMp)).filter(|_| runtime.has_tool_interface) {
         thread.wrapped.outlined_function.set(function);
     }
     runtime.has_tool_interface
@@ -118,7 +118,9 @@ unsafe fn region(entry: Entry, arguments: &mut Arguments<3>) -> usize {
     let Some(start) = real(runtime, entry) else { return 0 };
     // SAFETY: the caller's promise. `run_share` passes the program's own data on to its function.
     unsafe {
-        let Some(master) = recording(OPENMP).filter(|_| !leaves_to_tool_interface(runtime, function)) else {
+        let Some(master) =
+            recording(Features::of(Source::OpenMp)).filter(|_| !leaves_to_tool_interface(runtime, function))
+        else {
             return arguments.pass_to(start);
         };
         let reductions = if let Entry::GOMP_parallel_reductions = entry { arguments.item(1, 0) } else { 0 };
@@ -126,7 +128,7 @@ unsafe fn region(entry: Entry, arguments: &mut Arguments<3>) -> usize {
         arguments.set(0, run_share as *const () as usize);
         arguments.set(1, (&raw const team).expose_provenance());
         let result = arguments.pass_to(start);
-        let step = if team.has_tasks.load(Relaxed) { TeamStep::DisbandWithTasks } else { TeamStep::Disband };
+        let step = if team.has_tasks.load(Relaxed) { ParallelStep::EndWithTasks } else { ParallelStep::End };
         tell(master, step, (&raw const team).addr() as u64, function);
         result
     }
@@ -135,12 +137,12 @@ unsafe fn region(entry: Entry, arguments: &mut Arguments<3>) -> usize {
 extern "C" fn run_share(team: &Team) {
     // SAFETY: `region` took both from the program's call.
     let run = || unsafe { core::mem::transmute::<usize, extern "C" fn(usize)>(team.function)(team.data) };
-    let Some(thread) = recording(OPENMP) else { return run() };
+    let Some(thread) = recording(Features::of(Source::OpenMp)) else { return run() };
     let outer = thread.wrapped.team.0.replace(team);
     let span = PARALLEL.begin_about(thread, About::Code(team.function));
     run();
     span.end();
-    tell(thread, TeamStep::Arrive, core::ptr::from_ref(team).addr() as u64, team.function);
+    tell(thread, ParallelStep::Arrive, core::ptr::from_ref(team).addr() as u64, team.function);
     thread.wrapped.team.0.set(outer);
 }
 
@@ -166,7 +168,10 @@ fn wait(entry: Entry, label: &Label, caller: usize) -> usize {
     // SAFETY: these entries take no arguments.
     let call =
         || real(runtime, entry).map(|real| unsafe { core::mem::transmute::<usize, extern "C" fn()>(real)() });
-    match recording(OPENMP).zip(CurrentTeam::get()).filter(|_| !runtime.has_tool_interface) {
+    match recording(Features::of(Source::OpenMp))
+        .zip(CurrentTeam::get())
+        .filter(|_| !runtime.has_tool_interface)
+    {
         Some((thread, team)) => {
             let span = label.begin_about(thread, About::Code(team.function));
             call();

@@ -1,7 +1,7 @@
 //! OpenMP: through its tool interface where the runtime has one, and by wrapping libgomp, which has none.
 //!
 //! Either way, each thread has a span for its share of a parallel region, and then one for its wait at the
-//! region's end. The collector writes that one: see [`TeamStep`].
+//! region's end. The collector writes that one: see [`ParallelStep`].
 
 mod gomp;
 mod ompt;
@@ -11,16 +11,17 @@ pub use gomp::{CurrentTeam, RUNTIMES};
 use super::span::Label;
 use crate::arena;
 use crate::thread::Thread;
-use taut_wire::record::Team;
-use taut_wire::wrapped::{Library::OpenMp, TeamStep};
+use taut_wire::record::ParallelRegion;
+use taut_wire::wrapped::{ParallelStep, Source};
 
-static PARALLEL: Label = Label::new(OpenMp, c"omp parallel");
-static BARRIER: Label = Label::new(OpenMp, c"omp barrier");
-static TASK_WAIT: Label = Label::new(OpenMp, c"omp taskwait");
+static PARALLEL: Label = Label::new(Source::OpenMp, c"omp parallel");
+static BARRIER: Label = Label::new(Source::OpenMp, c"omp barrier");
+static TASK_WAIT: Label = Label::new(Source::OpenMp, c"omp taskwait");
 
 /// `team` tells the region from others that are under way.
-fn tell(thread: &Thread, step: TeamStep, team: u64, place: usize) {
-    let (trace, message) = (&thread.trace, Team { step, team, place: place as u64, ticks: arena::ticks() });
+fn tell(thread: &Thread, step: ParallelStep, team: u64, place: usize) {
+    let (trace, message) =
+        (&thread.trace, ParallelRegion { step, team, place: place as u64, ticks: arena::ticks() });
     if !trace.channel.put_message_quickly(&message) {
         trace.add_detail(|| trace.send(&message, &[], 0));
     }

@@ -8,8 +8,8 @@ use crate::wrappers::span::{About, Label, Span, recording};
 use crate::{system, trace};
 use core::ffi::{c_char, c_int, c_uint};
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use taut_wire::control::feature::OPENMP;
-use taut_wire::wrapped::{Library::OpenMp, TeamStep};
+use taut_wire::Features;
+use taut_wire::wrapped::{ParallelStep, Source};
 
 const BEGIN: c_int = 1;
 
@@ -44,7 +44,7 @@ fn place(value: u64) -> usize {
 }
 
 fn program_code(code: usize) -> u64 {
-    let outlined = || Some(recording(OPENMP)?.wrapped.outlined_function.get());
+    let outlined = || Some(recording(Features::of(Source::OpenMp))?.wrapped.outlined_function.get());
     (code == 0 || is_agent(code)).then(outlined).flatten().unwrap_or(code) as u64 & PLACE_MASK
 }
 
@@ -65,12 +65,15 @@ extern "C" fn on_parallel_begin(_: Data, _: usize, region: Data, _: c_uint, _: c
 }
 
 extern "C" fn on_parallel_end(region: Data, _: Data, _: c_int, _: usize) {
-    recording(OPENMP).inspect(|thread| tell(thread, TeamStep::Disband, load(region), place(load(region))));
+    recording(Features::of(Source::OpenMp))
+        .inspect(|thread| tell(thread, ParallelStep::End, load(region), place(load(region))));
 }
 
 extern "C" fn on_share(endpoint: c_int, region: Data, share: Data, _: c_uint, index: c_uint, flags: c_int) {
     const INITIAL: c_int = 1;
-    let Some(thread) = recording(OPENMP).filter(|_| flags & INITIAL == 0) else { return };
+    let Some(thread) = recording(Features::of(Source::OpenMp)).filter(|_| flags & INITIAL == 0) else {
+        return;
+    };
     if endpoint == BEGIN {
         store(share, load(region) | OPEN);
         begin(&PARALLEL, thread, load(region));
@@ -85,7 +88,7 @@ extern "C" fn on_wait(kind: c_int, endpoint: c_int, region: Data, task: Data, co
     const IMPLICIT: c_int = 2;
     const TASK_WAIT_OR_GROUP: [c_int; 2] = [5, 6];
     const END_OF_PARALLEL: c_int = 9;
-    let (Some(thread), value) = (recording(OPENMP), load(task)) else { return };
+    let (Some(thread), value) = (recording(Features::of(Source::OpenMp)), load(task)) else { return };
     // Before OpenMP 5.1 the last barrier has no kind of its own, but it has the region's address or none.
     let is_last = kind == END_OF_PARALLEL
         || kind == IMPLICIT && [0, place(load(region)), WRAPPERS_CALL.load(Relaxed)].contains(&code);
@@ -97,17 +100,20 @@ extern "C" fn on_wait(kind: c_int, endpoint: c_int, region: Data, task: Data, co
         leave_loop(task);
         store(task, load(task) & !OPEN | ARRIVED);
         end();
-        tell(thread, TeamStep::Arrive, value & TEAM_MASK, place(value));
+        tell(thread, ParallelStep::Arrive, value & TEAM_MASK, place(value));
     } else {
         begin(if TASK_WAIT_OR_GROUP.contains(&kind) { &TASK_WAIT } else { &BARRIER }, thread, value);
     }
 }
 
 extern "C" fn on_work(kind: c_int, endpoint: c_int, _: Data, task: Data, _: u64, code: usize) {
-    static LOOP: Label = Label::new(OpenMp, c"omp loop");
+    static LOOP: Label = Label::new(Source::OpenMp, c"omp loop");
     // Since 5.2, a loop's kind gives its schedule.
     let is_loop = matches!(kind, 1 | 10..=13);
-    let Some(thread) = recording(OPENMP).filter(|_| is_loop && load(task) & OPEN != 0) else { return };
+    let Some(thread) = recording(Features::of(Source::OpenMp)).filter(|_| is_loop && load(task) & OPEN != 0)
+    else {
+        return;
+    };
     leave_loop(task);
     if endpoint == BEGIN {
         store(task, load(task) | IN_LOOP);
@@ -131,14 +137,15 @@ extern "C" fn on_task_create(_: Data, _: usize, task: Data, flags: c_int, _: c_i
 }
 
 extern "C" fn on_task_switch(prior: Data, _: c_int, next: Data) {
-    static TASK: Label = Label::new(OpenMp, c"omp task");
-    let (Some(thread), from, to) = (recording(OPENMP).filter(|_| next.is_some()), load(prior), load(next))
+    static TASK: Label = Label::new(Source::OpenMp, c"omp task");
+    let (Some(thread), from, to) =
+        (recording(Features::of(Source::OpenMp)).filter(|_| next.is_some()), load(prior), load(next))
     else {
         return;
     };
     if to & (EXPLICIT | OPEN) == EXPLICIT {
         if from & ARRIVED != 0 {
-            tell(thread, TeamStep::Depart, from & TEAM_MASK, place(from));
+            tell(thread, ParallelStep::Depart, from & TEAM_MASK, place(from));
         }
         store(next, to | OPEN);
         begin(&TASK, thread, to);
@@ -146,7 +153,7 @@ extern "C" fn on_task_switch(prior: Data, _: c_int, next: Data) {
         store(prior, from & !OPEN);
         end();
         if to & ARRIVED != 0 {
-            tell(thread, TeamStep::Arrive, to & TEAM_MASK, place(to));
+            tell(thread, ParallelStep::Arrive, to & TEAM_MASK, place(to));
         }
     }
 }
@@ -196,7 +203,7 @@ extern "C" fn ompt_start_tool(version: c_uint, runtime: *const c_char) -> *const
     let has_own = !theirs.is_null()
         || system::variable(c"OMP_TOOL_LIBRARIES").is_some_and(|libraries| !libraries.is_empty())
         || Scope::GLOBAL.find(c"__tsan_init").is_some();
-    if !records(OPENMP) {
+    if !records(Features::of(Source::OpenMp)) {
         return theirs;
     } else if has_own {
         trace::notice(b"OpenMP is not recorded, since the program uses another OMPT tool");

@@ -1,8 +1,8 @@
 //! What an agent had to leave out. It is noted in the control page, which takes neither a ring nor a system call.
 
-/// A bit of [`crate::control::Control::gaps`].
+/// A bit of [`crate::control::Control::omissions`].
 #[derive(Clone, Copy)]
-pub enum Gap {
+pub enum Omission {
     TimerForbidden,
     TimerFailed,
     PythonForbidden,
@@ -12,7 +12,7 @@ pub enum Gap {
     AgentFileHidden,
 }
 
-impl Gap {
+impl Omission {
     pub const fn bit(self) -> u32 {
         1 << self as u32
     }
@@ -20,7 +20,7 @@ impl Gap {
 
 /// Why a thread has no ring: an index into [`crate::control::Control::lost_without_ring`].
 #[derive(Clone, Copy)]
-pub enum Shortage {
+pub enum RingFailure {
     Slots,
     AddressSpace,
     Seccomp,
@@ -28,6 +28,6 @@ pub enum Shortage {
     Ids,
 }
 
-impl Shortage {
+impl RingFailure {
     pub const COUNT: usize = 4;
 }
