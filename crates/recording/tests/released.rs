@@ -45,7 +45,7 @@ fn define_amendments(writer: &mut Writer, frames: Vec<Frame>) {
             cost,
         }),
     ] {
-        writer.note(definition);
+        writer.interner.note(definition);
     }
 }
 
@@ -65,28 +65,28 @@ fn write_one_of_everything(path: &Path) {
         start: at(100),
     };
     let mut writer = Writer::new(std::fs::File::create(path).unwrap(), run).unwrap();
-    let [name, other] = ["solve", "app.c"].map(|text| writer.string(text));
-    let process = writer.define(Process { pid: 7, parent: None, start: 101 });
-    let thread = writer.define(Thread { process, tid: 8, index: 1, start: 102 });
-    let device = writer.define(Device { name: "device".into(), uuid: "12".into() });
+    let [name, other] = ["solve", "app.c"].map(|text| writer.interner.string(text));
+    let process = writer.interner.define(Process { pid: 7, parent: None, start: 101 });
+    let thread = writer.interner.define(Thread { process, tid: 8, index: 1, start: 102 });
+    let device = writer.interner.define(Device { name: "device".into(), uuid: "12".into() });
     let [track, stream, ..] = [
         (TrackKind::Thread(thread), Clock::Ticks),
         (TrackKind::Stream { device, context: 1, stream: 2 }, Clock::Device),
         (TrackKind::Ranges, Clock::Ticks),
         (TrackKind::Memory(device), Clock::Monotonic),
     ]
-    .map(|(kind, clock)| writer.define(Track { process, kind, clock }));
-    let module = Some(writer.define(Module { path: "app".into(), build_id: vec![1, 2] }));
+    .map(|(kind, clock)| writer.interner.define(Track { process, kind, clock }));
+    let module = Some(writer.interner.define(Module { path: "app".into(), build_id: vec![1, 2] }));
     let frames = [FrameKind::Native, FrameKind::Inlined, FrameKind::Python].map(|kind| Frame {
         function: name,
         file: Some(other),
         line: 3,
         kind,
     });
-    let location = writer.define(Location { module, address: 4096, frames: frames[..1].into() });
-    let (stack, scope) = (writer.stack(None, location), Some(writer.scope(None, other)));
-    let metric = writer.define(Metric { name: "cycles".into(), unit: "events".into() });
-    let series = writer.define(Series { name, unit: other, process: Some(process) });
+    let location = writer.interner.define(Location { module, address: 4096, frames: frames[..1].into() });
+    let (stack, scope) = (writer.interner.stack(None, location), Some(writer.interner.scope(None, other)));
+    let metric = writer.interner.define(Metric { name: "cycles".into(), unit: "events".into() });
+    let series = writer.interner.define(Series { name, unit: other, process: Some(process) });
     define_amendments(&mut writer, frames.into());
 
     let detail = |link| Some(Box::new(Detail { link: Some(link), attributes: vec![(other, 64)] }));
@@ -101,7 +101,7 @@ fn write_one_of_everything(path: &Path) {
         detail: detail(Link::Cause { key: 5 }),
     };
     let effect = detail(Link::Effect { key: 5, index: 1, track, caused_at: 220, scope });
-    writer.span(&Span {
+    writer.events.span(&Span {
         track: stream,
         category: Category::GpuKernel,
         start: 130,
@@ -109,10 +109,10 @@ fn write_one_of_everything(path: &Path) {
         detail: effect,
         ..call.clone()
     });
-    writer.span(&call);
-    writer.mark(&Mark { track, name, category: Category::Progress, time: 250, detail: None });
-    writer.sample(&Sample { thread, time: 150, stack, metric, weight: 9, quality: StackQuality::Inferred });
-    writer.state(&State {
+    writer.events.span(&call);
+    writer.events.mark(&Mark { track, name, category: Category::Progress, time: 250, detail: None });
+    writer.events.sample(&Sample { thread, time: 150, stack, metric, weight: 9, quality: StackQuality::Inferred });
+    writer.events.state(&State {
         thread,
         start: 150,
         end: 160,
@@ -120,7 +120,7 @@ fn write_one_of_everything(path: &Path) {
         cpu: 1,
         is_estimated: true,
     });
-    writer.counter(&Counter { series, time: 170, value: 2.5 });
+    writer.events.counter(&Counter { series, time: 170, value: 2.5 });
     writer.finish(at(200)).unwrap();
 }
 

@@ -68,30 +68,30 @@ fn event() -> impl Strategy<Value = Event> {
 
 fn write(path: &Path, events: &[Event]) {
     let mut writer = Writer::new(std::fs::File::create(path).unwrap(), Run::default()).unwrap();
-    (0..NAMES).for_each(|name| _ = writer.string(&name.to_string()));
-    let process = writer.define(Process { pid: 1, parent: None, start: 0 });
-    let thread = writer.define(Thread { process, tid: 1, index: 0, start: 0 });
+    (0..NAMES).for_each(|name| _ = writer.interner.string(&name.to_string()));
+    let process = writer.interner.define(Process { pid: 1, parent: None, start: 0 });
+    let thread = writer.interner.define(Thread { process, tid: 1, index: 0, start: 0 });
     for clock in [Clock::Ticks, Clock::Monotonic] {
-        writer.define(Track { process, kind: TrackKind::Thread(thread), clock });
+        writer.interner.define(Track { process, kind: TrackKind::Thread(thread), clock });
     }
     let frames = vec![Frame { function: StringId(0), file: None, line: 0, kind: FrameKind::Native }];
-    let location = writer.define(Location { module: None, address: 0, frames });
-    writer.stack(None, location);
-    writer.define(Series { name: StringId(0), unit: StringId(1), process: None });
+    let location = writer.interner.define(Location { module: None, address: 0, frames });
+    writer.interner.stack(None, location);
+    writer.interner.define(Series { name: StringId(0), unit: StringId(1), process: None });
     for (time, batch) in (1..).zip(events.chunks(40)) {
         for event in batch {
             match event {
                 Event::Span(span @ Span { detail: None, .. }) => {
-                    writer.span_run(TrackId(0), |_| ());
-                    writer.span_run(span.track, |run| {
+                    writer.events.span_run(TrackId(0), |_| ());
+                    writer.events.span_run(span.track, |run| {
                         run.put(span.name, span.category, span.depth, span.start, span.end)
                     });
                 }
-                Event::Span(span) => writer.span(span),
-                Event::Mark(mark) => writer.mark(mark),
-                Event::Sample(sample) => writer.sample(sample),
-                Event::State(state) => writer.state(state),
-                Event::Counter(counter) => writer.counter(counter),
+                Event::Span(span) => writer.events.span(span),
+                Event::Mark(mark) => writer.events.mark(mark),
+                Event::Sample(sample) => writer.events.sample(sample),
+                Event::State(state) => writer.events.state(state),
+                Event::Counter(counter) => writer.events.counter(counter),
             }
         }
         writer.flush(at(time), []);

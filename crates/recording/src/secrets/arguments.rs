@@ -2,7 +2,7 @@
 
 use super::names::{LONG, Secrecy, is_listed, is_name_byte};
 use super::words::{self, Word};
-use super::{Kind, inline};
+use super::{TextKind, inline};
 
 /// Each level of quotes at least doubles those within, so real scripts have few.
 const DEEPEST: u32 = 6;
@@ -26,7 +26,7 @@ const PROGRAMS: [(&str, &str, Takes); 7] = [
     ("ldapsearch ldapmodify", "-w", Takes::Password),
 ];
 
-pub fn find(words: &[Word], kind: Kind, depth: u32, hidden: &mut [bool]) {
+pub fn find(words: &[Word], kind: TextKind, depth: u32, hidden: &mut [bool]) {
     for command in words.chunk_by(|_, next| !next.starts_command) {
         let (mut program, mut is_remote) = (None, false);
         for (place, word) in command.iter().enumerate() {
@@ -83,11 +83,11 @@ fn of_flag(before: &[u8], word: &[u8]) -> Option<usize> {
     let is_flag = word.starts_with(b"--") || word.starts_with(b"-") && word.len() <= 3;
     let secrecy = match before {
         _ if is_flag || !before.iter().all(|&byte| is_name_byte(byte)) => return None,
-        [b'-', ..] => Secrecy::of(before, Kind::Command)?,
+        [b'-', ..] => Secrecy::of(before, TextKind::Command)?,
         _ if word.iter().any(|byte| b"./ ".contains(byte)) && !before.contains(&b'_') => return None,
         _ if word.starts_with(b"-") || word.contains(&b'.') || inline::starts_field(word) => return None,
         b"login" => Secrecy::IfGenerated(LONG),
-        _ => Secrecy::of(before, Kind::Command)
+        _ => Secrecy::of(before, TextKind::Command)
             .filter(|&own| own == Secrecy::Certain)
             .and(Some(Secrecy::IfGenerated(LONG)))?,
     };
@@ -95,7 +95,7 @@ fn of_flag(before: &[u8], word: &[u8]) -> Option<usize> {
 }
 
 /// The value in `NAME=VALUE`, `--flag=VALUE` or `--env=NAME=VALUE`, whatever bytes it has.
-fn assigned(word: &[u8], kind: Kind) -> Option<std::ops::Range<usize>> {
+fn assigned(word: &[u8], kind: TextKind) -> Option<std::ops::Range<usize>> {
     let mut start = 0;
     for name in word.split(|&byte| byte == b'=').take(2) {
         start += name.len() + 1;

@@ -1,7 +1,7 @@
 //! Secrets within one piece of text: in a URL, a header, JSON, a connection string or a line of code.
 
 use super::names::{LONG, Secrecy, is_listed, is_name_byte};
-use super::{Kind, tokens};
+use super::{TextKind, tokens};
 use std::ops::Range;
 
 const QUOTES: &[u8] = b"\"'`";
@@ -9,7 +9,7 @@ const QUOTES: &[u8] = b"\"'`";
 const HEADERS: &str = "authorization proxy-authorization cookie set-cookie";
 const SCHEMES: &str = "bearer basic token digest negotiate apikey";
 
-pub fn find(text: &[u8], kind: Kind, hidden: &mut [bool]) {
+pub fn find(text: &[u8], kind: TextKind, hidden: &mut [bool]) {
     tokens::all(text).for_each(|token| hidden[token].fill(true));
     let mut place = 0;
     while place < text.len() {
@@ -65,7 +65,7 @@ fn user_secret(text: &[u8], name: Range<usize>) -> Option<Range<usize>> {
 }
 
 /// What is assigned to a name, if that is a secret.
-fn value(text: &[u8], place: Range<usize>, kind: Kind) -> Option<Range<usize>> {
+fn value(text: &[u8], place: Range<usize>, kind: TextKind) -> Option<Range<usize>> {
     let (name, before) = (&text[place.clone()], place.start.checked_sub(1).map(|before| text[before]));
     let after_name = skip(text, place.end, |byte| b"\\\"']".contains(&byte));
     let (is_name_quoted, sign) = (after_name > place.end, skip(text, after_name, |byte| byte == b' '));
@@ -86,7 +86,7 @@ fn value(text: &[u8], place: Range<usize>, kind: Kind) -> Option<Range<usize>> {
     let opening = skip(text, start, |byte| byte == b'\\');
     let is_quoted = text.get(opening).is_some_and(|byte| QUOTES.contains(byte));
     let is_labelled = is_quoted || is_header || matches!(before, Some(b'?' | b'&'));
-    let secrecy = Secrecy::of(name, if is_labelled { Kind::Command } else { kind })?;
+    let secrecy = Secrecy::of(name, if is_labelled { TextKind::Command } else { kind })?;
     let mut value = if is_quoted {
         opening + 1..closing(text, opening + 1, &text[start..=opening])
     } else if is_header && text[sign] == b':' {

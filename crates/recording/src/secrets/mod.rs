@@ -9,9 +9,7 @@ mod names;
 mod tokens;
 mod words;
 
-use crate::catalog::Catalog;
-use crate::definition::{Definition, Id, Run};
-use crate::names::WHOLE_ARGUMENTS;
+use crate::model::{Definition, Run, WHOLE_ARGUMENTS};
 use std::borrow::Cow;
 
 const MASK: &str = "***";
@@ -20,7 +18,7 @@ const MASK: &str = "***";
 const CUT_COMMAND_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum TextKind {
     /// A command line or a sentence that may quote one.
     Command,
     /// The name of a region, thread, file or function, in which `token=17` is no secret.
@@ -41,14 +39,14 @@ pub fn command_line<'a>(arguments: impl Iterator<Item = &'a [u8]>) -> String {
 }
 
 /// `line` is quoted as by [`command_line`].
-fn mask_command(line: &str) -> Cow<'_, str> {
+pub(crate) fn mask_command(line: &str) -> Cow<'_, str> {
     let mut hidden = vec![false; line.len()];
     let words = words::split(line.as_bytes());
     // An imported command may have had its arguments joined without quotes.
     if !line.contains('\'') {
-        inline::find(line.as_bytes(), Kind::Command, &mut hidden);
+        inline::find(line.as_bytes(), TextKind::Command, &mut hidden);
     }
-    arguments::find(&words, Kind::Command, 0, &mut hidden);
+    arguments::find(&words, TextKind::Command, 0, &mut hidden);
     let most = words.iter().map(|word| word.bytes.len() + 1).sum::<usize>();
     let least = most.saturating_sub(2 * line.matches(char::REPLACEMENT_CHARACTER).count());
     if let Some(last) = words.last().filter(|_| (least..=most).contains(&(CUT_COMMAND_BYTES + 1))) {
@@ -66,11 +64,11 @@ pub fn mask_arguments(arguments: Vec<String>) -> Vec<String> {
 
 /// For a warning, an error or the value of a setting.
 pub fn mask_text(text: &str) -> Cow<'_, str> {
-    mask(text, Kind::Command)
+    mask(text, TextKind::Command)
 }
 
 /// The recorder must keep up with millions of names, so each gets only the searches that could find something.
-fn mask_name(name: &str) -> Cow<'_, str> {
+pub(crate) fn mask_name(name: &str) -> Cow<'_, str> {
     let (bytes, mut has_flag, mut has_value, mut has_user) = (name.as_bytes(), false, false, false);
     for (place, byte) in bytes.iter().enumerate() {
         match byte {
@@ -85,17 +83,17 @@ fn mask_name(name: &str) -> Cow<'_, str> {
         }
     }
     if has_flag {
-        return mask(name, Kind::Name);
+        return mask(name, TextKind::Name);
     }
     if !(has_user || has_value && names::has_stem(name) || tokens::all(bytes).next().is_some()) {
         return name.into();
     }
     let mut hidden = vec![false; name.len()];
-    inline::find(bytes, Kind::Name, &mut hidden);
+    inline::find(bytes, TextKind::Name, &mut hidden);
     replace(name, &hidden)
 }
 
-fn mask(text: &str, kind: Kind) -> Cow<'_, str> {
+fn mask(text: &str, kind: TextKind) -> Cow<'_, str> {
     let mut hidden = vec![false; text.len()];
     inline::find(text.as_bytes(), kind, &mut hidden);
     arguments::find(&words::split(text.as_bytes()), kind, 1, &mut hidden);
@@ -117,7 +115,7 @@ fn replace<'a>(text: &'a str, hidden: &[bool]) -> Cow<'a, str> {
     masked.into()
 }
 
-fn rewrite(text: &mut String, mask: fn(&str) -> Cow<str>) {
+pub(crate) fn rewrite(text: &mut String, mask: fn(&str) -> Cow<str>) {
     if let Cow::Owned(masked) = mask(text) {
         *text = masked;
     }
@@ -126,7 +124,7 @@ fn rewrite(text: &mut String, mask: fn(&str) -> Cow<str>) {
 /// Whether a part's text is masked. Its [`Run`] says so.
 #[derive(Clone, Copy)]
 pub(crate) struct Masking {
-    is_on: bool,
+    pub is_on: bool,
 }
 
 impl Masking {
@@ -158,30 +156,6 @@ impl Run {
     /// Whether or not either was masked.
     pub fn has_command(&self, line: &str) -> bool {
         mask_command(&self.command) == mask_command(line)
-    }
-}
-
-impl Catalog {
-    /// For when all definitions are in, since only a later one tells that a string is a command.
-    pub(crate) fn mask_secrets(&mut self) {
-        if !Masking::of(&self.run).is_on {
-            return self.warnings.push(format!(
-                "the recording was made with `{WHOLE_ARGUMENTS}`, so no secret is masked in it or in what is made from it"
-            ));
-        }
-        let mut is_command = vec![false; self.strings.len()];
-        self.processes
-            .iter()
-            .filter_map(|process| process.command)
-            .for_each(|id| is_command[id.index()] = true);
-        for (text, is_command) in self.strings.iter_mut().zip(is_command) {
-            rewrite(text, if is_command { mask_command } else { mask_name });
-        }
-        rewrite(&mut self.run.command, mask_command);
-        self.modules.iter_mut().for_each(|module| rewrite(&mut module.path, mask_name));
-        self.warnings.iter_mut().for_each(|warning| rewrite(warning, mask_text));
-        let visits = self.experiments.iter_mut().flat_map(|experiment| &mut experiment.progress);
-        visits.for_each(|visits| rewrite(&mut visits.point, mask_name));
     }
 }
 

@@ -1,6 +1,6 @@
 //! Which flags, variables, headers and fields are named like a secret.
 
-use super::Kind;
+use super::TextKind;
 
 /// A name's last word ends with one of these, as in `PGPASSWORD`.
 const ENDINGS: &str = "password passwd passphrase secret token apikey accesskey secretkey authkey privatekey \
@@ -62,7 +62,7 @@ fn words(name: &[u8]) -> Vec<Vec<u8>> {
 }
 
 impl Secrecy {
-    pub fn of(name: &[u8], kind: Kind) -> Option<Self> {
+    pub fn of(name: &[u8], kind: TextKind) -> Option<Self> {
         // As Java and compilers take a definition.
         let words = words(name.strip_prefix(b"-D").unwrap_or(name));
         let (last, earlier) = words.split_last()?;
@@ -93,7 +93,7 @@ impl Secrecy {
             }
             _ => return None,
         };
-        let is_label = kind == Kind::Name && !is_flag && !is_variable && !name.ends_with(b"password");
+        let is_label = kind == TextKind::Name && !is_flag && !is_variable && !name.ends_with(b"password");
         Some(if is_label && secrecy == Self::Certain { Self::IfGenerated(SHORT) } else { secrecy })
     }
 

@@ -1,8 +1,10 @@
 //! Where recordings lie, and the rule that none is overwritten by accident.
 
-use crate::chunk::EXTENSION;
+pub mod liveness;
+
+use crate::format::chunk::EXTENSION;
 use crate::error::Error;
-use crate::liveness::stays_in_use;
+use liveness::stays_in_use;
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;

@@ -32,7 +32,7 @@ pub struct Counts {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Kind {
+pub enum ChunkKind {
     Definitions,
     Events,
     /// Spans that had not ended when the chunks before were written. Void once more events follow.
@@ -68,11 +68,24 @@ pub struct Contents {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Header {
-    pub kind: Kind,
+    pub kind: ChunkKind,
     pub stored_bytes: u32,
     pub plain_bytes: u32,
     pub checksum: u32,
     pub contents: Contents,
+}
+
+/// A chunk before it is compressed.
+pub struct Chunk {
+    pub kind: ChunkKind,
+    pub bytes: Vec<u8>,
+    pub contents: Contents,
+}
+
+impl Chunk {
+    pub fn definitions(bytes: Vec<u8>) -> Self {
+        Self { kind: ChunkKind::Definitions, bytes, contents: Contents::default() }
+    }
 }
 
 /// A value in a block of fixed size: postcard, zeros, and last a CRC-32 of the rest.
@@ -108,7 +121,7 @@ mod tests {
         let contents =
             Contents { counts: Counts { spans: most, others: most }, nanoseconds: extent, ticks: extent };
         let header = Header {
-            kind: Kind::Events,
+            kind: ChunkKind::Events,
             stored_bytes: u32::MAX,
             plain_bytes: u32::MAX,
             checksum: u32::MAX,

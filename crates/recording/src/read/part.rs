@@ -1,31 +1,22 @@
-//! Reading a recording: whole, cut off, damaged or still growing.
+//! Reading one part: whole, cut off, damaged or still growing.
 
-use crate::catalog::Catalog;
-use crate::chunk::{self, Extent, FILE_HEADER_BYTES, Header, Kind, Status};
-use crate::clock::Clock;
-use crate::codec::{Decoder, blank_event};
-use crate::definition::{Definition, Run};
+use super::catalog::Catalog;
+use super::excerpt;
 use crate::error::Error;
-use crate::event::Event;
-use crate::source::{Located, Source};
-use crate::{excerpt, folder, liveness};
-use rayon::prelude::*;
-use std::collections::HashMap;
+use crate::folder::liveness;
+use crate::format::chunk::{ChunkKind, Extent, FILE_HEADER_BYTES, Header};
+use crate::format::chunk_reader::{ChunkReader, LocatedChunk};
+use crate::format::events::{ChunkDecoder, blank_event};
+use crate::format::part_header::PartHeader;
+use crate::model::{Clock, Definition, Event};
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 /// More than a device's clock can be moved by, so that no chunk is skipped that holds a wanted event.
 const SKIP_MARGIN_NS: u64 = 100_000_000;
 
-/// A flight recorder replaces its file, so readers keep growing ones open. They cannot keep thousands.
-const MAX_HELD_FILES: usize = 256;
-
-/// About what a transfer takes to read, in stored bytes of other events.
-const TRANSFER_BYTES: u64 = 8;
-
-/// Told how many more bytes of events have been dealt with, out of [`Recording::event_bytes`].
+/// Told how many more bytes of events have been dealt with, out of [`crate::Recording::event_bytes`].
 pub type Progress<'a> = &'a dyn Fn(u64);
 
 /// A stretch of the recording, in nanoseconds since it began.
@@ -49,13 +40,6 @@ impl Window {
     }
 }
 
-pub struct Recording {
-    /// Never empty.
-    pub parts: Vec<Part>,
-    /// Why each file that is left out could not be read.
-    pub unreadable: Vec<Error>,
-}
-
 /// One collector's file.
 pub struct Part {
     pub catalog: Catalog,
@@ -63,103 +47,8 @@ pub struct Part {
     pub is_complete: bool,
     pub(crate) path: PathBuf,
     held: Option<File>,
-    chunks: Vec<Located>,
-    pub(crate) transfer_chunks: Vec<Located>,
-}
-
-impl Recording {
-    pub fn open(path: &Path) -> Result<Self, Error> {
-        let (mut files, mut unreadable) = (Vec::new(), Vec::new());
-        for path in folder::parts_of(path)? {
-            match PartFile::open(path, files.len() < MAX_HELD_FILES) {
-                Ok(file) => files.push(file),
-                Err(error @ Error::TooNew { .. }) => return Err(error),
-                Err(error) => unreadable.push(error),
-            }
-        }
-        files.sort_by_key(|file| file.start.run.start.realtime);
-        let Some(first) = files.first().map(|file| file.start.run.clone()) else {
-            return Err(unreadable.swap_remove(0));
-        };
-        // By boot: its monotonic time at which the recording began, going by the wall clocks.
-        let mut origins = HashMap::new();
-        for Run { boot_id, start, .. } in files.iter().map(|file| &file.start.run) {
-            let origin = start.monotonic.wrapping_sub(start.realtime.wrapping_sub(first.start.realtime));
-            origins.entry(boot_id.clone()).or_insert(origin as i64);
-        }
-        let open = |mut file: PartFile| file.read_with(origins[&file.start.run.boot_id]);
-        let parts = match files.len() {
-            1 => files.into_iter().map(open).collect::<Result<Vec<_>, _>>(),
-            _ => files.into_par_iter().map(open).collect(),
-        }?;
-        Ok(Self { parts: without_copies(parts), unreadable })
-    }
-
-    pub fn is_complete(&self) -> bool {
-        self.unreadable.is_empty() && self.parts.iter().all(|part| part.is_complete) && !self.lacks_ranks()
-    }
-
-    pub fn end(&self) -> u64 {
-        self.parts.iter().map(|part| part.catalog.end()).max().unwrap_or_default()
-    }
-
-    pub fn event_bytes(&self) -> u64 {
-        self.parts.iter().map(|part| part.stored_bytes(|_| true)).sum()
-    }
-
-    /// What a summary of the whole has to read.
-    pub fn untallied_bytes(&self) -> u64 {
-        self.parts
-            .iter()
-            .map(|part| part.stored_bytes(|kind| kind != Kind::TalliedSpans || !part.has_final_totals()))
-            .sum::<u64>()
-            .saturating_add(
-                self.parts.iter().map(|part| part.transfer_count().saturating_mul(TRANSFER_BYTES)).sum(),
-            )
-    }
-
-    /// In the order in which they ran.
-    pub fn experiments(&self) -> Vec<&crate::Experiment> {
-        self.parts.iter().flat_map(|part| &part.catalog.experiments).collect()
-    }
-
-    /// Without repeats, in the order in which they arose.
-    pub fn warnings(&self) -> Vec<String> {
-        let files = self.unreadable.iter().map(Error::to_string);
-        let all = files.chain(self.parts.iter().flat_map(|part| part.catalog.warnings.iter().cloned()));
-        let mut seen = std::collections::HashSet::new();
-        all.filter(|warning| seen.insert(warning.clone())).collect()
-    }
-
-    /// Events lost, by cause.
-    pub fn losses(&self) -> std::collections::BTreeMap<&str, u64> {
-        let mut losses = std::collections::BTreeMap::<&str, u64>::new();
-        for (cause, &count) in self.parts.iter().flat_map(|part| &part.catalog.losses) {
-            losses.entry(cause).and_modify(|total| *total = total.saturating_add(count)).or_insert(count);
-        }
-        losses
-    }
-}
-
-/// Of the copies of one part, which may have been taken at different times, the one that reaches furthest stays.
-fn without_copies(all: Vec<Part>) -> Vec<Part> {
-    let (mut parts, mut places) = (Vec::<Part>::new(), HashMap::new());
-    for mut part in all {
-        let Catalog { run, own_rank, processes, .. } = &part.catalog;
-        let origin = [&run.job, &run.host, &run.boot_id].map(String::clone);
-        let key = processes.first().map(|first| (origin, run.start.monotonic, *own_rank, first.pid));
-        let place = key.map_or(parts.len(), |key| *places.entry(key).or_insert(parts.len()));
-        let Some(kept) = parts.get_mut(place) else {
-            parts.push(part);
-            continue;
-        };
-        if (part.is_complete, part.catalog.end()) > (kept.is_complete, kept.catalog.end()) {
-            std::mem::swap(kept, &mut part);
-        }
-        let (one, other) = (kept.path.display(), part.path.display());
-        kept.catalog.warnings.push(format!("{one} and {other} are copies of one part, which counts once"));
-    }
-    parts
+    chunks: Vec<LocatedChunk>,
+    pub(crate) transfer_chunks: Vec<LocatedChunk>,
 }
 
 impl Part {
@@ -170,7 +59,7 @@ impl Part {
 
     /// Passes `visit` the events that the totals of calls leave out.
     pub fn read_untallied(&self, progress: Progress, visit: impl FnMut(&Event)) -> Result<(), Error> {
-        self.read_chunks(&self.chunks, |header| header.kind != Kind::TalliedSpans, progress, visit)
+        self.read_chunks(&self.chunks, |header| header.kind != ChunkKind::TalliedSpans, progress, visit)
     }
 
     /// Whether the totals of calls are all that there is to know, or lag behind the spans.
@@ -178,8 +67,8 @@ impl Part {
         self.is_complete && self.catalog.excerpt_has_totals != Some(false) || self.catalog.is_summary_only
     }
 
-    pub(crate) fn source(&self) -> io::Result<Source> {
-        self.held.as_ref().map_or_else(|| File::open(&self.path), File::try_clone).and_then(Source::of)
+    pub(crate) fn source(&self) -> io::Result<ChunkReader> {
+        self.held.as_ref().map_or_else(|| File::open(&self.path), File::try_clone).and_then(ChunkReader::of)
     }
 
     /// Where an excerpt begins.
@@ -208,7 +97,7 @@ impl Part {
 
     fn read_chunks(
         &self,
-        chunks: &[Located],
+        chunks: &[LocatedChunk],
         is_wanted: impl Fn(&Header) -> bool,
         progress: Progress,
         mut visit: impl FnMut(&Event),
@@ -219,7 +108,7 @@ impl Part {
         for chunk in chunks {
             if is_wanted(&chunk.header) {
                 let malformed = || failed(io::Error::other(format!("bad events at byte {}", chunk.offset)));
-                let mut decoder = Decoder::new(source.plain(chunk).map_err(failed)?.ok_or_else(malformed)?);
+                let mut decoder = ChunkDecoder::new(source.plain(chunk).map_err(failed)?.ok_or_else(malformed)?);
                 while !decoder.is_done() {
                     decoder
                         .next_into(&mut event)
@@ -235,7 +124,7 @@ impl Part {
         Ok(())
     }
 
-    fn stored_bytes(&self, is_wanted: impl Fn(Kind) -> bool) -> u64 {
+    pub(super) fn stored_bytes(&self, is_wanted: impl Fn(ChunkKind) -> bool) -> u64 {
         self.chunks
             .iter()
             .filter(|chunk| is_wanted(chunk.header.kind))
@@ -252,61 +141,22 @@ impl Part {
     }
 }
 
-/// What the first bytes of a part tell.
-pub(crate) struct Start {
-    pub run: Run,
-    pub status: Option<Status>,
-}
-
-/// None if the part's start cannot be read.
-pub fn run_of(part: &Path) -> Option<Run> {
-    Start::read(part).ok().map(|(start, _)| start.run)
-}
-
-impl Start {
-    pub fn read(path: &Path) -> Result<(Self, File), Error> {
-        let path = path.to_owned();
-        let failed = |cause| Error::Read { path: path.clone(), cause };
-        let mut source = Source::open(&path).map_err(failed)?;
-        let mut header = vec![0; FILE_HEADER_BYTES.min(source.length as usize)];
-        source.file.read_exact_at(&mut header, 0).map_err(failed)?;
-        if !header.starts_with(&chunk::MAGIC) {
-            let is_ours = path.extension().is_some_and(|extension| extension == chunk::EXTENSION);
-            return Err(if is_ours { Error::Damaged(path) } else { Error::NotARecording(path) });
-        }
-        let found = header.get(8..12).and_then(|bytes| bytes.try_into().ok()).map_or(0, u32::from_le_bytes);
-        if found > chunk::FORMAT_VERSION {
-            return Err(Error::TooNew { path, found, known: chunk::FORMAT_VERSION });
-        }
-        let first = match source.locate(FILE_HEADER_BYTES as u64).map_err(failed)? {
-            Some(first) => source.plain(&first).map_err(failed)?,
-            None => None,
-        };
-        match first.and_then(|bytes| postcard::from_bytes(bytes).ok()) {
-            Some(Definition::Run(run)) if found > 0 => {
-                Ok((Self { run, status: chunk::unseal(&header[chunk::VERSION_BYTES..]) }, source.file))
-            }
-            _ => Err(Error::Damaged(path)),
-        }
-    }
-}
-
 /// A part whose start has been read, which is enough to align it with the others.
-struct PartFile {
+pub(super) struct PartFile {
     path: PathBuf,
-    start: Start,
+    pub start: PartHeader,
     is_growing: bool,
     held: Option<File>,
 }
 
 impl PartFile {
-    fn open(path: PathBuf, may_hold: bool) -> Result<Self, Error> {
-        let (start, file) = Start::read(&path)?;
+    pub fn open(path: PathBuf, may_hold: bool) -> Result<Self, Error> {
+        let (start, file) = PartHeader::read(&path)?;
         let is_growing = liveness::is_being_written(&path, &file, &start);
         Ok(Self { path, start, is_growing, held: (is_growing && may_hold).then_some(file) })
     }
 
-    fn read_with(&mut self, origin: i64) -> Result<Part, Error> {
+    pub fn read_with(&mut self, origin: i64) -> Result<Part, Error> {
         let (catalog, path) = (Catalog::new(self.start.run.clone(), origin), self.path.clone());
         let mut part = Part {
             catalog,
@@ -359,7 +209,7 @@ impl Part {
         while let Some(chunk) = source.locate(offset)? {
             let next_offset = chunk.next_offset();
             match chunk.header.kind {
-                Kind::Definitions => {
+                ChunkKind::Definitions => {
                     // Numbers are implicit, so nothing after missing definitions can be trusted.
                     let is_first = offset == FILE_HEADER_BYTES as u64;
                     if source.plain(&chunk)?.and_then(|bytes| self.define(bytes, is_first)).is_none() {
@@ -367,13 +217,13 @@ impl Part {
                     }
                 }
                 kind if !source.is_intact(&chunk)? => self.skip_damaged(&chunk, kind),
-                Kind::Events | Kind::TalliedSpans => self.chunks.push(chunk),
-                Kind::Transfers => self.transfer_chunks.push(chunk),
-                Kind::OpenSpans => open_spans = Some(chunk),
+                ChunkKind::Events | ChunkKind::TalliedSpans => self.chunks.push(chunk),
+                ChunkKind::Transfers => self.transfer_chunks.push(chunk),
+                ChunkKind::OpenSpans => open_spans = Some(chunk),
             }
             offset = next_offset;
         }
-        let is_latest = |open: &Located| self.chunks.last().is_none_or(|events| events.offset < open.offset);
+        let is_latest = |open: &LocatedChunk| self.chunks.last().is_none_or(|events| events.offset < open.offset);
         self.chunks.extend(open_spans.filter(is_latest));
         Ok(offset)
     }
@@ -390,9 +240,9 @@ impl Part {
         Some(())
     }
 
-    fn skip_damaged(&mut self, chunk: &Located, kind: Kind) {
+    fn skip_damaged(&mut self, chunk: &LocatedChunk, kind: ChunkKind) {
         let counts = chunk.header.contents.counts;
-        if kind != Kind::OpenSpans {
+        if kind != ChunkKind::OpenSpans {
             self.catalog.lose("events in damaged chunks".into(), counts.spans.saturating_add(counts.others));
         }
         self.catalog

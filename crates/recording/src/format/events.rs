@@ -1,9 +1,7 @@
 //! Events as bytes: a tag, then variable-length integers, with times as differences within a chunk.
 
-use crate::chunk::{Contents, Extent};
-use crate::clock::Clock;
-use crate::definition::{MetricId, SeriesId, StackId, StringId, ThreadId, TrackId};
-use crate::event::{Activity, Category, Counter, Detail, Event, Mark, Sample, Span, StackQuality, State};
+use crate::format::chunk::{Contents, Extent};
+use crate::model::{Activity, Category, Clock, Counter, Detail, Event, Mark, MetricId, Sample, SeriesId, Span, StackId, StackQuality, State, StringId, ThreadId, TrackId};
 
 mod tag {
     /// Sets the track of the spans and marks that follow.
@@ -32,7 +30,7 @@ struct Previous {
 }
 
 #[derive(Default)]
-pub struct Encoder {
+pub struct ChunkEncoder {
     pub bytes: Vec<u8>,
     pub contents: Contents,
     previous: Previous,
@@ -93,9 +91,9 @@ pub fn put_numbers<const N: usize>(bytes: &mut Vec<u8>, numbers: [u64; N]) {
 }
 
 /// Writes spans of one track that have no detail. It is several times as fast as
-/// [`Encoder::span`], since its state stays in registers.
+/// [`ChunkEncoder::span`], since its state stays in registers.
 pub struct SpanRun<'a> {
-    encoder: &'a mut Encoder,
+    encoder: &'a mut ChunkEncoder,
     stage: &'a mut Stage,
     at: u8,
     previous: u64,
@@ -125,7 +123,7 @@ impl SpanRun<'_> {
         self.make_room();
     }
 
-    /// As [`Encoder::span_with`].
+    /// As [`ChunkEncoder::span_with`].
     #[inline(always)]
     pub fn put_with(
         &mut self,
@@ -158,7 +156,7 @@ impl SpanRun<'_> {
     }
 }
 
-impl Encoder {
+impl ChunkEncoder {
     #[inline(always)]
     pub fn span_run(&mut self, track: TrackId, clock: Clock, write: impl FnOnce(&mut SpanRun)) {
         let (mut stage, previous) = ([0; size_of::<Stage>()], self.previous.on_track);
@@ -272,7 +270,7 @@ impl Encoder {
     }
 }
 
-pub struct Decoder<'a> {
+pub struct ChunkDecoder<'a> {
     bytes: &'a [u8],
     previous: Previous,
 }
@@ -297,7 +295,7 @@ pub fn undo_difference(coded: u64, previous: &mut u64) -> u64 {
     *previous
 }
 
-impl<'a> Decoder<'a> {
+impl<'a> ChunkDecoder<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { bytes, previous: Previous::default() }
     }

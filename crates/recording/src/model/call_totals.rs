@@ -1,8 +1,8 @@
 //! The collector's own sums over spans, by call path. A report needs no more of them than this, so its time
 //! does not grow with their number. Like all definitions these types are the file format, and never change.
 
-use crate::definition::{CallId, ProcessId, StringId};
-use crate::event::Category;
+use super::ids::{CallId, ProcessId, StringId};
+use super::event::Category;
 use serde::{Deserialize, Serialize};
 
 /// The spans of one name in a process, inside those of its caller.

@@ -3,12 +3,13 @@
 //! These types are the file format: postcard encodes fields by position and variants by number. So never
 //! change or reorder what is here; add a variant at the end.
 
-use crate::clock::{Clock, SyncPoint};
-use crate::event::Category;
-use crate::experiment::Experiment;
-use crate::gpu::{CountedKernel, Energy, GpuCounter};
-use crate::tally::{Call, Totals};
-use crate::transfer::{Communicator, Route};
+use super::clock::{Clock, SyncPoint};
+use super::event::Category;
+use super::experiment::Experiment;
+use super::gpu::{CountedKernel, Device, Energy, GpuCounter};
+use super::call_totals::{Call, Totals};
+use super::transfer::{Communicator, Route};
+use super::ids::*;
 use serde::{Deserialize, Serialize};
 
 /// Something that gets a number when it is defined.
@@ -16,48 +17,24 @@ pub trait Entity: Into<Definition> {
     type Id: Id;
 }
 
-pub trait Id: Copy {
-    /// Which of the [`TABLES`] it numbers.
-    const TABLE: usize;
-    fn new(index: u32) -> Self;
-    fn index(self) -> usize;
-}
-
 macro_rules! entities {
-    ($($table:literal $entity:ident $id:ident),*) => {
-        pub const TABLES: usize = [$($table),*].len();
-        $(
-            #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-            pub struct $id(pub u32);
+    ($($entity:ident $id:ident),*) => {$(
+        impl Entity for $entity {
+            type Id = $id;
+        }
 
-            impl Id for $id {
-                const TABLE: usize = $table;
-                fn new(index: u32) -> Self {
-                    Self(index)
-                }
-                fn index(self) -> usize {
-                    self.0 as usize
-                }
+        impl From<$entity> for Definition {
+            fn from(entity: $entity) -> Self {
+                Self::$entity(entity)
             }
-
-            impl Entity for $entity {
-                type Id = $id;
-            }
-
-            impl From<$entity> for Definition {
-                fn from(entity: $entity) -> Self {
-                    Self::$entity(entity)
-                }
-            }
-        )*
-    };
+        }
+    )*};
 }
 
 entities!(
-    0 String StringId, 1 Process ProcessId, 2 Thread ThreadId, 3 Device DeviceId, 4 Track TrackId,
-    5 Module ModuleId, 6 Location LocationId, 7 Stack StackId, 8 Scope ScopeId, 9 Metric MetricId,
-    10 Series SeriesId, 11 Call CallId, 12 Communicator CommunicatorId, 13 Route RouteId,
-    14 GpuCounter GpuCounterId
+    String StringId, Process ProcessId, Thread ThreadId, Device DeviceId, Track TrackId, Module ModuleId,
+    Location LocationId, Stack StackId, Scope ScopeId, Metric MetricId, Series SeriesId, Call CallId,
+    Communicator CommunicatorId, Route RouteId, GpuCounter GpuCounterId
 );
 
 /// Times are `CLOCK_MONOTONIC` in nanoseconds.
@@ -206,13 +183,6 @@ pub struct Thread {
     pub start: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Device {
-    pub name: String,
-    /// The same for one device in every process, however each numbers it.
-    pub uuid: String,
-}
-
 /// A line of the timeline that spans and marks lie on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Track {
@@ -316,13 +286,6 @@ pub struct Scope {
 pub struct Metric {
     pub name: String,
     pub unit: String,
-}
-
-impl MetricId {
-    /// Nanoseconds on a CPU. Every part defines it first.
-    pub const CPU: Self = Self(0);
-    /// Nanoseconds blocked, ending at the sample's time. Every part defines it second.
-    pub const BLOCKED: Self = Self(1);
 }
 
 /// The metric of a sample that stands for one piece of GPU work: its nanoseconds, at the Python stack that launched it.

@@ -1,16 +1,17 @@
 //! Following a part's transfers, a few at a time.
 
-use crate::codec::Decoder;
+use crate::format::events::ChunkDecoder;
 use crate::error::Error;
-use crate::reader::{Part, Window};
-use crate::source::Located;
-use crate::transfer::{Expected, Transfer};
+use super::part::{Part, Window};
+use crate::format::chunk_reader::LocatedChunk;
+use crate::format::transfers::Expected;
+use crate::model::Transfer;
 use std::io;
 
 /// It holds one small chunk and no open file, so there can be one for each of thousands of parts.
 pub struct Transfers<'a> {
     part: &'a Part,
-    chunks: std::slice::Iter<'a, Located>,
+    chunks: std::slice::Iter<'a, LocatedChunk>,
     plain: Vec<u8>,
     position: usize,
     expected: Expected,
@@ -23,7 +24,7 @@ impl Part {
 
     /// Those whose calls lie in the window, and some others.
     pub fn transfers_in(&self, window: Window) -> Transfers<'_> {
-        let (all, meets) = (&self.transfer_chunks, |chunk: &Located| self.may_meet(&chunk.header, window));
+        let (all, meets) = (&self.transfer_chunks, |chunk: &LocatedChunk| self.may_meet(&chunk.header, window));
         self.transfers_of(
             all.iter()
                 .position(meets)
@@ -32,7 +33,7 @@ impl Part {
         )
     }
 
-    fn transfers_of<'a>(&'a self, chunks: &'a [Located]) -> Transfers<'a> {
+    fn transfers_of<'a>(&'a self, chunks: &'a [LocatedChunk]) -> Transfers<'a> {
         let (plain, position, expected) = Default::default();
         Transfers { part: self, chunks: chunks.iter(), plain, position, expected }
     }
@@ -59,7 +60,7 @@ impl Transfers<'_> {
                 source.plain(chunk).map_err(failed)?.ok_or_else(malformed)?.clone_into(&mut self.plain);
                 (self.position, self.expected) = Default::default();
             }
-            let (mut decoder, mut last_call) = (Decoder::new(&self.plain[self.position..]), (0, 0));
+            let (mut decoder, mut last_call) = (ChunkDecoder::new(&self.plain[self.position..]), (0, 0));
             while !decoder.is_done() && (count > 0 || Expected::is_inside_call(decoder.rest())) {
                 let mut transfer = self.expected.decode(&mut decoder).ok_or_else(malformed)?;
                 self.part.catalog.place_transfer(&mut transfer, &mut last_call).ok_or_else(malformed)?;

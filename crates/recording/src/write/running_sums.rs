@@ -1,18 +1,17 @@
 //! Summing samples and states, for a recording whose size must not follow the length of the run.
 
-use crate::codec::Encoder;
-use crate::definition::{MetricId, StackId, ThreadId};
-use crate::event::{Sample, State};
+use crate::format::events::ChunkEncoder;
+use crate::model::{MetricId, Sample, StackId, State, ThreadId};
 use std::collections::BTreeMap;
 
 #[derive(Default)]
-pub struct Fold {
+pub struct RunningSums {
     samples: BTreeMap<(ThreadId, StackId, MetricId), Sample>,
     /// By thread and activity: one that ends as the last did, and is as long as all.
     states: BTreeMap<(ThreadId, u8), State>,
 }
 
-impl Fold {
+impl RunningSums {
     pub fn sample(&mut self, sample: &Sample) {
         let sum = self
             .samples
@@ -28,7 +27,7 @@ impl Fold {
             .insert(key, State { start: state.start.saturating_sub(before), is_estimated: true, ..*state });
     }
 
-    pub fn empty_into(&mut self, events: &mut Encoder) {
+    pub fn empty_into(&mut self, events: &mut ChunkEncoder) {
         let mut states: Vec<_> = std::mem::take(&mut self.states).into_values().collect();
         states.sort_by_key(|state| state.end);
         states.iter().for_each(|state| events.state(state));

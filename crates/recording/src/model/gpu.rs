@@ -1,7 +1,14 @@
 //! Hardware counters and energy. Like all definitions these types are the file format, and never change.
 
-use crate::definition::{Device, DeviceId, GpuCounterId, ProcessId, StringId};
+use super::ids::{DeviceId, GpuCounterId, ProcessId, StringId};
 use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    pub name: String,
+    /// The same for one device in every process, however each numbers it.
+    pub uuid: String,
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GpuCounter {

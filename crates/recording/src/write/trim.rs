@@ -1,12 +1,9 @@
-//! A part that begins in the middle of its run: cutting its start off as it is written, and reading what is left.
+//! Cutting off the start of a part while it is being written.
 
-use crate::catalog::Catalog;
-use crate::chunk::{FILE_HEADER_BYTES, Kind};
-use crate::clock::SyncPoint;
-use crate::definition::{Definition, MetricId, Run};
-use crate::event::Event;
-use crate::sink::{Appender, Chunk};
-use crate::source::Source;
+use super::appender::Appender;
+use crate::format::chunk::{Chunk, ChunkKind, FILE_HEADER_BYTES};
+use crate::format::chunk_reader::ChunkReader;
+use crate::model::{Definition, Run, SyncPoint};
 use std::collections::BTreeMap;
 use std::fs::{self, OpenOptions};
 use std::io;
@@ -21,9 +18,9 @@ pub struct Trim {
     pub warning: Option<String>,
 }
 
-/// What is defined once is kept, since later events name it. What is said again and again is not.
+/// What is defined once is kept, since later events name it. Running totals are kept only in their latest form.
 #[derive(Default)]
-struct Sieve {
+struct KeptDefinitions {
     kept: Vec<u8>,
     losses: BTreeMap<String, u64>,
     energy: BTreeMap<String, Definition>,
@@ -32,7 +29,7 @@ struct Sieve {
 /// Small chunks of definitions are joined up to this size, or their headers would grow with the run.
 const JOINED_BYTES: usize = 1 << 20;
 
-impl Sieve {
+impl KeptDefinitions {
     fn take(&mut self, mut bytes: &[u8], trim: &Trim) -> io::Result<()> {
         while !bytes.is_empty() {
             let (definition, rest) = postcard::take_from_bytes(bytes).map_err(io::Error::other)?;
@@ -79,71 +76,22 @@ impl Trim {
     }
 
     fn copy(&self, path: &Path, appender: &mut Appender) -> io::Result<()> {
-        let (mut source, mut sieve) = (Source::open(path)?, Sieve::default());
+        let (mut source, mut definitions) = (ChunkReader::open(path)?, KeptDefinitions::default());
         let (mut offset, mut events) = (FILE_HEADER_BYTES as u64, Vec::new());
         while let Some(chunk) = source.locate(offset)? {
             offset = chunk.next_offset();
             let contents = chunk.header.contents;
-            if chunk.header.kind == Kind::Definitions {
-                sieve.take(source.plain(&chunk)?.ok_or(io::ErrorKind::InvalidData)?, self)?;
-                if sieve.kept.len() >= JOINED_BYTES {
-                    appender.append(&[Chunk::definitions(std::mem::take(&mut sieve.kept))])?;
+            if chunk.header.kind == ChunkKind::Definitions {
+                definitions.take(source.plain(&chunk)?.ok_or(io::ErrorKind::InvalidData)?, self)?;
+                if definitions.kept.len() >= JOINED_BYTES {
+                    appender.append(&[Chunk::definitions(std::mem::take(&mut definitions.kept))])?;
                 }
             } else if contents.nanoseconds.1 > self.start.monotonic || contents.ticks.1 > self.start.ticks {
                 events.push(chunk);
             }
         }
-        appender.append(&[sieve.finish()])?;
+        appender.append(&[definitions.finish()])?;
         events.iter().try_for_each(|chunk| appender.write(&source.whole(chunk)?))
     }
 }
 
-impl Catalog {
-    /// For when all definitions are in.
-    pub(crate) fn mark_left_out(&mut self) {
-        let start = self.excerpt_has_totals.map_or(0, |_| self.start());
-        let is_excerpt = self.excerpt_has_totals.is_some();
-        let was_over = |end: Option<u64>| is_excerpt && end.is_some_and(|end| end <= start);
-        for process in &mut self.processes {
-            process.is_left_out |= was_over(process.end);
-            process.rank.take_if(|_| process.is_left_out);
-            process.start = process.start.max(start);
-        }
-        for thread in &mut self.threads {
-            thread.is_left_out =
-                was_over(thread.end) || self.processes[thread.process.0 as usize].is_left_out;
-            thread.start = thread.start.max(start);
-        }
-        if self.excerpt_has_totals == Some(false) {
-            self.calls.clear();
-        }
-    }
-}
-
-/// Shortens an event that began before `start`. Returns whether any of it is left.
-#[inline(never)]
-pub(crate) fn clip(event: &mut Event, start: u64) -> bool {
-    let end = match event {
-        Event::Span(span) => {
-            span.start = span.start.max(start);
-            span.end
-        }
-        Event::State(state) => {
-            state.start = state.start.max(start);
-            state.end
-        }
-        Event::Sample(sample) => {
-            if sample.metric == MetricId::BLOCKED {
-                sample.weight = sample.weight.min(sample.time.saturating_sub(start));
-            }
-            sample.time
-        }
-        Event::Mark(mark) => mark.time,
-        // Its value holds until the next.
-        Event::Counter(counter) => {
-            counter.time = counter.time.max(start);
-            return true;
-        }
-    };
-    end > start
-}

@@ -1,12 +1,6 @@
 //! A part's definitions, gathered. Every number in a catalog has been checked, so indexing cannot fail.
 
-use crate::clock::{Clock, Correction, Timeline};
-use crate::definition::*;
-use crate::event::{Category, Detail, Event, Link};
-use crate::experiment::Experiment;
-use crate::gpu::{CountedKernel, Energy, GpuCounter};
-use crate::tally::{Call, Totals};
-use crate::transfer::{Communicator, CommunicatorKind, Route, Transfer};
+use crate::model::*;
 use std::collections::BTreeMap;
 use std::ops::Index;
 

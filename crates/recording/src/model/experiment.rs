@@ -1,6 +1,6 @@
 //! Causal experiments. Like all definitions these types are the file format, and never change.
 
-use crate::definition::LocationId;
+use super::ids::LocationId;
 use serde::{Deserialize, Serialize};
 
 /// A stretch of a run in which one piece of code was made to seem faster.

@@ -3,7 +3,7 @@
 //! A writer gives times in the clock of the event's track, or monotonic nanoseconds where it has none.
 //! A reader gets nanoseconds since the recording began.
 
-use crate::definition::{MetricId, ScopeId, SeriesId, StackId, StringId, ThreadId, TrackId};
+use super::ids::{MetricId, ScopeId, SeriesId, StackId, StringId, ThreadId, TrackId};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq)]

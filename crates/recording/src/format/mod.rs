@@ -1,0 +1,7 @@
+//! The bytes of a part. `docs/recording-format.md` describes them.
+
+pub mod chunk;
+pub mod chunk_reader;
+pub mod events;
+pub mod part_header;
+pub mod transfers;

@@ -1,0 +1,22 @@
+//! The event model: definitions, and the events that refer to them.
+
+mod call_totals;
+mod clock;
+mod definition;
+mod event;
+mod experiment;
+mod gpu;
+mod ids;
+mod names;
+mod transfer;
+
+pub use call_totals::*;
+pub(crate) use clock::Timeline;
+pub use clock::{Clock, Correction, SyncPoint};
+pub use definition::*;
+pub use event::*;
+pub use experiment::*;
+pub use gpu::*;
+pub use ids::*;
+pub use names::*;
+pub use transfer::*;

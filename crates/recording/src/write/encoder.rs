@@ -1,0 +1,137 @@
+//! Encoding one worker's events into chunks, in memory.
+
+use super::interner::Interner;
+use super::running_sums::RunningSums;
+use crate::format::chunk::{Chunk, ChunkKind};
+use crate::format::events::{ChunkEncoder, SpanRun};
+use crate::format::transfers::TransferEncoder;
+use crate::model::{Clock, Counter, Event, Mark, Sample, Span, State, StringId, TrackId, Transfer};
+
+/// Readers need the spans of a track, and the transfers of a process, in order. So each must go through one encoder.
+pub struct EventEncoder {
+    pub interner: Interner,
+    /// A copy of the interner's, so that writing a span takes no lock.
+    track_clocks: Vec<Clock>,
+    events: ChunkEncoder,
+    tallied: ChunkEncoder,
+    transfers: TransferEncoder,
+    /// Set if the part is to have only totals.
+    sums: Option<RunningSums>,
+}
+
+/// Chunks on their way from a worker to [`super::Writer::append`].
+pub struct EncodedEvents(pub(super) Vec<Chunk>);
+
+fn take_chunk(kind: ChunkKind, encoder: &mut ChunkEncoder) -> Chunk {
+    let ChunkEncoder { bytes, contents, .. } = std::mem::take(encoder);
+    encoder.bytes.reserve(bytes.len());
+    Chunk { kind, bytes, contents }
+}
+
+impl EventEncoder {
+    pub(super) fn new(interner: Interner, keeps_events: bool) -> Self {
+        let (track_clocks, events, tallied, transfers) = Default::default();
+        let sums = (!keeps_events).then(RunningSums::default);
+        Self { interner, track_clocks, events, tallied, transfers, sums }
+    }
+
+    /// If not, samples and states are summed until each flush, and no tallied span is written.
+    pub fn keeps_events(&self) -> bool {
+        self.sums.is_none()
+    }
+
+    #[inline]
+    fn clock_of(&mut self, track: TrackId) -> Clock {
+        if track.0 as usize >= self.track_clocks.len() {
+            self.interner.extend_track_clocks(&mut self.track_clocks);
+        }
+        self.track_clocks[track.0 as usize]
+    }
+
+    pub fn span(&mut self, span: &Span) {
+        let clock = self.clock_of(span.track);
+        self.events.span(span, clock);
+    }
+
+    /// Writes a span that the caller adds to the totals of calls. All spans of its track must be written so.
+    pub fn tallied_span(&mut self, span: &Span) {
+        if self.keeps_events() {
+            let clock = self.clock_of(span.track);
+            self.tallied.span(span, clock);
+        }
+    }
+
+    /// As [`Self::tallied_span`], with `attributes` in place of the span's detail.
+    #[inline]
+    pub fn tallied_span_with(&mut self, span: &Span, attributes: &[(StringId, u64)]) {
+        if self.keeps_events() {
+            let clock = self.clock_of(span.track);
+            self.tallied.span_with(span, clock, attributes);
+        }
+    }
+
+    /// As [`Self::tallied_span`], for many spans. The caller checks [`Self::keeps_events`].
+    #[inline(always)]
+    pub fn span_run(&mut self, track: TrackId, write: impl FnOnce(&mut SpanRun)) {
+        let clock = self.clock_of(track);
+        self.tallied.span_run(track, clock, write);
+    }
+
+    /// The transfers of one call are written together, and calls in about the order in which they ended.
+    #[inline]
+    pub fn transfer(&mut self, transfer: &Transfer) {
+        self.transfers.put(transfer);
+    }
+
+    pub fn mark(&mut self, mark: &Mark) {
+        let clock = self.clock_of(mark.track);
+        self.events.mark(mark, clock);
+    }
+
+    pub fn sample(&mut self, sample: &Sample) {
+        match &mut self.sums {
+            Some(sums) => sums.sample(sample),
+            None => self.events.sample(sample),
+        }
+    }
+
+    pub fn state(&mut self, state: &State) {
+        match &mut self.sums {
+            Some(sums) => sums.state(state),
+            None => self.events.state(state),
+        }
+    }
+
+    pub fn counter(&mut self, counter: &Counter) {
+        self.events.counter(counter);
+    }
+
+    pub fn pending_bytes(&self) -> usize {
+        self.events.bytes.len() + self.tallied.bytes.len() + self.transfers.pending_bytes()
+    }
+
+    /// Ends the chunks that are under way.
+    pub fn take_encoded(&mut self) -> EncodedEvents {
+        self.sums.iter_mut().for_each(|sums| sums.empty_into(&mut self.events));
+        let mut chunks = vec![
+            take_chunk(ChunkKind::Events, &mut self.events),
+            take_chunk(ChunkKind::TalliedSpans, &mut self.tallied),
+        ];
+        chunks.extend(self.transfers.take_chunks());
+        EncodedEvents(chunks)
+    }
+
+    pub(super) fn encode_open(&mut self, open: impl IntoIterator<Item = Event>) -> Chunk {
+        let mut chunk = ChunkEncoder::default();
+        for event in open {
+            match event {
+                Event::Span(span) => chunk.span(&span, self.clock_of(span.track)),
+                Event::Mark(mark) => chunk.mark(&mark, self.clock_of(mark.track)),
+                Event::Sample(sample) => chunk.sample(&sample),
+                Event::State(state) => chunk.state(&state),
+                Event::Counter(counter) => chunk.counter(&counter),
+            }
+        }
+        Chunk { kind: ChunkKind::OpenSpans, bytes: chunk.bytes, contents: chunk.contents }
+    }
+}
