@@ -4,7 +4,9 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use taut_recording::{Activity, Catalog, Event, Exit, FORMAT_VERSION, MetricId, Part, Recording, program_name};
+use taut_recording::{
+    Activity, Catalog, Event, Exit, FORMAT_VERSION, MetricId, Part, Recording, program_name,
+};
 
 const MILLISECOND: u64 = 1_000_000;
 /// Before the program's `exec` its process is charged for Taut's fork, and a clock lags by a tick.
@@ -150,7 +152,9 @@ fn waited_for(catalog: &Catalog) -> Vec<bool> {
         let is_bubblewrap = |parent: taut_recording::ProcessId| {
             catalog[parent].command.is_some_and(|command| program_name(&catalog[command]) == "bwrap")
         };
-        all.push(process.parent.map_or(all.is_empty(), |parent| ends_before(parent) && !is_bubblewrap(parent)));
+        all.push(
+            process.parent.map_or(all.is_empty(), |parent| ends_before(parent) && !is_bubblewrap(parent)),
+        );
     }
     all
 }

@@ -28,14 +28,15 @@ fn sync(time: u64) -> SyncPoint {
 
 impl Rank {
     fn new(folder: &TempDir, rank: u32) -> Self {
-        let mut writer =
+        let writer =
             Writer::new(File::create(folder.path().join(format!("{rank}.taut"))).unwrap(), Run::default())
                 .unwrap();
         let pid = 7 + rank;
-        let process = writer.define(Process { pid, parent: None, start: 0 });
-        let kind = TrackKind::Thread(writer.define(Thread { process, tid: pid, index: 0, start: 0 }));
-        let device = writer.define(Device { name: "made up".into(), uuid: rank.to_string() });
-        let mut track = |kind| writer.define(Track { process, kind, clock: Clock::Monotonic });
+        let process = writer.interner.define(Process { pid, parent: None, start: 0 });
+        let kind =
+            TrackKind::Thread(writer.interner.define(Thread { process, tid: pid, index: 0, start: 0 }));
+        let device = writer.interner.define(Device { name: "made up".into(), uuid: rank.to_string() });
+        let track = |kind| writer.interner.define(Track { process, kind, clock: Clock::Monotonic });
         let (thread, streams) =
             (track(kind), [0, 1].map(|stream| track(TrackKind::Stream { device, context: 1, stream })));
         Self { writer, process, thread, streams, key: 0 }
@@ -48,8 +49,17 @@ impl Rank {
         (start, end): (u64, u64),
         detail: Detail,
     ) {
-        let (name, detail) = (self.writer.string(name), Some(Box::new(detail)));
-        self.writer.span(&Span { track, name, category, start, end, depth: 0, is_unfinished: false, detail });
+        let (name, detail) = (self.writer.interner.string(name), Some(Box::new(detail)));
+        self.writer.events.span(&Span {
+            track,
+            name,
+            category,
+            start,
+            end,
+            depth: 0,
+            is_unfinished: false,
+            detail,
+        });
     }
 
     fn region(&mut self, name: &str, start: u64, end: u64) {
@@ -81,23 +91,32 @@ impl Rank {
 
     fn order(&mut self, name: &str, (start, end): (u64, u64), ids: &[(&str, u64)]) {
         let (link, time) = self.call(if end > start { "cuStreamSynchronize" } else { "cuEvent" }, start, end);
-        let attributes =
-            ids.iter().chain(&[("context", 1)]).map(|&(name, id)| (self.writer.string(name), id)).collect();
+        let attributes = ids
+            .iter()
+            .chain(&[("context", 1)])
+            .map(|&(name, id)| (self.writer.interner.string(name), id))
+            .collect();
         let (name, detail) =
-            (self.writer.string(name), Some(Box::new(Detail { link: Some(link), attributes })));
-        self.writer.mark(&Mark { track: self.thread, name, category: Category::GpuDependency, time, detail });
+            (self.writer.interner.string(name), Some(Box::new(Detail { link: Some(link), attributes })));
+        self.writer.events.mark(&Mark {
+            track: self.thread,
+            name,
+            category: Category::GpuDependency,
+            time,
+            detail,
+        });
     }
 
     fn stack(&mut self, function: &str) -> StackId {
-        let function = self.writer.string(function);
+        let function = self.writer.interner.string(function);
         let frames = vec![Frame { function, file: None, line: 0, kind: FrameKind::Native }];
-        let location = self.writer.define(Location { module: None, address: 0, frames });
-        self.writer.stack(None, location)
+        let location = self.writer.interner.define(Location { module: None, address: 0, frames });
+        self.writer.interner.stack(None, location)
     }
 
-    fn finish(mut self, end: u64) {
-        self.writer.note(Definition::ThreadEnd { thread: ThreadId(0), time: end * UNIT });
-        self.writer.note(Definition::Outcome(Outcome { end: end * UNIT, ..Outcome::default() }));
+    fn finish(self, end: u64) {
+        self.writer.interner.note(Definition::ThreadEnd { thread: ThreadId(0), time: end * UNIT });
+        self.writer.interner.note(Definition::Outcome(Outcome { end: end * UNIT, ..Outcome::default() }));
         self.writer.finish(sync(end * UNIT)).unwrap();
     }
 }
@@ -188,7 +207,7 @@ fn a_kernel_of_nccl_waits_for_the_late_rank() {
     for (number, (name, ready)) in (0..).zip([("late", 50), ("early", 20)]) {
         let mut rank = Rank::new(&folder, number);
         rank.kernel(name, 0, 0, (0, ready));
-        let communicator = rank.writer.define(Communicator {
+        let communicator = rank.writer.interner.define(Communicator {
             process: rank.process,
             kind: CommunicatorKind::Nccl,
             key: 1,
@@ -196,14 +215,14 @@ fn a_kernel_of_nccl_waits_for_the_late_rank() {
             size: 2,
             side: 0,
         });
-        let route = rank.writer.define(Route { communicator, way: Way::Collective });
+        let route = rank.writer.interner.define(Route { communicator, way: Way::Collective });
         let call = TransferCall {
             track: rank.thread,
-            name: rank.writer.string("ncclAllReduce"),
+            name: rank.writer.interner.string("ncclAllReduce"),
             start: UNIT,
             end: UNIT + 100,
         };
-        rank.writer.transfer(&Transfer {
+        rank.writer.events.transfer(&Transfer {
             route,
             number: 0,
             phase: Phase::Whole,
@@ -285,7 +304,7 @@ fn short_stretches_share_the_samples_of_those_that_a_sample_lengthened() {
             weight: 1_000_000,
             quality: StackQuality::Whole,
         };
-        stack.into_iter().for_each(|stack| rank.writer.sample(&sample(stack)));
+        stack.into_iter().for_each(|stack| rank.writer.events.sample(&sample(stack)));
         let link = Some(Link::Effect { key, index: 0, track: rank.thread, caused_at: time, scope: None });
         rank.span(
             rank.streams[0],
@@ -309,8 +328,10 @@ fn a_reader_that_takes_its_writers_core_waited_for_that_writer() {
     const TURN: u64 = 20_000;
     let folder = TempDir::new().unwrap();
     let mut rank = Rank::new(&folder, 0);
-    let (reader, writer) =
-        (ThreadId(0), rank.writer.define(Thread { process: rank.process, tid: 8, index: 1, start: 0 }));
+    let (reader, writer) = (
+        ThreadId(0),
+        rank.writer.interner.define(Thread { process: rank.process, tid: 8, index: 1, start: 0 }),
+    );
     let [receive, answer] = ["recv", "answer"].map(|name| rank.stack(name));
     for start in (0..10).map(|round| round * ROUND) {
         let [written, read, stopped, end] = [3, 2, 1, 0].map(|turns| start + ROUND - turns * TURN);
@@ -322,14 +343,14 @@ fn a_reader_that_takes_its_writers_core_waited_for_that_writer() {
             (writer, Running, read, stopped),
             (writer, Blocked, stopped, end),
         ] {
-            rank.writer.state(&State { thread, start, end, activity, cpu: 0, is_estimated: false });
+            rank.writer.events.state(&State { thread, start, end, activity, cpu: 0, is_estimated: false });
         }
         let (weight, quality) = (ROUND / 100, StackQuality::Whole);
         for time in (start + TURN..written).step_by(weight as usize) {
             for (thread, stack, metric) in
                 [(reader, receive, MetricId::BLOCKED), (writer, answer, MetricId::CPU)]
             {
-                rank.writer.sample(&Sample { thread, time, stack, metric, weight, quality });
+                rank.writer.events.sample(&Sample { thread, time, stack, metric, weight, quality });
             }
         }
     }
@@ -349,19 +370,31 @@ fn joined_pollers(pollers: &[(&str, u64)], joins: &[(u64, u64)], call: Option<&s
     let (process, stack) = (rank.process, rank.stack("poll"));
     let mut states = Vec::new();
     for (index, &(name, woken)) in (1..).zip(pollers) {
-        let (thread, woken) =
-            (rank.writer.define(Thread { process, tid: 7 + index, index, start: 0 }), woken * MICROSECOND);
+        let (thread, woken) = (
+            rank.writer.interner.define(Thread { process, tid: 7 + index, index, start: 0 }),
+            woken * MICROSECOND,
+        );
         states.extend([
             (thread, Running, 0, STEP),
             (thread, Blocked, STEP, woken),
             (thread, Running, woken, woken + STEP),
         ]);
-        let track =
-            rank.writer.define(Track { process, kind: TrackKind::Thread(thread), clock: Clock::Monotonic });
+        let track = rank.writer.interner.define(Track {
+            process,
+            kind: TrackKind::Thread(thread),
+            clock: Clock::Monotonic,
+        });
         rank.span(track, (name, Category::Region), (0, woken), Detail::default());
         let (metric, quality) = (MetricId::BLOCKED, StackQuality::Whole);
-        rank.writer.sample(&Sample { thread, time: woken, stack, metric, weight: woken - STEP, quality });
-        rank.writer.note(Definition::ThreadEnd { thread, time: woken + STEP });
+        rank.writer.events.sample(&Sample {
+            thread,
+            time: woken,
+            stack,
+            metric,
+            weight: woken - STEP,
+            quality,
+        });
+        rank.writer.interner.note(Definition::ThreadEnd { thread, time: woken + STEP });
     }
     let work_end = joins[0].0 * MICROSECOND - STEP;
     rank.span(rank.thread, ("work", Category::Region), (0, work_end), Detail::default());
@@ -377,7 +410,7 @@ fn joined_pollers(pollers: &[(&str, u64)], joins: &[(u64, u64)], call: Option<&s
     for (thread, activity, start, end) in
         states.into_iter().chain([(ThreadId(0), Running, awake_since, 2 * UNIT)])
     {
-        rank.writer.state(&State { thread, start, end, activity, cpu: thread.0, is_estimated: false });
+        rank.writer.events.state(&State { thread, start, end, activity, cpu: thread.0, is_estimated: false });
     }
     rank.finish(2);
     replay(&folder, Window::default())
@@ -420,9 +453,12 @@ fn a_thread_wakes_another_on_its_way_into_a_wait() {
     let mut rank = Rank::new(&folder, 0);
     let (process, first) = (rank.process, ThreadId(0));
     let [late, woken] =
-        [1, 2].map(|index| rank.writer.define(Thread { process, tid: 7 + index, index, start: 0 }));
-    let of_late =
-        rank.writer.define(Track { process, kind: TrackKind::Thread(late), clock: Clock::Monotonic });
+        [1, 2].map(|index| rank.writer.interner.define(Thread { process, tid: 7 + index, index, start: 0 }));
+    let of_late = rank.writer.interner.define(Track {
+        process,
+        kind: TrackKind::Thread(late),
+        clock: Clock::Monotonic,
+    });
     rank.region("work", 0, 1);
     for (track, start) in [(rank.thread, UNIT), (of_late, MET - STEP)] {
         rank.span(track, ("pthread_barrier_wait", Category::Thread), (start, MET), Detail::default());
@@ -440,14 +476,14 @@ fn a_thread_wakes_another_on_its_way_into_a_wait() {
         (woken, Blocked, STEP, UNIT + 2 * STEP),
         (woken, Running, UNIT + 2 * STEP, 2 * UNIT - STEP),
     ] {
-        rank.writer.state(&State { thread, start, end, activity, cpu: thread.0, is_estimated: false });
+        rank.writer.events.state(&State { thread, start, end, activity, cpu: thread.0, is_estimated: false });
     }
     for (thread, time) in [(late, MET + STEP), (woken, 2 * UNIT - STEP)] {
-        rank.writer.note(Definition::ThreadEnd { thread, time });
+        rank.writer.interner.note(Definition::ThreadEnd { thread, time });
     }
     // A stack that shows a sleep keeps the late thread's wait from being attributed to another thread.
     let (stack, metric, quality) = (rank.stack("nanosleep"), MetricId::BLOCKED, StackQuality::Whole);
-    rank.writer.sample(&Sample { thread: late, time: UNIT, stack, metric, weight: UNIT, quality });
+    rank.writer.events.sample(&Sample { thread: late, time: UNIT, stack, metric, weight: UNIT, quality });
     rank.finish(2);
     assert_predicts(&replay(&folder, Window::default()), &[(&[("work", 50.0)], 1.5)]);
 }

@@ -1,4 +1,4 @@
-//! The switch that keeps a recording's text unmasked. The writer finds its name among the run's components.
+//! The switch that keeps a recording's text unmasked. The encoder finds its name among the run's components.
 
 use crate::component::Component;
 

@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashSet;
 use taut_recording::{
-    ADDRESS_ATTRIBUTE, BYTES_ATTRIBUTE, Category, Clock, Detail, Mark, ProcessId, STACK_ATTRIBUTE, StackId,
-    Track, TrackId, TrackKind, Writer, paging,
+    ADDRESS_ATTRIBUTE, BYTES_ATTRIBUTE, Category, Clock, Detail, EventEncoder, Mark, ProcessId,
+    STACK_ATTRIBUTE, StackId, Track, TrackId, TrackKind, paging,
 };
 
 #[derive(Clone, Copy)]
@@ -33,7 +33,7 @@ impl Managed {
         time: u64,
         touch: Touch,
         stack: StackId,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) {
         let (what, address, amount) = match touch {
             Touch::Fault { address, count } => {
@@ -48,18 +48,18 @@ impl Managed {
             time,
             what,
             &[(ADDRESS_ATTRIBUTE, address), amount, (STACK_ATTRIBUTE, stack.0.into())],
-            writer,
+            encoder,
         );
     }
 
-    pub fn free(&mut self, process: ProcessId, time: u64, address: u64, writer: &mut Writer) {
+    pub fn free(&mut self, process: ProcessId, time: u64, address: u64, encoder: &mut EventEncoder) {
         if self.living.remove(&address) {
             self.mark(
                 process,
                 time,
                 (paging::FREE, Category::Paging),
                 &[(ADDRESS_ATTRIBUTE, address)],
-                writer,
+                encoder,
             );
         }
     }
@@ -70,13 +70,16 @@ impl Managed {
         time: u64,
         (name, category): (&str, Category),
         attributes: &[(&str, u64)],
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) {
-        let define =
-            || writer.define(Track { process, kind: TrackKind::Paging(None), clock: Clock::Monotonic });
+        let define = || {
+            encoder.interner.define(Track { process, kind: TrackKind::Paging(None), clock: Clock::Monotonic })
+        };
         let track = *self.track.get_or_insert_with(define);
-        let attributes = attributes.iter().map(|&(name, value)| (writer.string(name), value)).collect();
-        let (name, detail) = (writer.string(name), Some(Box::new(Detail { link: None, attributes })));
-        writer.mark(&Mark { track, name, category, time, detail });
+        let attributes =
+            attributes.iter().map(|&(name, value)| (encoder.interner.string(name), value)).collect();
+        let (name, detail) =
+            (encoder.interner.string(name), Some(Box::new(Detail { link: None, attributes })));
+        encoder.mark(&Mark { track, name, category, time, detail });
     }
 }

@@ -58,12 +58,12 @@ impl Recorder {
 
     pub fn take(&mut self, round: Round) {
         self.pace.latest = clock::sync_point();
-        self.traces.functions.receive(&mut self.history.stacks, &mut self.writer);
-        self.history.advance(round.observations, round.watermark, &mut self.writer);
-        self.history.look_around(&mut self.writer);
+        self.traces.functions.receive(&mut self.history.stacks, &mut self.writer.events);
+        self.history.advance(round.observations, round.watermark, &mut self.writer.events);
+        self.history.look_around(&mut self.writer.events);
         let notices_before = self.traces.different_notices();
         for batch in &round.traces {
-            if !self.traces.take(batch, &mut self.history, self.pace, &mut self.writer) {
+            if !self.traces.take(batch, &mut self.history, self.pace, &mut self.writer.events) {
                 self.warn_of_scribbling(batch.pid);
             }
             self.flush_if_full();
@@ -73,19 +73,19 @@ impl Recorder {
         } else {
             std::mem::replace(&mut self.last_watermark, round.watermark)
         };
-        self.traces.end_round(emptied_since, &mut self.history, self.pace, &mut self.writer);
+        self.traces.end_round(emptied_since, &mut self.history, self.pace, &mut self.writer.events);
         round.scribbled_pids.into_iter().for_each(|pid| self.warn_of_scribbling(pid));
-        self.writer.lose(
+        self.writer.interner.lose(
             "events that found their ring full (raise agent.ring-kib or agent.patience-ms)",
             round.lost_in_rings,
         );
         self.ring_wait_ns = self.ring_wait_ns.saturating_add(round.ring_wait_ns);
-        round.losses.into_iter().for_each(|(cause, count)| self.writer.lose(cause, count));
+        round.losses.into_iter().for_each(|(cause, count)| self.writer.interner.lose(cause, count));
         let taken_until = if round.has_skipped_traces { 0 } else { round.watermark };
         for (end, process) in self.history.tasks.forget_before(taken_until) {
-            self.traces.forget(process, end, self.pace, &mut self.writer);
+            self.traces.forget(process, end, self.pace, &mut self.writer.events);
         }
-        self.pollers.poll_due(self.pace.latest.monotonic, &self.history.tasks, &mut self.writer);
+        self.pollers.poll_due(self.pace.latest.monotonic, &self.history.tasks, &mut self.writer.events);
         if round.watermark.saturating_sub(self.last_checkpoint) >= CHECKPOINT_PERIOD_NS {
             self.checkpoint(round.watermark);
         } else if self.traces.different_notices() > notices_before {
@@ -96,16 +96,16 @@ impl Recorder {
     }
 
     fn checkpoint(&mut self, now: u64) {
-        let (keeps_events, are_totals_due) = (self.writer.keeps_events(), now >= self.totals_due);
+        let (keeps_events, are_totals_due) = (self.writer.events.keeps_events(), now >= self.totals_due);
         self.last_checkpoint = now;
         if are_totals_due {
             self.totals_due = now
                 + now.saturating_sub(self.pace.start.monotonic)
                     / if keeps_events { 1 } else { SUMMARY_GROWTH_DIVISOR };
-            self.traces.write_totals(self.pace, &mut self.writer);
+            self.traces.write_totals(self.pace, &mut self.writer.events);
         }
         if keeps_events || are_totals_due {
-            self.history.checkpoint(&mut self.writer);
+            self.history.checkpoint(&mut self.writer.events);
             self.flush();
             self.trimmer.follow(self.history.tasks.gate.opened, now, self.pace, &self.writer);
         }
@@ -113,7 +113,7 @@ impl Recorder {
 
     fn warn_of_scribbling(&mut self, pid: u32) {
         if self.scribbled_pids.insert(pid) {
-            self.writer.warn(format!(
+            self.writer.interner.warn(format!(
                 "process {pid} overwrote Taut's shared memory, so an unknown number of its events is lost"
             ));
         }
@@ -127,7 +127,7 @@ impl Recorder {
 
     pub fn flush(&mut self) {
         let now = clock::sync_point();
-        if self.writer.keeps_events() {
+        if self.writer.events.keeps_events() {
             let spans = self.traces.open_spans(Ticks::from_raw(now.ticks)).into_iter().map(Event::Span);
             self.writer.flush(now, spans.chain(self.history.open_waits()));
         } else {
@@ -137,9 +137,9 @@ impl Recorder {
 
     /// Ends all that is still open. The program may run on.
     pub fn close(&mut self, ending: &Ending) {
-        self.pollers.finish(&mut self.writer);
-        self.history.finish(ending, &mut self.writer);
-        self.traces.finish(ending.time, &mut self.history, self.pace, &mut self.writer);
+        self.pollers.finish(&mut self.writer.events);
+        self.history.finish(ending, &mut self.writer.events);
+        self.traces.finish(ending.time, &mut self.history, self.pace, &mut self.writer.events);
     }
 
     /// Call it once all events are flushed.

@@ -1,4 +1,4 @@
-//! Finding the rings that agents have claimed, emptying them, and freeing those whose writer is gone.
+//! Finding the rings that agents have claimed, emptying them, and freeing those whose encoder is gone.
 
 use crate::arena::Arena;
 use crate::clock::{self, MILLISECOND};
@@ -24,7 +24,7 @@ pub struct Batch {
     pub lost: u64,
     pub waited_ns: u64,
     pub is_scribbled: bool,
-    /// Its writer is gone, and the slot may get another.
+    /// Its encoder is gone, and the slot may get another.
     pub is_last: bool,
 }
 
@@ -60,7 +60,7 @@ impl<'a> Rings<'a> {
             }
             let place =
                 MmapOptions::new().offset(layout.ring_offset(index) as u64).len(layout.ring_bytes).clone();
-            // A ring that cannot be mapped fills up, and its writer counts what it drops.
+            // A ring that cannot be mapped fills up, and its encoder counts what it drops.
             let Ok(memory) = place.map_raw(&self.arena.shared.file) else { continue };
             let lane = if slot.kind.load(Ordering::Relaxed) == RingKind::Trace as u32 {
                 RingKind::Trace

@@ -9,7 +9,7 @@ use crate::stacks::AddressSpace;
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::process::{Pid, test_kill_process};
 use std::collections::{BTreeSet, VecDeque};
-use taut_recording::{self as model, Definition, ProcessId, StringId, ThreadId, Writer};
+use taut_recording::{self as model, Definition, EventEncoder, ProcessId, StringId, ThreadId};
 
 /// A thread's last regions are read after its end is, so it is remembered this long.
 const MEMORY_NS: u64 = 2 * SECOND;
@@ -108,11 +108,17 @@ impl Tasks {
     }
 
     /// A new one is a fork of `parent`.
-    pub fn process(&mut self, pid: u32, parent: Option<u32>, time: u64, writer: &mut Writer) -> &mut Process {
+    pub fn process(
+        &mut self,
+        pid: u32,
+        parent: Option<u32>,
+        time: u64,
+        encoder: &mut EventEncoder,
+    ) -> &mut Process {
         if !self.processes.contains_key(&pid) {
             let parent = parent.and_then(|parent| self.processes.get(&parent));
             let process = Process {
-                id: writer.define(model::Process {
+                id: encoder.interner.define(model::Process {
                     pid,
                     parent: parent.map(|parent| parent.id),
                     start: time,
@@ -143,10 +149,10 @@ impl Tasks {
     }
 
     /// Whatever first mentions a thread defines it, since the record of its birth can be lost.
-    pub fn thread(&mut self, pid: u32, tid: u32, time: u64, writer: &mut Writer) -> &mut Thread {
+    pub fn thread(&mut self, pid: u32, tid: u32, time: u64, encoder: &mut EventEncoder) -> &mut Thread {
         if !self.threads.contains_key(&tid) {
-            let process = self.process(pid, None, time, writer);
-            let id = writer.define(model::Thread {
+            let process = self.process(pid, None, time, encoder);
+            let id = encoder.interner.define(model::Thread {
                 process: process.id,
                 tid,
                 index: process.threads_made,
@@ -173,35 +179,35 @@ impl Tasks {
         self.threads.get_mut(&tid).expect("it was just put there")
     }
 
-    pub fn rename(&mut self, tid: u32, name: StringId, writer: &mut Writer) {
+    pub fn rename(&mut self, tid: u32, name: StringId, encoder: &mut EventEncoder) {
         if let Some(thread) = self.threads.get_mut(&tid).filter(|thread| thread.name != Some(name)) {
             thread.name = Some(name);
-            writer.note(Definition::ThreadName { thread: thread.id, name });
+            encoder.interner.note(Definition::ThreadName { thread: thread.id, name });
         }
     }
 
-    pub fn inherit_name(&mut self, tid: u32, parent_tid: u32, writer: &mut Writer) {
+    pub fn inherit_name(&mut self, tid: u32, parent_tid: u32, encoder: &mut EventEncoder) {
         if let Some(name) = self.threads.get(&parent_tid).and_then(|parent| parent.name) {
-            self.rename(tid, name, writer);
+            self.rename(tid, name, encoder);
         }
     }
 
     /// `arguments` are each ended by a zero.
-    pub fn set_command(&mut self, pid: u32, arguments: &[u8], rank: Option<u32>, writer: &mut Writer) {
+    pub fn set_command(&mut self, pid: u32, arguments: &[u8], rank: Option<u32>, encoder: &mut EventEncoder) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         let arguments = arguments.strip_suffix(&[0]).unwrap_or(arguments).split(|&byte| byte == 0);
         let program = path_from(arguments.clone().next().unwrap_or_default());
         process.name = program.file_name().unwrap_or_default().display().to_string();
-        let command = writer.command(&model::command_line(arguments));
-        writer.note(Definition::Command { process: process.id, command, rank });
+        let command = encoder.interner.command(&model::command_line(arguments));
+        encoder.interner.note(Definition::Command { process: process.id, command, rank });
     }
 
     /// Returns the threads that the `exec` did away with.
-    pub fn exec(&mut self, pid: u32, time: u64, writer: &mut Writer) -> Vec<u32> {
+    pub fn exec(&mut self, pid: u32, time: u64, encoder: &mut EventEncoder) -> Vec<u32> {
         self.end_image(pid, time);
-        let process = self.process(pid, None, time, writer);
+        let process = self.process(pid, None, time, encoder);
         (process.space, process.has_agent, process.image_start) = (AddressSpace::default(), false, time);
-        writer.note(Definition::Exec { process: process.id, time });
+        encoder.interner.note(Definition::Exec { process: process.id, time });
         let (id, others) = (process.id, process.tids.iter().copied().filter(|&tid| tid != pid).collect());
         self.last_exec.insert(id, time);
         others
@@ -223,9 +229,9 @@ impl Tasks {
     }
 
     /// Its books must have been closed. Returns its process too, if that was its last thread.
-    pub fn end_thread(&mut self, tid: u32, time: u64, writer: &mut Writer) -> Option<Process> {
+    pub fn end_thread(&mut self, tid: u32, time: u64, encoder: &mut EventEncoder) -> Option<Process> {
         let thread = self.threads.remove(&tid)?;
-        writer.note(Definition::ThreadEnd { thread: thread.id, time });
+        encoder.interner.note(Definition::ThreadEnd { thread: thread.id, time });
         self.ended.insert(tid, thread.identity(Some(time)));
         self.ended_order.push_back((time, tid));
         let process = self.processes.get_mut(&thread.pid)?;
@@ -233,7 +239,7 @@ impl Tasks {
         if !process.tids.is_empty() {
             return None;
         }
-        writer.note(Definition::ProcessEnd { process: thread.process, time });
+        encoder.interner.note(Definition::ProcessEnd { process: thread.process, time });
         self.ended_processes.push_back((time, thread.process));
         self.ended_spaces.insert(thread.process, process.space.clone());
         self.end_image(thread.pid, time);
@@ -254,11 +260,11 @@ impl Tasks {
     }
 
     /// The thread that had this id at `time`, a moment ago.
-    pub fn identify(&mut self, pid: u32, tid: u32, time: u64, writer: &mut Writer) -> Identity {
+    pub fn identify(&mut self, pid: u32, tid: u32, time: u64, encoder: &mut EventEncoder) -> Identity {
         let is_living = self.threads.get(&tid).is_some_and(|thread| thread.start <= time);
         match self.ended.get(&tid) {
             Some(&ended) if !is_living => ended,
-            _ => self.thread(pid, tid, time, writer).identity(None),
+            _ => self.thread(pid, tid, time, encoder).identity(None),
         }
     }
 
@@ -288,19 +294,19 @@ impl Tasks {
         forgotten
     }
 
-    pub fn finish(&mut self, now: u64, has_ended: bool, writer: &mut Writer) {
+    pub fn finish(&mut self, now: u64, has_ended: bool, encoder: &mut EventEncoder) {
         let living: Vec<_> = self.processes.keys().copied().collect();
         living.iter().for_each(|&pid| self.end_image(pid, now));
         let names: BTreeSet<_> =
             self.processes.values().map(|process| format!("`{}`", process.name)).collect();
         if has_ended && !names.is_empty() {
             let names = Vec::from_iter(names.into_iter().take(MAX_NAMED_PROGRAMS)).join(", ");
-            writer.warn(format!("{names} outlived the program; the recording stops where the program ended. --wait-for-descendants goes on until they end"));
+            encoder.interner.warn(format!("{names} outlived the program; the recording stops where the program ended. --wait-for-descendants goes on until they end"));
         }
-        self.gate.finish(writer);
+        self.gate.finish(encoder);
         if !self.without_agent.is_empty() {
             let programs = Vec::from_iter(self.without_agent.iter().map(String::as_str)).join(", ");
-            writer.warn(format!(
+            encoder.interner.warn(format!(
                 "the agent did not run in {programs}, so regions, traced calls, CUDA work and timer samples are missing there"
             ));
         }

@@ -3,8 +3,8 @@
 use crate::paging::Devices;
 use rustc_hash::FxHashMap;
 use taut_recording::{
-    ADDRESS_ATTRIBUTE, BYTES_ATTRIBUTE, Category, Clock, Counter, Detail, Link, Mark, ProcessId, Series,
-    SeriesId, Track, TrackId, TrackKind, Writer,
+    ADDRESS_ATTRIBUTE, BYTES_ATTRIBUTE, Category, Clock, Counter, Detail, EventEncoder, Link, Mark,
+    ProcessId, Series, SeriesId, Track, TrackId, TrackKind,
 };
 
 pub const DEVICE: &str = "device";
@@ -38,7 +38,7 @@ impl Memory {
         mut allocation: Allocation,
         link: Option<Link>,
         devices: Devices,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) {
         let Allocation { time, address, is_free, .. } = allocation;
         match is_free {
@@ -49,17 +49,27 @@ impl Memory {
         let (track, series, in_use) = self.pools.entry((device, kind.clone())).or_insert_with(|| {
             let name =
                 if kind == DEVICE { format!("GPU {device} memory") } else { format!("GPU {kind} memory") };
-            let series =
-                Series { name: writer.string(&name), unit: writer.string("bytes"), process: Some(process) };
-            let kind = TrackKind::Memory(devices(device, writer));
-            (writer.define(Track { process, kind, clock: Clock::Monotonic }), writer.define(series), 0)
+            let series = Series {
+                name: encoder.interner.string(&name),
+                unit: encoder.interner.string("bytes"),
+                process: Some(process),
+            };
+            let kind = TrackKind::Memory(devices(device, encoder));
+            (
+                encoder.interner.define(Track { process, kind, clock: Clock::Monotonic }),
+                encoder.interner.define(series),
+                0,
+            )
         });
         *in_use = if is_free { in_use.saturating_sub(bytes) } else { in_use.saturating_add(bytes) };
-        writer.counter(&Counter { series: *series, time, value: *in_use as f64 });
-        let name = writer.string(&format!("{} {kind} memory", if is_free { "free" } else { "allocate" }));
-        let attributes =
-            vec![(writer.string(BYTES_ATTRIBUTE), bytes), (writer.string(ADDRESS_ATTRIBUTE), address)];
+        encoder.counter(&Counter { series: *series, time, value: *in_use as f64 });
+        let name =
+            encoder.interner.string(&format!("{} {kind} memory", if is_free { "free" } else { "allocate" }));
+        let attributes = vec![
+            (encoder.interner.string(BYTES_ATTRIBUTE), bytes),
+            (encoder.interner.string(ADDRESS_ATTRIBUTE), address),
+        ];
         let detail = Some(Box::new(Detail { link, attributes }));
-        writer.mark(&Mark { track: *track, name, category: Category::GpuMemory, time, detail });
+        encoder.mark(&Mark { track: *track, name, category: Category::GpuMemory, time, detail });
     }
 }

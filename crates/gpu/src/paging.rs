@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use taut_recording::{
-    ADDRESS_ATTRIBUTE, BYTES_ATTRIBUTE, Category, Clock, Detail, DeviceId, Mark, ProcessId, Span, Track,
-    TrackId, TrackKind, Writer, paging,
+    ADDRESS_ATTRIBUTE, BYTES_ATTRIBUTE, Category, Clock, Detail, DeviceId, EventEncoder, Mark, ProcessId,
+    Span, Track, TrackId, TrackKind, paging,
 };
 
 /// How many started events may wait for their ends.
@@ -80,7 +80,7 @@ impl Event {
 }
 
 /// Maps a GPU's number to its device, and defines the device if it is new.
-pub type Devices<'a> = &'a mut dyn FnMut(u32, &mut Writer) -> DeviceId;
+pub type Devices<'a> = &'a mut dyn FnMut(u32, &mut EventEncoder) -> DeviceId;
 
 /// Pairs and writes the paging events of one process.
 pub struct Pager {
@@ -96,18 +96,18 @@ impl Pager {
         Self { process, open: FxHashMap::default(), open_count: 0, tracks: FxHashMap::default(), unpaired: 0 }
     }
 
-    pub fn take(&mut self, time: u64, step: Step, devices: Devices, writer: &mut Writer) {
+    pub fn take(&mut self, time: u64, step: Step, devices: Devices, encoder: &mut EventEncoder) {
         match step {
             Step::Start(event) => {
                 if self.open_count >= MAX_OPEN {
-                    self.finish(devices, writer);
+                    self.finish(devices, encoder);
                 }
                 // Queues can be evicted for several reasons at once. For any other event, a second start means that
                 // the first event's end was lost.
                 if let Some((start, earlier)) =
                     (event.key.0 != Category::Paging).then(|| self.close(event.key)).flatten()
                 {
-                    self.write_span((start, None), &earlier, devices, writer);
+                    self.write_span((start, None), &earlier, devices, encoder);
                 }
                 self.open_count += 1;
                 self.open.entry(event.key).or_default().push_back((time, event));
@@ -117,26 +117,28 @@ impl Pager {
                     let mut more = end.attributes;
                     more.retain(|(name, _)| event.attributes.iter().all(|(known, _)| known != name));
                     event.attributes.extend(more);
-                    self.write_span((start, Some(time)), &event, devices, writer);
+                    self.write_span((start, Some(time)), &event, devices, encoder);
                 }
-                None => self.write_span((time, None), &end, devices, writer),
+                None => self.write_span((time, None), &end, devices, encoder),
             },
-            Step::Until(end, event) => self.write_span((time, Some(end)), &event, devices, writer),
+            Step::Until(end, event) => self.write_span((time, Some(end)), &event, devices, encoder),
             Step::Instant(event) => {
-                let mark = self.mark(time, &event, devices, writer);
-                writer.mark(&mark);
+                let mark = self.mark(time, &event, devices, encoder);
+                encoder.mark(&mark);
             }
-            Step::Dropped(count) => writer.lose("unified-memory events that the driver dropped", count),
+            Step::Dropped(count) => {
+                encoder.interner.lose("unified-memory events that the driver dropped", count)
+            }
             Step::Nothing => {}
         }
     }
 
-    pub fn finish(&mut self, devices: Devices, writer: &mut Writer) {
+    pub fn finish(&mut self, devices: Devices, encoder: &mut EventEncoder) {
         self.open_count = 0;
         for (start, event) in std::mem::take(&mut self.open).into_values().flatten() {
-            self.write_span((start, None), &event, devices, writer);
+            self.write_span((start, None), &event, devices, encoder);
         }
-        writer.lose(UNPAIRED, std::mem::take(&mut self.unpaired));
+        encoder.interner.lose(UNPAIRED, std::mem::take(&mut self.unpaired));
     }
 
     fn close(&mut self, key: Key) -> Option<(u64, Event)> {
@@ -147,15 +149,16 @@ impl Pager {
         first
     }
 
-    fn mark(&mut self, time: u64, event: &Event, devices: Devices, writer: &mut Writer) -> Mark {
+    fn mark(&mut self, time: u64, event: &Event, devices: Devices, encoder: &mut EventEncoder) -> Mark {
         let (process, (category, processor, ..)) = (self.process, event.key);
         let track = *self.tracks.entry(processor).or_insert_with(|| {
-            let kind = TrackKind::Paging(processor.map(|number| devices(number, writer)));
-            writer.define(Track { process, kind, clock: Clock::Device })
+            let kind = TrackKind::Paging(processor.map(|number| devices(number, encoder)));
+            encoder.interner.define(Track { process, kind, clock: Clock::Device })
         });
-        let attributes = event.attributes.iter().map(|&(name, value)| (writer.string(name), value)).collect();
+        let attributes =
+            event.attributes.iter().map(|&(name, value)| (encoder.interner.string(name), value)).collect();
         let detail = Some(Box::new(Detail { link: None, attributes }));
-        Mark { track, name: writer.string(&event.name), category, time, detail }
+        Mark { track, name: encoder.interner.string(&event.name), category, time, detail }
     }
 
     /// An event whose start or end is missing still counts, and takes no time.
@@ -164,11 +167,11 @@ impl Pager {
         (start, end): (u64, Option<u64>),
         event: &Event,
         devices: Devices,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) {
-        let Mark { track, name, category, detail, .. } = self.mark(start, event, devices, writer);
+        let Mark { track, name, category, detail, .. } = self.mark(start, event, devices, encoder);
         self.unpaired += u64::from(end.is_none());
         let (end, is_unfinished) = (end.unwrap_or(start).max(start), end.is_none());
-        writer.span(&Span { track, name, category, start, end, depth: 0, is_unfinished, detail });
+        encoder.span(&Span { track, name, category, start, end, depth: 0, is_unfinished, detail });
     }
 }

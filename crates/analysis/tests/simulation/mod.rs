@@ -80,13 +80,14 @@ impl Job {
         };
         let mut writer =
             Writer::new(File::create(folder.join(format!("rank{rank}.taut"))).unwrap(), run).unwrap();
-        writer.note(Definition::Rank { rank, size: self.ranks });
-        let process = writer.define(Process { pid: 7, parent: None, start: clock(0) });
-        let thread = writer.define(Thread { process, tid: 7, index: 0, start: clock(0) });
-        let track = writer.define(Track { process, kind: TrackKind::Thread(thread), clock: Clock::Ticks });
+        writer.interner.note(Definition::Rank { rank, size: self.ranks });
+        let process = writer.interner.define(Process { pid: 7, parent: None, start: clock(0) });
+        let thread = writer.interner.define(Thread { process, tid: 7, index: 0, start: clock(0) });
+        let track =
+            writer.interner.define(Track { process, kind: TrackKind::Thread(thread), clock: Clock::Ticks });
         let kind = CommunicatorKind::MpiWorld;
         let communicator =
-            writer.define(Communicator { process, kind, key: 1, rank, size: self.ranks, side: 0 });
+            writer.interner.define(Communicator { process, kind, key: 1, rank, size: self.ranks, side: 0 });
         let [next, previous] = self.neighbours(rank);
         let ways = [
             Way::Send { peer: next, tag: 0 },
@@ -95,20 +96,20 @@ impl Job {
             Way::Receive { peer: next, tag: 1 },
             Way::Collective,
         ];
-        let routes = ways.map(|way| writer.define(Route { communicator, way }));
+        let routes = ways.map(|way| writer.interner.define(Route { communicator, way }));
         let names = ["MPI_Irecv", "MPI_Isend", "MPI_Waitall", "MPI_Test", "MPI_Allreduce", "MPI_Finalize"]
-            .map(|name| writer.string(name));
+            .map(|name| writer.interner.string(name));
         let (bytes, mut stacks, mut totals) =
-            (writer.string(BYTES_ATTRIBUTE), Vec::new(), vec![Totals::default(); names.len()]);
+            (writer.interner.string(BYTES_ATTRIBUTE), Vec::new(), vec![Totals::default(); names.len()]);
         for number in 0..FUNCTIONS {
             let frames = vec![Frame {
-                function: writer.string(&format!("f{number}")),
+                function: writer.interner.string(&format!("f{number}")),
                 file: None,
                 line: 0,
                 kind: FrameKind::Native,
             }];
-            let location = writer.define(Location { module: None, address: number, frames });
-            stacks.push(writer.stack(stacks.get(number as usize / 2).copied(), location));
+            let location = writer.interner.define(Location { module: None, address: number, frames });
+            stacks.push(writer.interner.stack(stacks.get(number as usize / 2).copied(), location));
         }
         for step in 0..self.steps {
             let mut call = |writer: &mut Writer, name: usize, start: u64, end: u64| {
@@ -123,7 +124,7 @@ impl Job {
                     is_unfinished: false,
                     detail: None,
                 };
-                writer.tallied_span_with(&span, &[(bytes, 8000)]);
+                writer.events.tallied_span_with(&span, &[(bytes, 8000)]);
                 (totals[name].count, totals[name].total_ns) =
                     (totals[name].count + 1, totals[name].total_ns + end - start);
                 TransferCall { track, name: names[name], start, end }
@@ -142,21 +143,25 @@ impl Job {
             let (begin, (start, sent)) = (Self::exchanges_at(rank, step), self.wait_all(rank, step));
             let posts = [0, 1, 2, 3]
                 .map(|n| call(&mut writer, n as usize / 2, begin + n * CALL_NS, begin + (n + 1) * CALL_NS));
-            (0..2).for_each(|route| writer.transfer(&transfer(route, Phase::Post, posts[2 + route])));
+            (0..2).for_each(|route| writer.events.transfer(&transfer(route, Phase::Post, posts[2 + route])));
             let end = start.max(sent + LATENCY_NS) + random(rank, step, 2) % 1000;
             let wait = call(&mut writer, 2, start, end);
             for route in 0..4 {
                 let (phase, posted) =
                     if route < 2 { (Phase::End, wait.start) } else { (Phase::Whole, posts[route - 2].start) };
-                writer.transfer(&Transfer { posted, shares_call: route > 0, ..transfer(route, phase, wait) });
+                writer.events.transfer(&Transfer {
+                    posted,
+                    shares_call: route > 0,
+                    ..transfer(route, phase, wait)
+                });
             }
             (1..3).for_each(|n| _ = call(&mut writer, 3, end + n * 100_000, end + n * 100_000 + CALL_NS));
             let done = step * STEP_NS + 900_000 + LATENCY_NS + random(rank, step, 3) % 1000;
             let reduction = call(&mut writer, 4, self.reduces_at(rank, step), done);
-            writer.transfer(&transfer(4, Phase::Whole, reduction));
+            writer.events.transfer(&transfer(4, Phase::Whole, reduction));
             let (stack, time) =
                 (stacks[(random(rank, step, 4) % FUNCTIONS) as usize], clock((step + 1) * STEP_NS));
-            writer.sample(&Sample {
+            writer.events.sample(&Sample {
                 thread,
                 time,
                 stack,
@@ -165,13 +170,13 @@ impl Job {
                 quality: StackQuality::Whole,
             });
             let (start, activity) = (clock(step * STEP_NS), Activity::Running);
-            writer.state(&State { thread, start, end: time, activity, cpu: 0, is_estimated: false });
+            writer.events.state(&State { thread, start, end: time, activity, cpu: 0, is_estimated: false });
             if step % 400 == 399 {
                 writer.flush(sync((step + 1) * STEP_NS), []);
             }
         }
         for (name, totals) in names.into_iter().zip(totals) {
-            let call = writer.define(Call {
+            let call = writer.interner.define(Call {
                 process,
                 caller: None,
                 name,
@@ -179,10 +184,10 @@ impl Job {
                 is_recursive: false,
                 is_mark: false,
             });
-            writer.note(Definition::CallTotals { call, totals });
+            writer.interner.note(Definition::CallTotals { call, totals });
         }
         let end = self.steps * STEP_NS + 1;
-        writer.note(Definition::Outcome(Outcome { end: clock(end), ..Outcome::default() }));
+        writer.interner.note(Definition::Outcome(Outcome { end: clock(end), ..Outcome::default() }));
         writer.finish(sync(end)).unwrap();
     }
 }

@@ -167,7 +167,7 @@ impl<'a> Conductor<'a> {
 
     fn write(&mut self, experiment: Experiment, writer: &mut Writer) {
         self.director.learn(&experiment);
-        writer.note(Definition::Experiment(experiment));
+        writer.interner.note(Definition::Experiment(experiment));
     }
 
     /// The program has run from `start` to `end`. A run that failed says nothing of its speed.
@@ -199,6 +199,6 @@ impl<'a> Conductor<'a> {
         self.director
             .conclude(self.part, has_seen_progress)
             .into_iter()
-            .for_each(|warning| writer.warn(warning));
+            .for_each(|warning| writer.interner.warn(warning));
     }
 }

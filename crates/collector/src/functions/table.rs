@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use taut_patching::{Finding, Refusal, Selection};
-use taut_recording::{Definition, LocationId, StringId, Writer};
+use taut_recording::{Definition, EventEncoder, LocationId, StringId};
 use taut_wire::probe::{internal_probe, mode};
 
 /// Enough to find the one that a mistyped pattern meant.
@@ -55,13 +55,13 @@ impl Functions {
     }
 
     /// Takes in what has been planned since the last time.
-    pub fn receive(&mut self, stacks: &mut Stacks, writer: &mut Writer) {
+    pub fn receive(&mut self, stacks: &mut Stacks, encoder: &mut EventEncoder) {
         while let Some(planned) = self.link.as_ref().and_then(|(_, planned)| planned.try_recv().ok()) {
             match planned {
-                Planned::Failure(warning) => writer.warn(warning),
+                Planned::Failure(warning) => encoder.interner.warn(warning),
                 Planned::Binary { order, binary, survey, origins } => {
                     if survey.is_mute_loader {
-                        writer.warn("the dynamic loader cannot be watched, so libraries that are loaded later are not traced");
+                        encoder.interner.warn("the dynamic loader cannot be watched, so libraries that are loaded later are not traced");
                     }
                     stacks.stub_origins.insert(order, origins.into());
                     let room = MAX_OTHER_NAMES.saturating_sub(self.other_names.len());
@@ -70,18 +70,18 @@ impl Functions {
                     for finding in survey.findings {
                         let address = finding.address.filter(|_| self.selection.is_coverage);
                         let location = address.map(|address| {
-                            module.with_site(address, &mut stacks.lines, writer, |site| site.location)
+                            module.with_site(address, &mut stacks.lines, encoder, |site| site.location)
                         });
-                        self.add(finding, location, writer);
+                        self.add(finding, location, encoder);
                     }
                 }
             }
         }
     }
 
-    fn add(&mut self, finding: Finding, location: Option<LocationId>, writer: &mut Writer) {
+    fn add(&mut self, finding: Finding, location: Option<LocationId>, encoder: &mut EventEncoder) {
         if let Some(location) = location {
-            writer.note(Definition::Covered {
+            encoder.interner.note(Definition::Covered {
                 location,
                 calls: finding.verdict.map(|_| 0).map_err(|why| why.to_string()),
             });
@@ -93,11 +93,11 @@ impl Functions {
     }
 
     /// None if no function has that id.
-    pub fn name(&mut self, id: usize, writer: &mut Writer) -> Option<StringId> {
+    pub fn name(&mut self, id: usize, encoder: &mut EventEncoder) -> Option<StringId> {
         let text = self.names.get(id).filter(|_| id >= internal_probe::COUNT as usize)?;
         self.strings.resize(self.names.len(), None);
         Some(*self.strings[id].get_or_insert_with(|| {
-            let name = writer.string(text);
+            let name = encoder.interner.string(text);
             self.ids_by_name.entry(name).or_default().push(id);
             name
         }))
@@ -109,10 +109,12 @@ impl Functions {
         self.covered.get_mut(id).and_then(Option::as_mut).map(|covered| covered.calls += 1).is_some()
     }
 
-    pub fn write_coverage(&mut self, writer: &mut Writer) {
+    pub fn write_coverage(&mut self, encoder: &mut EventEncoder) {
         for covered in self.covered.iter_mut().flatten().filter(|covered| covered.calls != covered.written) {
             covered.written = covered.calls;
-            writer.note(Definition::Covered { location: covered.location, calls: Ok(covered.calls) });
+            encoder
+                .interner
+                .note(Definition::Covered { location: covered.location, calls: Ok(covered.calls) });
         }
     }
 
@@ -138,8 +140,8 @@ impl Functions {
     }
 
     /// Processes that outlive the recording pay only for the jump from here on.
-    pub fn finish(&mut self, writer: &mut Writer) {
-        self.write_coverage(writer);
+    pub fn finish(&mut self, encoder: &mut EventEncoder) {
+        self.write_coverage(encoder);
         self.link.iter().for_each(|(desk, _)| desk.set_mode(0..self.names.len(), mode::OFF));
         let names = &self.names[internal_probe::COUNT as usize..];
         let native = self
@@ -159,10 +161,12 @@ impl Functions {
         for (option, pattern, state) in unmatched {
             let is_narrowed = !self.selection.modules.is_empty();
             let note = if is_narrowed { " Only what --modules matches was searched." } else { "" };
-            writer.warn(super::dry_run::no_match(option, pattern.as_str(), state, &self.other_names) + note);
+            encoder
+                .interner
+                .warn(super::dry_run::no_match(option, pattern.as_str(), state, &self.other_names) + note);
         }
         if self.selection.is_coverage && self.selection.functions.is_empty() && names.is_empty() {
-            writer.warn(
+            encoder.interner.warn(
                 "--coverage found no function outside the system's libraries. Name a library with --modules",
             );
         }
@@ -170,7 +174,7 @@ impl Functions {
         let commonest = self.refused.chunk_by(|a, b| a.0 == b.0).max_by_key(|same| same.len());
         if let Some((why, name)) = commonest.and_then(<[_]>::first) {
             let (refused, all) = (self.refused.len(), names.len());
-            writer.warn(match refused {
+            encoder.interner.warn(match refused {
                 1 => format!("`{name}` is not traced: {why}"),
                 _ => format!("{refused} of the {all} selected functions are not traced, such as `{name}`: {why}. --dry-run lists them"),
             });

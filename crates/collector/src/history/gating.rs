@@ -3,7 +3,7 @@
 use super::History;
 use crate::observation::{Observation, What};
 use rustc_hash::FxHashSet;
-use taut_recording::{Definition, Writer};
+use taut_recording::{Definition, EventEncoder};
 use taut_wire::Ticks;
 use taut_wire::record::{PauseRequest, pause_request};
 
@@ -18,16 +18,16 @@ impl History {
         self.pending.extend([(opening, false), (window.deadline(start), true)].into_iter().filter_map(alarm));
     }
 
-    pub(super) fn sound_alarm(&mut self, shuts: bool, time: u64, writer: &mut Writer) {
+    pub(super) fn sound_alarm(&mut self, shuts: bool, time: u64, encoder: &mut EventEncoder) {
         self.tasks.gate.is_shut = shuts;
-        self.review_all(time, self.tasks.gate.ticks_at(time), writer);
+        self.review_all(time, self.tasks.gate.ticks_at(time), encoder);
     }
 
     pub(super) fn switch(
         &mut self,
         pid: u32,
         PauseRequest { time, ticks, kind }: PauseRequest,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) {
         let (gate, Some(process)) = (&mut self.tasks.gate, self.tasks.processes.get_mut(&pid)) else {
             return;
@@ -43,7 +43,7 @@ impl History {
             }
         };
         if moves_gate {
-            self.review_all(time, ticks, writer);
+            self.review_all(time, ticks, encoder);
         }
     }
 
@@ -62,38 +62,38 @@ impl History {
         }
     }
 
-    pub(super) fn forget_wishes(&mut self, pid: u32, time: u64, writer: &mut Writer) {
-        self.leave_regions(pid, time, writer);
+    pub(super) fn forget_wishes(&mut self, pid: u32, time: u64, encoder: &mut EventEncoder) {
+        self.leave_regions(pid, time, encoder);
         if self.tasks.gate.resumed.remove(&pid) {
-            self.review_all(time, self.tasks.gate.ticks_at(time), writer);
+            self.review_all(time, self.tasks.gate.ticks_at(time), encoder);
         }
     }
 
     /// For when a process has ended, or begun another program.
-    pub(super) fn leave_regions(&mut self, pid: u32, time: u64, writer: &mut Writer) {
+    pub(super) fn leave_regions(&mut self, pid: u32, time: u64, encoder: &mut EventEncoder) {
         if self.tasks.gate.leave_all(pid) {
-            self.review_all(time, self.tasks.gate.ticks_at(time), writer);
+            self.review_all(time, self.tasks.gate.ticks_at(time), encoder);
         }
     }
 
-    pub(super) fn choose_rank(&mut self, pid: u32, rank: u32, time: u64, writer: &mut Writer) {
+    pub(super) fn choose_rank(&mut self, pid: u32, rank: u32, time: u64, encoder: &mut EventEncoder) {
         self.tasks.gate.has_chosen_rank |= self.tasks.gate.window.has_rank(rank);
         if let Some(process) =
             self.tasks.processes.get_mut(&pid).filter(|_| !self.tasks.gate.window.has_rank(rank))
         {
             process.wish.is_unchosen_rank = true;
-            writer.note(Definition::LeftOut(process.id));
-            self.review(pid, time, Ticks::ZERO, writer);
+            encoder.interner.note(Definition::LeftOut(process.id));
+            self.review(pid, time, Ticks::ZERO, encoder);
         }
     }
 
-    fn review_all(&mut self, time: u64, ticks: Ticks, writer: &mut Writer) {
+    fn review_all(&mut self, time: u64, ticks: Ticks, encoder: &mut EventEncoder) {
         Vec::from_iter(self.tasks.processes.keys().copied())
             .into_iter()
-            .for_each(|pid| self.review(pid, time, ticks, writer));
+            .for_each(|pid| self.review(pid, time, ticks, encoder));
     }
 
-    fn review(&mut self, pid: u32, time: u64, ticks: Ticks, writer: &mut Writer) {
+    fn review(&mut self, pid: u32, time: u64, ticks: Ticks, encoder: &mut EventEncoder) {
         let Some(process) = self.tasks.processes.get(&pid) else { return };
         let is_paused = self.tasks.gate.hides(process.wish);
         if is_paused == self.tasks.pauses.of(process.id).goes_on() {
@@ -103,7 +103,7 @@ impl History {
         self.tasks.pauses.set(process.id, is_paused, ticks);
         for tid in &process.tids {
             if let Some(books) = self.tasks.threads.get_mut(tid).map(|thread| &mut thread.books) {
-                books.set_paused(is_paused, time, &mut self.ledger, writer);
+                books.set_paused(is_paused, time, &mut self.ledger, encoder);
             }
         }
     }

@@ -21,7 +21,7 @@ use crate::stacks::Stacks;
 use crate::tasks::{Tasks, is_alive};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
-use taut_recording::{AUTOGRAD_THREAD, Event, LocationId, MetricId, Writer};
+use taut_recording::{AUTOGRAD_THREAD, Event, EventEncoder, LocationId, MetricId};
 use taut_wire::python::Interpreter;
 
 /// Where samples and switches come from.
@@ -75,12 +75,12 @@ impl History {
         period_ns: Option<u64>,
         event_metrics: Vec<MetricId>,
         gate: Gate,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) -> Self {
-        let stacks = Stacks::new(config, writer);
+        let stacks = Stacks::new(config, encoder);
         let [kernel, unsampled, unknown] =
             [stacks.markers.kernel, stacks.markers.unsampled, stacks.markers.unknown]
-                .map(|marker| writer.stack(None, marker));
+                .map(|marker| encoder.interner.stack(None, marker));
         let ledger =
             Ledger::new(MarkerStacks { kernel, unsampled, unknown }, period_ns, sight == Sight::PerfUserOnly);
         Self {
@@ -111,25 +111,25 @@ impl History {
         }
     }
 
-    pub fn advance(&mut self, observations: Vec<Observation>, watermark: u64, writer: &mut Writer) {
+    pub fn advance(&mut self, observations: Vec<Observation>, watermark: u64, encoder: &mut EventEncoder) {
         let mut due = std::mem::take(&mut self.pending);
         due.extend(observations);
         due.sort_by_key(|observation| observation.time);
         self.pending = due.split_off(due.partition_point(|observation| observation.time <= watermark));
-        due.into_iter().for_each(|observation| self.apply(observation, writer));
+        due.into_iter().for_each(|observation| self.apply(observation, encoder));
         self.watermark = watermark;
         self.stacks.modules.evict();
-        self.stacks.lines.exchange(writer);
+        self.stacks.lines.exchange(encoder);
     }
 
     /// Reads from `/proc` what no record tells.
-    pub fn look_around(&mut self, writer: &mut Writer) {
+    pub fn look_around(&mut self, encoder: &mut EventEncoder) {
         for pid in std::mem::take(&mut self.wanting_commands) {
             if self.tasks.processes.get(&pid).is_some_and(|process| !process.has_agent)
                 && let Some(command) =
                     std::fs::read(format!("/proc/{pid}/cmdline")).ok().filter(|bytes| !bytes.is_empty())
             {
-                self.tasks.set_command(pid, &command, None, writer);
+                self.tasks.set_command(pid, &command, None, encoder);
             }
         }
         let is_due = |pid: &u32| {
@@ -147,18 +147,18 @@ impl History {
         }
         self.pending.extend(self.polling.discover(&self.tasks));
         let stacks = self.wants_wait_stacks.then_some(&mut self.stacks);
-        self.pending.extend(self.polling.visit(&self.tasks, stacks, writer));
-        self.pending.extend(self.waits.look(&self.tasks, &self.ledger, &mut self.stacks, writer));
-        self.read_clocks(writer);
+        self.pending.extend(self.polling.visit(&self.tasks, stacks, encoder));
+        self.pending.extend(self.waits.look(&self.tasks, &self.ledger, &mut self.stacks, encoder));
+        self.read_clocks(encoder);
     }
 
-    pub fn checkpoint(&mut self, writer: &mut Writer) {
-        let cuts_waits = !writer.keeps_events();
+    pub fn checkpoint(&mut self, encoder: &mut EventEncoder) {
+        let cuts_waits = !encoder.keeps_events();
         for thread in self.tasks.threads.values_mut() {
-            thread.books.checkpoint(self.watermark, cuts_waits, &mut self.ledger, writer);
+            thread.books.checkpoint(self.watermark, cuts_waits, &mut self.ledger, encoder);
         }
-        self.short_threads.settle(&mut self.ledger, writer);
-        self.note_skipped_samples(writer);
+        self.short_threads.settle(&mut self.ledger, encoder);
+        self.note_skipped_samples(encoder);
     }
 
     /// The waits that go on, for a recording that stops here.
@@ -166,60 +166,60 @@ impl History {
         self.tasks.threads.values().flat_map(|thread| thread.books.open_wait(self.watermark, &self.ledger))
     }
 
-    pub fn finish(&mut self, ending: &Ending, writer: &mut Writer) {
+    pub fn finish(&mut self, ending: &Ending, encoder: &mut EventEncoder) {
         let end = ending.time;
         self.pending
             .retain(|observation| !matches!(observation.what, What::Alarm { .. }) || observation.time <= end);
-        self.advance(Vec::new(), u64::MAX, writer);
-        self.end_all(end, writer);
-        self.short_threads.settle(&mut self.ledger, writer);
-        self.note_skipped_samples(writer);
-        self.reconcile_run(ending, writer);
-        self.warn_of_unfollowed(writer);
-        self.tasks.finish(end, ending.exit != taut_recording::Exit::Unknown, writer);
+        self.advance(Vec::new(), u64::MAX, encoder);
+        self.end_all(end, encoder);
+        self.short_threads.settle(&mut self.ledger, encoder);
+        self.note_skipped_samples(encoder);
+        self.reconcile_run(ending, encoder);
+        self.warn_of_unfollowed(encoder);
+        self.tasks.finish(end, ending.exit != taut_recording::Exit::Unknown, encoder);
     }
 
-    fn apply(&mut self, observation: Observation, writer: &mut Writer) {
+    fn apply(&mut self, observation: Observation, encoder: &mut EventEncoder) {
         let Observation { time, pid, tid, .. } = observation;
         match observation.what {
-            What::Lost { count, records } => self.note_loss(count, records, writer),
-            What::Gap { cpu, until, records } => self.note_gap(cpu, time..until, records, writer),
-            What::Throttled { cpu, until } => self.note_throttling(cpu, time, until, writer),
+            What::Lost { count, records } => self.note_loss(count, records, encoder),
+            What::Gap { cpu, until, records } => self.note_gap(cpu, time..until, records, encoder),
+            What::Throttled { cpu, until } => self.note_throttling(cpu, time, until, encoder),
             What::Burst { period_ns: Some(period_ns) } => self.ledger.burst = (time..u64::MAX, period_ns),
             What::Burst { period_ns: None } => self.ledger.burst.0.end = time,
-            What::Alarm { shuts } => self.sound_alarm(shuts, time, writer),
+            What::Alarm { shuts } => self.sound_alarm(shuts, time, encoder),
             // The kernel has no ids for a task that has been reaped.
             _ if (pid as i32) <= 0 || (tid as i32) <= 0 => {}
-            What::Born { parent: Some(parent) } => self.bear(pid, tid, parent, time, writer),
-            What::Born { parent: None } => self.find(pid, tid, None, time, writer),
-            What::Found { parent } => self.find(pid, tid, Some(parent), time, writer),
-            What::Ended { cpu_ns } => self.end_or_detach(pid, tid, time, cpu_ns, writer),
+            What::Born { parent: Some(parent) } => self.bear(pid, tid, parent, time, encoder),
+            What::Born { parent: None } => self.find(pid, tid, None, time, encoder),
+            What::Found { parent } => self.find(pid, tid, Some(parent), time, encoder),
+            What::Ended { cpu_ns } => self.end_or_detach(pid, tid, time, cpu_ns, encoder),
             What::TimerStopped { timed_ns } => {
                 self.tasks.threads.entry(tid).and_modify(|thread| thread.books.cpu_time.timed_ns = timed_ns);
             }
-            What::Charged { cpu_ns } => self.reconcile_process(pid, time, cpu_ns, writer),
+            What::Charged { cpu_ns } => self.reconcile_process(pid, time, cpu_ns, encoder),
             What::Exec { name } => {
-                self.follow(pid, time, writer).is_in_exec = true;
-                self.exec(pid, time, writer);
-                self.tasks.set_command(pid, &name, None, writer);
-                self.tasks.rename(pid, writer.string_from_bytes(&name), writer);
+                self.follow(pid, time, encoder).is_in_exec = true;
+                self.exec(pid, time, encoder);
+                self.tasks.set_command(pid, &name, None, encoder);
+                self.tasks.rename(pid, encoder.interner.string_from_bytes(&name), encoder);
                 self.wanting_commands.push(pid);
             }
             What::Renamed { name } => {
-                self.tasks.rename(tid, writer.string_from_bytes(&name), writer);
+                self.tasks.rename(tid, encoder.interner.string_from_bytes(&name), encoder);
                 self.tasks.threads.entry(tid).and_modify(|thread| {
                     thread.runs_backward_pass = name.starts_with(AUTOGRAD_THREAD.as_bytes())
                 });
             }
             What::ReturnSite(site) => self
                 .tasks
-                .process(pid, None, time, writer)
+                .process(pid, None, time, encoder)
                 .space
                 .detours_mut()
                 .add_thunk(site.thunk, site.address),
             What::Stubs(stubs) => {
                 if let Some(origins) = self.stacks.stub_origins.get(&stubs.order) {
-                    self.tasks.process(pid, None, time, writer).space.detours_mut().add_stubs(
+                    self.tasks.process(pid, None, time, encoder).space.detours_mut().add_stubs(
                         stubs.start,
                         stubs.bias,
                         origins.clone(),
@@ -228,14 +228,14 @@ impl History {
             }
             What::PythonRoot(root) => {
                 let interpreter = Interpreter::new(root.minor, root.code_type);
-                self.tasks.process(pid, None, time, writer).space.python =
+                self.tasks.process(pid, None, time, encoder).space.python =
                     interpreter.map(|interpreter| Root::new(interpreter, Threads::Oldest(root.state)).into());
             }
             What::Freed { address } => {
-                let process = self.tasks.process(pid, None, time, writer);
-                process.managed.free(process.id, time, address, writer);
+                let process = self.tasks.process(pid, None, time, encoder);
+                process.managed.free(process.id, time, address, encoder);
             }
-            What::PauseRequest(switch) => self.switch(pid, switch, writer),
+            What::PauseRequest(switch) => self.switch(pid, switch, encoder),
             What::AgentLoaded { parent, command, rank } => {
                 if self
                     .tasks
@@ -243,36 +243,36 @@ impl History {
                     .get(&pid)
                     .is_some_and(|process| process.has_agent && !process.is_followed)
                 {
-                    self.exec(pid, time, writer);
+                    self.exec(pid, time, encoder);
                 }
-                self.welcome_agent(pid, parent, time, writer);
-                self.tasks.set_command(pid, &command, rank, writer);
+                self.welcome_agent(pid, parent, time, encoder);
+                self.tasks.set_command(pid, &command, rank, encoder);
                 self.note_if_outsider(pid);
-                rank.inspect(|&rank| self.choose_rank(pid, rank, time, writer));
+                rank.inspect(|&rank| self.choose_rank(pid, rank, time, encoder));
             }
-            What::AgentForked { parent } => self.welcome_agent(pid, parent, time, writer),
+            What::AgentForked { parent } => self.welcome_agent(pid, parent, time, encoder),
             What::Mapped(mapping) => {
-                let region = self.stacks.modules.region(pid, time, &mapping, writer);
-                let process = self.tasks.process(pid, None, time, writer);
+                let region = self.stacks.modules.region(pid, time, &mapping, encoder);
+                let process = self.tasks.process(pid, None, time, encoder);
                 process.is_in_exec = false;
                 process.space.map(region);
                 self.stacks.find_python(&mut process.space);
             }
             What::Maps(mappings) => {
                 if let Some(process) = self.tasks.processes.get_mut(&pid) {
-                    process.space.replace(&mappings, pid, time, &mut self.stacks.modules, writer);
+                    process.space.replace(&mappings, pid, time, &mut self.stacks.modules, encoder);
                     self.stacks.find_python(&mut process.space);
-                    self.unpark(pid, writer);
+                    self.unpark(pid, encoder);
                 }
             }
-            What::SwitchedIn { cpu } => self.switch_in(pid, tid, cpu, time, writer),
+            What::SwitchedIn { cpu } => self.switch_in(pid, tid, cpu, time, encoder),
             What::SwitchedOut { cpu, was_preempted } => {
-                self.switch_out(tid, cpu, was_preempted, time, writer)
+                self.switch_out(tid, cpu, was_preempted, time, encoder)
             }
-            What::Polled { totals, is_blocked } => self.take_totals(tid, time, totals, is_blocked, writer),
-            What::Sampled(sample) => self.take_sample(pid, tid, time, sample, writer),
-            What::SampledInBurst(sample) => self.take_burst_sample(pid, tid, time, &sample, writer),
-            What::SampleSkipped => self.skip_sample(tid, time, writer),
+            What::Polled { totals, is_blocked } => self.take_totals(tid, time, totals, is_blocked, encoder),
+            What::Sampled(sample) => self.take_sample(pid, tid, time, sample, encoder),
+            What::SampledInBurst(sample) => self.take_burst_sample(pid, tid, time, &sample, encoder),
+            What::SampleSkipped => self.skip_sample(tid, time, encoder),
             What::CaughtWaiting { since, stack, quality } => {
                 if let Some(thread) = self.tasks.threads.get_mut(&tid) {
                     thread.books.catch_waiting(since, (stack, quality));

@@ -7,7 +7,7 @@ use crate::python::Step;
 use crate::schedule::{Sampler, Taken};
 use crate::stacks::Walk;
 use crate::tasks::Parked;
-use taut_recording::{Activity, Sample, Writer};
+use taut_recording::{Activity, EventEncoder, Sample};
 
 const MAX_PARKED_SAMPLES: usize = 256;
 
@@ -18,7 +18,7 @@ impl History {
         tid: u32,
         time: u64,
         mut sample: Box<StackSample>,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) {
         let sampler = match sample.python {
             _ if sample.event.is_some() || sample.touch.is_some() => None,
@@ -26,10 +26,10 @@ impl History {
             None => Some(Sampler::Clock),
         };
         if sampler == Some(Sampler::Clock) {
-            self.follow(pid, time, writer);
+            self.follow(pid, time, encoder);
         }
-        let may_run_python = self.tasks.process(pid, None, time, writer).may_run_python();
-        let thread = self.tasks.thread(pid, tid, time, writer);
+        let may_run_python = self.tasks.process(pid, None, time, encoder).may_run_python();
+        let thread = self.tasks.thread(pid, tid, time, encoder);
         if let Some(event) = sample.event {
             let (bit, is_own) = (1u64.unbounded_shl(event as u32), sample.python.is_some());
             thread.own_events |= if is_own { bit } else { 0 };
@@ -50,7 +50,7 @@ impl History {
                 && books.activity() != Some(Activity::Running)
                 && time > self.switches_lost_until
             {
-                books.change(time, Some(Activity::Running), 0, &mut self.ledger, writer);
+                books.change(time, Some(Activity::Running), 0, &mut self.ledger, encoder);
             }
             books.cpu_time.may_run_python = may_run_python;
             let has_python = sample.python.iter().flatten().any(|step| matches!(step, Step::Frame { .. }));
@@ -62,14 +62,14 @@ impl History {
                 // The kernel samples this thread too, so this only tells what such threads do.
                 sample.weight = 0;
             }
-            books.count_until(books.known_until(time), &mut self.ledger, writer);
+            books.count_until(books.known_until(time), &mut self.ledger, encoder);
             if !books.cpu_time.wants(sampler, sample.in_kernel) {
                 return;
             }
         }
         let Some(process) = self.tasks.processes.get_mut(&pid) else { return };
         sample.touch.into_iter().for_each(|touch| process.managed.expect(touch));
-        let walk = self.stacks.walk_sample(pid, tid, time, &process.space, &sample, writer);
+        let walk = self.stacks.walk_sample(pid, tid, time, &process.space, &sample, encoder);
         if let Some((tally, leaf)) = self.tally.as_mut().zip(walk.leaf) {
             *tally.entry(leaf).or_default() += 1;
         }
@@ -78,9 +78,9 @@ impl History {
         if may_be_new_code && process.parked.len() < MAX_PARKED_SAMPLES {
             self.wanting_maps.insert(pid);
             self.reserve_for(&parked, true);
-            self.tasks.process(pid, None, time, writer).parked.push(parked);
+            self.tasks.process(pid, None, time, encoder).parked.push(parked);
         } else {
-            self.write_sample(&parked, &walk, writer);
+            self.write_sample(&parked, &walk, encoder);
         }
     }
 
@@ -90,7 +90,7 @@ impl History {
         tid: u32,
         time: u64,
         sample: &StackSample,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) {
         let Some((thread, process)) = self.tasks.threads.get_mut(&tid).zip(self.tasks.processes.get(&pid))
         else {
@@ -98,25 +98,25 @@ impl History {
         };
         let books = &mut thread.books;
         if !books.is_paused() && !books.is_polled() && self.ledger.burst.0.contains(&time) {
-            books.count_until(time, &mut self.ledger, writer);
+            books.count_until(time, &mut self.ledger, encoder);
             let is_wanted = books.cpu_time.wants(Sampler::Burst, sample.in_kernel);
             let walk =
-                is_wanted.then(|| self.stacks.walk_sample(pid, tid, time, &process.space, sample, writer));
+                is_wanted.then(|| self.stacks.walk_sample(pid, tid, time, &process.space, sample, encoder));
             books.cpu_time.take_from_burst(
                 walk.map(|walk| (walk.stack, walk.quality)),
                 &mut self.ledger,
-                writer,
+                encoder,
             );
         }
     }
 
-    pub(super) fn unpark(&mut self, pid: u32, writer: &mut Writer) {
+    pub(super) fn unpark(&mut self, pid: u32, encoder: &mut EventEncoder) {
         let all = self.tasks.processes.get_mut(&pid).map(|process| std::mem::take(&mut process.parked));
         for parked in all.into_iter().flatten() {
             let (Parked { tid, time, sample, .. }, space) = (&parked, &self.tasks.processes[&pid].space);
-            let walk = self.stacks.walk_sample(pid, *tid, *time, space, sample, writer);
+            let walk = self.stacks.walk_sample(pid, *tid, *time, space, sample, encoder);
             self.reserve_for(&parked, false);
-            self.write_sample(&parked, &walk, writer);
+            self.write_sample(&parked, &walk, encoder);
         }
     }
 
@@ -126,7 +126,12 @@ impl History {
         }
     }
 
-    fn write_sample(&mut self, parked: &Parked, &Walk { stack, quality, .. }: &Walk, writer: &mut Writer) {
+    fn write_sample(
+        &mut self,
+        parked: &Parked,
+        &Walk { stack, quality, .. }: &Walk,
+        encoder: &mut EventEncoder,
+    ) {
         let (&Parked { pid, tid, sampler, time, .. }, sample) = (parked, &parked.sample);
         let Some((thread, process)) =
             self.tasks.threads.get_mut(&tid).zip(self.tasks.processes.get_mut(&pid))
@@ -135,15 +140,15 @@ impl History {
         };
         let weight = sample.weight;
         if let Some(touch) = sample.touch {
-            process.managed.write(process.id, time, touch, stack, writer);
+            process.managed.write(process.id, time, touch, stack, encoder);
         }
         if let Some(metric) = sample.event.map(|event| self.event_metrics[event]) {
-            writer.sample(&Sample { thread: thread.id, time, stack, metric, weight, quality });
+            encoder.sample(&Sample { thread: thread.id, time, stack, metric, weight, quality });
         } else if let Some(sampler) = sampler {
             thread.books.take_sample(
                 Taken { sampler, time, weight, stack, quality },
                 &mut self.ledger,
-                writer,
+                encoder,
             );
         }
     }

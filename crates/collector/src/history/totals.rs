@@ -5,13 +5,13 @@ use crate::clock::{self, MILLISECOND};
 use crate::launch::Ending;
 use crate::observation::{Observation, What};
 use crate::schedule::{LOOK_BUDGET_NS, read_cpu_clock, tick_ns};
-use taut_recording::{Activity, Writer};
+use taut_recording::{Activity, EventEncoder};
 
 /// A reading that took longer cannot be dated.
 const LONGEST_READING_NS: u64 = MILLISECOND / 4;
 
 impl History {
-    pub(super) fn read_clocks(&mut self, writer: &mut Writer) {
+    pub(super) fn read_clocks(&mut self, encoder: &mut EventEncoder) {
         let mut now = clock::now();
         let deadline = now + LOOK_BUDGET_NS;
         for (&pid, process) in &mut self.tasks.processes {
@@ -29,10 +29,16 @@ impl History {
                 }));
             }
         }
-        self.unfollowed.follow_exits(|pid| self.tasks.processes.contains_key(&pid), &self.ledger, writer);
+        self.unfollowed.follow_exits(|pid| self.tasks.processes.contains_key(&pid), &self.ledger, encoder);
     }
 
-    pub(super) fn reconcile_process(&mut self, pid: u32, time: u64, charged_ns: u64, writer: &mut Writer) {
+    pub(super) fn reconcile_process(
+        &mut self,
+        pid: u32,
+        time: u64,
+        charged_ns: u64,
+        encoder: &mut EventEncoder,
+    ) {
         let Some(process) = self.tasks.processes.get_mut(&pid) else {
             return self.unfollowed.note_charged(pid, time, charged_ns);
         };
@@ -42,7 +48,7 @@ impl History {
             let Some(books) = self.tasks.threads.get_mut(tid).map(|thread| &mut thread.books) else {
                 continue;
             };
-            books.count_until(books.known_until(time), &mut self.ledger, writer);
+            books.count_until(books.known_until(time), &mut self.ledger, encoder);
             (booked_ns, books.stolen_ns) = (booked_ns + books.running_ns_at(time), 0);
             running
                 .extend((books.activity() == Some(Activity::Running) && !books.is_polled()).then_some(*tid));
@@ -55,7 +61,7 @@ impl History {
                 gap,
                 charged_ns.saturating_sub(booked_ns),
                 &self.ledger,
-                writer,
+                encoder,
             );
             (clock.closed_ns, booked_ns) = (clock.closed_ns + written_ns, booked_ns + written_ns);
         }
@@ -68,7 +74,7 @@ impl History {
     }
 
     /// All books are closed.
-    pub(super) fn reconcile_run(&mut self, ending: &Ending, writer: &mut Writer) {
+    pub(super) fn reconcile_run(&mut self, ending: &Ending, encoder: &mut EventEncoder) {
         let is_whole = self.tasks.pauses.has_none();
         for process in self.tasks.processes.values().filter(|_| is_whole) {
             let Some(clock) = &process.clock else { continue };
@@ -79,7 +85,7 @@ impl History {
                     process.start..ending.time,
                     missing_ns,
                     &self.ledger,
-                    writer,
+                    encoder,
                 );
             }
         }
@@ -89,7 +95,7 @@ impl History {
             program.filter(|_| is_whole),
             start.unwrap_or(0)..ending.time,
             &self.ledger,
-            writer,
+            encoder,
         );
     }
 }

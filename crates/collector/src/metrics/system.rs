@@ -7,7 +7,7 @@ use crate::tasks::Tasks;
 use procfs::{CpuInfo, Current, CurrentSI, KernelStats, Meminfo};
 use std::fs;
 use std::path::PathBuf;
-use taut_recording::Writer;
+use taut_recording::EventEncoder;
 
 pub const SYSTEM: Component = Component {
     name: "system-metrics",
@@ -101,7 +101,7 @@ impl Poller for Host {
         self.interval_ms
     }
 
-    fn poll(&mut self, now: u64, _: &Tasks, writer: &mut Writer) {
+    fn poll(&mut self, now: u64, _: &Tasks, encoder: &mut EventEncoder) {
         let mut totals = Vec::new();
         if let Ok(KernelStats { total: cpu, ctxt, .. }) = KernelStats::current() {
             let busy = cpu.user + cpu.nice + cpu.system + cpu.irq.unwrap_or(0) + cpu.softirq.unwrap_or(0);
@@ -117,16 +117,16 @@ impl Poller for Host {
             totals.push((&SENT, interfaces.values().map(|interface| interface.sent_bytes).sum()));
         }
         for (measure, total) in totals {
-            self.gauges.rate(measure, now, total as f64, writer);
+            self.gauges.rate(measure, now, total as f64, encoder);
         }
         if let Some(bytes) = Meminfo::current().ok().and_then(|memory| memory.mem_available) {
-            self.gauges.level(&MEMORY, now, bytes as f64, writer);
+            self.gauges.level(&MEMORY, now, bytes as f64, encoder);
         }
         if now >= self.frequency_due {
             self.frequency_due = now + SECOND;
             self.megahertz()
                 .into_iter()
-                .for_each(|megahertz| self.gauges.level(&FREQUENCY, now, megahertz, writer));
+                .for_each(|megahertz| self.gauges.level(&FREQUENCY, now, megahertz, encoder));
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::tasks::Tasks;
 use procfs::FromRead;
 use procfs::process::{Schedstat, Stat};
 use std::fs;
-use taut_recording::Writer;
+use taut_recording::EventEncoder;
 
 const DISCOVERY_PERIOD_NS: u64 = 100 * MILLISECOND;
 
@@ -47,7 +47,7 @@ impl Polling {
         &mut self,
         tasks: &Tasks,
         mut stacks: Option<&mut Stacks>,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) -> Vec<Observation> {
         let (mut observations, deadline) = (Vec::new(), clock::now() + LOOK_BUDGET_NS);
         if self.to_visit.is_empty() {
@@ -78,7 +78,7 @@ impl Polling {
             let at = |what| Observation { time: now, pid, tid, what };
             observations.push(at(What::Polled { totals: before, is_blocked }));
             if let (Ok(Some(registers)), Some(stacks)) = (waiting, &mut stacks) {
-                let walk = stacks.walk_waiting(pid, &process.space, registers, writer);
+                let walk = stacks.walk_waiting(pid, &process.space, registers, encoder);
                 if walk.met_unknown_code && process.space.may_be_out_of_date(now) {
                     observations.extend(list_maps(pid));
                 } else if totals(pid, tid) == Some(before) {

@@ -12,7 +12,7 @@ use crate::stacks::Stacks;
 use crate::tasks::Tasks;
 use std::collections::VecDeque;
 use std::io::{self, Read};
-use taut_recording::Writer;
+use taut_recording::EventEncoder;
 use taut_symbols::Registers;
 
 pub const BLOCKED_STACKS: Component = Component {
@@ -82,7 +82,7 @@ impl Waits {
         tasks: &Tasks,
         ledger: &Ledger,
         stacks: &mut Stacks,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) -> Vec<Observation> {
         let (mut caught, deadline) = (Vec::new(), clock::now() + LOOK_BUDGET_NS);
         for _ in 0..self.queue.len() {
@@ -91,7 +91,7 @@ impl Waits {
             let thread = tasks.threads.get(&tid).filter(|thread| thread.books.is_worth_a_look(ledger));
             let found = thread.and_then(|thread| {
                 let registers =
-                    waiting_at(thread.pid, tid).map_err(|error| self.warn_of(&error, writer)).ok()?;
+                    waiting_at(thread.pid, tid).map_err(|error| self.warn_of(&error, encoder)).ok()?;
                 Some((thread.pid, tasks.processes.get(&thread.pid)?, registers))
             });
             let Some((pid, process, registers)) = found else {
@@ -100,7 +100,7 @@ impl Waits {
             };
             self.queue.push_back(tid);
             if let Some(registers) = registers {
-                let walk = stacks.walk_waiting(pid, &process.space, registers, writer);
+                let walk = stacks.walk_waiting(pid, &process.space, registers, encoder);
                 let what = What::CaughtWaiting { since, stack: walk.stack, quality: walk.quality };
                 caught.push(Observation { time: clock::now(), pid, tid, what });
             }
@@ -108,10 +108,10 @@ impl Waits {
         caught
     }
 
-    fn warn_of(&mut self, error: &io::Error, writer: &mut Writer) {
+    fn warn_of(&mut self, error: &io::Error, encoder: &mut EventEncoder) {
         // A thread that is just ending can refuse too, but with EACCES.
         if error.raw_os_error() == Some(libc::EPERM) && !std::mem::replace(&mut self.has_warned, true) {
-            writer.warn(
+            encoder.interner.warn(
                 "the kernel hides the stacks of some blocked threads (ptrace_scope, or a process that changed its \
                  user), so their blocked time is shown as [unknown]",
             );

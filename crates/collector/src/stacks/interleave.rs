@@ -5,7 +5,7 @@
 
 use super::walk::Frame;
 use crate::python::{Locations, Step};
-use taut_recording::{LocationId, Writer};
+use taut_recording::{EventEncoder, LocationId};
 
 /// Innermost first. Also returns whether all of Python's frames had a place.
 pub fn interleave(
@@ -13,13 +13,13 @@ pub fn interleave(
     python: &[Step],
     keeps_interpreter: bool,
     locations: &mut Locations,
-    writer: &mut Writer,
+    encoder: &mut EventEncoder,
 ) -> (Vec<LocationId>, bool) {
     let mut calls = python.split_inclusive(|step| matches!(step, Step::Entry { .. })).peekable();
     let mut add = |steps: &[Step], merged: &mut Vec<LocationId>| {
         for step in steps {
             if let Step::Frame { code, instruction } = step {
-                merged.push(locations.of(code, *instruction, writer));
+                merged.push(locations.of(code, *instruction, encoder));
             }
         }
     };

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::Duration;
-use taut_recording::{Definition, Frame, FrameKind, LocationId, StringId, Writer};
+use taut_recording::{Definition, EventEncoder, Frame, FrameKind, LocationId, StringId};
 use taut_symbols::{Binary, SourceFrame};
 
 pub const SOURCE_LINES: Component = Component {
@@ -91,29 +91,29 @@ impl Lines {
     }
 
     /// Sends what was asked since the last time, and writes what has been answered.
-    pub fn exchange(&mut self, writer: &mut Writer) {
+    pub fn exchange(&mut self, encoder: &mut EventEncoder) {
         let Some(worker) = &self.worker else { return };
         if self.sent < self.unanswered.len() {
             let _ = worker.requests.send(self.unanswered.range(self.sent..).cloned().collect());
             self.sent = self.unanswered.len();
         }
         let answers: Vec<_> = worker.answers.try_iter().collect();
-        answers.into_iter().for_each(|answer| self.write(answer, writer));
+        answers.into_iter().for_each(|answer| self.write(answer, encoder));
     }
 
     /// `carry_on` is told how many addresses are left, and can give up on them.
-    pub fn finish(&mut self, writer: &mut Writer, mut carry_on: impl FnMut(usize, &mut Writer) -> bool) {
-        self.exchange(writer);
+    pub fn finish(&mut self, encoder: &mut EventEncoder, mut carry_on: impl FnMut(usize) -> bool) {
+        self.exchange(encoder);
         let Some(worker) = self.worker.take() else { return };
         let (mut idle_thread, mut cpu_before) = (worker.thread_id.recv_timeout(PATIENCE).ok(), 0);
         let mut is_relieved = false;
         while !self.unanswered.is_empty() {
-            if !carry_on(self.unanswered.len(), writer) {
-                writer.warn("reading debug information was interrupted, so some source lines and inlined calls are missing");
+            if !carry_on(self.unanswered.len()) {
+                encoder.interner.warn("reading debug information was interrupted, so some source lines and inlined calls are missing");
                 break;
             }
             match worker.answers.recv_timeout(PATIENCE) {
-                Ok(answer) => self.write(answer, writer),
+                Ok(answer) => self.write(answer, encoder),
                 Err(RecvTimeoutError::Timeout) if !is_relieved => {
                     // On a busy machine the idle thread starves, and a user cannot raise its priority again.
                     let reader = worker.office.as_ref().map(|office| office.server.load(Ordering::Relaxed));
@@ -138,14 +138,14 @@ impl Lines {
         }
         worker.is_dismissed.store(true, Ordering::Relaxed);
         drop(worker.requests);
-        worker.office.inspect(|office| office.linger(|| carry_on(0, writer)));
+        worker.office.inspect(|office| office.linger(|| carry_on(0)));
     }
 
-    fn write(&mut self, answer: Answer, writer: &mut Writer) {
+    fn write(&mut self, answer: Answer, encoder: &mut EventEncoder) {
         const MAX_WARNINGS: usize = 16;
         for warning in answer.warnings {
             if self.warned.len() < MAX_WARNINGS && self.warned.insert(warning.clone()) {
-                writer.warn(warning);
+                encoder.interner.warn(warning);
             }
         }
         let Some(request) = self.unanswered.pop_front_if(|request| request.location == answer.location)
@@ -155,17 +155,17 @@ impl Lines {
         self.sent -= 1;
         let frame = |(depth, source): (usize, &SourceFrame)| Frame {
             function: match &source.function {
-                Some(name) if depth > 0 || !request.has_symbol => writer.string(name),
-                None if depth > 0 => writer.string("[inlined]"),
+                Some(name) if depth > 0 || !request.has_symbol => encoder.interner.string(name),
+                None if depth > 0 => encoder.interner.string("[inlined]"),
                 _ => request.function,
             },
-            file: source.file.as_deref().map(|file| writer.string(file)),
+            file: source.file.as_deref().map(|file| encoder.interner.string(file)),
             line: source.line,
             kind: if depth > 0 { FrameKind::Inlined } else { FrameKind::Native },
         };
         let frames: Vec<_> = answer.frames.iter().enumerate().map(frame).collect();
         if !frames.is_empty() {
-            writer.note(Definition::Refine { location: request.location, frames });
+            encoder.interner.note(Definition::Refine { location: request.location, frames });
         }
     }
 }

@@ -26,7 +26,7 @@ use outer_frames::{LARGE_FRAME_BYTES, OuterFrames, Place};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 use taut_patching::Origin;
-use taut_recording::{Frame, FrameKind, Location, LocationId, StackId, StackQuality, Writer, marker};
+use taut_recording::{EventEncoder, Frame, FrameKind, Location, LocationId, StackId, StackQuality, marker};
 use taut_symbols::Registers;
 use walk::{Ending, Walker};
 
@@ -80,16 +80,16 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    pub fn new(config: &Config, writer: &mut Writer) -> Self {
+    pub fn new(config: &Config, encoder: &mut EventEncoder) -> Self {
         let [kernel, unsampled, unknown, cut] =
             [marker::KERNEL, marker::UNSAMPLED, marker::UNKNOWN, marker::CUT].map(|name| {
                 let frames = vec![Frame {
-                    function: writer.string(name),
+                    function: encoder.interner.string(name),
                     file: None,
                     line: 0,
                     kind: FrameKind::Native,
                 }];
-                writer.define(Location { module: None, address: 0, frames })
+                encoder.interner.define(Location { module: None, address: 0, frames })
             });
         let markers = Markers { kernel, unsampled, unknown, cut };
         Self {
@@ -155,7 +155,7 @@ impl Stacks {
         time: u64,
         space: &AddressSpace,
         sample: &StackSample,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) -> Walk {
         self.frames.clear();
         let mut ending = match sample.registers.filter(|_| !sample.stack.is_empty()) {
@@ -163,13 +163,13 @@ impl Stacks {
                 space,
                 Memory::new(pid, registers.stack_pointer(), &sample.stack),
                 registers,
-                writer,
+                encoder,
             ),
             None => Ending { quality: StackQuality::Cut, met_unknown_code: false },
         };
         if sample.in_kernel && self.frames.is_empty() {
             // In `exec` and `exit`, a thread has no user stack.
-            let stack = writer.stack(None, self.markers.kernel);
+            let stack = encoder.interner.stack(None, self.markers.kernel);
             return Walk {
                 stack,
                 leaf: None,
@@ -181,10 +181,10 @@ impl Stacks {
             .reads_python_from_outside
             .then(|| self.read_late_python((pid, tid), time, space, &mut ending));
         let python = late.as_deref().or(sample.python.as_deref()).unwrap_or_default();
-        let walk = self.define(pid, ending, python, space, writer);
+        let walk = self.define(pid, ending, python, space, encoder);
         Walk {
             stack: if sample.in_kernel {
-                writer.stack(Some(walk.stack), self.markers.kernel)
+                encoder.interner.stack(Some(walk.stack), self.markers.kernel)
             } else {
                 walk.stack
             },
@@ -197,12 +197,12 @@ impl Stacks {
         pid: u32,
         space: &AddressSpace,
         registers: Registers,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) -> Walk {
         self.frames.clear();
-        let ending = self.walk(space, Memory::new(pid, 0, &[]), registers, writer);
+        let ending = self.walk(space, Memory::new(pid, 0, &[]), registers, encoder);
         let python = self.read_python(pid, space, registers.stack_pointer(), &ending);
-        self.define(pid, ending, &python, space, writer)
+        self.define(pid, ending, &python, space, encoder)
     }
 
     fn walk(
@@ -210,9 +210,9 @@ impl Stacks {
         space: &AddressSpace,
         memory: Memory,
         registers: Registers,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) -> Ending {
-        Walker { space, memory, lines: &mut self.lines, writer, frames: &mut self.frames }.walk(registers)
+        Walker { space, memory, lines: &mut self.lines, encoder, frames: &mut self.frames }.walk(registers)
     }
 
     fn define(
@@ -221,7 +221,7 @@ impl Stacks {
         ending: Ending,
         python: &[Step],
         space: &AddressSpace,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) -> Walk {
         if self.frames.is_empty() {
             self.frames.push(walk::Frame {
@@ -236,8 +236,8 @@ impl Stacks {
         let mut is_leaf = true;
         self.frames.retain(|frame| std::mem::take(&mut is_leaf) || !frame.is_wrapper);
         let (stack, quality) = match python.iter().any(|step| matches!(step, Step::Frame { .. })) {
-            true => self.define_with_python(pid, ending.quality, python, writer),
-            false => self.define_native(ending.quality, &space.outer_frames, writer),
+            true => self.define_with_python(pid, ending.quality, python, encoder),
+            false => self.define_native(ending.quality, &space.outer_frames, encoder),
         };
         let stack = stack.expect("there is at least one frame");
         Walk {
@@ -253,15 +253,18 @@ impl Stacks {
         pid: u32,
         found: StackQuality,
         python: &[Step],
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) -> (Option<StackId>, StackQuality) {
-        self.python.watch_for_backward(pid, python, writer);
+        self.python.watch_for_backward(pid, python, encoder);
         let (locations, is_whole) =
-            interleave::interleave(&self.frames, python, self.keeps_interpreter, &mut self.python, writer);
+            interleave::interleave(&self.frames, python, self.keeps_interpreter, &mut self.python, encoder);
         let quality = if is_whole { found } else { StackQuality::Cut };
-        let root = (quality == StackQuality::Cut).then(|| writer.stack(None, self.markers.cut));
+        let root = (quality == StackQuality::Cut).then(|| encoder.interner.stack(None, self.markers.cut));
         (
-            locations.into_iter().rev().fold(root, |callers, location| Some(writer.stack(callers, location))),
+            locations
+                .into_iter()
+                .rev()
+                .fold(root, |callers, location| Some(encoder.interner.stack(callers, location))),
             quality,
         )
     }
@@ -270,14 +273,14 @@ impl Stacks {
         &self,
         found: StackQuality,
         outer_frames: &OuterFrames,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) -> (Option<StackId>, StackQuality) {
         let mut quality = found;
         let mut stack = None;
         if quality == StackQuality::Cut {
             let remembered = self.frames.last().and_then(|frame| outer_frames.callers(frame.place()?));
             quality = remembered.map_or(quality, |_| StackQuality::Inferred);
-            stack = Some(remembered.unwrap_or_else(|| writer.stack(None, self.markers.cut)));
+            stack = Some(remembered.unwrap_or_else(|| encoder.interner.stack(None, self.markers.cut)));
         }
         let mut above = None;
         for (location, place) in self.frames.iter().rev().map(|frame| (frame.location, frame.place())) {
@@ -288,7 +291,7 @@ impl Stacks {
             {
                 outer_frames.learn(place, callers);
             }
-            (stack, above) = (Some(writer.stack(stack, location)), place);
+            (stack, above) = (Some(encoder.interner.stack(stack, location)), place);
         }
         (stack, quality)
     }

@@ -7,7 +7,7 @@ use super::address_space::{AddressSpace, Region};
 use super::lines::Lines;
 use super::memory::Memory;
 use super::outer_frames::Place;
-use taut_recording::{LocationId, StackQuality, Writer};
+use taut_recording::{EventEncoder, LocationId, StackQuality};
 use taut_symbols::{Call, Registers, StackMemory, Step, call_before, frame_bytes};
 
 const MAX_FRAMES: usize = 4096;
@@ -18,7 +18,7 @@ pub struct Walker<'a> {
     pub space: &'a AddressSpace,
     pub memory: Memory<'a>,
     pub lines: &'a mut Lines,
-    pub writer: &'a mut Writer,
+    pub encoder: &'a mut EventEncoder,
     /// Innermost first.
     pub frames: &'a mut Vec<Frame>,
 }
@@ -132,7 +132,7 @@ impl<'a> Walker<'a> {
         address: u64,
         registers: &Registers,
     ) -> ((LocationId, bool), Option<u64>, Step) {
-        region.module.with_site(address.wrapping_sub(region.bias), self.lines, self.writer, |site| {
+        region.module.with_site(address.wrapping_sub(region.bias), self.lines, self.encoder, |site| {
             (
                 (site.location, site.is_wrapper),
                 site.rule.function_start,

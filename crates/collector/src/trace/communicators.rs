@@ -6,7 +6,7 @@
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
-use taut_recording::{Communicator, CommunicatorId, CommunicatorKind, ProcessId, Writer};
+use taut_recording::{Communicator, CommunicatorId, CommunicatorKind, EventEncoder, ProcessId};
 use taut_wire::Ticks;
 use taut_wire::record::NewCommunicator;
 use taut_wire::wrapped::{self, HASHED_MEMBERS};
@@ -70,13 +70,13 @@ impl Communicators {
     }
 
     #[inline]
-    pub fn define_before(&mut self, ticks: Ticks, writer: &mut Writer) {
+    pub fn define_before(&mut self, ticks: Ticks, encoder: &mut EventEncoder) {
         while let Some(members) = self.joined.pop_front_if(|members| members.ticks < ticks) {
-            self.define(&members, writer);
+            self.define(&members, encoder);
         }
     }
 
-    fn define(&mut self, members: &NewCommunicator, writer: &mut Writer) {
+    fn define(&mut self, members: &NewCommunicator, encoder: &mut EventEncoder) {
         let (parent, count) = match self.known.get_mut(&members.parent) {
             Some(parent) => (Some(parent.key), &mut parent.children),
             None => (None, self.made.entry((members.key, members.rank)).or_default()),
@@ -90,7 +90,8 @@ impl Communicators {
         };
         if members.handle != 0 {
             let NewCommunicator { rank, size, side, .. } = *members;
-            let id = writer.define(Communicator { process: self.process, kind, key, rank, size, side });
+            let id =
+                encoder.interner.define(Communicator { process: self.process, kind, key, rank, size, side });
             self.known.insert(members.handle, Known { id, key, children: 0 });
         }
     }

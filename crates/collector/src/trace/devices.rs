@@ -6,8 +6,8 @@ use crate::component::Config;
 use crate::gpu;
 use rustc_hash::FxHashMap;
 use taut_recording::{
-    CountedKernel, Definition, Device, DeviceId, Frame, FrameKind, GPU_METRIC, Location, LocationId, Metric,
-    MetricId, Sample, StringId, Writer,
+    CountedKernel, Definition, Device, DeviceId, EventEncoder, Frame, FrameKind, GPU_METRIC, Location,
+    LocationId, Metric, MetricId, Sample, StringId,
 };
 use taut_wire::record::{GpuDevice, GpuWork};
 
@@ -47,7 +47,7 @@ impl Numbering {
         GpuDevice { device, uuid }: GpuDevice,
         name: &[u8],
         devices: &mut Devices,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) {
         let uuid = match uuid {
             [0, id] => gpu::amd_uuid(*self.driver_ids.entry(device).or_insert(id)),
@@ -55,17 +55,16 @@ impl Numbering {
         };
         if !name.is_empty() {
             self.ids.entry(device).or_insert_with(|| {
-                devices.get(Device { name: String::from_utf8_lossy(name).into(), uuid }, writer)
+                devices.get(Device { name: String::from_utf8_lossy(name).into(), uuid }, encoder)
             });
         }
     }
 
-    pub fn device(&mut self, number: u32, devices: &mut Devices, writer: &mut Writer) -> DeviceId {
+    pub fn device(&mut self, number: u32, devices: &mut Devices, encoder: &mut EventEncoder) -> DeviceId {
         let uuid = || self.driver_ids.get(&number).map_or(number.to_string(), |&id| gpu::amd_uuid(id));
-        *self
-            .ids
-            .entry(number)
-            .or_insert_with(|| devices.get(Device { name: format!("device {number}"), uuid: uuid() }, writer))
+        *self.ids.entry(number).or_insert_with(|| {
+            devices.get(Device { name: format!("device {number}"), uuid: uuid() }, encoder)
+        })
     }
 
     pub fn first(&self) -> u32 {
@@ -93,39 +92,39 @@ impl Devices {
         }
     }
 
-    pub fn write_counted(&mut self, counted: CountedKernel, writer: &mut Writer) {
+    pub fn write_counted(&mut self, counted: CountedKernel, encoder: &mut EventEncoder) {
         if !std::mem::replace(&mut self.has_counts, true) {
             let replayed = if counted.passes > 1 {
                 format!(", and {} times over", counted.passes)
             } else {
                 String::new()
             };
-            writer.warn(format!(
+            encoder.interner.warn(format!(
                 "each kernel that was counted (on AMD, every kernel) ran alone{replayed}, so the timeline and the idle time are not those of a plain run"
             ));
         }
-        writer.note(Definition::CountedKernel(counted));
+        encoder.interner.note(Definition::CountedKernel(counted));
     }
 
-    pub fn watch_paging(&mut self, writer: &mut Writer) {
+    pub fn watch_paging(&mut self, encoder: &mut EventEncoder) {
         if !std::mem::replace(&mut self.watches_paging, true) {
-            writer.note(Definition::WatchesPaging);
+            encoder.interner.note(Definition::WatchesPaging);
         }
     }
 
-    pub fn finish(&self, writer: &mut Writer) {
+    pub fn finish(&self, encoder: &mut EventEncoder) {
         if self.wants_counts && !self.has_counts {
-            writer.warn("no kernel was counted. Those of collectives, of CUDA graphs, and that --gpu-kernels does not name are left out");
+            encoder.interner.warn("no kernel was counted. Those of collectives, of CUDA graphs, and that --gpu-kernels does not name are left out");
         }
         if self.insists_on_paging && !self.watches_paging {
-            writer.warn(
+            encoder.interner.warn(
                 "unified-memory is unavailable: the program started no GPU runtime, or the driver refused",
             );
         }
     }
 
-    fn get(&mut self, device: Device, writer: &mut Writer) -> DeviceId {
-        *self.ids.entry(device.uuid.clone()).or_insert_with(|| writer.define(device))
+    fn get(&mut self, device: Device, encoder: &mut EventEncoder) -> DeviceId {
+        *self.ids.entry(device.uuid.clone()).or_insert_with(|| encoder.interner.define(device))
     }
 
     /// Writes the work as a sample, so that it shows wherever stacks do.
@@ -134,18 +133,17 @@ impl Devices {
         Launcher { thread, stack, quality }: Launcher,
         name: StringId,
         work: &GpuWork,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) {
-        let metric = *self
-            .metric
-            .get_or_insert_with(|| writer.define(Metric { name: GPU_METRIC.into(), unit: "ns".into() }));
+        let metric = *self.metric.get_or_insert_with(|| {
+            encoder.interner.define(Metric { name: GPU_METRIC.into(), unit: "ns".into() })
+        });
         let frames = || vec![Frame { function: name, file: None, line: 0, kind: FrameKind::Native }];
-        let leaf = *self
-            .leaves
-            .entry(name)
-            .or_insert_with(|| writer.define(Location { module: None, address: 0, frames: frames() }));
-        let stack = writer.stack(Some(stack), leaf);
-        writer.sample(&Sample {
+        let leaf = *self.leaves.entry(name).or_insert_with(|| {
+            encoder.interner.define(Location { module: None, address: 0, frames: frames() })
+        });
+        let stack = encoder.interner.stack(Some(stack), leaf);
+        encoder.sample(&Sample {
             thread,
             time: work.start,
             stack,

@@ -8,9 +8,9 @@ use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use taut_gpu::memory::{self, Allocation, Memory};
 use taut_recording::{
-    BYTES_ATTRIBUTE, Category, Clock, CountedKernel, DEPENDENCY_ATTRIBUTES, Detail, GRAPH_ATTRIBUTE, Link,
-    Mark, ProcessId, ScopeId, Span, StackId, StackQuality, StringId, ThreadId, Track, TrackId, TrackKind,
-    Writer,
+    BYTES_ATTRIBUTE, Category, Clock, CountedKernel, DEPENDENCY_ATTRIBUTES, Detail, EventEncoder,
+    GRAPH_ATTRIBUTE, Link, Mark, ProcessId, ScopeId, Span, StackId, StackQuality, StringId, ThreadId, Track,
+    TrackId, TrackKind,
 };
 use taut_symbols::demangle;
 use taut_wire::Ticks;
@@ -76,10 +76,10 @@ fn correlation_of(message: &Message) -> Option<u32> {
     }
 }
 
-fn detail(link: Option<Link>, attributes: &[(&str, u64)], writer: &mut Writer) -> Option<Box<Detail>> {
+fn detail(link: Option<Link>, attributes: &[(&str, u64)], encoder: &mut EventEncoder) -> Option<Box<Detail>> {
     Some(Box::new(Detail {
         link,
-        attributes: attributes.iter().map(|&(name, value)| (writer.string(name), value)).collect(),
+        attributes: attributes.iter().map(|&(name, value)| (encoder.interner.string(name), value)).collect(),
     }))
 }
 
@@ -118,18 +118,18 @@ impl Gpu {
         message: Message,
         text: &[u8],
         devices: &mut Devices,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) -> Option<()> {
         if correlation_of(&message).is_some_and(|correlation| !self.calls.contains_key(&correlation)) {
             self.early.push((message, text.into()));
             return Some(());
         }
-        self.write(message, text, devices, writer)
+        self.write(message, text, devices, encoder)
     }
 
-    pub fn end_round(&mut self, pace: Pace, devices: &mut Devices, writer: &mut Writer) {
+    pub fn end_round(&mut self, pace: Pace, devices: &mut Devices, encoder: &mut EventEncoder) {
         for (message, text) in std::mem::replace(&mut self.retries, std::mem::take(&mut self.early)) {
-            self.write(message, &text, devices, writer);
+            self.write(message, &text, devices, encoder);
         }
         let old = pace.ticks_at(pace.latest.monotonic.saturating_sub(CALL_MEMORY_NS));
         self.forget_calls(|call, kept| kept > MAX_CALLS || call.ticks < old && !call.is_owed_work);
@@ -144,13 +144,13 @@ impl Gpu {
         }
     }
 
-    pub fn finish(mut self, devices: &mut Devices, writer: &mut Writer) {
+    pub fn finish(mut self, devices: &mut Devices, encoder: &mut EventEncoder) {
         for (message, text) in [std::mem::take(&mut self.retries), std::mem::take(&mut self.early)].concat() {
-            self.write(message, &text, devices, writer);
+            self.write(message, &text, devices, encoder);
         }
         self.forget_calls(|_, _| true);
-        self.paging.finish(&mut self.numbering, devices, writer);
-        writer.lose(NEVER_REPORTED, self.never_reported);
+        self.paging.finish(&mut self.numbering, devices, encoder);
+        encoder.interner.lose(NEVER_REPORTED, self.never_reported);
     }
 
     fn write(
@@ -158,51 +158,53 @@ impl Gpu {
         message: Message,
         text: &[u8],
         devices: &mut Devices,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) -> Option<()> {
         match message {
-            Message::GpuDevice(device) => self.numbering.name(device, text, devices, writer),
+            Message::GpuDevice(device) => self.numbering.name(device, text, devices, encoder),
             Message::GpuKernel(kernel)
                 if kernel.work.start == 0 && self.is_counted(kernel.work.correlation) =>
             {
                 self.halves.entry(kernel.work.correlation).or_default().0 = Some(kernel);
-                self.join_halves(kernel.work.correlation, text, devices, writer);
+                self.join_halves(kernel.work.correlation, text, devices, encoder);
             }
-            Message::GpuKernel(kernel) => self.write_kernel(&kernel, None, text, devices, writer),
+            Message::GpuKernel(kernel) => self.write_kernel(&kernel, None, text, devices, encoder),
             Message::GpuValues(values) => {
-                self.readings.add(values.reading, text, &mut devices.counters, writer)?
+                self.readings.add(values.reading, text, &mut devices.counters, encoder)?
             }
-            Message::GpuCounted(counted) => self.write_counted(counted, text, devices, writer),
-            Message::GpuSampled(sample) => self.readings.write_sample(&sample, &mut devices.counters, writer),
-            Message::PagingWatched(_) => devices.watch_paging(writer),
+            Message::GpuCounted(counted) => self.write_counted(counted, text, devices, encoder),
+            Message::GpuSampled(sample) => {
+                self.readings.write_sample(&sample, &mut devices.counters, encoder)
+            }
+            Message::PagingWatched(_) => devices.watch_paging(encoder),
             Message::CudaPaging(record) => {
-                self.paging.take_record(&record, &mut self.numbering, devices, writer)
+                self.paging.take_record(&record, &mut self.numbering, devices, encoder)
             }
             Message::KfdLines(piece) => {
-                self.paging.take_lines(&piece, text, &mut self.numbering, devices, writer)
+                self.paging.take_lines(&piece, text, &mut self.numbering, devices, encoder)
             }
             Message::GpuQueued(queued) => {
                 let call = self.calls.get_mut(&queued.correlation);
                 call.into_iter().for_each(|call| call.is_owed_work = call.effects == 0 && !call.is_hidden);
             }
             Message::GpuCopy(copy) => {
-                let name = writer.string_from_bytes(text);
+                let name = encoder.interner.string_from_bytes(text);
                 self.write_work(
                     &copy.work,
                     name,
                     Category::GpuCopy,
                     vec![(BYTES_ATTRIBUTE, copy.bytes)],
                     devices,
-                    writer,
+                    encoder,
                 );
             }
-            Message::GpuAllocation(allocation) => self.write_allocation(&allocation, text, devices, writer),
-            Message::GpuDependency(dependency) => self.write_dependency(&dependency, text, writer),
+            Message::GpuAllocation(allocation) => self.write_allocation(&allocation, text, devices, encoder),
+            Message::GpuDependency(dependency) => self.write_dependency(&dependency, text, encoder),
             Message::GpuNoWork(failed) => {
                 self.calls.get_mut(&failed.correlation).into_iter().for_each(|call| call.is_owed_work = false)
             }
             Message::GpuDropped(dropped) => {
-                writer.lose("GPU records that the vendor's library dropped", dropped.count)
+                encoder.interner.lose("GPU records that the vendor's library dropped", dropped.count)
             }
             _ => return None,
         }
@@ -218,31 +220,37 @@ impl Gpu {
         counted: GpuCounted,
         symbol: &[u8],
         devices: &mut Devices,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) {
         let GpuCounted { reading, correlation, passes, start, end, .. } = counted;
         let values = self.readings.take(reading);
         if !values.is_empty() && self.calls.get(&correlation).is_none_or(|call| !call.is_hidden) {
             let (device, kernel) =
-                (self.numbering.device(counted.device, devices, writer), self.kernel_name(symbol, writer));
+                (self.numbering.device(counted.device, devices, encoder), self.kernel_name(symbol, encoder));
             devices.write_counted(
                 CountedKernel { process: self.process, device, kernel, start, end, passes, values },
-                writer,
+                encoder,
             );
         }
         if self.is_counted(correlation) {
             self.halves.entry(correlation).or_default().1 = Some(counted);
-            self.join_halves(correlation, symbol, devices, writer);
+            self.join_halves(correlation, symbol, devices, encoder);
         }
     }
 
-    fn join_halves(&mut self, correlation: u32, symbol: &[u8], devices: &mut Devices, writer: &mut Writer) {
+    fn join_halves(
+        &mut self,
+        correlation: u32,
+        symbol: &[u8],
+        devices: &mut Devices,
+        encoder: &mut EventEncoder,
+    ) {
         if let Some(&(Some(kernel), Some(GpuCounted { start, end, passes, .. }))) =
             self.halves.get(&correlation)
         {
             self.halves.remove(&correlation);
             let kernel = GpuKernel { work: GpuWork { start, end, ..kernel.work }, ..kernel };
-            self.write_kernel(&kernel, Some(passes), symbol, devices, writer);
+            self.write_kernel(&kernel, Some(passes), symbol, devices, encoder);
         }
     }
 
@@ -252,15 +260,15 @@ impl Gpu {
         passes: Option<u32>,
         symbol: &[u8],
         devices: &mut Devices,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) {
         let shape = taut_gpu::shape(kernel.grid, kernel.block, kernel.registers, kernel.shared_bytes);
         let attributes = shape.into_iter().chain(passes.map(|passes| ("passes", passes.into()))).collect();
-        let name = self.kernel_name(symbol, writer);
-        self.write_work(&kernel.work, name, Category::GpuKernel, attributes, devices, writer);
+        let name = self.kernel_name(symbol, encoder);
+        self.write_work(&kernel.work, name, Category::GpuKernel, attributes, devices, encoder);
     }
 
-    fn kernel_name(&mut self, symbol: &[u8], writer: &mut Writer) -> StringId {
+    fn kernel_name(&mut self, symbol: &[u8], encoder: &mut EventEncoder) -> StringId {
         if let Some(&name) = self.kernel_names.get(symbol) {
             return name;
         }
@@ -270,7 +278,7 @@ impl Gpu {
         *self
             .kernel_names
             .entry(symbol.into())
-            .or_insert(writer.string(&demangle(&String::from_utf8_lossy(symbol))))
+            .or_insert(encoder.interner.string(&demangle(&String::from_utf8_lossy(symbol))))
     }
 
     fn link(&self, correlation: u32) -> Option<Link> {
@@ -291,7 +299,7 @@ impl Gpu {
         category: Category,
         mut attributes: Vec<(&str, u64)>,
         devices: &mut Devices,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) {
         let link = self.link(work.correlation);
         let mut launcher = None;
@@ -302,24 +310,24 @@ impl Gpu {
             }
         }
         if work.start == 0 || work.end < work.start {
-            return writer.lose("GPU work that had not ended when its process did", 1);
+            return encoder.interner.lose("GPU work that had not ended when its process did", 1);
         }
-        launcher.inspect(|&launcher| devices.charge(launcher, name, work, writer));
+        launcher.inspect(|&launcher| devices.charge(launcher, name, work, encoder));
         if work.graph != 0 {
             attributes.extend([(GRAPH_ATTRIBUTE, work.graph.into()), ("graph_node", work.graph_node)]);
         }
         let (process, device, GpuWork { context, stream, .. }) =
-            (self.process, self.numbering.device(work.device, devices, writer), *work);
+            (self.process, self.numbering.device(work.device, devices, encoder), *work);
         let define = || {
-            writer.define(Track {
+            encoder.interner.define(Track {
                 process,
                 kind: TrackKind::Stream { device, context, stream },
                 clock: Clock::Device,
             })
         };
         let track = *self.streams.entry((context, stream)).or_insert_with(define);
-        let detail = detail(link, &attributes, writer);
-        writer.span(&Span {
+        let detail = detail(link, &attributes, encoder);
+        encoder.span(&Span {
             track,
             name,
             category,
@@ -336,23 +344,24 @@ impl Gpu {
         allocation: &GpuAllocation,
         kind: &[u8],
         devices: &mut Devices,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) {
         let (GpuAllocation { time, address, bytes, .. }, kind) =
             (*allocation, String::from_utf8_lossy(kind).into_owned());
         // Host memory belongs to no device, and vendors give it any number.
         let device = if kind == memory::DEVICE { allocation.device } else { self.numbering.first() };
         let (link, is_free) = (self.link(allocation.correlation), allocation.is_free != 0);
-        let mut devices = |number, writer: &mut Writer| self.numbering.device(number, devices, writer);
+        let mut devices =
+            |number, encoder: &mut EventEncoder| self.numbering.device(number, devices, encoder);
         self.memory.write(
             Allocation { time, device, kind, address, bytes, is_free },
             link,
             &mut devices,
-            writer,
+            encoder,
         );
     }
 
-    fn write_dependency(&mut self, dependency: &GpuDependency, name: &[u8], writer: &mut Writer) {
+    fn write_dependency(&mut self, dependency: &GpuDependency, name: &[u8], encoder: &mut EventEncoder) {
         let Some(call) = self.calls.get(&dependency.correlation).filter(|call| !call.is_hidden) else {
             return;
         };
@@ -360,9 +369,11 @@ impl Gpu {
         let mut ids = vec![(context, dependency.context.into())];
         ids.extend((dependency.stream != NO_STREAM).then_some((stream, dependency.stream.into())));
         ids.extend((dependency.event != 0).then_some((event, dependency.event)));
-        let (name, detail) =
-            (writer.string_from_bytes(name), detail(self.link(dependency.correlation), &ids, writer));
-        writer.mark(&Mark {
+        let (name, detail) = (
+            encoder.interner.string_from_bytes(name),
+            detail(self.link(dependency.correlation), &ids, encoder),
+        );
+        encoder.mark(&Mark {
             track: call.track,
             name,
             category: Category::GpuDependency,

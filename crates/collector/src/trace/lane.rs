@@ -122,8 +122,8 @@ impl Lane {
             near,
         };
         let mut words = bytes.as_chunks().0;
-        if context.writer.keeps_events() {
-            context.writer.span_run(owner.track, |run| words = self.shortcuts.take(words, plain, run));
+        if context.encoder.keeps_events() {
+            context.encoder.span_run(owner.track, |run| words = self.shortcuts.take(words, plain, run));
         } else {
             words = self.shortcuts.take(words, plain, &mut ());
         }
@@ -157,7 +157,7 @@ impl Lane {
 
     fn count(&mut self, word: Word, context: &mut Context) -> Option<()> {
         let label = Some(Label {
-            name: context.functions.name(word.id(), context.writer)?,
+            name: context.functions.name(word.id(), context.encoder)?,
             category: Category::Function,
         });
         // A count has no time, so it goes by whether the pause has been heard of.
@@ -187,9 +187,9 @@ impl Lane {
             Tag::Mark | Tag::Progress => {
                 let category = if tag == Tag::Mark { Category::Region } else { Category::Progress };
                 let name = self.names[usize::from(word.name())]?;
-                match context.writer.keeps_events() {
+                match context.encoder.keeps_events() {
                     _ if context.is_hidden(owner, ticks) => {}
-                    true => context.writer.mark(&Mark {
+                    true => context.encoder.mark(&Mark {
                         track: owner.track,
                         name,
                         category,
@@ -209,14 +209,14 @@ impl Lane {
 
     fn begin(&mut self, word: Word, near: Ticks, context: &mut Context) -> Option<()> {
         if word.is(Tag::Enter) {
-            context.functions.name(word.id(), context.writer)?;
+            context.functions.name(word.id(), context.encoder)?;
         } else if word.is(Tag::PythonEnter) {
             let code = self.python.code(word.id())?;
             let name = || {
                 context
                     .functions
                     .wants_python(&code.name, &code.file)
-                    .then(|| context.writer.string(&code.name))
+                    .then(|| context.encoder.interner.string(&code.name))
             };
             self.python_names.resize(self.python_names.len().max(word.id() + 1), None);
             self.python_names[word.id()].get_or_insert_with(name);
@@ -248,8 +248,8 @@ impl Lane {
     fn end(&mut self, family: u8, ticks: Ticks, context: &mut Context) -> Option<()> {
         let (owner, measures) = (self.owner?, self.measures.take());
         self.nest.raise(family);
-        let (Image { tally, ranges, transfers, .. }, writer) =
-            (Image::of(owner, context.images), &mut *context.writer);
+        let (Image { tally, ranges, transfers, .. }, encoder) =
+            (Image::of(owner, context.images), &mut *context.encoder);
         if let Some((ended, Extra { mut detail, measures: before })) =
             self.nest.end_in_turn(Some(family), ticks, tally)
         {
@@ -265,7 +265,7 @@ impl Lane {
                 bytes.inspect(|&&(name, bytes)| tally.add_attribute(ended.node, name, bytes));
                 if before.is_none() && !attributes.is_empty() {
                     let span = ended.span(owner.track, ticks, false, detail);
-                    span.inspect(|span| writer.tallied_span_with(span, attributes));
+                    span.inspect(|span| encoder.tallied_span_with(span, attributes));
                     attributes.clear();
                     return Some(());
                 }
@@ -283,20 +283,20 @@ impl Lane {
                 // Part of reading the clock lies outside the span.
                 let latest = before[measure::CPU_NS].saturating_add(ns(ticks.since(ended.start)));
                 after[measure::CPU_NS] = after[measure::CPU_NS].min(latest);
-                let used = context.measures.between(before, after, writer);
+                let used = context.measures.between(before, after, encoder);
                 used.iter().for_each(|&(name, value)| tally.add_attribute(ended.node, name, value));
                 detail.attributes.extend(used);
-                detail
-                    .attributes
-                    .extend(tally.is_recursive(ended.node).then(|| (writer.string(RECURSIVE_ATTRIBUTE), 1)));
+                detail.attributes.extend(
+                    tally.is_recursive(ended.node).then(|| (encoder.interner.string(RECURSIVE_ATTRIBUTE), 1)),
+                );
             }
-            ended.span(owner.track, ticks, false, detail).inspect(|span| writer.tallied_span(span));
+            ended.span(owner.track, ticks, false, detail).inspect(|span| encoder.tallied_span(span));
         } else if let Some((ended @ Open { label: Some(_), .. }, extra)) =
             self.nest.end_out_of_turn(family, ticks, tally)
         {
             self.wrapped.forget_pending();
-            let span = ended.span(ranges.track(writer), ticks, false, extra.detail)?;
-            tally.write_range(&taut_recording::Span { depth: 0, ..span }, writer);
+            let span = ended.span(ranges.track(encoder), ticks, false, extra.detail)?;
+            tally.write_range(&taut_recording::Span { depth: 0, ..span }, encoder);
         }
         Some(())
     }
@@ -309,14 +309,16 @@ impl Lane {
         is_hidden: bool,
         context: &mut Context,
     ) -> Link {
-        let (image, writer) = (Image::of(owner, context.images), &mut *context.writer);
+        let (image, encoder) = (Image::of(owner, context.images), &mut *context.encoder);
         self.own_ranges.retain(|&id| image.ranges.name_if_open(id).is_some());
         let ranges = self.own_ranges.iter().filter_map(|&id| image.ranges.name_if_open(id));
         let spans = self.nest.labels().filter(|label| label.category != Category::GpuApi);
         let labels = ranges.chain(spans.map(|label| label.name));
-        let scope = labels.fold(None::<ScopeId>, |outer, region| Some(writer.scope(outer, region)));
-        let own_stack =
-            context.python.stack(&self.python.take_stack(), writer).map(|stack| (stack, StackQuality::Whole));
+        let scope = labels.fold(None::<ScopeId>, |outer, region| Some(encoder.interner.scope(outer, region)));
+        let own_stack = context
+            .python
+            .stack(&self.python.take_stack(), encoder)
+            .map(|stack| (stack, StackQuality::Whole));
         let backward = || {
             let caller =
                 context.python.backward_callers.get(&owner.pid).filter(|_| owner.identity.runs_backward_pass);
@@ -352,7 +354,7 @@ impl Lane {
         match message {
             Message::Name(name) => {
                 self.shortcuts.forget();
-                self.names[usize::from(name.slot)] = Some(context.writer.string_from_bytes(text))
+                self.names[usize::from(name.slot)] = Some(context.encoder.interner.string_from_bytes(text))
             }
             Message::CallName(_)
             | Message::CallSubject(_)
@@ -367,22 +369,22 @@ impl Lane {
                 self.python.message(message, text)?;
             }
             Message::RangeStart(start) => {
-                let name =
-                    (!context.is_hidden(owner, start.ticks)).then(|| context.writer.string_from_bytes(text));
+                let name = (!context.is_hidden(owner, start.ticks))
+                    .then(|| context.encoder.interner.string_from_bytes(text));
                 let Image { ranges, tally, .. } = Image::of(owner, context.images);
-                ranges.start(start.id, name, start.ticks, tally, context.writer);
+                ranges.start(start.id, name, start.ticks, tally, context.encoder);
                 self.own_ranges.retain(|&id| ranges.name_if_open(id).is_some());
                 self.own_ranges.extend((self.own_ranges.len() < MAX_OWN_RANGES).then_some(start.id));
             }
             Message::RangeStop(stop) => {
                 let Image { ranges, tally, .. } = Image::of(owner, context.images);
-                ranges.stop(stop.id, stop.ticks, tally, context.writer);
+                ranges.stop(stop.id, stop.ticks, tally, context.encoder);
             }
             Message::ThreadName(record::ThreadName { tid }) => {
-                let name = context.writer.string_from_bytes(text);
+                let name = context.encoder.interner.string_from_bytes(text);
                 // NVTX takes any number for a thread, and programs often pass one of their own.
                 let sibling = context.tasks.threads.get(&tid).filter(|thread| thread.pid == batch.pid);
-                context.writer.note(Definition::ThreadName {
+                context.encoder.interner.note(Definition::ThreadName {
                     thread: sibling.map_or(owner.identity.thread, |thread| thread.id),
                     name,
                 });
@@ -393,10 +395,15 @@ impl Lane {
                 if *given <= MAX_SAME_NOTICES {
                     let (seconds, text) =
                         (context.pace.seconds_into_run(notice.ticks), String::from_utf8_lossy(text));
-                    context.writer.warn(format!("process {}, at {seconds:.2} s: {text}", batch.pid));
+                    context
+                        .encoder
+                        .interner
+                        .warn(format!("process {}, at {seconds:.2} s: {text}", batch.pid));
                 }
             }
-            _ => Image::of(owner, context.images).gpu.take(message, text, context.devices, context.writer)?,
+            _ => {
+                Image::of(owner, context.images).gpu.take(message, text, context.devices, context.encoder)?
+            }
         }
         Some(())
     }
@@ -404,11 +411,11 @@ impl Lane {
     fn change_owner(&mut self, owner: record::Owner, batch: &Batch, context: &mut Context) {
         self.interrupt(batch.ticks, context);
         let (identity, is_helper) =
-            (context.tasks.identify(batch.pid, owner.tid, owner.time, context.writer), owner.is_helper != 0);
+            (context.tasks.identify(batch.pid, owner.tid, owner.time, context.encoder), owner.is_helper != 0);
         if is_helper {
-            context.writer.note(Definition::Helper(identity.thread));
+            context.encoder.interner.note(Definition::Helper(identity.thread));
         }
-        let track = context.writer.define(Track {
+        let track = context.encoder.interner.define(Track {
             process: identity.process,
             kind: TrackKind::Thread(identity.thread),
             clock: Clock::Ticks,
@@ -438,7 +445,7 @@ impl Lane {
         while let Some((ended, extra)) = self.nest.end_in_turn(None, end, tally) {
             if let Some(span) = ended.span(owner.track, end, true, extra.detail) {
                 tally.sums(ended.node).unfinished += 1;
-                context.writer.tallied_span(&span);
+                context.encoder.tallied_span(&span);
             }
         }
     }

@@ -3,7 +3,7 @@
 use crate::clock;
 use crate::component::{Component, Config, Measure};
 use crate::perf::EventChoice;
-use taut_recording::{Category, Definition, MEASURE_PREFIX, StringId, Writer};
+use taut_recording::{Category, Definition, EventEncoder, MEASURE_PREFIX, StringId};
 use taut_wire::Features;
 use taut_wire::control::SPAN_COUNTERS;
 use taut_wire::record::measure;
@@ -76,15 +76,17 @@ impl Measures {
         &self,
         before: [u64; measure::COUNT],
         after: [u64; measure::COUNT],
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) -> Vec<(StringId, u64)> {
         let pairs = self.0.iter().zip(before.into_iter().zip(after));
         let known = pairs.filter(|(_, (before, after))| ![before, after].contains(&&measure::ABSENT));
-        known.map(|(name, (before, after))| (writer.string(name), after.saturating_sub(before))).collect()
+        known
+            .map(|(name, (before, after))| (encoder.interner.string(name), after.saturating_sub(before)))
+            .collect()
     }
 }
 
-pub fn note_span_costs(config: &Config, events: usize, writer: &mut Writer) {
+pub fn note_span_costs(config: &Config, events: usize, encoder: &mut EventEncoder) {
     /// Each traced Python call is also a native call of the interpreter.
     const PYTHON_COST_FACTOR: u64 = 3;
     let (ns, plain_ns) = (span_cost_ns(config, events), span_cost_ns(&Config::default(), 0));
@@ -93,7 +95,7 @@ pub fn note_span_costs(config: &Config, events: usize, writer: &mut Writer) {
         (Category::Mpi, ns + plain_ns / 2),
         (Category::Python, ns + (PYTHON_COST_FACTOR - 1) * plain_ns),
     ] {
-        writer.note(Definition::SpanCost { category, ns });
+        encoder.interner.note(Definition::SpanCost { category, ns });
     }
 }
 

@@ -7,7 +7,7 @@
 use super::routes::Routes;
 use super::wildcards::{Receive, Wildcards};
 use std::collections::VecDeque;
-use taut_recording::{CommunicatorId, Phase, Transfer, TransferCall, Writer};
+use taut_recording::{CommunicatorId, EventEncoder, Phase, Transfer, TransferCall};
 
 /// About 30 MB.
 const MAX_HELD: usize = 1 << 18;
@@ -53,24 +53,24 @@ impl Outbox {
 
     /// A call's transfers are written together, since a reader counts its time once for each run of them.
     #[inline(always)]
-    pub fn next_call(&mut self, writer: &mut Writer) {
+    pub fn next_call(&mut self, encoder: &mut EventEncoder) {
         if !self.held.is_empty() {
-            self.write_held(MAX_HELD, writer);
+            self.write_held(MAX_HELD, encoder);
         }
         self.is_holding = !self.held.is_empty() || !self.open.is_empty();
     }
 
     #[inline(always)]
-    pub fn put(&mut self, transfer: Transfer, receive: Option<Receive>, writer: &mut Writer) {
+    pub fn put(&mut self, transfer: Transfer, receive: Option<Receive>, encoder: &mut EventEncoder) {
         if self.is_holding {
             self.held.push_back((transfer, receive))
         } else {
-            self.write(transfer, receive, writer)
+            self.write(transfer, receive, encoder)
         }
     }
 
     /// Gives up on wildcards until at most `limit` transfers are held.
-    pub fn write_held(&mut self, limit: usize, writer: &mut Writer) {
+    pub fn write_held(&mut self, limit: usize, encoder: &mut EventEncoder) {
         while let Some(&(first, _)) = self.held.front().filter(|_| !self.is_stuck || self.held.len() > limit)
         {
             let call = || self.held.iter().take_while(|(transfer, _)| transfer.call == first.call);
@@ -81,7 +81,7 @@ impl Outbox {
                     while let Some((transfer, receive)) =
                         self.held.pop_front_if(|(next, _)| next.call == first.call)
                     {
-                        self.write(transfer, receive, writer);
+                        self.write(transfer, receive, encoder);
                     }
                 }
             }
@@ -89,9 +89,9 @@ impl Outbox {
     }
 
     #[inline(always)]
-    fn write(&mut self, mut transfer: Transfer, receive: Option<Receive>, writer: &mut Writer) {
+    fn write(&mut self, mut transfer: Transfer, receive: Option<Receive>, encoder: &mut EventEncoder) {
         if let Some(receive) = receive {
-            let route = self.routes.get(receive.route(), writer);
+            let route = self.routes.get(receive.route(), encoder);
             transfer.route = route.id;
             transfer.number = match transfer.phase {
                 Phase::Peek => route.numbers.number_at(receive.order),
@@ -103,15 +103,15 @@ impl Outbox {
             }
             if transfer.phase == Phase::End {
                 // Its request was freed, so its message will come at a time that nobody learns.
-                self.write_numbered(Transfer { phase: Phase::Post, is_timed: false, ..transfer }, writer);
+                self.write_numbered(Transfer { phase: Phase::Post, is_timed: false, ..transfer }, encoder);
             }
         }
-        self.write_numbered(transfer, writer);
+        self.write_numbered(transfer, encoder);
     }
 
     #[inline(always)]
-    fn write_numbered(&mut self, transfer: Transfer, writer: &mut Writer) {
+    fn write_numbered(&mut self, transfer: Transfer, encoder: &mut EventEncoder) {
         let shares_call = self.last_call.replace(transfer.call) == Some(transfer.call);
-        writer.transfer(&Transfer { shares_call, ..transfer });
+        encoder.transfer(&Transfer { shares_call, ..transfer });
     }
 }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use rustix::time::ClockId;
 use taut_gpu::paging::{Pager, Step};
 use taut_gpu::{cuda_paging, kfd};
-use taut_recording::{ProcessId, Writer};
+use taut_recording::{EventEncoder, ProcessId};
 use taut_wire::record::{CudaPaging, KfdLines};
 
 pub struct Paging {
@@ -35,14 +35,14 @@ impl Paging {
         record: &CudaPaging,
         numbering: &mut Numbering,
         devices: &mut Devices,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) {
         let step = cuda_paging::step(record);
         self.pager.take(
             record.start,
             step,
-            &mut |number, writer| numbering.device(number, devices, writer),
-            writer,
+            &mut |number, encoder| numbering.device(number, devices, encoder),
+            encoder,
         );
     }
 
@@ -52,10 +52,10 @@ impl Paging {
         bytes: &[u8],
         numbering: &mut Numbering,
         devices: &mut Devices,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) {
         if piece.was_full != 0 && !std::mem::replace(&mut self.was_full, true) {
-            writer.warn("the GPU driver's buffer of unified-memory events seems to have been full, so it may have dropped some, which it does not count");
+            encoder.interner.warn("the GPU driver's buffer of unified-memory events seems to have been full, so it may have dropped some, which it does not count");
         }
         let suspended_ns = taut_wire::gpu::suspended_ns(clock::read(ClockId::Boottime), clock::now());
         self.streams.entry(piece.device).or_default().take(bytes, |text| {
@@ -63,12 +63,12 @@ impl Paging {
                 kfd::parse(text, Some(piece.device), |id| numbering.number_of(id))
             else {
                 if !std::mem::replace(&mut self.has_shown_a_line, true) {
-                    writer.warn(format!(
+                    encoder.interner.warn(format!(
                         "the GPU driver sent an event that Taut does not know: `{}`",
                         text.trim_end()
                     ));
                 }
-                return writer.lose("events of the GPU driver that were not understood", 1);
+                return encoder.interner.lose("events of the GPU driver that were not understood", 1);
             };
             // Only the process's own events have a time. The others go to every listener.
             self.pid = time.and(pid).or(self.pid);
@@ -78,13 +78,13 @@ impl Paging {
             self.pager.take(
                 time,
                 step,
-                &mut |number, writer| numbering.device(number, devices, writer),
-                writer,
+                &mut |number, encoder| numbering.device(number, devices, encoder),
+                encoder,
             );
         });
     }
 
-    pub fn finish(&mut self, numbering: &mut Numbering, devices: &mut Devices, writer: &mut Writer) {
-        self.pager.finish(&mut |number, writer| numbering.device(number, devices, writer), writer);
+    pub fn finish(&mut self, numbering: &mut Numbering, devices: &mut Devices, encoder: &mut EventEncoder) {
+        self.pager.finish(&mut |number, encoder| numbering.device(number, devices, encoder), encoder);
     }
 }

@@ -3,7 +3,7 @@
 use crate::metrics::Gauges;
 use rustc_hash::FxHashMap;
 use taut_gpu::counters::{describe, over_time};
-use taut_recording::{GpuCounter, GpuCounterId, Writer};
+use taut_recording::{EventEncoder, GpuCounter, GpuCounterId};
 use taut_wire::record::GpuSampled;
 
 /// Readings whose last message was lost are dropped past this many.
@@ -30,13 +30,13 @@ impl Readings {
         reading: u64,
         text: &[u8],
         counters: &mut Counters,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) -> Option<()> {
         let mut pieces = text.splitn(3, |&byte| byte == 0);
         let [name, unit] = [pieces.next()?, pieces.next()?].map(String::from_utf8_lossy);
         let id = *counters.ids.entry(name.to_string()).or_insert_with(|| {
             counters.known.push(describe(&name, &unit));
-            writer.define(describe(&name, &unit))
+            encoder.interner.define(describe(&name, &unit))
         });
         if self.0.len() >= MAX_OPEN {
             self.0.clear();
@@ -54,7 +54,7 @@ impl Readings {
         self.0.remove(&reading).unwrap_or_default()
     }
 
-    pub fn write_sample(&mut self, sample: &GpuSampled, counters: &mut Counters, writer: &mut Writer) {
+    pub fn write_sample(&mut self, sample: &GpuSampled, counters: &mut Counters, encoder: &mut EventEncoder) {
         for (id, parts) in self.take(sample.reading) {
             let counter = &counters.known[id.0 as usize];
             let (unit, value) =
@@ -64,7 +64,7 @@ impl Readings {
                 &unit,
                 sample.start,
                 value,
-                writer,
+                encoder,
             );
         }
     }

@@ -2,7 +2,7 @@
 
 use crate::clock::Pace;
 use rustc_hash::FxHashMap;
-use taut_recording::{Call, CallId, Category, Definition, ProcessId, Span, StringId, Totals, Writer};
+use taut_recording::{Call, CallId, Category, Definition, EventEncoder, ProcessId, Span, StringId, Totals};
 use taut_wire::Ticks;
 
 /// Further paths are summed by name alone, under one node.
@@ -179,25 +179,26 @@ impl Tally {
     }
 
     /// Writes a span that nests in nothing.
-    pub fn write_range(&mut self, span: &Span, writer: &mut Writer) {
+    pub fn write_range(&mut self, span: &Span, encoder: &mut EventEncoder) {
         let node = self.node(NodeId::ROOT, Label { name: span.name, category: span.category }, || false);
         self.sums(node).add(Ticks::from_raw(span.start), Ticks::from_raw(span.end), Ticks::ZERO);
         self.sums(node).unfinished += u64::from(span.is_unfinished);
-        writer.tallied_span(span);
+        encoder.tallied_span(span);
     }
 
     /// Writes the totals that have changed.
-    pub fn write(&mut self, pace: Pace, writer: &mut Writer) {
+    pub fn write(&mut self, pace: Pace, encoder: &mut EventEncoder) {
         let has_overflowed = self.sums.len() > MAX_NODES;
         for index in if has_overflowed { NodeId::OVERFLOW.0 as usize } else { 2 }..self.sums.len() {
             let (sums, Description { caller, label, is_recursive, is_mark, written, .. }) =
                 (&self.sums[index], &self.descriptions[index]);
             let (call, calls_before) = written.unwrap_or_else(|| {
-                let overflow = || Label { name: writer.string(OVERFLOW_NAME), category: Category::Function };
+                let overflow =
+                    || Label { name: encoder.interner.string(OVERFLOW_NAME), category: Category::Function };
                 let Label { name, category } = label.unwrap_or_else(overflow);
                 let caller = self.descriptions[*caller as usize].written.map(|(call, _)| call);
                 (
-                    writer.define(Call {
+                    encoder.interner.define(Call {
                         process: self.process,
                         caller,
                         name,
@@ -209,7 +210,7 @@ impl Tally {
                 )
             });
             if sums.count + sums.untimed != calls_before {
-                writer.note(Definition::CallTotals {
+                encoder.interner.note(Definition::CallTotals {
                     call,
                     totals: sums.totals(&self.descriptions[index].attributes, pace),
                 });

@@ -2,7 +2,7 @@
 
 use super::lane::Owner;
 use rustc_hash::FxHashMap;
-use taut_recording::{Clock, StringId, ThreadId, Track, TrackId, TrackKind, Writer};
+use taut_recording::{Clock, EventEncoder, StringId, ThreadId, Track, TrackId, TrackKind};
 use taut_wire::Ticks;
 use taut_wire::record::ParallelRegion;
 use taut_wire::wrapped::ParallelStep;
@@ -56,9 +56,9 @@ impl Teams {
         waits
     }
 
-    pub fn track(&mut self, owner: Owner, writer: &mut Writer) -> TrackId {
+    pub fn track(&mut self, owner: Owner, encoder: &mut EventEncoder) -> TrackId {
         let (thread, process) = (owner.identity.thread, owner.identity.process);
         let track = Track { process, kind: TrackKind::Thread(thread), clock: Clock::Ticks };
-        *self.tracks.entry(thread).or_insert_with(|| writer.define(track))
+        *self.tracks.entry(thread).or_insert_with(|| encoder.interner.define(track))
     }
 }

@@ -11,8 +11,9 @@ use taut_gpu::memory::Memory;
 use taut_gpu::paging::Pager;
 use taut_recording::nesting::IntervalStack;
 use taut_recording::{
-    Category, Clock, CountedKernel, Definition, Detail, Device, DeviceId, GpuCounterId, Link, Mark, Outcome,
-    Process, ProcessId, Run, ScopeId, Span, SyncPoint, Thread, Track, TrackId, TrackKind, Writer,
+    Category, Clock, CountedKernel, Definition, Detail, Device, DeviceId, EventEncoder, GpuCounterId,
+    Interner, Link, Mark, Outcome, Process, ProcessId, Run, ScopeId, Span, SyncPoint, Thread, Track, TrackId,
+    TrackKind, Writer,
 };
 
 pub fn write(
@@ -21,12 +22,12 @@ pub fn write(
     mut create: impl FnMut(usize) -> io::Result<File>,
 ) -> io::Result<()> {
     if !imported.experiments.is_empty() {
-        let mut writer = Writer::new(create(0)?, run.clone())?;
+        let writer = Writer::new(create(0)?, run.clone())?;
         imported
             .experiments
             .into_iter()
-            .for_each(|experiment| writer.note(Definition::Experiment(experiment)));
-        writer.note(Definition::Outcome(Outcome::default()));
+            .for_each(|experiment| writer.interner.note(Definition::Experiment(experiment)));
+        writer.interner.note(Definition::Outcome(Outcome::default()));
         writer.finish(SyncPoint::default())?;
     }
     let mut hosts = BTreeMap::<_, Vec<_>>::new();
@@ -51,9 +52,9 @@ pub fn write(
             counters,
             last_key: (index as u64) << 40,
         };
-        imported.warnings.iter().for_each(|warning| part.writer.warn(warning));
+        imported.warnings.iter().for_each(|warning| part.writer.interner.warn(warning));
         processes.into_iter().for_each(|(pid, process)| part.process(pid, process, start));
-        part.writer.note(Definition::Outcome(Outcome { end, ..Outcome::default() }));
+        part.writer.interner.note(Definition::Outcome(Outcome { end, ..Outcome::default() }));
         part.writer.finish(part.end)?;
     }
     Ok(())
@@ -83,7 +84,7 @@ fn device(
     number: u32,
     named: &BTreeMap<u32, Device>,
     ids: &mut FxHashMap<String, DeviceId>,
-    writer: &mut Writer,
+    interner: &Interner,
 ) -> DeviceId {
     let device = named.get(&number).cloned().unwrap_or_else(|| {
         let name = number
@@ -91,7 +92,7 @@ fn device(
             .map_or(format!("agent {number}"), |gpu| format!("GPU {gpu}"));
         Device { uuid: name.clone(), name }
     });
-    *ids.entry(device.uuid.clone()).or_insert_with(|| writer.define(device))
+    *ids.entry(device.uuid.clone()).or_insert_with(|| interner.define(device))
 }
 
 impl PartWriter {
@@ -104,18 +105,18 @@ impl PartWriter {
     fn process(&mut self, pid: u32, mut imported: model::Process, part_start: u64) {
         let (start, end) =
             (imported.times().min().unwrap_or(part_start), imported.times().max().unwrap_or(part_start));
-        let process = self.writer.define(Process { pid, parent: None, start });
-        let command = self.writer.command(imported.command.as_deref().unwrap_or("[imported]"));
-        self.writer.note(Definition::Command { process, command, rank: None });
-        self.writer.note(Definition::ProcessEnd { process, time: end });
+        let process = self.writer.interner.define(Process { pid, parent: None, start });
+        let command = self.writer.interner.command(imported.command.as_deref().unwrap_or("[imported]"));
+        self.writer.interner.note(Definition::Command { process, command, rank: None });
+        self.writer.interner.note(Definition::ProcessEnd { process, time: end });
         let (mut links, mut streams) =
             (self.calls(process, &mut imported.calls, (start, end)), FxHashMap::default());
         imported.work.sort_by_key(|work| work.start);
         for work in &imported.work {
             let track = *streams.entry((work.device, work.queue)).or_insert_with(|| {
-                let device = device(work.device, &imported.devices, &mut self.devices, &mut self.writer);
+                let device = device(work.device, &imported.devices, &mut self.devices, &self.writer.interner);
                 let kind = TrackKind::Stream { device, context: work.device, stream: work.queue };
-                self.writer.define(Track { process, kind, clock: Clock::Device })
+                self.writer.interner.define(Track { process, kind, clock: Clock::Device })
             });
             self.work(work, track, &mut links);
         }
@@ -123,18 +124,20 @@ impl PartWriter {
         let (mut memory, mut pager) = (Memory::new(process), Pager::new(process));
         imported.allocations.sort_by_key(|(allocation, _)| allocation.time);
         for (allocation, correlation) in imported.allocations {
-            let mut devices =
-                |number, writer: &mut Writer| device(number, &imported.devices, &mut self.devices, writer);
-            memory.write(allocation, links.get(&correlation).copied(), &mut devices, &mut self.writer);
+            let mut devices = |number, encoder: &mut EventEncoder| {
+                device(number, &imported.devices, &mut self.devices, &encoder.interner)
+            };
+            memory.write(allocation, links.get(&correlation).copied(), &mut devices, &mut self.writer.events);
             self.flush_if_full();
         }
         let number = |gpu: u32| imported.gpus.get(gpu as usize).copied().unwrap_or(FIRST_SVM_DEVICE + gpu);
         for step in imported.paging.into_iter().map(Some).chain([None]) {
-            let mut devices =
-                |gpu, writer: &mut Writer| device(number(gpu), &imported.devices, &mut self.devices, writer);
+            let mut devices = |gpu, encoder: &mut EventEncoder| {
+                device(number(gpu), &imported.devices, &mut self.devices, &encoder.interner)
+            };
             match step {
-                Some((time, step)) => pager.take(time, step, &mut devices, &mut self.writer),
-                None => pager.finish(&mut devices, &mut self.writer),
+                Some((time, step)) => pager.take(time, step, &mut devices, &mut self.writer.events),
+                None => pager.finish(&mut devices, &mut self.writer.events),
             }
             self.flush_if_full();
         }
@@ -144,10 +147,13 @@ impl PartWriter {
         let (mut links, mut ranges) = (Links::default(), None);
         calls.sort_by_key(|call| (call.tid, call.start, Reverse(call.end), call.correlation));
         for (index, own) in (0..).zip(calls.chunk_by(|a, b| a.tid == b.tid)) {
-            let thread = self.writer.define(Thread { process, tid: own[0].tid, index, start });
-            self.writer.note(Definition::ThreadEnd { thread, time: end });
-            let track =
-                self.writer.define(Track { process, kind: TrackKind::Thread(thread), clock: Clock::Ticks });
+            let thread = self.writer.interner.define(Thread { process, tid: own[0].tid, index, start });
+            self.writer.interner.note(Definition::ThreadEnd { thread, time: end });
+            let track = self.writer.interner.define(Track {
+                process,
+                kind: TrackKind::Thread(thread),
+                clock: Clock::Ticks,
+            });
             let mut open = IntervalStack::<OpenCall>::default();
             for call in own {
                 self.end_calls(&mut open, call.start, track);
@@ -162,7 +168,11 @@ impl PartWriter {
                 } else {
                     // For example, a range that one thread starts and another stops.
                     let define = || {
-                        self.writer.define(Track { process, kind: TrackKind::Ranges, clock: Clock::Ticks })
+                        self.writer.interner.define(Track {
+                            process,
+                            kind: TrackKind::Ranges,
+                            clock: Clock::Ticks,
+                        })
                     };
                     let track = *ranges.get_or_insert_with(define);
                     self.call(call, track, 0, None);
@@ -184,8 +194,8 @@ impl PartWriter {
         let is_cause = call.correlation != 0
             && call.category != Category::Region
             && !links.contains_key(&call.correlation);
-        let name = (call.category != Category::GpuApi).then(|| self.writer.string(&call.name));
-        let scope = name.map(|name| self.writer.scope(scope, name)).or(scope);
+        let name = (call.category != Category::GpuApi).then(|| self.writer.interner.string(&call.name));
+        let scope = name.map(|name| self.writer.interner.scope(scope, name)).or(scope);
         self.last_key += 1;
         let effect = Link::Effect { key: self.last_key, index: 0, track, caused_at: call.start, scope };
         links.extend(is_cause.then_some((call.correlation, effect)));
@@ -200,12 +210,12 @@ impl PartWriter {
     }
 
     fn call(&mut self, call: &HostSpan, track: TrackId, depth: u32, key: Option<u64>) {
-        let (&HostSpan { category, start, end, .. }, name) = (call, self.writer.string(&call.name));
+        let (&HostSpan { category, start, end, .. }, name) = (call, self.writer.interner.string(&call.name));
         let detail =
             key.map(|key| Box::new(Detail { link: Some(Link::Cause { key }), attributes: Vec::new() }));
         match category == Category::Region && start == end {
-            true => self.writer.mark(&Mark { track, name, category, time: start, detail }),
-            false => self.writer.span(&Span {
+            true => self.writer.events.mark(&Mark { track, name, category, time: start, detail }),
+            false => self.writer.events.span(&Span {
                 track,
                 name,
                 category,
@@ -225,10 +235,19 @@ impl PartWriter {
             *index += 1;
         }
         let attributes =
-            work.attributes.iter().map(|&(name, value)| (self.writer.string(name), value)).collect();
-        let (&GpuSpan { category, start, end, .. }, name) = (work, self.writer.string(&work.name));
+            work.attributes.iter().map(|&(name, value)| (self.writer.interner.string(name), value)).collect();
+        let (&GpuSpan { category, start, end, .. }, name) = (work, self.writer.interner.string(&work.name));
         let detail = Some(Box::new(Detail { link, attributes }));
-        self.writer.span(&Span { track, name, category, start, end, depth: 0, is_unfinished: false, detail });
+        self.writer.events.span(&Span {
+            track,
+            name,
+            category,
+            start,
+            end,
+            depth: 0,
+            is_unfinished: false,
+            detail,
+        });
         self.flush_if_full();
     }
 
@@ -239,17 +258,18 @@ impl PartWriter {
         named: &BTreeMap<u32, Device>,
     ) {
         let mut id = |name: Rc<str>| {
-            *self
-                .counters
-                .entry(name)
-                .or_insert_with_key(|name| self.writer.define(taut_gpu::counters::describe(name, "")))
+            *self.counters.entry(name).or_insert_with_key(|name| {
+                self.writer.interner.define(taut_gpu::counters::describe(name, ""))
+            })
         };
         let values = values.into_iter().map(|(name, parts)| (id(name), parts)).collect();
-        let (device, kernel) =
-            (device(work.device, named, &mut self.devices, &mut self.writer), self.writer.string(&work.name));
+        let (device, kernel) = (
+            device(work.device, named, &mut self.devices, &self.writer.interner),
+            self.writer.interner.string(&work.name),
+        );
         let counted =
             CountedKernel { process, device, kernel, start: work.start, end: work.end, passes: 1, values };
-        self.writer.note(Definition::CountedKernel(counted));
+        self.writer.interner.note(Definition::CountedKernel(counted));
         self.flush_if_full();
     }
 }
