@@ -31,7 +31,7 @@ pub struct Arguments {
     #[command(flatten)]
     cut: super::options::cut::Arguments,
     /// Leave out the shortest events until it fits this size, such as 100M
-    #[arg(long, value_name = "SIZE", value_parser = taut_collector::typed::bytes)]
+    #[arg(long, value_name = "SIZE", value_parser = taut_config::units::bytes)]
     max_size: Option<u64>,
 }
 

@@ -1,6 +1,7 @@
 //! An ELF file: its layout, and its sections on demand.
 
 use crate::Bytes;
+use crate::arch::PAGE_BYTES;
 use object::elf;
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{
@@ -8,7 +9,7 @@ use object::{
 };
 use std::fs::File;
 use std::io::{self, Read};
-use std::ops::Range;
+
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -27,15 +28,29 @@ pub enum OpenError {
     Format(#[from] object::Error),
 }
 
+/// A position in a file. It is never an address: only [`Binary`] converts between the two, by the file's segments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FileOffset(pub u64);
+
 enum Contents {
     Memory(Vec<u8>),
     File { file: File, length: u64, modified: SystemTime },
 }
 
 struct Segment {
-    file_range: Range<u64>,
+    offset: FileOffset,
+    /// In the file.
+    length: u64,
     address: u64,
     is_code: bool,
+}
+
+impl Segment {
+    /// Where the byte at `address` lies in the file, and how many of the segment's bytes follow from there.
+    fn locate(&self, address: u64) -> Option<(FileOffset, u64)> {
+        let distance = address.checked_sub(self.address).filter(|&distance| distance < self.length)?;
+        Some((FileOffset(self.offset.0.checked_add(distance)?), self.length - distance))
+    }
 }
 
 pub(crate) struct Section {
@@ -95,11 +110,7 @@ impl Binary {
         let segments = loaded.map(|header| {
             let (offset, length) = header.file_range(LittleEndian);
             let is_code = header.p_flags(LittleEndian).contains(elf::PF_X);
-            Segment {
-                file_range: offset..offset.saturating_add(length),
-                address: header.p_vaddr(LittleEndian),
-                is_code,
-            }
+            Segment { offset: FileOffset(offset), length, address: header.p_vaddr(LittleEndian), is_code }
         });
         let sections = file.sections().filter_map(|section| {
             let stored = section.compressed_file_range().ok().filter(|range| range.compressed_size > 0)?;
@@ -132,13 +143,13 @@ impl Binary {
     }
 
     /// The address at which code mapped from `offset` starts. Segments can share their first page.
-    pub fn address_of_offset(&self, offset: u64) -> Option<u64> {
-        const PAGE_MASK: u64 = !0xfff;
+    pub fn address_of_offset(&self, FileOffset(offset): FileOffset) -> Option<u64> {
         let holds = |segment: &&Segment| {
-            (segment.file_range.start & PAGE_MASK..segment.file_range.end).contains(&offset)
+            (segment.offset.0 & !(PAGE_BYTES - 1)..segment.offset.0.saturating_add(segment.length))
+                .contains(&offset)
         };
         let segment = self.segments.iter().filter(holds).max_by_key(|segment| segment.is_code)?;
-        Some(segment.address.wrapping_add(offset).wrapping_sub(segment.file_range.start))
+        Some(segment.address.wrapping_add(offset).wrapping_sub(segment.offset.0))
     }
 
     pub(crate) fn length(&self) -> u64 {
@@ -154,7 +165,7 @@ impl Binary {
         file.metadata().and_then(|now| now.modified()).ok() != Some(*modified)
     }
 
-    pub(crate) fn read_into(&self, offset: u64, buffer: &mut [u8]) -> Option<()> {
+    pub(crate) fn read_into(&self, FileOffset(offset): FileOffset, buffer: &mut [u8]) -> Option<()> {
         match &self.contents {
             Contents::Memory(bytes) => {
                 buffer.copy_from_slice(bytes.get(offset as usize..)?.get(..buffer.len())?)
@@ -177,15 +188,9 @@ impl Binary {
     }
 
     fn read_loaded(&self, address: u64, length: u64, is_wanted: fn(&&Segment) -> bool) -> Option<Vec<u8>> {
-        let offset_in = |segment: &Segment| {
-            let offset = segment.file_range.start.checked_add(address.checked_sub(segment.address)?)?;
-            segment
-                .file_range
-                .contains(&offset)
-                .then(|| (offset, length.min(segment.file_range.end - offset)))
-        };
-        let (offset, length) = self.segments.iter().filter(is_wanted).find_map(offset_in)?;
-        let mut code = vec![0; length as usize];
+        let (offset, available) =
+            self.segments.iter().filter(is_wanted).find_map(|segment| segment.locate(address))?;
+        let mut code = vec![0; length.min(available) as usize];
         self.read_into(offset, &mut code).map(|()| code)
     }
 
@@ -196,10 +201,8 @@ impl Binary {
     pub(crate) fn is_code(&self, address: u64) -> bool {
         let holds =
             |section: &Section| address.wrapping_sub(section.address) < section.stored.uncompressed_size;
-        self.segments.iter().any(|segment| {
-            segment.is_code
-                && address.wrapping_sub(segment.address) < segment.file_range.end - segment.file_range.start
-        }) && self.sections.iter().any(|section| section.is_code && holds(section))
+        self.segments.iter().any(|segment| segment.is_code && segment.locate(address).is_some())
+            && self.sections.iter().any(|section| section.is_code && holds(section))
     }
 
     pub fn has_section(&self, name: &str) -> bool {
@@ -217,7 +220,7 @@ impl Binary {
     /// The start of the file, which is also that of its first mapping.
     pub fn start<const BYTES: usize>(&self) -> Option<[u8; BYTES]> {
         let mut bytes = [0; BYTES];
-        self.read_into(0, &mut bytes).map(|()| bytes)
+        self.read_into(FileOffset(0), &mut bytes).map(|()| bytes)
     }
 
     pub fn is_in_linkage_table(&self, address: u64) -> bool {
@@ -238,10 +241,10 @@ impl Binary {
         let mut shared: Arc<[u8]> = std::iter::repeat_n(0, uncompressed_size as usize).collect();
         let plain = Arc::get_mut(&mut shared)?;
         if format == CompressionFormat::None {
-            self.read_into(offset, plain)?;
+            self.read_into(FileOffset(offset), plain)?;
         } else {
             let mut stored = vec![0; compressed_size as usize];
-            self.read_into(offset, &mut stored)?;
+            self.read_into(FileOffset(offset), &mut stored)?;
             match format {
                 CompressionFormat::Zlib => {
                     flate2::bufread::ZlibDecoder::new(&stored[..]).read_exact(plain).ok()?

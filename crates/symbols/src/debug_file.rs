@@ -58,7 +58,7 @@ fn checksum_of(binary: &Binary) -> Option<u32> {
     let (mut hasher, mut buffer) = (crc32fast::Hasher::new(), vec![0; 1 << 20]);
     for offset in (0..binary.length()).step_by(buffer.len()) {
         let length = buffer.len().min((binary.length() - offset) as usize);
-        binary.read_into(offset, &mut buffer[..length])?;
+        binary.read_into(crate::binary::FileOffset(offset), &mut buffer[..length])?;
         hasher.update(&buffer[..length]);
     }
     Some(hasher.finalize())

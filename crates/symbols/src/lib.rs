@@ -17,7 +17,7 @@ mod units;
 mod unwind;
 
 pub use arch::{Call, Registers, call_before, frame_bytes};
-pub use binary::{Binary, OpenError};
+pub use binary::{Binary, FileOffset, OpenError};
 pub use demangle::demangle;
 pub use dwarf::{DebugInfo, SourceFrame};
 pub use linkage::{Import, Linkage};

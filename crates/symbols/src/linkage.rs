@@ -1,5 +1,6 @@
 //! What the dynamic loader fills in: the addresses of imported functions, and pointers into the binary itself.
 
+use crate::arch::relocation_type;
 use crate::binary::Binary;
 use object::elf::{self, Rela64, Sym64, Vernaux, Verneed};
 use object::{LittleEndian as LE, pod};
@@ -65,13 +66,13 @@ impl Linkage {
             for relocation in pod::slice_from_all_bytes::<Rela64<LE>>(table).unwrap_or_default() {
                 linkage.has_text_relocations |= binary.is_code(relocation.r_offset.get(LE));
                 match relocation.r_type(LE, false) {
-                    elf::R_X86_64_64 => {
+                    relocation_type::ABSOLUTE => {
                         linkage.pointed_to.extend(import(relocation).map(|import| import.symbol))
                     }
-                    elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT => {
+                    relocation_type::JUMP_SLOT | relocation_type::GLOBAL_DATA => {
                         linkage.imports.extend(import(relocation))
                     }
-                    elf::R_X86_64_RELATIVE => linkage.pointers.push(relocation.r_addend.get(LE) as u64),
+                    relocation_type::RELATIVE => linkage.pointers.push(relocation.r_addend.get(LE) as u64),
                     _ => {}
                 }
             }

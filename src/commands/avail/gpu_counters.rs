@@ -2,7 +2,8 @@
 
 use crate::text::{Printer, Table, counted};
 use serde::Serialize;
-use taut_collector::{Config, CounterListing, list_counters};
+use taut_collector::{CounterListing, list_counters};
+use taut_config::Config;
 use taut_gpu::counters::PRESETS;
 
 /// A GPU with more counters than this gets only their number, unless `--gpu-counters` asks for the list.

@@ -1,6 +1,7 @@
 //! `taut avail --markdown`: the reference page of components.
 
-use taut_collector::{COMPONENTS, CPU_EVENTS, Component};
+use taut_collector::{COMPONENTS, CPU_EVENTS};
+use taut_config::Component;
 use taut_gpu::counters::PRESETS;
 
 fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {

@@ -6,7 +6,8 @@ mod markdown;
 use crate::text::{Printer, Table};
 use gpu_counters::GpuCounters;
 use serde::Serialize;
-use taut_collector::{COMPONENTS, CPU_EVENTS, Component, Config, settings};
+use taut_collector::{COMPONENTS, CPU_EVENTS};
+use taut_config::{Component, Config, settings};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -69,13 +70,13 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         return super::print(&markdown::page());
     }
     if arguments.toml {
-        return super::print(&settings::template());
+        return super::print(&settings::template(COMPONENTS));
     }
     let search = arguments.search.to_lowercase();
     let is_wanted = |text: String| text.to_lowercase().contains(&search);
-    let mut config = Config::default();
+    let mut config = Config::new(COMPONENTS);
     arguments.set.iter().try_for_each(|assignment| config.set(assignment))?;
-    let (surrounding, warnings) = settings::surrounding_config(None)?;
+    let (surrounding, warnings) = settings::surrounding_config(COMPONENTS, None)?;
     let config = config.over(surrounding);
     super::warn(&warnings)?;
     let gpu_counters = GpuCounters::find(&config, is_wanted);

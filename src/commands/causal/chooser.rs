@@ -55,7 +55,7 @@ impl CandidateChooser {
     }
 }
 
-impl taut_collector::Director for CandidateChooser {
+impl taut_collector::ExperimentChooser for CandidateChooser {
     fn choose(&mut self, part: &Path) -> Option<Trial> {
         self.refresh_candidates(part);
         let (candidate, speedup_percent) = self.planner.choose(&self.candidates)?;

@@ -102,7 +102,7 @@ pub fn experiment(arguments: Arguments) -> anyhow::Result<Finished> {
         )?;
     }
     let causal = Causal {
-        director: &mut chooser,
+        chooser: &mut chooser,
         is_end_to_end: arguments.end_to_end,
         progress_span: arguments.progress,
     };

@@ -2,7 +2,7 @@
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use std::ops::RangeInclusive;
-use taut_collector::typed::{nanoseconds, ranks};
+use taut_config::units::{nanoseconds, ranks};
 use taut_formats::export::{Cut, OTHER_KINDS};
 use taut_recording::{Category, Recording};
 

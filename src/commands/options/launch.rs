@@ -6,7 +6,8 @@ use crate::text;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
-use taut_collector::{Causal, Config, Error, Finished, Options, Stage, Tracing, settings};
+use taut_collector::{COMPONENTS, Causal, Error, Finished, Options, Stage, Tracing};
+use taut_config::{Config, settings};
 
 /// What every subcommand that runs a program takes.
 #[derive(clap::Args)]
@@ -42,7 +43,7 @@ pub struct Launch {
 
 impl Launch {
     pub fn options(self) -> Result<Options, Error> {
-        let mut config = Config::default();
+        let mut config = Config::new(COMPONENTS);
         for (names, is_on) in [(&self.enable, true), (&self.disable, false)] {
             names
                 .iter()
@@ -50,7 +51,7 @@ impl Launch {
                 .try_for_each(|name| config.choose(name, is_on))?;
         }
         self.set.iter().try_for_each(|assignment| config.set(assignment))?;
-        let (surrounding, mut warnings) = settings::surrounding_config(self.config.as_deref())?;
+        let (surrounding, mut warnings) = settings::surrounding_config(COMPONENTS, self.config.as_deref())?;
         let mut config = config.over(surrounding);
         let assignments = Vec::from_iter(config.assignments());
         // Without this warning, nothing would show that a forgotten setting cuts every recording short.

@@ -6,7 +6,7 @@ pub mod launch;
 pub mod tracing;
 pub mod window;
 
-use taut_collector::typed::nanoseconds;
+use taut_config::units::nanoseconds;
 use taut_recording::{Recording, Window};
 
 /// A window of time in a recording.

@@ -1,6 +1,6 @@
 //! The options of `taut record` that choose a part of the run.
 
-use taut_collector::typed;
+use taut_config::units;
 
 #[derive(clap::Args)]
 #[group(id = "window")]
@@ -27,11 +27,11 @@ pub struct Arguments {
 }
 
 fn time(text: &str) -> Result<String, &'static str> {
-    typed::nanoseconds(text).map(|_| text.into())
+    units::nanoseconds(text).map(|_| text.into())
 }
 
 fn ranks(text: &str) -> Result<String, &'static str> {
-    typed::items(text).try_for_each(|item| typed::ranks(item).map(drop)).map(|()| text.into())
+    units::items(text).try_for_each(|item| units::ranks(item).map(drop)).map(|()| text.into())
 }
 
 impl Arguments {

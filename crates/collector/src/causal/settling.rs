@@ -7,8 +7,8 @@
 //! - The target has another share of the CPU time than in the baseline. In a steady state every stage does
 //!   the same work for each visit, however fast. Spinning shows this sign too, and then only wastes time.
 
-use crate::clock::MILLISECOND;
 use rustc_hash::FxHashMap;
+use taut_ingest::time::MILLISECOND;
 use taut_recording::Experiment;
 
 const FIRST_VISITS: u64 = 2;

@@ -4,7 +4,6 @@
 //! get one job name, so a folder that already has a part of this rank is taken to be another run's.
 
 use super::{Elastic, Rank, number};
-use crate::options::Options;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -17,9 +16,18 @@ const RESTART_TIME: Duration = Duration::from_secs(900);
 /// A launcher starts all its processes within this time.
 const LAUNCH_TIME: Duration = Duration::from_secs(60);
 
-pub fn destination(options: &Options, rank: Option<&Rank>) -> Result<Destination, Error> {
-    match (&options.output, rank) {
-        (output, Some(rank)) => rank.destination(output.as_deref(), options.may_replace),
+/// What the user asked of the recording's folder.
+pub struct OutputChoice<'a> {
+    /// None picks a free name in the current folder.
+    pub output: Option<&'a Path>,
+    pub may_replace: bool,
+    pub may_append: bool,
+    pub command: &'a [std::ffi::OsString],
+}
+
+pub fn destination(options: &OutputChoice, rank: Option<&Rank>) -> Result<Destination, Error> {
+    match (options.output, rank) {
+        (output, Some(rank)) => rank.destination(output, options.may_replace),
         (Some(path), None) if options.may_append => Destination::joining(path),
         (Some(path), None) => without_known_launcher(path, options),
         (None, None) => Destination::numbered(),
@@ -56,7 +64,7 @@ fn has_variable_like_rank() -> bool {
     })
 }
 
-fn without_known_launcher(folder: &Path, options: &Options) -> Result<Destination, Error> {
+fn without_known_launcher(folder: &Path, options: &OutputChoice) -> Result<Destination, Error> {
     let line = command_line(options.command.iter().map(|argument| argument.as_bytes()));
     // A part whose start cannot be read yet was made a moment ago.
     let is_sibling = |part: &PathBuf| {

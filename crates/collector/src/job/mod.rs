@@ -2,11 +2,10 @@
 //! out the job's name from what the launcher told it.
 
 mod destination;
-mod host;
 
-pub use destination::destination;
-pub use host::Duty;
+pub use destination::{OutputChoice, destination};
 
+use crate::os::HostLeader;
 use procfs::process::Process;
 use std::ffi::{CStr, OsStr};
 use std::hash::{BuildHasher, Hash};
@@ -119,7 +118,7 @@ impl Rank {
     }
 
     /// The name under which the collectors of this host agree who does `work`.
-    pub fn duty(&self, work: &str) -> Duty {
-        Duty::new(&format!("{}-{work}", self.job))
+    pub fn host_leader(&self, work: &str) -> HostLeader {
+        HostLeader::new(&format!("{}-{work}", self.job))
     }
 }

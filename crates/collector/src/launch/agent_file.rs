@@ -1,12 +1,12 @@
 //! Unpacking the embedded agent to where the dynamic loader can read it and no other user can swap it.
 
-use crate::settings::path_variable;
 use rustix::fs::StatVfsMountFlags;
 use std::env;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use taut_config::settings::path_variable;
 use taut_recording::AGENT_FILE_PREFIX;
 
 static PLAIN_AGENT: &[u8] = include_bytes!(env!("TAUT_AGENT_LIBRARY"));

@@ -78,7 +78,7 @@ pub fn described(settings: &Settings) -> Map<String, Value> {
     let describe = |(variable, value, default, summary): (String, String, &str, &str)| {
         let value = mask_text(&value);
         let name = variable.split_once('_').unwrap_or_default().1.to_lowercase();
-        let value = taut_collector::typed::truth(&value)
+        let value = taut_config::units::truth(&value)
             .filter(|_| typed(default).is_boolean())
             .map_or(typed(&value), Value::Bool);
         let setting = json!({"name": name, "environ": variable, "description": summary, "initial": typed(default), "value": value});

@@ -21,7 +21,7 @@ static VARIABLE: LazyLock<Regex> =
 
 /// Adds the variables that the file sets to `environment`, and names the lines that are not settings in `remarks`.
 pub fn read(path: &Path, environment: &mut Environment, remarks: &mut Vec<String>) -> anyhow::Result<Layer> {
-    let text = taut_collector::settings::read_text(path)?;
+    let text = taut_config::settings::read_text(path)?;
     let mut stray_lines = Vec::new();
     let pairs = parse(&text, environment, &mut stray_lines)
         .map_err(|why| usage(format!("{}: {why}", path.display())))?;

@@ -13,7 +13,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use taut_collector::typed::truth;
+use taut_config::units::truth;
 
 /// The variables that the run is to have on top of this process's own.
 pub type Environment = BTreeMap<String, OsString>;

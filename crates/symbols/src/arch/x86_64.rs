@@ -136,3 +136,14 @@ mod tests {
         assert_eq!(indirect_call_length(&[0xff, 0xe0]), None); // jmp *%rax
     }
 }
+
+/// The alignment at which the loader maps segments.
+pub const PAGE_BYTES: u64 = 4096;
+
+/// The dynamic relocations that hold addresses.
+pub mod relocation_type {
+    pub use object::elf::{
+        R_X86_64_64 as ABSOLUTE, R_X86_64_GLOB_DAT as GLOBAL_DATA, R_X86_64_JUMP_SLOT as JUMP_SLOT,
+        R_X86_64_RELATIVE as RELATIVE,
+    };
+}

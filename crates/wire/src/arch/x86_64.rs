@@ -15,6 +15,8 @@ pub mod register {
     pub const INSTRUCTION_POINTER: usize = 16;
 }
 
+/// The registers that a perf sample is to carry: ax to ip, then r8 to r15, in the kernel's numbering.
+pub const PERF_REGISTER_MASK: u64 = 0x1ff | 0xff << 16;
 /// The DWARF number of each register in a perf sample, in the kernel's order: ax, bx, cx, dx, si, di, bp, sp, ip,
 /// and r8 to r15.
 pub const PERF_REGISTER_ORDER: [usize; REGISTER_COUNT] =

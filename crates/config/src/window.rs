@@ -1,0 +1,89 @@
+//! The part of a run that is recorded, as the user chose it.
+
+use crate::component::{Component, Config, Setting};
+use crate::error::UsageError;
+use crate::units;
+use std::ops::RangeInclusive;
+use taut_wire::control::CHOSEN_REGIONS;
+
+pub const COMPONENT: Component = Component {
+    name: "window",
+    summary: "Recording only a part of a run. Disabled, it ignores the pauses that the program asks for",
+    settings: &[DELAY, DURATION, KEEP_LAST, START_PAUSED, ONLY_IN, RANKS],
+    ..Component::BLANK
+};
+
+const fn text(key: &'static str, summary: &'static str) -> Setting {
+    Setting { key, default: "", summary, range: None }
+}
+
+const DELAY: Setting = text("window.delay", "As --delay");
+const DURATION: Setting = text("window.duration", "As --duration");
+const KEEP_LAST: Setting = text("window.keep-last", "As --keep-last");
+const ONLY_IN: Setting = text("window.only-in", "As --only-in");
+const RANKS: Setting = text("window.ranks", "As --ranks");
+const START_PAUSED: Setting = Setting {
+    key: "window.start-paused",
+    default: "0",
+    summary: "1 is as --start-paused",
+    range: Some((0, 1)),
+};
+
+/// An empty list chooses all.
+#[derive(Clone, Default)]
+pub struct Window {
+    pub delay_ns: u64,
+    pub duration_ns: Option<u64>,
+    pub kept_ns: Option<u64>,
+    pub starts_paused: bool,
+    pub ignores_pauses: bool,
+    pub regions: Vec<String>,
+    pub ranks: Vec<RangeInclusive<u32>>,
+}
+
+impl Window {
+    pub fn of(config: &Config) -> Result<Self, UsageError> {
+        let refuse = |setting: &Setting, remedy: &str| {
+            UsageError(format!("{} cannot be `{}`: {remedy}", setting.key, config.text(setting)))
+        };
+        let time = |setting| match config.text(setting) {
+            "" => Ok(None),
+            text => units::nanoseconds(text)
+                .map(|ns| Some(ns).filter(|&ns| ns > 0))
+                .map_err(|why| refuse(setting, why)),
+        };
+        let ranks: Result<_, _> = units::items(config.text(&RANKS)).map(units::ranks).collect();
+        let window = Self {
+            delay_ns: time(&DELAY)?.unwrap_or(0),
+            duration_ns: time(&DURATION)?,
+            kept_ns: time(&KEEP_LAST)?,
+            starts_paused: config.number(&START_PAUSED) == 1,
+            ignores_pauses: !config.is_on(&COMPONENT),
+            regions: units::items(config.text(&ONLY_IN)).map(Into::into).collect(),
+            ranks: ranks.map_err(|why| refuse(&RANKS, why))?,
+        };
+        if window.regions.len() > CHOSEN_REGIONS {
+            Err(refuse(&ONLY_IN, &format!("name at most {CHOSEN_REGIONS} regions")))
+        } else if window.ignores_pauses && window.starts_paused {
+            Err(refuse(&START_PAUSED, "nothing could end the pause. Leave `window` out of --disable"))
+        } else {
+            Ok(window)
+        }
+    }
+
+    pub fn has_rank(&self, rank: u32) -> bool {
+        self.ranks.is_empty() || self.ranks.iter().any(|ranks| ranks.contains(&rank))
+    }
+
+    pub fn needs_program(&self) -> bool {
+        self.starts_paused || !self.regions.is_empty()
+    }
+
+    pub fn starts_closed(&self) -> bool {
+        self.delay_ns > 0 || self.needs_program()
+    }
+
+    pub fn deadline(&self, start: u64) -> Option<u64> {
+        self.duration_ns.map(|ns| start.saturating_add(self.delay_ns).saturating_add(ns))
+    }
+}

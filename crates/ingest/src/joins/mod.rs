@@ -1,0 +1,5 @@
+//! Linking events that different threads, processes or devices report.
+
+pub mod gpu;
+pub mod messages;
+pub mod openmp;

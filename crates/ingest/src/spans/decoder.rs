@@ -1,0 +1,250 @@
+//! Decoding all trace rings, each for the thread that owns it at the time.
+
+use super::context::{Context, Image, Tables};
+use super::thread_decoder::{Stop, ThreadDecoder};
+use crate::input::{PatchPlan, RingBatch};
+use crate::joins::openmp::BarrierWait;
+use crate::process::{RingOwner, Tasks};
+use crate::settings::Settings;
+use crate::stacks::Stacks;
+use crate::time::TscCalibration;
+use crate::tracker::ProcessTracker;
+use rustc_hash::FxHashMap;
+use taut_recording::{
+    Category, Clock, Definition, EventEncoder, OMP_END, OMP_END_WITH_TASKS, ProcessId, Span, Track, TrackKind,
+};
+use taut_wire::Ticks;
+use taut_wire::record::{self, Message, Record, Records};
+
+/// A ring passes to another thread when its first one ends, and keeps the names that it has defined.
+#[derive(Default)]
+struct TraceRing {
+    owner: Option<RingOwner>,
+    decoder: ThreadDecoder,
+}
+
+/// The state that the rings share.
+struct Shared {
+    /// By process, and by the number of its image.
+    images: FxHashMap<(ProcessId, u32), Image>,
+    tables: Tables,
+    random: fastrand::Rng,
+}
+
+impl Shared {
+    fn context<'a>(
+        &'a mut self,
+        owner: RingOwner,
+        tracker: &'a mut ProcessTracker,
+        encoder: &'a mut EventEncoder,
+    ) -> Context<'a> {
+        let image = self.images.entry((owner.identity.process, owner.image));
+        Context {
+            owner,
+            image: image.or_insert_with(|| Image::new(owner, &mut self.random)),
+            tables: &mut self.tables,
+            tasks: &tracker.tasks,
+            python: &mut tracker.stacks.python,
+            calibration: tracker.calibration,
+            encoder,
+        }
+    }
+
+    /// Ends the spans that the ring's owner has open: at the thread's end, or at `ticks` if that is not known.
+    fn interrupt(
+        &mut self,
+        ring: &mut TraceRing,
+        ticks: Ticks,
+        tracker: &mut ProcessTracker,
+        encoder: &mut EventEncoder,
+    ) {
+        let Some(owner) = ring.owner.filter(|_| ring.decoder.has_open_spans()) else { return };
+        let end = tracker.tasks.interruption(owner.tid, owner.identity, owner.since);
+        let end = end.map_or(ticks, |end| tracker.calibration.ticks_at(end));
+        ring.decoder.abandon(end, &mut self.context(owner, tracker, encoder));
+    }
+
+    /// Writes what needs the events of all threads in order. All events before `horizon` have been decoded.
+    fn write_joins(&mut self, horizon: Ticks, tracker: &mut ProcessTracker, encoder: &mut EventEncoder) {
+        let mut waits = Vec::new();
+        for image in self.images.values_mut() {
+            image.transfers.write_until(horizon, encoder);
+            waits.extend(image.barriers.waits_until(horizon));
+        }
+        waits
+            .iter()
+            .for_each(|wait| write_barrier_wait(wait, &mut self.context(wait.owner, tracker, encoder)));
+    }
+}
+
+fn write_barrier_wait(wait: &BarrierWait, context: &mut Context) {
+    if context.pauses().covers(wait.start) {
+        return;
+    }
+    let (key, what) = (
+        (wait.place, wait.has_unseen_tasks),
+        if wait.has_unseen_tasks { OMP_END_WITH_TASKS } else { OMP_END },
+    );
+    let known = context.image.barriers.names.get(&key).copied();
+    let name = known.unwrap_or_else(|| context.name_at(what, wait.place));
+    let Image { barriers, call_tree, .. } = context.image;
+    barriers.names.insert(key, name);
+    let (track, category) = (barriers.track(wait.owner, context.encoder), Category::OpenMp);
+    let (start, end) = (wait.start.raw(), wait.end.raw());
+    let span = Span { track, name, category, start, end, depth: 0, is_unfinished: false, detail: None };
+    call_tree.write_range(&span, context.encoder);
+}
+
+fn define_owner(
+    owner: record::Owner,
+    batch: &RingBatch,
+    tasks: &mut Tasks,
+    encoder: &mut EventEncoder,
+) -> RingOwner {
+    let (identity, is_helper) =
+        (tasks.identify(batch.pid, owner.tid, owner.time, encoder), owner.is_helper != 0);
+    if is_helper {
+        encoder.interner.note(Definition::Helper(identity.thread));
+    }
+    let kind = TrackKind::Thread(identity.thread);
+    let track = encoder.interner.define(Track { process: identity.process, kind, clock: Clock::Ticks });
+    RingOwner {
+        identity,
+        image: batch.image,
+        pid: batch.pid,
+        tid: owner.tid,
+        since: owner.time,
+        track,
+        is_helper,
+    }
+}
+
+pub struct SpanDecoder {
+    /// By slot.
+    rings: FxHashMap<usize, TraceRing>,
+    shared: Shared,
+}
+
+impl SpanDecoder {
+    pub(crate) fn new(settings: &Settings, encoder: &mut EventEncoder) -> Self {
+        let (tables, random) = (Tables::new(settings, encoder), fastrand::Rng::with_seed(settings.seed));
+        Self { rings: FxHashMap::default(), shared: Shared { images: FxHashMap::default(), tables, random } }
+    }
+
+    pub(crate) fn set_suspended_ns(&mut self, ns: u64) {
+        self.shared.tables.devices.suspended_ns = ns;
+    }
+
+    pub(crate) fn add_plan(&mut self, plan: PatchPlan, stacks: &mut Stacks, encoder: &mut EventEncoder) {
+        self.shared.tables.functions.add_plan(plan, stacks, encoder);
+    }
+
+    /// The ids of the traced functions that are from now on only to be counted.
+    pub fn take_throttled_functions(&mut self) -> Vec<usize> {
+        std::mem::take(&mut self.shared.tables.functions.newly_throttled)
+    }
+
+    /// How many different warnings the agents have sent.
+    pub fn agent_warning_count(&self) -> usize {
+        self.shared.tables.agent_warnings.len()
+    }
+
+    /// Returns false if the batch held bytes that no agent wrote.
+    pub(crate) fn decode(
+        &mut self,
+        batch: &RingBatch,
+        tracker: &mut ProcessTracker,
+        encoder: &mut EventEncoder,
+    ) -> bool {
+        let (ring, shared) = (self.rings.entry(batch.slot).or_default(), &mut self.shared);
+
+        let mut records = Records(&batch.bytes);
+        let is_sound = loop {
+            let stop = match ring.owner {
+                Some(owner) => ring.decoder.decode(
+                    &mut records,
+                    batch.ticks,
+                    &mut shared.context(owner, tracker, encoder),
+                ),
+                None => match records.next() {
+                    Some(Record::Message(Message::Owner(owner), _)) => Stop::NewOwner(owner),
+                    Some(_) => Stop::Garbage,
+                    None => Stop::End,
+                },
+            };
+            let Stop::NewOwner(owner) = stop else { break matches!(stop, Stop::End) };
+            shared.interrupt(ring, batch.ticks, tracker, encoder);
+            ring.owner = Some(define_owner(owner, batch, &mut tracker.tasks, encoder));
+            ring.decoder.forget_thread();
+        };
+        if let Some(owner) = ring.owner.filter(|_| batch.lost > 0 || !is_sound) {
+            let image = shared.context(owner, tracker, encoder).image;
+            image.ranges.has_lost_events |= batch.lost > 0;
+            image.transfers.note_loss();
+        }
+        if batch.is_last {
+            shared.interrupt(ring, batch.ticks, tracker, encoder);
+            self.rings.remove(&batch.slot);
+        }
+        is_sound
+    }
+
+    /// Every ring has been emptied since the time `emptied_since`.
+    pub(crate) fn end_round(
+        &mut self,
+        emptied_since: u64,
+        tracker: &mut ProcessTracker,
+        encoder: &mut EventEncoder,
+    ) {
+        let (shared, calibration) = (&mut self.shared, tracker.calibration);
+        shared.write_joins(calibration.ticks_at(emptied_since), tracker, encoder);
+        shared
+            .images
+            .values_mut()
+            .for_each(|image| image.gpu.end_round(calibration, &mut shared.tables.devices, encoder));
+    }
+
+    pub(crate) fn write_totals(&mut self, calibration: TscCalibration, encoder: &mut EventEncoder) {
+        self.shared.images.values_mut().for_each(|image| image.call_tree.write(calibration, encoder));
+        self.shared.tables.functions.write_coverage(encoder);
+    }
+
+    /// The spans that are open, as if they ended at `ticks`.
+    pub(crate) fn open_spans(&self, ticks: Ticks) -> impl Iterator<Item = Span> {
+        let owned = self.rings.values().filter_map(|ring| Some((ring.owner?.track, &ring.decoder)));
+        let nested = owned.flat_map(move |(track, decoder)| decoder.open_spans(track, ticks));
+        nested.chain(self.shared.images.values().flat_map(move |image| image.ranges.open_spans(ticks)))
+    }
+
+    /// Finishes the processes that ended so long before `now` that no more of their events can arrive.
+    pub(crate) fn forget_ended(
+        &mut self,
+        now: u64,
+        tracker: &mut ProcessTracker,
+        encoder: &mut EventEncoder,
+    ) {
+        for (end, gone) in tracker.tasks.forget_before(now) {
+            // A ring that was overwritten may outlive its owner.
+            let is_its =
+                |ring: &&mut TraceRing| ring.owner.is_some_and(|owner| owner.identity.process == gone);
+            self.rings.values_mut().filter(is_its).for_each(|ring| ring.decoder.forget_call_tree());
+            for (_, image) in self.shared.images.extract_if(|(process, _), _| *process == gone) {
+                image.finish(end, tracker.calibration, &mut self.shared.tables.devices, encoder);
+            }
+        }
+    }
+
+    /// Ends all that is still open, at the recording's `end`.
+    pub(crate) fn finish(&mut self, end: u64, tracker: &mut ProcessTracker, encoder: &mut EventEncoder) {
+        let calibration = tracker.calibration;
+        for (_, mut ring) in self.rings.drain() {
+            self.shared.interrupt(&mut ring, calibration.ticks_at(end), tracker, encoder);
+        }
+        self.shared.write_joins(Ticks::MAX, tracker, encoder);
+        self.forget_ended(u64::MAX, tracker, encoder);
+        let Shared { images, tables, .. } = &mut self.shared;
+        images.drain().for_each(|(_, image)| image.finish(end, calibration, &mut tables.devices, encoder));
+        tables.devices.finish(encoder);
+        tables.functions.finish(encoder);
+    }
+}

@@ -1,0 +1,16 @@
+//! The agent's trace rings: regions, traced calls, marks and GPU work.
+
+mod call_tree;
+mod context;
+mod decoder;
+mod fast_path;
+mod function_table;
+mod libraries;
+mod open_spans;
+mod ranges;
+mod thread_decoder;
+mod wrapped_calls;
+
+pub use decoder::SpanDecoder;
+pub use function_table::no_match;
+pub use libraries::{WRAPPED_COMPONENTS, needs_on_request_agent};

@@ -1,0 +1,419 @@
+//! Decoding the records that one thread wrote into its trace ring.
+
+use super::call_tree::Label;
+use super::context::{Context, Image};
+use super::fast_path::{FastPath, Messages, SpanCache, THROTTLE_CALLS};
+use super::function_table::FunctionTable;
+use super::open_spans::{Extra, OpenSpan, OpenSpans};
+use super::wrapped_calls::WrappedCalls;
+use crate::input::PythonDecoder;
+use crate::joins::gpu::{HostCall, Launcher};
+use taut_recording::{
+    Category, Definition, Detail, Link, Mark, RECURSIVE_ATTRIBUTE, ScopeId, StackQuality, StringId, TrackId,
+    TransferCall,
+};
+use taut_wire::Ticks;
+use taut_wire::record::{self, CallKind, Message, NAME_SLOTS, Record, Records, Tag, Word, family, measure};
+
+const MAX_SAME_WARNINGS: u32 = 4;
+/// GPU work is charged to this many of the ranges that its thread has open.
+const MAX_OWN_RANGES: usize = 16;
+
+/// Why [`ThreadDecoder::decode`] returned.
+pub enum Stop {
+    End,
+    Garbage,
+    NewOwner(record::Owner),
+}
+
+pub struct ThreadDecoder {
+    names: Box<[Option<StringId>; NAME_SLOTS]>,
+    python: PythonDecoder,
+    /// By slot, once its code has been called: its name, or none if the filters leave it out.
+    python_names: Vec<Option<Option<StringId>>>,
+    wrapped: WrappedCalls,
+
+    open: OpenSpans,
+    cache: SpanCache,
+    own_ranges: Vec<u64>,
+    /// No later word has an earlier time.
+    latest: Ticks,
+    /// For the event that follows.
+    correlation: Option<Word>,
+    measures: Option<[u64; measure::COUNT]>,
+}
+
+impl Default for ThreadDecoder {
+    fn default() -> Self {
+        let (python, python_names, open, cache, own_ranges, latest, correlation, measures) =
+            Default::default();
+        Self {
+            names: Box::new([None; NAME_SLOTS]),
+            python,
+            python_names,
+            wrapped: WrappedCalls::default(),
+            open,
+            cache,
+            own_ranges,
+            latest,
+            correlation,
+            measures,
+        }
+    }
+}
+
+impl ThreadDecoder {
+    /// Decodes records until the thread's own end. `near` is a time just after all of theirs.
+    pub fn decode(&mut self, records: &mut Records, near: Ticks, context: &mut Context) -> Stop {
+        loop {
+            records.0 = self.take_cached_spans(records.0, near, context);
+            let taken = match records.next() {
+                Some(Record::Word(tag, word)) => self.word(tag, word, near, context),
+                Some(Record::Message(Message::Transfer(transfer), _)) => self.wrapped.transfer(transfer),
+                Some(Record::Message(Message::Owner(owner), _)) => return Stop::NewOwner(owner),
+                Some(Record::Message(message, text)) => self.message(message, text, context),
+                Some(Record::Garbage) => None,
+                None => return Stop::End,
+            };
+            if taken.is_none() {
+                return Stop::Garbage;
+            }
+        }
+    }
+
+    /// The ring has passed to another thread.
+    pub fn forget_thread(&mut self) {
+        self.own_ranges.clear();
+        self.wrapped.forget_pending();
+        self.cache.forget();
+    }
+
+    /// The call tree that the open spans and the cache refer to is gone.
+    pub fn forget_call_tree(&mut self) {
+        self.open = OpenSpans::default();
+        self.cache.forget();
+    }
+
+    pub fn has_open_spans(&self) -> bool {
+        !self.open.is_empty()
+    }
+
+    /// Innermost first, as if they ended at `ticks`.
+    pub fn open_spans(&self, track: TrackId, ticks: Ticks) -> impl Iterator<Item = taut_recording::Span> {
+        self.open.open_spans(track, ticks)
+    }
+    /// Returns the rest.
+    fn take_cached_spans<'a>(&mut self, bytes: &'a [u8], near: Ticks, context: &mut Context) -> &'a [u8] {
+        let plain_tags =
+            [Tag::Begin, Tag::End, Tag::Enter, Tag::Count, Tag::PythonEnter, Tag::Call].map(|tag| tag as u8);
+        let is_plain = self.measures.is_none()
+            && self.correlation.is_none()
+            && self.wrapped.is_plain()
+            && bytes.first().is_some_and(|first| plain_tags.contains(&(first & 15)));
+        if !is_plain || context.pauses().any_since(self.latest) {
+            return bytes;
+        }
+        let owner = context.owner;
+        let Image { call_tree, transfers, .. } = &mut *context.image;
+        let fast_path = FastPath {
+            open: &mut self.open,
+            call_tree,
+            messages: Messages { transfers, names: &context.tables.names, track: owner.track },
+            small_ticks: context
+                .tables
+                .functions
+                .small_ns
+                .map_or(Ticks::ZERO, |ns| context.calibration.length_in_ticks(ns)),
+            functions: &mut context.tables.functions,
+            near,
+        };
+        let mut words = bytes.as_chunks().0;
+        if context.encoder.keeps_events() {
+            context.encoder.span_run(owner.track, |run| words = self.cache.take(words, fast_path, run));
+        } else {
+            words = self.cache.take(words, fast_path, &mut ());
+        }
+        words.as_flattened()
+    }
+
+    /// The family, the label and the time of a word that begins a span.
+    fn beginning(
+        &self,
+        word: Word,
+        near: Ticks,
+        functions: &FunctionTable,
+    ) -> Option<(u8, Option<Label>, Ticks)> {
+        let label = |name, category| Label { name, category };
+        if word.is(Tag::Enter) {
+            let name = (*functions.strings.get(word.id())?)?;
+            Some((family::FUNCTION, Some(label(name, Category::Function)), word.wide_ticks(near)))
+        } else if word.is(Tag::Begin) {
+            let category =
+                if word.family() == family::GPU_CALL { Category::GpuApi } else { Category::Region };
+            Some((
+                word.family(),
+                Some(label(self.names[usize::from(word.name())]?, category)),
+                word.ticks(near),
+            ))
+        } else {
+            let name = self.python_names.get(word.id()).filter(|_| word.is(Tag::PythonEnter)).copied()??;
+            Some((family::PYTHON, name.map(|name| label(name, Category::Python)), word.wide_ticks(near)))
+        }
+    }
+
+    fn count(&mut self, word: Word, context: &mut Context) -> Option<()> {
+        let label = Some(Label {
+            name: context.tables.functions.name(word.id(), context.encoder)?,
+            category: Category::Function,
+        });
+        // A count has no time, so it goes by whether the pause has been heard of.
+        if context.pauses().goes_on() {
+            return Some(());
+        }
+        let call_tree = &mut context.image.call_tree;
+        let node = if context.tables.functions.cover(word.id()) {
+            self.open.top().node
+        } else {
+            let node = self.open.node(label, call_tree);
+            call_tree.sums(node).untimed += 1;
+            node
+        };
+        self.cache.learn(word, self.open.top().node, family::FUNCTION, label, node);
+        Some(())
+    }
+
+    fn word(&mut self, tag: Tag, word: Word, near: Ticks, context: &mut Context) -> Option<()> {
+        let (owner, ticks) = (context.owner, word.ticks(near));
+        match tag {
+            Tag::Begin | Tag::Enter | Tag::PythonEnter | Tag::Call => self.begin(word, near, context)?,
+            Tag::End => self.end(word.family(), ticks, context)?,
+            Tag::Count => self.count(word, context)?,
+            Tag::Mark | Tag::Progress => {
+                let category = if tag == Tag::Mark { Category::Region } else { Category::Progress };
+                let name = self.names[usize::from(word.name())]?;
+                match context.encoder.keeps_events() {
+                    _ if context.pauses().covers(ticks) => {}
+                    true => context.encoder.mark(&Mark {
+                        track: owner.track,
+                        name,
+                        category,
+                        time: ticks.raw(),
+                        detail: None,
+                    }),
+                    false => context.image.call_tree.add_mark(Label { name, category }, ticks),
+                }
+            }
+            Tag::Attribute => self.wrapped.attribute(word, context)?,
+            Tag::Correlate => self.correlation = Some(word),
+            Tag::Abandon => self.abandon(ticks, context),
+            Tag::PythonFrame | Tag::PythonEntry | Tag::PythonStack => self.python.word(tag, word)?,
+        }
+        Some(())
+    }
+
+    fn begin(&mut self, word: Word, near: Ticks, context: &mut Context) -> Option<()> {
+        if word.is(Tag::Enter) {
+            context.tables.functions.name(word.id(), context.encoder)?;
+        } else if word.is(Tag::PythonEnter) {
+            let code = self.python.code(word.id())?;
+            let name = || {
+                context
+                    .tables
+                    .functions
+                    .wants_python(&code.name, &code.file)
+                    .then(|| context.encoder.interner.string(&code.name))
+            };
+            self.python_names.resize(self.python_names.len().max(word.id() + 1), None);
+            self.python_names[word.id()].get_or_insert_with(name);
+        }
+        let (owner, is_always_so_named) = (context.owner, self.wrapped.is_plain());
+        let (family, label, start) = match word.is(Tag::Call) {
+            true => (family::WRAPPED, Some(self.wrapped.label(word.id(), context)?), word.wide_ticks(near)),
+            false => self.beginning(word, near, &context.tables.functions)?,
+        };
+        let is_hidden = owner.is_helper || context.pauses().covers(start);
+        let correlation = self.correlation.take().filter(|_| family == family::GPU_CALL);
+        let link = correlation.map(|correlation| self.note_gpu_call(correlation, start, is_hidden, context));
+        let (label, caller) = (label.filter(|_| !is_hidden), self.open.top().node);
+        let node = self.open.node(label, &mut context.image.call_tree);
+        self.open.begin(family, label, node, start)?;
+        self.latest = start;
+        if link.is_some() || self.measures.is_some() {
+            *self.open.extra()? =
+                Extra { detail: Detail { link, attributes: Vec::new() }, measures: self.measures.take() };
+        } else if !is_hidden && is_always_so_named {
+            self.cache.learn(word, caller, family, label, node);
+        }
+        Some(())
+    }
+
+    fn end(&mut self, family: u8, ticks: Ticks, context: &mut Context) -> Option<()> {
+        let (owner, measures) = (context.owner, self.measures.take());
+        self.open.raise(family);
+        let (Image { call_tree, ranges, transfers, .. }, encoder) =
+            (&mut *context.image, &mut *context.encoder);
+        if let Some((ended, Extra { mut detail, measures: before })) =
+            self.open.end_in_turn(Some(family), ticks, call_tree)
+        {
+            if family == family::WRAPPED && !self.wrapped.is_plain() {
+                let name = ended.label.map_or(StringId(0), |label| label.name);
+                let call =
+                    TransferCall { track: owner.track, name, start: ended.start.raw(), end: ticks.raw() };
+                self.wrapped.end(call, ended.label.is_none(), &context.tables.names, transfers);
+                let attributes = &mut self.wrapped.attributes;
+                let bytes = attributes
+                    .first()
+                    .filter(|(name, _)| *name == context.tables.names.bytes && ended.label.is_some());
+                bytes.inspect(|&&(name, bytes)| call_tree.add_attribute(ended.node, name, bytes));
+                if before.is_none() && !attributes.is_empty() {
+                    let span = ended.span(owner.track, ticks, false, detail);
+                    span.inspect(|span| encoder.tallied_span_with(span, attributes));
+                    attributes.clear();
+                    return Some(());
+                }
+                detail.attributes.append(attributes);
+            }
+            if let Some((before, after)) = before.zip(measures).filter(|_| ended.label.is_some()) {
+                let ns = |ticks: Ticks| context.calibration.length_in_ns(ticks) as u64;
+                let (mut after, sums) = (after, call_tree.sums(ended.node));
+                let is_small = sums.count % THROTTLE_CALLS == 0
+                    && Some(ns(sums.mean())) < context.tables.functions.small_ns;
+                ended
+                    .label
+                    .filter(|label| is_small && label.category == Category::Function)
+                    .inspect(|label| context.tables.functions.throttle(label.name));
+                // Part of reading the clock lies outside the span.
+                let latest = before[measure::CPU_NS].saturating_add(ns(ticks.since(ended.start)));
+                after[measure::CPU_NS] = after[measure::CPU_NS].min(latest);
+                let used = context.tables.measures.between(before, after, encoder);
+                used.iter().for_each(|&(name, value)| call_tree.add_attribute(ended.node, name, value));
+                detail.attributes.extend(used);
+                detail.attributes.extend(
+                    call_tree
+                        .is_recursive(ended.node)
+                        .then(|| (encoder.interner.string(RECURSIVE_ATTRIBUTE), 1)),
+                );
+            }
+            ended.span(owner.track, ticks, false, detail).inspect(|span| encoder.tallied_span(span));
+        } else if let Some((ended @ OpenSpan { label: Some(_), .. }, extra)) =
+            self.open.end_out_of_turn(family, ticks, call_tree)
+        {
+            self.wrapped.forget_pending();
+            let span = ended.span(ranges.track(encoder), ticks, false, extra.detail)?;
+            call_tree.write_range(&taut_recording::Span { depth: 0, ..span }, encoder);
+        }
+        Some(())
+    }
+
+    fn note_gpu_call(
+        &mut self,
+        correlation: Word,
+        ticks: Ticks,
+        is_hidden: bool,
+        context: &mut Context,
+    ) -> Link {
+        let (owner, image, encoder) = (context.owner, &mut *context.image, &mut *context.encoder);
+        self.own_ranges.retain(|&id| image.ranges.name_if_open(id).is_some());
+        let ranges = self.own_ranges.iter().filter_map(|&id| image.ranges.name_if_open(id));
+        let spans = self.open.labels().filter(|label| label.category != Category::GpuApi);
+        let labels = ranges.chain(spans.map(|label| label.name));
+        let scope = labels.fold(None::<ScopeId>, |outer, region| Some(encoder.interner.scope(outer, region)));
+        let own_stack = context
+            .python
+            .stack(&self.python.take_stack(), encoder)
+            .map(|stack| (stack, StackQuality::Whole));
+        let backward = || {
+            let caller =
+                context.python.backward_callers.get(&owner.pid).filter(|_| owner.identity.runs_backward_pass);
+            caller.map(|&stack| (stack, StackQuality::Inferred))
+        };
+        let launcher = own_stack.or_else(backward).map(|(stack, quality)| Launcher {
+            thread: owner.identity.thread,
+            stack,
+            quality,
+        });
+        let is_counted = correlation.name() == CallKind::Counted as u8;
+        let is_owed_work = correlation.name() != CallKind::Other as u8 && !is_hidden;
+        let call = HostCall {
+            track: owner.track,
+            ticks,
+            scope,
+            launcher,
+            is_hidden,
+            is_owed_work,
+            is_counted,
+            effects: 0,
+        };
+        Link::Cause { key: image.gpu.call(correlation.value() as u32, call) }
+    }
+
+    #[inline(never)]
+    fn message(&mut self, message: Message, text: &[u8], context: &mut Context) -> Option<()> {
+        let owner = context.owner;
+        match message {
+            Message::Name(name) => {
+                self.cache.forget();
+                self.names[usize::from(name.slot)] = Some(context.encoder.interner.string_from_bytes(text))
+            }
+            Message::CallName(_)
+            | Message::CallSubject(_)
+            | Message::NewCommunicator(_)
+            | Message::ParallelRegion(_) => self.wrapped.message(message, text, context)?,
+            Message::Measures(measures) => self.measures = Some(measures.values),
+            Message::PythonCode(record::PythonCode { slot, .. })
+            | Message::PythonText(record::PythonText { slot, .. }) => {
+                if self.python_names.get_mut(slot as usize).and_then(Option::take).is_some() {
+                    self.cache.forget();
+                }
+                self.python.message(message, text)?;
+            }
+            Message::RangeStart(start) => {
+                let name = (!context.pauses().covers(start.ticks))
+                    .then(|| context.encoder.interner.string_from_bytes(text));
+                let Image { ranges, call_tree, .. } = &mut *context.image;
+                ranges.start(start.id, name, start.ticks, call_tree, context.encoder);
+                self.own_ranges.retain(|&id| ranges.name_if_open(id).is_some());
+                self.own_ranges.extend((self.own_ranges.len() < MAX_OWN_RANGES).then_some(start.id));
+            }
+            Message::RangeStop(stop) => {
+                let Image { ranges, call_tree, .. } = &mut *context.image;
+                ranges.stop(stop.id, stop.ticks, call_tree, context.encoder);
+            }
+            Message::ThreadName(record::ThreadName { tid }) => {
+                let name = context.encoder.interner.string_from_bytes(text);
+                // NVTX takes any number for a thread, and programs often pass one of their own.
+                let sibling = context.tasks.threads.get(&tid).filter(|thread| thread.pid == owner.pid);
+                context.encoder.interner.note(Definition::ThreadName {
+                    thread: sibling.map_or(owner.identity.thread, |thread| thread.id),
+                    name,
+                });
+            }
+            Message::Warning(warning) => {
+                let given = context.tables.agent_warnings.entry(text.into()).or_default();
+                *given += 1;
+                if *given <= MAX_SAME_WARNINGS {
+                    let (seconds, text) =
+                        (context.calibration.seconds_into_run(warning.ticks), String::from_utf8_lossy(text));
+                    context
+                        .encoder
+                        .interner
+                        .warn(format!("process {}, at {seconds:.2} s: {text}", owner.pid));
+                }
+            }
+            _ => context.image.gpu.take(message, text, &mut context.tables.devices, context.encoder)?,
+        }
+        Some(())
+    }
+
+    /// Ends every open span, as unfinished.
+    pub fn abandon(&mut self, ticks: Ticks, context: &mut Context) {
+        let owner = context.owner;
+        let (call_tree, end) = (&mut context.image.call_tree, ticks.max(self.open.top().start));
+        while let Some((ended, extra)) = self.open.end_in_turn(None, end, call_tree) {
+            if let Some(span) = ended.span(owner.track, end, true, extra.detail) {
+                call_tree.sums(ended.node).unfinished += 1;
+                context.encoder.tallied_span(&span);
+            }
+        }
+    }
+}

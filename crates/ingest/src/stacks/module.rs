@@ -1,0 +1,178 @@
+//! One binary that the program has mapped: the name, the unwind rule and the location of each address in it.
+
+use crate::input::Mapping;
+use rustc_hash::FxHashMap;
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+use taut_recording::StringId;
+use taut_recording::{
+    self as model, AGENT_FILE_PREFIX, EventEncoder, Frame, FrameKind, Interner, Location, LocationId,
+    ModuleId,
+};
+use taut_symbols::{Binary, Rule, SymbolTable, UnwindTable};
+
+/// Go's stacks start in these, though its unwind tables do not say so.
+const GO_ROOTS: [&str; 5] =
+    ["runtime.goexit", "runtime.mstart", "runtime.rt0_go", "runtime.mcall", "runtime.morestack"];
+
+/// Finds the file behind a mapping.
+pub trait ModuleLoader {
+    /// `time` is when the process mapped it. A file that cannot be read gives a module with no binary.
+    fn load(&mut self, pid: u32, time: u64, mapping: &Mapping, interner: &Interner) -> Rc<Module>;
+}
+
+/// Asks for the source line and the inlined calls of a location that has only its symbol's name so far.
+#[derive(Clone)]
+pub struct LineRequest {
+    pub binary: Arc<Binary>,
+    pub address: u64,
+    pub location: LocationId,
+    pub function: StringId,
+    /// If so the function keeps that name, which is the same at each of its addresses.
+    pub has_symbol: bool,
+}
+
+pub struct Module {
+    path: PathBuf,
+    /// None for generated code, and for a file that could not be read.
+    pub binary: Option<Arc<Binary>>,
+    /// It is CPython itself, as a program or as a library.
+    pub is_interpreter: bool,
+    /// Read when a stack first passes through it, which for most libraries is never.
+    tables: RefCell<Option<Tables>>,
+}
+
+struct Tables {
+    id: ModuleId,
+    symbols: SymbolTable,
+    unwind: Option<UnwindTable>,
+    sites: FxHashMap<u64, Site>,
+}
+
+/// All that a walk needs of one address.
+pub struct Site {
+    pub location: LocationId,
+    pub rule: Rule,
+    /// It is the agent's, between a call of the program and the library that it wraps.
+    pub is_wrapper: bool,
+}
+
+impl Module {
+    pub fn new(path: &Path, binary: Option<Binary>) -> Rc<Self> {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let version = name.trim_start_matches("lib").strip_prefix("python");
+        Rc::new(Self {
+            is_interpreter: version.is_some_and(|version| version.is_empty() || version.starts_with('3')),
+            path: path.into(),
+            binary: binary.map(Arc::new),
+
+            tables: RefCell::new(None),
+        })
+    }
+
+    pub fn is_agent(&self) -> bool {
+        self.path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(AGENT_FILE_PREFIX))
+    }
+
+    pub fn is_at(&self, path: &Path) -> bool {
+        self.path == display_path(path)
+    }
+
+    #[inline]
+    pub fn with_site<T>(
+        &self,
+        address: u64,
+        line_requests: &mut Vec<LineRequest>,
+        encoder: &mut EventEncoder,
+        read: impl FnOnce(&Site) -> T,
+    ) -> T {
+        // With no way to tell its functions apart, all of it is one place.
+        let address = if self.binary.is_some() { address } else { 0 };
+        let mut tables = self.tables.borrow_mut();
+        let tables = tables.get_or_insert_with(|| self.read_tables(encoder));
+        if let Some(site) = tables.sites.get(&address) {
+            return read(site);
+        }
+        let site = self.new_site(tables, address, line_requests, encoder);
+        read(tables.sites.entry(address).or_insert(site))
+    }
+
+    pub fn function_at(&self, address: u64, encoder: &mut EventEncoder) -> String {
+        let mut tables = self.tables.borrow_mut();
+        let tables = tables.get_or_insert_with(|| self.read_tables(encoder));
+        let Some((binary, unwind)) = self.binary.as_ref().zip(tables.unwind.as_mut()) else {
+            return self.path.display().to_string();
+        };
+        let start = unwind.rule(binary, address).function_start;
+        tables.symbols.name_or_place(binary, address, start).unwrap_or_else(|place| place)
+    }
+
+    #[cold]
+    fn read_tables(&self, encoder: &mut EventEncoder) -> Tables {
+        let binary = self.binary.as_deref();
+        let build_id = binary.map(|binary| binary.build_id.clone()).unwrap_or_default();
+        let tables = Tables {
+            id: encoder.interner.define(model::Module { path: self.path.display().to_string(), build_id }),
+            symbols: binary.map(SymbolTable::read).unwrap_or_default(),
+            unwind: binary.map(UnwindTable::read),
+            sites: FxHashMap::default(),
+        };
+        if binary.is_some_and(Binary::has_changed) {
+            encoder.interner.warn(format!(
+                "{} was overwritten while in use, so its functions have no names",
+                self.path.display()
+            ));
+        }
+        tables
+    }
+
+    #[cold]
+    fn new_site(
+        &self,
+        tables: &mut Tables,
+        address: u64,
+        line_requests: &mut Vec<LineRequest>,
+        encoder: &mut EventEncoder,
+    ) -> Site {
+        let (mut rule, name) = match (&self.binary, &mut tables.unwind) {
+            (Some(binary), Some(unwind)) => {
+                let rule = unwind.rule(binary, address);
+                let name = tables.symbols.name_or_place(binary, address, rule.function_start);
+                (rule, name)
+            }
+            _ => (Rule::MISSING, Err(format!("[{}]", self.path.file_name().unwrap_or_default().display()))),
+        };
+        let (Ok(text) | Err(text)) = &name;
+        if GO_ROOTS.contains(&text.trim_end_matches(".abi0")) {
+            rule.make_outermost();
+        }
+        let function = encoder.interner.string(text);
+        let frames = vec![Frame { function, file: None, line: 0, kind: FrameKind::Native }];
+        let location = encoder.interner.define(Location { module: Some(tables.id), address, frames });
+        if let Some(binary) = &self.binary {
+            line_requests.push(LineRequest {
+                binary: binary.clone(),
+                address,
+                location,
+                function,
+                has_symbol: name.is_ok(),
+            });
+        }
+        Site {
+            location,
+            rule,
+            is_wrapper: text.trim_start_matches('<').starts_with("taut_agent::wrappers::"),
+        }
+    }
+}
+
+/// The kernel's way of saying that a file has gone is no part of its name.
+pub fn display_path(path: &Path) -> &Path {
+    match path.to_str() {
+        Some("" | "//anon" | "[heap]" | "[stack]") => Path::new("generated code"),
+        Some(text) => Path::new(text.strip_suffix(" (deleted)").unwrap_or(text)),
+        None => path,
+    }
+}

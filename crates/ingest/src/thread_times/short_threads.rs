@@ -1,0 +1,85 @@
+//! Stacks for threads that ended with too few samples of their own.
+//!
+//! Threads of one name and of about the same length are taken to do the same work. Each such class pools the samples
+//! that its members have, and they stand for the time of all. The time of each thread stays the scheduler's.
+
+use super::accounting::{Accounting, Output};
+use super::cpu_time::{CpuTime, Profile};
+use rustc_hash::FxHashMap;
+use taut_recording::{StackQuality, StringId};
+
+/// A few threads with one name may well differ.
+const FEWEST_MEMBERS: u32 = 16;
+const FEWEST_STACKS: usize = 8;
+const MAX_STACKS: usize = 2048;
+const MAX_CLASSES: usize = 1024;
+/// Beyond it threads are settled without waiting for the checkpoint.
+const MAX_WAITING: usize = 1 << 14;
+
+/// The name, and the power of two of the CPU time.
+type Key = (Option<StringId>, u32);
+
+#[derive(Default)]
+struct Class {
+    members: u32,
+    profile: Profile,
+    burst_silence_ns: i64,
+}
+
+#[derive(Default)]
+pub struct ShortThreads {
+    classes: FxHashMap<Key, Class>,
+    /// Those that end after them may bring the first samples of their class.
+    waiting: Vec<(Key, CpuTime)>,
+}
+
+impl ShortThreads {
+    /// Takes every thread that ends.
+    pub fn take(
+        &mut self,
+        mut thread: CpuTime,
+        name: Option<StringId>,
+        accounting: &mut Accounting,
+        out: &mut impl Output,
+    ) {
+        thread.stop_timers(accounting);
+        if self.classes.len() >= MAX_CLASSES || self.waiting.len() >= MAX_WAITING {
+            self.settle(accounting, out);
+        }
+        let key = (name, thread.life_ns().max(1).ilog2());
+        let (class, (stacks, silence_ns)) = (self.classes.entry(key).or_default(), thread.evidence());
+        class.members = class.members.saturating_add(1);
+        stacks.into_iter().for_each(|stack| class.profile.add(stack, MAX_STACKS));
+        class.burst_silence_ns += silence_ns;
+        let burst_period_ns = accounting.burst.1 as i64;
+        while accounting.is_blind_to_kernel && (1..=class.burst_silence_ns).contains(&burst_period_ns) {
+            class.burst_silence_ns -= burst_period_ns;
+            class.profile.add((accounting.markers.kernel, StackQuality::Absent), MAX_STACKS);
+        }
+        if thread.lacks_samples(accounting) {
+            self.waiting.push((key, thread));
+        } else {
+            thread.settle(accounting, out);
+        }
+    }
+
+    pub fn settle(&mut self, accounting: &mut Accounting, out: &mut impl Output) {
+        for ((name, length), mut thread) in std::mem::take(&mut self.waiting) {
+            // Being sampled in a burst makes a thread a little longer.
+            let near = [length, length + 1, length.wrapping_sub(1)].map(|length| (name, length));
+            let classes = near.map(|key| self.classes.get(&key));
+            let members: u64 = classes.iter().flatten().map(|class| u64::from(class.members)).sum();
+            let has_stacks = |class: &Option<&Class>| {
+                class.is_some_and(|class| class.profile.stacks.len() >= FEWEST_STACKS)
+            };
+            let chosen = classes.iter().position(has_stacks).filter(|_| members >= FEWEST_MEMBERS.into());
+            match chosen.and_then(|place| self.classes.get_mut(&near[place])) {
+                Some(class) => thread.settle_like(&mut class.profile, accounting, out),
+                None => thread.settle(accounting, out),
+            }
+        }
+        if self.classes.len() >= MAX_CLASSES {
+            self.classes.clear();
+        }
+    }
+}
