@@ -17,6 +17,7 @@ class Case:
 
 CASES = [
     Case("600 busy threads", ["./costs", "crowd", "600"]),
+    Case("600 busy threads of 8 ms, all in the same two phases", ["./costs", "phases", "600"]),
     Case("5,000 threads of 0.5 ms", ["./costs", "short", "5000"]),
     Case("1,500 short Python threads", [*PYTHON, "threads"]),
     Case("A long system call in Python", [*PYTHON, "call"], ("in_one_call", "light")),

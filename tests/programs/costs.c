@@ -45,6 +45,17 @@ static void *together(void *unused) {
     return both(unused);
 }
 
+// The same work in 16 pieces of random kinds, so that no kind is tied to a moment of the thread's life.
+static void *mixed_together(void *unused) {
+    unsigned seed = gettid();
+    pthread_barrier_wait(&start);
+    for (int i = 0; i < 16; i++) {
+        if (rand_r(&seed) % 4) timed(heavy, rounds / 4, &heavy_ns);
+        else timed(light, rounds / 4, &light_ns);
+    }
+    return unused;
+}
+
 __attribute__((noipa)) void *naps_then_work(void *unused) {
     for (int i = 0; i < 100; i++) usleep(100);
     heavy(rounds);
@@ -80,6 +91,9 @@ int main(int argc, char **argv) {
     timed(heavy, 1000000, &heavy_ns);
     long per_ms = 1000000000000 / heavy_ns, count = argc > 2 ? atol(argv[2]) : 0;
     if (!strcmp(argv[1], "crowd")) {
+        rounds = 2 * per_ms;
+        all_at_once(count, mixed_together);
+    } else if (!strcmp(argv[1], "phases")) {
         rounds = 2 * per_ms;
         all_at_once(count, together);
     } else if (!strcmp(argv[1], "short")) {

@@ -3,8 +3,8 @@
 //! A signal does not say whether it was sent to Taut alone or to the whole group. What the witness received too, the
 //! program already has. And while Taut is stopped with the program, only another process can see the program go on.
 
-use crate::launch::Descriptors;
 use super::{NO_TIME, send, set_of, take_pending};
+use crate::launch::Descriptors;
 use libc::c_int;
 use rustix::process::{Pid, WaitOptions, waitpid};
 use std::io::{self, ErrorKind, Read, Write};

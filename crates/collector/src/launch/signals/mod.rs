@@ -8,8 +8,8 @@ mod listener;
 use super::Descriptors;
 use crate::os::{Usage, clock};
 
-use listener::{SignalListener, is_stopped};
 use libc::{c_int, sigset_t};
+use listener::{SignalListener, is_stopped};
 use rustix::process::{Pid, getpgid};
 use std::io;
 use std::ptr::null;
