@@ -15,23 +15,24 @@
 use crate::functions::{self, calls, return_sites};
 use crate::thread::Thread;
 use crate::{channel, trace};
-use core::arch::global_asm;
+use taut_wire::arch::MAX_PATCH_BYTES;
 use core::mem::offset_of;
 use taut_wire::Ticks;
 use taut_wire::arch::{stub, thunk};
 use taut_wire::probe::{internal_probe, mode};
 use taut_wire::record::{COARSE_BITS, Tag, WIDE_VALUE_SHIFT, Word, family};
 
-const THUNK_ROW_BYTES: usize = thunk::COUNT * thunk::BYTES;
+pub const THUNK_ROW_BYTES: usize = thunk::COUNT * thunk::BYTES;
 /// The x87, SSE, AVX and AVX-512 registers, and the room that `xsave` needs for them.
-const VECTOR_STATE: u32 = 0xe7;
-const VECTOR_STATE_BYTES: usize = 2688;
+pub const VECTOR_STATE: u32 = 0xe7;
+pub const VECTOR_STATE_BYTES: usize = 2688;
 
-const CHANNEL: usize = offset_of!(Thread, trace) + offset_of!(trace::Trace, channel);
+/// How far a patch can jump: a 32-bit distance, less a margin.
+pub const BRANCH_REACH: usize = (1 << 31) - (1 << 20);
 
 unsafe extern "C" {
-    pub safe fn taut_function_enter();
-    safe fn taut_function_exit();
+    pub fn taut_function_enter();
+    fn taut_function_exit();
     /// The row of thunks, and then at the same places the addresses that they stand for.
     static mut taut_thunks: [[u8; thunk::BYTES]; 2 * thunk::COUNT];
 }
@@ -74,9 +75,9 @@ pub unsafe fn write_thunks() -> core::ops::Range<usize> {
 }
 
 /// The instruction that leads from a patch to its stub, and traps for the rest.
-pub fn branch(is_call: bool, from: usize, to: usize) -> [u8; 20] {
+pub fn branch(is_call: bool, from: usize, to: usize) -> [u8; MAX_PATCH_BYTES] {
     let [a, b, c, d] = (to.wrapping_sub(from + 5 + usize::from(is_call)) as u32).to_le_bytes();
-    let mut code = [0xcc; 20];
+    let mut code = [0xcc; MAX_PATCH_BYTES];
     // A call keeps its length, and so its return address, by a prefix that changes nothing.
     let start = if is_call { [0x67, 0xe8, a, b, c, d] } else { [0xe9, a, b, c, d, 0xcc] };
     code.iter_mut().zip(start).for_each(|(place, byte)| *place = byte);
@@ -334,7 +335,7 @@ taut_function_exit:
     .cfi_endproc
     .size taut_function_exit, . - taut_function_exit
     "#,
-    row = const THUNK_ROW_BYTES,
+    row = pub const THUNK_ROW_BYTES,
     restored = const thunk::RESTORED,
     thunks = const thunk::COUNT,
     index_bits = const return_sites::INDEX_BITS,
@@ -359,8 +360,8 @@ taut_function_exit:
     enter_tag = const Tag::Enter as u8,
     count_tag = const Tag::Count as u8,
     end_word = const Word::new(Tag::End, family::FUNCTION, 0, Ticks::ZERO).0,
-    vector_state = const VECTOR_STATE,
-    vector_bytes = const VECTOR_STATE_BYTES,
+    vector_state = pub const VECTOR_STATE,
+    vector_bytes = pub const VECTOR_STATE_BYTES,
     on_enter = sym calls::on_enter,
     on_exit = sym calls::on_exit,
 );

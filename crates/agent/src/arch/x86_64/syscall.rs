@@ -1,4 +1,4 @@
-//! System calls, and the entries of libc's functions that Rust cannot express.
+//! Raw system calls, and the entry of the wrapper of libc's `syscall`.
 
 use core::arch::asm;
 
@@ -49,32 +49,13 @@ macro_rules! watch_system_calls {
 }
 pub(crate) use watch_system_calls;
 
-/// The body of a naked variadic function that calls `$body` with its first argument and an array of the others.
-macro_rules! pass_rest_as_array_to {
-    ($body:ident) => {
-        core::arch::naked_asm!(
-            ".cfi_startproc",
-            // The arguments in registers go where the return address was, just below those on the stack.
-            "pop r11",
-            ".cfi_adjust_cfa_offset -8",
-            ".cfi_register rip, r11",
-            ".irp word, r9, r8, rcx, rdx, rsi, r11",
-            "push \\word",
-            ".cfi_adjust_cfa_offset 8",
-            ".endr",
-            ".cfi_offset rip, -48",
-            "lea rsi, [rsp + 8]",
-            "call {}",
-            "mov r11, [rsp]",
-            "add rsp, 40",
-            ".cfi_adjust_cfa_offset -40",
-            ".cfi_register rip, r11",
-            "mov [rsp], r11",
-            ".cfi_offset rip, -8",
-            "ret",
-            ".cfi_endproc",
-            sym $body,
-        )
-    };
+/// The number and arguments of `readlink`. Newer architectures have only `readlinkat`, which a seccomp filter here is
+/// less likely to allow.
+pub fn readlink_call(path: usize, buffer: usize, bytes: usize) -> (i64, [usize; 3]) {
+    (libc::SYS_readlink, [path, buffer, bytes])
 }
-pub(crate) use pass_rest_as_array_to;
+
+/// The number and arguments of `access`, which newer architectures have only as `faccessat`.
+pub fn access_call(path: usize, mode: usize) -> (i64, [usize; 2]) {
+    (libc::SYS_access, [path, mode])
+}
