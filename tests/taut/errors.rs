@@ -81,7 +81,7 @@ fn mistakes_in_reading() {
     for (arguments, status, words) in [
         ("report absent", 1, &["cannot read absent"][..]),
         ("report notes", 1, &["notes is not a Taut recording"]),
-        ("report newer", 1, &["version 99", "up to version 2", "newer Taut"]),
+        ("report newer", 1, &["version 99", "up to version 3", "newer Taut"]),
         ("report broken", 1, &["damaged"]),
         ("report --pid 1", 1, &["no process", "--threads"]),
         ("report --thread nobody", 1, &["`nobody`"]),
@@ -90,6 +90,11 @@ fn mistakes_in_reading() {
         ("report --callers haevy", 1, &["Did you mean `heavy`?"]),
         ("export --format folded -o notes", 1, &["notes exists", "--force"]),
         ("export --format folded --metric cycles -fo notes", 1, &["no metric `cycles`", "cpu, blocked"]),
+        (
+            "export --format ctf --metric cpu -o trace",
+            1,
+            &["--metric is for --format folded or pprof or hatchet"],
+        ),
         ("export --format perfetto -o absent/trace", 1, &["cannot write absent/trace"]),
         ("export --format svg -o picture", 2, &["perfetto", "folded"]),
     ] {

@@ -11,10 +11,10 @@ pub fn write_totals(perf: &Perf, events: &[EventChoice], metrics: &[MetricId], w
     for (index, count, share) in perf.totals() {
         let (name, percent) = (&events[index].name, share * 100.0);
         if share < 0.95 {
-            writer.warn(format!("{name} had a hardware counter for only {percent:.0}% of the time, and counts only that. Name fewer events"));
+            writer.interner.warn(format!("{name} had a hardware counter for only {percent:.0}% of the time, and counts only that. Name fewer events"));
         }
         let count = if share > 0.0 { Ok(count) } else { Err("no hardware counter was free".into()) };
-        writer.note(Definition::Total { metric: metrics[index], count });
+        writer.interner.note(Definition::Total { metric: metrics[index], count });
     }
 }
 
@@ -26,23 +26,23 @@ pub fn finish(
 ) -> Writer {
     if ending.stopped_ns > 0 {
         let seconds = ending.stopped_ns as f64 / 1e9;
-        recorder.writer.warn(format!(
+        recorder.writer.interner.warn(format!(
             "the job was stopped for {seconds:.1} s, which counts as wall time and as blocked time"
         ));
     }
     // Debug information can take long, so all else is safe on disk first.
-    recorder.writer.note(outcome(ending, recorder.ring_wait_ns));
+    recorder.writer.interner.note(outcome(ending, recorder.ring_wait_ns));
     recorder.flush();
     recorder.trim(ending.time);
     let Recorder { mut writer, mut history, ring_wait_ns, .. } = recorder;
-    history.stacks.lines.finish(&mut writer, |addresses_left, writer| {
+    history.stacks.lines.finish(&mut writer.new_encoder(), |addresses_left| {
         if writer.is_full() {
             writer.flush(clock::sync_point(), []);
         }
         show(Stage::ReadingDebugInfo { addresses_left, is_interruptible: signals.is_some() });
         !signals.is_some_and(Signals::is_interrupted)
     });
-    writer.note(outcome(ending, ring_wait_ns));
+    writer.interner.note(outcome(ending, ring_wait_ns));
     writer
 }
 

@@ -3,7 +3,7 @@
 use crate::clock::{self, Pace};
 use crate::window::Window;
 use rustc_hash::{FxHashMap, FxHashSet};
-use taut_recording::{Definition, SyncPoint, Writer};
+use taut_recording::{Definition, EventEncoder, SyncPoint};
 use taut_wire::Ticks;
 
 /// Whether one process is to be recorded. A fork inherits it.
@@ -71,19 +71,20 @@ impl Gate {
         Pace { start: self.start, latest: clock::sync_point() }.ticks_at(time)
     }
 
-    pub fn finish(&self, writer: &mut Writer) {
+    pub fn finish(&self, encoder: &mut EventEncoder) {
         let (window, regions) = (&self.window, self.window.regions.join("` or `"));
         let is_empty = window.starts_closed() && self.opened.is_none();
         if self.has_gaps || self.is_shut || window.needs_program() {
-            writer.note(Definition::HasPauses);
+            encoder.interner.note(Definition::HasPauses);
         }
         if !window.ranks.is_empty() && !self.has_chosen_rank {
-            writer.warn("no process was seen to have one of the chosen ranks. For a static program, put `taut record` after the launcher");
+            encoder.interner.warn("no process was seen to have one of the chosen ranks. For a static program, put `taut record` after the launcher");
         }
-        let unseen =
-            Vec::from_iter(window.regions.iter().filter(|name| !is_empty && !writer.may_have_string(name)));
+        let unseen = Vec::from_iter(
+            window.regions.iter().filter(|name| !is_empty && !encoder.interner.may_have_string(name)),
+        );
         for name in unseen {
-            writer.warn(format!(
+            encoder.interner.warn(format!(
                 "no region named `{name}` was seen. A recording of the whole run lists the names"
             ));
         }
@@ -106,6 +107,6 @@ impl Gate {
             }
             (false, true) => return,
         };
-        writer.warn(remark);
+        encoder.interner.warn(remark);
     }
 }

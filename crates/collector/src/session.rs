@@ -148,15 +148,17 @@ impl Session<'_, '_> {
             fastrand::u32(..)
         );
         let (part, file) = self.destination.create_part(&name)?;
-        let mut writer =
+        let writer =
             Writer::new(file, run).map_err(|cause| taut_recording::Error::Write { path: folder, cause })?;
-        self.rank.as_ref().inspect(|&&Rank { rank, size, .. }| writer.note(Definition::Rank { rank, size }));
-        self.destination.warning.iter().for_each(|warning| writer.warn(warning));
+        self.rank
+            .as_ref()
+            .inspect(|&&Rank { rank, size, .. }| writer.interner.note(Definition::Rank { rank, size }));
+        self.destination.warning.iter().for_each(|warning| writer.interner.warn(warning));
         if is_mixed {
-            writer.warn(mixing);
+            writer.interner.warn(mixing);
         }
         if !self.window.ranks.is_empty() {
-            writer.note(Definition::ChoosesRanks);
+            writer.interner.note(Definition::ChoosesRanks);
         }
         Ok((part, writer))
     }
@@ -176,8 +178,8 @@ impl Session<'_, '_> {
         let desk =
             (sources.agent.is_some() && sources.config.is_on(&functions::COMPONENT)).then(Desk::create);
         let desk = desk.transpose().map_err(Error::system("create shared memory"))?.map(Arc::new);
-        sources.warnings.iter().for_each(|warning| writer.warn(warning));
-        let event_metrics = sources.define_events(&mut writer);
+        sources.warnings.iter().for_each(|warning| writer.interner.warn(warning));
+        let event_metrics = sources.define_events(&mut writer.events);
         let mut gate = Gate::new(self.window.clone(), start);
         gate.has_chosen_rank = self.rank.is_some();
         let mut history = History::new(
@@ -186,7 +188,7 @@ impl Session<'_, '_> {
             sources.period_ns,
             event_metrics.clone(),
             gate,
-            &mut writer,
+            &mut writer.events,
         );
         let (plans, planned) = channel();
         let traces =
@@ -197,21 +199,21 @@ impl Session<'_, '_> {
         let mut link = None;
         let (pid, launched_at) = match &self.tree {
             Some(tree) => {
-                history.adopt(&tree.tasks(), start.monotonic, &mut writer);
+                history.adopt(&tree.tasks(), start.monotonic, &mut writer.events);
                 show(Stage::Attached { threads: history.tasks.threads.len() });
                 (options.pids[0], start.monotonic)
             }
             None => {
                 let mut command = launch::command(&options.command, &self.signals, self.open_files);
-                link = Link::open(&mut command, &sources, &arena, desk.as_deref(), &mut writer)
+                link = Link::open(&mut command, &sources, &arena, desk.as_deref(), &mut writer.events)
                     .map_err(Error::system("open a socket for the agent"))?;
                 let (launched_at, pid) = (clock::now(), launch::start(command)?);
-                history.launch(pid, launched_at, &mut writer);
+                history.launch(pid, launched_at, &mut writer.events);
                 history.tasks.set_command(
                     pid,
                     options.command.join("\0".as_ref()).as_bytes(),
                     None,
-                    &mut writer,
+                    &mut writer.events,
                 );
                 (pid, launched_at)
             }
@@ -252,6 +254,7 @@ impl Session<'_, '_> {
                 if let Err(error) = self.destination.keep() {
                     recorder
                         .writer
+                        .interner
                         .warn(format!("the recording that was to be replaced could not be removed: {error}"));
                 }
                 let watermark = round.watermark;
@@ -260,7 +263,7 @@ impl Session<'_, '_> {
                     link.attend(
                         watermark,
                         |pid| recorder.history.tasks.perf_follows(pid),
-                        &mut recorder.writer,
+                        &mut recorder.writer.events,
                     );
                 }
                 let has_python = || {
@@ -318,11 +321,11 @@ fn prepare_traces(
     if tracing.is_summary_only {
         writer.keep_summary_only();
     }
-    trace::note_span_costs(&sources.config, sources.events.len(), writer);
+    trace::note_span_costs(&sources.config, sources.events.len(), &mut writer.events);
     Traces::new(
         Functions::new(tracing, &sources.config, link),
         Measures::new(&sources.events),
         &sources.config,
-        writer,
+        &mut writer.events,
     )
 }

@@ -12,7 +12,7 @@ use crate::{arena, gpu, launch, python, stacks, timers, trace, window};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use taut_recording::{Definition, Metric, MetricId, Run, SyncPoint, Writer};
+use taut_recording::{Definition, EventEncoder, Metric, MetricId, Run, SyncPoint};
 use taut_wire::Features;
 
 /// What will be recorded, once the machine has had its say.
@@ -192,16 +192,16 @@ impl Sources {
     }
 
     /// An event that cannot be counted reads as unavailable, never as zero.
-    pub fn define_events(&self, writer: &mut Writer) -> Vec<MetricId> {
+    pub fn define_events(&self, encoder: &mut EventEncoder) -> Vec<MetricId> {
         let define = |(index, event): (usize, &EventChoice)| {
-            let metric = writer.define(Metric { name: event.name.clone(), unit: "events".into() });
+            let metric = encoder.interner.define(Metric { name: event.name.clone(), unit: "events".into() });
             let refusal = self
                 .perf
                 .as_ref()
                 .map_or(Some("it needs perf events".into()), |perf| perf.refusals[index].clone());
             if let Some(why) = refusal {
-                writer.warn(format!("the CPU event {} is unavailable: {why}", event.name));
-                writer.note(Definition::Total { metric, count: Err(why) });
+                encoder.interner.warn(format!("the CPU event {} is unavailable: {why}", event.name));
+                encoder.interner.note(Definition::Total { metric, count: Err(why) });
             }
             metric
         };

@@ -4,7 +4,7 @@ use crate::metrics::{Gauges, Poller};
 use crate::tasks::Tasks;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
-use taut_recording::{Definition, Writer};
+use taut_recording::{Definition, EventEncoder};
 
 const POLL_MS: u64 = 100;
 
@@ -62,12 +62,12 @@ impl Feed {
         let _ = self.readiness.recv_timeout(patience);
     }
 
-    fn write(&mut self, reading: Reading, writer: &mut Writer) {
+    fn write(&mut self, reading: Reading, encoder: &mut EventEncoder) {
         match reading {
             Reading::Level { name, unit, time, value } => {
-                self.gauges.exact(&name, &unit, time, value, writer)
+                self.gauges.exact(&name, &unit, time, value, encoder)
             }
-            Reading::Note(definition) => writer.note(definition),
+            Reading::Note(definition) => encoder.interner.note(definition),
         }
     }
 }
@@ -77,19 +77,19 @@ impl Poller for Feed {
         POLL_MS
     }
 
-    fn poll(&mut self, _: u64, _: &Tasks, writer: &mut Writer) {
+    fn poll(&mut self, _: u64, _: &Tasks, encoder: &mut EventEncoder) {
         while let Ok(reading) = self.readings.try_recv() {
-            self.write(reading, writer);
+            self.write(reading, encoder);
         }
     }
 
-    fn finish(&mut self, writer: &mut Writer) {
+    fn finish(&mut self, encoder: &mut EventEncoder) {
         self.end = None;
         let is_starting = self.readiness.try_recv() == Err(std::sync::mpsc::TryRecvError::Empty);
         let deadline = Instant::now() + if is_starting { Duration::ZERO } else { self.patience };
         while let Ok(reading) = self.readings.recv_timeout(deadline.saturating_duration_since(Instant::now()))
         {
-            self.write(reading, writer);
+            self.write(reading, encoder);
         }
     }
 }

@@ -11,7 +11,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Command;
-use taut_recording::Writer;
+use taut_recording::EventEncoder;
 use taut_wire::control::{ARENA_VARIABLE, ASAN_FLAG};
 use taut_wire::loss::Omission;
 use taut_wire::probe::MAILBOX_VARIABLE;
@@ -61,13 +61,13 @@ impl<'a> Link<'a> {
         sources: &Sources,
         arena: &'a Arena,
         desk: Option<&Desk>,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) -> io::Result<Option<Self>> {
         let Some(agent) = &sources.agent else { return Ok(None) };
         let name = |variable: &'static CStr| OsStr::from_bytes(variable.to_bytes());
         command.env(name(ARENA_VARIABLE), arena.shared.address());
         command.envs(desk.map(|desk| (name(MAILBOX_VARIABLE), desk.file.address())));
-        preload(command, agent, &sources.config).into_iter().for_each(|clash| writer.warn(clash));
+        preload(command, agent, &sources.config).into_iter().for_each(|clash| encoder.interner.warn(clash));
         arena.control().expect_image(std::process::id(), command.get_program().as_bytes());
         let files = Vec::from_iter([&arena.shared].into_iter().chain(desk.map(|desk| &desk.file)));
         let server = Server::start(&files, agent.parent().unwrap_or(agent), arena.doorbell()?)?;
@@ -75,11 +75,13 @@ impl<'a> Link<'a> {
     }
 
     /// Call it after each round. `perf_follows` must know all that the kernel had reported by `watermark`.
-    pub fn attend(&mut self, watermark: u64, perf_follows: impl Fn(u32) -> bool, writer: &mut Writer) {
+    pub fn attend(&mut self, watermark: u64, perf_follows: impl Fn(u32) -> bool, encoder: &mut EventEncoder) {
         self.server.answer(watermark, perf_follows);
         let new = self.arena.gaps() & !self.named_gaps;
         self.named_gaps |= new;
-        GAPS.iter().filter(|(gap, _)| new & gap.bit() != 0).for_each(|&(_, text)| writer.warn(text));
+        GAPS.iter()
+            .filter(|(gap, _)| new & gap.bit() != 0)
+            .for_each(|&(_, text)| encoder.interner.warn(text));
     }
 }
 

@@ -6,7 +6,7 @@ use crate::tasks::Tasks;
 use procfs::FromRead;
 use procfs::process::{Io, Stat};
 use rustc_hash::FxHashMap;
-use taut_recording::{ProcessId, Writer};
+use taut_recording::{EventEncoder, ProcessId};
 
 pub const PROCESS: Component = Component {
     name: "process-metrics",
@@ -66,7 +66,7 @@ impl Poller for Processes {
         self.interval_ms
     }
 
-    fn poll(&mut self, now: u64, tasks: &Tasks, writer: &mut Writer) {
+    fn poll(&mut self, now: u64, tasks: &Tasks, encoder: &mut EventEncoder) {
         let mut earlier = std::mem::take(&mut self.gauges);
         for (pid, process) in &tasks.processes {
             let Ok(stat) = Stat::from_file(format!("/proc/{pid}/stat")) else { continue };
@@ -79,7 +79,7 @@ impl Poller for Processes {
                 (&VIRTUAL, stat.vsize),
                 (&THREADS, stat.num_threads as u64),
             ] {
-                gauges.level(measure, now, value as f64, writer);
+                gauges.level(measure, now, value as f64, encoder);
             }
             let cpu_hundredths = (stat.utime + stat.stime) * 100 / procfs::ticks_per_second();
             let totals = [
@@ -98,7 +98,7 @@ impl Poller for Processes {
                 ]
             });
             for (measure, total) in totals.into_iter().chain(io.into_iter().flatten()) {
-                gauges.rate(measure, now, total as f64, writer);
+                gauges.rate(measure, now, total as f64, encoder);
             }
         }
     }

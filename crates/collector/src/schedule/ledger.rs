@@ -3,7 +3,7 @@
 use crate::clock::MILLISECOND;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
-use taut_recording::{Sample, StackId, State, Writer};
+use taut_recording::{EventEncoder, Sample, StackId, State};
 
 /// Where the accounts write.
 pub trait Output {
@@ -11,13 +11,13 @@ pub trait Output {
     fn sample(&mut self, sample: &Sample);
 }
 
-impl Output for Writer {
+impl Output for EventEncoder {
     fn state(&mut self, state: &State) {
-        Writer::state(self, state);
+        EventEncoder::state(self, state);
     }
 
     fn sample(&mut self, sample: &Sample) {
-        Writer::sample(self, sample);
+        EventEncoder::sample(self, sample);
     }
 }
 

@@ -10,8 +10,8 @@ use crate::clock::{self, MILLISECOND};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use taut_recording::{
-    Activity, Definition, FIRST_UNFOLLOWED_TID, MetricId, ProcessId, Sample, StackId, StackQuality, State,
-    Thread, ThreadId, Writer,
+    Activity, Definition, EventEncoder, FIRST_UNFOLLOWED_TID, MetricId, ProcessId, Sample, StackId,
+    StackQuality, State, Thread, ThreadId,
 };
 
 const THREAD_NAME: &str = "[not followed]";
@@ -93,7 +93,12 @@ impl Unfollowed {
     }
 
     /// Reads the clocks of the processes that are exiting. `has_reused` tells whether a pid is another's now.
-    pub fn follow_exits(&mut self, has_reused: impl Fn(u32) -> bool, ledger: &Ledger, writer: &mut Writer) {
+    pub fn follow_exits(
+        &mut self,
+        has_reused: impl Fn(u32) -> bool,
+        ledger: &Ledger,
+        encoder: &mut EventEncoder,
+    ) {
         for mut exiting in std::mem::take(&mut self.exiting) {
             match read_cpu_clock(exiting.pid)
                 .filter(|&ns| ns > exiting.charged_ns && !has_reused(exiting.pid))
@@ -101,19 +106,19 @@ impl Unfollowed {
                 Some(charged_ns) => {
                     self.exiting.push(Exiting { charged_ns, charged_at: clock::now(), ..exiting })
                 }
-                None => self.end_exit(&mut exiting, u64::MAX, ledger, writer),
+                None => self.end_exit(&mut exiting, u64::MAX, ledger, encoder),
             }
         }
     }
 
-    fn end_exit(&mut self, exiting: &mut Exiting, end: u64, ledger: &Ledger, writer: &mut Writer) {
+    fn end_exit(&mut self, exiting: &mut Exiting, end: u64, ledger: &Ledger, encoder: &mut EventEncoder) {
         let missing_ns = exiting.charged_ns.saturating_sub(exiting.booked_ns);
         let exit_ns = missing_ns.min(exiting.charged_at.min(end).saturating_sub(exiting.last.until));
-        exiting.last.extend(exit_ns, ledger, writer);
+        exiting.last.extend(exit_ns, ledger, encoder);
         self.booked_ns += exiting.booked_ns + exit_ns;
         if missing_ns - exit_ns > exiting.booked_ns / 100 && !exiting.last.is_paused {
             self.booked_ns +=
-                self.write(exiting.process, exiting.life.clone(), missing_ns - exit_ns, ledger, writer);
+                self.write(exiting.process, exiting.life.clone(), missing_ns - exit_ns, ledger, encoder);
         }
         self.threads.remove(&exiting.process);
         if self.exits.len() == MAX_EXITS {
@@ -131,7 +136,7 @@ impl Unfollowed {
         stretch: Range<u64>,
         ns: u64,
         ledger: &Ledger,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) -> u64 {
         let length = stretch.end.saturating_sub(stretch.start);
         let slices = SLICES.min(ns / LEAST_NS).min(length / MILLISECOND);
@@ -145,17 +150,17 @@ impl Unfollowed {
             let thread = free.unwrap_or_else(|| {
                 let (tid, index) = (FIRST_UNFOLLOWED_TID + self.thread_count, u32::MAX - self.thread_count);
                 let (thread, name) = (
-                    writer.define(Thread { process, tid, index, start: stretch.start }),
-                    writer.string(THREAD_NAME),
+                    encoder.interner.define(Thread { process, tid, index, start: stretch.start }),
+                    encoder.interner.string(THREAD_NAME),
                 );
                 self.thread_count += 1;
-                writer.note(Definition::ThreadName { thread, name });
+                encoder.interner.note(Definition::ThreadName { thread, name });
                 thread
             });
             made.push((thread, stretch.end));
-            writer.note(Definition::ThreadEnd { thread, time: stretch.end });
+            encoder.interner.note(Definition::ThreadEnd { thread, time: stretch.end });
             for start in (0..slices).map(|slice| stretch.start + slice * slice_ns) {
-                write_running(thread, start..start + running_ns, ledger.markers.unsampled, writer);
+                write_running(thread, start..start + running_ns, ledger.markers.unsampled, encoder);
             }
         }
         self.written_ns += threads * slices * running_ns;
@@ -170,10 +175,10 @@ impl Unfollowed {
         program: Option<ProcessId>,
         run: Range<u64>,
         ledger: &Ledger,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) {
         for mut exiting in std::mem::take(&mut self.exiting) {
-            self.end_exit(&mut exiting, run.end, ledger, writer);
+            self.end_exit(&mut exiting, run.end, ledger, encoder);
         }
         let (mut missing_ns, mut exits) =
             (charged_ns.saturating_sub(self.booked_ns), std::mem::take(&mut self.exits));
@@ -184,14 +189,14 @@ impl Unfollowed {
             let share_ns =
                 if done + 1 == count { missing_ns } else { most_ns.min(missing_ns / (count - done)) };
             let share_ns = share_ns.min(run.end.saturating_sub(last.until));
-            last.extend(share_ns, ledger, writer);
+            last.extend(share_ns, ledger, encoder);
             missing_ns -= share_ns;
         }
         if let Some(program) = program.filter(|_| missing_ns > charged_ns / 200) {
-            self.write(program, run, missing_ns, ledger, writer);
+            self.write(program, run, missing_ns, ledger, encoder);
         }
         if self.written_ns > self.booked_ns.max(charged_ns) / 20 && self.written_ns > 50 * MILLISECOND {
-            writer.warn(format!(
+            encoder.interner.warn(format!(
                 "{:.2} s of CPU time went to threads or processes that Taut could not follow, because they ended \
                  before they were found or their records were lost. It is shown as [unsampled], in threads named {THREAD_NAME}",
                 self.written_ns as f64 / 1e9

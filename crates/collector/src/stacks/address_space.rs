@@ -7,7 +7,7 @@ use crate::clock::MILLISECOND;
 use crate::observation::Mapping;
 use crate::python::Root;
 use std::rc::Rc;
-use taut_recording::Writer;
+use taut_recording::EventEncoder;
 
 /// An address that a listing this recent lacks is no code at all.
 const FRESH_NS: u64 = 50 * MILLISECOND;
@@ -70,7 +70,7 @@ impl AddressSpace {
         pid: u32,
         time: u64,
         modules: &mut Modules,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) {
         let (detours, python) = (self.detours.clone(), self.python.clone());
         let old = std::mem::replace(self, Self { listed_at: time, detours, python, ..Self::default() });
@@ -79,7 +79,7 @@ impl AddressSpace {
                 (region.start, region.end) == (mapping.start, mapping.end)
                     && region.module.is_at(&mapping.path)
             });
-            self.map(kept.cloned().unwrap_or_else(|| modules.region(pid, time, mapping, writer)));
+            self.map(kept.cloned().unwrap_or_else(|| modules.region(pid, time, mapping, encoder)));
         }
     }
 

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use taut_recording::{
-    self as model, AGENT_FILE_PREFIX, Frame, FrameKind, Location, LocationId, ModuleId, Writer,
+    self as model, AGENT_FILE_PREFIX, EventEncoder, Frame, FrameKind, Location, LocationId, ModuleId,
 };
 use taut_symbols::{Binary, OpenError, Rule, SymbolTable, UnwindTable};
 
@@ -78,23 +78,23 @@ impl Module {
         &self,
         address: u64,
         lines: &mut Lines,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
         read: impl FnOnce(&Site) -> T,
     ) -> T {
         // With no way to tell its functions apart, all of it is one place.
         let address = if self.binary.is_some() { address } else { 0 };
         let mut tables = self.tables.borrow_mut();
-        let tables = tables.get_or_insert_with(|| self.read_tables(writer));
+        let tables = tables.get_or_insert_with(|| self.read_tables(encoder));
         if let Some(site) = tables.sites.get(&address) {
             return read(site);
         }
-        let site = self.new_site(tables, address, lines, writer);
+        let site = self.new_site(tables, address, lines, encoder);
         read(tables.sites.entry(address).or_insert(site))
     }
 
-    pub fn function_at(&self, address: u64, writer: &mut Writer) -> String {
+    pub fn function_at(&self, address: u64, encoder: &mut EventEncoder) -> String {
         let mut tables = self.tables.borrow_mut();
-        let tables = tables.get_or_insert_with(|| self.read_tables(writer));
+        let tables = tables.get_or_insert_with(|| self.read_tables(encoder));
         let Some((binary, unwind)) = self.binary.as_ref().zip(tables.unwind.as_mut()) else {
             return self.path.display().to_string();
         };
@@ -103,17 +103,17 @@ impl Module {
     }
 
     #[cold]
-    fn read_tables(&self, writer: &mut Writer) -> Tables {
+    fn read_tables(&self, encoder: &mut EventEncoder) -> Tables {
         let binary = self.binary.as_deref();
         let build_id = binary.map(|binary| binary.build_id.clone()).unwrap_or_default();
         let tables = Tables {
-            id: writer.define(model::Module { path: self.path.display().to_string(), build_id }),
+            id: encoder.interner.define(model::Module { path: self.path.display().to_string(), build_id }),
             symbols: binary.map(SymbolTable::read).unwrap_or_default(),
             unwind: binary.map(UnwindTable::read),
             sites: FxHashMap::default(),
         };
         if binary.is_some_and(Binary::has_changed) {
-            writer.warn(format!(
+            encoder.interner.warn(format!(
                 "{} was overwritten while in use, so its functions have no names",
                 self.path.display()
             ));
@@ -122,7 +122,13 @@ impl Module {
     }
 
     #[cold]
-    fn new_site(&self, tables: &mut Tables, address: u64, lines: &mut Lines, writer: &mut Writer) -> Site {
+    fn new_site(
+        &self,
+        tables: &mut Tables,
+        address: u64,
+        lines: &mut Lines,
+        encoder: &mut EventEncoder,
+    ) -> Site {
         let (mut rule, name) = match (&self.binary, &mut tables.unwind) {
             (Some(binary), Some(unwind)) => {
                 let rule = unwind.rule(binary, address);
@@ -135,9 +141,9 @@ impl Module {
         if GO_ROOTS.contains(&text.trim_end_matches(".abi0")) {
             rule.make_outermost();
         }
-        let function = writer.string(text);
+        let function = encoder.interner.string(text);
         let frames = vec![Frame { function, file: None, line: 0, kind: FrameKind::Native }];
-        let location = writer.define(Location { module: Some(tables.id), address, frames });
+        let location = encoder.interner.define(Location { module: Some(tables.id), address, frames });
         if let Some(binary) = &self.binary {
             lines.request(Request {
                 binary: binary.clone(),
@@ -190,8 +196,8 @@ pub struct Modules {
 }
 
 impl Modules {
-    pub fn region(&mut self, pid: u32, time: u64, mapping: &Mapping, writer: &mut Writer) -> Region {
-        let module = self.module(pid, time, mapping, writer);
+    pub fn region(&mut self, pid: u32, time: u64, mapping: &Mapping, encoder: &mut EventEncoder) -> Region {
+        let module = self.module(pid, time, mapping, encoder);
         module.last_mapped.set(time);
         let address = module.binary.as_ref().and_then(|binary| binary.address_of_offset(mapping.offset));
         Region {
@@ -207,7 +213,7 @@ impl Modules {
         Module::new(&binary.path.clone(), Some(binary))
     }
 
-    fn module(&mut self, pid: u32, time: u64, mapping: &Mapping, writer: &mut Writer) -> Rc<Module> {
+    fn module(&mut self, pid: u32, time: u64, mapping: &Mapping, encoder: &mut EventEncoder) -> Rc<Module> {
         let path = display_path(&mapping.path);
         if path.is_absolute() {
             match self.find_file(pid, time, mapping) {
@@ -223,7 +229,7 @@ impl Modules {
                         && !self.known.contains_key(&(path.into(), Version::Unreadable)) =>
                 {
                     self.warnings += 1;
-                    writer.warn(format!(
+                    encoder.interner.warn(format!(
                         "{} could not be read ({error}), so its functions have no names",
                         path.display()
                     ));

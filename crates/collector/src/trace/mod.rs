@@ -36,7 +36,7 @@ use lane::{Lane, Owner};
 use ranges::Ranges;
 use rustc_hash::FxHashMap;
 use tally::Tally;
-use taut_recording::{Category, OMP_END, OMP_END_WITH_TASKS, ProcessId, Span, Writer};
+use taut_recording::{Category, EventEncoder, OMP_END, OMP_END_WITH_TASKS, ProcessId, Span};
 use taut_wire::{Features, Ticks};
 use teams::Teams;
 use transfers::Transfers;
@@ -91,11 +91,11 @@ impl Image {
         images.entry((process, owner.image)).or_insert_with(new)
     }
 
-    fn finish(mut self, end: u64, pace: Pace, devices: &mut Devices, writer: &mut Writer) {
-        self.ranges.open_spans(pace.ticks_at(end)).for_each(|span| self.tally.write_range(&span, writer));
-        self.transfers.write_until(Ticks::MAX, writer);
-        self.tally.write(pace, writer);
-        self.gpu.finish(devices, writer);
+    fn finish(mut self, end: u64, pace: Pace, devices: &mut Devices, encoder: &mut EventEncoder) {
+        self.ranges.open_spans(pace.ticks_at(end)).for_each(|span| self.tally.write_range(&span, encoder));
+        self.transfers.write_until(Ticks::MAX, encoder);
+        self.tally.write(pace, encoder);
+        self.gpu.finish(devices, encoder);
     }
 }
 
@@ -110,7 +110,7 @@ struct Context<'a> {
     tasks: &'a mut Tasks,
     python: &'a mut Locations,
     pace: Pace,
-    writer: &'a mut Writer,
+    encoder: &'a mut EventEncoder,
 }
 
 impl Context<'_> {
@@ -122,7 +122,7 @@ impl Context<'_> {
     fn settle(&mut self, horizon: Ticks) {
         let mut waits = Vec::new();
         for image in self.images.values_mut() {
-            image.transfers.write_until(horizon, self.writer);
+            image.transfers.write_until(horizon, self.encoder);
             waits.extend(image.teams.waits_until(horizon));
         }
         for teams::Wait { owner, place, start, end, has_unseen_tasks } in waits {
@@ -134,11 +134,11 @@ impl Context<'_> {
             let name = known.unwrap_or_else(|| self.name_at(what, place, owner));
             let Image { teams, tally, .. } = Image::of(owner, self.images);
             teams.names.insert((place, has_unseen_tasks), name);
-            let (track, category) = (teams.track(owner, self.writer), Category::OpenMp);
+            let (track, category) = (teams.track(owner, self.encoder), Category::OpenMp);
             let (start, end) = (start.raw(), end.raw());
             let span =
                 Span { track, name, category, start, end, depth: 0, is_unfinished: false, detail: None };
-            tally.write_range(&span, self.writer);
+            tally.write_range(&span, self.encoder);
         }
     }
 }
@@ -155,16 +155,21 @@ pub struct Traces {
 }
 
 impl Traces {
-    pub fn new(functions: Functions, measures: Measures, config: &Config, writer: &mut Writer) -> Self {
+    pub fn new(
+        functions: Functions,
+        measures: Measures,
+        config: &Config,
+        encoder: &mut EventEncoder,
+    ) -> Self {
         let ((lanes, images, notices), devices) = (Default::default(), Devices::new(config));
-        Self { functions, measures, names: AttributeNames::new(writer), lanes, images, devices, notices }
+        Self { functions, measures, names: AttributeNames::new(encoder), lanes, images, devices, notices }
     }
 
     fn with_context<T>(
         &mut self,
         history: &mut History,
         pace: Pace,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
         work: impl FnOnce(&mut FxHashMap<usize, Lane>, &mut Context) -> T,
     ) -> T {
         let Self { functions, measures, names, lanes, images, devices, notices } = self;
@@ -181,14 +186,20 @@ impl Traces {
                 tasks,
                 python,
                 pace,
-                writer,
+                encoder,
             },
         )
     }
 
     /// Returns whether the batch was free of garbage.
-    pub fn take(&mut self, batch: &Batch, history: &mut History, pace: Pace, writer: &mut Writer) -> bool {
-        self.with_context(history, pace, writer, |lanes, context| {
+    pub fn take(
+        &mut self,
+        batch: &Batch,
+        history: &mut History,
+        pace: Pace,
+        encoder: &mut EventEncoder,
+    ) -> bool {
+        self.with_context(history, pace, encoder, |lanes, context| {
             let lane = lanes.entry(batch.slot).or_default();
             let is_sound = lane.take(batch, context);
             if batch.is_last {
@@ -200,18 +211,24 @@ impl Traces {
     }
 
     /// The trace lanes have been emptied since `emptied_since`.
-    pub fn end_round(&mut self, emptied_since: u64, history: &mut History, pace: Pace, writer: &mut Writer) {
-        self.with_context(history, pace, writer, |_, context| context.settle(pace.ticks_at(emptied_since)));
-        self.images.values_mut().for_each(|image| image.gpu.end_round(pace, &mut self.devices, writer));
+    pub fn end_round(
+        &mut self,
+        emptied_since: u64,
+        history: &mut History,
+        pace: Pace,
+        encoder: &mut EventEncoder,
+    ) {
+        self.with_context(history, pace, encoder, |_, context| context.settle(pace.ticks_at(emptied_since)));
+        self.images.values_mut().for_each(|image| image.gpu.end_round(pace, &mut self.devices, encoder));
     }
 
     pub fn different_notices(&self) -> usize {
         self.notices.len()
     }
 
-    pub fn write_totals(&mut self, pace: Pace, writer: &mut Writer) {
-        self.images.values_mut().for_each(|image| image.tally.write(pace, writer));
-        self.functions.write_coverage(writer);
+    pub fn write_totals(&mut self, pace: Pace, encoder: &mut EventEncoder) {
+        self.images.values_mut().for_each(|image| image.tally.write(pace, encoder));
+        self.functions.write_coverage(encoder);
     }
 
     /// The spans that are open, as if they ended at `ticks`.
@@ -221,24 +238,24 @@ impl Traces {
     }
 
     /// The process ended at `end`, and nothing more of it can arrive.
-    pub fn forget(&mut self, gone: ProcessId, end: u64, pace: Pace, writer: &mut Writer) {
+    pub fn forget(&mut self, gone: ProcessId, end: u64, pace: Pace, encoder: &mut EventEncoder) {
         self.lanes.values_mut().for_each(|lane| lane.forget(gone));
         for (_, image) in self.images.extract_if(|(process, _), _| *process == gone) {
-            image.finish(end, pace, &mut self.devices, writer);
+            image.finish(end, pace, &mut self.devices, encoder);
         }
     }
 
     /// Ends all that is still open, at the program's `end`.
-    pub fn finish(&mut self, end: u64, history: &mut History, pace: Pace, writer: &mut Writer) {
-        self.with_context(history, pace, writer, |lanes, context| {
+    pub fn finish(&mut self, end: u64, history: &mut History, pace: Pace, encoder: &mut EventEncoder) {
+        self.with_context(history, pace, encoder, |lanes, context| {
             lanes.drain().for_each(|(_, mut lane)| lane.interrupt(pace.ticks_at(end), context));
             context.settle(Ticks::MAX);
         });
         for (end, process) in history.tasks.forget_before(u64::MAX) {
-            self.forget(process, end, pace, writer);
+            self.forget(process, end, pace, encoder);
         }
-        self.images.drain().for_each(|(_, image)| image.finish(end, pace, &mut self.devices, writer));
-        self.devices.finish(writer);
-        self.functions.finish(writer);
+        self.images.drain().for_each(|(_, image)| image.finish(end, pace, &mut self.devices, encoder));
+        self.devices.finish(encoder);
+        self.functions.finish(encoder);
     }
 }

@@ -2,7 +2,7 @@
 
 use super::tally::Tally;
 use rustc_hash::FxHashMap;
-use taut_recording::{Category, Clock, ProcessId, Span, StringId, Track, TrackId, TrackKind, Writer};
+use taut_recording::{Category, Clock, EventEncoder, ProcessId, Span, StringId, Track, TrackId, TrackKind};
 use taut_wire::Ticks;
 
 const MAX_OPEN: usize = 1 << 20;
@@ -33,9 +33,13 @@ impl Ranges {
         Self { process, halves: FxHashMap::default(), track: None, has_lost_events: false }
     }
 
-    pub fn track(&mut self, writer: &mut Writer) -> TrackId {
+    pub fn track(&mut self, encoder: &mut EventEncoder) -> TrackId {
         *self.track.get_or_insert_with(|| {
-            writer.define(Track { process: self.process, kind: TrackKind::Ranges, clock: Clock::Ticks })
+            encoder.interner.define(Track {
+                process: self.process,
+                kind: TrackKind::Ranges,
+                clock: Clock::Ticks,
+            })
         })
     }
 
@@ -45,28 +49,28 @@ impl Ranges {
         name: Option<StringId>,
         ticks: Ticks,
         tally: &mut Tally,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) {
-        self.meet(id, Half::Start(name, ticks), tally, writer);
+        self.meet(id, Half::Start(name, ticks), tally, encoder);
     }
 
-    pub fn stop(&mut self, id: u64, ticks: Ticks, tally: &mut Tally, writer: &mut Writer) {
-        self.meet(id, Half::Stop(ticks), tally, writer);
+    pub fn stop(&mut self, id: u64, ticks: Ticks, tally: &mut Tally, encoder: &mut EventEncoder) {
+        self.meet(id, Half::Stop(ticks), tally, encoder);
     }
 
-    fn meet(&mut self, id: u64, half: Half, tally: &mut Tally, writer: &mut Writer) {
-        let track = self.track(writer);
+    fn meet(&mut self, id: u64, half: Half, tally: &mut Tally, encoder: &mut EventEncoder) {
+        let track = self.track(encoder);
         if self.has_lost_events && self.halves.len() == MAX_OPEN {
             self.halves.clear();
         }
         match (self.halves.remove(&id), half) {
             (Some(Half::Stop(end)), Half::Start(name, start))
             | (Some(Half::Start(name, start)), Half::Stop(end)) => {
-                name.inspect(|&name| tally.write_range(&span(track, name, start, end, false), writer));
+                name.inspect(|&name| tally.write_range(&span(track, name, start, end, false), encoder));
             }
-            _ if self.halves.len() == MAX_OPEN => {
-                writer.lose("ranges beyond a million open at once", matches!(half, Half::Start(..)).into())
-            }
+            _ if self.halves.len() == MAX_OPEN => encoder
+                .interner
+                .lose("ranges beyond a million open at once", matches!(half, Half::Start(..)).into()),
             _ => drop(self.halves.insert(id, half)),
         }
     }

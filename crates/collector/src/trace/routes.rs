@@ -5,7 +5,7 @@
 
 use super::receives::Receives;
 use rustc_hash::{FxHashMap, FxHashSet};
-use taut_recording::{CommunicatorId, Route, RouteId, Writer};
+use taut_recording::{CommunicatorId, EventEncoder, Route, RouteId};
 
 /// With fewer in use, none is worth putting away.
 const FEW: usize = 1 << 14;
@@ -46,13 +46,13 @@ pub struct Routes {
 
 impl Routes {
     #[inline(always)]
-    pub fn get(&mut self, route: Route, writer: &mut Writer) -> &mut Numbering {
+    pub fn get(&mut self, route: Route, encoder: &mut EventEncoder) -> &mut Numbering {
         let Self { in_use, shared, counts, .. } = self;
         in_use.entry(route).or_insert_with(|| match route.shared() {
-            None => Numbering { id: writer.define(route), numbers: Receives::from(0) },
+            None => Numbering { id: encoder.interner.define(route), numbers: Receives::from(0) },
             Some((route, tag)) => {
                 let count = counts.get(&(route, tag / 64)).map_or(0, |counts| counts.get(tag % 64));
-                let id = *shared.entry(route).or_insert_with(|| writer.define(route));
+                let id = *shared.entry(route).or_insert_with(|| encoder.interner.define(route));
                 Numbering { id, numbers: Receives::from(Route::first_number(tag) + count) }
             }
         })

@@ -9,7 +9,7 @@ use super::wildcards::Receive;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use taut_recording::{
-    self as model, CommunicatorId, Needs, Phase, ProcessId, Route, RouteId, TransferCall, Way, Writer,
+    self as model, CommunicatorId, EventEncoder, Needs, Phase, ProcessId, Route, RouteId, TransferCall, Way,
 };
 use taut_wire::Ticks;
 use taut_wire::record::Transfer;
@@ -81,39 +81,41 @@ impl Transfers {
     }
 
     /// Every call that ended before `horizon` has been queued.
-    pub fn write_until(&mut self, horizon: Ticks, writer: &mut Writer) {
+    pub fn write_until(&mut self, horizon: Ticks, encoder: &mut EventEncoder) {
         let mut queued = std::mem::take(&mut self.queued);
         if !queued.is_sorted_by_key(|queued| queued.call.end) {
             queued.sort_by_key(|queued| queued.call.end);
         }
         let due = queued.partition_point(|queued| Ticks::from_raw(queued.call.end) < horizon);
-        for item in &queued[..if writer.keeps_events() { due } else { 0 }] {
-            self.communicators.define_before(Ticks::from_raw(item.call.start), writer);
+        for item in &queued[..if encoder.keeps_events() { due } else { 0 }] {
+            self.communicators.define_before(Ticks::from_raw(item.call.start), encoder);
             if !item.shares_call {
-                self.outbox.next_call(writer);
+                self.outbox.next_call(encoder);
             }
-            self.take(item, writer);
+            self.take(item, encoder);
         }
-        self.outbox.next_call(writer);
+        self.outbox.next_call(encoder);
         if horizon == Ticks::MAX || self.doubt.is_some() {
-            self.outbox.write_held(0, writer);
+            self.outbox.write_held(0, encoder);
         }
         if self.outbox.routes.has_grown() {
             self.shrink_routes();
         }
-        self.communicators.define_before(horizon, writer);
+        self.communicators.define_before(horizon, encoder);
         let unknown =
             self.outbox.has_left_out.then_some("it never learnt which message an earlier receive took");
         if let Some(why) = self.doubt.filter(|_| due > 0).or(unknown).filter(|_| !self.has_warned) {
             self.has_warned = true;
-            writer.warn(format!("some messages of a rank are not linked to their partners, since {why}"));
+            encoder
+                .interner
+                .warn(format!("some messages of a rank are not linked to their partners, since {why}"));
         }
         queued.drain(..due);
         self.queued = queued;
     }
 
     #[inline(always)]
-    fn take(&mut self, item: &Queued, writer: &mut Writer) -> Option<()> {
+    fn take(&mut self, item: &Queued, encoder: &mut EventEncoder) -> Option<()> {
         let (transfer, request) = (&item.transfer, item.transfer.request);
         match transfer.step {
             TransferStep::Failed if transfer.communicator == 0 => {
@@ -121,19 +123,19 @@ impl Transfers {
             }
             TransferStep::Start => {
                 let &(model, communicator) = self.persistent.get(&request)?;
-                self.post(item, &Transfer { mode: TransferMode::Started, ..model }, communicator, writer);
+                self.post(item, &Transfer { mode: TransferMode::Started, ..model }, communicator, encoder);
             }
             TransferStep::Free | TransferStep::Cancelled | TransferStep::Complete => {
                 if transfer.step == TransferStep::Free {
                     self.persistent.remove(&request);
                 }
                 let open = self.take_request(request).filter(|_| self.doubt.is_none())?;
-                self.end(item, open, writer);
+                self.end(item, open, encoder);
             }
             _ => {
                 let communicator = self.communicators.id(transfer.communicator)?;
                 if transfer.mode != TransferMode::Persistent {
-                    self.post(item, transfer, communicator, writer);
+                    self.post(item, transfer, communicator, encoder);
                 } else if self.persistent.len() < MAX_REQUESTS {
                     self.persistent.insert(request, (*transfer, communicator));
                 }
@@ -148,7 +150,7 @@ impl Transfers {
         item: &Queued,
         transfer: &Transfer,
         communicator: CommunicatorId,
-        writer: &mut Writer,
+        encoder: &mut EventEncoder,
     ) {
         let Transfer { step, mode, request, peer, tag, bytes, .. } = *transfer;
         let (way, needs) = match (step, self.doubt) {
@@ -157,7 +159,7 @@ impl Transfers {
             (TransferStep::Peek | TransferStep::Receive | TransferStep::Failed, _) => {
                 self.posted_receives += 1;
                 let receive = Receive { communicator, peer, tag, order: self.posted_receives };
-                return self.post_receive(item, transfer, receive, writer);
+                return self.post_receive(item, transfer, receive, encoder);
             }
             (TransferStep::Send, _) => (Way::Send { peer: peer as u32, tag }, Needs::Some),
             (TransferStep::All, _) => (Way::Collective, Needs::All),
@@ -165,40 +167,46 @@ impl Transfers {
             (TransferStep::Root, _) => (Way::Collective, Needs::IsRoot),
             _ => (Way::Collective, Needs::Some),
         };
-        let route = self.outbox.routes.get(Route { communicator, way }, writer);
+        let route = self.outbox.routes.get(Route { communicator, way }, encoder);
         let (route, number) = (route.id, route.numbers.end(0));
         let is_open = mode == TransferMode::Started && self.doubt.is_none();
         if is_open {
             self.add_request(request, Open::Numbered { route, number, needs });
         }
         let written = item.as_written(if is_open { Phase::Post } else { Phase::Whole }, needs);
-        self.outbox.put(model::Transfer { route, number, bytes, ..written }, None, writer);
+        self.outbox.put(model::Transfer { route, number, bytes, ..written }, None, encoder);
     }
 
     #[inline(always)]
-    fn post_receive(&mut self, item: &Queued, transfer: &Transfer, receive: Receive, writer: &mut Writer) {
+    fn post_receive(
+        &mut self,
+        item: &Queued,
+        transfer: &Transfer,
+        receive: Receive,
+        encoder: &mut EventEncoder,
+    ) {
         match (transfer.step, transfer.mode) {
             (TransferStep::Failed, _) => self.outbox.give_up(&receive),
             (TransferStep::Peek, _) => {
-                self.outbox.put(item.as_written(Phase::Peek, Needs::Some), Some(receive), writer)
+                self.outbox.put(item.as_written(Phase::Peek, Needs::Some), Some(receive), encoder)
             }
             (_, TransferMode::Started) => {
                 match receive.is_wild() {
                     true => self.outbox.open_wildcard(&receive),
-                    false => self.outbox.routes.get(receive.route(), writer).numbers.post(receive.order),
+                    false => self.outbox.routes.get(receive.route(), encoder).numbers.post(receive.order),
                 }
                 self.add_request(transfer.request, Open::Receive { receive, posted: item.call.start });
             }
-            _ => self.outbox.put(item.as_written(Phase::Whole, Needs::Some), Some(receive), writer),
+            _ => self.outbox.put(item.as_written(Phase::Whole, Needs::Some), Some(receive), encoder),
         }
     }
 
     #[inline(always)]
-    fn end(&mut self, item: &Queued, open: Open, writer: &mut Writer) {
+    fn end(&mut self, item: &Queued, open: Open, encoder: &mut EventEncoder) {
         let (mut receive, posted) = match open {
             Open::Numbered { route, number, needs } => {
                 let written = model::Transfer { route, number, ..item.as_written(Phase::End, needs) };
-                return self.outbox.put(written, None, writer);
+                return self.outbox.put(written, None, encoder);
             }
             Open::Receive { receive, posted } => (receive, posted),
         };
@@ -211,16 +219,16 @@ impl Transfers {
                 return;
             }
             receive = Receive { peer, tag, ..receive };
-            self.outbox.routes.get(receive.route(), writer).numbers.post(receive.order);
+            self.outbox.routes.get(receive.route(), encoder).numbers.post(receive.order);
         }
         let written = match step {
             TransferStep::Cancelled => {
-                return self.outbox.routes.get(receive.route(), writer).numbers.cancel(receive.order);
+                return self.outbox.routes.get(receive.route(), encoder).numbers.cancel(receive.order);
             }
             TransferStep::Free => item.as_written(Phase::End, Needs::Some),
             _ => model::Transfer { posted, ..item.as_written(Phase::Whole, Needs::Some) },
         };
-        self.outbox.put(written, Some(receive), writer);
+        self.outbox.put(written, Some(receive), encoder);
     }
 
     #[cold]

@@ -6,7 +6,9 @@ use super::tally::Label;
 use super::transfers::Transfers;
 use super::{Context, Image};
 use rustc_hash::FxHashMap;
-use taut_recording::{BYTES_ATTRIBUTE, HOLDER_ATTRIBUTE, OBJECT_ATTRIBUTE, StringId, TransferCall, Writer};
+use taut_recording::{
+    BYTES_ATTRIBUTE, EventEncoder, HOLDER_ATTRIBUTE, OBJECT_ATTRIBUTE, StringId, TransferCall,
+};
 use taut_wire::record::{Message, Transfer, Word};
 use taut_wire::wrapped::{Attribute, CALL_IDS, TransferStep};
 
@@ -24,9 +26,10 @@ pub struct AttributeNames {
 }
 
 impl AttributeNames {
-    pub fn new(writer: &mut Writer) -> Self {
+    pub fn new(encoder: &mut EventEncoder) -> Self {
         let [bytes, peer, source, tag, communicator] =
-            [BYTES_ATTRIBUTE, "peer", "source", "tag", "communicator"].map(|name| writer.string(name));
+            [BYTES_ATTRIBUTE, "peer", "source", "tag", "communicator"]
+                .map(|name| encoder.interner.string(name));
         Self { bytes, peer, source, tag, communicator }
     }
 }
@@ -73,9 +76,9 @@ impl Wrapped {
             }
             Attribute::Bytes => context.names.bytes,
             Attribute::Peer => context.names.peer,
-            Attribute::Object => context.writer.string(OBJECT_ATTRIBUTE),
-            Attribute::Holder => context.writer.string(HOLDER_ATTRIBUTE),
-            Attribute::Node => context.writer.string("node"),
+            Attribute::Object => context.encoder.interner.string(OBJECT_ATTRIBUTE),
+            Attribute::Holder => context.encoder.interner.string(HOLDER_ATTRIBUTE),
+            Attribute::Node => context.encoder.interner.string("node"),
         };
         (self.attributes.len() < 16).then(|| self.attributes.push((name, word.value())))
     }
@@ -95,14 +98,18 @@ impl Wrapped {
         match message {
             Message::CallName(call) if (call.id as usize) < CALL_IDS => {
                 let text = String::from_utf8_lossy(text).into_owned();
-                let label =
-                    Label { name: context.writer.string(&text), category: libraries::category(call.source) };
+                let label = Label {
+                    name: context.encoder.interner.string(&text),
+                    category: libraries::category(call.source),
+                };
                 self.calls.resize(self.calls.len().max(call.id as usize + 1), None);
                 self.calls[call.id as usize] = Some((text, label));
             }
             Message::CallSubject(subject) => {
                 let (call, _) = self.calls.get(subject.id as usize)?.as_ref()?;
-                self.name = Some(context.writer.string(&format!("{call} {}", String::from_utf8_lossy(text))));
+                self.name = Some(
+                    context.encoder.interner.string(&format!("{call} {}", String::from_utf8_lossy(text))),
+                );
             }
             Message::NewCommunicator(members) => {
                 Image::of(owner, context.images).transfers.communicators.join(&members)
@@ -174,7 +181,7 @@ impl Context<'_> {
         let region =
             self.tasks.space(owner.pid, owner.identity.process).and_then(|space| space.find(address));
         let place =
-            region.map(|region| region.module.function_at(address.wrapping_sub(region.bias), self.writer));
-        self.writer.string(&place.map_or(what.into(), |place| format!("{what} in {place}")))
+            region.map(|region| region.module.function_at(address.wrapping_sub(region.bias), self.encoder));
+        self.encoder.interner.string(&place.map_or(what.into(), |place| format!("{what} in {place}")))
     }
 }
