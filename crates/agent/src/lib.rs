@@ -3,43 +3,28 @@
 //! It stamps a time and writes to a per-thread ring; the collector does the rest. It has no allocator
 //! and no standard library, keeps `errno`, and imports only what both glibc and musl export, since a
 //! missing symbol would stop the program from starting. Without a collector it only forwards calls.
+//!
+//! The modules are layers. Each imports only the layers above it in this table.
+//!
+//! | Layer | Holds |
+//! |---|---|
+//! | [`arch`] | Assembly and ABI constants for the processor |
+//! | [`sys`] | Safe forms of system calls, libc and the dynamic loader |
+//! | [`ring`] | The collector's shared memory and socket, and the writing end of a ring |
+//! | [`thread`] | Each thread's state: its rings, its open spans, and storage for the features |
+//! | [`features`] | What gets recorded: regions, samples, traced calls, wrapped libraries, GPUs |
+//! | [`lifecycle`] | Starts and stops the features as processes, threads and libraries come and go |
 
 // Workspace-wide checks build with unwinding, which needs `std`. The shipped build never does.
 #![cfg_attr(panic = "abort", no_std)]
 #![deny(clippy::indexing_slicing, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
-mod address_space;
-mod annotations;
 mod arch;
-mod arena;
-#[cfg(feature = "causal")]
-mod causal;
-mod channel;
-mod cuda;
-mod exec;
-mod fallback;
-mod functions;
-mod gpu;
-mod helper;
-mod identity;
-mod kernel;
-mod kfd;
+mod features;
 mod lifecycle;
-mod maps;
-mod measures;
-mod names;
-mod perf;
-mod python;
-mod rocm;
-mod seccomp;
-mod socket;
-mod spawn;
-mod switches;
-mod system;
+mod ring;
+mod sys;
 mod thread;
-mod timers;
-mod trace;
-mod wrappers;
 
 /// Nothing calls this: a test checks that the optimiser left no import of `abort`.
 #[cfg(panic = "abort")]

@@ -1,19 +1,57 @@
 //! Entry points of wrappers, which must see their caller's registers and stack.
 
 use super::abi::ARGUMENT_REGISTERS;
-use core::arch::{asm, global_asm, naked_asm};
-use core::ffi::{c_char, c_void};
-use taut_wire::arch::{REGISTER_COUNT, RegisterValues};
+use core::arch::asm;
 
-/// A call as it arrived.
+/// The registers of a call that is under way. Only the entry macros below make this structure.
 #[repr(C)]
-pub struct Entry {
+pub struct CallEntry {
     pub registers: [usize; ARGUMENT_REGISTERS],
-    /// The arguments after the sixth lie above it.
-    pub return_address: *const usize,
+    return_slot: *const usize,
 }
 
-impl Entry {
+/// The arguments that do not fit in registers. Passed by value, this structure lies where the callee expects them.
+/// If the call has fewer arguments, the rest is the caller's stack, which is copied but never interpreted.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct StackArguments<const WORDS: usize>(pub [usize; WORDS]);
+
+/// Calls a function that takes only integers and pointers.
+///
+/// # Safety
+/// `function` is the address of a function that takes these arguments, or the first few of them.
+#[inline(always)]
+pub unsafe fn call_with<const WORDS: usize>(
+    function: usize,
+    [a, b, c, d, e, f]: [usize; ARGUMENT_REGISTERS],
+    on_stack: StackArguments<WORDS>,
+) -> usize {
+    type Any<const WORDS: usize> =
+        unsafe extern "C" fn(usize, usize, usize, usize, usize, usize, StackArguments<WORDS>) -> usize;
+    // A smaller structure would travel in registers.
+    const { assert!(WORDS > 2) };
+    // SAFETY: the caller's promise. A function ignores the arguments that it does not have.
+    unsafe { core::mem::transmute::<usize, Any<WORDS>>(function)(a, b, c, d, e, f, on_stack) }
+}
+
+impl CallEntry {
+    /// The stack slot that holds the return address. Its address tells this call from others on the thread.
+    #[inline(always)]
+    pub fn return_slot(&self) -> *const usize {
+        self.return_slot
+    }
+
+    #[inline(always)]
+    pub fn return_address(&self) -> usize {
+        // SAFETY: the entry lies in the call's frame, so the call is under way.
+        unsafe { self.return_slot.read() }
+    }
+
+    #[inline(always)]
+    pub fn first_stack_argument(&self) -> *const usize {
+        self.return_slot.wrapping_add(1)
+    }
+
     /// # Safety
     /// `slot` holds the return address of a function with [`pass_entry_to`] for its body, whose frame is intact.
     pub unsafe fn below<'a>(slot: usize) -> &'a Self {
@@ -22,7 +60,7 @@ impl Entry {
     }
 }
 
-/// The stack pointer that a `longjmp` would restore: as musl keeps it, and as glibc does, which scrambles it.
+/// The stack pointer that a `longjmp` would restore: first as musl stores it, then as glibc does, which mangles it.
 ///
 /// # Safety
 /// `target` is a `jmp_buf`.
@@ -36,7 +74,7 @@ pub unsafe fn stack_pointers_of_jump(target: *const usize) -> [usize; 2] {
     [kept, kept.rotate_right(17) ^ guard]
 }
 
-/// The body of a naked function that calls `$body` with its [`Entry`], and returns what that does.
+/// The body of a naked function that calls `$body` with its [`CallEntry`], and returns its result.
 macro_rules! pass_entry_to {
     ($body:ident $(, $personality:ident)?) => {
         core::arch::naked_asm!(
@@ -61,7 +99,7 @@ macro_rules! pass_entry_to {
 }
 pub(crate) use pass_entry_to;
 
-/// As [`pass_entry_to`], but if `$body` returns 0 the call goes on to `$function`, as if it had been made to that.
+/// As [`pass_entry_to`], but if `$body` returns 0 the call goes on to `$function`, with its own return address.
 macro_rules! answer_or_jump_to {
     ($body:ident, $function:path) => {
         core::arch::naked_asm!(

@@ -1,22 +1,21 @@
 //! Instructions that make the hot paths cheap.
 
-use core::arch::{asm, global_asm, naked_asm};
-use core::ffi::{c_char, c_void};
-use taut_wire::arch::{REGISTER_COUNT, RegisterValues};
+use core::arch::asm;
+use core::ffi::c_char;
 
 /// Starts to take over a cache line that another processor has read. Any address will do.
 #[inline(always)]
-pub fn prepare_to_write<T>(address: *const T) {
+pub fn prefetch_for_write<T>(address: *const T) {
     // SAFETY: a prefetch changes no value and never faults.
     unsafe { asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) }
 }
 
 pub const WIDE_BYTES: usize = 32;
 
-/// A bit for each of the first [`WIDE_BYTES`] that is equal in both.
+/// A bit for each of the first [`WIDE_BYTES`] that is equal in both buffers.
 ///
 /// # Safety
-/// That many bytes are mapped at each, and `aligned` is a multiple of 16. They may lie past the end of an
+/// [`WIDE_BYTES`] are mapped at both addresses, and `aligned` is a multiple of 16. They may lie past the end of an
 /// object, which assembly may read though Rust may not.
 #[inline(always)]
 pub unsafe fn equal_bytes(text: *const c_char, aligned: *const u8) -> u32 {

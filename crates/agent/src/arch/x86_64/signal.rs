@@ -1,9 +1,8 @@
 //! Signal handlers, and the registers of the code that a signal interrupts.
 
-use core::arch::{asm, global_asm, naked_asm};
-use core::ffi::{c_char, c_void};
-use taut_wire::arch::{REGISTER_COUNT, RegisterValues};
-use taut_wire::arch::register;
+use core::arch::{asm, naked_asm};
+use core::marker::PhantomData;
+use taut_wire::arch::{REGISTER_COUNT, RegisterValues, register};
 
 /// Where a signal interrupted a thread.
 pub struct Interrupted<'a> {

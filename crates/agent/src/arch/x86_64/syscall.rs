@@ -25,8 +25,8 @@ pub unsafe fn system_call(number: i64, [a, b, c, d, e, f]: [usize; 6]) -> i64 {
     result
 }
 
-/// The body of a naked `syscall`. It jumps to the address in `$real`, so that it adds no frame, or to `$watched`
-/// while there is none, and for the calls that can install a seccomp filter.
+/// The body of a naked `syscall`. It jumps to the address in `$real`, so that it adds no frame. It jumps to `$watched`
+/// instead while `$real` is zero, and for the calls that can install a seccomp filter.
 macro_rules! watch_system_calls {
     ($real:ident, $watched:ident) => {
         core::arch::naked_asm!(

@@ -1,0 +1,193 @@
+//! The driver calls that launch, copy, allocate or wait.
+//!
+//! A training step makes seven driver calls for each kernel, so leaving the others out is most of what
+//! keeps Taut cheap. The runtime's calls end up in these driver calls, and are not traced a second time.
+
+use super::counters::{self, LaunchMode};
+use super::cupti::{self, CallbackData, Cupti, SUCCESS};
+use super::dependencies::{self, Dependency};
+use crate::features::gpu::managed;
+use crate::features::{pauses, python, regions};
+use crate::ring::arena;
+use crate::thread::{Name, trace};
+use core::ffi::c_void;
+use core::ptr::{null, null_mut};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, Ordering};
+use taut_wire::Features;
+use taut_wire::record::{CallKind, GpuNoWork, family, pause_request};
+
+const DRIVER_DOMAIN: u32 = 1;
+/// Above the highest callback id, which is near 850 in CUDA 13.
+const CALLBACK_IDS: usize = 2048;
+
+enum DriverRole {
+    Plain,
+    Orders(Dependency),
+    Launch,
+    LaunchMany,
+    Transfer,
+    AllocateManaged,
+    Free,
+    BeginCapture,
+    EndCapture,
+    PauseRequest(u8),
+}
+
+/// Calls are matched by the start of their name, which covers the `_v2`, `_ptsz` and `Async` forms of any version.
+/// The first match counts.
+static TRACED: [(&str, DriverRole); 32] = [
+    ("cuLaunchCooperativeKernelMultiDevice", DriverRole::LaunchMany),
+    ("cuLaunchKernel", DriverRole::Launch),
+    ("cuLaunchCooperativeKernel", DriverRole::Launch),
+    ("cuGraphLaunch", DriverRole::LaunchMany),
+    ("cuStreamBeginCapture", DriverRole::BeginCapture),
+    ("cuStreamEndCapture", DriverRole::EndCapture),
+    ("cuLaunchHostFunc", DriverRole::Plain),
+    ("cuGraphInstantiate", DriverRole::Plain),
+    ("cuMemcpy", DriverRole::Transfer),
+    ("cuMemset", DriverRole::Transfer),
+    ("cuMemPrefetch", DriverRole::Plain),
+    ("cuMemAllocManaged", DriverRole::AllocateManaged),
+    ("cuMemAlloc", DriverRole::Plain),
+    ("cuMemFree", DriverRole::Free),
+    ("cuMemHostAlloc", DriverRole::Plain),
+    ("cuMemHostRegister", DriverRole::Plain),
+    ("cuMemHostUnregister", DriverRole::Plain),
+    ("cuMemCreate", DriverRole::Plain),
+    ("cuMemRelease", DriverRole::Plain),
+    ("cuMemMap", DriverRole::Plain),
+    ("cuMemUnmap", DriverRole::Plain),
+    ("cuCtxSynchronize", DriverRole::Orders(dependencies::HOST_FOR_CONTEXT)),
+    ("cuStreamSynchronize", DriverRole::Orders(dependencies::HOST_FOR_STREAM)),
+    ("cuEventSynchronize", DriverRole::Orders(dependencies::HOST_FOR_EVENT)),
+    ("cuStreamWaitEvent", DriverRole::Orders(dependencies::STREAM_FOR_EVENT)),
+    ("cuStreamWaitValue", DriverRole::Plain),
+    ("cuEventRecord", DriverRole::Orders(dependencies::RECORD_EVENT)),
+    ("cuCtxCreate", DriverRole::Plain),
+    ("cuDevicePrimaryCtxRetain", DriverRole::Plain),
+    ("cuModuleLoad", DriverRole::Plain),
+    ("cuProfilerStart", DriverRole::PauseRequest(pause_request::RESUME)),
+    ("cuProfilerStop", DriverRole::PauseRequest(pause_request::PAUSE)),
+];
+
+/// For each callback id, an index into [`TRACED`].
+static ROLES: [AtomicU8; CALLBACK_IDS] = [const { AtomicU8::new(u8::MAX) }; CALLBACK_IDS];
+static SUBSCRIBER: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+/// Unlike `Features::GPU_COUNTERS`, this flag cannot change between the entry of a call and its exit.
+static COUNTS_LAUNCHES: AtomicBool = AtomicBool::new(false);
+static OPEN_CAPTURES: AtomicU32 = AtomicU32::new(0);
+
+pub fn subscribe(cupti: &Cupti) -> Result<(), &'static str> {
+    let mut subscriber = null_mut();
+    COUNTS_LAUNCHES.store(arena::records(Features::GPU_COUNTERS), Ordering::Relaxed);
+    // SAFETY: `subscriber` is a valid place for the result, and `on_call` has CUPTI's callback type.
+    if unsafe { (cupti.subscribe)(&mut subscriber, on_call, null_mut()) } != SUCCESS {
+        return Err(
+            "CUPTI refused. Another profiler or debugger holds it, or it does not match the driver; \
+                    name one that does with --set cuda.cupti=PATH",
+        );
+    }
+    SUBSCRIBER.store(subscriber, Ordering::Release);
+    for (id, role) in (0..).zip(&ROLES) {
+        let mut name = null();
+        // SAFETY: CUPTI returns a static string for an id that it knows.
+        let name = unsafe {
+            ((cupti.callback_name)(DRIVER_DOMAIN, id, &mut name) == SUCCESS).then(|| Name::new(name))
+        };
+        let matches = |(start, _): &(&str, DriverRole)| {
+            name.is_some_and(|name| name.bytes().starts_with(start.as_bytes()))
+        };
+        if let Some(place) = TRACED.iter().position(matches) {
+            role.store(place as u8, Ordering::Relaxed);
+            // SAFETY: the subscriber is CUPTI's own handle.
+            unsafe { (cupti.enable_callback)(1, subscriber, DRIVER_DOMAIN, id) };
+        }
+    }
+    Ok(())
+}
+
+pub fn unsubscribe(cupti: &Cupti) {
+    // SAFETY: the subscriber is the handle from `subscribe`.
+    unsafe { (cupti.unsubscribe)(SUBSCRIBER.load(Ordering::Acquire)) };
+}
+
+unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, call: *const c_void) {
+    // SAFETY: in the driver's domain, CUPTI passes its callback data.
+    let Some(call) = (unsafe { call.cast::<CallbackData>().as_ref() }).filter(|_| domain == DRIVER_DOMAIN)
+    else {
+        return;
+    };
+    let place = ROLES.get(id as usize).map(|place| usize::from(place.load(Ordering::Relaxed)));
+    let Some((_, role)) = place.and_then(|place| TRACED.get(place)) else { return };
+    // SAFETY: the role is that of the call.
+    unsafe { if call.is_exit == 0 { on_entry(call, role) } else { on_exit(call, role) } }
+}
+
+fn counts(role: &DriverRole) -> bool {
+    matches!(role, DriverRole::Launch | DriverRole::LaunchMany) && COUNTS_LAUNCHES.load(Ordering::Relaxed)
+}
+
+/// # Safety
+/// The call is one that the table gives this role.
+unsafe fn on_entry(call: &CallbackData, role: &DriverRole) {
+    static IS_FIRST: AtomicBool = AtomicBool::new(true);
+    if IS_FIRST.load(Ordering::Relaxed)
+        && IS_FIRST.swap(false, Ordering::Relaxed)
+        && arena::records(Features::UNIFIED_MEMORY)
+    {
+        cupti::loaded().into_iter().for_each(super::activity::watch_pages);
+    }
+    // A launch into a stream under capture runs nothing, so no kernel is owed for it.
+    let runs = matches!(role, DriverRole::Launch | DriverRole::LaunchMany)
+        && OPEN_CAPTURES.load(Ordering::Relaxed) == 0;
+    let mut kind = if runs { CallKind::Launch } else { CallKind::Other };
+    // SAFETY: the caller's promise. CUPTI gives null or a kernel's symbol, a static name, and a word to keep.
+    unsafe {
+        #[cfg(feature = "causal")]
+        if runs {
+            crate::features::causal::note_launch(Name::new(call.symbol_name));
+        }
+        if let Some(kept) = call.scratch.as_mut().filter(|_| counts(role)) {
+            let mode = counters::before_launch(call, runs && matches!(role, DriverRole::Launch));
+            (*kept, kind) = (mode as u64, if mode == LaunchMode::Counted { CallKind::Counted } else { kind });
+        }
+        match role {
+            DriverRole::Launch | DriverRole::LaunchMany | DriverRole::Transfer => {
+                python::send_calling_stack()
+            }
+            DriverRole::Free => managed::note_free(call.parameters.cast::<u64>().read()),
+            _ => {}
+        }
+        regions::begin_gpu_call(Name::new(call.function_name), kind, call.correlation);
+    }
+}
+
+/// # Safety
+/// The call is one that the table gives this role.
+unsafe fn on_exit(call: &CallbackData, role: &DriverRole) {
+    // SAFETY: on exit, CUPTI points at the driver's result, and at the word that it has kept.
+    let (result, mode) = unsafe { (call.result.as_ref(), call.scratch.as_ref()) };
+    let has_failed = result.is_some_and(|&result| result != 0);
+    if let Some(&mode) = mode.filter(|_| counts(role)) {
+        counters::after_launch(call, mode, has_failed);
+    }
+    regions::end(family::GPU_CALL);
+    match role {
+        DriverRole::Launch | DriverRole::LaunchMany if has_failed => {
+            trace::message(&GpuNoWork { correlation: call.correlation }, &[])
+        }
+        // SAFETY: the caller's promise.
+        DriverRole::Orders(dependency) if !has_failed => unsafe { dependency.send(call) },
+        // SAFETY: the caller's promise.
+        DriverRole::AllocateManaged if !has_failed => unsafe {
+            managed::note_allocation(call.parameters.cast())
+        },
+        DriverRole::BeginCapture if !has_failed => _ = OPEN_CAPTURES.fetch_add(1, Ordering::Relaxed),
+        DriverRole::PauseRequest(kind) => pauses::send(*kind),
+        DriverRole::EndCapture => {
+            let _ =
+                OPEN_CAPTURES.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |open| open.checked_sub(1));
+        }
+        _ => {}
+    }
+}

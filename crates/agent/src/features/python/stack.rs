@@ -1,0 +1,104 @@
+//! Writing Python's frames to a ring, and a thread's cache of the code objects that the collector knows already.
+
+use crate::ring::channel::Channel;
+use core::cell::Cell;
+use taut_wire::hash::mix;
+use taut_wire::python::{CODE_SLOTS, Code, Interpreter, Memory, Step};
+use taut_wire::record::{Fields, PythonCode, PythonText, Tag, Word, message_words};
+
+const RECENT_FRAMES: usize = 512;
+/// A new code object can get the address of a freed one, so a frame's code is read again after this many stacks.
+const RECENT_STACKS: u32 = 8;
+/// A key may lie in any of this many slots in a row.
+const WAYS: usize = 4;
+
+/// Makes room in a ring for that many words.
+pub type Room<'a> = &'a dyn Fn(u64) -> bool;
+
+pub struct CodeCache {
+    keys: [Cell<u64>; CODE_SLOTS],
+    evictions: Cell<usize>,
+    stacks_sent: Cell<u32>,
+    /// Outer frames stay as they are, so the key of their code need not be read again. Each entry is a frame's
+    /// hash and that key.
+    recent: [Cell<(u64, u64)>; RECENT_FRAMES],
+}
+
+fn send<F: Fields>(fields: &F, text: &[u8], channel: &Channel, room: Room) -> Option<()> {
+    room(message_words::<F>(text.len())).then(|| channel.put_message(fields, text))
+}
+
+impl CodeCache {
+    #[inline(always)]
+    fn ways(&self, key: u64) -> impl Iterator<Item = (u32, &Cell<u64>)> + Clone {
+        let first = (key >> 40) as usize % CODE_SLOTS / WAYS * WAYS;
+        (first as u32..).zip(self.keys.get(first..first + WAYS).unwrap_or_default())
+    }
+
+    #[inline(always)]
+    pub fn slot(&self, key: u64) -> Option<u32> {
+        self.ways(key).find(|(_, known)| known.get() == key).map(|(slot, _)| slot)
+    }
+
+    /// Returns the slot that the collector now reads as `code`.
+    #[cold]
+    pub fn introduce(
+        &self,
+        python: &Interpreter,
+        memory: &mut impl Memory,
+        code: &Code,
+        channel: &Channel,
+        room: Room,
+    ) -> Option<u32> {
+        let mut ways = self.ways(code.key());
+        let oldest = self.evictions.replace(self.evictions.get().wrapping_add(1)) % WAYS;
+        let (slot, known) = ways.clone().find(|(_, known)| known.get() == 0).or_else(|| ways.nth(oldest))?;
+        known.set(0);
+        send(
+            &PythonCode { slot, minor: python.layout.minor, first_line: code.first_line },
+            &[],
+            channel,
+            room,
+        )?;
+        python.texts(memory, code, |part, width, text| {
+            send(&PythonText { slot, part, width }, text, channel, room)
+        })?;
+        known.set(code.key());
+        Some(slot)
+    }
+
+    /// A stack that cannot be read or written whole is left without its last word, and so is ignored.
+    pub fn send_stack<M: Memory>(
+        &self,
+        python: &Interpreter,
+        memory: &mut M,
+        state: u64,
+        channel: &Channel,
+        room: Room,
+    ) -> Option<()> {
+        let put = |word| (channel.has_room(1) || room(1)).then(|| channel.put_word(word));
+        let (mut steps, sent) = (0, self.stacks_sent.replace(self.stacks_sent.get().wrapping_add(1)));
+        python.walk(memory, state, |memory, step| {
+            steps += 1;
+            let (frame, address, instruction) = match step {
+                Step::Entry { address } => return put(Word::with_value(Tag::PythonEntry, 0, address)),
+                Step::Frame { frame, code, instruction } => (frame, code, instruction),
+            };
+            let hash = mix([frame, address, instruction.into(), 0]);
+            let recent = self.recent.get((hash >> 40) as usize % RECENT_FRAMES)?;
+            let slot = match Some(recent.get())
+                .filter(|recent| recent.0 == hash && sent.wrapping_add(steps) % RECENT_STACKS != 0)
+                .and_then(|(_, key)| self.slot(key))
+            {
+                Some(slot) => slot,
+                None => {
+                    let code = python.code(memory, address)?;
+                    recent.set((hash, code.key()));
+                    self.slot(code.key()).or_else(|| self.introduce(python, memory, &code, channel, room))?
+                }
+            };
+            put(Word::wide(Tag::PythonFrame, slot, instruction.into()))
+        })?;
+        put(Word::with_value(Tag::PythonStack, 0, steps.into()))
+    }
+}

@@ -1,0 +1,14 @@
+//! The dynamic loader: loaded binaries, their symbols, and the functions that the agent's wrappers hide.
+
+mod agent;
+mod binary;
+mod next;
+mod scope;
+mod symbols;
+
+pub use agent::{agent_folder, agent_path};
+pub use binary::{Binary, Import, find_binary, is_agent};
+pub use next::{Next, Real};
+pub use scope::Scope;
+pub use symbols::{SymbolName, Symbols};
+pub use taut_vendors::function;
