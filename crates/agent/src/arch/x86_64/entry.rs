@@ -2,6 +2,7 @@
 
 use super::abi::ARGUMENT_REGISTERS;
 use core::arch::asm;
+use taut_wire::arch::PAGE_BYTES;
 
 /// The registers of a call that is under way. Only the entry macros below make this structure.
 #[repr(C)]
@@ -50,6 +51,12 @@ impl CallEntry {
     #[inline(always)]
     pub fn first_stack_argument(&self) -> *const usize {
         self.return_slot.wrapping_add(1)
+    }
+
+    /// How many stack arguments lie in a page that is known to be mapped, because the return address lies there too.
+    #[inline(always)]
+    pub fn stack_arguments_in_page(&self) -> usize {
+        (PAGE_BYTES - 1 - self.return_slot.addr() % PAGE_BYTES) / size_of::<usize>()
     }
 
     /// # Safety

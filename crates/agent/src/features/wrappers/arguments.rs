@@ -3,7 +3,6 @@
 use crate::arch::abi::ARGUMENT_REGISTERS;
 use crate::arch::{self, CallEntry, StackArguments};
 use crate::sys::memory;
-use taut_wire::arch::PAGE_BYTES;
 
 pub struct Arguments<const WORDS: usize> {
     registers: [usize; ARGUMENT_REGISTERS],
@@ -17,8 +16,7 @@ impl<const WORDS: usize> Arguments<WORDS> {
     #[inline(always)]
     pub unsafe fn new(entry: &CallEntry) -> Self {
         let (first, mut stacked) = (entry.first_stack_argument(), StackArguments([0; WORDS]));
-        let in_page = (PAGE_BYTES - 1 - first.addr().wrapping_sub(size_of::<usize>()) % PAGE_BYTES)
-            / size_of::<usize>();
+        let in_page = entry.stack_arguments_in_page();
         // SAFETY: the words are read only as far as the stack goes. A fibre's stack may end just above its first call.
         unsafe {
             if in_page >= WORDS || memory::is_readable(first.wrapping_add(in_page).addr()) {
