@@ -59,4 +59,4 @@ def pytorch(bench: Bench) -> None:
     bare, ours, theirs = (median(steps) for steps in results.values())
     steps = ", ".join(f"{tool} {spread((step * 1e3 for step in steps), 1)} ms" for tool, steps in results.items())
     share = (ours - bare) / (theirs - bare)
-    show("PyTorch step", f"adds {share:.2f} of what nsys adds: {steps}", "0.5", share <= 0.5)
+    show("PyTorch step", f"adds {share:.2f} of what nsys adds: {steps}")

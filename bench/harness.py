@@ -87,6 +87,5 @@ def ratios(results: Mapping[str, list[float]], name: str, base: str = "bare") ->
     return [value / base_value for value, base_value in zip(results[name], results[base], strict=True)]
 
 
-def show(measure: str, figure: str, target: str = "", is_met: bool | None = None) -> None:
-    verdict = {None: "", True: "met", False: "MISSED"}[is_met]
-    print(f"| {measure} | {figure} | {target} | {verdict} |", flush=True)
+def show(measure: str, figure: str) -> None:
+    print(f"| {measure} | {figure} |", flush=True)

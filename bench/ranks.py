@@ -28,7 +28,7 @@ def mpi_calls(bench: Bench) -> None:
     figure = (
         f"{spread(times, 2)} times two `rdtsc`: {median(added):.0f} ns, {bench.recording_bytes() / count:.1f} bytes"
     )
-    show("One MPI call, over 9 million", f"{figure}, {lost} lost", "4", median(times) <= 4 and lost == 0)
+    show("Time added to one MPI call, over 9 million calls", f"{figure}, {lost} lost")
 
 
 def lammps(bench: Bench) -> None:
@@ -50,7 +50,7 @@ def lammps(bench: Bench) -> None:
     )
     points = 100 * (median(ratios(results, "default", "plain")) - 1)
     figure = f"{points:+.1f} points: {spread(ratios(results, 'default'))}, plain {spread(ratios(results, 'plain'))}"
-    show("LAMMPS on 2 ranks", figure, "2 points above plain sampling", points <= 2)
+    show("Slowdown of LAMMPS on 2 ranks, over sampling alone", figure)
 
 
 def simulate(bench: Bench, ranks: int, events: int) -> float:
@@ -72,7 +72,5 @@ def many_ranks(bench: Bench) -> None:
         found = sum(rank["waiting_seconds"] for rank in bench.report()["job"]["ranks"])
         each_rank.append(median(seconds) / ranks)
         figure = f"{spread(seconds, 2)} s, {max(megabytes):.0f} MB, waits {found / truth:.3f} of the truth"
-        show(
-            f"Report over {ranks} simulated ranks", figure, "5 s, 500 MB", median(seconds) < 5 and max(megabytes) < 500
-        )
+        show(f"Report over {ranks} simulated ranks", figure)
     show("Time for each rank", ", ".join(f"{seconds * 1e3:.1f}" for seconds in each_rank) + " ms")

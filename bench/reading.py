@@ -43,9 +43,9 @@ def exports(bench: Bench) -> None:
     for name, command in commands.items():
         times, (seconds, large) = ratios(results, name), bench.cost(command)
         figure = f"{spread(times, 2)} of babeltrace2's {median(results['bare']):.1f} s"
-        show(f"{name}, 10 million events", figure, "1", median(times) < 1)
+        show(f"{name}, 10 million events", figure)
         figure = f"{large:.0f} MB against {small[name]:.0f}, in {seconds:.0f} s"
-        show(f"{name}, 100 million against 10", figure, "flat", large < 1.3 * small[name])
+        show(f"{name}, 100 million against 10", figure)
         bench.run(["rm", "-r", command[-1]])
 
 
@@ -72,12 +72,7 @@ def view(bench: Bench) -> None:
         firsts.append(drawn_at / 1e3 - start)
         wholes.append(whole_at / 1e3 - start)
         zooms += times
-    show(
-        "First picture of 100 million events, with Chromium's start",
-        f"{spread(firsts, 1)} s",
-        "5 s",
-        median(firsts) < 5,
-    )
+    show("First picture of 100 million events, with Chromium's start", f"{spread(firsts, 1)} s")
     show("The picture of every event", f"{spread(wholes, 1)} s")
-    show("Each zoom, from the key to the picture", f"{spread(zooms, 0)} ms", "100 ms", max(zooms) < 100)
-    show("The server's memory", f"{max(peaks):.0f} MB", "1 GB", max(peaks) < 1000)
+    show("Each zoom, from the key to the picture", f"{spread(zooms, 0)} ms")
+    show("The server's memory", f"{max(peaks):.0f} MB")

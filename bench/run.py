@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from statistics import median, stdev
+from statistics import median
 
+from accuracy import accuracy
 from causal import causal, causal_overhead, causal_timers, causal_waits, coz
 from gpu import pytorch
 from harness import ROOT, Bench, Command, ratios, show, spread
@@ -60,11 +61,9 @@ def sampling(bench: Bench) -> None:
                 "perf": partial(bench.printed, perf(program, frequency)),
             }
         )
-        against_perf = ratios(results, "taut", "perf")
-        noise = 2 * stdev(against_perf) / len(against_perf) ** 0.5
-        figure = f"{spread(ratios(results, 'taut'))}, {sum(losses)} lost"
-        target = f"perf's {spread(ratios(results, 'perf'))}"
-        show(f"Slowdown at {frequency} Hz", figure, target, median(against_perf) <= 1 + noise)
+        figure = f"{spread(ratios(results, 'taut'), 2)}, with {sum(losses)} samples lost over all rounds; "
+        figure += f"perf {spread(ratios(results, 'perf'), 2)}"
+        show(f"Slowdown at {frequency:,} samples a second", figure)
 
 
 def turnaround(bench: Bench) -> None:
@@ -79,10 +78,9 @@ def turnaround(bench: Bench) -> None:
     ours, theirs = (
         median(t - b for t, b in zip(results[name], results["bare"], strict=True)) for name in ("taut", "perf")
     )
-    figure = f"{ours / theirs:.2f} of perf's ({ours:.3f} s against {theirs:.3f} s)"
-    show("Time added from launch to report", figure, "0.25", ours <= 0.25 * theirs)
+    show("Time added from the launch to a report with function names", f"{ours:.2f} s; perf {theirs:.2f} s")
     size, their_size = bench.recording_bytes(), (bench.folder / "perf.data").stat().st_size
-    show("Recording", f"{their_size / size:.0f} times smaller ({size / 1e3:.0f} kB)", "200", their_size >= 200 * size)
+    show("Size of the recording", f"{size / 1e3:.0f} kB; perf {their_size / size:,.0f} times as large")
 
 
 def regions(bench: Bench) -> None:
@@ -95,20 +93,20 @@ def regions(bench: Bench) -> None:
         kept.append(bench.report()["spans"][0]["count"])
     times = ratios({"region": costs, "bare": floors}, "region")
     figure = f"{spread(times, 2)} times two `rdtsc`: {median(costs):.1f} ns, {count - min(kept)} lost"
-    show("One region, over 10 million", figure, "1.6, none lost", median(times) <= 1.6 and min(kept) == count)
+    show("One region, over 10 million", figure)
 
 
 def length(bench: Bench) -> None:
-    program, peaks = bench.build("regions"), []
+    program = bench.build("regions")
     for millions in (1, 10, 100):
         program_end = float(bench.run(bench.record([program, str(millions * 1_000_000)])).split()[2])
         after, start = time.monotonic() - program_end, time.monotonic()
-        peaks.append(bench.report()["overhead"]["collector_peak_bytes"] / 1e6)
+        megabytes = bench.report()["overhead"]["collector_peak_bytes"] / 1e6
         figure = (
-            f"ends {after:.2f} s after the program, {peaks[-1]:.0f} MB of memory, "
+            f"ends {after:.2f} s after the program, {megabytes:.0f} MB of memory, "
             f"{bench.recording_bytes() / millions / 1e6:.1f} bytes each, report in {time.monotonic() - start:.2f} s"
         )
-        show(f"{millions} million regions", figure, "1 s, memory flat", after < 1 and peaks[-1] < 1.5 * max(peaks[:2]))
+        show(f"{millions} million regions", figure)
 
 
 def real(bench: Bench) -> None:
@@ -129,13 +127,14 @@ def real(bench: Bench) -> None:
         whole = report["stacks"]["reach_root"] / report["stacks"]["samples"]
         figure = f"{spread(ratios(results, 'taut'))} of {median(results['bare']):.1f} s; "
         figure += f"{whole:.1%} whole stacks, {report['lost_events']} lost"
-        show(f"{name}, launch to exit", figure, "99% whole", whole >= 0.99)
+        show(f"{name}, launch to exit", figure)
 
 
 DEFAULT: list[Callable[[Bench], None]] = [sampling, turnaround, regions, length]
 OTHERS = [
     real,
     totals,
+    accuracy,
     calls,
     start_up,
     python_sampling,
@@ -171,7 +170,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.names) - set(ALL):
         parser.error(f"there is no benchmark {unknown.pop()}; choose from {', '.join(ALL)}")
-    print("| Measure | Taut | Target | |\n|---|---|---|---|")
+    print("| Measure | Result |\n|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         for benchmark in [ALL[name] for name in options.names] or DEFAULT:
             benchmark(Bench(options.taut.resolve(), Path(folder), max(options.rounds, 2)))

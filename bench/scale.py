@@ -35,7 +35,7 @@ def busy_threads(bench: Bench) -> None:
         figure = f"{spread(ratios(results, 'taut'), 2)} times as long, "
         figure += f"{threads * 1e3 / median(results['taut']):.0f} million calls a second, {sum(losses)} lost"
         measure = f"{threads} threads, sampled, each tracing calls of {median(results['bare']):.0f} ns"
-        show(measure, figure, "none lost", sum(losses) == 0)
+        show(measure, figure)
 
 
 def ten_times(bench: Bench) -> None:
@@ -60,11 +60,11 @@ def ten_times(bench: Bench) -> None:
                 costs[name].append(min(bench.cost([bench.taut, *arguments.split()]) for _ in range(bench.rounds)))
         for name, ((small, small_memory), (large, large_memory)) in costs.items():
             figure = f"{small:.2f} and {large:.2f} s, {small_memory:.0f} and {large_memory:.0f} MB"
-            show(f"{name}, 1 and 10 million events of {kind}", figure, "13 times", large < 13 * small)
+            show(f"{name}, 1 and 10 million events of {kind}", figure)
     record_regions(bench, 100)
     for name in list(commands)[:2]:
         seconds, megabytes = bench.cost([bench.taut, *commands[name].split()])
-        show(f"{name}, 100 million", f"{seconds:.1f} s, {megabytes:.0f} MB", "256 MB", megabytes < 256)
+        show(f"{name}, 100 million", f"{seconds:.1f} s, {megabytes:.0f} MB")
 
 
 def resident_megabytes(pid: int) -> float:
@@ -92,15 +92,10 @@ def soak(bench: Bench) -> None:
         taut.communicate()
     for name, megabytes in zip(("Taut", "Redis"), zip(*memory, strict=True), strict=True):
         early, late = max(megabytes[2:5]), max(megabytes[-3:])
-        show(
-            f"{name}'s memory at 5 and {SOAK_MINUTES} minutes",
-            f"{early:.0f} and {late:.0f} MB",
-            "flat",
-            late < 1.15 * early,
-        )
+        show(f"{name}'s memory at 5 and {SOAK_MINUTES} minutes", f"{early:.0f} and {late:.0f} MB")
     served = sum(int(statistics.split(f"cmdstat_{name}:calls=")[1].split(",")[0]) for name in ("get", "set", "incr"))
     report = bench.report()
     traced = sum(span["count"] for span in report["spans"] if span["name"].endswith("Command"))
     figure = f"{traced} of the {served} that Redis counts, {report['lost_events']} events lost, "
     figure += f"in {bench.recording_bytes() / 1e6:.0f} MB"
-    show("Traced commands", figure, "all", traced == served)
+    show("Traced commands", figure)

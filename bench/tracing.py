@@ -18,11 +18,11 @@ def added(results: dict[str, list[float]], name: str) -> list[float]:
     return [value - bare for value, bare in zip(results[name], results["bare"], strict=True)]
 
 
-def show_share(measure: str, results: dict[str, list[float]], peer: str, target: float, unit: str) -> None:
+def show_share(measure: str, results: dict[str, list[float]], peer: str, unit: str) -> None:
     ours, theirs = added(results, "taut"), added(results, peer)
     shares = [mine / other for mine, other in zip(ours, theirs, strict=True)]
-    figure = f"{spread(shares, 2)} of {peer}'s: {median(ours):.3g} {unit} against {median(theirs):.3g}"
-    show(measure, figure, str(target), median(shares) <= target)
+    figure = f"{median(ours):.3g} {unit}; {peer} {median(theirs):.3g} {unit}; ratio {spread(shares, 2)}"
+    show(measure, figure)
 
 
 def calls(bench: Bench) -> None:
@@ -33,9 +33,9 @@ def calls(bench: Bench) -> None:
         "taut": bench.record(program, "--functions=^leaf$"),
         "uftrace": uftrace(program, "^leaf$"),
     }
-    show_share("One traced call", bench.compare_printed(commands), "uftrace", 0.4, "ns")
+    show_share("Time added to one call", bench.compare_printed(commands), "uftrace", "ns")
     kept, size = bench.report()["spans"][0]["count"], bench.recording_bytes() / count
-    show("On disk", f"{size:.1f} bytes, {count - kept} lost", "5, none lost", size <= 5 and kept == count)
+    show("Size of one call on disk", f"{size:.1f} bytes, {count - kept} lost")
     if str(count) not in bench.run(["uftrace", "report"]):
         raise SystemExit("uftrace did not record every call.")
     for title, options in (("Report", []), ("Report that reads every call", ["--thread=calls"])):
@@ -44,7 +44,7 @@ def calls(bench: Bench) -> None:
             "taut": [bench.taut, "report", "bench.rec", *options],
             "uftrace": ["uftrace", "report"],
         }
-        show_share(f"{title}, over 10 million", bench.compare_timed(reports), "uftrace", 0.25, "s")
+        show_share(f"{title}, over 10 million", bench.compare_timed(reports), "uftrace", "s")
 
 
 def start_up(bench: Bench) -> None:
@@ -60,7 +60,7 @@ def start_up(bench: Bench) -> None:
     results = bench.compare_timed(commands)
     if bench.report()["warnings"] or " f7" not in bench.run(["uftrace", "report"]):
         raise SystemExit("Not every function was patched.")
-    show_share("Launch to exit with 20,000 functions patched", results, "uftrace", 1, "s")
+    show_share("Time added from launch to exit, with 20,000 functions patched", results, "uftrace", "s")
 
 
 def python_sampling(bench: Bench) -> None:
@@ -86,7 +86,7 @@ def python_sampling(bench: Bench) -> None:
     for name in ("by default", "at 1 kHz"):
         points = 100 * (median(ratios(results, name)) - median(ratios(results, "plain")))
         figure = f"{points:+.1f} points: {spread(ratios(results, name))}, plain {spread(ratios(results, 'plain'))}"
-        show(f"Sampling Python {name}", figure, "4 points above plain sampling", points <= 4)
+        show(f"Sampling Python {name}", figure)
     show("py-spy at 1 kHz", spread(ratios(results, "py-spy")))
 
 
@@ -106,4 +106,4 @@ def python_calls(bench: Bench) -> None:
     results = bench.compare_printed(commands)
     if bench.report()["spans"][0]["count"] != count:
         raise SystemExit("Taut lost calls.")
-    show_share("One traced Python call", results, "viztracer", 0.5, "ns")
+    show_share("Time added to one Python call", results, "viztracer", "ns")

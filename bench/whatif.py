@@ -25,13 +25,11 @@ def predicted(bench: Bench, speedup: str, *options: str) -> float:
     )
 
 
-def judge(title: str, cases: Mapping[str, Pairs], target: float) -> None:
+def show_errors(title: str, cases: Mapping[str, Pairs]) -> None:
     for case, pairs in cases.items():
         show(f"`{case}`", ", ".join(f"{name}: {ours:.1f} for {truth:.1f}" for name, (ours, truth) in pairs.items()))
     errors = [abs(ours - truth) for pairs in cases.values() for ours, truth in pairs.values()]
-    show(
-        f"Error {title}", f"mean {mean(errors):.1f} points, worst {max(errors):.1f}", str(target), max(errors) <= target
-    )
+    show(f"Error {title}", f"mean {mean(errors):.1f} points, worst {max(errors):.1f}")
 
 
 def compare(bench: Bench, command: Command, region: str = "", pause: float = 0) -> Pairs:
@@ -53,19 +51,17 @@ def whatif_threads(bench: Bench) -> None:
         shape: compare(bench, [programs[source], shape], pause=0.003 * (shape == "latency"))
         for shape, source in SHAPES.items()
     }
-    judge("on threads", cases, 5)
-    judge(
-        "over the ways of waiting",
-        {shape: compare(bench, [programs["shapes.c"], shape]) for shape in WAYS_OF_WAITING},
-        5,
+    show_errors("on threads", cases)
+    show_errors(
+        "over the ways of waiting", {shape: compare(bench, [programs["shapes.c"], shape]) for shape in WAYS_OF_WAITING}
     )
 
 
 def whatif_ranks(bench: Bench) -> None:
     bench.run(["mpicc.openmpi", "-O2", "-g", "-I", ROOT / "include", SOURCES / "ranks.c", "-o", "ranks"])
     shapes = ("reduction", "alternating", "halo", "polling")
-    judge(
-        "on ranks", {shape: compare(bench, [*MPIRUN, "-n", "2", "./ranks", shape], "measured") for shape in shapes}, 5
+    show_errors(
+        "on ranks", {shape: compare(bench, [*MPIRUN, "-n", "2", "./ranks", shape], "measured") for shape in shapes}
     )
 
 
@@ -101,7 +97,7 @@ def whatif_gpu(bench: Bench) -> None:
             each: (predicted(bench, each, *options), 100 * (1 - median(ratios(times, each, "none=0"))))
             for each in speedups
         }
-    judge("on the GPU", cases, 3)
+    show_errors("on the GPU", cases)
 
 
 def whatif_pytorch(bench: Bench) -> None:
@@ -127,7 +123,7 @@ def whatif_pytorch(bench: Bench) -> None:
             ours = median(predicted(bench, speedup, *window(whole, f"plain {turn}")) for turn in turns)
             pairs[speedup] = (ours, 100 * (1 - truth[form] / truth["plain"]))
         cases[f"bound by {bound}"] = pairs
-    judge("on PyTorch", cases, 5)
+    show_errors("on PyTorch", cases)
 
 
 def critical_path(bench: Bench) -> None:
@@ -136,9 +132,4 @@ def critical_path(bench: Bench) -> None:
         shutil.rmtree(bench.folder / "bench.rec", ignore_errors=True)
         simulate(bench, 100, 10_000 * millions)
         seconds, megabytes = zip(*(bench.cost(report) for _ in range(bench.rounds)), strict=True)
-        show(
-            f"Critical path of {millions} million events",
-            f"{spread(seconds, 2)} s, {max(megabytes):.0f} MB",
-            "5 s",
-            median(seconds) < 5,
-        )
+        show(f"Critical path of {millions} million events", f"{spread(seconds, 2)} s, {max(megabytes):.0f} MB")

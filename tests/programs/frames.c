@@ -24,11 +24,14 @@ APART void through_realigned(int size, long b, long c, long d, long e, long f, l
     leaf(sized);
 }
 
+/* Keeps the caller's frames standing until the test has seen the mark, and so until their samples are unwound. */
+APART void wait_for_test(void) { taut_progress("waiting"), getchar(); }
+
 /* Deeper than the kernel will copy. */
 APART void through_deep(int depth) {
     volatile char padding[1000];
     padding[0] = 0;
-    depth ? through_deep(depth - 1) : (leaf(padding), leaf(padding), leaf(padding));
+    depth ? through_deep(depth - 1) : (leaf(padding), leaf(padding), leaf(padding), wait_for_test());
 }
 
 /* One frame fills the copy, and the frames inside it are gone a moment later. */
@@ -39,6 +42,7 @@ APART void through_large(void) {
     padding[0] = 0;
     nap(200);
     for (double end = milliseconds(CLOCK_THREAD_CPUTIME_ID) + 100; milliseconds(CLOCK_THREAD_CPUTIME_ID) < end;) brief(rand() % 8);
+    wait_for_test();
 }
 
 APART void through_stripped(void) {

@@ -10,19 +10,26 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER, quiet = PTHREAD_MUTEX_
 static pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
 static pthread_cond_t condition = PTHREAD_COND_INITIALIZER;
 static pthread_barrier_t barrier;
-static int is_done;
+static volatile int is_awaited, is_done;
 static char bytes[1000];
+
+#define HOLD_AFTER(condition)              \
+    do {                                   \
+        while (!(condition)) usleep(1000); \
+        usleep(200000);                    \
+    } while (0)
 
 static void *hold(void *unused) {
     pthread_setname_np(pthread_self(), "holder");
     pthread_mutex_lock(&mutex);
     pthread_rwlock_wrlock(&lock);
     pthread_barrier_wait(&barrier);
-    usleep(200000);
+    /* Each wait is timed from when glibc shows a waiter: by a lock word of 2, and by a count of readers. */
+    HOLD_AFTER(__atomic_load_n(&mutex.__data.__lock, __ATOMIC_RELAXED) == 2);
     pthread_mutex_unlock(&mutex);
-    usleep(200000);
+    HOLD_AFTER(__atomic_load_n(&lock.__data.__readers, __ATOMIC_RELAXED) >> 3);
     pthread_rwlock_unlock(&lock);
-    usleep(200000);
+    HOLD_AFTER(is_awaited && __atomic_load_n(&quiet.__data.__lock, __ATOMIC_RELAXED) == 0);
     pthread_mutex_lock(&quiet);
     is_done = 1;
     pthread_mutex_unlock(&quiet);
@@ -38,6 +45,7 @@ int main(void) {
     pthread_mutex_lock(&mutex);
     pthread_rwlock_rdlock(&lock);
     pthread_mutex_lock(&quiet);
+    is_awaited = 1;
     while (!is_done) pthread_cond_wait(&condition, &quiet);
     pthread_join(holder, NULL);
 

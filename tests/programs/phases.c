@@ -57,6 +57,7 @@ int main(int count, char **arguments) {
         if (fork() == 0) taut_begin("chosen"), shown(), _exit(0);
         wait(0), nap(300), hidden();
     }
+    if (SCENARIO("undumpable")) prctl(PR_SET_DUMPABLE, 0), say("ready"), pause();
     if (SCENARIO("ticks")) tick_until_line(0);
     if (SCENARIO("flight")) {
         pthread_join(start(helper, 0), 0), start(sleeper, 0);

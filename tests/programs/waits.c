@@ -1,4 +1,4 @@
-/* Threads and processes whose critical path is known. Sleeps stand for work, since a busy machine cannot stretch them. */
+/* Threads and processes whose critical path is known. Sleeps stand for work, since a busy machine stretches them least. */
 #include "work.h"
 
 #include <poll.h>

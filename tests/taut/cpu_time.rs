@@ -1,6 +1,6 @@
 //! CPU time and waits are all there, once, at their times and with the right stacks. The lab checks the sums.
 
-use crate::lab::{Lab, Report, SAMPLERS, assert_near, is_root};
+use crate::harness::{Report, SAMPLERS, TestDir, assert_near, is_root};
 
 /// Both functions' shares of the CPU time are within 5 points of what the program measured.
 #[track_caller]
@@ -18,7 +18,7 @@ fn assert_true_shares(report: &Report, printed: &str, functions: [&str; 2]) {
 
 #[test]
 fn shares_hold_with_six_hundred_busy_threads_on_two_cores() {
-    let (lab, _alone) = (Lab::with(&["costs.c"]), Lab::alone());
+    let (lab, _alone) = (TestDir::with(&["costs.c"]), TestDir::alone());
     for sampler in SAMPLERS {
         let cores = "$(taskset -pc $$ | grep -o '[0-9]*' | sed -n 2,3p | paste -sd,)";
         let printed =
@@ -29,7 +29,7 @@ fn shares_hold_with_six_hundred_busy_threads_on_two_cores() {
 
 #[test]
 fn threads_of_half_a_millisecond_and_their_creator_have_their_shares() {
-    let lab = Lab::with(&["costs.c"]);
+    let lab = TestDir::with(&["costs.c"]);
     for sampler in SAMPLERS {
         let printed = lab.run(&format!("taut record -fo r.rec {sampler} -- costs short 5000"));
         assert_true_shares(&lab.report(""), &printed, ["heavy", "light"]);
@@ -38,7 +38,7 @@ fn threads_of_half_a_millisecond_and_their_creator_have_their_shares() {
 
 #[test]
 fn short_python_threads_keep_their_frames() {
-    let lab = Lab::with(&[]);
+    let lab = TestDir::with(&[]);
     lab.prepare(r#"cp "$ROOT/tests/programs/costs.py" ."#);
     for sampler in SAMPLERS {
         let printed = lab.run(&format!("taut record -fo r.rec {sampler} -- python3 costs.py threads"));
@@ -49,7 +49,7 @@ fn short_python_threads_keep_their_frames() {
 
 #[test]
 fn a_long_system_call_in_python_counts_once_for_the_function_that_made_it() {
-    let lab = Lab::with(&[]);
+    let lab = TestDir::with(&[]);
     lab.prepare(r#"cp "$ROOT/tests/programs/costs.py" ."#);
     for sampler in SAMPLERS {
         let printed = lab.run(&format!("taut record -fo r.rec {sampler} -- python3 costs.py call"));
@@ -61,7 +61,7 @@ fn a_long_system_call_in_python_counts_once_for_the_function_that_made_it() {
 
 #[test]
 fn a_storm_of_switches_has_the_kernels_cpu_time() {
-    let lab = Lab::with(&["costs.c"]);
+    let lab = TestDir::with(&["costs.c"]);
     let one_core = "taskset -c $(taskset -pc $$ | grep -o '[0-9]*$')";
     for command in [format!("{one_core} ./costs storm 50000"), "./costs storm 10000".into()] {
         for sampler in SAMPLERS {
@@ -74,7 +74,7 @@ fn a_storm_of_switches_has_the_kernels_cpu_time() {
 
 #[test]
 fn the_time_of_a_stopped_recorder_is_unsampled_and_not_the_kernels() {
-    let lab = Lab::with(&["costs.c"]);
+    let lab = TestDir::with(&["costs.c"]);
     let mut job = lab.start("taut record -o r.rec -- costs spin 3");
     job.line();
     job.signal_leader(libc::SIGSTOP);
@@ -89,7 +89,7 @@ fn the_time_of_a_stopped_recorder_is_unsampled_and_not_the_kernels() {
 
 #[test]
 fn waits_lie_in_their_own_windows_and_a_long_one_is_one() {
-    let lab = Lab::with(&["costs.c"]);
+    let lab = TestDir::with(&["costs.c"]);
     let wall = lab.record("", "costs naps 16").number("/wall_seconds");
     let sums = "SELECT (SELECT total(weight) FROM samples WHERE metric = 'blocked' AND time_ns < EDGE AND tid <> pid), \
                 (SELECT total(duration_ns) FROM states WHERE state = 'blocked' AND start_ns + duration_ns < EDGE AND tid <> pid)";
@@ -106,7 +106,7 @@ fn waits_lie_in_their_own_windows_and_a_long_one_is_one() {
 
 #[test]
 fn functions_add_up_in_any_window_of_a_report_and_of_a_query() {
-    let lab = Lab::with(&["costs.c"]);
+    let lab = TestDir::with(&["costs.c"]);
     for sampler in SAMPLERS {
         let (wall, mut random) =
             (lab.record(sampler, "costs naps 4").number("/wall_seconds"), fastrand::Rng::with_seed(3));
@@ -125,7 +125,7 @@ fn functions_add_up_in_any_window_of_a_report_and_of_a_query() {
 
 #[test]
 fn the_exits_of_many_short_processes_are_counted() {
-    let lab = Lab::with(&[]);
+    let lab = TestDir::with(&[]);
     lab.build("gcc", "costs.c", "-static -o costs");
     for sampler in SAMPLERS {
         // With timers nothing announces a static program, and these end before they can be found.
@@ -136,7 +136,7 @@ fn the_exits_of_many_short_processes_are_counted() {
 
 #[test]
 fn a_program_that_perf_events_are_taken_from_is_still_counted() {
-    let lab = Lab::with(&["costs.c"]);
+    let lab = TestDir::with(&["costs.c"]);
     lab.run("cp costs secret; chmod 111 secret");
     let mut programs = vec!["secret"];
     if is_root() {

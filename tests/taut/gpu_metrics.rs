@@ -1,11 +1,11 @@
 //! AMD's sensors, from made-up files. `.ci/run` reads those of real cards, and `tests/gpu` asks NVML.
 
-use crate::lab::{Lab, assert_near};
+use crate::harness::{TestDir, assert_near};
 
 #[test]
 fn the_table_of_sensors_is_read_and_text_files_stand_in_for_what_it_lacks() {
-    let lab = Lab::with(&[]);
-    lab.run(
+    let dir = TestDir::with(&[]);
+    dir.run(
         "mkdir -p drm/card{0,1,2}/device/hwmon/hwmon3 drm/card0-DP-1 && cd drm
          echo 0x8086 > card1/device/vendor; echo 99 > card1/device/gpu_busy_percent
          for card in card0 card2; do (cd $card/device; echo 0x1002 > vendor; echo 7 > gpu_busy_percent; echo 5 > mem_busy_percent
@@ -15,8 +15,12 @@ fn the_table_of_sensors_is_read_and_text_files_stand_in_for_what_it_lacks() {
     for (offset, value) in [(0, 120), (2, 0x0301), (6, 61), (16, 80), (22, 250), (54, 2100)] {
         table[offset..offset + 2].copy_from_slice(&u16::to_le_bytes(value));
     }
-    std::fs::write(lab.path("drm/card0/device/gpu_metrics"), table).unwrap();
-    let report = lab.record("--set gpu-metrics.drm-folder=drm", "sleep 0.5");
+    std::fs::write(dir.path("drm/card0/device/gpu_metrics"), table).unwrap();
+    let mut job = dir.start("taut record -o r.rec --set gpu-metrics.drm-folder=drm -- cat");
+    dir.report_when(|report| report.list("energy").len() == 2);
+    drop(job.child.stdin.take());
+    assert!(job.child.wait().unwrap().success());
+    let report = dir.report("");
     let of = |gpu| {
         ["busy", "memory busy", "memory used", "power", "temperature", "core clock"]
             .map(|name| report.of("metrics", &format!("GPU {gpu} {name}"), "max"))

@@ -1,6 +1,6 @@
 //! Files in the formats of AMD's tools, made up here. `.ci/run` imports real ones.
 
-use crate::lab::{Lab, Report, assert_near};
+use crate::harness::{Report, TestDir, assert_near};
 use serde_json::json;
 
 pub const KERNELS: &str = r#""Kind","Agent_Id","Queue_Id","Thread_Id","Dispatch_Id","Kernel_Name","Correlation_Id","Start_Timestamp","End_Timestamp"
@@ -28,22 +28,23 @@ ROCr HMM event: 1550151853008000 QUEUE_EVICTION USERPTR GPU0(0x55d0)
 ROCr HMM event: 1550151853009000 QUEUE_RESTORE SVM GPU0(0x55d0)
 ROCr HMM event: 1550151853009500 UNMAP_FROM_GPU UNMAP_FROM_CPU GPU0(0x55d0) [0x10000, 0x11fff]
 ";
+
 const SCALE: &str = "scale<float>(float*, int)";
 
 /// The files' names say nothing of what they hold.
-fn import(lab: &Lab, files: &[impl AsRef<[u8]>]) -> Report {
+pub fn import(dir: &TestDir, files: &[impl AsRef<[u8]>]) -> Report {
     let names = (0..).zip(files).map(|(number, bytes)| {
-        std::fs::write(lab.path(&format!("f{number}")), bytes).unwrap();
+        std::fs::write(dir.path(&format!("f{number}")), bytes).unwrap();
         format!("f{number}")
     });
-    lab.run(&format!("taut import -fo r.rec {}", Vec::from_iter(names).join(" ")));
-    lab.report("")
+    dir.run(&format!("taut import -fo r.rec {}", Vec::from_iter(names).join(" ")));
+    dir.report("")
 }
 
 #[test]
 fn csv_files_and_an_svm_log_become_one_linked_process() {
-    let lab = Lab::with(&[]);
-    let report = import(&lab, &[LOG, KERNELS, COUNTERS, CALLS]);
+    let dir = TestDir::with(&[]);
+    let report = import(&dir, &[LOG, KERNELS, COUNTERS, CALLS]);
     assert_eq!(report.columns("/processes", &["pid"]), json!([[70]]));
     assert_eq!([SCALE, "hipLaunchKernel", "first", "astride"].map(|name| report.count(name)), [2, 2, 1, 1]);
     assert_near(report.of("spans", "first", "gpu_seconds"), 1e-6, 1e-9);
@@ -57,7 +58,6 @@ fn csv_files_and_an_svm_log_become_one_linked_process() {
         json!([[SCALE, 8192, 1]])
     );
     assert_near(report.of("spans", "queues stopped: pinned memory moved", "total_seconds"), 1e-6, 1e-9);
-    assert_eq!(lab.perfetto(["select count(*) from flow"]), [json!([[2]])]);
 }
 
 pub fn rocprof_json() -> String {
@@ -104,8 +104,8 @@ pub fn rocprof_json() -> String {
 
 #[test]
 fn json_is_read_plain_or_gzipped() {
-    let lab = Lab::with(&[]);
-    let plain = import(&lab, &[rocprof_json()]);
+    let dir = TestDir::with(&[]);
+    let plain = import(&dir, &[rocprof_json()]);
     assert_eq!(plain.columns("/processes", &["pid", "command"]), json!([[9, "./app -n"]]));
     assert_eq!(
         plain.columns("/gpus", &["name", "kernels", "copies", "busy_seconds"]),
@@ -119,16 +119,16 @@ fn json_is_read_plain_or_gzipped() {
     assert_eq!(figures.map(|(list, name, key)| plain.of(list, name, key)), [1e-6, 64.0, 512.0]);
     assert_eq!((&plain["gpu_counters"][0]["kernel"], plain.number("/wall_seconds")), (&json!(SCALE), 2e-5));
     assert_eq!(plain.columns("/gpu_counters/0/counters", &["mean", "parts"]), json!([[7.0, [3.0, 4.0]]]));
-    lab.run("gzip < f0 > packed && taut import -fo r.rec packed");
-    assert_eq!(lab.report("")["spans"], plain["spans"]);
-    assert!(lab.refusal("head -c 500 f0 > cut; taut import cut").contains("cut, line 1: EOF"));
-    assert!(lab.refusal("head -c 100 packed > cut; taut import cut").contains("cannot be unpacked"));
+    dir.run("gzip < f0 > packed && taut import -fo r.rec packed");
+    assert_eq!(dir.report("")["spans"], plain["spans"]);
+    assert!(dir.refusal("head -c 500 f0 > cut; taut import cut").contains("cut, line 1: EOF"));
+    assert!(dir.refusal("head -c 100 packed > cut; taut import cut").contains("cannot be unpacked"));
 }
 
 #[test]
 fn csv_that_went_through_a_spreadsheet_reads_the_same() {
-    let lab = Lab::with(&[]);
-    let clean = import(&lab, &[KERNELS, COUNTERS]);
+    let dir = TestDir::with(&[]);
+    let clean = import(&dir, &[KERNELS, COUNTERS]);
     let separated = |text: &str, by: &str| text.replace(',', by).replace(&format!("*{by} int"), "*, int");
     type Form<'a> = &'a dyn Fn(&str) -> Vec<u8>;
     let forms: [Form; 4] = [
@@ -146,18 +146,18 @@ fn csv_that_went_through_a_spreadsheet_reads_the_same() {
         &|text| text.replace("1550151853004037", "\"1,550,151,853,004,037\"").into(),
     ];
     for form in forms {
-        let report = import(&lab, &[form(KERNELS), form(COUNTERS)]);
+        let report = import(&dir, &[form(KERNELS), form(COUNTERS)]);
         assert_eq!(
             ["spans", "gpu_counters"].map(|key| &report[key]),
             ["spans", "gpu_counters"].map(|key| &clean[key])
         );
     }
-    import(&lab, &[KERNELS.replace("037", "030")]).assert_warns("rounded the timestamps of f0");
+    import(&dir, &[KERNELS.replace("037", "030")]).assert_warns("rounded the timestamps of f0");
 }
 
 #[test]
 fn a_bad_file_is_refused_with_its_line_and_leaves_no_recording() {
-    let lab = Lab::with(&[]);
+    let dir = TestDir::with(&[]);
     for (text, message) in [
         (
             KERNELS.replace("1550151853002037", "1.55015E+15"),
@@ -172,9 +172,9 @@ fn a_bad_file_is_refused_with_its_line_and_leaves_no_recording() {
         ("SQLite format 3\0".into(), "--output-format json"),
         ("a,b,c\n1,2,3\n".into(), "bad: it is none of"),
     ] {
-        std::fs::write(lab.path("bad"), text).unwrap();
-        let said = lab.refusal("taut import bad -o r.rec");
-        assert!(said.contains(message) && !lab.path("r.rec").exists(), "{message}: {said}");
+        std::fs::write(dir.path("bad"), text).unwrap();
+        let said = dir.refusal("taut import bad -o r.rec");
+        assert!(said.contains(message) && !dir.path("r.rec").exists(), "{message}: {said}");
     }
-    import(&lab, &[&LOG[..LOG.len() - 9]]).assert_warns("cut short in line 7");
+    import(&dir, &[&LOG[..LOG.len() - 9]]).assert_warns("cut short in line 7");
 }

@@ -1,39 +1,35 @@
 //! The `taut` binary, run as an ordinary user on programs whose true answers are known.
 //!
-//! A name that starts with `h` and a number is a hazard of `docs/hazards.md`. `scripts/setup` installs
-//! the tools that these tests call.
+//! The modules here are quick, and need only Rust, `cc` and the basic tools of a Linux system. All other tests go in
+//! `full`. A name that starts with `h` and a number is a hazard of `docs/hazards.md`.
 
 mod attach;
 mod causal;
 mod confinement;
+#[cfg(feature = "full-tests")]
 mod cpu_time;
-mod ctf;
-mod cuda;
 mod cuts;
 mod diff;
 mod errors;
 mod exports;
+#[cfg(feature = "full-tests")]
+mod full;
 mod functions;
 mod fuzz;
-mod gpu_counters;
 mod gpu_metrics;
 mod harm;
+mod harness;
 mod import;
 mod install;
-mod lab;
 mod launchers;
-mod libraries;
 mod loss;
-mod mpi;
 mod other_users;
 mod page;
 mod parts;
 mod permissions;
 mod processes;
-mod python;
 mod regions;
 mod report;
-mod rocm;
 mod rocprof_sys;
 mod secrets;
 mod settings;

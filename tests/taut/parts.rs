@@ -1,7 +1,7 @@
 //! Taking a part to pieces and sealing it again, following `docs/recording-format.md`.
 
 use std::path::Path;
-use taut_recording::{Definition, SyncPoint};
+use taut_recording::Definition;
 
 /// The kind, the stored and plain lengths, the checksum, and the contents.
 type Header = (u32, u32, u32, u32, [u64; 6]);
@@ -40,23 +40,6 @@ pub fn write(part: &Path, chunks: &[Chunk]) {
     }
     let status = sealed(&(Some(128 + body.len() as u64), None::<i32>, [0u64; 2]), 112);
     std::fs::write(part, [&std::fs::read(part).unwrap()[..16], &status, &body].concat()).unwrap();
-}
-
-/// As if another host had recorded it: its wall clock is ahead by the offset, its spans drift, and its first
-/// process has pid 7.
-pub fn move_to(part: &Path, host: &str, offset_ns: u64, drift: f64) {
-    let mut start = 0;
-    amend(part, |definition| match definition {
-        Definition::Run(run) => {
-            (run.host, run.boot_id, start) = (host.into(), host.into(), run.start.monotonic);
-            run.start.realtime += offset_ns;
-        }
-        Definition::Sync(SyncPoint { monotonic, .. }) => {
-            *monotonic = start + ((*monotonic - start) as f64 * (1.0 + drift)) as u64
-        }
-        Definition::Process(process) if process.parent.is_none() => process.pid = 7,
-        _ => {}
-    });
 }
 
 pub fn amend(part: &Path, mut change: impl FnMut(&mut Definition)) {

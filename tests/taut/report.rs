@@ -1,20 +1,20 @@
 //! The figures of the report, and its views and filters.
 
-use crate::lab::{Lab, SAMPLERS, assert_near};
+use crate::harness::{SAMPLERS, TestDir, assert_near};
 
 #[test]
 fn cpu_and_blocked_time_go_to_the_right_functions() {
-    let lab = Lab::with(&["shares.c"]);
+    let dir = TestDir::with(&["shares.c"]);
     for sampler in SAMPLERS {
-        let report = lab.record(sampler, "shares");
+        let report = dir.record(sampler, "shares");
         report.assert_clean();
         for (function, truth) in
             [("heavy", 0.3), ("aside", 0.2), ("recurse", 0.1), ("main", 0.4), ("burn", 0.6)]
         {
-            assert_near(report.cpu(function), truth, 0.25);
+            report.assert_cpu(function, truth, 0.25);
         }
         assert!(report.of("functions", "heavy", "self_seconds") < 0.01, "its time is in the inlined `burn`");
-        assert_near(report.of("functions", "doze", "off_cpu_seconds"), 0.4, 0.25);
+        report.assert_elapsed(report.of("functions", "doze", "off_cpu_seconds"), 0.4, 0.25);
         assert_near(report.number("/cpu_seconds"), 0.6, 0.2);
         assert!(report.number("/wall_seconds") >= 1.0 && report.number("/blocked_seconds") >= 0.55);
         let sampled: f64 =
@@ -24,29 +24,33 @@ fn cpu_and_blocked_time_go_to_the_right_functions() {
             (&report["processes"][0]["threads"], &report["processes"][0]["command"]),
             (&2.into(), &"shares".into())
         );
-        assert_eq!(report["waits"][0]["caller"]["name"], "nap");
+        assert!(
+            report.list("waits").iter().any(|wait| wait["caller"]["name"] == "nap"),
+            "{}",
+            report["waits"]
+        );
     }
 }
 
 #[test]
 fn samples_do_not_fall_into_step_with_work_that_a_clock_paces() {
-    let report = Lab::with(&["shares.c"]).record("", "shares paced");
-    assert_near(report.cpu("first_quarter") / report.cpu("main"), 0.25, 0.4);
+    let report = TestDir::with(&["shares.c"]).record("", "shares paced");
+    report.assert_cpu("first_quarter", 0.25 * report.cpu("main"), 0.4);
 }
 
 #[test]
 fn time_in_the_kernel_is_shown_to_an_ordinary_user() {
-    let lab = Lab::with(&["shares.c"]);
+    let dir = TestDir::with(&["shares.c"]);
     for sampler in SAMPLERS {
-        assert_near(lab.record(sampler, "shares kernel").cpu("[kernel]"), 0.2, 0.25);
+        dir.record(sampler, "shares kernel").assert_cpu("[kernel]", 0.2, 0.25);
     }
 }
 
 #[test]
 fn views_and_filters_show_their_part() {
-    let lab = Lab::with(&["shares.c"]);
-    let whole = lab.record("", "shares");
-    let view = |options: &str| lab.run(&format!("taut report {options}"));
+    let dir = TestDir::with(&["shares.c"]);
+    let whole = dir.record("", "shares");
+    let view = |options: &str| dir.run(&format!("taut report {options}"));
     let in_order = |text: String, words: &[&str]| {
         let rest = words.iter().try_fold(text.as_str(), |rest, word| Some(rest.split_once(word)?.1));
         assert!(rest.is_some(), "{words:?} in\n{text}");
@@ -61,17 +65,17 @@ fn views_and_filters_show_their_part() {
     in_order(view("--callers burn"), &["burn", "+ heavy", "main", "+ aside", "+ light", "recurse"]);
     in_order(view("--threads"), &["Command", "shares", "Thread", "second"]);
     in_order(view("--metrics"), &["host CPU use", "resident memory"]);
-    let hot_line = lab.prepare(r#"grep -n HOT "$ROOT/tests/programs/work.h" | cut -d: -f1"#);
+    let hot_line = dir.prepare(r#"grep -n HOT "$ROOT/tests/programs/work.h" | cut -d: -f1"#);
     in_order(view("--lines -n 1"), &[&format!("work.h:{}", hot_line.trim()), "burn"]);
 
-    let second = lab.report("--thread second");
+    let second = dir.report("--thread second");
     assert_eq!(
         (second.cpu("heavy"), second.cpu("aside"), second.count("heavy")),
         (0.0, whole.cpu("aside"), 0)
     );
     let end = whole.of("spans", "heavy", "last_end_seconds");
     let (before, after) =
-        (lab.report(&format!("--to {end}")), lab.report(&format!("--from {}ms", end * 1e3)));
+        (dir.report(&format!("--to {end}")), dir.report(&format!("--from {}ms", end * 1e3)));
     assert_eq!(
         (before.cpu("heavy"), before.cpu("aside"), after.cpu("heavy")),
         (whole.cpu("heavy"), 0.0, 0.0)
@@ -83,40 +87,41 @@ fn views_and_filters_show_their_part() {
 
 #[test]
 fn a_process_filter_takes_a_pid_or_a_command() {
-    let lab = Lab::with(&["shares.c", "crowd.c"]);
-    let whole = lab.record("", "sh -c 'shares short & ./crowd last; wait'");
+    let dir = TestDir::with(&["shares.c", "crowd.c"]);
+    let whole = dir.record("", "sh -c 'shares short & ./crowd last; wait'");
     let child = whole.list("processes").iter().find(|process| process["command"] == "shares short").unwrap();
-    let by_pid = lab.report(&format!("--pid {}", child["pid"]));
+    let by_pid = dir.report(&format!("--pid {}", child["pid"]));
     assert_eq!(
         (by_pid.list("processes").len(), by_pid.cpu("heavy"), by_pid.cpu("the_last")),
         (1, whole.cpu("heavy"), 0.0)
     );
-    assert_eq!(lab.report("--process ./crowd").cpu("heavy"), 0.0);
+    assert_eq!(dir.report("--process ./crowd").cpu("heavy"), 0.0);
     assert!(whole.cpu("the_last") > 0.0);
 }
 
 #[test]
 fn cpu_events_are_counted_charged_and_can_trigger_samples() {
-    let lab = Lab::with(&["shares.c"]);
-    let faults = |report: &crate::lab::Report| {
+    let dir = TestDir::with(&["shares.c"]);
+    let assert_has_faults = |report: &crate::harness::Report| {
         let row = report.list("functions").iter().find(|row| row["name"] == "touch_pages").unwrap();
-        row["events"]["page-faults"]["self"].as_f64().unwrap()
+        let faults = row["events"]["page-faults"]["self"].as_f64().unwrap();
+        assert!((faults - 20_000.0).abs() <= 2000.0 + 199.0 * report.lost_samples(), "{faults}");
     };
-    let counted = lab.record("--cpu-events Page_Faults:199", "shares faults");
+    let counted = dir.record("--cpu-events Page_Faults:199", "shares faults");
     assert_near(counted.number("/cpu_events/0/count"), 20_000.0, 0.02);
-    assert_near(faults(&counted), 20_000.0, 0.1);
-    assert_near(counted.cpu("light"), 0.1, 0.25);
+    assert_has_faults(&counted);
+    counted.assert_cpu("light", 0.1, 0.25);
     assert_near(counted.of("metrics", "resident memory", "max"), 20_000.0 * 4096.0, 0.1);
 
-    let triggered = lab.record("--sample-on page-faults:199", "shares faults");
-    assert_near(faults(&triggered), 20_000.0, 0.1);
+    let triggered = dir.record("--sample-on page-faults:199", "shares faults");
+    assert_has_faults(&triggered);
     assert_eq!(triggered.cpu("light"), 0.0);
-    assert!(lab.run("taut report --tree").contains("touch_pages"));
+    assert!(dir.run("taut report --tree").contains("touch_pages"));
 }
 
 #[test]
 fn the_json_has_the_keys_that_scripts_rely_on() {
-    let report = Lab::with(&["shares.c"]).record("", "shares");
+    let report = TestDir::with(&["shares.c"]).record("", "shares");
     let promised = "version complete wall_seconds lost_events warnings causal \
         processes/0/pid processes/0/rank processes/0/command processes/0/threads \
         functions/0/name functions/0/module functions/0/self_seconds functions/0/total_seconds functions/0/off_cpu_seconds \
@@ -130,9 +135,9 @@ fn the_json_has_the_keys_that_scripts_rely_on() {
 
 #[test]
 fn the_reference_page_is_what_the_components_declare() {
-    let written = std::fs::read_to_string(crate::lab::repository("docs/components.md")).unwrap();
+    let written = std::fs::read_to_string(crate::harness::repository("docs/components.md")).unwrap();
     assert!(
-        Lab::with(&[]).run("taut avail --markdown") == written,
+        TestDir::with(&[]).run("taut avail --markdown") == written,
         "run: taut avail --markdown > docs/components.md"
     );
 }

@@ -1,8 +1,8 @@
 //! Other tools' files.
 
 use super::{damage, for_each_seed, is_read_in_every_way, pick, survives};
+use crate::harness::TestDir;
 use crate::import::{CALLS, COUNTERS, KERNELS, LOG, rocprof_json};
-use crate::lab::Lab;
 
 const EXTREMES: [&[u8]; 8] = [b"0", b"-", b"\n", b"\"", b"9999", b"1e308", b"\xff", b"4294967295"];
 const NUMBERS: [&str; 6] = ["0", "1", "4294967295", "9223372036854775808", "18446744073709551615", "NaN"];
@@ -17,7 +17,7 @@ fn replace_a_number(bytes: &mut Vec<u8>, random: &mut fastrand::Rng) {
 
 #[test]
 fn damaged_files_are_imported_or_refused() {
-    let (lab, json, mut imported) = (Lab::with(&[]), rocprof_json(), 0);
+    let (dir, json, mut imported) = (TestDir::with(&[]), rocprof_json(), 0);
     let sets: [&[&str]; 3] = [&[KERNELS, CALLS, COUNTERS, LOG], &[&json], &[crate::causal::PROFILE]];
     for_each_seed(0..24, |seed, mut random| {
         let set = pick(&mut random, &sets);
@@ -29,11 +29,11 @@ fn damaged_files_are_imported_or_refused() {
             damage(file, &EXTREMES, &mut random)
         }
         let names = (0..).zip(files).map(|(number, bytes)| {
-            std::fs::write(lab.path(&format!("f{number}")), bytes).unwrap();
+            std::fs::write(dir.path(&format!("f{number}")), bytes).unwrap();
             format!("f{number}")
         });
-        if survives(&lab, &format!("import -fo r.rec {}", Vec::from_iter(names).join(" ")), seed) {
-            assert!(is_read_in_every_way(&lab, seed), "seed {seed} was imported, and cannot be read");
+        if survives(&dir, &format!("import -fo r.rec {}", Vec::from_iter(names).join(" ")), seed) {
+            assert!(is_read_in_every_way(&dir, seed), "seed {seed} was imported, and cannot be read");
             imported += 1;
         }
     });

@@ -1,12 +1,12 @@
 //! Seeded damage to all that Taut parses. Each command gives a result or a refusal, in little time and memory.
 //!
-//! `FUZZ_SEEDS=100..2000 cargo test fuzz` tries other seeds than the few usual ones.
+//! `FUZZ_SEEDS=100..2000 cargo test fuzz` tries other seeds than the default seeds.
 
 mod imports;
-mod recordings;
+pub mod recordings;
 mod rings;
 
-use crate::lab::{Lab, text};
+use crate::harness::{TestDir, text};
 use fastrand::Rng;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -44,9 +44,9 @@ fn damage(bytes: &mut Vec<u8>, extremes: &[&[u8]], random: &mut Rng) {
 
 /// Returns whether the command gave a result.
 #[track_caller]
-fn survives(lab: &Lab, arguments: &str, seed: u64) -> bool {
+fn survives(dir: &TestDir, arguments: &str, seed: u64) -> bool {
     let limits = "ulimit -c 0 -t 30 -d 1000000 -f 200000";
-    let output = lab.attempt(&format!("{limits}; taut {arguments} >/dev/null"));
+    let output = dir.attempt(&format!("{limits}; taut {arguments} >/dev/null"));
     let said = text(&output.stderr);
     let is_refusal = output.status.code() == Some(1) && said.starts_with("taut: ");
     assert!(
@@ -59,14 +59,14 @@ fn survives(lab: &Lab, arguments: &str, seed: u64) -> bool {
 
 /// Reads `r.rec` in every way that has code of its own. Returns whether it gave a report.
 #[track_caller]
-fn is_read_in_every_way(lab: &Lab, seed: u64) -> bool {
-    let has_report = survives(lab, "report r.rec", seed);
+fn is_read_in_every_way(dir: &TestDir, seed: u64) -> bool {
+    let has_report = survives(dir, "report r.rec", seed);
     let views = ["--json --critical-path", "--tree", "--calls", "--threads", "--ranks", "--unified-memory"];
     let reports = views.into_iter().chain(["--gpu-counters", "--from 1us", "-f --html r.html"]);
     let formats = ["perfetto", "ctf", "firefox", "sqlite", "parquet", "pprof", "hatchet", "coz"];
     let others = (reports.map(|view| format!("report r.rec {view}")))
         .chain(formats.map(|format| format!("export r.rec --format {format} -fo r.{format}")))
         .chain(["whatif r.rec".into(), "diff r.rec r.rec".into()]);
-    others.filter(|_| has_report).for_each(|arguments| _ = survives(lab, &arguments, seed));
+    others.filter(|_| has_report).for_each(|arguments| _ = survives(dir, &arguments, seed));
     has_report
 }

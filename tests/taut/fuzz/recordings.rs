@@ -1,10 +1,8 @@
-//! Checksums catch what a disk does to a recording. These are sealed again, so the damage gets past them.
+//! Damaged recordings. Their checksums are computed again, so that the damage reaches the decoders.
 
 use super::{damage, for_each_seed, is_read_in_every_way};
-use crate::cuda::lab_with_cupti;
-use crate::lab::Lab;
+use crate::harness::TestDir;
 use crate::parts;
-use crate::rocm::{SDK, lab_with_rocm};
 
 /// As variable-length integers: 0, 2^20, 2^32 - 1, 2^50, 2^63 and 2^64 - 1.
 const EXTREMES: [&[u8]; 6] = [
@@ -16,11 +14,11 @@ const EXTREMES: [&[u8]; 6] = [
     b"\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01",
 ];
 
-fn damage_the_recording_of(lab: &Lab) {
-    let paths = std::fs::read_dir(lab.path("r.rec")).unwrap().map(|part| part.unwrap().path());
+pub fn damage_the_recording_of(dir: &TestDir) {
+    let paths = std::fs::read_dir(dir.path("r.rec")).unwrap().map(|part| part.unwrap().path());
     let whole = Vec::from_iter(paths.map(|path| (std::fs::read(&path).unwrap(), path)));
     let mut reports = 0;
-    lab.expect_forged_events();
+    dir.expect_forged_events();
     for_each_seed(0..8, |seed, mut random| {
         whole.iter().for_each(|(bytes, path)| std::fs::write(path, bytes).unwrap());
         let (_, path) = &whole[random.usize(..whole.len())];
@@ -31,35 +29,21 @@ fn damage_the_recording_of(lab: &Lab) {
             _ => damage(&mut chunks[chosen].plain, &EXTREMES, &mut random),
         }
         parts::write(path, &chunks);
-        reports += u32::from(is_read_in_every_way(lab, seed));
+        reports += u32::from(is_read_in_every_way(dir, seed));
     });
     assert!(reports > 0, "no damage got as far as the readers");
 }
 
 #[test]
 fn of_threads_with_traced_calls() {
-    let lab = Lab::with(&["waits.c"]);
-    lab.record("--enable locks,file-io,span-cpu-time --functions . --freq 200", "waits barrier");
-    damage_the_recording_of(&lab);
+    let dir = TestDir::with(&["waits.c"]);
+    dir.record("--enable locks,file-io,span-cpu-time --functions . --freq 200", "waits barrier");
+    damage_the_recording_of(&dir);
 }
 
 #[test]
 fn of_ranks() {
-    let lab = Lab::with(&[]);
-    crate::simulation::Job { ranks: 4, ranks_per_host: 2, steps: 5 }.write(&lab.path("r.rec"));
-    damage_the_recording_of(&lab);
-}
-
-#[test]
-fn of_cuda() {
-    let lab = lab_with_cupti("13.0");
-    lab.record("--disable sampling", "user");
-    damage_the_recording_of(&lab);
-}
-
-#[test]
-fn of_unified_memory() {
-    let lab = lab_with_rocm(10201);
-    lab.record(SDK, "user paging");
-    damage_the_recording_of(&lab);
+    let dir = TestDir::with(&[]);
+    crate::simulation::Job { ranks: 4, ranks_per_host: 2, steps: 5 }.write(&dir.path("r.rec"));
+    damage_the_recording_of(&dir);
 }

@@ -1,7 +1,7 @@
 //! The test takes the place of a program, and fills rings with records that are well formed and make no sense.
 
 use super::{damage, for_each_seed, is_read_in_every_way, pick};
-use crate::lab::{Lab, SAMPLERS};
+use crate::harness::{SAMPLERS, TestDir};
 use fastrand::Rng;
 use std::fs::File;
 use std::io::Write;
@@ -14,7 +14,7 @@ use taut_wire::ring::{RingKind, Slot, state};
 
 /// The collector stops reading a batch at its first fault, so many short rings get further than a long one.
 const RINGS: usize = 300;
-/// Above those that the real agent takes.
+/// Above the slots that the real agent takes.
 const FIRST_SLOT: usize = 16;
 const TEXTS: [&[u8]; 8] = [
     b"",
@@ -66,7 +66,7 @@ impl Scribbler {
         self.words.push(word.0);
     }
 
-    /// It is given fields until it parses.
+    /// A message of a random kind. Fields are added to it until it parses.
     fn any_message(&mut self) {
         let mut text = pick(&mut self.random, &TEXTS).to_vec();
         if self.random.bool() {
@@ -132,13 +132,13 @@ fn fill_rings(arena: &File, scribbler: &mut Scribbler) {
 
 #[test]
 fn nonsense_in_the_rings_is_named_and_leaves_a_recording_that_reads() {
-    let lab = Lab::with(&["unruly.c"]);
-    lab.expect_forged_events();
-    // The last two give a ring that outlives its owner, and at times a frame pointer at the end of memory.
+    let dir = TestDir::with(&["unruly.c"]);
+    dir.expect_forged_events();
+    // Seeds 123 and 265 give a ring that outlives its owner, and at times a frame pointer at the end of memory.
     for_each_seed((0..4).chain([123, 265]), |seed, mut random| {
         let sampler = pick(&mut random, &SAMPLERS);
         let limits = "prlimit --core=0 --cpu=30 --data=1000000000";
-        let mut job = lab.start(&format!("{limits} taut record -fo r.rec {sampler} -- unruly lend 2>said"));
+        let mut job = dir.start(&format!("{limits} taut record -fo r.rec {sampler} -- unruly lend 2>said"));
         let line = job.line();
         let [arena, pid, monotonic, ticks] = Vec::from_iter(line.split(' '))[..] else { panic!("{line}") };
         let arena = File::options().read(true).write(true).open(arena.rsplit_once('/').unwrap().0).unwrap();
@@ -146,9 +146,9 @@ fn nonsense_in_the_rings_is_named_and_leaves_a_recording_that_reads() {
             (pid.parse().unwrap(), monotonic.parse().unwrap(), ticks.parse().unwrap());
         fill_rings(&arena, &mut Scribbler { random, pid, monotonic, ticks, words: Vec::new() });
         writeln!(job.child.stdin.take().unwrap()).unwrap();
-        let (status, said) = (job.child.wait().unwrap(), lab.run("cat said"));
+        let (status, said) = (job.child.wait().unwrap(), dir.run("cat said"));
         assert!(status.code() == Some(3) && !said.contains("panicked"), "seed {seed}: {status}\n{said}");
-        assert!(is_read_in_every_way(&lab, seed), "seed {seed}: {}", lab.refusal("taut report r.rec"));
-        lab.report("").assert_warns("overwrote Taut's shared memory");
+        assert!(is_read_in_every_way(&dir, seed), "seed {seed}: {}", dir.refusal("taut report r.rec"));
+        dir.report("").assert_warns("overwrote Taut's shared memory");
     });
 }

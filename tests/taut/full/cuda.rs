@@ -1,12 +1,12 @@
 //! The CUDA back end against a stand-in for CUPTI, built with NVIDIA's real headers.
 //! `tests/gpu/check.py` has the tests that need a GPU.
 
-use crate::lab::{Lab, Report, assert_near};
-use crate::python::line_of;
+use crate::full::python::line_of;
+use crate::harness::{Report, TestDir, assert_near};
 use serde_json::json;
 
-pub fn lab_with_cupti(version: &str) -> Lab {
-    let (lab, major) = (Lab::with(&[]), &version[..2]);
+pub fn dir_with_cupti(version: &str) -> TestDir {
+    let (dir, major) = (TestDir::with(&[]), &version[..2]);
     let headers = format!(r#""$ROOT/target/tools/cupti-{version}""#);
     let records = [
         ("KERNEL", "Kernel"),
@@ -23,10 +23,10 @@ pub fn lab_with_cupti(version: &str) -> Lab {
     let library = format!("-shared -fPIC -Wl,-Bsymbolic,-soname,libcupti.so.{major} -o libcupti.so.{major}");
     let counters =
         if version == "12.0" { "" } else { r#""$ROOT/tests/programs/cupti_counters_stand_in.cpp""# };
-    lab.build("gcc", "cupti_stand_in.c", &format!("{counters} -I{headers} {} {library}", newest.join(" ")));
-    lab.build("gcc", "cupti_user.c", &format!("-g libcupti.so.{major} -Wl,-rpath,$PWD -o user"));
-    lab.prepare(&format!("ln -s libcupti.so.{major} libcuda.so.1"));
-    lab
+    dir.build("gcc", "cupti_stand_in.c", &format!("{counters} -I{headers} {} {library}", newest.join(" ")));
+    dir.build("gcc", "cupti_user.c", &format!("-g libcupti.so.{major} -Wl,-rpath,$PWD -o user"));
+    dir.prepare(&format!("ln -s libcupti.so.{major} libcuda.so.1"));
+    dir
 }
 
 #[track_caller]
@@ -39,8 +39,8 @@ fn assert_has_all_work(report: &Report) {
 #[test]
 fn h24_records_of_each_cupti_version_decode_link_and_reach_perfetto() {
     for version in ["12.0", "12.9", "13.0", "13.5"] {
-        let lab = lab_with_cupti(version);
-        let report = lab.record("", "user");
+        let dir = dir_with_cupti(version);
+        let report = dir.record("", "user");
         report.assert_clean();
         assert_has_all_work(&report);
         assert_eq!(
@@ -59,7 +59,7 @@ fn h24_records_of_each_cupti_version_decode_link_and_reach_perfetto() {
             (4096.0, 1.0)
         );
 
-        let [overlapping, arrows, arguments] = lab.perfetto([
+        let [overlapping, arrows, arguments] = dir.perfetto([
             "select dur, depth from slice where name = 'node'",
             "select call.name, work.name, count(*), min(work.ts >= call.ts) from flow
              join slice call on call.id = slice_out join slice work on work.id = slice_in group by 1, 2 order by 1",
@@ -97,17 +97,17 @@ fn h24_records_of_each_cupti_version_decode_link_and_reach_perfetto() {
 
 #[test]
 fn pytorchs_backward_pass_is_charged_to_the_regions_of_its_caller() {
-    let report = lab_with_cupti("13.0").record("", "user backward");
+    let report = dir_with_cupti("13.0").record("", "user backward");
     assert_near(report.of("spans", "backward", "gpu_seconds"), 60e-6, 1e-6);
     assert_near(report.of("spans", "outer", "gpu_seconds"), 64e-6, 1e-6);
 }
 
 #[test]
 fn h11_buffered_work_survives_exit_and_a_killed_tail_is_counted() {
-    let lab = lab_with_cupti("13.0");
-    assert_has_all_work(&lab.record("", "user _exit"));
-    lab.attempt("taut record -fo r.rec -- user kill");
-    let report = lab.report("");
+    let dir = dir_with_cupti("13.0");
+    assert_has_all_work(&dir.record("", "user _exit"));
+    dir.attempt("taut record -fo r.rec -- user kill");
+    let report = dir.report("");
     assert_has_all_work(&report);
     assert_eq!(report["losses"][0]["count"], 2);
     assert!(report["losses"][0]["cause"].as_str().unwrap().starts_with("GPU launches"));
@@ -115,20 +115,20 @@ fn h11_buffered_work_survives_exit_and_a_killed_tail_is_counted() {
 
 #[test]
 fn h25_taut_steps_aside_for_the_programs_own_profiler() {
-    let report = lab_with_cupti("13.0").record("", "user own-profiler");
+    let report = dir_with_cupti("13.0").record("", "user own-profiler");
     assert_has_all_work(&report);
     report.assert_warns("started a CUPTI profiler of its own");
 }
 
 #[test]
 fn h26_each_kernel_of_a_graph_links_to_its_replay_and_a_capture_loses_nothing() {
-    let lab = lab_with_cupti("13.0");
+    let dir = dir_with_cupti("13.0");
     // The graph in `outer` is replayed with no capture seen.
-    let report = lab.record("", "user captured");
+    let report = dir.record("", "user captured");
     report.assert_clean();
     assert_near(report.of("spans", "outer", "gpu_seconds"), 64e-6, 1e-6);
     assert_near(report.of("spans", "replays", "gpu_seconds"), 120e-6, 1e-6);
-    let [replays] = lab
+    let [replays] = dir
         .perfetto(["select call.name, count(*) from flow join slice call on call.id = slice_out
          join slice work on work.id = slice_in where work.name = 'node' group by call.id"]);
     assert_eq!(replays, json!([["cuGraphLaunch", 3], ["cuGraphLaunch", 3], ["cuGraphLaunch", 3]]));
@@ -136,12 +136,12 @@ fn h26_each_kernel_of_a_graph_links_to_its_replay_and_a_capture_loses_nothing() 
 
 #[test]
 fn gpu_time_is_charged_to_the_python_line_that_launched_it() {
-    let lab = lab_with_cupti("13.0");
-    lab.prepare(
+    let dir = dir_with_cupti("13.0");
+    dir.prepare(
         r#"cp "$ROOT/tests/programs/snake.py" . && mkdir -p site-packages/torch/autograd
            echo 'def backward(driver): driver.stand_in_backward()' > site-packages/torch/autograd/__init__.py"#,
     );
-    let report = lab.record("", "env PYTHONPATH=site-packages python3 snake.py gpu");
+    let report = dir.record("", "env PYTHONPATH=site-packages python3 snake.py gpu");
     let microseconds = |seconds: &serde_json::Value| (seconds.as_f64().unwrap() * 1e6).round() as u64;
     let lines = report.list("gpu_lines").iter().map(|row| {
         [
@@ -150,11 +150,11 @@ fn gpu_time_is_charged_to_the_python_line_that_launched_it() {
             microseconds(&row["sampled_seconds"]),
         ]
     });
-    assert_eq!(Vec::from_iter(lines), [[line_of(&lab, "BACKWARD"), 60, 60], [line_of(&lab, "LAUNCH"), 3, 0]]);
+    assert_eq!(Vec::from_iter(lines), [[line_of(&dir, "BACKWARD"), 60, 60], [line_of(&dir, "LAUNCH"), 3, 0]]);
     assert_near(report.of("functions", "gpu", "gpu_seconds"), 63e-6, 1e-6);
-    assert!(lab.run("taut report").contains("[backward pass, by sampling]"));
+    assert!(dir.run("taut report").contains("[backward pass, by sampling]"));
     assert!(
-        lab.run("taut export --format folded --metric gpu -o -")
+        dir.run("taut export --format folded --metric gpu -o -")
             .contains("<module>;gpu;launch;scale(float*, int) 3")
     );
 }

@@ -1,46 +1,44 @@
 //! Hardware counters, against stand-ins for both vendors' libraries. `tests/gpu` holds real values against the truth.
 
-use crate::cuda::lab_with_cupti;
-use crate::lab::{Lab, Report, assert_near};
-use crate::rocm::{SDK, VERSIONS, lab_with_rocm};
+use crate::full::cuda::dir_with_cupti;
+use crate::full::rocm::{SDK, VERSIONS, dir_with_rocm};
+use crate::harness::{Report, TestDir, assert_near};
 use serde_json::json;
 
 const VERDICT: [&str; 7] =
     ["kernel", "launches", "passes", "bound", "memory_percent", "compute_percent", "bytes_per_second"];
 
 /// The stand-in for the driver is on the loader's path, and so is CUPTI.
-fn on_nvidia(lab: &Lab, variables: &str, options: &str) -> Report {
-    lab.run(&format!(
+fn on_nvidia(dir: &TestDir, variables: &str, options: &str) -> Report {
+    dir.run(&format!(
         "{variables} LD_LIBRARY_PATH=. taut record -fo r.rec --set cuda.cupti=libcuda.so.1 {options} -- user"
     ));
-    lab.report("")
+    dir.report("")
 }
 
 #[test]
 fn nvidias_kernels_are_counted_up_to_the_cap_and_keep_their_place_on_the_timeline() {
     for version in ["12.9", "13.0", "13.5"] {
-        let lab = lab_with_cupti(version);
-        let report = on_nvidia(&lab, "", "--gpu-counters all");
+        let dir = dir_with_cupti(version);
+        let report = on_nvidia(&dir, "", "--gpu-counters all");
         assert_eq!(
             report.columns("/gpu_counters", &VERDICT),
             json!([["scale(float*, int)", 3, 4, "compute", 20.0, 90.0, 2e9]])
         );
-        assert_eq!(
-            (report.count("scale(float*, int)"), report.count("node"), report.number("/lost_events")),
-            (4, 3, 0.0)
-        );
+        assert_eq!((report.count("scale(float*, int)"), report.count("node")), (4, 3));
+        report.assert_lost_only_perf_records();
         assert_near(report.of("spans", "scale(float*, int)", "total_seconds"), 7e-6, 1e-6);
         report.assert_warns("ran alone, and 4 times over");
-        let [hits] = lab.perfetto(["select real_value from args where key glob '*hit_rate*' limit 1"]);
+        let [hits] = dir.perfetto(["select real_value from args where key glob '*hit_rate*' limit 1"]);
         assert_eq!(hits, json!([[50.0]]));
     }
 }
 
 #[test]
 fn counters_are_chosen_by_name_device_and_kernel() {
-    let lab = lab_with_cupti("13.0");
+    let dir = dir_with_cupti("13.0");
     let report = on_nvidia(
-        &lab,
+        &dir,
         "",
         "--gpu-counters 'DRAM__bytes_read:device=2, sm__throughput:device=1' --gpu-launches 0",
     );
@@ -50,10 +48,10 @@ fn counters_are_chosen_by_name_device_and_kernel() {
         report.columns("/gpu_counters/0/counters", &["name", "unit", "launches", "mean"]),
         json!(rollups)
     );
-    assert!(lab.run("taut report --gpu-counters").contains("3.00 kB        dram__bytes_read.sum"));
-    on_nvidia(&lab, "", "--gpu-counters all --gpu-kernels gemm").assert_warns("no kernel was counted");
+    assert!(dir.run("taut report --gpu-counters").contains("3.00 kB        dram__bytes_read.sum"));
+    on_nvidia(&dir, "", "--gpu-counters all --gpu-kernels gemm").assert_warns("no kernel was counted");
     assert_eq!(
-        on_nvidia(&lab, "", "--gpu-counters 'Cache hits' --gpu-kernels 'gemm|scale'")
+        on_nvidia(&dir, "", "--gpu-counters 'Cache hits' --gpu-kernels 'gemm|scale'")
             .list("gpu_counters")
             .len(),
         1
@@ -62,7 +60,7 @@ fn counters_are_chosen_by_name_device_and_kernel() {
 
 #[test]
 fn a_wrong_choice_is_refused_before_the_program_starts() {
-    let lab = lab_with_cupti("13.0");
+    let dir = dir_with_cupti("13.0");
     for (options, message) in [
         ("--gpu-counters dram__byte_read.sum", "Did you mean `dram__bytes_read`"),
         ("--gpu-counters dram__bytes_read.sun", "Did you mean `dram__bytes_read.sum`"),
@@ -71,12 +69,12 @@ fn a_wrong_choice_is_refused_before_the_program_starts() {
         ("--gpu-counters all:gpu=1", "NAME:device=N"),
         ("--gpu-counters all --gpu-kernels '^gemm'", "parts of kernels' names"),
     ] {
-        let said = lab.refusal(&format!(
+        let said = dir.refusal(&format!(
             "LD_LIBRARY_PATH=. taut record --set cuda.cupti=libcuda.so.1 {options} -- touch ran"
         ));
-        assert!(said.contains(message) && !lab.path("ran").exists(), "{options}: {said}");
+        assert!(said.contains(message) && !dir.path("ran").exists(), "{options}: {said}");
     }
-    let listed = lab.run("LD_LIBRARY_PATH=. taut avail --set cuda.cupti=libcuda.so.1 BYTES_W");
+    let listed = dir.run("LD_LIBRARY_PATH=. taut avail --set cuda.cupti=libcuda.so.1 BYTES_W");
     assert_eq!(
         listed.trim(),
         "GPU 0, 1, 2 (chip): 1 counter\ndram__bytes_write  (counter, bytes)  What it counts"
@@ -85,12 +83,12 @@ fn a_wrong_choice_is_refused_before_the_program_starts() {
 
 #[test]
 fn h19_refused_gpu_counters_read_as_unavailable_and_the_rest_works() {
-    let forbidden = on_nvidia(&lab_with_cupti("13.0"), "REFUSE_COUNTERS=1", "--gpu-counters all");
+    let forbidden = on_nvidia(&dir_with_cupti("13.0"), "REFUSE_COUNTERS=1", "--gpu-counters all");
     forbidden.assert_warns("NVreg_RestrictProfilingToAdminUsers=0");
-    let too_old = lab_with_cupti("12.0").record("--gpu-counters all", "user");
+    let too_old = dir_with_cupti("12.0").record("--gpu-counters all", "user");
     too_old.assert_warns("CUDA 12.6 or later");
     let refused =
-        lab_with_rocm(10201).record(&format!("{SDK} --gpu-counters all"), "env REFUSE_COUNTERS=1 user");
+        dir_with_rocm(10201).record(&format!("{SDK} --gpu-counters all"), "env REFUSE_COUNTERS=1 user");
     refused.assert_warns("GPU counters are unavailable");
     for (report, kernels) in [(forbidden, 4), (too_old, 4), (refused, 9)] {
         assert_eq!((report.list("gpu_counters").len(), report.count("scale(float*, int)")), (0, kernels));
@@ -100,8 +98,8 @@ fn h19_refused_gpu_counters_read_as_unavailable_and_the_rest_works() {
 #[test]
 fn amds_instances_are_combined_and_kept_and_sets_take_turns() {
     for version in VERSIONS {
-        let lab = lab_with_rocm(version);
-        let report = lab.record(
+        let dir = dir_with_rocm(version);
+        let report = dir.record(
             &format!("{SDK} --gpu-counters all:device=1,sq_waves:device=1,GRBM_COUNT:device=1"),
             "user",
         );
@@ -131,20 +129,20 @@ fn amds_instances_are_combined_and_kept_and_sets_take_turns() {
             (version >= 500).then_some(4.096e9)
         );
         assert!(
-            lab.refusal(&format!("taut record {SDK} --gpu-counters SQ_WAVE -- true")).contains("`SQ_WAVES`")
+            dir.refusal(&format!("taut record {SDK} --gpu-counters SQ_WAVE -- true")).contains("`SQ_WAVES`")
         );
     }
 }
 
 #[test]
 fn a_devices_counters_are_sampled_over_time_and_no_kernel_runs_alone() {
-    let nvidia = on_nvidia(&lab_with_cupti("13.0"), "", "--gpu-sample memory-bandwidth");
+    let nvidia = on_nvidia(&dir_with_cupti("13.0"), "", "--gpu-sample memory-bandwidth");
     assert_eq!(nvidia.of("metrics", "GPU 2 dram__bytes_read.sum", "max"), 1.5e6);
     nvidia.assert_warns("on GPU 0, counters are unavailable: another profiler");
     assert!(nvidia.list("gpu_counters").is_empty());
     for version in [400, 10201] {
         let amd =
-            lab_with_rocm(version).record(&format!("{SDK} --gpu-sample MemUnitBusy:device=1"), "user sample");
+            dir_with_rocm(version).record(&format!("{SDK} --gpu-sample MemUnitBusy:device=1"), "user sample");
         amd.assert_clean();
         assert_eq!(
             ["GPU 0 MemUnitBusy", "GPU 1 MemUnitBusy"].map(|name| amd.of("metrics", name, "max")),

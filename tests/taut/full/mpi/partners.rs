@@ -1,49 +1,49 @@
 //! Messages whose partners are hard to tell, and ranks whose times are hard to sum.
 
 use super::{MPIS, Mpi, STANDARD_ABI, links, matrix};
-use crate::lab::{Lab, Report, assert_near};
+use crate::harness::{NO_DROPS, Report, TestDir, assert_near};
 use serde_json::json;
 
 const PAIRS: &str =
     "messages s join messages r using (link) where s.direction = 'send' and r.direction = 'receive'";
 
-fn record(mpi: &Mpi, scene: &str) -> (Lab, Report) {
-    let lab = Lab::with(&[]);
-    mpi.build(&lab, "partners.cpp", "-lstdc++ -o partners");
-    lab.run(&format!("{} -n 2 taut record -o r.rec -- partners {scene}", mpi.launch));
-    let report = lab.report("");
-    report.assert_lost_only("that the kernel dropped");
-    (lab, report)
+fn record(mpi: &Mpi, scene: &str) -> (TestDir, Report) {
+    let dir = TestDir::with(&[]);
+    mpi.build(&dir, "partners.cpp", "-lstdc++ -o partners");
+    dir.run(&format!("{} -n 2 taut record -o r.rec {NO_DROPS} -- partners {scene}", mpi.launch));
+    let report = dir.report("");
+    report.assert_clean();
+    (dir, report)
 }
 
 #[test]
 fn wildcard_receives_keep_their_partners_whichever_ends_first() {
     for mpi in &MPIS {
-        let (lab, report) = record(mpi, "wildcards");
+        let (dir, report) = record(mpi, "wildcards");
         assert_eq!(links(&report), [800.0, 0.0]);
-        assert_eq!(lab.query(&format!("select count(*) from {PAIRS} and s.bytes = r.bytes")), json!([[800]]));
+        assert_eq!(dir.query(&format!("select count(*) from {PAIRS} and s.bytes = r.bytes")), json!([[800]]));
     }
 }
 
 #[test]
 fn a_new_tag_for_every_message_is_linked() {
-    let (lab, report) = record(&MPIS[0], "tags");
+    let (dir, report) = record(&MPIS[0], "tags");
     assert_eq!(links(&report), [71_000.0, 0.0]);
     let right = format!("{PAIRS} and s.bytes = r.bytes and s.tag = r.tag and s.tag % 100 = s.bytes % 100");
-    assert_eq!(lab.query(&format!("select count(*), max(s.tag) from {right}")), json!([[71_000, 69_999]]));
+    assert_eq!(dir.query(&format!("select count(*), max(s.tag) from {right}")), json!([[71_000, 69_999]]));
 }
 
 #[test]
 fn a_call_that_fails_or_never_returns_spoils_no_other() {
     for mpi in MPIS.iter().chain([&STANDARD_ABI]) {
-        let (lab, report) = record(mpi, "failures");
+        let (dir, report) = record(mpi, "failures");
         assert_eq!(links(&report), [4.0, 0.0], "{}", mpi.name);
         let whole =
             format!("select s.bytes from {PAIRS} and s.bytes = r.bytes and s.bytes % 20 = 0 order by 1");
-        assert_eq!(lab.query(&whole), json!([[20], [40]]), "{}", mpi.name);
+        assert_eq!(dir.query(&whole), json!([[20], [40]]), "{}", mpi.name);
         let by_end =
             "select name from spans where name in ('MPI_Ssend', 'after') order by start_ns + duration_ns";
-        assert_eq!(lab.query(by_end), json!([["MPI_Ssend"], ["after"], ["MPI_Ssend"], ["after"]]));
+        assert_eq!(dir.query(by_end), json!([["MPI_Ssend"], ["after"], ["MPI_Ssend"], ["after"]]));
     }
 }
 
@@ -55,8 +55,8 @@ fn a_communicator_between_groups_is_not_taken_for_the_last_with_its_handle() {
 
 #[test]
 fn a_rank_is_outside_mpi_when_none_of_its_threads_is_in_it() {
-    let (lab, report) = record(&MPIS[0], "threads");
-    let own = lab.report("--process 'rank 1'");
+    let (dir, report) = record(&MPIS[0], "threads");
+    let own = dir.report("--process 'rank 1'");
     let [a, b] = ["MPI_Recv", "MPI_Sendrecv"].map(|call| {
         let end = own.of("spans", call, "last_end_seconds");
         (end - own.of("spans", call, "total_seconds"), end)
@@ -68,31 +68,31 @@ fn a_rank_is_outside_mpi_when_none_of_its_threads_is_in_it() {
 
 #[test]
 fn large_groups_that_differ_in_one_member_are_told_apart_under_the_standard_abi() {
-    let lab = Lab::with(&[]);
+    let dir = TestDir::with(&[]);
     let headers = r#"-I"$ROOT/target/tools/mpich5/include""#;
-    lab.build("gcc", "mpi_stand_in.c", &format!("{headers} -shared -fPIC -o libmpi_abi.so"));
-    lab.build(
+    dir.build("gcc", "mpi_stand_in.c", &format!("{headers} -shared -fPIC -o libmpi_abi.so"));
+    dir.build(
         "gcc",
         "mpi_stand_in.c",
         &format!("{headers} -DUSER -o user -L. -lmpi_abi -Wl,-rpath,'$ORIGIN'"),
     );
-    lab.run("for rank in 0 1 2; do WORLD_SIZE=3 MASTER_PORT=1 RANK=$rank taut record -o r.rec -- user || exit; done");
-    let report = lab.report("");
+    dir.run("for rank in 0 1 2; do WORLD_SIZE=3 MASTER_PORT=1 RANK=$rank taut record -o r.rec -- user || exit; done");
+    let report = dir.report("");
     assert_eq!((matrix(&report), links(&report)), (vec![[0, 1, 2, 20], [0, 2, 2, 40]], [4.0, 0.0]));
     assert_eq!(report.of("spans", "MPI_Recv", "bytes"), 60.0);
-    assert_eq!(lab.query("select count(distinct link) from messages"), json!([[4]]));
+    assert_eq!(dir.query("select count(distinct link) from messages"), json!([[4]]));
 }
 
 #[test]
 fn the_spread_over_ranks_sums_the_attempts_of_each() {
-    let lab = Lab::with(&["regions.c"]);
+    let dir = TestDir::with(&["regions.c"]);
     for (rank, attempt) in [(0, 0), (1, 0), (0, 1), (1, 1), (0, 2)] {
         let launcher = format!("WORLD_SIZE=2 MASTER_PORT=1 RANK={rank} TORCHELASTIC_RESTART_COUNT={attempt}");
-        lab.run(&format!("{launcher} taut record -o r.rec -- regions nest"));
+        dir.run(&format!("{launcher} taut record -o r.rec -- regions nest"));
     }
     let of_rank =
-        |rank| lab.report(&format!("--process 'rank {rank}'")).of("spans", "part 0", "total_seconds");
-    let (report, sums) = (lab.report(""), [0, 1].map(of_rank));
+        |rank| dir.report(&format!("--process 'rank {rank}'")).of("spans", "part 0", "total_seconds");
+    let (report, sums) = (dir.report(""), [0, 1].map(of_rank));
     let spread = &report.list("spans").iter().find(|span| span["name"] == "part 0").unwrap()["ranks"];
     assert_eq!(report.count("part 0"), 50);
     assert_near(spread["min_seconds"].as_f64().unwrap(), sums[0].min(sums[1]), 1e-6);

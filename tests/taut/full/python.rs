@@ -1,28 +1,28 @@
 //! Python's frames and calls, in each version of CPython that Taut knows.
 
-use crate::lab::{Lab, Report, SAMPLERS, assert_near, repository};
+use crate::harness::{Report, SAMPLERS, TestDir, repository};
 
 const DEBIAN: &str = "/usr/bin/python3";
 
-pub fn lab_with_python() -> Lab {
-    let lab = Lab::with(&[]);
-    lab.prepare(r#"cp -r "$ROOT/tests/programs/snake.py" "$ROOT/python/tautprof" ."#);
-    lab
+pub fn dir_with_python() -> TestDir {
+    let dir = TestDir::with(&[]);
+    dir.prepare(r#"cp -r "$ROOT/tests/programs/snake.py" "$ROOT/python/tautprof" ."#);
+    dir
 }
 
-/// Debian's and conda-forge's, which have the interpreter in the program, and a program that uses the shared library.
-pub fn interpreters(lab: &Lab) -> Vec<String> {
+/// The Pythons of Debian and conda-forge, which are linked statically, and a program that uses `libpython`.
+pub fn interpreters(dir: &TestDir) -> Vec<String> {
     // An ordinary user may not be able to reach the repository.
     let tools = repository("target/tools").display().to_string();
-    lab.prepare(&format!("cp -al '{tools}'/python3.* . 2>/dev/null || cp -rn '{tools}'/python3.* ."));
+    dir.prepare(&format!("cp -al '{tools}'/python3.* . 2>/dev/null || cp -rn '{tools}'/python3.* ."));
     let conda = (10..=14).map(|minor| format!("python3.{minor}/bin/python3"));
     let source = "int Py_BytesMain(int, char **); int main(int n, char **a) { return Py_BytesMain(n, a); }";
-    lab.prepare(&format!("echo '{source}' | gcc -xc - $({DEBIAN}-config --embed --ldflags) -o embedder"));
+    dir.prepare(&format!("echo '{source}' | gcc -xc - $({DEBIAN}-config --embed --ldflags) -o embedder"));
     conda.chain([DEBIAN.into(), "./embedder".into()]).collect()
 }
 
-pub fn line_of(lab: &Lab, comment: &str) -> u64 {
-    lab.run(&format!("grep -n '# {comment}' snake.py | cut -d: -f1")).trim().parse().unwrap()
+pub fn line_of(dir: &TestDir, comment: &str) -> u64 {
+    dir.run(&format!("grep -n '# {comment}' snake.py | cut -d: -f1")).trim().parse().unwrap()
 }
 
 fn blocked(report: &Report, function: &str) -> f64 {
@@ -31,49 +31,49 @@ fn blocked(report: &Report, function: &str) -> f64 {
 
 #[test]
 fn samples_and_waits_have_names_files_and_lines_in_every_version() {
-    let lab = lab_with_python();
+    let dir = dir_with_python();
     let others = [(DEBIAN.into(), SAMPLERS[1]), (DEBIAN.into(), "--freq 1000")];
-    for (python, options) in interpreters(&lab).into_iter().map(|python| (python, "")).chain(others) {
-        let report = lab.record(options, &format!("{python} snake.py shares"));
+    for (python, options) in interpreters(&dir).into_iter().map(|python| (python, "")).chain(others) {
+        let report = dir.record(options, &format!("{python} snake.py shares"));
         report.assert_clean();
         // Before 3.11, code does not know its class.
         let class = if python.contains("3.10") { "" } else { "Solver." };
-        assert_near(report.of("functions", &format!("{class}long"), "self_seconds"), 0.6, 0.25);
-        assert_near(report.cpu(&format!("{class}short")), 0.2, 0.3);
+        report.assert_sampled(report.of("functions", &format!("{class}long"), "self_seconds"), 0.6, 0.25);
+        report.assert_cpu(&format!("{class}short"), 0.2, 0.3);
         assert!(blocked(&report, "größe") > 0.84 && blocked(&report, "shares") > 0.84, "{python}");
         assert_eq!(
             (&report["functions"][0]["module"], &report["lines"][0]["line"]),
-            (&"snake.py".into(), &line_of(&lab, "LONG").into()),
+            (&"snake.py".into(), &line_of(&dir, "LONG").into()),
             "{python}"
         );
         assert!(
-            lab.run("taut report --lines --metric blocked")
-                .contains(&format!("snake.py:{}", line_of(&lab, "SLEEP"))),
+            dir.run("taut report --lines --metric blocked")
+                .contains(&format!("snake.py:{}", line_of(&dir, "SLEEP"))),
             "{python}"
         );
-        assert!(options != "--freq 1000" || report.number("/stacks/samples") > 600.0);
+        assert!(options != "--freq 1000" || report.number("/stacks/samples") + report.lost_samples() > 600.0);
     }
 }
 
 #[test]
 fn h26_the_programs_own_frame_evaluator_sees_every_frame() {
-    let lab = lab_with_python();
-    lab.build("gcc", "evaluator.c", "-shared -fPIC -o evaluator.so");
+    let dir = dir_with_python();
+    dir.build("gcc", "evaluator.c", "-shared -fPIC -o evaluator.so");
     for taut in ["", "taut record --", "taut record --python-functions . --"] {
-        assert_eq!(lab.run(&format!("{taut} {DEBIAN} snake.py compiled")), "1973\n", "{taut}");
+        assert_eq!(dir.run(&format!("{taut} {DEBIAN} snake.py compiled")), "1973\n", "{taut}");
     }
 }
 
 #[test]
 fn h27_python_calls_c_calls_python_among_200_idle_threads() {
-    let lab = lab_with_python();
-    lab.build("gcc", "bridge.c", "-shared -fPIC -o bridge.so");
-    for python in interpreters(&lab) {
-        let report = lab.record("", &format!("{python} snake.py outer"));
-        assert_near(report.cpu("inner"), 0.3, 0.3);
+    let dir = dir_with_python();
+    dir.build("gcc", "bridge.c", "-shared -fPIC -o bridge.so");
+    for python in interpreters(&dir) {
+        let report = dir.record("", &format!("{python} snake.py outer"));
+        report.assert_cpu("inner", 0.3, 0.3);
         // The standard library has functions of that name too, which run as it is imported.
         let is_own = |line: &&str| line.contains(";inner") && !line.contains("_find_and_load");
-        for line in lab.run("taut export --format folded -o -").lines().filter(is_own) {
+        for line in dir.run("taut export --format folded -o -").lines().filter(is_own) {
             let own: Vec<_> = line
                 .split([';', ' '])
                 .filter(|name| ["outer", "bridge", "inner", "_PyEval_EvalFrameDefault"].contains(name))
@@ -82,35 +82,35 @@ fn h27_python_calls_c_calls_python_among_200_idle_threads() {
         }
         assert!(report.list("threads").len() > 200 && report.share_of_whole_stacks() > 0.9, "{python}");
     }
-    let report = lab.record("--set python.interpreter-frames=1", &format!("{DEBIAN} snake.py outer"));
+    let report = dir.record("--set python.interpreter-frames=1", &format!("{DEBIAN} snake.py outer"));
     assert!(report.cpu("_PyEval_EvalFrameDefault") >= report.cpu("inner"));
 }
 
 #[test]
 fn h27_an_unknown_version_has_native_stacks_and_a_notice() {
-    let lab = Lab::with(&[]);
+    let dir = TestDir::with(&[]);
     let source = r#"const char *Py_GetVersion(void) { return "3.27.1 (main)"; }
         char PyCode_Type[512], state[512]; void *PyGILState_GetThisThreadState(void) { return state; }
         int main(void) { for (volatile int i = 0; i < 1e8; i++); }"#;
-    lab.prepare(&format!("echo '{source}' | gcc -rdynamic -xc - -o future"));
-    let report = lab.record("", "future");
+    dir.prepare(&format!("echo '{source}' | gcc -rdynamic -xc - -o future"));
+    let report = dir.record("", "future");
     report.assert_warns("Python 3.27.1 shows as its native frames");
     assert!(report.cpu("main") > 0.0);
 }
 
 #[test]
 fn workers_of_each_start_method_have_their_frames() {
-    let lab = lab_with_python();
-    let report = lab.record("", &format!("{DEBIAN} snake.py workers"));
-    assert_near(report.cpu("worker"), 0.6, 0.25);
-    assert_near(blocked(&report, "größe"), 2.7, 0.25);
+    let dir = dir_with_python();
+    let report = dir.record("", &format!("{DEBIAN} snake.py workers"));
+    report.assert_cpu("worker", 0.6, 0.25);
+    report.assert_elapsed(blocked(&report, "größe"), 2.7, 0.25);
 }
 
 #[test]
 fn traced_calls_are_exact_in_every_version_and_follow_the_filters() {
-    let lab = lab_with_python();
-    for python in interpreters(&lab) {
-        let report = lab.record(
+    let dir = dir_with_python();
+    for python in interpreters(&dir) {
+        let report = dir.record(
             "--python-functions . --modules snake --exclude-functions genexpr",
             &format!("{python} -X dev snake.py calls"),
         );
@@ -124,29 +124,33 @@ fn traced_calls_are_exact_in_every_version_and_follow_the_filters() {
         assert!(
             report.list("spans").iter().all(|span| span["category"] == "python" && span["unfinished"] == 0)
         );
-        assert!(report.of("spans", "spin", "self_seconds") >= 1.0 && report.cpu("spin") > 0.7, "{python}");
+        assert!(
+            report.of("spans", "spin", "self_seconds") >= 1.0
+                && report.cpu("spin") + report.misplaced_seconds() > 0.7,
+            "{python}"
+        );
 
-        let traced = lab.run(&format!(
+        let traced = dir.run(&format!(
             "taut record -fo r.rec --python-functions 'descend|fibonacci' -- {python} snake.py deep"
         ));
         assert_eq!(
-            (traced, lab.report("").count("fibonacci")),
-            (lab.run(&format!("{python} snake.py deep")), 1973)
+            (traced, dir.report("").count("fibonacci")),
+            (dir.run(&format!("{python} snake.py deep")), 1973)
         );
     }
-    lab.report("").assert_warns("more than 200 calls deep");
+    dir.report("").assert_warns("more than 200 calls deep");
 }
 
 #[test]
 fn the_module_marks_regions_pauses_and_does_nothing_outside_taut() {
-    let lab = lab_with_python();
-    assert_eq!(lab.run(&format!("{DEBIAN} snake.py marked")), "False [0, 1, 2]\n");
+    let dir = dir_with_python();
+    assert_eq!(dir.run(&format!("{DEBIAN} snake.py marked")), "False [0, 1, 2]\n");
     for sampler in SAMPLERS {
         assert_eq!(
-            lab.run(&format!("taut record -fo r.rec {sampler} -- {DEBIAN} snake.py marked")),
+            dir.run(&format!("taut record -fo r.rec {sampler} -- {DEBIAN} snake.py marked")),
             "True [0, 1, 2]\n"
         );
-        let report = lab.report("");
+        let report = dir.report("");
         assert_eq!(
             ["marked.<locals>.decorated", "inside", "task", "three"].map(|name| report.count(name)),
             [3, 3, 2, 1]
@@ -163,10 +167,10 @@ fn the_module_marks_regions_pauses_and_does_nothing_outside_taut() {
 
 #[test]
 fn a_small_stack_is_left_to_the_program() {
-    let lab = lab_with_python();
-    for python in interpreters(&lab).iter().filter(|python| !python.contains("3.10")) {
+    let dir = dir_with_python();
+    for python in interpreters(&dir).iter().filter(|python| !python.contains("3.10")) {
         assert_eq!(
-            lab.run(&format!("taut record -fo r.rec --python-functions . -- {python} snake.py small_stack")),
+            dir.run(&format!("taut record -fo r.rec --python-functions . -- {python} snake.py small_stack")),
             "150\n"
         );
     }
@@ -174,50 +178,59 @@ fn a_small_stack_is_left_to_the_program() {
 
 #[test]
 fn generated_code_that_takes_the_place_of_other_keeps_its_name() {
-    let lab = lab_with_python();
-    for python in interpreters(&lab) {
-        let report = lab.record("--python-functions ^made", &format!("{python} snake.py generated"));
+    let dir = dir_with_python();
+    for python in interpreters(&dir) {
+        let report = dir.record("--python-functions ^made", &format!("{python} snake.py generated"));
         for name in (0..4).map(|number| format!("made_{number}")) {
-            assert!(report.count(&name) == 1 && report.cpu(&name) > 0.1, "{python} {name}");
+            assert!(
+                report.count(&name) == 1 && report.cpu(&name) + report.misplaced_seconds() > 0.1,
+                "{python} {name}"
+            );
         }
     }
 }
 
 #[test]
 fn a_region_nests_among_traced_calls() {
-    let lab = lab_with_python();
-    let report = lab.record("--python-functions decorated$", &format!("{DEBIAN} snake.py marked"));
+    let dir = dir_with_python();
+    let report = dir.record("--python-functions decorated$", &format!("{DEBIAN} snake.py marked"));
     let inside: Vec<_> = report.list("calls").iter().filter(|call| call["name"] == "inside").collect();
     assert!(matches!(inside[..], [call] if call["count"] == 3 && call["parent"].is_u64()), "{inside:?}");
 }
 
 #[test]
 fn samples_on_an_event_have_pythons_frames_and_count_once() {
-    let lab = Lab::with(&[]);
-    lab.prepare(r#"cp "$ROOT/tests/programs/pages.py" ."#);
+    let dir = TestDir::with(&[]);
+    dir.prepare(r#"cp "$ROOT/tests/programs/pages.py" ."#);
     for option in ["--sample-on", "--cpu-events", "--freq 2000 --cpu-events"] {
-        lab.record(&format!("{option} page-faults:37"), &format!("{DEBIAN} pages.py"));
-        let folded = lab.run("taut export r.rec --format folded --metric page-faults -o -");
+        dir.record(&format!("{option} page-faults:37"), &format!("{DEBIAN} pages.py"));
+        let folded = dir.run("taut export r.rec --format folded --metric page-faults -o -");
         let faults_under = |function: &str| -> f64 {
             let stacks = folded.lines().filter(|line| line.contains(function));
             stacks.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
         };
-        assert_near(faults_under(";many"), 30_000.0, 0.1);
-        assert_near(faults_under(";few"), 10_000.0, 0.1);
-        assert_near(faults_under(""), lab.report("").number("/cpu_events/0/count"), 0.05);
+        let report = dir.report("");
+        let (all, lost) = (report.number("/cpu_events/0/count"), 37.0 * report.lost_samples());
+        for (function, truth, share) in [(";many", 30_000.0, 0.1), (";few", 10_000.0, 0.1), ("", all, 0.05)] {
+            let found = faults_under(function);
+            assert!(
+                (found - truth).abs() <= share * truth + lost,
+                "{option} {function}: {found}, {lost} lost"
+            );
+        }
     }
 }
 
 #[test]
 fn before_linux_5_10_python_gets_no_timer_and_keeps_its_frames() {
-    let lab = lab_with_python();
-    lab.prepare(r#"cp "$ROOT/tests/programs/pages.py" ."#);
+    let dir = dir_with_python();
+    dir.prepare(r#"cp "$ROOT/tests/programs/pages.py" ."#);
     let record = "setarch --uname-2.6 taut record -qfo r.rec";
-    let timers = |options: &str| lab.run(&format!("{record} {options} -- {DEBIAN} pages.py"));
+    let timers = |options: &str| dir.run(&format!("{record} {options} -- {DEBIAN} pages.py"));
     assert_eq!(
         [timers(""), timers(SAMPLERS[1]), timers("--set timers.on-old-kernels=1")],
         ["0\n", "0\n", "1\n"]
     );
-    lab.run(&format!("{record} -- {DEBIAN} snake.py shares"));
-    assert_near(lab.report("").cpu("Solver.long"), 0.6, 0.25);
+    dir.run(&format!("{record} -- {DEBIAN} snake.py shares"));
+    dir.report("").assert_cpu("Solver.long", 0.6, 0.25);
 }

@@ -1,7 +1,7 @@
 //! The CTF export, read by babeltrace2.
 
-use crate::cuda::lab_with_cupti;
-use crate::lab::{Lab, text};
+use crate::full::cuda::dir_with_cupti;
+use crate::harness::{TestDir, text};
 use serde_json::json;
 
 struct Line {
@@ -27,9 +27,9 @@ impl Line {
 }
 
 /// With what the reader warned of. It fails on a stream that is out of order.
-fn read(lab: &Lab, options: &str) -> (Vec<Line>, String) {
-    lab.run(&format!("taut export r.rec --format ctf -fo r.ctf {options}"));
-    let output = lab.attempt("babeltrace2 --clock-cycles --no-delta r.ctf");
+fn read(dir: &TestDir, options: &str) -> (Vec<Line>, String) {
+    dir.run(&format!("taut export r.rec --format ctf -fo r.ctf {options}"));
+    let output = dir.attempt("babeltrace2 --clock-cycles --no-delta r.ctf");
     assert!(output.status.success(), "{}", text(&output.stderr));
     let line = |line: &str| {
         let (time, (class, fields)) =
@@ -41,10 +41,10 @@ fn read(lab: &Lab, options: &str) -> (Vec<Line>, String) {
 
 #[test]
 fn every_kind_of_event_has_its_count_time_and_fields() {
-    let lab = lab_with_cupti("13.0");
-    lab.build("gcc", "shares.c", "-g -o shares");
-    let report = lab.record("", "sh -c 'user & shares short; wait'");
-    let (lines, _) = read(&lab, "");
+    let dir = dir_with_cupti("13.0");
+    dir.build("gcc", "shares.c", "-g -o shares");
+    let report = dir.record("", "sh -c 'user & shares short; wait'");
+    let (lines, _) = read(&dir, "");
     let of = |class: &'static str| lines.iter().filter(move |line| line.class == class);
     let span =
         |line: &Line| json!([line.time, line.field("name"), line.number("duration"), line.number("pid")]);
@@ -54,10 +54,10 @@ fn every_kind_of_event_has_its_count_time_and_fields() {
         let sql = format!(
             "select start_ns, name, duration_ns, pid from spans where category = '{category}' order by 1, 3"
         );
-        assert!(found.len() >= 3 && json!(found) == lab.query(&sql), "{category}: {found:?}");
+        assert!(found.len() >= 3 && json!(found) == dir.query(&sql), "{category}: {found:?}");
     }
     for (class, table) in [("sample", "samples"), ("thread_state", "states"), ("counter", "counters")] {
-        assert_eq!(json!([[of(class).count()]]), lab.query(&format!("select count(*) from {table}")));
+        assert_eq!(json!([[of(class).count()]]), dir.query(&format!("select count(*) from {table}")));
     }
     let running = of("thread_state")
         .filter(|line| line.field("state") == "running")
@@ -83,7 +83,7 @@ fn every_kind_of_event_has_its_count_time_and_fields() {
     );
     assert!(of("gpu_dependency_mark").any(|mark| mark.field("name") == "record event"));
 
-    let (lines, _) = read(&lab, "--rocprof-names");
+    let (lines, _) = read(&dir, "--rocprof-names");
     let count = |class: &str| lines.iter().filter(|line| line.class == class).count();
     assert_eq!(
         ["cuLaunchKernelBegin", "cuLaunchKernelEnd", "hip_op_begin", "hip_op_end", "gpu_kernel"].map(count),
@@ -98,10 +98,10 @@ fn every_kind_of_event_has_its_count_time_and_fields() {
 
 #[test]
 fn many_ranks_take_few_files_and_their_messages_link() {
-    let lab = Lab::with(&[]);
-    lab.simulate(64, 20);
-    let (lines, _) = read(&lab, "");
-    assert!(std::fs::read_dir(lab.path("r.ctf")).unwrap().count() <= 4);
+    let dir = TestDir::with(&[]);
+    dir.simulate(64, 20);
+    let (lines, _) = read(&dir, "");
+    assert!(std::fs::read_dir(dir.path("r.ctf")).unwrap().count() <= 4);
     assert_eq!(
         lines.iter().filter(|line| line.class == "mpi" && line.number("rank") == 63).count() as u64,
         20 * (crate::simulation::EVENTS_PER_STEP - 2)
@@ -116,14 +116,14 @@ fn many_ranks_take_few_files_and_their_messages_link() {
 
 #[test]
 fn h14_h16_losses_are_discards_and_names_stay_text() {
-    let lab = Lab::with(&["regions.c"]);
-    let lost = lab
+    let dir = TestDir::with(&["regions.c"]);
+    let lost = dir
         .record("--set agent.ring-kib=4 --set agent.patience-ms=0", "regions flood 300000")
         .number("/lost_events");
-    let (_, warnings) = read(&lab, "--category mpi");
+    let (_, warnings) = read(&dir, "--category mpi");
     assert!(lost > 0.0 && warnings.contains(&format!("discarded {lost} events")), "{warnings}");
-    lab.record("", "regions names");
-    let (lines, _) = read(&lab, "--category region");
+    dir.record("", "regions names");
+    let (lines, _) = read(&dir, "--category region");
     let regions: Vec<_> = lines.iter().filter(|line| line.class == "region").collect();
     assert_eq!(
         (regions.len(), regions[0].field("name"), regions[5].field("name").len()),

@@ -1,23 +1,23 @@
 //! The AMD back end against a stand-in for rocprofiler-sdk. It shows that Taut reads each layout, and cannot show how
 //! the real library loads, calls and ends it. `tests/gpu/check_amd.py` does that, on an AMD GPU.
 
-use crate::lab::{Lab, Report, assert_near};
+use crate::harness::{Report, TestDir, assert_near};
 use serde_json::json;
 
 pub const SDK: &str = "--set rocm.sdk=librocprofiler-sdk.so";
 pub const VERSIONS: [u32; 4] = [400, 500, 600, 10201];
 
-pub fn lab_with_rocm(version: u32) -> Lab {
-    let lab = Lab::with(&[]);
-    lab.build(
+pub fn dir_with_rocm(version: u32) -> TestDir {
+    let dir = TestDir::with(&[]);
+    dir.build(
         "gcc",
         "rocm_stand_in.c",
         &format!("-DVERSION={version} -shared -fPIC -o librocprofiler-sdk.so"),
     );
     // The driver's header needs only the kernel's types from the one for graphics.
-    lab.prepare("mkdir drm && echo '#include <linux/types.h>' > drm/drm.h");
-    lab.build("gcc", "rocm_user.c", "-g -I. -rdynamic -L. -lrocprofiler-sdk -Wl,-rpath,$PWD -o user");
-    lab
+    dir.prepare("mkdir drm && echo '#include <linux/types.h>' > drm/drm.h");
+    dir.build("gcc", "rocm_user.c", "-g -I. -rdynamic -L. -lrocprofiler-sdk -Wl,-rpath,$PWD -o user");
+    dir
 }
 
 #[track_caller]
@@ -31,14 +31,14 @@ fn assert_has_all_work(report: &Report) {
 fn the_stand_ins_layouts_are_those_of_amds_headers() {
     let flags =
         r#"-DVERSION=10201 -DPUBLISHED -D__HIP_PLATFORM_AMD__ -I"$ROOT/target/tools/rocm" -fsyntax-only"#;
-    Lab::with(&[]).build("g++ -xc++", "rocm_layouts.h", flags);
+    TestDir::with(&[]).build("g++ -xc++", "rocm_layouts.h", flags);
 }
 
 #[test]
 fn records_of_each_sdk_version_decode_link_and_reach_perfetto() {
     for version in VERSIONS {
-        let lab = lab_with_rocm(version);
-        let report = lab.record(SDK, "user");
+        let dir = dir_with_rocm(version);
+        let report = dir.record(SDK, "user");
         report.assert_clean();
         assert_has_all_work(&report);
         let calls =
@@ -54,7 +54,7 @@ fn records_of_each_sdk_version_decode_link_and_reach_perfetto() {
             json!([["Stand-in", 1, 0], ["Stand-in", 9, 1]])
         );
 
-        let [arrows, shape, memory] = lab.perfetto([
+        let [arrows, shape, memory] = dir.perfetto([
             "select call.name, count(*), min(work.ts >= call.ts) from flow join slice call on call.id = slice_out
              join slice work on work.id = slice_in where work.name != 'ncclDevKernel' group by 1 order by 1",
             "select distinct substr(key, 7), int_value from slice join args using (arg_set_id)
@@ -71,24 +71,24 @@ fn records_of_each_sdk_version_decode_link_and_reach_perfetto() {
 
 #[test]
 fn h11_buffered_work_on_amd_survives_exit_and_a_killed_tail_is_counted() {
-    let lab = lab_with_rocm(10201);
-    assert_has_all_work(&lab.record(SDK, "user _exit"));
-    lab.attempt(&format!("taut record -fo r.rec {SDK} -- user kill"));
-    let report = lab.report("");
+    let dir = dir_with_rocm(10201);
+    assert_has_all_work(&dir.record(SDK, "user _exit"));
+    dir.attempt(&format!("taut record -fo r.rec {SDK} -- user kill"));
+    let report = dir.report("");
     assert_has_all_work(&report);
     assert_eq!(report.columns("/losses", &["count"]), json!([[1]]));
 }
 
 #[test]
 fn further_calls_are_recorded_on_request() {
-    let report = lab_with_rocm(10201).record(&format!("{SDK} --set rocm.calls=hipGet"), "user");
+    let report = dir_with_rocm(10201).record(&format!("{SDK} --set rocm.calls=hipGet"), "user");
     assert_eq!(report.count("hipGetDevice"), 9);
 }
 
 #[test]
 fn a_runtime_that_does_not_load_taut_or_is_too_new_runs_on_and_is_named() {
-    let lab = lab_with_rocm(10201);
-    lab.record("", "user").assert_warns("rocprofiler-sdk did not load Taut");
-    lab.record(SDK, "env -u LD_PRELOAD user");
-    lab_with_rocm(20000).record(SDK, "user").assert_warns("Taut knows rocprofiler-sdk 0.4 to 1.x");
+    let dir = dir_with_rocm(10201);
+    dir.record("", "user").assert_warns("rocprofiler-sdk did not load Taut");
+    dir.record(SDK, "env -u LD_PRELOAD user");
+    dir_with_rocm(20000).record(SDK, "user").assert_warns("Taut knows rocprofiler-sdk 0.4 to 1.x");
 }

@@ -1,0 +1,113 @@
+//! The critical path and `taut whatif`, on real programs. The analysis has its own tests of GPUs and large jobs.
+
+use crate::full::page::browse_file;
+use crate::harness::{TestDir, assert_near};
+use serde_json::{Value, json};
+
+fn what_if(dir: &TestDir, options: &str) -> Value {
+    dir.run(&format!("taut whatif r.rec --json {options}")).parse().unwrap()
+}
+
+/// Runs a line that records into `r.rec` three times, and keeps the run that the machine held up least. Returns that
+/// run's delay in seconds.
+pub fn record_least_delayed(dir: &TestDir, line: &str) -> f64 {
+    let delay_of = |run: u32| {
+        dir.run(line);
+        let delay = dir.report("").delay_seconds();
+        dir.run(&format!("mv r.rec run-{run}.rec"));
+        (delay, run)
+    };
+    let (delay, least) = (0..3).map(delay_of).min_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
+    dir.run(&format!("mv run-{least}.rec r.rec; rm -r run-*.rec"));
+    delay
+}
+
+/// Each speed-up saves about the given milliseconds. A delay changes the true gain by up to its own length, even off the
+/// critical path, where it takes slack away.
+#[track_caller]
+pub fn assert_saves(dir: &TestDir, delay_seconds: f64, cases: &[(&str, f64)], case: &str) {
+    for (speedup, truth) in cases {
+        let answer = what_if(dir, &format!("--speedup {speedup}"));
+        let saved = 1e3
+            * (answer["baseline_seconds"].as_f64().unwrap() - answer["predicted_seconds"].as_f64().unwrap());
+        assert!(
+            (saved - truth).abs() < 15.0 + truth / 10.0 + 1e3 * delay_seconds,
+            "{case}: {speedup} saves {saved} ms, and not {truth}, with {delay_seconds} s of delay"
+        );
+    }
+}
+
+#[test]
+fn gains_level_off_however_threads_and_processes_wait() {
+    let _alone = TestDir::alone();
+    let dir = TestDir::with(&[]);
+    dir.build("gcc", "waits.c", "-g -fopenmp -o waits");
+    let rounds =
+        [("long=40", 80.0), ("long=100", 120.0), ("short=100", 0.0), ("long=100 short=100 serial=50", 250.0)];
+    let phases = [("long=40", 80.0), ("long=100", 110.0), ("short=100", 0.0), ("long=100 short=100", 200.0)];
+    for (scenario, cases) in [
+        ("barrier", &[("long=100", 140.0), ("short=100", 0.0)][..]),
+        ("semaphore", &rounds),
+        ("pipe", &rounds),
+        ("openmp", &rounds),
+        ("join", &phases),
+        ("children", &phases),
+        ("delegated", &[("short=100", 90.0), ("'s*=50'", 95.0), ("waits=50", 95.0)]),
+        ("polled", &[("long=50", 150.0)]),
+        ("watched", &[("long=50", 150.0)]),
+        ("stopped", &[("long=50", 160.0)]),
+    ] {
+        let delay = record_least_delayed(&dir, &format!("taut record -fo r.rec -- waits {scenario}"));
+        assert_saves(&dir, delay, cases, scenario);
+    }
+    let delay = record_least_delayed(&dir, "taut record -fo r.rec --disable perf-events -- waits barrier");
+    assert_saves(&dir, delay, &[("long=100", 140.0)], "with timers");
+    assert!(dir.run("taut whatif").contains("no context switches"));
+}
+
+#[test]
+fn the_report_the_page_and_perfetto_show_the_path() {
+    let _alone = TestDir::alone();
+    let dir = TestDir::with(&["waits.c"]);
+    let delay = record_least_delayed(&dir, "taut record -fo r.rec -- waits sampled");
+    let report = dir.report("");
+    let wall = report.number("/wall_seconds");
+    let parts = report.columns("/critical_path/parts", &["seconds"]);
+    assert_near(parts.as_array().unwrap().iter().map(|part| part[0].as_f64().unwrap()).sum(), wall, 1e-6);
+    let unchanged = what_if(&dir, "--speedup compute=0");
+    assert_eq!([&unchanged["baseline_seconds"], &unchanged["predicted_seconds"]], [wall; 2]);
+    assert_saves(&dir, delay, &[("compute=25", 30.0), ("compute_less=100", 0.0)], "sampled");
+
+    let best = &what_if(&dir, "")["targets"][0];
+    assert_eq!((&best["name"], &best["next_limit"]), (&json!("burn"), &json!("nap")));
+    // `compute` takes 120 ms, and the other thread half of that.
+    assert!((best["levels_off_at"].as_f64().unwrap() - 50.0).abs() < 20.0 + 100.0 * delay / 0.12, "{best}");
+    assert!(
+        dir.run("taut report").lines().take(6).any(|line| line.starts_with("Making `burn` 50% faster gains"))
+    );
+    assert!(dir.run("taut report --critical-path").contains("Own, on the path"));
+    let script = r#"
+        const red = () => {
+            const canvas = document.querySelector("canvas");
+            const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+            return new Uint32Array(data.buffer).filter((pixel) => pixel === 0xff4c30e5).length > 1000;
+        };
+        return [(await page.locator(".findings li").first().textContent()).slice(0, 11), await page.evaluate(red)];"#;
+    assert_eq!(browse_file(&dir, script), json!(["Making burn", true]));
+    let [path] = dir.perfetto(["select sum(dur) / 1e9 from slice join track on track.id = track_id where track.name = 'Critical path'"]);
+    assert_near(path[0][0].as_f64().unwrap(), wall, 0.1);
+}
+
+#[test]
+fn a_pause_of_the_recording_is_nobodys_work() {
+    let dir = TestDir::with(&[]);
+    let script = "import time, tautprof\ndef step(seconds):\n    end = time.thread_time() + seconds\n    while time.thread_time() < end: pass\n\
+                  tautprof.pause(); step(0.6); tautprof.resume(); step(0.2)";
+    std::fs::write(dir.path("paused.py"), script).unwrap();
+    dir.prepare("cp -r $ROOT/python/tautprof .");
+    let report = dir.record("", "python3 paused.py");
+    let parts = report["critical_path"]["parts"].as_array().unwrap();
+    let paused = parts.iter().find(|part| part["kind"] == "unrecorded").unwrap()["seconds"].as_f64().unwrap();
+    assert!(paused > 0.55, "{parts:?}");
+    assert_saves(&dir, report.delay_seconds(), &[("step=100", 200.0)], "paused");
+}
