@@ -8,12 +8,14 @@
 
 mod functions;
 mod known;
+mod method;
 mod refusal;
 mod selection;
 mod survey;
 mod x86_64;
 
+pub use method::Method;
 pub use refusal::Refusal;
 pub use selection::{Selection, is_match};
-pub use survey::{Finding, Method, Survey};
+pub use survey::{Finding, Survey};
 pub use x86_64::stub::Origin;

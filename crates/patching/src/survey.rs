@@ -4,32 +4,10 @@ use crate::functions::{self, Function};
 use crate::x86_64::inspect::Inspector;
 use crate::x86_64::stub::{self, Origin, Site};
 use crate::x86_64::sweep::Sweep;
-use crate::{Refusal, Selection, known};
+use crate::{Method, Refusal, Selection, known};
 use rustc_hash::FxHashMap;
 use taut_symbols::{Binary, Import, Linkage, SymbolTable, UnwindTable};
 use taut_wire::probe::{MAX_FUNCTIONS, Patch, internal_probe};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Method {
-    Patched,
-    /// Built with `-fpatchable-function-entry`, so no instruction is moved.
-    PatchableEntry,
-    /// Built with `-finstrument-functions`, so it is seen even where it is inlined.
-    Hooks,
-    /// It lies in the C library, and this binary's calls to it are patched.
-    Import,
-}
-
-impl Method {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Patched => "patched",
-            Self::PatchableEntry => "patchable entry",
-            Self::Hooks => "compiler's hooks",
-            Self::Import => "calls into the C library",
-        }
-    }
-}
 
 /// A function that the user has asked for.
 pub struct Finding {

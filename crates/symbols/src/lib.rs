@@ -12,16 +12,20 @@ mod demangle;
 mod dwarf;
 mod expression;
 mod linkage;
+mod machine_code;
+mod stack_memory;
 mod symbol_table;
 mod units;
 mod unwind;
 
-pub use arch::{Call, Registers, call_before, frame_bytes};
+pub use arch::{Call, Registers};
 pub use binary::{Binary, FileOffset, OpenError};
 pub use demangle::demangle;
 pub use dwarf::{DebugInfo, SourceFrame};
 pub use linkage::{Import, Linkage};
+pub use machine_code::{call_before, frame_bytes};
+pub use stack_memory::StackMemory;
 pub use symbol_table::{FunctionSymbol, Symbol, SymbolTable};
-pub use unwind::{FrameBase, Rule, StackMemory, Step, UnwindTable};
+pub use unwind::{FrameBase, Rule, Step, UnwindTable};
 
 type Bytes = gimli::EndianArcSlice<gimli::LittleEndian>;

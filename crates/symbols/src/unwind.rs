@@ -7,6 +7,7 @@ use crate::Bytes;
 use crate::arch::{FRAME_POINTER, REGISTER_COUNT, RETURN_ADDRESS, Registers, STACK_POINTER};
 use crate::binary::Binary;
 use crate::expression::{Expression, evaluate};
+use crate::stack_memory::StackMemory;
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, FrameDescriptionEntry,
     ParsedEhFrameHdr, RegisterRule, UnwindContext, UnwindSection,
@@ -16,10 +17,6 @@ use std::ops::Range;
 
 /// The loader's entry code has no unwind information, and is about this long.
 const ENTRY_CODE_BYTES: u64 = 128;
-
-pub trait StackMemory {
-    fn word(&mut self, address: u64) -> Option<u64>;
-}
 
 /// How to get from the registers at one address to those of the caller.
 pub struct Rule {

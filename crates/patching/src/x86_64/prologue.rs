@@ -1,6 +1,6 @@
 //! Making room for a jump at the start of a function.
 
-use super::stub::{Moved, Site};
+use super::stub::{Moved, Site, as_jump};
 use super::sweep::{Sweep, decoder};
 use crate::Refusal;
 use crate::functions::Function;
@@ -82,11 +82,4 @@ fn relocate(
         }
         _ => return None,
     })
-}
-
-/// An indirect call and an indirect jump differ in three bits after their opcode.
-pub fn as_jump(bytes: &mut [u8]) -> Option<Vec<u8>> {
-    let operand = bytes.iter().position(|&byte| byte == 0xff)? + 1;
-    bytes[operand] = bytes[operand] & !0x38 | 0x20;
-    Some(bytes.into())
 }

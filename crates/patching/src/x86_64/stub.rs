@@ -41,7 +41,7 @@ impl Site {
     pub fn of_import(instruction: &Instruction, bytes: &[u8]) -> Option<Self> {
         let (address, is_call) = (instruction.ip(), instruction.is_call_near_indirect());
         let distance = Some((bytes.len() - 4, instruction.ip_rel_memory_address()));
-        let jump = Moved::Code { from: 0, bytes: super::prologue::as_jump(&mut bytes.to_vec())?, distance };
+        let jump = Moved::Code { from: 0, bytes: as_jump(&mut bytes.to_vec())?, distance };
         let kind = if is_call { kind::CALL } else { kind::JUMP };
         (!is_call || bytes.len() == IMPORT_CALL_BYTES).then(|| Self {
             address,
@@ -58,6 +58,13 @@ impl Site {
     pub fn moves_nothing(&self) -> bool {
         matches!(self.moved[..], [Moved::Code { from: 0, distance: Some((_, target)), .. }] if target == self.end())
     }
+}
+
+/// An indirect call and an indirect jump differ in three bits after their opcode.
+pub fn as_jump(bytes: &mut [u8]) -> Option<Vec<u8>> {
+    let operand = bytes.iter().position(|&byte| byte == 0xff)? + 1;
+    bytes[operand] = bytes[operand] & !0x38 | 0x20;
+    Some(bytes.into())
 }
 
 /// What a stub stands for, so that a stack can be unwound from inside it.

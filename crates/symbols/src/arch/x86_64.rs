@@ -1,4 +1,4 @@
-use crate::binary::Binary;
+//! Registers, call instructions and prologues on x86-64.
 
 // DWARF's numbers for the registers.
 pub(crate) const FRAME_POINTER: u16 = 6;
@@ -7,6 +7,19 @@ pub(crate) const RETURN_ADDRESS: u16 = 16;
 pub(crate) const REGISTER_COUNT: u16 = 17;
 /// rbx, rbp and r12 to r15.
 const CALLEE_SAVED: u32 = 1 << 3 | 1 << 6 | 0xf << 12;
+
+pub(crate) const MAX_CALL_BYTES: u64 = 7;
+pub(crate) const MAX_PROLOGUE_BYTES: u64 = 64;
+/// The alignment at which the loader maps segments.
+pub const PAGE_BYTES: u64 = 4096;
+
+/// The dynamic relocations that hold addresses.
+pub mod relocation_type {
+    pub use object::elf::{
+        R_X86_64_64 as ABSOLUTE, R_X86_64_GLOB_DAT as GLOBAL_DATA, R_X86_64_JUMP_SLOT as JUMP_SLOT,
+        R_X86_64_RELATIVE as RELATIVE,
+    };
+}
 
 /// The registers of one frame, of which only some may be known.
 #[derive(Clone, Copy, Debug)]
@@ -72,12 +85,10 @@ pub enum Call {
     Indirect,
 }
 
-/// The call instruction that ends at `address`, if one does. That tells a return address from other data.
-pub fn call_before(binary: &Binary, address: u64) -> Option<Call> {
-    let code: [u8; 7] = binary.code(address.checked_sub(7)?, 7)?.try_into().ok()?;
+/// The call instruction with which `code` ends, if it does. `end` is the address after it.
+pub(crate) fn call_at_end(code: [u8; MAX_CALL_BYTES as usize], end: u64) -> Option<Call> {
     if let [_, _, 0xe8, a, b, c, d] = code {
-        let target = address.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
-        return Some(if binary.is_in_linkage_table(target) { Call::Indirect } else { Call::To(target) });
+        return Some(Call::To(end.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into())));
     }
     (0..=5).any(|start| indirect_call_length(&code[start..]) == Some(7 - start)).then_some(Call::Indirect)
 }
@@ -95,10 +106,8 @@ fn indirect_call_length(code: &[u8]) -> Option<usize> {
     (operation == 2).then_some(2 + usize::from(has_index) + displacement)
 }
 
-/// How far the prologue of the function at `start` moves the stack pointer after its pushes.
-pub fn frame_bytes(binary: &Binary, start: u64) -> u64 {
-    const PROLOGUE_BYTES: u64 = 64;
-    let code = binary.code(start, PROLOGUE_BYTES).unwrap_or_default();
+/// How far the prologue in `code` moves the stack pointer after its pushes.
+pub(crate) fn bytes_reserved(code: &[u8]) -> u64 {
     let mut bytes = 0;
     for at in 0..code.len() {
         match code[at..] {
@@ -135,15 +144,4 @@ mod tests {
         }
         assert_eq!(indirect_call_length(&[0xff, 0xe0]), None); // jmp *%rax
     }
-}
-
-/// The alignment at which the loader maps segments.
-pub const PAGE_BYTES: u64 = 4096;
-
-/// The dynamic relocations that hold addresses.
-pub mod relocation_type {
-    pub use object::elf::{
-        R_X86_64_64 as ABSOLUTE, R_X86_64_GLOB_DAT as GLOBAL_DATA, R_X86_64_JUMP_SLOT as JUMP_SLOT,
-        R_X86_64_RELATIVE as RELATIVE,
-    };
 }
