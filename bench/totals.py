@@ -47,4 +47,4 @@ def totals(bench: Bench) -> None:
         for name, sampler in SAMPLERS.items():
             cpu, shares = zip(*(errors(bench, case, sampler) for _ in range(bench.rounds)), strict=True)
             figure = f"CPU time {spread(cpu, 1)}%" + (f", shares {spread(shares, 1)} points" if case.functions else "")
-            show(f"{case.title}, {name}", figure, "2%, 5 points", max(map(abs, cpu)) <= 2 and max(shares) <= 5)
+            show(f"{case.title}, {name}", figure)

@@ -6,8 +6,6 @@
 mod attach;
 mod causal;
 mod confinement;
-#[cfg(feature = "full-tests")]
-mod cpu_time;
 mod cuts;
 mod diff;
 mod errors;

@@ -1,4 +1,4 @@
-//! What must add up in every recording that any test makes. The lab checks it after each command.
+//! What must add up in every recording that any test makes. `TestDir` checks it after each command.
 
 use std::collections::HashSet;
 use std::fs::File;

@@ -17,7 +17,7 @@ pub struct SampleState {
     event_metrics: Vec<MetricId>,
     /// Kept only for causal experiments.
     pub counts_by_address: Option<FxHashMap<LocationId, u32>>,
-    /// Records of mappings were lost, so an unknown address is worth a look in `/proc`.
+    /// Records of mappings were lost, so an unknown address is looked up in `/proc`.
     pub may_miss_maps: bool,
     /// The processes whose deferred samples wait for a listing of their code.
     pub wanting_maps: FxHashSet<u32>,

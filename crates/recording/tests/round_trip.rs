@@ -113,6 +113,59 @@ fn read(path: &Path) -> Result<(Vec<Event>, bool), Error> {
     Ok((events, recording.is_complete()))
 }
 
+#[test]
+fn workers_encode_at_once_and_share_one_numbering() {
+    const WORKERS: u32 = 4;
+    const SPANS: u64 = 5000;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut writer = Writer::new(file.reopen().unwrap(), Run::default()).unwrap();
+    writer.flush(at(0), []);
+    let process = writer.interner.define(Process { pid: 1, parent: None, start: 0 });
+    let (sender, receiver) = std::sync::mpsc::channel();
+    for tid in 0..WORKERS {
+        let (mut encoder, sender) = (writer.new_encoder(), sender.clone());
+        std::thread::spawn(move || {
+            let thread = encoder.interner.define(Thread { process, tid, index: tid, start: 0 });
+            let kind = TrackKind::Thread(thread);
+            let track = encoder.interner.define(Track { process, kind, clock: Clock::Monotonic });
+            for start in 0..SPANS {
+                let name = encoder.interner.string(&format!("span {start}"));
+                let (category, end) = (Category::Region, start + 1);
+                encoder.span(&Span {
+                    track,
+                    name,
+                    category,
+                    start,
+                    end,
+                    depth: 0,
+                    is_unfinished: false,
+                    detail: None,
+                });
+                if end % 500 == 0 {
+                    sender.send(encoder.take_encoded()).unwrap();
+                }
+            }
+        });
+    }
+    drop(sender);
+    for (time, encoded) in (1..).zip(receiver) {
+        writer.append(encoded);
+        writer.flush(at(time), []);
+    }
+    writer.finish(at(SPANS)).unwrap();
+
+    let recording = Recording::open(file.path()).unwrap();
+    let (part, mut counts) = (&recording.parts[0], [0; WORKERS as usize]);
+    let check = |event: &Event| {
+        let Event::Span(span) = event else { panic!("{event:?} was not written") };
+        let count = &mut counts[span.track.0 as usize];
+        assert_eq!(part.catalog.text(Some(span.name)), format!("span {count}"));
+        *count += 1;
+    };
+    part.read(Window::default(), &|_| (), check).unwrap();
+    assert_eq!(counts, [SPANS; WORKERS as usize]);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 

@@ -7,7 +7,7 @@ use crate::arch::{MAX_PATCH_BYTES, stub};
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
-/// As [`crate::control::ARENA_VARIABLE`], for the desk.
+/// As [`crate::control::ARENA_VARIABLE`], for the patch mailbox.
 pub const MAILBOX_VARIABLE: &CStr = c"TAUT_PATCH_MAILBOX";
 
 /// Every traced function has an id below this, which is the same in all processes.

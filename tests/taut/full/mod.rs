@@ -5,6 +5,7 @@
 mod attach;
 mod causal;
 mod confinement;
+mod cpu_time;
 mod ctf;
 mod cuda;
 mod cuts;

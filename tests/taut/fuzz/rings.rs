@@ -86,8 +86,8 @@ impl Scribbler {
             .extend(words.into_iter().chain(text.as_chunks().0.iter().copied().map(u64::from_le_bytes)));
     }
 
-    fn ring(&mut self, lane: RingKind) -> Vec<u8> {
-        if lane == RingKind::Trace {
+    fn ring(&mut self, kind: RingKind) -> Vec<u8> {
+        if kind == RingKind::Trace {
             self.message(
                 &record::Owner { pid: self.pid, tid: self.pid, time: self.monotonic, is_helper: 0 },
                 &[],
@@ -98,7 +98,7 @@ impl Scribbler {
             }
         }
         for _ in 0..40 {
-            if lane == RingKind::Trace && self.random.bool() { self.any_word() } else { self.any_message() }
+            if kind == RingKind::Trace && self.random.bool() { self.any_word() } else { self.any_message() }
         }
         bytes_of(&std::mem::take(&mut self.words))
     }
@@ -119,12 +119,12 @@ fn fill_rings(arena: &File, scribbler: &mut Scribbler) {
         ring_bytes: get(offset_of!(Control, ring_bytes)),
     };
     for index in FIRST_SLOT..FIRST_SLOT + RINGS {
-        let lane = pick(&mut scribbler.random, &[RingKind::Trace, RingKind::Trace, RingKind::Process]);
-        let (ring, slot) = (scribbler.ring(lane), Layout::SLOTS_OFFSET + index * size_of::<Slot>());
+        let kind = pick(&mut scribbler.random, &[RingKind::Trace, RingKind::Trace, RingKind::Process]);
+        let (ring, slot) = (scribbler.ring(kind), Layout::SLOTS_OFFSET + index * size_of::<Slot>());
         put(layout.ring_offset(index), &ring);
         put(slot + offset_of!(Slot, head), &(ring.len() as u64 / 8).to_le_bytes());
         put(slot + offset_of!(Slot, pid), &scribbler.pid.to_le_bytes());
-        put(slot + offset_of!(Slot, kind), &(lane as u32).to_le_bytes());
+        put(slot + offset_of!(Slot, kind), &(kind as u32).to_le_bytes());
         put(slot + offset_of!(Slot, state), &state::OPEN.to_le_bytes());
     }
     put(offset_of!(Control, slots_used), &((FIRST_SLOT + RINGS) as u32).to_le_bytes());

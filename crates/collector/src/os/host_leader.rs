@@ -1,7 +1,7 @@
 //! Work that one collector does for all those of its job on a host.
 //!
-//! Whoever binds an abstract socket first has the duty, and it falls free when that process ends, with nothing
-//! left behind. Any user can reach such a socket, so both ends check who the other is.
+//! The first collector to bind an abstract socket is the leader. The socket is freed when that process ends, and leaves
+//! no file behind. Any user can reach such a socket, so both ends check who the other is.
 
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};

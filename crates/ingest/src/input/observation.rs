@@ -17,7 +17,7 @@ pub struct Observation {
 /// The two kinds of the kernel's records, which have rings of their own.
 #[derive(Clone, Copy, PartialEq)]
 pub enum PerfRing {
-    /// Context switches, and the lives of threads and of their code.
+    /// Context switches, and the starts and ends of threads and of their mappings.
     Lifecycle,
     Samples,
 }
@@ -27,7 +27,7 @@ pub enum Observed {
     Born {
         parent: Option<(u32, u32)>,
     },
-    /// As `Born`, from a look in `/proc`.
+    /// As `Born`, but found by polling `/proc`.
     Found {
         parent: (u32, u32),
         /// False for a process that is still a copy of its parent.

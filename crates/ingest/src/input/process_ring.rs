@@ -1,4 +1,4 @@
-//! The agent's process lane, as observations.
+//! The agent's process ring, as observations.
 
 use super::observation::{Mapping, MemoryEvent, Observation, Observed, StackSample};
 use super::python_decoder::PythonDecoder;

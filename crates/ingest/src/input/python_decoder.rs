@@ -1,4 +1,4 @@
-//! The Python records of one ring, of either lane.
+//! The Python records of one ring, of either kind.
 
 use super::python_code::{PythonCode, PythonStep};
 use std::sync::Arc;

@@ -241,7 +241,7 @@ impl Tasks {
         }
     }
 
-    /// Its books must have been closed. Returns its process too, if that was its last thread.
+    /// The thread's `ThreadTimes` must have been closed. Returns its process too, if that was its last thread.
     pub fn end_thread(&mut self, tid: u32, time: u64, encoder: &mut EventEncoder) -> Option<Process> {
         let thread = self.threads.remove(&tid)?;
         encoder.interner.note(Definition::ThreadEnd { thread: thread.id, time });

@@ -1,4 +1,4 @@
-//! Holding the books to the kernel's own account of CPU time: each process's while it runs, and the run's at its end.
+//! Correcting the counted CPU time to the kernel's own account: each process's while it runs, and the run's at its end.
 
 use super::Scheduler;
 use crate::input::RunEnd;

@@ -1,4 +1,4 @@
-//! What one lane says of wrapped calls: their names, and what comes just before their start and their end.
+//! What one ring says of wrapped calls: their names, and what comes just before their start and their end.
 
 use super::call_tree::Label;
 use super::context::{AttributeNames, Context};

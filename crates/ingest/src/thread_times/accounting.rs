@@ -46,7 +46,7 @@ pub struct Accounting {
     pub cpus: FxHashMap<u32, Cpu>,
     /// The latest burst of fast samples, and their period.
     pub burst: (Range<u64>, u64),
-    /// The recent mean time between looks at blocked threads.
+    /// The recent mean time between polls of blocked threads.
     pub poll_gap_ns: u64,
     /// The running time of all threads that no sample has been written for.
     pub(super) uncovered_ns: u64,

@@ -15,7 +15,7 @@ const LEAST_STOLEN_NS: u64 = MILLISECOND / 2;
 
 #[derive(Default)]
 pub struct ProcessClock {
-    /// The running time that is on no living thread's books: that of ended ones, and any from before Taut attached.
+    /// The running time that no living thread counts: that of ended threads, and any from before Taut attached.
     pub closed_ns: u64,
     pub before_attaching_ns: u64,
     /// The latest reading.
@@ -52,11 +52,11 @@ impl ProcessClock {
             (self.switches + 1, self.all_leads_ns + lead_ns, true);
     }
 
-    /// Takes a reading, the running time on the books by then, and how far the reading may lag.
+    /// Takes a reading, the running time that was counted by then, and how far the reading may lag.
     pub fn compare(&mut self, charged_ns: u64, counted_ns: u64, lag_ns: u64) {
         let missing_ns = charged_ns as i64 - counted_ns as i64;
         let recent_switches = self.switches - std::mem::replace(&mut self.switches_before, self.switches);
-        // The mean keeps the books from falling further behind, and the rest catches up.
+        // The mean keeps the counted time from falling further behind, and the rest catches up.
         let mean_ns = (missing_ns + self.all_leads_ns as i64) / self.switches.max(1) as i64;
         let lead_ns = mean_ns + missing_ns / (2 * recent_switches.max(8)) as i64;
         self.lead_ns = (lead_ns.max(0) as u64).min(MOST_PER_SWITCH_NS);

@@ -88,7 +88,7 @@ impl ThreadTimes {
         self.wait_stack.is_some()
     }
 
-    /// Whether a look at the thread now could tell something.
+    /// Whether polling the thread now could tell something.
     pub fn is_worth_polling(&self, accounting: &Accounting) -> bool {
         self.wait_stack.is_none()
             && (self.activity == Some(Activity::Blocked)

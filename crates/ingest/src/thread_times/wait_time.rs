@@ -1,8 +1,8 @@
 //! Giving all of a thread's blocked time a stack.
 //!
-//! The length of each wait is exact, but its stack is caught only if a look happens to fall inside it. A wait that
-//! is caught keeps its own stack, and stands for the missed ones of about its length: how likely a wait is to be
-//! caught follows from that, so waits of different lengths are never mixed. What no stack stands for is unknown.
+//! The length of each wait is exact, but its stack is caught only if a poll happens to fall inside it. A wait that
+//! is caught keeps its own stack, and lends it to missed waits of about the same length. Long waits are caught more
+//! often than short ones, so waits of different lengths are never mixed. A wait with no stack to borrow is unknown.
 
 use super::accounting::{Accounting, Output};
 use super::intervals::Intervals;
@@ -11,7 +11,7 @@ use taut_recording::{MetricId, Sample, StackId, StackQuality, ThreadId};
 
 /// Where each class of lengths ends, but for the last.
 const LENGTHS_NS: [u64; 3] = [MILLISECOND / 5, 4 * MILLISECOND / 5, 16 * MILLISECOND / 5];
-/// With more than this missed, the looks are not finding such waits, and it is written without one.
+/// Once this much blocked time is missed, the polls are not finding such waits, so they are written with no stack.
 const MOST_MISSED_NS: u64 = 120 * MILLISECOND;
 /// How long a stack that was caught goes on standing for others.
 const FRESH_NS: u64 = SECOND;
@@ -77,7 +77,7 @@ impl WaitTime {
         accounting: &Accounting,
         out: &mut impl Output,
     ) {
-        // Some look falls into any wait that is this long.
+        // Some poll falls into any wait that is this long.
         let is_long = end - start >= 2 * accounting.poll_gap_ns;
         let class = &mut self.classes[LENGTHS_NS.partition_point(|&length| length <= end - start)];
         match caught {

@@ -1,7 +1,7 @@
 //! An idle process in Taut's process group.
 //!
-//! A signal does not say whether it was sent to Taut alone or to the whole group. What the witness received too, the
-//! program already has. And while Taut is stopped with the program, only another process can see the program go on.
+//! A signal does not say whether it was sent to Taut alone or to the whole group. If the listener got it too, the
+//! program already has it. And while Taut is stopped with the program, only another process can see the program go on.
 
 use super::{NO_TIME, send, set_of, take_pending};
 use crate::launch::Descriptors;
@@ -51,7 +51,7 @@ impl SignalListener {
             && answer == [1]
     }
 
-    /// Runs `stop`, which the witness ends with SIGCONT if `program` goes on or dies first.
+    /// Runs `stop`, which the listener ends with SIGCONT if `program` goes on or dies first.
     pub fn waking_taut_after(&self, program: u32, stop: impl FnOnce()) {
         if self.request(WATCH, program).is_ok() {
             stop();

@@ -100,7 +100,7 @@ impl Arena {
     }
 
     pub fn experiment(&self) -> &SharedExperiment {
-        // SAFETY: the mapping holds the lab there, which is all atomics.
+        // SAFETY: the mapping holds a `SharedExperiment` at that offset, which is all atomics.
         unsafe { &*self.header.as_ptr().add(Layout::EXPERIMENT_OFFSET).cast() }
     }
 

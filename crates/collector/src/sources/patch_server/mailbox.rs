@@ -35,7 +35,7 @@ impl PatchMailbox {
     }
 
     fn shared(&self) -> &probe::PatchMailbox {
-        // SAFETY: the mapping holds a desk, which is all atomics.
+        // SAFETY: the mapping holds a `PatchMailbox`, which is all atomics.
         unsafe { &*self.memory.as_ptr().cast() }
     }
 
@@ -45,8 +45,8 @@ impl PatchMailbox {
             .for_each(|place| place.store(mode, Ordering::Relaxed));
     }
 
-    /// Waits for an order, and returns it with its number. None once the desk is closed.
-    pub fn next_order(&self) -> Option<(u32, &PlanRequest)> {
+    /// Waits for a request, and returns it with its number. None once the mailbox is closed.
+    pub fn next_request(&self) -> Option<(u32, &PlanRequest)> {
         let mailbox = self.shared();
         loop {
             let bell = mailbox.doorbell.load(Ordering::Acquire);

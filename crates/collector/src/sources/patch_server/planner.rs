@@ -11,9 +11,9 @@ use taut_symbols::Binary;
 use taut_wire::hash::{FINGERPRINT_BYTES, fingerprint};
 use taut_wire::probe::{PlanRequest, mode};
 
-/// Ends when the desk is closed. Ids are given out in the order of what is sent.
+/// Ends when the mailbox is closed. Ids are given out in the order of what is sent.
 pub fn serve(mailbox: &PatchMailbox, selection: &Selection, recorder: &Sender<PatchPlan>) {
-    while let Some((number, order)) = mailbox.next_order() {
+    while let Some((number, order)) = mailbox.next_request() {
         let path = path_from(&Vec::from_iter(
             order.path.iter().map(|byte| byte.load(Relaxed)).take_while(|&byte| byte != 0),
         ));

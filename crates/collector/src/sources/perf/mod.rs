@@ -1,4 +1,4 @@
-//! The kernel's perf events: samples, context switches, and the lives of threads and their code.
+//! The kernel's perf events: samples, context switches, and the starts and ends of threads and mappings.
 //!
 //! Events are opened once for each CPU and inherited by the whole process tree, so descriptors and locked
 //! memory do not grow with it. Samples are large, and have rings of their own so that they cannot crowd

@@ -14,7 +14,7 @@ use taut_recording::EventEncoder;
 
 #[derive(Default)]
 pub struct BlockedStackPoller {
-    /// Threads that have blocked since they were last found not worth a look, oldest first.
+    /// Threads that have blocked and whose stacks may still be needed, oldest first.
     queue: VecDeque<u32>,
     queued: rustc_hash::FxHashSet<u32>,
 
