@@ -42,7 +42,8 @@ fn periods_with_no_sample_are_the_kernels() {
 
 #[test]
 fn dropped_samples_are_made_up_by_their_neighbours_unless_the_gap_is_long() {
-    for (periods, expected) in [(50, "[heavy] 70000"), (1000, "[heavy] 20000, [unsampled] 1000000")] {
+    // The last 20 ms before a sample are near enough to have its stack.
+    for (periods, expected) in [(50, "[heavy] 70000"), (1000, "[heavy] 39000, [unsampled] 981000")] {
         let mut stream = running();
         sample(&mut stream, 0..10, HEAVY);
         let until = ns((10 + periods) * PERIOD_US);
