@@ -1,8 +1,9 @@
 //! Turns observations of a program into the events of a recording.
 //!
-//! This crate reads no clock, opens no file and starts no thread, so the same observations always give the same
-//! events. What it needs from the system comes through [`stacks::LiveProcesses`] and [`stacks::ModuleLoader`], and
-//! what it wants looked up it hands back as requests. Each module uses only those above it:
+//! This crate reads no clock, opens no file and starts no thread, so the same observations and binaries always give
+//! the same events. It reads the program's memory through [`stacks::LiveProcesses`], and reads from the binaries that
+//! [`stacks::ModuleLoader`] has opened. Anything else that it wants looked up, it hands back as a request.
+//! Each module uses only those above it:
 //!
 //! | Module | Job |
 //! |---|---|

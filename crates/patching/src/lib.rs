@@ -12,10 +12,10 @@ mod method;
 mod refusal;
 mod selection;
 mod survey;
-mod x86_64;
+mod arch;
 
 pub use method::Method;
 pub use refusal::Refusal;
 pub use selection::{Selection, is_match};
 pub use survey::{Finding, Survey};
-pub use x86_64::stub::Origin;
+pub use arch::stub::Origin;

@@ -18,7 +18,7 @@ mod symbol_table;
 mod units;
 mod unwind;
 
-pub use arch::{Call, Registers};
+pub use arch::{Call, FRAME_RECORD_BYTES, Registers, SLOT_BYTES};
 pub use binary::{Binary, FileOffset, OpenError};
 pub use demangle::demangle;
 pub use dwarf::{DebugInfo, SourceFrame};

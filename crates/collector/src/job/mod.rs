@@ -79,7 +79,8 @@ fn nearest_launcher() -> Option<&'static Launcher> {
     let used = LAUNCHERS.iter().filter(|launcher| launcher.rank(variable).is_some());
     let mut used = Vec::from_iter(used.map(|launcher| (launcher, launcher.size.and_then(number))));
     used.sort_by_cached_key(|&(launcher, size)| (distance(launcher), size.is_none()));
-    // What tells no size may be a second variable of the launcher that told a size of 1.
+    // A launcher with no size counts only if it is the nearest. Otherwise it may be a second variable of a launcher
+    // that gave a size of 1.
     let first = used.first().filter(|(_, size)| size.is_none());
     first.or(used.iter().find(|(_, size)| *size > Some(1))).map(|&(launcher, _)| launcher)
 }

@@ -17,7 +17,7 @@ use taut_ingest::{SchedulerSource, Settings};
 use taut_recording::{Definition, EventEncoder, Metric, MetricId, Run, SyncPoint};
 use taut_wire::Features;
 
-/// What will be recorded, once the machine has had its say.
+/// What will be recorded, after the components that this machine lacks are left out.
 pub struct Sources {
     pub config: Config,
     pub perf: Option<Perf>,

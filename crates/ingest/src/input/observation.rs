@@ -24,10 +24,10 @@ pub enum PerfRing {
 
 pub enum Observed {
     /// A new thread, or a new process if its id is its process's. The kernel names its parent, and the agent does not.
-    Born {
+    Started {
         parent: Option<(u32, u32)>,
     },
-    /// As `Born`, but found by polling `/proc`.
+    /// As `Started`, but found by polling `/proc`.
     Found {
         parent: (u32, u32),
         /// False for a process that is still a copy of its parent.

@@ -50,7 +50,7 @@ impl ProcessRingDecoder {
                     push(fork.time, pid, Observed::AgentForked { parent: fork.parent })
                 }
                 Record::Message(Message::ThreadStart(start), _) => {
-                    push(start.time, start.tid, Observed::Born { parent: None })
+                    push(start.time, start.tid, Observed::Started { parent: None })
                 }
                 Record::Message(Message::ThreadEnd(end), name) => {
                     push(end.time, end.tid, Observed::Renamed { name: name.into() });

@@ -50,7 +50,7 @@ pub struct RingBatch {
     pub is_last: bool,
 }
 
-/// What the recorder has to know of an order, before any of its calls arrive.
+/// What the recorder has to know of a request for patches, before any call to the patched code arrives.
 pub enum PatchPlan {
     Binary { order: u32, binary: Box<Binary>, survey: Survey, origins: Vec<Origin> },
     Failure(String),

@@ -110,7 +110,7 @@ pub struct Tasks {
     ended: FxHashMap<u32, ThreadIdentity>,
     ended_order: VecDeque<(u64, u32)>,
     ended_processes: VecDeque<(u64, ProcessId)>,
-    /// Of those, since the code that their last events name must still be found.
+    /// The address spaces of ended processes, in which the code of their last events must still be found.
     ended_spaces: FxHashMap<ProcessId, AddressSpace>,
     /// By process: when it last called `exec`, which ended whatever the image before had open.
     last_exec: FxHashMap<ProcessId, u64>,

@@ -6,7 +6,7 @@
 use super::call_tree::{CallTree, Label, NodeId};
 use super::context::AttributeNames;
 use super::function_table::FunctionTable;
-use super::open_spans::{OpenSpan, OpenSpans};
+use super::open_spans::{OpenSpan, OpenSpans, SpanKind, add_child};
 use super::wrapped_calls::describe;
 use crate::joins::messages::Transfers;
 use taut_recording::{Category, SpanRun, StringId, TrackId, TransferCall};
@@ -93,13 +93,13 @@ impl Messages<'_> {
         sink: &mut impl SpanSink,
     ) -> Option<(Ticks, &'w [[u8; 8]])> {
         let (transfer, [end, rest @ ..]) = split_message::<Transfer>(words)? else { return None };
-        let label = call.label.filter(|_| end[0] == Tag::End as u8 | WRAPPED << 4)?;
+        let label = call.data.label.filter(|_| end[0] == Tag::End as u8 | WRAPPED << 4)?;
         let (start, end) = (call.start, Word(u64::from_le_bytes(*end)).ticks(near));
         let (attributes, count) = describe(&transfer, None, self.names, self.transfers);
         if let Some(&(name, bytes)) =
             attributes[..count].first().filter(|(name, _)| *name == self.names.bytes)
         {
-            call_tree.add_attribute(call.node, name, bytes);
+            call_tree.add_attribute(call.data.node, name, bytes);
         }
         match count {
             0 => sink.put(label, call.depth(), start, end),
@@ -151,10 +151,10 @@ impl SpanCache {
         while let [word, rest @ ..] = words {
             let word = word_of(word);
             let (ended, end, rest) = if word.is(Tag::End) {
-                let Some(outer) = open.pop_plain(&top, word.family()) else { break };
+                let Some(outer) = open.pop_fast(&top, word.family()) else { break };
                 (std::mem::replace(&mut top, outer), word.ticks(near), rest)
             } else {
-                let (place, key) = place(word, top.node, generation);
+                let (place, key) = place(word, top.data.node, generation);
                 let CacheEntry { key: known, node, label, family } = seen[place];
                 if word.is(Tag::Count) && functions.cover(word.id()) {
                     words = rest;
@@ -167,7 +167,7 @@ impl SpanCache {
                     continue;
                 }
                 let start = if word.is(Tag::Begin) { word.ticks(near) } else { word.wide_ticks(near) };
-                let begun = OpenSpan::inside(&top, family, label, node, start);
+                let begun = SpanKind { label, family, node }.begin_in(&top, start);
                 match rest {
                     [next, rest @ ..] if next[0] == Tag::End as u8 | family << 4 => {
                         (begun, word_of(next).ticks(near), rest)
@@ -175,11 +175,11 @@ impl SpanCache {
                     _ if family == WRAPPED
                         && let Some((end, rest)) = messages.take(&{ begun }, rest, near, call_tree, sink) =>
                     {
-                        top.take_in(&begun, end, call_tree.sums(node));
+                        add_child(&mut top, &begun, end, call_tree.sums(node));
                         words = rest;
                         continue;
                     }
-                    _ if open.push_plain(&top).is_none() => break,
+                    _ if open.push_fast(&top).is_none() => break,
                     _ => {
                         (top, words) = (begun, rest);
                         continue;
@@ -187,9 +187,9 @@ impl SpanCache {
                 }
             };
             words = rest;
-            let sums = call_tree.sums(ended.node);
-            top.take_in(&ended, end, sums);
-            if let Some(label) = ended.label {
+            let sums = call_tree.sums(ended.data.node);
+            add_child(&mut top, &ended, end, sums);
+            if let Some(label) = ended.data.label {
                 sink.put(label, ended.depth(), ended.start, end);
                 if sums.count % THROTTLE_CALLS == 0
                     && sums.mean() < small_ticks

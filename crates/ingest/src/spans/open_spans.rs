@@ -1,6 +1,7 @@
 //! The open spans of one thread.
 
 use super::call_tree::{CallSums, CallTree, Label, NodeId};
+use taut_recording::nesting::{self, SpanStack};
 use taut_recording::{Detail, MAX_SPAN_DEPTH, Span, TrackId};
 use taut_wire::Ticks;
 use taut_wire::record::{family, measure};
@@ -12,16 +13,15 @@ const ROOT: u8 = u8::MAX - 1;
 /// Added to the family of a span that has an entry among the extras.
 const HAS_EXTRA: u8 = family::COUNT;
 
+pub type OpenSpan = nesting::OpenSpan<SpanKind, Ticks>;
+
 #[derive(Clone, Copy)]
-pub struct OpenSpan {
-    /// None if it is not recorded: a filter left it out, or the recording was paused.
+pub struct SpanKind {
+    /// None if the span is not recorded: a filter left it out, or the recording was paused.
     pub label: Option<Label>,
-    family: u8,
-    /// What a span inside it has for its caller and its depth.
+    pub family: u8,
+    /// The caller of any span that begins inside this span.
     pub node: NodeId,
-    inner_depth: u32,
-    pub start: Ticks,
-    children: Ticks,
 }
 
 /// What only some spans have.
@@ -32,118 +32,83 @@ pub struct Extra {
 }
 
 pub struct OpenSpans {
-    /// The innermost, kept apart so that the hot loop can hold it in registers.
-    top: OpenSpan,
-    outer: Vec<OpenSpan>,
+    stack: SpanStack<SpanKind, Ticks>,
     /// Each with the number of spans under its own.
     extras: Vec<(usize, Extra)>,
 }
 
 impl Default for OpenSpans {
     fn default() -> Self {
-        let top = OpenSpan {
-            label: None,
-            family: ROOT,
-            node: NodeId::ROOT,
-            inner_depth: 0,
-            start: Ticks::ZERO,
-            children: Ticks::ZERO,
-        };
-        Self { top, outer: Vec::new(), extras: Vec::new() }
+        let root = SpanKind { label: None, family: ROOT, node: NodeId::ROOT };
+        Self { stack: SpanStack::new(root), extras: Vec::new() }
     }
 }
 
-impl OpenSpan {
+impl SpanKind {
     #[inline(always)]
-    pub fn inside(outer: &Self, family: u8, label: Option<Label>, node: NodeId, start: Ticks) -> Self {
-        Self {
-            label,
-            family,
-            node,
-            inner_depth: outer.inner_depth + u32::from(label.is_some()),
-            start,
-            children: Ticks::ZERO,
-        }
-    }
-
-    /// Accounts for a span that has ended directly inside it. `sums` are those of that span's node.
-    #[inline(always)]
-    pub fn take_in(&mut self, ended: &Self, end: Ticks, sums: &mut CallSums) {
-        let inside =
-            if ended.label.is_some() { sums.add(ended.start, end, ended.children) } else { ended.children };
-        self.children += inside;
+    pub fn begin_in(self, parent: &OpenSpan, start: Ticks) -> OpenSpan {
+        parent.child(start, self.label.is_some(), self)
     }
 
     fn is_of(&self, family: u8) -> bool {
         self.family & !HAS_EXTRA == family
     }
+}
 
-    pub fn depth(&self) -> u32 {
-        self.inner_depth - 1
-    }
+/// Accounts for a span that has ended directly inside `parent`. `sums` are those of the ended span's node.
+#[inline(always)]
+pub fn add_child(parent: &mut OpenSpan, ended: &OpenSpan, end: Ticks, sums: &mut CallSums) {
+    parent.child_time +=
+        if ended.data.label.is_some() { sums.add(ended.start, end, ended.child_time) } else { ended.child_time };
+}
 
-    pub fn span(&self, track: TrackId, end: Ticks, is_unfinished: bool, detail: Detail) -> Option<Span> {
-        let (Label { name, category }, detail) =
-            (self.label?, (detail != Detail::default()).then(|| detail.into()));
-        Some(Span {
-            track,
-            name,
-            category,
-            start: self.start.raw(),
-            end: end.raw(),
-            depth: self.depth(),
-            is_unfinished,
-            detail,
-        })
-    }
+/// None if the span is not recorded.
+pub fn to_span(open: &OpenSpan, track: TrackId, end: Ticks, is_unfinished: bool, detail: Detail) -> Option<Span> {
+    let (Label { name, category }, detail) = (open.data.label?, (detail != Detail::default()).then(|| detail.into()));
+    let (start, end, depth) = (open.start.raw(), end.raw(), open.depth());
+    Some(Span { track, name, category, start, end, depth, is_unfinished, detail })
 }
 
 impl OpenSpans {
     pub fn top(&self) -> OpenSpan {
-        self.top
+        self.stack.top
     }
 
     pub fn set_top(&mut self, top: OpenSpan) {
-        self.top = top;
+        self.stack.top = top;
     }
 
-    /// For a caller that holds the top itself. None if spans are nested too deeply.
+    /// For the fast path, which holds the top itself. None if spans are nested too deeply.
     #[inline(always)]
-    pub fn push_plain(&mut self, top: &OpenSpan) -> Option<()> {
-        (self.outer.len() < MAX_SPAN_DEPTH as usize).then(|| self.outer.push(*top))
+    pub fn push_fast(&mut self, top: &OpenSpan) -> Option<()> {
+        (self.stack.len() < MAX_SPAN_DEPTH as usize).then(|| self.stack.outer.push(*top))
     }
 
-    /// For a caller that holds the top itself: the next, if the top is of that family and needs nothing more.
+    /// For the fast path: the parent of `top`, if `top` is of that family and has no extras.
     #[inline(always)]
-    pub fn pop_plain(&mut self, top: &OpenSpan, family: u8) -> Option<OpenSpan> {
-        self.outer.pop_if(|outer| top.family == family && outer.family != ENDED)
+    pub fn pop_fast(&mut self, top: &OpenSpan, family: u8) -> Option<OpenSpan> {
+        self.stack.outer.pop_if(|parent| top.data.family == family && parent.data.family != ENDED)
     }
 
-    /// Outermost first.
-    fn all(&self) -> impl DoubleEndedIterator<Item = &OpenSpan> {
-        self.outer.iter().chain([&self.top])
-    }
-
-    /// Of a span that begins now. One that is not recorded has its caller's.
+    /// The node of a span that begins now. A span that is not recorded has its caller's node.
     pub fn node(&self, label: Option<Label>, call_tree: &mut CallTree) -> NodeId {
-        let is_recursive = || self.all().rev().any(|open| open.label == label);
-        label.map_or(self.top.node, |label| call_tree.node(self.top.node, label, is_recursive))
+        let is_recursive = || self.stack.iter().rev().any(|open| open.data.label == label);
+        label.map_or(self.stack.top.data.node, |label| call_tree.node(self.stack.top.data.node, label, is_recursive))
     }
 
     /// None if spans are nested too deeply.
     pub fn begin(&mut self, family: u8, label: Option<Label>, node: NodeId, start: Ticks) -> Option<()> {
-        self.push_plain(&self.top())?;
-        self.top = OpenSpan::inside(&self.top, family, label, node, start);
-        Some(())
+        let span = SpanKind { label, family, node }.begin_in(&self.stack.top, start);
+        (self.stack.len() < MAX_SPAN_DEPTH as usize).then(|| self.stack.push(span))
     }
 
     /// Of the innermost span. None if there is none.
     pub fn extra(&mut self) -> Option<&mut Extra> {
-        if self.top.family < HAS_EXTRA {
-            self.top.family |= HAS_EXTRA;
-            self.extras.push((self.outer.len(), Extra::default()));
+        if self.stack.top.data.family < HAS_EXTRA {
+            self.stack.top.data.family |= HAS_EXTRA;
+            self.extras.push((self.stack.outer.len(), Extra::default()));
         }
-        self.extras.last_mut().filter(|(place, _)| *place == self.outer.len()).map(|(_, extra)| extra)
+        self.extras.last_mut().filter(|(place, _)| *place == self.stack.outer.len()).map(|(_, extra)| extra)
     }
 
     fn take_extra(&mut self, place: usize) -> Extra {
@@ -156,8 +121,8 @@ impl OpenSpans {
     }
 
     fn pop(&mut self, end: Ticks, call_tree: &mut CallTree) -> Option<OpenSpan> {
-        let ended = std::mem::replace(&mut self.top, self.outer.pop()?);
-        self.top.take_in(&ended, end, call_tree.sums(ended.node));
+        let ended = self.stack.pop()?;
+        add_child(&mut self.stack.top, &ended, end, call_tree.sums(ended.data.node));
         Some(ended)
     }
 
@@ -165,17 +130,17 @@ impl OpenSpans {
     #[inline]
     pub fn raise(&mut self, family: u8) {
         let is_in_the_way =
-            |open: &OpenSpan| open.label.is_none() && open.family < HAS_EXTRA && !open.is_of(family);
-        if is_in_the_way(&self.top)
+            |open: &OpenSpan| open.data.label.is_none() && open.data.family < HAS_EXTRA && !open.data.is_of(family);
+        if is_in_the_way(&self.stack.top)
             && let Some(place) =
-                self.outer.iter().rposition(|open| open.family != ENDED).filter(|&place| place > 0)
-            && self.outer[place].family == family
+                self.stack.outer.iter().rposition(|open| open.data.family != ENDED).filter(|&place| place > 0)
+            && self.stack.outer[place].data.family == family
         {
-            let ended = self.outer.drain(place + 1..).fold(Ticks::ZERO, |sum, open| sum + open.children);
-            let (below, span) = (self.outer[place - 1], &mut self.outer[place]);
-            span.children += ended + std::mem::take(&mut self.top.children);
-            (self.top.node, self.top.inner_depth) = (below.node, below.inner_depth);
-            std::mem::swap(span, &mut self.top);
+            let ended = self.stack.outer.drain(place + 1..).fold(Ticks::ZERO, |sum, open| sum + open.child_time);
+            let (below, span) = (self.stack.outer[place - 1], &mut self.stack.outer[place]);
+            span.child_time += ended + std::mem::take(&mut self.stack.top.child_time);
+            (self.stack.top.data.node, self.stack.top.child_depth) = (below.data.node, below.child_depth);
+            std::mem::swap(span, &mut self.stack.top);
         }
     }
 
@@ -186,8 +151,8 @@ impl OpenSpans {
         end: Ticks,
         call_tree: &mut CallTree,
     ) -> Option<(OpenSpan, Extra)> {
-        family.is_none_or(|family| self.top.is_of(family)).then_some(())?;
-        let ended = (self.take_extra(self.outer.len()), self.pop(end, call_tree)?);
+        family.is_none_or(|family| self.stack.top.data.is_of(family)).then_some(())?;
+        let ended = (self.take_extra(self.stack.outer.len()), self.pop(end, call_tree)?);
         self.drop_ended(end, call_tree);
         Some((ended.1, ended.0))
     }
@@ -201,44 +166,44 @@ impl OpenSpans {
         end: Ticks,
         call_tree: &mut CallTree,
     ) -> Option<(OpenSpan, Extra)> {
-        let Some(place) = self.outer.iter().rposition(|open| open.is_of(family)) else {
+        let Some(place) = self.stack.outer.iter().rposition(|open| open.data.is_of(family)) else {
             // While events are dropped, the agent's idea of the families can be off. Then any end will do.
-            let (ended, extra) = (self.top, self.take_extra(self.outer.len()));
-            self.outer.last()?;
-            (self.top.family, self.top.label) = (ENDED, None);
+            let (ended, extra) = (self.stack.top, self.take_extra(self.stack.outer.len()));
+            self.stack.outer.last()?;
+            (self.stack.top.data.family, self.stack.top.data.label) = (ENDED, None);
             self.drop_ended(end, call_tree);
             return Some((ended, extra));
         };
-        let (ended, extra) = (self.outer[place], self.take_extra(place));
-        (self.outer[place].family, self.outer[place].label) = (ENDED, None);
+        let (ended, extra) = (self.stack.outer[place], self.take_extra(place));
+        (self.stack.outer[place].data.family, self.stack.outer[place].data.label) = (ENDED, None);
         // Spans that keep overlapping would otherwise pile these up without end.
-        if self.outer[place - 1].family == ENDED {
-            let removed = self.outer.remove(place);
-            self.outer[place - 1].children += removed.children;
+        if self.stack.outer[place - 1].data.family == ENDED {
+            let removed = self.stack.outer.remove(place);
+            self.stack.outer[place - 1].child_time += removed.child_time;
             self.extras.iter_mut().rev().take_while(|(at, _)| *at > place).for_each(|(at, _)| *at -= 1);
         }
         Some((ended, extra))
     }
 
     fn drop_ended(&mut self, end: Ticks, call_tree: &mut CallTree) {
-        while self.top.family == ENDED && self.pop(end, call_tree).is_some() {}
+        while self.stack.top.data.family == ENDED && self.pop(end, call_tree).is_some() {}
     }
 
     pub fn is_empty(&self) -> bool {
-        self.outer.is_empty()
+        self.stack.outer.is_empty()
     }
 
     /// Outermost first.
     pub fn labels(&self) -> impl Iterator<Item = Label> {
-        self.all().filter_map(|open| open.label)
+        self.stack.iter().filter_map(|open| open.data.label)
     }
 
     /// Innermost first, as if they ended at `ticks`.
     pub fn open_spans(&self, track: TrackId, ticks: Ticks) -> impl Iterator<Item = Span> {
-        let (end, mut extras) = (ticks.max(self.top.start), self.extras.iter().rev().peekable());
-        self.all().rev().zip((0..=self.outer.len()).rev()).filter_map(move |(open, place)| {
+        let (end, mut extras) = (ticks.max(self.stack.top.start), self.extras.iter().rev().peekable());
+        self.stack.iter().rev().zip((0..=self.stack.outer.len()).rev()).filter_map(move |(open, place)| {
             let detail = extras.next_if(|(at, _)| *at == place).map(|(_, extra)| extra.detail.clone());
-            open.span(track, end, true, detail.unwrap_or_default())
+            to_span(open, track, end, true, detail.unwrap_or_default())
         })
     }
 }

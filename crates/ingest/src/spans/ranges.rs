@@ -51,14 +51,14 @@ impl Ranges {
         call_tree: &mut CallTree,
         encoder: &mut EventEncoder,
     ) {
-        self.meet(id, Half::Start(name, ticks), call_tree, encoder);
+        self.pair(id, Half::Start(name, ticks), call_tree, encoder);
     }
 
     pub fn stop(&mut self, id: u64, ticks: Ticks, call_tree: &mut CallTree, encoder: &mut EventEncoder) {
-        self.meet(id, Half::Stop(ticks), call_tree, encoder);
+        self.pair(id, Half::Stop(ticks), call_tree, encoder);
     }
 
-    fn meet(&mut self, id: u64, half: Half, call_tree: &mut CallTree, encoder: &mut EventEncoder) {
+    fn pair(&mut self, id: u64, half: Half, call_tree: &mut CallTree, encoder: &mut EventEncoder) {
         let track = self.track(encoder);
         if self.has_lost_events && self.halves.len() == MAX_OPEN {
             self.halves.clear();

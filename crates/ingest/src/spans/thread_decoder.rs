@@ -4,7 +4,7 @@ use super::call_tree::Label;
 use super::context::{Context, Image};
 use super::fast_path::{FastPath, Messages, SpanCache, THROTTLE_CALLS};
 use super::function_table::FunctionTable;
-use super::open_spans::{Extra, OpenSpan, OpenSpans};
+use super::open_spans::{Extra, OpenSpan, OpenSpans, SpanKind, to_span};
 use super::wrapped_calls::WrappedCalls;
 use crate::input::PythonDecoder;
 use crate::joins::gpu::{HostCall, Launcher};
@@ -172,13 +172,13 @@ impl ThreadDecoder {
         }
         let call_tree = &mut context.image.call_tree;
         let node = if context.tables.functions.cover(word.id()) {
-            self.open.top().node
+            self.open.top().data.node
         } else {
             let node = self.open.node(label, call_tree);
             call_tree.sums(node).untimed += 1;
             node
         };
-        self.cache.learn(word, self.open.top().node, family::FUNCTION, label, node);
+        self.cache.learn(word, self.open.top().data.node, family::FUNCTION, label, node);
         Some(())
     }
 
@@ -234,7 +234,7 @@ impl ThreadDecoder {
         let is_hidden = owner.is_helper || context.pauses().covers(start);
         let correlation = self.correlation.take().filter(|_| family == family::GPU_CALL);
         let link = correlation.map(|correlation| self.note_gpu_call(correlation, start, is_hidden, context));
-        let (label, caller) = (label.filter(|_| !is_hidden), self.open.top().node);
+        let (label, caller) = (label.filter(|_| !is_hidden), self.open.top().data.node);
         let node = self.open.node(label, &mut context.image.call_tree);
         self.open.begin(family, label, node, start)?;
         self.latest = start;
@@ -256,50 +256,49 @@ impl ThreadDecoder {
             self.open.end_in_turn(Some(family), ticks, call_tree)
         {
             if family == family::WRAPPED && !self.wrapped.is_plain() {
-                let name = ended.label.map_or(StringId(0), |label| label.name);
+                let name = ended.data.label.map_or(StringId(0), |label| label.name);
                 let call =
                     TransferCall { track: owner.track, name, start: ended.start.raw(), end: ticks.raw() };
-                self.wrapped.end(call, ended.label.is_none(), &context.tables.names, transfers);
+                self.wrapped.end(call, ended.data.label.is_none(), &context.tables.names, transfers);
                 let attributes = &mut self.wrapped.attributes;
                 let bytes = attributes
                     .first()
-                    .filter(|(name, _)| *name == context.tables.names.bytes && ended.label.is_some());
-                bytes.inspect(|&&(name, bytes)| call_tree.add_attribute(ended.node, name, bytes));
+                    .filter(|(name, _)| *name == context.tables.names.bytes && ended.data.label.is_some());
+                bytes.inspect(|&&(name, bytes)| call_tree.add_attribute(ended.data.node, name, bytes));
                 if before.is_none() && !attributes.is_empty() {
-                    let span = ended.span(owner.track, ticks, false, detail);
+                    let span = to_span(&ended, owner.track, ticks, false, detail);
                     span.inspect(|span| encoder.tallied_span_with(span, attributes));
                     attributes.clear();
                     return Some(());
                 }
                 detail.attributes.append(attributes);
             }
-            if let Some((before, after)) = before.zip(measures).filter(|_| ended.label.is_some()) {
+            if let Some((before, after)) = before.zip(measures).filter(|_| ended.data.label.is_some()) {
                 let ns = |ticks: Ticks| context.calibration.length_in_ns(ticks) as u64;
-                let (mut after, sums) = (after, call_tree.sums(ended.node));
+                let (mut after, sums) = (after, call_tree.sums(ended.data.node));
                 let is_small = sums.count % THROTTLE_CALLS == 0
                     && Some(ns(sums.mean())) < context.tables.functions.small_ns;
-                ended
-                    .label
+                ended.data.label
                     .filter(|label| is_small && label.category == Category::Function)
                     .inspect(|label| context.tables.functions.throttle(label.name));
                 // Part of reading the clock lies outside the span.
                 let latest = before[measure::CPU_NS].saturating_add(ns(ticks.since(ended.start)));
                 after[measure::CPU_NS] = after[measure::CPU_NS].min(latest);
                 let used = context.tables.measures.between(before, after, encoder);
-                used.iter().for_each(|&(name, value)| call_tree.add_attribute(ended.node, name, value));
+                used.iter().for_each(|&(name, value)| call_tree.add_attribute(ended.data.node, name, value));
                 detail.attributes.extend(used);
                 detail.attributes.extend(
                     call_tree
-                        .is_recursive(ended.node)
+                        .is_recursive(ended.data.node)
                         .then(|| (encoder.interner.string(RECURSIVE_ATTRIBUTE), 1)),
                 );
             }
-            ended.span(owner.track, ticks, false, detail).inspect(|span| encoder.tallied_span(span));
-        } else if let Some((ended @ OpenSpan { label: Some(_), .. }, extra)) =
+            to_span(&ended, owner.track, ticks, false, detail).inspect(|span| encoder.tallied_span(span));
+        } else if let Some((ended @ OpenSpan { data: SpanKind { label: Some(_), .. }, .. }, extra)) =
             self.open.end_out_of_turn(family, ticks, call_tree)
         {
             self.wrapped.forget_pending();
-            let span = ended.span(ranges.track(encoder), ticks, false, extra.detail)?;
+            let span = to_span(&ended, ranges.track(encoder), ticks, false, extra.detail)?;
             call_tree.write_range(&taut_recording::Span { depth: 0, ..span }, encoder);
         }
         Some(())
@@ -410,8 +409,8 @@ impl ThreadDecoder {
         let owner = context.owner;
         let (call_tree, end) = (&mut context.image.call_tree, ticks.max(self.open.top().start));
         while let Some((ended, extra)) = self.open.end_in_turn(None, end, call_tree) {
-            if let Some(span) = ended.span(owner.track, end, true, extra.detail) {
-                call_tree.sums(ended.node).unfinished += 1;
+            if let Some(span) = to_span(&ended, owner.track, end, true, extra.detail) {
+                call_tree.sums(ended.data.node).unfinished += 1;
                 context.encoder.tallied_span(&span);
             }
         }

@@ -163,7 +163,7 @@ impl Module {
         Site {
             location,
             rule,
-            is_wrapper: text.trim_start_matches('<').starts_with("taut_agent::wrappers::"),
+            is_wrapper: text.trim_start_matches('<').starts_with("taut_agent::features::wrappers::"),
         }
     }
 }

@@ -8,7 +8,7 @@ use super::module::LineRequest;
 use super::outer_frames::Place;
 use super::sampled_stack::SampledStack;
 use taut_recording::{EventEncoder, LocationId, StackQuality};
-use taut_symbols::{Call, Registers, StackMemory, Step, call_before, frame_bytes};
+use taut_symbols::{Call, FRAME_RECORD_BYTES, Registers, SLOT_BYTES, StackMemory, Step, call_before, frame_bytes};
 
 const MAX_FRAMES: usize = 4096;
 /// How far up the stack a return address is looked for.
@@ -87,7 +87,7 @@ impl<'a> Walker<'a> {
                     break false;
                 };
                 is_inferred |= !is_exact;
-                step = self.step(region, address, &registers.with_frame_pointer(slot.checked_sub(8))).2;
+                step = self.step(region, address, &registers.with_frame_pointer(slot.checked_sub(SLOT_BYTES))).2;
             } else if let Step::NoRule = step {
                 is_inferred = true;
                 step = self.guess(callee, &registers, was_interrupted).unwrap_or(Step::Failed);
@@ -176,7 +176,7 @@ impl<'a> Walker<'a> {
         pushed_bytes: u64,
     ) -> Option<(u64, bool)> {
         let locals = frame_bytes(callee.region.module.binary.as_ref()?, callee.start?);
-        let expected = registers.stack_pointer().checked_add(locals + pushed_bytes.max(8))?;
+        let expected = registers.stack_pointer().checked_add(locals + pushed_bytes.max(SLOT_BYTES))?;
         let word = self.memory.peek(expected)?;
         if self.evidence(callee, word) > Evidence::None {
             return Some((expected, true));
@@ -192,19 +192,19 @@ impl<'a> Walker<'a> {
             .peek(top)
             .filter(|&word| was_interrupted && self.evidence(callee, word) == Evidence::MayCallIt)
         {
-            return to(registers.returned_to(word, top.checked_add(8)?));
+            return to(registers.returned_to(word, top.checked_add(SLOT_BYTES)?));
         }
         if let Some(frame) = registers.frame_pointer().filter(|frame| frame.wrapping_sub(top) < SEARCH_BYTES)
             && let Some(word) = self
                 .memory
-                .peek(frame.checked_add(8)?)
+                .peek(frame.checked_add(SLOT_BYTES)?)
                 .filter(|&word| self.evidence(callee, word) > Evidence::None)
         {
             return to(registers
-                .returned_to(word, frame.checked_add(16)?)
+                .returned_to(word, frame.checked_add(FRAME_RECORD_BYTES)?)
                 .with_frame_pointer(self.memory.word(frame)));
         }
         let (slot, word) = self.search(callee, top)?;
-        to(registers.returned_to(word, slot.checked_add(8)?))
+        to(registers.returned_to(word, slot.checked_add(SLOT_BYTES)?))
     }
 }

@@ -81,7 +81,8 @@ pub struct CpuTime {
     thread: ThreadId,
     life_ns: u64,
     uncovered: Intervals,
-    /// Of what is uncovered: the parts that are missed, that switches took, and that wait to be unwound.
+    /// Three parts of the uncovered time: time whose samples were missed, time that switches took, and time whose
+    /// samples wait to be unwound.
     missed_ns: u64,
     switching_ns: u64,
     deferred_ns: u64,

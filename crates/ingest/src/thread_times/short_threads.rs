@@ -43,6 +43,10 @@ impl ShortThreads {
         out: &mut impl Output,
     ) {
         thread.stop_timers(accounting);
+        // Even a burst's timer hardly fires in so short a life, so its silence does not mean the kernel.
+        if accounting.burst.1 > 0 && thread.life_ns() < accounting.burst.1 * 3 / 2 {
+            return thread.settle(accounting, out);
+        }
         if self.classes.len() >= MAX_CLASSES || self.waiting.len() >= MAX_WAITING {
             self.settle(accounting, out);
         }

@@ -132,11 +132,11 @@ impl Stream {
     }
 
     pub fn starts_thread(&mut self, us: u64, tid: u32) -> &mut Self {
-        self.at(us, tid, Observed::Born { parent: Some((MAIN, MAIN)) })
+        self.at(us, tid, Observed::Started { parent: Some((MAIN, MAIN)) })
     }
 
     pub fn forks(&mut self, us: u64, parent: u32, child: u32) -> &mut Self {
-        self.in_process(us, child, child, Observed::Born { parent: Some((parent, parent)) })
+        self.in_process(us, child, child, Observed::Started { parent: Some((parent, parent)) })
     }
 
     pub fn ends(&mut self, us: u64, tid: u32) -> &mut Self {

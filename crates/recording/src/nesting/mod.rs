@@ -14,24 +14,22 @@ mod self_time;
 pub use intervals::IntervalStack;
 pub use self_time::{NestedTime, SelfTimes};
 
-use std::borrow::BorrowMut;
-
 /// A span that has not ended. Times are in whichever unit the caller uses.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct OpenSpan<T> {
-    pub start: u64,
+pub struct OpenSpan<T, Time = u64> {
+    pub start: Time,
     /// The time of the children that have ended.
-    pub child_time: u64,
+    pub child_time: Time,
     /// The depth of a span that begins directly inside this span.
     pub child_depth: u32,
     pub data: T,
 }
 
-impl<T> OpenSpan<T> {
+impl<T, Time: Default> OpenSpan<T, Time> {
     /// A span that begins directly inside this span. A span that is not recorded adds no depth to its own children.
     #[inline(always)]
-    pub fn child(&self, start: u64, is_recorded: bool, data: T) -> Self {
-        Self { start, child_time: 0, child_depth: self.child_depth + u32::from(is_recorded), data }
+    pub fn child(&self, start: Time, is_recorded: bool, data: T) -> Self {
+        Self { start, child_time: Time::default(), child_depth: self.child_depth + u32::from(is_recorded), data }
     }
 
     /// How many recorded spans enclose this span, which must itself be recorded.
@@ -42,13 +40,12 @@ impl<T> OpenSpan<T> {
 }
 
 /// The open spans of one thread, above a root that stands for the thread and is never popped.
-///
-/// `Outer` is a borrowed vector only inside [`Self::with_local_top`].
-pub struct SpanStack<T, Outer = Vec<OpenSpan<T>>> {
+pub struct SpanStack<T, Time = u64> {
     /// The innermost open span, or the root.
-    pub top: OpenSpan<T>,
-    /// The root and the spans that enclose `top`, outermost first. Empty if `top` is the root.
-    outer: Outer,
+    pub top: OpenSpan<T, Time>,
+    /// The root and the spans that enclose `top`, outermost first. Empty if `top` is the root. A caller changes it
+    /// only for spans that end out of order, or in a loop that holds `top` in registers.
+    pub outer: Vec<OpenSpan<T, Time>>,
 }
 
 impl<T: Default> Default for SpanStack<T> {
@@ -58,35 +55,6 @@ impl<T: Default> Default for SpanStack<T> {
 }
 
 impl<T> SpanStack<T> {
-    pub fn new(root: T) -> Self {
-        Self { top: OpenSpan { start: 0, child_time: 0, child_depth: 0, data: root }, outer: Vec::new() }
-    }
-
-    /// The root, and then the open spans from the outermost to the innermost.
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &OpenSpan<T>> {
-        self.outer.iter().chain([&self.top])
-    }
-
-    /// The spans below the top, the root first, and the top. For a caller whose spans can end out of order.
-    pub fn split_mut(&mut self) -> (&mut Vec<OpenSpan<T>>, &mut OpenSpan<T>) {
-        (&mut self.outer, &mut self.top)
-    }
-
-    /// Runs `hot_loop` on this stack with the top in a local variable, where the compiler can keep it in registers.
-    #[inline(always)]
-    pub fn with_local_top<R>(
-        &mut self,
-        hot_loop: impl FnOnce(&mut SpanStack<T, &mut Vec<OpenSpan<T>>>) -> R,
-    ) -> R
-    where
-        T: Copy,
-    {
-        let mut local = SpanStack { top: self.top, outer: &mut self.outer };
-        let result = hot_loop(&mut local);
-        self.top = local.top;
-        result
-    }
-
     /// For spans in the order of their ends. When a span at `depth` ends, call this until it returns `None`.
     ///
     /// A recording has no begin events, so an open span is known only from its children that have ended. Each span
@@ -110,11 +78,21 @@ impl<T> SpanStack<T> {
     }
 }
 
-impl<T, Outer: BorrowMut<Vec<OpenSpan<T>>>> SpanStack<T, Outer> {
+impl<T, Time: Default> SpanStack<T, Time> {
+    pub fn new(root: T) -> Self {
+        let top = OpenSpan { start: Time::default(), child_time: Time::default(), child_depth: 0, data: root };
+        Self { top, outer: Vec::new() }
+    }
+
+    /// The root, and then the open spans from the outermost to the innermost.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &OpenSpan<T, Time>> {
+        self.outer.iter().chain([&self.top])
+    }
+
     /// The number of open spans, without the root.
     #[inline(always)]
     pub fn len(&self) -> usize {
-        self.outer.borrow().len()
+        self.outer.len()
     }
 
     #[inline(always)]
@@ -123,12 +101,12 @@ impl<T, Outer: BorrowMut<Vec<OpenSpan<T>>>> SpanStack<T, Outer> {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, span: OpenSpan<T>) {
-        self.outer.borrow_mut().push(std::mem::replace(&mut self.top, span));
+    pub fn push(&mut self, span: OpenSpan<T, Time>) {
+        self.outer.push(std::mem::replace(&mut self.top, span));
     }
 
     #[inline(always)]
-    pub fn pop(&mut self) -> Option<OpenSpan<T>> {
+    pub fn pop(&mut self) -> Option<OpenSpan<T, Time>> {
         self.pop_if(|_, _| true)
     }
 
@@ -136,9 +114,9 @@ impl<T, Outer: BorrowMut<Vec<OpenSpan<T>>>> SpanStack<T, Outer> {
     #[inline(always)]
     pub fn pop_if(
         &mut self,
-        should_pop: impl FnOnce(&OpenSpan<T>, &OpenSpan<T>) -> bool,
-    ) -> Option<OpenSpan<T>> {
-        let parent = self.outer.borrow_mut().pop_if(|parent| should_pop(&self.top, parent))?;
+        should_pop: impl FnOnce(&OpenSpan<T, Time>, &OpenSpan<T, Time>) -> bool,
+    ) -> Option<OpenSpan<T, Time>> {
+        let parent = self.outer.pop_if(|parent| should_pop(&self.top, parent))?;
         Some(std::mem::replace(&mut self.top, parent))
     }
 }
@@ -157,18 +135,5 @@ mod tests {
         assert_eq!(stack.pop_if(|_, parent| parent.data == "main"), None);
         let popped = Vec::from_iter(std::iter::from_fn(|| Some(stack.pop()?.data)));
         assert_eq!((popped, stack.top.data), (vec!["solve", "filtered", "main"], "thread"));
-    }
-
-    #[test]
-    fn changes_to_a_local_top_reach_the_stack() {
-        let mut stack = SpanStack::new("thread");
-        stack.push(stack.top.child(1, true, "first"));
-        stack.with_local_top(|stack| {
-            stack.pop();
-            stack.push(stack.top.child(2, true, "second"));
-            stack.top.child_time = 5;
-        });
-        let spans = Vec::from_iter(stack.iter().map(|span| (span.data, span.child_time)));
-        assert_eq!(spans, [("thread", 0), ("second", 5)]);
     }
 }

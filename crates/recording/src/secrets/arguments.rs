@@ -28,7 +28,7 @@ const PROGRAMS: [(&str, &str, Takes); 7] = [
 
 pub fn find(words: &[Word], kind: TextKind, depth: u32, hidden: &mut [bool]) {
     for command in words.chunk_by(|_, next| !next.starts_command) {
-        let (mut program, mut is_remote) = (None, false);
+        let (mut program, mut is_remote, mut is_in_list) = (None, false, false);
         for (place, word) in command.iter().enumerate() {
             let (text, before) =
                 (&word.bytes[..], command[..place].last().map_or(&[][..], |word| &word.bytes));
@@ -39,8 +39,10 @@ pub fn find(words: &[Word], kind: TextKind, depth: u32, hidden: &mut [bool]) {
             let secret = program
                 .and_then(|(flags, takes)| of_program(before, text, flags, takes))
                 .or_else(|| of_flag(before, text))
+                .or_else(|| (is_in_list && is_further_value(text)).then_some(0))
                 .map(|start| start..text.len())
                 .or_else(|| assigned(text, kind).filter(|_| !is_script));
+            is_in_list = secret.is_some() && (is_in_list || before.starts_with(b"--") && before.ends_with(b"s"));
             secret.into_iter().for_each(|secret| word.hide(secret, hidden));
 
             let mut within = vec![false; text.len()];
@@ -56,6 +58,11 @@ pub fn find(words: &[Word], kind: TextKind, depth: u32, hidden: &mut [bool]) {
             program = known.map(|&(_, flags, takes)| (flags, takes)).or(program.filter(|_| name != b"ssh"));
         }
     }
+}
+
+/// A flag in the plural, such as `--api-keys`, may take several values. What follows them looks like no key.
+fn is_further_value(word: &[u8]) -> bool {
+    !word.starts_with(b"-") && !word.contains(&b'.') && Secrecy::IfGenerated(8).covers(word)
 }
 
 /// Where the secret starts in `word`.

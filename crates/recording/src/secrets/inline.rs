@@ -10,13 +10,37 @@ const HEADERS: &str = "authorization proxy-authorization cookie set-cookie";
 const SCHEMES: &str = "bearer basic token digest negotiate apikey";
 
 pub fn find(text: &[u8], kind: TextKind, hidden: &mut [bool]) {
+    find_plain(text, kind, hidden);
+    if text.contains(&b'%') {
+        find_percent_encoded(text, kind, hidden);
+    }
+}
+
+/// A URL may hold another URL, with its signs escaped.
+fn find_percent_encoded(text: &[u8], kind: TextKind, hidden: &mut [bool]) {
+    let (mut plain, mut places, mut place) = (Vec::new(), Vec::new(), 0);
+    while let Some(&byte) = text.get(place) {
+        let digits = text.get(place + 1..place + 3).filter(|_| byte == b'%');
+        let escaped = digits.and_then(|digits| u8::from_str_radix(str::from_utf8(digits).ok()?, 16).ok());
+        let end = place + if escaped.is_some() { 3 } else { 1 };
+        plain.push(escaped.unwrap_or(byte));
+        places.push(std::mem::replace(&mut place, end)..end);
+    }
+    let mut within = vec![false; plain.len()];
+    find_plain(&plain, kind, &mut within);
+    places.into_iter().zip(within).filter(|(_, is_secret)| *is_secret).for_each(|(place, _)| hidden[place].fill(true));
+}
+
+fn find_plain(text: &[u8], kind: TextKind, hidden: &mut [bool]) {
     tokens::all(text).for_each(|token| hidden[token].fill(true));
     let mut place = 0;
     while place < text.len() {
         let end = skip(text, place, is_name_byte);
         let name = place..end;
-        let secret =
-            (end > place).then(|| user_secret(text, name.clone()).or_else(|| value(text, name, kind)));
+        let secret = (end > place).then(|| {
+            let password = user_secret(text, name.clone()).or_else(|| oracle_password(text, name.clone()));
+            password.or_else(|| value(text, name, kind))
+        });
         place = match secret.flatten() {
             Some(secret) => {
                 hidden[secret.clone()].fill(true);
@@ -64,6 +88,14 @@ fn user_secret(text: &[u8], name: Range<usize>) -> Option<Range<usize>> {
     }
 }
 
+/// Oracle's drivers take `user/password@host`.
+fn oracle_password(text: &[u8], user: Range<usize>) -> Option<Range<usize>> {
+    let is_user = [&b":thin:"[..], b":oci:"].iter().any(|driver| text[..user.start].ends_with(driver));
+    let rest = text[user.end..].strip_prefix(b"/").filter(|_| is_user)?;
+    let length = rest[..skip(rest, 0, |byte| !byte.is_ascii_whitespace())].iter().rposition(|&byte| byte == b'@')?;
+    Some(user.end + 1..user.end + 1 + length)
+}
+
 /// What is assigned to a name, if that is a secret.
 fn value(text: &[u8], place: Range<usize>, kind: TextKind) -> Option<Range<usize>> {
     let (name, before) = (&text[place.clone()], place.start.checked_sub(1).map(|before| text[before]));
@@ -85,8 +117,14 @@ fn value(text: &[u8], place: Range<usize>, kind: TextKind) -> Option<Range<usize
     };
     let opening = skip(text, start, |byte| byte == b'\\');
     let is_quoted = text.get(opening).is_some_and(|byte| QUOTES.contains(byte));
-    let is_labelled = is_quoted || is_header || matches!(before, Some(b'?' | b'&'));
+    let is_labelled = is_quoted || is_name_quoted && text.get(start) == Some(&b'[') || is_header || matches!(before, Some(b'?' | b'&'));
     let secrecy = Secrecy::of(name, if is_labelled { TextKind::Command } else { kind })?;
+    if let Some(end) = collection_end(text, start) {
+        let mut items = text[start..end].split(|byte| b"[]{}\\\"',: ".contains(byte));
+        if items.any(|item| !item.is_empty() && secrecy.covers(item)) {
+            return Some(start..end.max(unquoted_end(text, start)));
+        }
+    }
     let mut value = if is_quoted {
         opening + 1..closing(text, opening + 1, &text[start..=opening])
     } else if is_header && text[sign] == b':' {
@@ -100,6 +138,25 @@ fn value(text: &[u8], place: Range<usize>, kind: TextKind) -> Option<Range<usize
     }
     let is_next_flag = text[sign] == b',' && text[value.clone()].starts_with(b"--");
     (!is_next_flag && secrecy.covers(&text[value.clone()])).then_some(value)
+}
+
+/// The end of the list or object of quoted texts that begins at `start`, if one does. One that was cut off ends with the text.
+fn collection_end(text: &[u8], start: usize) -> Option<usize> {
+    let first = skip(text, start, |byte| b"[{\\".contains(&byte) || byte.is_ascii_whitespace());
+    (b"[{".contains(text.get(start)?) && QUOTES.contains(text.get(first)?)).then_some(())?;
+    let (mut depth, mut place) = (0, start);
+    while let Some(&byte) = text.get(place) {
+        depth += i32::from(b"[{".contains(&byte)) - i32::from(b"]}".contains(&byte));
+        if QUOTES.contains(&byte) {
+            let quote = &text[place - usize::from(text[place - 1] == b'\\')..=place];
+            place = closing(text, place + 1, quote) + quote.len() - 1;
+        }
+        place += 1;
+        if depth == 0 {
+            break;
+        }
+    }
+    Some(place.min(text.len()))
 }
 
 /// `quote` has the backslashes that it was opened with, in JSON within JSON.

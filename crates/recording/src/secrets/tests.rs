@@ -54,6 +54,21 @@ const ORDINARY: &[&str] = &[
     "grep token notes-from-2024-11-05.txt",
 ];
 
+#[test]
+fn lists_objects_and_escaped_urls_lose_their_secrets() {
+    for (line, kept) in [
+        (r#"serve '{"api_keys": ["ZqA1b2c3", "Zq]B1b2c3"], "n": 1}'"#, r#""n": 1"#),
+        (r#"serve '{"credentials":{"user":"me","value":"ZqB1b2c3"},"n":1}'"#, r#""n":1"#),
+        ("serve --api-keys ZqA1b2c3 ZqB1b2c3 model.bin", "model.bin"),
+        ("app jdbc:oracle:thin:scott/ZqA1b2c3@db:1521/x", "@db:1521/x"),
+        ("curl 'https://example.org/?next=https%3A%2F%2Fx%2F%3Ftoken%3DZqA1b2c3'", "%3Ftoken%3D"),
+    ] {
+        let line = typed(line);
+        let masked = mask_command(&line);
+        assert!(!masked.contains("1b2c3") && masked.contains(kept), "{masked}");
+    }
+}
+
 fn typed(line: &str) -> String {
     command_line(shlex::split(line).unwrap().iter().map(String::as_bytes))
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 #[derive(Default)]
 pub struct RunningSums {
     samples: BTreeMap<(ThreadId, StackId, MetricId), Sample>,
-    /// By thread and activity: one that ends as the last did, and is as long as all.
+    /// By thread and activity: a state that ends when the latest state did, and is as long as all states together.
     states: BTreeMap<(ThreadId, u8), State>,
 }
 

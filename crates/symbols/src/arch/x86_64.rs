@@ -8,6 +8,10 @@ pub(crate) const REGISTER_COUNT: u16 = 17;
 /// rbx, rbp and r12 to r15.
 const CALLEE_SAVED: u32 = 1 << 3 | 1 << 6 | 0xf << 12;
 
+/// What a call or a push takes of the stack.
+pub const SLOT_BYTES: u64 = 8;
+/// The frame pointer points to the caller's frame pointer, which the return address follows.
+pub const FRAME_RECORD_BYTES: u64 = 2 * SLOT_BYTES;
 pub(crate) const MAX_CALL_BYTES: u64 = 7;
 pub(crate) const MAX_PROLOGUE_BYTES: u64 = 64;
 /// The alignment at which the loader maps segments.

@@ -67,7 +67,7 @@ pub fn frames<'a>(at: &'a Interrupted, stack: Stack) -> impl Iterator<Item = Fra
             let top = base.wrapping_add_signed(rule.offset);
             let frame_pointer =
                 rule.frame_pointer_at.map_or(Some(frame_pointer), |at| read(top.wrapping_add_signed(at)))?;
-            // A return address may lie activity the end of the function that made the call.
+            // A return address may lie past the end of the function that made the call.
             (top > stack_pointer).then_some((
                 read(top.wrapping_add_signed(RETURN_ADDRESS_OFFSET))?.checked_sub(1)?,
                 top,

@@ -28,7 +28,9 @@ static UPDATES: AtomicU32 = AtomicU32::new(0);
 /// Where the stubs of every binary call the agent.
 static ENTER_ADDRESS: AtomicUsize = AtomicUsize::new(0);
 
-pub fn start(enter_address: usize) {
+/// # Safety
+/// `enter_address` is that of the agent's entry code.
+pub unsafe fn start(enter_address: usize) {
     ENTER_ADDRESS.store(enter_address, Relaxed);
     update();
 }
@@ -76,9 +78,9 @@ unsafe extern "C" fn visit(info: *mut dl_phdr_info, _: usize, _: *mut c_void) ->
         let binary = unsafe { patch::NewBinary::new(info.dlpi_addr as usize, headers) };
         let plan =
             binary.first_bytes().map_or(Ok(None), |start| patch_mailbox::plan_for(path, fingerprint(start)));
-        match plan
-            .and_then(|plan| plan.map(|plan| binary.apply(&plan, ENTER_ADDRESS.load(Relaxed))).transpose())
-        {
+        // SAFETY: the promise made to `start`.
+        let apply = |plan| unsafe { binary.apply(&plan, ENTER_ADDRESS.load(Relaxed)) };
+        match plan.and_then(|plan| plan.map(apply).transpose()) {
             Ok(stubs) => stubs
                 .into_iter()
                 .flat_map(|stubs| loaded.stubs.iter().zip([stubs.start, stubs.end]))

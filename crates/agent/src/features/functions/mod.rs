@@ -36,6 +36,7 @@ unsafe fn start() -> Result<(), &'static [u8]> {
     } {
         return Err(patch::FORBIDDEN);
     }
-    binaries::start(arch::enter_address());
+    // SAFETY: this is the entry code.
+    unsafe { binaries::start(arch::enter_address()) };
     Ok(())
 }

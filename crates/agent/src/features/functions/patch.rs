@@ -49,7 +49,10 @@ impl<'a> NewBinary<'a> {
     }
 
     /// Returns the memory of the stubs, which call the agent at `enter_address`.
-    pub fn apply(&self, plan: &Plan, enter_address: usize) -> Result<Range<usize>, &'static [u8]> {
+    ///
+    /// # Safety
+    /// `enter_address` is that of the agent's entry code.
+    pub unsafe fn apply(&self, plan: &Plan, enter_address: usize) -> Result<Range<usize>, &'static [u8]> {
         let bytes = ((plan.patches().len() + 1) * stub::BYTES).next_multiple_of(PAGE_BYTES);
         let start = self.map_nearby(bytes).ok_or(b"no memory is free near it".as_slice())?;
         let stubs = || plan.patches().iter().zip((1..).map(|index| start + index * stub::BYTES));

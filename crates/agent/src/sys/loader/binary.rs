@@ -141,7 +141,7 @@ impl<'a> Binary<'a> {
     pub fn while_writable(&self, bytes: Range<usize>, write: impl FnOnce()) {
         let pages = bytes.start & !(PAGE_BYTES - 1)..bytes.end.next_multiple_of(PAGE_BYTES);
         let loads = self.headers.iter().filter(|header| header.p_type == PT_LOAD).zip(self.segments(PT_LOAD));
-        let Some((segment, _)) = { loads }.find(|(_, range)| range.contains(&bytes.start)) else { return };
+        let Some((segment, _)) = { loads }.find(|(_, range)| range.contains(&bytes.start) && bytes.end <= range.end) else { return };
         // The loader protects whole pages only.
         let is_relro =
             self.segments(PT_GNU_RELRO).any(|part| part.start < pages.end && pages.end <= part.end);

@@ -51,7 +51,7 @@ impl Perf {
         let mut observations = Vec::new();
         self.drain(&mut observations, 1.0);
         observations.into_iter().filter_map(|observation| match observation.what {
-            Observed::Born { parent } => Some((observation.tid, parent?.1)),
+            Observed::Started { parent } => Some((observation.tid, parent?.1)),
             _ => None,
         })
     }

@@ -269,7 +269,7 @@ impl Perf {
         let count = |is_one: fn(&Observed) -> bool| {
             observations[first..].iter().filter(|one| is_one(&one.what)).count()
         };
-        self.living_threads = (self.living_threads + count(|what| matches!(what, Observed::Born { .. })))
+        self.living_threads = (self.living_threads + count(|what| matches!(what, Observed::Started { .. })))
             .saturating_sub(count(|what| matches!(what, Observed::Ended { .. })));
         for feed in &mut self.sample_feeds {
             let (cpu, keeps) = (feed.cpu, || fastrand::f64() < kept_share);

@@ -54,7 +54,7 @@ pub fn lifecycle(record: &[u8], cpu: u32) -> Option<Observation> {
             let (parent_pid, parent_tid);
             (pid, parent_pid, tid, parent_tid) = (fields.u32()?, fields.u32()?, fields.u32()?, fields.u32()?);
             match kind {
-                PERF_RECORD_FORK => Observed::Born { parent: Some((parent_pid, parent_tid)) },
+                PERF_RECORD_FORK => Observed::Started { parent: Some((parent_pid, parent_tid)) },
                 _ => Observed::Ended { cpu_ns: None },
             }
         }

@@ -1,4 +1,4 @@
-//! What depends on the processor.
+//! Decoding and moving the instructions of x86-64.
 
 pub mod inspect;
 mod prologue;
