@@ -27,6 +27,11 @@ impl Meter {
         self.0.inc(amount);
     }
 
+    /// For a replay, which reads each of its segments twice. It takes three quarters of a bar of `total`.
+    pub fn of_replay(&self, total: u64) -> impl Fn(usize) + Sync {
+        move |segments| self.advance(total / 8 * 3 / segments as u64)
+    }
+
     pub fn clear(&self) {
         self.0.finish_and_clear();
     }

@@ -101,15 +101,16 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let (has_view, is_whole) =
         (arguments.has_view(), filter.processes.is_empty() && filter.threads.is_empty());
     let find_path = || {
-        let replay = match arguments.critical_path {
-            true => Some(Replay::of(&recording, window, &|_| ())?),
-            false => (is_whole && !has_view).then(|| Replay::unasked(&recording, window)).flatten(),
-        };
-        anyhow::Ok(replay.map(|replay| replay.critical_path(FINDINGS)))
+        let progress = meter.of_replay(recording.event_bytes());
+        let path = || Replay::of(&recording, window, &progress)?.critical_path(FINDINGS);
+        match arguments.critical_path {
+            true => path().map(Some),
+            false => Ok((is_whole && !has_view).then(|| path().ok()).flatten()),
+        }
     };
     let summary = std::thread::scope(|scope| {
         let path = scope.spawn(find_path);
-        let summary = Summary::of(&recording, &filter, &|bytes| meter.advance(bytes))?;
+        let summary = Summary::of(&recording, &filter, &|bytes| meter.advance(bytes / 4))?;
         anyhow::Ok(summary.with_critical_path(path.join().expect("a replay does not panic")?))
     })?;
     drop(meter);
@@ -139,8 +140,6 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     if let Some(path) = &summary.critical_path {
         out.gap();
         text::path_findings(path).iter().for_each(|finding| out.paragraph(finding));
-    } else if is_whole && !has_view && Replay::is_large(&recording, window) && !summary.summary_only {
-        out.line("The recording is large, so the critical path is found only by --critical-path and `taut whatif`.");
     }
     if let Some(path) = summary.critical_path.as_ref().filter(|_| arguments.critical_path) {
         text::critical_path(&mut out, path, rows);

@@ -5,7 +5,7 @@ use super::progress::Meter;
 use crate::text::{self, Printer};
 use std::path::PathBuf;
 use taut_analysis::Summary;
-use taut_analysis::replay::Replay;
+use taut_analysis::replay::{Question, Replay};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -15,11 +15,14 @@ pub struct Arguments {
     /// Let a kernel, span, function, category or program take this much less time; * in a name is any text [default: rank the best to try]
     #[arg(long, value_name = "NAME=PERCENT", num_args = 1.., value_parser = speedup)]
     speedup: Vec<(String, f64)>,
+    /// Let all threads of each host share this many cores, in place of those that they had
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1 << 20))]
+    cores: Option<u32>,
     /// Print JSON
     #[arg(long)]
     json: bool,
     /// How many to rank
-    #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 5, conflicts_with = "speedup")]
+    #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 5, conflicts_with_all = ["speedup", "cores"])]
     top: usize,
     #[command(flatten)]
     window: WindowArguments,
@@ -41,16 +44,17 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let (path, recording) = super::open(arguments.recording.as_deref())?;
     let window = arguments.window.window(&recording)?;
     let meter = Meter::new("reading", recording.event_bytes());
-    let replay = Replay::of(&recording, window, &|bytes| meter.advance(bytes))?;
+    let opportunities = if arguments.top == 0 { usize::MAX } else { arguments.top };
+    let question = Question { speedups: arguments.speedup.clone(), cores: arguments.cores, opportunities };
     let answer =
-        replay.what_if(&arguments.speedup, if arguments.top == 0 { usize::MAX } else { arguments.top })?;
+        Replay::of(&recording, window, &meter.of_replay(recording.event_bytes()))?.what_if(&question)?;
     drop(meter);
     if arguments.json {
         return super::print_json(&answer);
     }
     let (mut out, summary) = (Printer::plain(), Summary::without_events(&recording));
     out.line(&format!("{}: {:.120}", path.display(), summary.command));
-    text::what_if(&mut out, &answer, !arguments.speedup.is_empty());
+    text::what_if(&mut out, &answer, !arguments.speedup.is_empty() || arguments.cores.is_some());
     text::caveats(&mut out, &summary);
     super::print(&out.finish())
 }

@@ -135,7 +135,8 @@ impl<'a> Viewer<'a> {
     fn content(&self, window: Window) -> anyhow::Result<Content> {
         let summary = Summary::of(self.recording, &Filter { window, ..Filter::default() }, &|_| ())?;
         let summary = summary.with_critical_path(
-            Replay::unasked(self.recording, window).map(|replay| replay.critical_path(FINDINGS)),
+            Replay::if_quick(self.recording, window)
+                .and_then(|mut replay| replay.critical_path(FINDINGS).ok()),
         );
         Ok(Content::of(summary))
     }

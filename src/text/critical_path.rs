@@ -30,13 +30,7 @@ pub fn path_findings(path: &CriticalPath) -> Vec<String> {
     let idle = Vec::from_iter(
         idle.map(|row| format!("{} ({})", quoted(&row.function.name), time(row.gpu_idle_seconds))),
     );
-    let [from, to] = [path.from_seconds, path.from_seconds + path.wall_seconds];
-    let excerpt = path.is_excerpt.then(|| {
-        format!(
-            "The recording is large, so these are of {from:.3} s to {to:.3} s. `taut whatif` replays more."
-        )
-    });
-    (excerpt.into_iter().chain(path.opportunities.iter().map(advice)))
+    (path.opportunities.iter().map(advice))
         .chain([format!("The critical path is {parts}{}.", inferred.unwrap_or_default())])
         .chain(
             (!idle.is_empty()).then(|| format!("While the GPU sat idle, the host ran {}.", idle.join(", "))),

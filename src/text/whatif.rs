@@ -3,12 +3,12 @@
 use super::Printer;
 use super::names::fit;
 use super::units::{percent, time};
-use taut_analysis::replay::{Opportunity, PYTHONS_IMPORTS, TimeKind, WhatIf};
+use taut_analysis::replay::{NOTABLE_RANGE, Opportunity, PYTHONS_IMPORTS, TimeKind, WhatIf};
 
 const NAME_WIDTH: usize = 50;
 const BAR_COLUMNS: f64 = 40.0;
 /// A smaller gain, in percent, is below the precision of a replay.
-const LEAST_GAIN: f64 = 0.05;
+const LEAST_GAIN: f64 = 1.0;
 
 pub(super) fn quoted(name: &str) -> String {
     if name == PYTHONS_IMPORTS {
@@ -20,9 +20,23 @@ pub(super) fn quoted(name: &str) -> String {
         .map_or_else(|| format!("`{}`", fit(name, NAME_WIDTH)), |kind| kind.title().into())
 }
 
+fn range(low: f64, high: f64) -> Option<String> {
+    (high - low > NOTABLE_RANGE).then(|| format!("{low:.0}% to {high:.0}%"))
+}
+
 pub fn advice(opportunity: &Opportunity) -> String {
-    let Opportunity { name, kind, module, speedup, gain, saved_seconds, levels_off_at, next_limit, curve } =
-        opportunity;
+    let Opportunity {
+        name,
+        kind,
+        module,
+        speedup,
+        gain,
+        saved_seconds,
+        levels_off_at,
+        next_limit,
+        curve,
+        ..
+    } = opportunity;
     let subject = match (*kind, module) {
         ("gpu_kernel", _) => format!("the kernel {}", quoted(name)),
         ("program", _) => format!("the program {}", quoted(name)),
@@ -32,8 +46,10 @@ pub fn advice(opportunity: &Opportunity) -> String {
         _ => quoted(name),
     };
     let most = curve.last().map_or(0.0, |point| point.gain);
-    if most < LEAST_GAIN {
-        return format!("Making {subject} faster gains nothing: it is off the critical path.");
+    if opportunity.most < LEAST_GAIN {
+        return format!(
+            "Making {subject} faster gains nothing: the run is under 1% shorter even if it takes no time."
+        );
     }
     let limit = next_limit
         .as_ref()
@@ -42,9 +58,11 @@ pub fn advice(opportunity: &Opportunity) -> String {
     let end = levels_off_at.map(|bend| {
         format!(" Past {bend:.0}% the gain levels off toward {most:.1}%{}.", limit.unwrap_or_default())
     });
+    let range = range(opportunity.low, opportunity.high).map(|range| format!("; may be {range}"));
     format!(
-        "Making {subject} {speedup}% faster gains {gain:.1}% ({}).{}",
+        "Making {subject} {speedup}% faster gains {gain:.1}% ({}{}).{}",
         time(*saved_seconds),
+        range.unwrap_or_default(),
         end.unwrap_or_default()
     )
 }
@@ -57,8 +75,17 @@ pub fn what_if(out: &mut Printer, answer: &WhatIf, is_asked: bool) {
             .as_ref()
             .map(|limit| format!(" Most of what is left is {}.", quoted(limit)))
             .unwrap_or_default();
-        out.line(&format!(
-            "{} would become {}, a gain of {gain:.1}%.{limit}",
+        let cores = answer
+            .cores
+            .map(|count| format!("On {count} {}, ", if count == 1 { "core" } else { "cores" }))
+            .unwrap_or_default();
+        let change =
+            if *gain < 0.0 { format!("{:.1}% longer", -gain) } else { format!("a gain of {gain:.1}%") };
+        let range = range(answer.low, answer.high)
+            .map(|range| format!(" (the gain may be {range})"))
+            .unwrap_or_default();
+        out.paragraph(&format!(
+            "{cores}{} would become {}, {change}{range}.{limit}",
             time(*baseline),
             time(*predicted_seconds)
         ));
@@ -83,19 +110,28 @@ pub fn what_if(out: &mut Printer, answer: &WhatIf, is_asked: bool) {
         }
     }
     out.gap();
-    let afterwards = if is_asked {
-        format!(", and {} afterwards", percent(answer.predicted_inferred_seconds, *predicted_seconds))
-    } else {
-        String::new()
-    };
+    if is_asked && range(answer.low, answer.high).is_some() && !answer.guesses.is_empty() {
+        let questions = Vec::from_iter(answer.guesses.iter().map(|guess| guess.question()));
+        out.paragraph(&format!("The recording does not show {}.", questions.join(", or ")));
+    }
+    let in_doubt = targets.iter().find(|target| range(target.low, target.high).is_some());
+    match in_doubt {
+        Some(target)
+            if target.kind == "sampled"
+                && target.module.as_ref().is_none_or(|module| !module.ends_with(".py")) =>
+        {
+            let pattern = Vec::from_iter(target.name.split('*').map(regex::escape)).join(".*");
+            let pattern = taut_recording::command_line([pattern.as_bytes()].into_iter());
+            out.line(&format!("To measure it, if it is native code: taut causal --end-to-end --function {pattern} -- COMMAND"));
+        }
+        Some(_) => out.line(
+            "To settle a range, make a part of the change, record again, and compare with `taut diff`.",
+        ),
+        None => {}
+    }
     out.line(&format!(
-        "{} of the critical path rests on inferred dependencies{afterwards}.",
-        percent(answer.inferred_seconds, *baseline)
-    ));
-    out.line(&format!(
-        "50% faster means half the time. About {} of the run is Taut's own cost, which the gains leave out.",
+        "50% faster means half the time. Gains leave out the {} of the run that Taut and other jobs took.",
         percent(answer.overhead_seconds, *baseline)
     ));
-    out.line("The replay knows nothing of contention for cores, memory or the GPU, of spin locks, or of waits for threads that never had to block.");
     answer.cautions.iter().for_each(|caution| out.line(&format!("caution: {caution}")));
 }

@@ -245,7 +245,7 @@ impl CallTree {
         })
     }
 
-    fn add_node(&mut self, parent: Option<NodeId>, function: FunctionId) -> NodeId {
+    pub(crate) fn add_node(&mut self, parent: Option<NodeId>, function: FunctionId) -> NodeId {
         *self.node_ids.entry(Node { parent, function }).or_insert_with_key(|&node| {
             self.nodes.push(node);
             NodeId(self.nodes.len() - 1)

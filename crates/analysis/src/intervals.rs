@@ -22,3 +22,21 @@ pub fn covered_ns(mut intervals: Vec<(u64, u64)>) -> u64 {
     intervals.sort_unstable();
     total_ns(&union(intervals.into_iter()))
 }
+
+/// Measures how much of each stretch lies in some intervals. Both come in order, and the intervals do not overlap.
+pub(crate) struct Overlaps<'a>(&'a [(u64, u64)]);
+
+impl<'a> Overlaps<'a> {
+    pub fn new(intervals: &'a [(u64, u64)]) -> Self {
+        Self(intervals)
+    }
+
+    #[inline]
+    pub fn with(&mut self, (start, end): (u64, u64)) -> u64 {
+        self.0 = &self.0[self.0.iter().take_while(|interval| interval.1 <= start).count()..];
+        let inside = self.0.iter().take_while(|interval| interval.0 < end);
+        inside
+            .map(|interval| interval.1.min(end).saturating_sub(interval.0.max(start)))
+            .fold(0, u64::saturating_add)
+    }
+}

@@ -40,3 +40,9 @@ fn seconds(ns: u64) -> f64 {
 fn add(sum: &mut u64, more: u64) {
     *sum = sum.saturating_add(more);
 }
+
+fn median(values: impl Iterator<Item = u64>) -> Option<u64> {
+    let mut values = Vec::from_iter(values);
+    let middle = values.len().checked_sub(1)? / 2;
+    Some(*values.select_nth_unstable(middle).1)
+}

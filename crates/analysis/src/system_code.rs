@@ -21,6 +21,16 @@ pub fn is_system_library(module: &str) -> bool {
     module.is_empty() || starts_with_any(module, SYSTEM_LIBRARIES)
 }
 
+/// Whether a function belongs to the system, to a language or to a runtime, and so to nothing that a user would mend.
+pub fn is_runtime(name: &str, module: &str) -> bool {
+    is_system_library(module)
+        || is_system_function(name)
+        || [COMPILER_RUNTIMES, GPU_RUNTIMES, OTHER_RUNTIMES]
+            .iter()
+            .any(|starts| starts_with_any(module, starts))
+        || name.starts_with("libcudart_")
+}
+
 /// Whether a Python file is installed, or is generated as the program runs.
 pub fn is_python_library(file: &str) -> bool {
     let is_interactive = ["<string>", "<stdin>"].contains(&file);

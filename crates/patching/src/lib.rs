@@ -6,16 +6,16 @@
 
 #![forbid(unsafe_code)]
 
+mod arch;
 mod functions;
 mod known;
 mod method;
 mod refusal;
 mod selection;
 mod survey;
-mod arch;
 
+pub use arch::stub::Origin;
 pub use method::Method;
 pub use refusal::Refusal;
 pub use selection::{Selection, is_match};
 pub use survey::{Finding, Survey};
-pub use arch::stub::Origin;

@@ -1,9 +1,9 @@
 //! What is to be done with one binary.
 
-use crate::functions::{self, Function};
 use crate::arch::inspect::Inspector;
 use crate::arch::stub::{self, Origin, Site};
 use crate::arch::sweep::Sweep;
+use crate::functions::{self, Function};
 use crate::{Method, Refusal, Selection, known};
 use rustc_hash::FxHashMap;
 use taut_symbols::{Binary, Import, Linkage, SymbolTable, UnwindTable};

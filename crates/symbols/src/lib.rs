@@ -23,7 +23,7 @@ pub use binary::{Binary, FileOffset, OpenError};
 pub use demangle::demangle;
 pub use dwarf::{DebugInfo, SourceFrame};
 pub use linkage::{Import, Linkage};
-pub use machine_code::{call_before, frame_bytes};
+pub use machine_code::{call_before, frame_bytes, is_spin_loop};
 pub use stack_memory::StackMemory;
 pub use symbol_table::{FunctionSymbol, Symbol, SymbolTable};
 pub use unwind::{FrameBase, Rule, Step, UnwindTable};

@@ -45,7 +45,32 @@ word_enums! {
         Locks,
         Files,
         Numa,
+        Wakeups,
     }
+
+    /// What a [`crate::record::SyncCall`] did. `taut_recording` describes the operations that it has too.
+    SyncOperation {
+        Wait,
+        Lock,
+        Wake,
+        Unlock,
+        Take,
+        Timeout,
+        Poll,
+        Read,
+        Write,
+        Accept,
+        Reap,
+        Thinned,
+        /// A timeout at an absolute time. The amount is how many nanoseconds late the call returned.
+        Deadline,
+        /// The two ends of a connection between local sockets. The amount is the same for both.
+        ClientEnd,
+        ServerEnd,
+    }
+
+    /// What the number of a [`crate::record::SyncCall`] stands for, as in `taut_recording`.
+    ObjectKind { None, Address, Pipe, LocalSocket, Connection, EventCounter, Descriptor, Process }
 
     /// A number that goes with a call. It is written just before the call's end.
     Attribute {

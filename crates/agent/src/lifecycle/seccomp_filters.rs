@@ -3,6 +3,7 @@
 use super::threads;
 use crate::arch::{system_call, watch_system_calls};
 use crate::features::sampling::maps;
+use crate::features::wrappers::futex;
 use crate::features::{python, sampling};
 use crate::ring::arena;
 use crate::sys::loader::Next;
@@ -32,7 +33,7 @@ pub fn resolve_real_functions() {
 #[unsafe(no_mangle)]
 #[unsafe(naked)]
 unsafe extern "C" fn syscall() {
-    watch_system_calls!(SYSCALL, watched)
+    watch_system_calls!(SYSCALL, watched, futex)
 }
 
 unsafe extern "C" fn watched(number: i64, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> i64 {

@@ -144,6 +144,11 @@ impl Channel {
         self.head.get() + self.reserved.get() + words <= self.limit.get()
     }
 
+    /// Whether the collector is so far behind that a write might have to wait for it.
+    pub fn is_backlogged(&self) -> bool {
+        self.ring().is_some_and(|ring| self.head.get().saturating_sub(ring.slot.tail()) > ring.capacity() / 2)
+    }
+
     /// Sends the next write through [`Self::make_room`], even if a `longjmp` left a write unfinished.
     pub fn forget_room(&self) {
         self.limit.set(0);

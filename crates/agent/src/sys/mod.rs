@@ -28,4 +28,6 @@ pub use process::{
 };
 pub use stack::{Stack, is_on_signal_stack};
 pub use text::{Text, c_string, parse_decimal};
-pub use time::{clock_ns, monotonic_ns, note_cycle_clock, thread_cpu_ns, timespec, wait_while, wake_all};
+pub use time::{
+    clock_ns, monotonic_ns, note_cycle_clock, realtime_ns, thread_cpu_ns, timespec, wait_while, wake_all,
+};

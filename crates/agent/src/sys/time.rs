@@ -27,17 +27,21 @@ pub fn thread_cpu_ns() -> Option<u64> {
 }
 
 pub fn monotonic_ns() -> u64 {
+    now_ns(libc::CLOCK_MONOTONIC, libc::CLOCK_MONOTONIC_COARSE)
+}
+
+pub fn realtime_ns() -> u64 {
+    now_ns(libc::CLOCK_REALTIME, libc::CLOCK_REALTIME_COARSE)
+}
+
+#[inline(always)]
+fn now_ns(clock: libc::clockid_t, coarse: libc::clockid_t) -> u64 {
     // Without the processor's own counter, libc may need a system call for any but the coarse clock.
     let is_safe = HAS_CYCLE_CLOCK.load(Ordering::Relaxed)
-        || seccomp::allows(libc::SYS_clock_gettime, &[libc::CLOCK_MONOTONIC as usize, 0, 0, 0, 0, 0]);
+        || seccomp::allows(libc::SYS_clock_gettime, &[clock as usize, 0, 0, 0, 0, 0]);
     let mut now = timespec(0);
     // SAFETY: `now` is a valid place for the result.
-    unsafe {
-        libc::clock_gettime(
-            if is_safe { libc::CLOCK_MONOTONIC } else { libc::CLOCK_MONOTONIC_COARSE },
-            &mut now,
-        )
-    };
+    unsafe { libc::clock_gettime(if is_safe { clock } else { coarse }, &mut now) };
     nanoseconds(now)
 }
 

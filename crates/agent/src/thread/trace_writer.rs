@@ -93,6 +93,18 @@ impl TraceWriter {
         has_room
     }
 
+    /// Sends a message that is not worth waiting for the collector. Returns whether it was sent.
+    #[inline(always)]
+    pub fn send_without_waiting(&self, fields: &impl Fields) -> bool {
+        self.channel.put_message_fast(fields) || {
+            let is_sent = self.exclusively(|| !self.channel.is_backlogged() && self.send(fields, &[], 0));
+            if is_sent == Some(true) && self.nonlocal_exit.get() == Ticks::ZERO {
+                self.enable_fast_path();
+            }
+            is_sent == Some(true)
+        }
+    }
+
     #[inline(always)]
     pub fn depth(&self, family: u8) -> &Cell<u32> {
         let [first, ..] = &self.depths;

@@ -22,9 +22,14 @@ const MAX_GAPS: u64 = 1 << 20;
 const MAX_EARLY: usize = 1 << 16;
 const ABSENT: u64 = u64::MAX;
 
+/// The `time` and the `call_start` of a [`Posting`].
+type Times = (u64, u64);
+
 #[derive(Clone, Copy, Default)]
 pub struct Posting {
     pub time: u64,
+    /// When the call that completed the transfer began. Later than `time` for a receive that was posted ahead.
+    pub call_start: u64,
     pub by: Endpoint,
 }
 
@@ -56,12 +61,12 @@ pub trait Observer: Send {
 #[derive(Default)]
 struct Postings {
     first: u64,
-    times: VecDeque<u64>,
+    times: VecDeque<Times>,
     /// The sequence numbers of the collectives whose root is this route's rank.
     rooted: VecDeque<u64>,
     /// Replaces `times` on a route that many tags share. A time is kept, by sequence number, until the partner has
     /// matched it.
-    scattered: Option<FxHashMap<u64, u64>>,
+    scattered: Option<FxHashMap<u64, Times>>,
 }
 
 /// The collectives that all members of a group have posted, from the sequence number `first` on.
@@ -102,13 +107,13 @@ type FirstOpen = Vec<Vec<AtomicU64>>;
 
 impl Postings {
     #[inline(always)]
-    fn put(&mut self, number: u64, time: u64, gaps_left: &mut u64) {
+    fn put(&mut self, number: u64, time: Times, gaps_left: &mut u64) {
         let (place, length) = (number.wrapping_sub(self.first), self.times.len() as u64);
         if place == length {
             self.times.push_back(time);
         } else if let Some(left) = gaps_left.checked_sub(place.saturating_sub(length)) {
             *gaps_left = left;
-            self.times.resize((place + 1).max(length) as usize, ABSENT);
+            self.times.resize((place + 1).max(length) as usize, (ABSENT, 0));
             self.times[place as usize] = time;
         }
     }
@@ -157,10 +162,10 @@ impl Collectives {
         for (member, end) in members.iter().enumerate().take_while(|_| until > Some(from)) {
             let postings = of(end);
             let times = postings.times.iter().skip(from.saturating_sub(postings.first) as usize);
-            for (place, ((last, _, count), &time)) in new.iter_mut().zip(times).enumerate() {
+            for (place, ((last, _, count), &(time, call_start))) in new.iter_mut().zip(times).enumerate() {
                 *count += u32::from(time != ABSENT);
                 if time >= last.time && time != ABSENT {
-                    *last = Posting { time, by: *end };
+                    *last = Posting { time, call_start, by: *end };
                 }
                 if keeps_starts {
                     self.starts[(before + place) * members.len() + member] = time;
@@ -168,9 +173,10 @@ impl Collectives {
             }
             for &number in &postings.rooted {
                 let time = postings.times.get(number.wrapping_sub(postings.first) as usize);
-                if let Some(((_, root, _), &time)) = new.get_mut(number.wrapping_sub(from) as usize).zip(time)
+                if let Some(((_, root, _), &(time, call_start))) =
+                    new.get_mut(number.wrapping_sub(from) as usize).zip(time)
                 {
-                    *root = Some(Posting { time, by: *end });
+                    *root = Some(Posting { time, call_start, by: *end });
                 }
             }
         }
@@ -198,7 +204,9 @@ impl Matcher<'_> {
                     None => postings.times.get(number.wrapping_sub(postings.first) as usize),
                 };
                 match time {
-                    Some(&time) if time != ABSENT => Ok(Partner::Peer(Posting { time, by })),
+                    Some(&(time, call_start)) if time != ABSENT => {
+                        Ok(Partner::Peer(Posting { time, call_start, by }))
+                    }
                     _ if posted.is_read || number < postings.first => Ok(Partner::Unknown),
                     _ => Err(by.part),
                 }
@@ -247,7 +255,7 @@ impl<O: Observer> PartReader<'_, O> {
             let is_posting = peer != Peer::None && matches!(transfer.phase, Phase::Post | Phase::Whole);
             let postings = &mut posted.postings[route];
             if let Some(times) = postings.scattered.as_mut().filter(|_| is_posting) {
-                times.insert(transfer.number, transfer.posted);
+                times.insert(transfer.number, (transfer.posted, transfer.call.start));
             } else if is_posting {
                 // Making room only when there is none costs little, however many routes there are.
                 if postings.times.len() == postings.times.capacity() {
@@ -260,7 +268,7 @@ impl<O: Observer> PartReader<'_, O> {
                     });
                     postings.times.reserve(postings.times.len());
                 }
-                postings.put(transfer.number, transfer.posted, &mut posted.gaps_left);
+                postings.put(transfer.number, (transfer.posted, transfer.call.start), &mut posted.gaps_left);
                 if transfer.needs == Needs::IsRoot {
                     postings.rooted.push_back(transfer.number);
                 }

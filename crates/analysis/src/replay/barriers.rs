@@ -2,6 +2,7 @@
 
 use super::gather::{Events, Model, Role, WaitingCall};
 use super::plan::{Dependency, LaneId, Plan, Point, TimeKind};
+use super::pools::Phase;
 use rustc_hash::FxHashMap;
 
 /// The calls of one barrier are those that are under way at once.
@@ -37,7 +38,9 @@ fn meet(plan: &mut Plan, members: &[WaitingCall], is_inferred: bool) {
     }
 }
 
-pub fn connect(run: &mut Model, parts: &[Events]) {
+/// Returns the phases in which the threads of an OpenMP team all worked.
+pub fn connect(run: &mut Model, parts: &[Events]) -> Vec<Phase> {
+    let mut phases = Vec::new();
     let starts = parts.iter().flat_map(|events| &events.calls).filter(|call| call.role == Role::MpiInit);
     meet_overlapping(&mut run.plan, starts.copied().collect(), false);
     for events in parts {
@@ -52,21 +55,27 @@ pub fn connect(run: &mut Model, parts: &[Events]) {
             };
             meet_overlapping(&mut run.plan, of(&[Role::Barrier]), true);
             meet_overlapping(&mut run.plan, of(&[Role::OmpBarrier]), false);
-            teams(
+            phases.extend(teams(
                 run,
                 events,
                 of(&[Role::OmpShare, Role::OmpWorkersShare]),
                 of(&[Role::OmpEnd, Role::OmpEndWithTasks]),
-            );
+            ));
         }
     }
+    phases
 }
 
 /// A team's last waits all end when its master goes on. Between regions a worker waits for the next, though it may spin.
-fn teams(run: &mut Model, events: &Events, mut shares: Vec<WaitingCall>, mut ends: Vec<WaitingCall>) {
+fn teams(
+    run: &mut Model,
+    events: &Events,
+    mut shares: Vec<WaitingCall>,
+    mut ends: Vec<WaitingCall>,
+) -> Vec<Phase> {
     shares.sort_by_key(|share| (share.lane, share.end));
     ends.sort_by_key(|call| (call.end, call.lane));
-    let mut idle_since = FxHashMap::<LaneId, u64>::default();
+    let (mut idle_since, mut phases) = (FxHashMap::<LaneId, u64>::default(), Vec::new());
     for team in ends.chunk_by_mut(|a, b| a.end == b.end) {
         let share = |member: &WaitingCall| {
             shares[..shares.partition_point(|share| (share.lane, share.end) <= (member.lane, member.start))]
@@ -88,6 +97,9 @@ fn teams(run: &mut Model, events: &Events, mut shares: Vec<WaitingCall>, mut end
                 run.plan.call(member.lane, (since, share.start), TimeKind::WaitingForCpu, &[fork.known()]);
             }
         }
+        let members =
+            team.iter().filter_map(|member| Some((member.lane, share(member)?.start, member.start)));
+        phases.extend(Phase::of(members));
         // Tasks ran in those at times that are not known, so all of it counts as work.
         team.iter_mut()
             .filter(|call| call.role == Role::OmpEndWithTasks)
@@ -104,4 +116,5 @@ fn teams(run: &mut Model, events: &Events, mut shares: Vec<WaitingCall>, mut end
             run.plan.lane(lane).end = run.plan.lane(lane).end.min(since);
         }
     }
+    phases
 }

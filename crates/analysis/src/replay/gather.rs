@@ -1,15 +1,16 @@
 //! One pass over a part, which keeps what the replay needs.
 
+use super::names::{Labels, Names};
 use super::plan::{LaneId, Plan, Point};
-use super::wait_reason::Reason;
-use crate::call_tree::{CallTree, StackImporter};
+use super::wait_reason::{Reason, is_spinning};
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 use taut_recording::{
     Activity, Catalog, Category, DEPENDENCY_ATTRIBUTES, Detail, Error, Event, FIRST_UNFOLLOWED_TID,
-    GRAPH_ATTRIBUTE, Link, Mark, MetricId, OMP_END, OMP_END_WITH_TASKS, Part, ProcessId, Progress, Span,
-    StackQuality, State, StringId, ThreadId, TrackId, TrackKind,
+    GRAPH_ATTRIBUTE, Link, Mark, MetricId, OMP_END, OMP_END_WITH_TASKS, Part, ProcessId, Span, StackQuality,
+    State, StringId, SyncCall, ThreadId, TrackId, TrackKind,
 };
 use taut_recording::{Recording, StackId, Window};
 
@@ -18,13 +19,6 @@ const POLLING_GAP_NS: u64 = 2_000;
 /// A thread's states follow each other, but may start this much after it does.
 pub const GAP_NS: u64 = 20_000_000;
 const INTERRUPTION_NS: u64 = 300_000;
-
-/// The names and categories of spans, numbered across parts.
-#[derive(Default)]
-pub struct Labels {
-    pub all: Vec<(String, Category)>,
-    numbers: FxHashMap<(String, Category), u32>,
-}
 
 #[derive(Clone, Copy)]
 pub struct Labelled {
@@ -40,6 +34,7 @@ pub struct Sample {
     /// Its place in the call tree.
     pub stack: u32,
     pub is_blocked: bool,
+    pub is_spinning: bool,
 }
 
 /// Whose a lane is.
@@ -56,6 +51,9 @@ pub struct Contents {
     pub spans: Vec<Labelled>,
     pub samples: Vec<Sample>,
     pub preempted: Vec<(u64, u64)>,
+    pub blocked: Vec<(u64, u64)>,
+    /// It calls MPI or has a spin loop, and so may keep its core while it waits.
+    pub may_spin: bool,
     /// When it handed work to another lane, and that lane's stretch.
     pub handed: Vec<(u64, LaneId, (u64, u64))>,
 }
@@ -68,6 +66,8 @@ impl Contents {
             spans: Vec::new(),
             samples: Vec::new(),
             preempted: Vec::new(),
+            blocked: Vec::new(),
+            may_spin: false,
             handed: Vec::new(),
         }
     }
@@ -162,6 +162,10 @@ pub struct GpuEvents {
 #[derive(Default)]
 pub struct ThreadEvents {
     pub blocked: Vec<(u64, u64)>,
+    /// Its states are from switch records, and not from polled totals.
+    pub has_switches: bool,
+    /// In the order of their ends.
+    pub sync_calls: Vec<SyncCall>,
     /// When each wait whose stack was caught ended.
     pub reasons: Vec<(u64, Reason)>,
     pub polling: Vec<(u64, u64)>,
@@ -176,17 +180,31 @@ pub struct ThreadEvents {
 pub struct Events<'a> {
     pub part: u32,
     pub catalog: &'a Catalog,
+    /// The same for all parts that one machine recorded.
+    pub host: u32,
     pub first_lane: LaneId,
+    /// By process: the lane of its first thread.
+    pub first_lanes: Vec<Option<LaneId>>,
     pub threads: Vec<ThreadEvents>,
     /// Those from the kernel's switch records.
     pub runs: Vec<State>,
     pub calls: Vec<WaitingCall>,
-    pub gpus: std::collections::BTreeMap<ProcessId, GpuEvents>,
+    pub gpus: BTreeMap<ProcessId, GpuEvents>,
+    /// By process: the ends of its GPU work, in order.
+    pub gpu_ends: BTreeMap<ProcessId, Vec<Point>>,
 }
 
 impl Events<'_> {
     pub fn lane(&self, thread: ThreadId) -> LaneId {
         self.first_lane + thread.0
+    }
+
+    pub fn lanes(&self) -> Range<LaneId> {
+        self.first_lane..self.first_lane + self.threads.len() as LaneId
+    }
+
+    pub fn of_lane(&self, lane: LaneId) -> &ThreadEvents {
+        &self.threads[(lane - self.first_lane) as usize]
     }
 
     pub fn thread(&self, lane: LaneId) -> ThreadId {
@@ -208,13 +226,11 @@ impl Events<'_> {
 }
 
 /// What all parts add to.
-#[derive(Default)]
-pub struct Model {
+pub struct Model<'a> {
     pub plan: Plan,
     /// By lane.
     pub contents: Vec<Contents>,
-    pub labels: Labels,
-    pub tree: CallTree,
+    pub names: Names<'a>,
 }
 
 struct Reader<'a, 'b> {
@@ -225,51 +241,56 @@ struct Reader<'a, 'b> {
     all_labels: &'b Mutex<Labels>,
     /// By string.
     labels: Vec<Option<(Category, u32, Role)>>,
+    /// By stack.
+    spinning: Vec<Option<bool>>,
 }
 
 pub fn gather<'a>(
     recording: &'a Recording,
     window: Window,
-    progress: &(dyn Fn(u64) + Sync),
-) -> Result<(Model, Vec<Events<'a>>), Error> {
-    let (mut run, all_labels, mut readers) = (Model::default(), Mutex::default(), Vec::new());
-    run.plan.window = window;
+    mut names: Names<'a>,
+) -> Result<(Model<'a>, Vec<Events<'a>>), Error> {
+    let (all_labels, mut readers) = (Mutex::new(std::mem::take(&mut names.labels)), Vec::new());
+    let (mut run, mut hosts) =
+        (Model { plan: Plan { window, ..Plan::default() }, contents: Vec::new(), names }, BTreeMap::new());
     for (part, catalog) in (0..).zip(recording.parts.iter().map(|part| &part.catalog)) {
         let (first_lane, mut threads, mut contents) =
             (run.plan.lanes.len() as LaneId, Vec::new(), Vec::new());
+        let (next_host, mut first_lanes) = (hosts.len() as u32, vec![None; catalog.processes.len()]);
+        let host = *hosts.entry((&catalog.run.host, &catalog.run.boot_id)).or_insert(next_host);
         for (id, thread) in (0..).map(ThreadId).zip(&catalog.threads) {
-            run.plan.add_lane(thread.end.unwrap_or(catalog.end()).clamp(window.from, window.to));
+            let lane = run.plan.add_lane(thread.end.unwrap_or(catalog.end()).clamp(window.from, window.to));
+            first_lanes[thread.process.0 as usize].get_or_insert(lane);
             threads.push(ThreadEvents {
                 recorded_until: thread.start.max(window.from),
                 ..ThreadEvents::default()
             });
             contents.push(Contents::new(part, Owner::Thread(id)));
         }
-        let (runs, calls, gpus) = Default::default();
-        let events = Events { part, catalog, first_lane, threads, runs, calls, gpus };
+        let (runs, calls, gpus, gpu_ends) = Default::default();
+        let events =
+            Events { part, catalog, host, first_lane, first_lanes, threads, runs, calls, gpus, gpu_ends };
         readers.push(Reader {
             window,
             events,
             contents,
             all_labels: &all_labels,
             labels: vec![None; catalog.strings.len()],
+            spinning: vec![None; catalog.stacks.len()],
         });
     }
-    readers
-        .par_iter_mut()
-        .zip(&recording.parts)
-        .try_for_each(|(reader, part)| reader.read(part, progress))?;
+    readers.par_iter_mut().zip(&recording.parts).try_for_each(|(reader, part)| reader.read(part))?;
     let finish = |Reader { events, mut contents, .. }: Reader<'a, '_>| {
-        let mut importer = StackImporter::new(events.catalog);
         contents
             .iter_mut()
             .flat_map(|lane| &mut lane.samples)
-            .for_each(|sample| sample.stack = importer.node(StackId(sample.stack), &mut run.tree).0 as u32);
+            .for_each(|sample| sample.stack = run.names.node(events.part, StackId(sample.stack)));
         run.contents.extend(contents);
         events
     };
     let parts = readers.into_iter().map(finish).collect();
-    Ok((Model { labels: all_labels.into_inner().unwrap_or_else(PoisonError::into_inner), ..run }, parts))
+    run.names.labels = all_labels.into_inner().unwrap_or_else(PoisonError::into_inner);
+    Ok((run, parts))
 }
 
 /// A loop that polls goes on after a sample or a preemption.
@@ -296,14 +317,14 @@ fn lengthen_or_add(stretches: &mut Vec<(u64, u64)>, (start, end): (u64, u64), ga
 }
 
 impl Reader<'_, '_> {
-    fn read(&mut self, part: &Part, progress: Progress) -> Result<(), Error> {
+    fn read(&mut self, part: &Part) -> Result<(), Error> {
         let window = self.window;
         // The rest is CPU time whose place is only estimated, so it must not move any wait.
         let is_followed = |thread: ThreadId, time| {
             let thread = &part.catalog[thread];
             thread.tid < FIRST_UNFOLLOWED_TID && thread.end.is_none_or(|end| time <= end)
         };
-        part.read(window, progress, |event| match event {
+        part.read(window, &|_| (), |event| match event {
             Event::Span(span) if window.clip(span.start, span.end).is_some() => self.span(span),
             Event::Mark(mark) if mark.category == Category::GpuDependency => self.ordering(mark),
             Event::State(state)
@@ -314,13 +335,23 @@ impl Reader<'_, '_> {
                 self.state(state)
             }
             Event::Sample(sample)
-                if sample.time >= window.from && is_followed(sample.thread, sample.time) =>
+                if sample.time >= window.from
+                    && sample.time.saturating_sub(sample.weight) <= window.to
+                    && is_followed(sample.thread, sample.time) =>
             {
                 self.sample(sample)
             }
             _ => {}
         })?;
-        for (thread, contents) in self.events.threads.iter_mut().zip(&self.contents) {
+        part.read_sync_calls(window, |call| {
+            let thread = part.catalog[call.track].kind.thread();
+            thread
+                .into_iter()
+                .for_each(|thread| self.events.threads[thread.0 as usize].sync_calls.push(call));
+        })?;
+        for (thread, contents) in self.events.threads.iter_mut().zip(&mut self.contents) {
+            thread.sync_calls.sort_by_key(|call| call.end);
+            contents.samples.sort_by_key(|sample| sample.time);
             thread.reasons.sort_by_key(|&(time, _)| time);
             bridge_interruptions(&mut thread.polling, &contents.preempted);
         }
@@ -333,13 +364,8 @@ impl Reader<'_, '_> {
         if let Some((_, label, role)) = self.labels[name.0 as usize].filter(|known| known.0 == category) {
             return (label, role);
         }
-        let (text, mut labels) =
-            (&self.events.catalog[name], self.all_labels.lock().unwrap_or_else(PoisonError::into_inner));
-        let Labels { all, numbers } = &mut *labels;
-        let label = *numbers.entry((text.into(), category)).or_insert_with_key(|key| {
-            all.push(key.clone());
-            all.len() as u32 - 1
-        });
+        let text = &self.events.catalog[name];
+        let label = self.all_labels.lock().unwrap_or_else(PoisonError::into_inner).number(text, category);
         self.labels[name.0 as usize] = Some((category, label, Role::of(text, category)));
         (label, Role::of(text, category))
     }
@@ -366,6 +392,7 @@ impl Reader<'_, '_> {
             TrackKind::Thread(thread) => {
                 let (lane, own) = (self.events.lane(thread), &mut self.events.threads[thread.0 as usize]);
                 self.contents[thread.0 as usize].spans.push(Labelled { start, end, label });
+                self.contents[thread.0 as usize].may_spin |= span.category == Category::Mpi;
                 let (call, before) = (WaitingCall { lane, start, end, role, key }, own.last_span_end);
                 if !matches!(role, Role::OmpEnd | Role::OmpEndWithTasks) {
                     own.last_span_end = end;
@@ -415,6 +442,7 @@ impl Reader<'_, '_> {
         let own = &mut self.events.threads[state.thread.0 as usize];
         let before = std::mem::replace(&mut own.recorded_until, state.end);
         own.gaps.extend((state.start > before.saturating_add(GAP_NS)).then_some((before, state.start)));
+        own.has_switches |= !state.is_estimated;
         match state.activity {
             Activity::Blocked => lengthen_or_add(&mut own.blocked, stretch, 0),
             Activity::Runnable => lengthen_or_add(&mut self.contents[lane].preempted, stretch, 0),
@@ -434,7 +462,15 @@ impl Reader<'_, '_> {
         } else if sample.metric != MetricId::CPU {
             return;
         }
-        let kept = Sample { time: sample.time, weight: sample.weight, stack: sample.stack.0, is_blocked };
+        let spins = || is_spinning(sample.stack, self.events.catalog);
+        let is_spinning = !is_blocked && *self.spinning[sample.stack.0 as usize].get_or_insert_with(spins);
+        let kept = Sample {
+            time: sample.time,
+            weight: sample.weight,
+            stack: sample.stack.0,
+            is_blocked,
+            is_spinning,
+        };
         self.contents[sample.thread.0 as usize].samples.push(kept);
     }
 }

@@ -1,11 +1,16 @@
-//! The plan as a graph of instants, and the replay itself: each comes as soon as all that it needs allows.
+//! The plan as a graph of instants, each of which needs some earlier instants.
 
-use super::plan::{Dependency, FIRST_BARRIER, LaneId, Plan, Point, TimeKind};
+use super::guesses::{Guess, Reading};
+use super::plan::{Dependency, FIRST_BARRIER, LaneId, Plan, Point, PoolId, TimeKind};
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 /// The start of the run.
-const ORIGIN: u32 = 0;
+pub const ORIGIN: u32 = 0;
+
+/// A wait that is unexplained for less is not counted as stretched.
+const STRETCH_NS: u64 = 100_000;
 
 /// The end of a stretch of work or of a wait, which began at the node before it on its lane.
 #[derive(Clone, Copy)]
@@ -14,32 +19,42 @@ pub struct Node {
     first_edge: u32,
     pub kind: TimeKind,
     pub is_work: bool,
+    pub guess: Option<Guess>,
 }
 
 #[derive(Clone, Copy)]
-struct Edge {
-    ns: u64,
-    from: u32,
-    is_inferred: bool,
-}
-
-/// A node of a path, and how long it took to get there from the one before.
-#[derive(Clone, Copy)]
-pub struct Step {
-    pub node: u32,
-    pub ns: f64,
-    /// The path leaves this lane by a dependency that was inferred.
+pub struct Edge {
+    pub ns: u64,
+    pub from: u32,
     pub is_inferred: bool,
 }
 
+pub struct Pool {
+    pub guess: Option<Guess>,
+    /// Each interchangeable edge and the node that it leads to, in the recorded order of those nodes.
+    pub edges: Vec<(u32, u32)>,
+}
+
+#[derive(Default)]
 pub struct Graph {
     /// The last is the end of the run.
     pub nodes: Vec<Node>,
     /// The nodes of each lane. The first stands at the start of the run.
     pub lanes: Vec<Range<usize>>,
-    edges: Vec<Edge>,
+    /// A node's first edge is from the node before it on its lane.
+    pub edges: Vec<Edge>,
     /// Each node after all that it needs.
-    order: Vec<u32>,
+    pub order: Vec<u32>,
+    pub pools: Vec<Pool>,
+    /// By critical section: its lock.
+    pub locks: Vec<u32>,
+    /// By node: the critical section that begins there, and those that end there.
+    pub acquires: FxHashMap<u32, u32>,
+    pub releases: FxHashMap<u32, Vec<u32>>,
+    /// Dependencies that went round in a circle or back in time, and so were left out.
+    pub dropped: u64,
+    /// Waits that lasted longer than all that they are known to need.
+    pub stretched: u64,
 }
 
 impl Graph {
@@ -51,9 +66,16 @@ impl Graph {
         {
             cuts[point.lane as usize].push(point.time);
         }
+        let releases = || plan.sections.iter().filter_map(|section| section.release);
+        releases().for_each(|point| cuts[point.lane as usize].push(point.time));
         cuts.par_iter_mut().for_each(|cuts| cuts.sort());
-        let mut graph = Self { nodes: Vec::new(), lanes: Vec::new(), edges: Vec::new(), order: Vec::new() };
-        graph.nodes.push(Node { time: plan.window.from, first_edge: 0, kind: TimeKind::Cpu, is_work: false });
+        let pools = plan.pools.iter().map(|&guess| Pool { guess, edges: Vec::new() }).collect();
+        let mut graph = Self {
+            pools,
+            locks: plan.sections.iter().map(|section| section.lock).collect(),
+            ..Self::default()
+        };
+        graph.push(plan.window.from, TimeKind::Cpu, false, None);
         // Edges that still hold the index of a dependency.
         let mut open = Vec::new();
         for (lane, cuts) in std::mem::take(&mut plan.lanes).into_iter().zip(cuts) {
@@ -69,7 +91,11 @@ impl Graph {
             for wait in lane.waits {
                 work_until(&mut graph, wait.start, kind);
                 graph.push(wait.end, wait.kind, false, Some((graph.last(), wait.own_ns)));
-                graph.push_needs(wait.dependencies, &mut open);
+                let node = graph.last();
+                graph.nodes[node as usize].guess = wait.guess;
+                graph.acquires.extend(wait.section.map(|section| (node, section.get() - 1)));
+                graph.add_last_edge_to(wait.pool);
+                graph.push_needs(&plan, wait.dependencies, &mut open);
                 kind = wait.then;
             }
             work_until(&mut graph, lane.end, kind);
@@ -78,10 +104,10 @@ impl Graph {
         let first_barrier = graph.nodes.len() as u32;
         for (time, dependencies) in std::mem::take(&mut plan.barriers) {
             graph.push(time, TimeKind::Unrecorded, false, dependencies.is_empty().then_some((ORIGIN, 0)));
-            graph.push_needs(dependencies, &mut open);
+            graph.push_needs(&plan, dependencies, &mut open);
         }
         let resolve = |hints: &mut Vec<usize>, &place: &u32| {
-            let Dependency { point, delay, is_inferred } =
+            let Dependency { point, delay, is_inferred, .. } =
                 plan.dependencies[graph.edges[place as usize].from as usize];
             let from = point.lane.checked_sub(FIRST_BARRIER).map_or_else(
                 || graph.node_at(point, &mut hints[point.lane as usize]),
@@ -93,22 +119,38 @@ impl Graph {
             open.par_iter().with_min_len(1 << 16).map_init(|| vec![0; graph.lanes.len()], resolve).collect();
         open.into_iter().zip(resolved).for_each(|(place, edge)| graph.edges[place as usize] = edge);
         graph.put_in_order();
+        let mut starts = FxHashMap::from_iter(graph.acquires.iter().map(|(&node, &section)| (section, node)));
+        for (id, section) in (0..).zip(&plan.sections) {
+            if let Some(start) = starts.remove(&id) {
+                let end = section.release.map_or(start, |point| graph.node_at(point, &mut 0).max(start));
+                graph.releases.entry(end).or_default().push(id);
+            }
+        }
+        for pool in &mut graph.pools {
+            pool.edges.sort_by_key(|&(_, node)| (graph.nodes[node as usize].time, node));
+        }
         graph
     }
 
-    fn last(&self) -> u32 {
+    pub fn last(&self) -> u32 {
         self.nodes.len() as u32 - 1
     }
 
     fn push(&mut self, time: u64, kind: TimeKind, is_work: bool, own: Option<(u32, u64)>) {
-        self.nodes.push(Node { time, first_edge: self.edges.len() as u32, kind, is_work });
+        self.nodes.push(Node { time, first_edge: self.edges.len() as u32, kind, is_work, guess: None });
         self.edges.extend(own.map(|(from, ns)| Edge { ns, from, is_inferred: false }));
     }
 
-    fn push_needs(&mut self, dependencies: Range<u32>, open: &mut Vec<u32>) {
+    fn add_last_edge_to(&mut self, pool: Option<PoolId>) {
+        let edge = (self.edges.len() as u32 - 1, self.last());
+        pool.into_iter().for_each(|pool| self.pools[pool.get() as usize - 1].edges.push(edge));
+    }
+
+    fn push_needs(&mut self, plan: &Plan, dependencies: Range<u32>, open: &mut Vec<u32>) {
         for dependency in dependencies {
             open.push(self.edges.len() as u32);
             self.edges.push(Edge { ns: 0, from: dependency, is_inferred: false });
+            self.add_last_edge_to(plan.dependencies[dependency as usize].pool);
         }
     }
 
@@ -127,7 +169,7 @@ impl Graph {
     }
 
     #[inline]
-    fn edges_of(&self, node: u32) -> Range<usize> {
+    pub fn edges_of(&self, node: u32) -> Range<usize> {
         let end = self.nodes.get(node as usize + 1).map_or(self.edges.len(), |next| next.first_edge as usize);
         self.nodes[node as usize].first_edge as usize..end
     }
@@ -150,7 +192,13 @@ impl Graph {
                     let from = self.edges[place].from;
                     stack.push((node, place + 1));
                     if is_open[from as usize] || self.nodes[from as usize].time > time {
-                        self.edges[place] = Edge { ns: 0, from: ORIGIN, is_inferred: true };
+                        let from = if self.lane_of(node).is_some() && place > edges.start {
+                            node - 1
+                        } else {
+                            ORIGIN
+                        };
+                        self.edges[place] = Edge { ns: 0, from, is_inferred: true };
+                        self.dropped += 1;
                     } else {
                         stack.push((from, self.edges_of(from).start));
                     }
@@ -160,6 +208,7 @@ impl Graph {
                 let edges = &mut self.edges[edges];
                 edges.iter_mut().for_each(|edge| edge.ns = edge.ns.min(room(edge)));
                 if let Some(latest) = edges.iter_mut().min_by_key(|edge| room(edge) - edge.ns) {
+                    self.stretched += u64::from(room(latest) - latest.ns > STRETCH_NS);
                     latest.ns = room(latest);
                 }
                 is_done[node as usize] = true;
@@ -178,89 +227,9 @@ impl Graph {
         (self.nodes[node - 1].time, self.nodes[node].time)
     }
 
-    /// Whether it is a wait for nothing that was recorded.
+    /// Whether it is a wait that is likely to be for nothing that was recorded.
     pub fn is_sleep(&self, node: usize) -> bool {
-        !self.nodes[node].is_work && self.edges_of(node as u32).len() == 1
-    }
-
-    /// When each node comes, from the start, if the time that leads to it is multiplied by `factor`.
-    pub fn replay(&self, factor: impl Fn(usize) -> f64) -> Vec<f64> {
-        let mut times = vec![0.0; self.nodes.len()];
-        for &node in &self.order {
-            let factor = factor(node as usize);
-            let arrivals = self.edges[self.edges_of(node)]
-                .iter()
-                .map(|edge| times[edge.from as usize] + edge.ns as f64 * factor);
-            times[node as usize] = arrivals.fold(0.0, f64::max);
-        }
-        times
-    }
-
-    /// The chain that sets the length of that replay, from its start. Barriers take no time, and only the last is in it.
-    pub fn critical_path(&self, factor: impl Fn(usize) -> f64) -> Vec<Step> {
-        let (times, mut path, mut node, mut is_inferred) =
-            (self.replay(&factor), Vec::new(), self.last(), false);
-        while node != ORIGIN {
-            let ns = |edge: &Edge| edge.ns as f64 * factor(node as usize);
-            let arrival = |edge: &Edge| times[edge.from as usize] + ns(edge);
-            // Of equals the first, which stays on the lane.
-            let edges = self.edges[self.edges_of(node)].iter().rev();
-            let Some(edge) = edges.max_by(|a, b| arrival(a).total_cmp(&arrival(b))) else { break };
-            path.extend((ns(edge) > 0.0).then(|| Step { node, ns: ns(edge), is_inferred }));
-            if edge.from + 1 != node {
-                let is_barrier = self.lanes.last().is_none_or(|lane| node as usize >= lane.end);
-                is_inferred = edge.is_inferred || is_inferred && is_barrier;
-            }
-            node = edge.from;
-        }
-        path.reverse();
-        path
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-    use taut_recording::Window;
-
-    type Waiting = (u32, u64, u64, Vec<(u32, u64, u64)>);
-
-    /// Its waits overlap, and need points in the future and in circles, as in a damaged recording.
-    fn graph(waits: &[Waiting]) -> Graph {
-        let mut plan = Plan { window: Window { from: 5, to: 90 }, ..Plan::default() };
-        let ends = [90, 70, 85].map(|end| Point { lane: plan.add_lane(end), time: end }.known());
-        for (lane, start, ns, dependencies) in waits {
-            let dependencies = Vec::from_iter(
-                dependencies
-                    .iter()
-                    .map(|&(lane, time, delay)| Dependency { delay, ..Point { lane, time }.known() }),
-            );
-            let dependencies = if dependencies.len() == 3 {
-                vec![plan.barrier(&dependencies).known()]
-            } else {
-                dependencies
-            };
-            plan.wait(*lane, (*start, start + ns), TimeKind::Communication, ns / 2, dependencies);
-        }
-        plan.settle();
-        plan.barrier_at(90, &ends);
-        Graph::of(plan)
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 500, ..Default::default() })]
-
-        #[test]
-        fn any_plan_replays_to_itself_and_its_path_has_all_its_time(
-            waits in prop::collection::vec((0..3u32, 0..100u64, 0..12u64, prop::collection::vec((0..3u32, 0..100u64, 0..5u64), 0..4)), 0..30),
-        ) {
-            let graph = graph(&waits);
-            prop_assert_eq!(graph.replay(|_| 1.0), Vec::from_iter(graph.nodes.iter().map(|node| node.time as f64 - 5.0)));
-            let factor = |node| (node % 3) as f64 / 2.0;
-            prop_assert_eq!(graph.critical_path(|_| 1.0).iter().map(|step| step.ns).sum::<f64>(), 85.0);
-            prop_assert_eq!(graph.critical_path(factor).iter().map(|step| step.ns).sum::<f64>(), *graph.replay(factor).last().unwrap());
-        }
+        let Node { is_work, guess, .. } = self.nodes[node];
+        !is_work && (self.edges_of(node as u32).len() == 1 || !Reading::LIKELY.holds(guess))
     }
 }

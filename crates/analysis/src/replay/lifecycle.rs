@@ -1,30 +1,26 @@
 //! The starts and ends of threads and processes, their pauses, and what the end of the run needs.
 
 use super::gather::{Events, GAP_NS, Role};
+use super::guesses::Reading;
+use super::inference::{Cpus, EXIT_NS};
+use super::pauses::Pause;
 use super::plan::{Dependency, LaneId, Plan, Point, TimeKind};
 use super::wait_reason::Reason;
-use super::wakeups::{self, Cpus, EXIT_NS, Pause};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use taut_recording::{FIRST_UNFOLLOWED_TID, ProcessId, ThreadInfo};
 
 /// A thread that ends this near to its process's first was ended with it.
 const KILLED_NS: u64 = 2_000_000;
-/// This many sleeps with next to no work between them are a loop that polls.
-const POLLS: usize = 3;
+/// A thread that ends this soon after it has woken its creator was being joined, as Python joins.
+const JOINED_NS: u64 = 5_000_000;
+/// A thread that has waited for others more often is part of their work.
+const CONTACTS: usize = 3;
 /// A thread that ran for less of its life holds nothing up when it is cut off.
 const BUSY_SHARE: u64 = 20;
 
-/// How many of the last of these are sleeps with next to nothing after them, up to the time `until`.
-fn polls(pauses: &[Pause], mut until: u64) -> usize {
-    let is_poll = |pause: &&Pause| {
-        let work_ns = std::mem::replace(&mut until, pause.start).saturating_sub(pause.end);
-        pause.waker.is_none()
-            && !pause.leads_to_call
-            && pause.reason != Reason::Join
-            && work_ns < (pause.end - pause.start) / 10
-    };
-    pauses.iter().rev().take_while(is_poll).count()
+fn likely_waker(pause: &Pause) -> Option<Point> {
+    pause.cause.filter(|cause| Reading::LIKELY.holds(cause.guess)).map(|cause| cause.point)
 }
 
 /// Threads or processes that ended, in order, and that nothing has waited for yet.
@@ -34,9 +30,8 @@ struct Ended(std::collections::VecDeque<Point>);
 struct Lifecycle<'a, 'b> {
     plan: &'a mut Plan,
     events: &'a Events<'b>,
-    pauses: Vec<Vec<Pause>>,
-    /// By process.
-    first_threads: Vec<Option<LaneId>>,
+    /// By thread.
+    pauses: &'a [Vec<Pause>],
     /// By the lane that made them: threads, and processes.
     children: FxHashMap<LaneId, [Ended; 2]>,
     /// In order.
@@ -45,18 +40,13 @@ struct Lifecycle<'a, 'b> {
     ends_of_mpi: FxHashMap<LaneId, Range<u64>>,
 }
 
-/// Returns what the end of the run needs of this part. The plan is settled, and has the waits of calls.
-pub fn connect(plan: &mut Plan, events: &Events) -> Vec<Dependency> {
-    let mut first_threads = vec![None; events.catalog.processes.len()];
-    for (lane, thread) in (events.first_lane..).zip(&events.catalog.threads) {
-        first_threads[thread.process.0 as usize].get_or_insert(lane);
-    }
+/// Returns what the end of the run needs of this part. The plan is settled, and has the waits of spans.
+pub fn connect(plan: &mut Plan, events: &Events, pauses: &[Vec<Pause>]) -> Vec<Dependency> {
     let ends_of_mpi = events.calls.iter().filter(|call| call.role == Role::MpiFinalize);
     let mut lifecycle = Lifecycle {
-        pauses: wakeups::infer(plan, events),
+        pauses,
         plan,
         events,
-        first_threads,
         children: FxHashMap::default(),
         thread_ends: Vec::new(),
         ends_of_mpi: ends_of_mpi.map(|call| (call.lane, call.start..call.end)).collect(),
@@ -71,7 +61,7 @@ pub fn connect(plan: &mut Plan, events: &Events) -> Vec<Dependency> {
 
 impl<'b> Lifecycle<'_, 'b> {
     fn lanes(&self) -> Range<LaneId> {
-        self.events.first_lane..self.events.first_lane + self.events.threads.len() as LaneId
+        self.events.lanes()
     }
 
     fn info(&self, lane: LaneId) -> &'b ThreadInfo {
@@ -79,7 +69,7 @@ impl<'b> Lifecycle<'_, 'b> {
     }
 
     fn first_thread(&self, lane: LaneId) -> LaneId {
-        self.first_threads[self.info(lane).process.0 as usize].unwrap_or(lane)
+        self.events.first_lanes[self.info(lane).process.0 as usize].unwrap_or(lane)
     }
 
     /// If it came by itself, within the window.
@@ -127,7 +117,7 @@ impl<'b> Lifecycle<'_, 'b> {
             let running = Vec::from_iter(running.map(|run| events.lane(run.thread)));
             let creator = known
                 .or(running.iter().min().copied())
-                .or_else(|| self.first_threads[maker?.0 as usize])
+                .or_else(|| events.first_lanes[maker?.0 as usize])
                 .filter(|&creator| creator != lane);
             let is_inferred = known.is_none() && running.len() != 1;
             self.plan.wait(
@@ -149,16 +139,6 @@ impl<'b> Lifecycle<'_, 'b> {
             .for_each(|ended| ended.0.make_contiguous().sort_by_key(|end| end.time));
     }
 
-    /// Whether the lane only polls up to this point, and one who began to wait at `since` waited for one poll at most.
-    /// It then waited for that thread to notice something, and not for all the sleeps of its life.
-    fn is_next_poll(&self, point: Point, since: u64) -> bool {
-        let pauses = &self.pauses[self.events.thread(point.lane).0 as usize];
-        let before = &pauses[..pauses.partition_point(|pause| pause.end <= point.time)];
-        let recent = &before[before.len().saturating_sub(POLLS)..];
-        polls(recent, point.time) == POLLS
-            && since.abs_diff(point.time) <= point.time - recent[POLLS - 2].end + EXIT_NS
-    }
-
     /// Whoever waits for a child is taken to need those that ended sooner too.
     fn reap(&mut self, lane: LaneId, pause: &Pause) -> Vec<Point> {
         let Some(children) = self.children.get_mut(&lane) else { return Vec::new() };
@@ -169,7 +149,7 @@ impl<'b> Lifecycle<'_, 'b> {
                 .take_while(|end| end.time <= until);
             pause.reason == reason
                 || meanwhile.any(|end| {
-                    pause.waker.map_or(pause.reason != Reason::Timer, |waker| waker.lane == end.lane)
+                    likely_waker(pause).map_or(pause.reason != Reason::Timer, |waker| waker.lane == end.lane)
                 })
         };
         let mut reaped = Vec::new();
@@ -198,76 +178,87 @@ impl<'b> Lifecycle<'_, 'b> {
             .min_by_key(|end| end.time.abs_diff(join.end))
     }
 
+    /// The threads and processes that a pause with no recorded cause waited for.
+    fn ended_for(&mut self, lane: LaneId, pause: &Pause) -> Vec<Point> {
+        let mut reaped = self.reap(lane, pause);
+        if pause.reason == Reason::Join && reaped.iter().all(|end| end.time <= pause.start) {
+            reaped.extend(self.anothers_thread(lane, pause));
+        }
+        reaped
+    }
+
+    /// If a recorded wake-up was in effect a join, the threads that had ended before it. Their joins never blocked.
+    fn joined_before(&mut self, lane: LaneId, waker: Point) -> Vec<Point> {
+        let is_kin = self.events.lanes().contains(&waker.lane)
+            && self.events.process(waker.lane) == self.events.process(lane);
+        let is_ending =
+            is_kin && self.own_end(waker.lane).is_some_and(|end| end.time.abs_diff(waker.time) < JOINED_NS);
+        let Some([threads, _]) = self.children.get_mut(&lane).filter(|_| is_ending) else {
+            return Vec::new();
+        };
+        std::iter::from_fn(|| threads.0.pop_front_if(|end| end.time <= waker.time)).collect()
+    }
+
     fn pause(&mut self, lane: LaneId) {
-        let (place, window) = (self.events.thread(lane).0 as usize, self.plan.window);
-        let (mut settled, mut dependencies) = (Vec::<Pause>::new(), Vec::new());
-        for index in 0..self.pauses[place].len() {
-            let pause = self.pauses[place][index];
-            // A child that ends during the last of many sleeps is what they were for.
-            let goes_on = self.pauses[place]
-                .get(index + 1)
-                .is_some_and(|next| next.reason == Reason::Timer && polls(&[pause], next.start) == 1);
-            let recent = &settled[settled.len().saturating_sub(POLLS - 1)..];
-            let is_last_poll =
-                pause.reason == Reason::Timer && !goes_on && polls(recent, pause.start) == POLLS - 1;
-            let mut reaped =
-                self.reap(lane, &if is_last_poll { Pause { reason: Reason::Timed, ..pause } } else { pause });
-            if pause.reason == Reason::Join && reaped.iter().all(|end| end.time <= pause.start) {
-                reaped.extend(self.anothers_thread(lane, &pause));
-            }
-            let is_known = matches!(pause.reason, Reason::Join | Reason::Child);
-            let waker = pause.waker.filter(|_| !reaped.iter().any(|end| end.time > pause.start));
-            dependencies.clear();
-            dependencies.extend(
-                reaped
-                    .into_iter()
-                    .map(|end| Dependency {
-                        is_inferred: !is_known || end.time <= pause.start,
-                        ..end.known()
-                    })
-                    .chain(waker.map(Point::inferred)),
-            );
-            // There MPI stops its own threads, whose sleep through the run would seem to be needed.
-            let ends_mpi = self.ends_of_mpi.get(&lane).is_some_and(|call| call.contains(&pause.start));
-            dependencies.retain(|dependency| !ends_mpi && !self.is_next_poll(dependency.point, pause.start));
-            let Some(last) =
-                dependencies.iter().map(|dependency| dependency.point).max_by_key(|point| point.time)
-            else {
-                settled.push(Pause { waker: None, ..pause });
-                continue;
-            };
-            // A wait that times out and begins again is one wait.
-            let polled = settled[settled.len() - polls(&settled, pause.start)..].iter().rev();
-            let count = polled
-                .take_while(|poll| {
-                    last.time > pause.start
-                        && (is_last_poll || poll.reason == Reason::Timed && pause.reason != Reason::Join)
-                })
-                .count();
-            let start =
-                settled.drain(settled.len() - count..).next().map_or(pause.start, |first| first.start);
-            let delay = pause.end.saturating_sub(last.time.max(start));
-            let (kind, own_ns) = (
-                if delay > KILLED_NS { TimeKind::IoAndSleep } else { TimeKind::WaitingForCpu },
-                if last.time > start { 0 } else { delay },
-            );
-            self.plan.wait(
-                lane,
-                (start, pause.end),
-                kind,
-                own_ns,
-                dependencies.iter().map(|&dependency| Dependency { delay, ..dependency }),
-            );
-            settled.push(Pause { start, waker: Some(last), ..pause });
-        }
-        let is_cut_off = self.info(lane).end.is_none_or(|end| end > window.to);
-        if let Some(last) =
-            settled.pop_if(|last| is_cut_off && last.end >= self.plan.lanes[lane as usize].end)
+        let (mut pauses, window) = (&self.pauses[self.events.thread(lane).0 as usize][..], self.plan.window);
+        let (is_cut_off, end) =
+            (self.info(lane).end.is_none_or(|end| end > window.to), self.plan.lanes[lane as usize].end);
+        if let [earlier @ .., last] = pauses
+            && is_cut_off
+            && last.end >= end
         {
-            self.plan.lane(lane).end = last.start.clamp(window.from, self.plan.lanes[lane as usize].end);
+            (pauses, self.plan.lane(lane).end) = (earlier, last.start.clamp(window.from, end));
         }
-        for pause in settled.iter().filter(|pause| pause.waker.is_none()) {
-            self.plan.wait(lane, (pause.start, pause.end), TimeKind::IoAndSleep, 0, None);
+        pauses.iter().for_each(|pause| self.add_wait(lane, pause));
+    }
+
+    fn add_wait(&mut self, lane: LaneId, pause: &Pause) {
+        let is_settled = |kind| kind != TimeKind::WaitingForCpu || pause.section.is_some();
+        let ended = match pause.cause {
+            Some(cause) if !cause.is_inferred && pause.section.is_none() => {
+                self.joined_before(lane, cause.point)
+            }
+            Some(cause) if Reading::LIKELY.holds(cause.guess) && is_settled(cause.kind) => Vec::new(),
+            _ if pause.call.is_some() && pause.is_timeout() => Vec::new(),
+            _ => self.ended_for(lane, pause),
+        };
+        let last_end = ended.iter().map(|end| end.time).max().filter(|&time| time > pause.start);
+        let cause = pause.cause.filter(|cause| !cause.is_inferred || last_end.is_none());
+        // There MPI stops its own threads, whose sleep through the run would seem to be needed.
+        let ends_mpi = self.ends_of_mpi.get(&lane).is_some_and(|call| call.contains(&pause.start));
+        if pause.section.is_none() && (ends_mpi || cause.is_none() && ended.is_empty()) {
+            return drop(self.plan.wait(lane, (pause.start, pause.end), TimeKind::IoAndSleep, 0, None));
+        }
+        let last = cause
+            .map(|cause| cause.point.time)
+            .into_iter()
+            .chain(ended.iter().map(|end| end.time))
+            .max()
+            .unwrap_or(pause.end);
+        let delay = pause.end.saturating_sub(last.max(pause.start));
+        let kind = match cause {
+            Some(cause) => cause.kind,
+            None if delay > KILLED_NS => TimeKind::IoAndSleep,
+            None => TimeKind::WaitingForCpu,
+        };
+        // A deadline is the only cause that lies on the waiting lane itself, and it counts from there.
+        let is_deadline = cause.is_some_and(|cause| cause.point.lane == lane);
+        let of_cause = cause.map(|cause| {
+            let delay = if is_deadline { pause.end.saturating_sub(cause.point.time) } else { delay };
+            Dependency { delay, is_inferred: cause.is_inferred && !is_deadline, ..cause.point.known() }
+        });
+        let is_known = matches!(pause.reason, Reason::Join | Reason::Child);
+        let of_ended = ended.iter().map(|end| Dependency {
+            delay,
+            is_inferred: !is_known || end.time <= pause.start,
+            ..end.known()
+        });
+        let own_ns = if last > pause.start || is_deadline { 0 } else { delay };
+        if let Some(wait) =
+            self.plan.wait(lane, (pause.start, pause.end), kind, own_ns, of_cause.into_iter().chain(of_ended))
+        {
+            (wait.guess, wait.section) =
+                (cause.and_then(|cause| cause.guess).filter(|_| pause.section.is_none()), pause.section);
         }
     }
 
@@ -287,8 +278,10 @@ impl<'b> Lifecycle<'_, 'b> {
         let life = self.plan.lanes[lane as usize]
             .end
             .saturating_sub(self.info(lane).start.max(self.plan.window.from));
+        let running_ns = self.events.of_lane(lane).running_ns;
         !self.info(lane).is_helper
-            && self.events.threads[self.events.thread(lane).0 as usize].running_ns >= life / BUSY_SHARE
+            && running_ns >= life / BUSY_SHARE
+            && (running_ns > 0 || !self.events.has_states())
     }
 
     /// How far a thread that was cut off has to get: to the last time that it waited for another, if it often did.
@@ -301,7 +294,7 @@ impl<'b> Lifecycle<'_, 'b> {
                 .filter(|wait| !wait.dependencies.is_empty() && wait.start <= by)
                 .map(|wait| wait.start)
         };
-        (self.is_busy(lane) && starts().count() > POLLS)
+        (self.is_busy(lane) && starts().count() > CONTACTS)
             .then(|| Point { lane, time: starts().max().unwrap_or(0) })
     }
 

@@ -1,13 +1,15 @@
 //! What calls of MPI, and kernels of NCCL, waited for on other ranks.
 
-use super::gather::Events;
+use super::gather::{Events, Model};
 use super::plan::{Dependency, LaneId, Plan, Point, TimeKind};
 use super::streams::Collective;
 use crate::job::{Endpoint, Links, Peer};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
-use taut_recording::{CommunicatorKind, Error, Needs, Part, Phase, Recording, Transfer, Way, Window};
+use taut_recording::{
+    Category, CommunicatorKind, Error, Needs, Part, Phase, Recording, Transfer, Way, Window,
+};
 
 #[derive(Clone, Copy)]
 struct Posting {
@@ -25,6 +27,8 @@ struct Messages<'a> {
     postings: Vec<Vec<Vec<Posting>>>,
     /// By group and number.
     barriers: FxHashMap<(u32, u64), Arrivals>,
+    /// By lane: its calls of MPI, in order.
+    mpi_calls: Vec<Vec<(u64, u64)>>,
 }
 
 /// A lane, and a stretch of it.
@@ -89,7 +93,7 @@ fn postings(
 
 /// Returns how many transfers have a partner that is not in the recording.
 pub fn connect(
-    plan: &mut Plan,
+    Model { plan, contents, names }: &mut Model,
     recording: &Recording,
     parts: &[Events],
     kernels: &Collectives,
@@ -97,7 +101,12 @@ pub fn connect(
     let (window, all) = (plan.window, || recording.parts.par_iter().zip(parts));
     let postings =
         all().map(|(part, events)| postings(part, events, kernels, window)).collect::<Result<_, _>>()?;
-    let mut messages = Messages { links: Links::of(recording), postings, barriers: FxHashMap::default() };
+    let mpi_calls = contents.iter().map(|lane| {
+        let calls = lane.spans.iter().filter(|span| names.labels.all[span.label as usize].1 == Category::Mpi);
+        calls.map(|span| (span.start, span.end)).collect()
+    });
+    let (links, barriers, mpi_calls) = (Links::of(recording), FxHashMap::default(), mpi_calls.collect());
+    let mut messages = Messages { links, postings, barriers, mpi_calls };
     (0..messages.links.group_count()).for_each(|group| messages.meet(plan, group));
     let found: Vec<_> =
         all().map(|(part, events)| messages.find(part, events, kernels, window)).collect::<Result<_, _>>()?;
@@ -184,6 +193,14 @@ impl Messages<'_> {
         Ok(found)
     }
 
+    /// When a thread that is outside MPI at `time` next calls it. Most libraries move a message only inside their calls.
+    fn next_progress(&self, lane: LaneId, time: u64) -> Option<Point> {
+        let calls = &self.mpi_calls[lane as usize];
+        calls
+            .get(calls.partition_point(|&(_, end)| end <= time))
+            .map(|&(start, _)| Point { lane, time: start })
+    }
+
     /// A send needs its receiver, and a part of a collective the last member, only if it was still there when that came.
     fn dependency(
         &self,
@@ -201,7 +218,12 @@ impl Messages<'_> {
                     self.links.recording.parts[own.part as usize].catalog[transfer.route].way,
                     Way::Send { .. }
                 );
-                if is_send { if_awaited(point) } else { Some(point.known()) }
+                let progress = || self.next_progress(point.lane, start).filter(|_| point.time <= start);
+                if is_send {
+                    if_awaited(point).or_else(|| if_awaited(progress()?))
+                } else {
+                    Some(point.known())
+                }
             }
             Peer::Group(group) => match (transfer.needs, *self.barriers.get(&(group, transfer.number))?) {
                 (dependencies, (last, _)) if dependencies == Needs::All || is_queued => Some(last.known()),

@@ -1,45 +1,73 @@
 //! What waited for what: the critical path, and a replay of the run with some of it made faster.
 //!
-//! Unlike a summary it holds the events in memory. `docs/whatif.md` has the model.
+//! `docs/whatif.md` has the model. A run is replayed in segments, of which only one is in memory.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | [`gather`], [`names`] | Read the events of a segment |
+//! | [`streams`], [`messages`], [`barriers`] | The waits inside spans: GPUs, MPI, OpenMP |
+//! | [`pauses`], [`wakeups`], [`channels`], [`locks`] | The other waits, by the calls that the agent recorded |
+//! | [`inference`], [`spinning`], [`polling`], [`deadlines`], [`pools`] | What has to be inferred, and may be a [`guesses::Guess`] |
+//! | [`lifecycle`], [`plan`], [`graph`], [`segment`] | Put all waits into one graph |
+//! | [`timing`], [`cores`], [`simulation`], [`trials`] | Replay the graph |
+//! | [`profiles`], [`teams`], [`path`], [`speedups`], [`targets`] | Tie the graph's time to names |
+//! | [`opportunities`], [`whatif`], [`report`] | The answers |
 
+mod activity;
 mod barriers;
+mod channels;
+mod cores;
+mod deadlines;
 mod gather;
 mod graph;
+mod guesses;
+mod inference;
 mod lifecycle;
+mod locks;
 mod messages;
+mod names;
+mod opportunities;
 mod overhead;
 mod path;
+mod pauses;
 mod plan;
+mod polling;
 mod pools;
-mod programs;
+mod profiles;
 mod report;
+mod segment;
+mod simulation;
 mod speedups;
+mod spinning;
 mod streams;
 mod targets;
+mod teams;
+mod timing;
+mod trials;
 mod wait_reason;
 mod wakeups;
 mod whatif;
+mod windows;
 
 pub use gather::Owner;
+pub use guesses::GuessKind;
 pub use path::PYTHONS_IMPORTS;
 pub use plan::TimeKind;
 pub use report::{CriticalPath, PartRow, PathFunction, PathSpan, PathStretch};
-pub use whatif::{GainPoint, Opportunity, WhatIf};
+pub use whatif::{GainPoint, NOTABLE_RANGE, Opportunity, Question, WhatIf};
 
-use crate::call_tree::CallTree;
-use gather::{Contents, Events, Model};
-use graph::{Graph, Step};
-use plan::Point;
-use pools::Pools;
-use programs::Programs;
-use rayon::prelude::*;
-use taut_recording::{Category, Recording, Window};
+use guesses::{Guess, Reading};
+use names::Names;
+use path::Named;
+use segment::{Evidence, Segment};
+use std::collections::BTreeSet;
+use taut_recording::{Recording, Window};
+use timing::{Scenario, Starts, Timing};
 
-/// A report or an export replays this many events unasked. Of more, a report replays an excerpt.
-const UNASKED_EVENTS: u64 = 2_000_000;
-const EXCERPT_EVENTS: u64 = 500_000;
-const NOTABLE_SHARE: f64 = 0.2;
-const MAX_EVENTS: u64 = 50_000_000;
+/// A segment of this many events takes about 200 MB.
+const SEGMENT_EVENTS: u64 = 1_500_000;
+/// A path of more stretches is not kept for drawing.
+const MAX_STRETCHES: usize = 1 << 20;
 /// How many opportunities a report opens with.
 pub const FINDINGS: usize = 3;
 
@@ -58,10 +86,6 @@ pub enum Error {
     #[error("the recording has no thread or GPU stream to replay. Make one with `taut record`")]
     Empty,
     #[error(
-        "a replay takes up to 50 million events, and this would have {0} million. Choose a typical stretch with --from and --to"
-    )]
-    TooLarge(u64),
-    #[error(
         "the recording has GPU work but not the calls that launched it, so what it waited for is not known. Import the HIP trace of the same run with it"
     )]
     NoLaunches,
@@ -71,147 +95,176 @@ pub enum Error {
     TooManySpeedups,
 }
 
-pub struct Replay {
+pub struct Replay<'a> {
+    recording: &'a Recording,
     window: Window,
-    graph: Graph,
-    is_excerpt: bool,
-    /// By lane.
-    contents: Vec<Contents>,
-    programs: Programs,
-    labels: Vec<(String, Category)>,
-    tree: CallTree,
-    pools: Pools,
-    /// As recorded.
-    path: Vec<Step>,
-    /// Without Taut's own cost: the share that is left of each node's time, and the length of the run.
-    net_shares: Vec<f32>,
-    net_ns: f64,
-    cautions: Vec<String>,
+    /// Of the segments, in order.
+    windows: Vec<Window>,
+    /// The segment that is in memory, and its place.
+    loaded: Option<(usize, Segment<'a>)>,
+    /// Called each time that a segment has been read, with the number of segments.
+    progress: &'a (dyn Fn(usize) + Sync),
+    /// The critical path as recorded.
+    baseline: Named,
+    stretches: Vec<PathStretch>,
+    guesses: BTreeSet<Guess>,
+    evidence: Evidence,
+    dropped_dependencies: u64,
+    stretched_waits: u64,
 }
 
-impl Replay {
-    /// About how many it would hold.
-    fn events_in(recording: &Recording, window: Window) -> u64 {
-        recording.parts.iter().map(|part| part.events_in(window)).fold(0, u64::saturating_add)
+impl<'a> Replay<'a> {
+    pub fn of(
+        recording: &'a Recording,
+        window: Window,
+        progress: &'a (dyn Fn(usize) + Sync),
+    ) -> Result<Self, Error> {
+        Self::in_segments(recording, window, SEGMENT_EVENTS, progress)
     }
 
-    /// None if the recording is large, or cannot be replayed.
-    pub fn if_quick(recording: &Recording, window: Window) -> Option<Self> {
-        (!Self::is_large(recording, window)).then(|| Self::of(recording, window, &|_| ()).ok())?
+    /// None if the recording has more than one segment, or cannot be replayed.
+    pub fn if_quick(recording: &'a Recording, window: Window) -> Option<Self> {
+        let is_quick = windows::divide(recording, check(recording, window).ok()?, SEGMENT_EVENTS).len() == 1;
+        is_quick.then(|| Self::of(recording, window, &|_| ()).ok())?
     }
 
-    /// As [`Self::if_quick`], but of a large recording a stretch in the middle.
-    pub fn unasked(recording: &Recording, whole: Window) -> Option<Self> {
-        if !Self::is_large(recording, whole) {
-            return Self::if_quick(recording, whole);
-        }
-        let (from, to) = whole.clip(0, recording.end())?;
-        let around = |half| Window { from: from.midpoint(to) - half, to: from.midpoint(to) + half };
-        let mut shorter = (2..12).map(|halvings| around(to.saturating_sub(from) >> halvings));
-        let window = shorter.find(|&window| Self::events_in(recording, window) <= EXCERPT_EVENTS)?;
-        Some(Self { is_excerpt: true, ..Self::if_quick(recording, window)? })
-    }
-
-    pub fn is_large(recording: &Recording, window: Window) -> bool {
-        Self::events_in(recording, window) > UNASKED_EVENTS
-    }
-
-    pub fn of(recording: &Recording, window: Window, progress: &(dyn Fn(u64) + Sync)) -> Result<Self, Error> {
+    /// With about that many events in memory at a time.
+    pub fn in_segments(
+        recording: &'a Recording,
+        window: Window,
+        events: u64,
+        progress: &'a (dyn Fn(usize) + Sync),
+    ) -> Result<Self, Error> {
         let window = check(recording, window)?;
-        let (mut run, mut parts) = gather::gather(recording, window, progress)?;
-        let mut work =
-            parts.iter().flat_map(|events| events.gpus.values()).flat_map(|gpu| &gpu.work).peekable();
-        if work.peek().is_some() && work.all(|work| work.launch.is_none()) {
-            return Err(Error::NoLaunches);
-        }
-        let (mut cautions, mut collectives) = (lacks(recording, &parts), messages::Collectives::default());
-        for events in &mut parts {
-            for gpu in std::mem::take(&mut events.gpus).into_values() {
-                streams::connect(&mut run, events, gpu)
-                    .into_iter()
-                    .for_each(|kernel| collectives.entry(kernel.launch.lane).or_default().push(kernel));
+        let (loaded, baseline, stretches, guesses, evidence, dropped_dependencies, stretched_waits) =
+            Default::default();
+        let windows = windows::divide(recording, window, events);
+        let mut replay = Self {
+            recording,
+            window,
+            windows,
+            loaded,
+            progress,
+            baseline,
+            stretches,
+            guesses,
+            evidence,
+            dropped_dependencies,
+            stretched_waits,
+        };
+        replay.find_path()?;
+        match replay.evidence {
+            _ if replay.loaded.as_ref().is_none_or(|(_, segment)| segment.contents.is_empty())
+                && !replay.evidence.has_gpu_work =>
+            {
+                Err(Error::Empty)
             }
+            Evidence { has_gpu_work: true, has_launches: false, .. } => Err(Error::NoLaunches),
+            _ => Ok(replay),
         }
-        if run.contents.is_empty() {
-            return Err(Error::Empty);
-        }
-        if let unknown @ 1.. = messages::connect(&mut run.plan, recording, &parts, &collectives)? {
-            cautions.push(format!("{unknown} sends and receives have no partner in the recording, so their waiting counts as communication"));
-        }
-        barriers::connect(&mut run, &parts);
-        run.plan.settle();
-        let mut last =
-            Vec::from_iter(parts.into_iter().flat_map(|events| lifecycle::connect(&mut run.plan, &events)));
-        let streams = (0..)
-            .zip(run.contents.iter().zip(&run.plan.lanes))
-            .filter(|(_, (contents, _))| matches!(contents.owner, Owner::Stream(_)));
-        last.extend(streams.map(|(lane, (_, own))| Point { lane, time: own.end }.known()));
-        run.plan.barrier_at(window.to, &last);
-        run.plan.settle();
-        Ok(Self::from_model(run, recording, cautions))
     }
 
-    fn from_model(
-        Model { plan, mut contents, labels, tree }: Model,
-        recording: &Recording,
-        cautions: Vec<String>,
-    ) -> Self {
-        let (window, labels) = (plan.window, labels.all);
-        let put_in_order = |lane: &mut Contents| {
-            lane.spans.sort_by_key(|span| (span.start, std::cmp::Reverse(span.end)));
-            lane.samples.sort_by_key(|sample| sample.time);
-            lane.handed.sort_unstable();
-            lane.preempted.sort_unstable();
+    fn load(&mut self, index: usize) -> Result<&Segment<'a>, Error> {
+        let segment = match self.loaded.take() {
+            Some((place, segment)) if place == index => segment,
+            other => {
+                let names = other.map_or_else(|| Names::of(self.recording), |(_, segment)| segment.names);
+                let segment = Segment::of(self.recording, self.windows[index], names)?;
+                (self.progress)(self.windows.len());
+                segment
+            }
         };
-        let (graph, ()) = rayon::join(|| Graph::of(plan), || contents.par_iter_mut().for_each(put_in_order));
-        let net_shares = overhead::net_shares(&graph, &contents, &labels, recording);
-        let net = || graph.replay(|node| net_shares[node].into()).last().copied().unwrap_or(0.0);
-        let (path, (net_ns, pools)) =
-            rayon::join(|| graph.critical_path(|_| 1.0), || (net(), Pools::of(&graph, &contents)));
-        Self {
-            window,
-            is_excerpt: false,
-            programs: Programs::of(&contents, recording),
-            graph,
-            contents,
-            labels,
-            tree,
-            pools,
-            path,
-            net_shares,
-            net_ns,
-            cautions,
+        Ok(&self.loaded.insert((index, segment)).1)
+    }
+
+    fn names(&self) -> &Names<'a> {
+        &self.loaded.as_ref().expect("a replay is made by loading its segments").1.names
+    }
+
+    /// Goes backwards, since the path through a segment ends where the path through the next one starts.
+    fn find_path(&mut self) -> Result<(), Error> {
+        let (mut next_start, mut pieces, mut count) = (None, Vec::new(), 0);
+        for index in (0..self.windows.len()).rev() {
+            self.load(index)?;
+            let Some((_, segment)) = &self.loaded else { continue };
+            let (graph, starts) = (&segment.graph, Starts::default());
+            let timing = Timing::unconstrained(
+                graph,
+                &Scenario { factor: |_, _| 1.0, reading: Reading::LIKELY, starts: &starts },
+            );
+            let lane = segment.contents.iter().position(|lane| Some((lane.part, lane.owner)) == next_start);
+            let last = lane.map_or(graph.last(), |lane| graph.lanes[lane].end as u32 - 1);
+            let (path, first_lane) = timing.path(graph, last);
+            next_start =
+                first_lane.map(|lane| &segment.contents[lane as usize]).map(|lane| (lane.part, lane.owner));
+            self.baseline.add(&segment.name(&path));
+            // The lane was in a wait at the end of the segment.
+            self.baseline.kinds[TimeKind::IoAndSleep as usize] +=
+                (segment.window.to - graph.nodes[last as usize].time) as f64;
+            if count <= MAX_STRETCHES {
+                pieces.push(segment.stretches_of(&path));
+                count += pieces.last().map_or(0, Vec::len);
+            }
+            self.guesses.extend(
+                graph
+                    .nodes
+                    .iter()
+                    .filter_map(|node| node.guess)
+                    .chain(graph.pools.iter().filter_map(|pool| pool.guess)),
+            );
+            self.dropped_dependencies += graph.dropped;
+            self.stretched_waits += graph.stretched;
+            let (all, own) = (&mut self.evidence, segment.evidence);
+            all.has_states |= own.has_states;
+            all.has_gpu_work |= own.has_gpu_work;
+            all.has_launches |= own.has_launches;
+            crate::add(&mut all.transfers_without_partner, own.transfers_without_partner);
+            crate::add(&mut all.thinned_calls, own.thinned_calls);
         }
+        if pieces.len() == self.windows.len() {
+            self.stretches = pieces.into_iter().rev().flatten().collect();
+        }
+        Ok(())
+    }
+
+    /// In order. Empty if the path is too long to draw.
+    pub fn into_stretches(self) -> Vec<PathStretch> {
+        self.stretches
     }
 
     fn wall_seconds(&self) -> f64 {
         crate::seconds(self.window.to - self.window.from)
     }
 
-    /// What the recording lacks, and what on its path a replay may get wrong.
-    fn cautions(&self, named: &path::Named) -> Vec<String> {
-        let is_large =
-            |kind: TimeKind| named.kinds[kind as usize] / 1e9 > NOTABLE_SHARE * self.wall_seconds();
-        let of_path = [
+    /// What the recording lacks, and no range can make up for.
+    fn cautions(&self) -> Vec<String> {
+        let (recording, unknown) = (self.recording, self.evidence.transfers_without_partner);
+        let all = [
             (
-                is_large(TimeKind::IoAndSleep) && is_large(TimeKind::Cpu),
-                "sleep keeps its length in a replay. If the program sleeps until a deadline, as a timer or an event loop does, faster work gains less",
+                !recording.is_complete(),
+                "the recording is incomplete, so this is of the part that it has".into(),
             ),
             (
-                is_large(TimeKind::WaitingForCpu),
-                "threads often had no core. More cores or fewer threads may gain most. A replay does not know when one comes free, so faster work may gain much more than it says",
+                recording.losses().values().any(|&count| count > 0),
+                "events were lost, so some dependencies may be missing".into(),
+            ),
+            (
+                !self.evidence.has_states,
+                "the recording has no thread states, so all time between calls counts as CPU work".into(),
+            ),
+            (
+                recording.parts.iter().any(|part| !part.catalog.counted_kernels.is_empty()),
+                "kernels were counted and ran alone. Use a plain recording".into(),
+            ),
+            (
+                unknown > 0,
+                format!(
+                    "{unknown} sends and receives have no partner in the recording, so their waiting counts as communication"
+                ),
             ),
         ];
-        self.cautions
-            .iter()
-            .cloned()
-            .chain(of_path.into_iter().filter(|(holds, _)| *holds).map(|(_, caution)| caution.into()))
-            .collect()
+        all.into_iter().filter(|(holds, _)| *holds).map(|(_, caution)| caution).collect()
     }
-}
-
-fn inferred_seconds(path: &[Step]) -> f64 {
-    path.iter().filter(|step| step.is_inferred).fold(0.0, |sum, step| sum + step.ns) / 1e9
 }
 
 /// Returns the part of the window in which the program ran.
@@ -223,37 +276,10 @@ fn check(recording: &Recording, window: Window) -> Result<Window, Error> {
     if catalogs().any(|catalog| !catalog.experiments.is_empty()) {
         return Err(Error::Causal);
     }
-    if let events @ MAX_EVENTS.. = Replay::events_in(recording, window) {
-        return Err(Error::TooLarge(events.div_ceil(1_000_000)));
-    }
     let launch =
         catalogs().filter_map(|catalog| Some(catalog.processes.first()?.start)).min().ok_or(Error::Empty)?;
     let clipped = window.clip(launch, recording.end()).filter(|(from, to)| from < to);
     Ok(clipped
         .map(|(from, to)| Window { from, to })
         .ok_or(crate::NoMatch::Time(crate::seconds(recording.end())))?)
-}
-
-fn lacks(recording: &Recording, parts: &[Events]) -> Vec<String> {
-    let has_threads = parts.iter().any(|events| events.threads.len() > 1);
-    let all = [
-        (!recording.is_complete(), "the recording is incomplete, so this is of the part that it has"),
-        (
-            recording.losses().values().any(|&count| count > 0),
-            "events were lost, so some dependencies may be missing",
-        ),
-        (
-            has_threads && parts.iter().any(|events| events.runs.is_empty() && events.has_states()),
-            "the recording has no context switches, which need perf events. So who woke a thread is not known, and but for joins, barriers, MPI and GPUs its waits count as sleep or work",
-        ),
-        (
-            !parts.iter().any(Events::has_states),
-            "the recording has no thread states, so all time between calls counts as CPU work",
-        ),
-        (
-            parts.iter().any(|events| !events.catalog.counted_kernels.is_empty()),
-            "kernels were counted and ran alone. Use a plain recording",
-        ),
-    ];
-    all.into_iter().filter(|(holds, _)| *holds).map(|(_, caution)| caution.into()).collect()
 }

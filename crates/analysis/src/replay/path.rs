@@ -1,16 +1,16 @@
 //! Giving names to the time on a path.
 
-use super::Replay;
 use super::gather::Owner;
-use super::graph::Step;
 use super::plan::TimeKind;
-use super::pools::NONE;
+use super::profiles::NONE;
+use super::segment::Segment;
 use super::speedups::{includes_handed, kind_of_work_in};
+use super::timing::Step;
 use crate::call_tree::{Function, FunctionId, NodeId};
 use crate::intervals::union;
-use crate::system_code::{
-    COMPILER_RUNTIMES, GPU_RUNTIMES, OTHER_RUNTIMES, is_system_function, is_system_library, starts_with_any,
-};
+use crate::system_code::is_runtime;
+use rustc_hash::FxHashMap;
+use taut_recording::ProcessId;
 
 /// Nanoseconds spread over stretches that come in order and do not overlap.
 #[derive(Clone, Default)]
@@ -71,14 +71,21 @@ pub struct FunctionTimes {
     /// With only those callees that are libraries of the system or of Python.
     pub own_on_path: f64,
     pub own_while_gpu_idle: f64,
+    /// On the path or not.
+    pub own_cpu: f64,
 }
 
 /// A path, with its time by kind, by label and by function.
+#[derive(Default)]
 pub struct Named {
     pub kinds: [f64; TimeKind::ALL.len()],
     pub spans: Vec<SpanTimes>,
     pub functions: Vec<FunctionTimes>,
     pub programs: Vec<f64>,
+    /// By program: its CPU time, on the path or not.
+    pub programs_cpu: Vec<f64>,
+    /// On lanes that the path leaves by a dependency that was inferred.
+    pub inferred_ns: f64,
 }
 
 /// The function of Python's that every import goes through.
@@ -88,16 +95,34 @@ fn is_python(function: &Function) -> bool {
     function.module.ends_with(".py") || function.module.starts_with('<')
 }
 
-fn is_runtime(Function { name, module, .. }: &Function) -> bool {
-    is_system_library(module)
-        || is_system_function(name)
-        || [COMPILER_RUNTIMES, GPU_RUNTIMES, OTHER_RUNTIMES]
-            .iter()
-            .any(|starts| starts_with_any(module, starts))
-        || name.starts_with("libcudart_")
+fn add_each<T: Copy + Default>(sums: &mut Vec<T>, more: &[T], add: impl Fn(&mut T, &T)) {
+    sums.resize(sums.len().max(more.len()), T::default());
+    sums.iter_mut().zip(more).for_each(|(sum, more)| add(sum, more));
 }
 
-impl Replay {
+impl Named {
+    /// Adds the path through another segment.
+    pub fn add(&mut self, other: &Self) {
+        self.inferred_ns += other.inferred_ns;
+        self.kinds.iter_mut().zip(other.kinds).for_each(|(sum, ns)| *sum += ns);
+        add_each(&mut self.programs, &other.programs, |sum, ns| *sum += ns);
+        add_each(&mut self.programs_cpu, &other.programs_cpu, |sum, ns| *sum += ns);
+        add_each(&mut self.spans, &other.spans, |sum, more| {
+            sum.on_path += more.on_path;
+            sum.handed_on_path += more.handed_on_path;
+            sum.total += more.total;
+        });
+        add_each(&mut self.functions, &other.functions, |sum, more| {
+            sum.on_path += more.on_path;
+            sum.total += more.total;
+            sum.own_on_path += more.own_on_path;
+            sum.own_cpu += more.own_cpu;
+            sum.own_while_gpu_idle += more.own_while_gpu_idle;
+        });
+    }
+}
+
+impl Segment<'_> {
     /// Where on its lane the step lies, as recorded.
     pub(super) fn stretch_of(&self, step: &Step) -> Option<(usize, (u64, u64))> {
         let (lane, node) = (self.graph.lane_of(step.node)? as usize, step.node as usize);
@@ -127,12 +152,16 @@ impl Replay {
                     .for_each(|cover| cover.add(stretch, step.ns));
             }
         }
-        let (mut spans, mut reached) =
-            (vec![SpanTimes::default(); self.labels.len()], vec![(usize::MAX, 0); self.labels.len()]);
-        let (of_work, mut programs) =
-            (Vec::from_iter(self.labels.iter().map(kind_of_work_in)), vec![0.0; self.programs.names.len()]);
+        let (mut spans, mut reached) = (
+            vec![SpanTimes::default(); self.names.labels.all.len()],
+            vec![(usize::MAX, 0); self.names.labels.all.len()],
+        );
+        let (of_work, mut programs) = (
+            Vec::from_iter(self.names.labels.all.iter().map(kind_of_work_in)),
+            vec![0.0; self.names.programs.len()],
+        );
         for (lane, (contents, [all, on_cpu])) in self.contents.iter().zip(&covers).enumerate() {
-            programs[self.programs.of_lanes[lane].1] += all.sum;
+            programs[self.program(lane)] += all.sum;
             let mut handed = Cover::default();
             for &(time, other, stretch) in &contents.handed {
                 handed.add((time, time), covers[other as usize][0].within(stretch, &mut 0));
@@ -147,7 +176,7 @@ impl Replay {
                     *reached = (lane, end);
                     times.total += (end - start) as f64;
                     times.on_path += all.within((start, end), &mut places[0]);
-                    if handed.sum > 0.0 && includes_handed(self.labels[label].1) {
+                    if handed.sum > 0.0 && includes_handed(self.names.labels.all[label].1) {
                         times.handed_on_path += handed.within((start, end), &mut places[1]);
                     }
                 }
@@ -169,86 +198,100 @@ impl Replay {
                     (left - ns, kinds[TimeKind::Cpu as usize] - ns, kinds[kind as usize] + ns);
             }
         }
-        Named { kinds, spans, programs, functions: self.functions_on(path) }
+        let mut programs_cpu = vec![0.0; programs.len()];
+        for (lane, contents) in self.contents.iter().enumerate() {
+            let running = contents.samples.iter().filter(|sample| !sample.is_blocked);
+            programs_cpu[self.program(lane)] += running.map(|sample| sample.weight as f64).sum::<f64>();
+        }
+        let inferred_ns = path.iter().filter(|step| step.is_inferred).fold(0.0, |sum, step| sum + step.ns);
+        Named { kinds, spans, programs, programs_cpu, inferred_ns, functions: self.functions_on(path) }
     }
 
     /// For each stack, the function that a user would hold responsible: an import, or the innermost of their own Python,
     /// or else the innermost that has a name and is no part of a runtime.
     fn owners(&self) -> Vec<FunctionId> {
         let mut owners = Vec::<(u8, FunctionId)>::new();
-        for node in self.tree.nodes() {
-            let function = self.tree.function(node);
+        for node in self.names.tree.nodes() {
+            let function = self.names.tree.function(node);
             let rank = match function {
                 _ if function.name == PYTHONS_IMPORTS => 4,
                 _ if is_python(function) && !function.is_python_library => 3,
-                _ if is_runtime(function) => 0,
+                _ if is_runtime(&function.name, &function.module) => 0,
                 _ => 1 + u8::from(!function.name.contains("+0x")),
             };
-            let callers = self.tree.parent(node).map(|NodeId(parent)| owners[parent]);
+            let callers = self.names.tree.parent(node).map(|NodeId(parent)| owners[parent]);
             owners.push(
-                callers.filter(|&(theirs, _)| theirs > rank).unwrap_or((rank, self.tree.function_id(node))),
+                callers
+                    .filter(|&(theirs, _)| theirs > rank)
+                    .unwrap_or((rank, self.names.tree.function_id(node))),
             );
         }
         owners.into_iter().map(|(_, function)| function).collect()
     }
 
-    /// By process: when its GPUs were busy.
-    fn gpu_work(&self) -> Vec<Vec<(u64, u64)>> {
-        let mut by_process = vec![Vec::new(); self.programs.process_count];
-        for (contents, &(process, _)) in self
-            .contents
-            .iter()
-            .zip(&self.programs.of_lanes)
-            .filter(|(contents, _)| matches!(contents.owner, Owner::Stream(_)))
-        {
-            by_process[process].extend(contents.spans.iter().map(|span| (span.start, span.end)));
+    /// By part and process: when its GPUs were busy.
+    fn gpu_work(&self) -> FxHashMap<(u32, ProcessId), Vec<(u64, u64)>> {
+        let mut by_process = FxHashMap::<_, Vec<_>>::default();
+        let lanes = self.contents.iter().zip(&self.processes);
+        for (contents, &process) in lanes.filter(|(contents, _)| matches!(contents.owner, Owner::Stream(_))) {
+            by_process
+                .entry((contents.part, process))
+                .or_default()
+                .extend(contents.spans.iter().map(|span| (span.start, span.end)));
         }
-        by_process.iter_mut().for_each(|all| all.sort());
-        by_process.into_iter().map(|all| union(all.into_iter())).collect()
+        for all in by_process.values_mut() {
+            all.sort();
+            *all = union(all.iter().copied());
+        }
+        by_process
     }
 
     fn functions_on(&self, path: &[Step]) -> Vec<FunctionTimes> {
-        // For each pool: its time on the path, and in all.
-        let mut pools = vec![[0.0; 2]; self.pools.weights.len()];
+        // For each profile: its time on the path, and in all.
+        let mut profiles = vec![[0.0; 2]; self.profiles.weights.len()];
         for step in path {
-            pools
-                .get_mut(self.pools.of_nodes[step.node as usize] as usize)
+            profiles
+                .get_mut(self.profiles.of_nodes[step.node as usize] as usize)
                 .into_iter()
                 .for_each(|sums| sums[0] += step.ns);
         }
-        for (node, &pool) in self.pools.of_nodes.iter().enumerate().filter(|(_, pool)| **pool != NONE) {
+        for (node, &profile) in
+            self.profiles.of_nodes.iter().enumerate().filter(|(_, profile)| **profile != NONE)
+        {
             let (start, end) = self.graph.stretch(node);
-            pools[pool as usize][1] += (end - start) as f64;
+            profiles[profile as usize][1] += (end - start) as f64;
         }
         let (owners, gpu_work) = (self.owners(), self.gpu_work());
-        let (mut stacks, mut functions) =
-            (vec![[0.0; 2]; owners.len()], vec![FunctionTimes::default(); self.tree.functions().count()]);
-        for ((contents, of_samples), &(process, _)) in
-            self.contents.iter().zip(&self.pools.of_samples).zip(&self.programs.of_lanes)
+        let (mut stacks, mut functions) = (
+            vec![[0.0; 2]; owners.len()],
+            vec![FunctionTimes::default(); self.names.tree.functions().count()],
+        );
+        for ((contents, of_samples), &process) in
+            self.contents.iter().zip(&self.profiles.of_samples).zip(&self.processes)
         {
-            for (sample, &pool) in contents.samples.iter().zip(of_samples).filter(|(_, pool)| **pool != NONE)
+            let busy = gpu_work.get(&(contents.part, process)).map_or(&[][..], Vec::as_slice);
+            for (sample, &profile) in
+                contents.samples.iter().zip(of_samples).filter(|(_, profile)| **profile != NONE)
             {
-                let [on_path, total] = pools[pool as usize]
-                    .map(|ns| ns * sample.weight.max(1) as f64 / self.pools.weights[pool as usize]);
-                let (sums, own, busy) = (
-                    &mut stacks[sample.stack as usize],
-                    &mut functions[owners[sample.stack as usize].0],
-                    &gpu_work[process],
-                );
+                let [on_path, total] = profiles[profile as usize]
+                    .map(|ns| ns * sample.weight.max(1) as f64 / self.profiles.weights[profile as usize]);
+                let (sums, own) =
+                    (&mut stacks[sample.stack as usize], &mut functions[owners[sample.stack as usize].0]);
                 *sums = [sums[0] + on_path, sums[1] + total];
                 own.own_on_path += on_path;
+                own.own_cpu += if sample.is_blocked { 0.0 } else { sample.weight as f64 };
                 let next = busy.partition_point(|&(_, end)| end < sample.time);
                 own.own_while_gpu_idle += on_path
                     * f64::from(next > 0 && busy.get(next).is_some_and(|&(start, _)| start > sample.time));
             }
         }
         for (node, NodeId(parent)) in
-            self.tree.nodes().rev().filter_map(|node| Some((node.0, self.tree.parent(node)?)))
+            self.names.tree.nodes().rev().filter_map(|node| Some((node.0, self.names.tree.parent(node)?)))
         {
             stacks[parent] = [0, 1].map(|place| stacks[parent][place] + stacks[node][place]);
         }
-        for node in self.tree.outermost_calls() {
-            let times = &mut functions[self.tree.function_id(node).0];
+        for node in self.names.tree.outermost_calls() {
+            let times = &mut functions[self.names.tree.function_id(node).0];
             (times.on_path, times.total) =
                 (times.on_path + stacks[node.0][0], times.total + stacks[node.0][1]);
         }

@@ -2,6 +2,7 @@
 //!
 //! The other modules of the replay each add one family of waits. Times are those recorded.
 
+use super::guesses::Guess;
 use serde::Serialize;
 use std::ops::Range;
 use taut_recording::Window;
@@ -76,11 +77,26 @@ pub struct Dependency {
     pub point: Point,
     pub delay: u64,
     pub is_inferred: bool,
+    pub pool: Option<PoolId>,
+}
+
+/// One more than a place in [`Plan::pools`]. The dependencies of a pool are interchangeable: the first of their points
+/// to be reached ends the first of their waits, and so on.
+pub type PoolId = std::num::NonZeroU32;
+/// One more than a place in [`Plan::sections`].
+pub type SectionId = std::num::NonZeroU32;
+
+/// A stretch in which a lock is held. It starts at the end of the wait that names it.
+#[derive(Clone, Copy, Debug)]
+pub struct Section {
+    pub lock: u32,
+    /// None if it is not known, and the lock is then released at once.
+    pub release: Option<Point>,
 }
 
 impl Point {
     pub fn known(self) -> Dependency {
-        Dependency { point: self, delay: 0, is_inferred: false }
+        Dependency { point: self, delay: 0, is_inferred: false, pool: None }
     }
 
     pub fn inferred(self) -> Dependency {
@@ -99,6 +115,12 @@ pub struct Wait {
     pub then: TimeKind,
     /// Places in [`Plan::dependencies`].
     pub dependencies: Range<u32>,
+    /// Set if it may have no dependencies at all.
+    pub guess: Option<Guess>,
+    /// The wait is for a lock. Its dependency is only the holder that it happened to meet in the recording.
+    pub section: Option<SectionId>,
+    /// A task starts here, on whichever of the pool's workers is free first.
+    pub pool: Option<PoolId>,
 }
 
 #[derive(Default)]
@@ -115,6 +137,9 @@ pub struct Plan {
     pub dependencies: Vec<Dependency>,
     /// Each is reached once all that it needs is, and spares many ranks from each needing all the others.
     pub barriers: Vec<(u64, Range<u32>)>,
+    /// For each pool, whether it is a guess.
+    pub pools: Vec<Option<Guess>>,
+    pub sections: Vec<Section>,
 }
 
 impl Plan {
@@ -125,6 +150,30 @@ impl Plan {
 
     pub fn lane(&mut self, lane: LaneId) -> &mut PlannedLane {
         &mut self.lanes[lane as usize]
+    }
+
+    pub fn add_pool(&mut self, guess: Option<Guess>) -> PoolId {
+        self.pools.push(guess);
+        PoolId::MIN.saturating_add(self.pools.len() as u32 - 1)
+    }
+
+    pub fn add_section(&mut self, section: Section) -> SectionId {
+        self.sections.push(section);
+        SectionId::MIN.saturating_add(self.sections.len() as u32 - 1)
+    }
+
+    pub fn dependencies_of(&self, wait: &Wait) -> &[Dependency] {
+        &self.dependencies[wait.dependencies.start as usize..wait.dependencies.end as usize]
+    }
+
+    /// A wait that took no time in the recording.
+    pub fn instant(
+        &mut self,
+        Point { lane, time }: Point,
+        dependencies: impl IntoIterator<Item = Dependency>,
+    ) -> Option<&mut Wait> {
+        (time <= self.window.to)
+            .then(|| self.wait(lane, (time, time), TimeKind::WaitingForCpu, 0, dependencies))?
     }
 
     /// Clocks differ a little, so a point may seem to come after the wait for it has ended.
@@ -158,7 +207,18 @@ impl Plan {
         (start..=to).contains(&end).then_some(())?;
         let dependencies = self.keep(dependencies, end);
         let own_ns = if dependencies.is_empty() { end - start } else { own_ns.min(end - start) };
-        self.lane(lane).waits.push(Wait { start, end, own_ns, kind, then: TimeKind::Cpu, dependencies });
+        let (then, guess, section, pool) = (TimeKind::Cpu, None, None, None);
+        self.lane(lane).waits.push(Wait {
+            start,
+            end,
+            own_ns,
+            kind,
+            then,
+            dependencies,
+            guess,
+            section,
+            pool,
+        });
         self.lane(lane).waits.last_mut()
     }
 

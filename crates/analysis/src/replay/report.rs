@@ -1,15 +1,16 @@
 //! The critical path as tables, and as stretches for a timeline.
 
 use super::gather::Owner;
-use super::graph::Step;
 use super::plan::TimeKind;
-use super::{Opportunity, Replay};
+use super::segment::Segment;
+use super::timing::Step;
+use super::{Error, Opportunity, Replay};
 use crate::call_tree::Function;
 use serde::Serialize;
 
 #[derive(Serialize)]
 pub struct CriticalPath {
-    /// Only a stretch in the middle of a large recording was replayed.
+    /// Always false, since the whole window is replayed.
     pub is_excerpt: bool,
     pub from_seconds: f64,
     pub wall_seconds: f64,
@@ -75,11 +76,11 @@ impl PathStretch {
     }
 }
 
-impl Replay {
+impl Segment<'_> {
     /// In order, without gaps or overlaps.
-    pub fn stretches_of_path(&self) -> Vec<PathStretch> {
+    pub fn stretches_of(&self, path: &[Step]) -> Vec<PathStretch> {
         let mut all = Vec::<PathStretch>::new();
-        for step in &self.path {
+        for step in path {
             let (node, Some(lane)) = (self.graph.nodes[step.node as usize], self.graph.lane_of(step.node))
             else {
                 continue;
@@ -88,7 +89,7 @@ impl Replay {
             let next = PathStretch {
                 part: contents.part,
                 owner: contents.owner,
-                start: node.time - ns as u64,
+                start: node.time.saturating_sub(ns as u64),
                 end: node.time,
                 kind: node.kind,
                 is_inferred,
@@ -102,15 +103,18 @@ impl Replay {
         }
         all
     }
+}
 
+impl Replay<'_> {
     /// With that many of the best opportunities.
-    pub fn critical_path(&self, opportunities: usize) -> CriticalPath {
-        let named = self.name(&self.path);
+    pub fn critical_path(&mut self, opportunities: usize) -> Result<CriticalPath, Error> {
+        let opportunities = self.opportunities(opportunities)?;
+        let (named, names) = (&self.baseline, self.names());
         let parts = TimeKind::ALL.into_iter().zip(named.kinds).filter(|&(_, ns)| ns >= 0.5);
         let mut parts =
             Vec::from_iter(parts.map(|(kind, ns)| PartRow { kind, title: kind.title(), seconds: ns / 1e9 }));
         parts.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
-        let functions = self.tree.functions().zip(&named.functions).filter(|(_, times)| times.total > 0.0);
+        let functions = names.tree.functions().zip(&named.functions).filter(|(_, times)| times.total > 0.0);
         let mut functions = Vec::from_iter(functions.map(|((_, function), times)| PathFunction {
             function: function.clone(),
             path_seconds: times.on_path / 1e9,
@@ -124,28 +128,30 @@ impl Replay {
                 .then(b.total_seconds.total_cmp(&a.total_seconds))
         });
         let mut spans =
-            Vec::from_iter(self.labels.iter().zip(&named.spans).map(|((name, category), times)| PathSpan {
-                name: name.clone(),
-                category: category.name(),
-                path_seconds: times.on_path / 1e9,
-                launched_path_seconds: times.handed_on_path / 1e9,
-                total_seconds: times.total / 1e9,
+            Vec::from_iter(names.labels.all.iter().zip(&named.spans).map(|((name, category), times)| {
+                PathSpan {
+                    name: name.clone(),
+                    category: category.name(),
+                    path_seconds: times.on_path / 1e9,
+                    launched_path_seconds: times.handed_on_path / 1e9,
+                    total_seconds: times.total / 1e9,
+                }
             }));
         let weight = |span: &PathSpan| span.path_seconds + span.launched_path_seconds;
         spans.sort_by(|a, b| {
             weight(b).total_cmp(&weight(a)).then(b.total_seconds.total_cmp(&a.total_seconds))
         });
-        CriticalPath {
-            is_excerpt: self.is_excerpt,
+        Ok(CriticalPath {
+            is_excerpt: false,
             from_seconds: crate::seconds(self.window.from),
             wall_seconds: self.wall_seconds(),
             parts,
-            inferred_seconds: super::inferred_seconds(&self.path),
+            inferred_seconds: named.inferred_ns / 1e9,
             functions,
             spans,
-            opportunities: self.opportunities(&named, opportunities),
-            cautions: self.cautions(&named),
-            stretches: self.stretches_of_path(),
-        }
+            opportunities,
+            cautions: self.cautions(),
+            stretches: self.stretches.clone(),
+        })
     }
 }

@@ -1,9 +1,9 @@
 //! By how much a speed-up shortens each stretch.
 
-use super::Replay;
 use super::gather::Sample;
 use super::plan::TimeKind;
-use super::pools::NONE;
+use super::profiles::NONE;
+use super::segment::Segment;
 use super::targets::Target;
 use crate::call_tree::NodeId;
 use crate::intervals::union;
@@ -54,7 +54,7 @@ fn mask_at(masks: &Masks, time: u64) -> u32 {
     masks[..masks.partition_point(|&(from, _)| from < time)].last().map_or(0, |&(_, mask)| mask)
 }
 
-impl Replay {
+impl Segment<'_> {
     /// By lane.
     fn stretches(&self, target: &Target) -> Vec<Vec<(u64, u64)>> {
         let of_lane = |lane: usize, is_wanted: &dyn Fn(usize) -> bool| {
@@ -66,8 +66,10 @@ impl Replay {
                     .map(|span| (span.start, span.end)),
             )
         };
-        let (mut all, of_work) =
-            (vec![Vec::new(); self.contents.len()], Vec::from_iter(self.labels.iter().map(kind_of_work_in)));
+        let (mut all, of_work) = (
+            vec![Vec::new(); self.contents.len()],
+            Vec::from_iter(self.names.labels.all.iter().map(kind_of_work_in)),
+        );
         for (lane, contents) in self.contents.iter().enumerate() {
             match *target {
                 Target::Functions(_) => {}
@@ -76,7 +78,9 @@ impl Replay {
                     let handing = if contents.handed.is_empty() {
                         Vec::new()
                     } else {
-                        of_lane(lane, &|label| chosen[label] && includes_handed(self.labels[label].1))
+                        of_lane(lane, &|label| {
+                            chosen[label] && includes_handed(self.names.labels.all[label].1)
+                        })
                     };
                     for &(time, other, stretch) in &contents.handed {
                         if handing
@@ -87,7 +91,7 @@ impl Replay {
                         }
                     }
                 }
-                Target::Program(program) if self.programs.of_lanes[lane].1 == program => {
+                Target::Program(program) if self.program(lane) == program => {
                     let own = self.graph.lanes[lane]
                         .clone()
                         .skip(1)
@@ -101,15 +105,9 @@ impl Replay {
                         .skip(1)
                         .filter(|&node| self.graph.nodes[node].kind == kind);
                     // These lie inside CPU work, and count as parts of their own.
-                    let mut inside = of_lane(lane, &|label| {
+                    let inside = of_lane(lane, &|label| {
                         of_work[label].is_some_and(|own| own == kind || kind == TimeKind::Cpu)
                     });
-                    inside.extend(
-                        contents
-                            .preempted
-                            .iter()
-                            .filter(|_| [TimeKind::WaitingForCpu, TimeKind::Cpu].contains(&kind)),
-                    );
                     let own = nodes.map(|node| self.graph.stretch(node));
                     all[lane] = if kind == TimeKind::Cpu {
                         without(own, inside)
@@ -152,30 +150,30 @@ impl Replay {
                 .product::<f64>()
         };
         let mut of_stacks = Vec::<u32>::new();
-        for node in self.tree.nodes() {
-            let is_it = |(_, (target, _)): &(usize, &(Target, f64))| matches!(target, Target::Functions(ids) if ids.contains(&self.tree.function_id(node)));
-            let callers = self.tree.parent(node).map_or(0, |NodeId(parent)| of_stacks[parent]);
+        for node in self.names.tree.nodes() {
+            let is_it = |(_, (target, _)): &(usize, &(Target, f64))| matches!(target, Target::Functions(ids) if ids.contains(&self.names.tree.function_id(node)));
+            let callers = self.names.tree.parent(node).map_or(0, |NodeId(parent)| of_stacks[parent]);
             of_stacks.push(
                 speedups.iter().enumerate().filter(is_it).fold(callers, |mask, (bit, _)| mask | 1 << bit),
             );
         }
-        // What the speed-ups of functions save of each pool's samples, and of those under each set of spans.
+        // What the speed-ups of functions save of each profile's samples, and of those under each set of spans.
         let (masks, mut saved, mut strata) = (
             self.masks(speedups),
-            vec![0.0; self.pools.weights.len()],
+            vec![0.0; self.profiles.weights.len()],
             FxHashMap::<_, (f64, f64)>::default(),
         );
         let has_functions = of_stacks.iter().any(|&mask| mask != 0);
-        for ((contents, pools), masks) in
-            self.contents.iter().zip(&self.pools.of_samples).zip(&masks).filter(|_| has_functions)
+        for ((contents, profiles), masks) in
+            self.contents.iter().zip(&self.profiles.of_samples).zip(&masks).filter(|_| has_functions)
         {
-            for (&Sample { time, weight, stack, .. }, &pool) in
-                contents.samples.iter().zip(pools).filter(|(_, pool)| **pool != NONE)
+            for (&Sample { time, weight, stack, .. }, &profile) in
+                contents.samples.iter().zip(profiles).filter(|(_, profile)| **profile != NONE)
             {
                 let (weight, share) = (weight.max(1) as f64, 1.0 - left(of_stacks[stack as usize]));
-                saved[pool as usize] += weight * share;
+                saved[profile as usize] += weight * share;
                 if !masks.is_empty() {
-                    let sums = strata.entry((pool, mask_at(masks, time))).or_default();
+                    let sums = strata.entry((profile, mask_at(masks, time))).or_default();
                     *sums = (sums.0 + weight, sums.1 + weight * share);
                 }
             }
@@ -184,15 +182,16 @@ impl Replay {
         for (nodes, masks) in self.graph.lanes.iter().zip(&masks) {
             let (mut changes, mut mask) = (masks.iter().peekable(), 0);
             for node in nodes.clone().skip(1) {
-                let ((start, end), pool) = (self.graph.stretch(node), self.pools.of_nodes[node]);
+                let ((start, end), profile) = (self.graph.stretch(node), self.profiles.of_nodes[node]);
                 let factor = |mask| {
-                    let of_pool = || {
+                    let of_profile = || {
                         saved
-                            .get(pool as usize)
-                            .map_or(0.0, |saved| saved / self.pools.weights[pool as usize])
+                            .get(profile as usize)
+                            .map_or(0.0, |saved| saved / self.profiles.weights[profile as usize])
                     };
-                    let share =
-                        strata.get(&(pool, mask)).map_or_else(of_pool, |(weight, saved)| saved / weight);
+                    let share = strata
+                        .get(&(profile, mask))
+                        .map_or_else(of_profile, |(weight, saved)| saved / weight);
                     if mask == 0 { 1.0 - share } else { left(mask) * (1.0 - share) }
                 };
                 let (mut reached, mut sum) = (start, 0.0);

@@ -2,6 +2,7 @@
 
 use super::gather::{Contents, Events, GpuEvents, Model, Ordering, Owner, Role, WaitingCall, Work};
 use super::plan::{Dependency, LaneId, Point, TimeKind};
+use crate::median;
 use rustc_hash::FxHashMap;
 use taut_recording::{Category, TrackId, TrackKind};
 
@@ -89,14 +90,8 @@ fn place(run: &mut Model, part: u32, mut all: Vec<Work>) -> Vec<Placed> {
     all.into_iter().map(place).collect()
 }
 
-fn median(values: impl Iterator<Item = u64>) -> Option<u64> {
-    let mut values = Vec::from_iter(values);
-    let middle = values.len().checked_sub(1)? / 2;
-    Some(*values.select_nth_unstable(middle).1)
-}
-
 struct Streams<'a, 'b> {
-    run: &'a mut Model,
+    run: &'a mut Model<'b>,
     part: &'a Events<'b>,
     /// Of all work, in order.
     ends: Vec<Point>,
@@ -113,11 +108,12 @@ struct Streams<'a, 'b> {
     collectives: Vec<Collective>,
 }
 
-pub fn connect(
-    run: &mut Model,
-    part: &Events,
+/// Returns the kernels of collectives, and the ends of all work in order.
+pub fn connect<'a>(
+    run: &mut Model<'a>,
+    part: &Events<'a>,
     GpuEvents { mut calls, work, mut orderings }: GpuEvents,
-) -> Vec<Collective> {
+) -> (Vec<Collective>, Vec<Point>) {
     let mut placed = place(run, part.part, work);
     placed.sort_by_key(Placed::asked_at);
     orderings.sort_by_key(|ordering| ordering.time);
@@ -158,7 +154,7 @@ pub fn connect(
             .for_each(|ordering| streams.order(&ordering));
         call.into_iter().for_each(|call| streams.call(call, launched));
     }
-    streams.collectives
+    (streams.collectives, streams.ends)
 }
 
 impl Streams<'_, '_> {
@@ -227,7 +223,7 @@ impl Streams<'_, '_> {
             dependencies.extend(latest.map(|end| Dependency { delay: start - end.time, ..end.inferred() }));
         }
 
-        let (name, category) = &self.run.labels.all[work.span.label as usize];
+        let (name, category) = &self.run.names.labels.all[work.span.label as usize];
         let then = match category {
             Category::GpuCopy => TimeKind::GpuCopy,
             _ if name.starts_with("nccl") => TimeKind::Communication,

@@ -1,7 +1,8 @@
 //! What a name stands for.
 
+use super::Error;
+use super::names::Names;
 use super::plan::TimeKind;
-use super::{Error, Replay};
 use crate::call_tree::FunctionId;
 use rustc_hash::FxHashSet;
 use taut_recording::{Category, near_matches};
@@ -34,10 +35,11 @@ fn pattern(name: &str) -> Option<regex::Regex> {
     (pieces.len() > 1).then(|| regex::Regex::new(&format!("(?s)^(void )?{}$", pieces.join(".*"))).ok())?
 }
 
-impl Replay {
+impl Names<'_> {
     fn spans(&self, is_wanted: impl Fn(&str, Category) -> bool) -> Option<(Target, &'static str)> {
-        let chosen = Vec::from_iter(self.labels.iter().map(|(name, category)| is_wanted(name, *category)));
-        let kind = self.labels[chosen.iter().position(|&is_chosen| is_chosen)?].1.name();
+        let chosen =
+            Vec::from_iter(self.labels.all.iter().map(|(name, category)| is_wanted(name, *category)));
+        let kind = self.labels.all[chosen.iter().position(|&is_chosen| is_chosen)?].1.name();
         Some((Target::Spans(chosen), kind))
     }
 
@@ -60,9 +62,8 @@ impl Replay {
                 "category",
             ))
         };
-        let program = || {
-            Some((Target::Program(self.programs.names.iter().position(|name| is_wanted(name))?), "program"))
-        };
+        let program =
+            || Some((Target::Program(self.programs.iter().position(|name| is_wanted(name))?), "program"));
         let all: [(_, &dyn Fn() -> _); 4] =
             [("span", &span), ("function", &function), ("category", &category), ("program", &program)];
         all.into_iter().filter(|(own, _)| kind.is_empty() || kind == *own).find_map(|(_, find)| find())
@@ -85,10 +86,10 @@ impl Replay {
 
     fn hint(&self, wanted: &str) -> String {
         let known = || {
-            let spans = self.labels.iter().flat_map(|(name, category)| [name, category.name()]);
+            let spans = self.labels.all.iter().flat_map(|(name, category)| [name, category.name()]);
             spans
                 .chain(self.tree.functions().map(|(_, known)| &*known.name))
-                .chain(self.programs.names.iter().map(String::as_str))
+                .chain(self.programs.iter().map(String::as_str))
         };
         if Category::ALL.iter().any(|category| category.name() == wanted) {
             return "The recording has no span of that category".into();

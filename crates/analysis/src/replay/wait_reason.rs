@@ -1,7 +1,7 @@
-//! What a blocked thread waits for, going by its stack.
+//! What a thread waits for, going by its stack.
 
 use crate::system_code::{is_system_function, is_system_library};
-use taut_recording::{Catalog, StackId};
+use taut_recording::{Catalog, LocationId, StackId, marker};
 
 const SYSTEM_FRAMES: usize = 6;
 
@@ -20,6 +20,14 @@ pub enum Reason {
     Device,
     Unknown,
     Join,
+    /// The thread was not blocked, but spun.
+    Spin,
+}
+
+pub fn is_spinning(stack: StackId, catalog: &Catalog) -> bool {
+    let name = |location: LocationId| &catalog[catalog[location].frames[0].function];
+    let leaf = catalog.unwind(stack).find(|&location| name(location) != marker::KERNEL);
+    leaf.is_some_and(|leaf| catalog.spin_loops.contains(&leaf) || name(leaf).ends_with("sched_yield"))
 }
 
 impl Reason {
@@ -33,7 +41,7 @@ impl Reason {
             (Reason::Device, &["pread", "pwrite", "sync", "ioctl"]),
             (Reason::Stream, &["read", "write", "recv", "send", "accept", "connect", "splice"]),
         ];
-        let is_system = |&location: &taut_recording::LocationId| {
+        let is_system = |&location: &LocationId| {
             let location = &catalog[location];
             location.module.is_none_or(|module| is_system_library(catalog[module].file_name()))
                 || is_system_function(&catalog[location.frames[0].function])

@@ -1,253 +1,206 @@
-//! Who woke each blocked thread. Switch records do not say, so it is inferred from who ran at that moment.
+//! Who woke each thread, by the calls that the agent recorded.
 
-use super::gather::{Events, Role, ThreadEvents, WaitingCall};
-use super::plan::{LaneId, Plan, Point};
+use super::gather::Events;
+use super::pauses::{Cause, Pause};
+use super::plan::{LaneId, Point, TimeKind};
 use super::wait_reason::Reason;
 use rustc_hash::FxHashMap;
-use taut_recording::State;
+use std::hash::Hash;
+use taut_recording::{ObjectKind, ProcessId, SyncCall, SyncOperation};
 
-/// A thread's recorded end may come this long after its join has returned.
-pub const EXIT_NS: u64 = 300_000;
-/// About how long a woken thread takes to run.
-const WAKING_NS: u64 = 10_000;
-/// A thread often blocks or ends this soon after it has woken another.
-const HANDOVER_NS: u64 = 200_000;
-/// A wait that something outside could end too is not put down to a thread that stopped longer ago.
-const STALE_NS: u64 = 1_000_000;
-/// On a busy machine, a reader may get a CPU this long after its data came.
-const LATE_READER_NS: u64 = 10_000_000;
-const MILLISECOND: u64 = 1_000_000;
-/// Of threads that may wake each other, for which a history is kept.
-const MAX_PAIRS: usize = 1 << 18;
-const MAX_JOINS: usize = 64;
+/// A wake-up that is older when its thread runs is more likely to have been for another thread.
+const LONGEST_WAKING_NS: u64 = 20_000_000;
+/// How many wake-ups of one object, or calls after a poll, are searched.
+const SEARCHED: usize = 64;
+/// A process's recorded end may come this long after its parent has been told of it, or the other way round.
+pub const REAPING_NS: u64 = 2_000_000;
+/// Processes map a shared semaphore at different addresses, but at the same place in a page.
+const PAGE_BYTES: u64 = 4096;
 
-/// A stretch in which a thread was blocked, outside any call that explains it.
-#[derive(Clone, Copy)]
-pub struct Pause {
-    pub start: u64,
-    pub end: u64,
-    pub reason: Reason,
-    pub waker: Option<Point>,
-    /// The next thing that the thread waits for is not in a pause, but in a call such as a barrier.
-    pub leads_to_call: bool,
+/// The wake-ups of each object in order, and whether each has been matched with a wait.
+struct Wakes<Key>(FxHashMap<Key, Vec<(Point, bool)>>);
+
+impl<Key: Eq + Hash> Wakes<Key> {
+    fn of(all: impl Iterator<Item = (Key, Point)>) -> Self {
+        let mut wakes = FxHashMap::<_, Vec<_>>::default();
+        all.for_each(|(key, point)| wakes.entry(key).or_default().push((point, false)));
+        wakes.values_mut().for_each(|own| own.sort_by_key(|(point, _)| point.time));
+        Self(wakes)
+    }
+
+    /// A signal ends one wait, so the first that is still free is taken. A broadcast ends many, so else the last is.
+    fn take(&mut self, key: &Key, lane: LaneId, (start, end): (u64, u64), wants_last: bool) -> Option<Point> {
+        let all = self.0.get_mut(key)?;
+        let until = all.partition_point(|(point, _)| point.time <= end);
+        let first =
+            all[..until].partition_point(|(point, _)| point.time < start).max(until.saturating_sub(SEARCHED));
+        let others = || (first..until).filter(|&place| all[place].0.lane != lane);
+        let is_free =
+            |&place: &usize| !wants_last && !all[place].1 && end - all[place].0.time < LONGEST_WAKING_NS;
+        let place = others().find(is_free).or(others().next_back())?;
+        all[place].1 = true;
+        Some(all[place].0)
+    }
 }
 
-/// Stacks are sampled, so a wait without one is taken to be like most others of its thread and length.
-fn pauses(thread: &ThreadEvents, joins: &[(u64, u64)], lane: &super::plan::PlannedLane) -> Vec<Pause> {
-    let (class, mut votes) =
-        (|start: u64, end: u64| (end - start).max(1).ilog2(), std::collections::BTreeMap::<_, u32>::new());
-    let is_explained = |&(start, end): &(u64, u64)| {
-        let join = joins.get(joins.partition_point(|join| join.1 <= start));
-        lane.waits_in(start, end).next().is_some() || join.is_some_and(|join| join.0 < end)
-    };
-    let pause = |(start, end)| {
-        let caught = thread
-            .reasons
-            .get(thread.reasons.partition_point(|&(time, _)| time <= start))
-            .filter(|&&(time, _)| time <= end);
-        caught.inspect(|&&(_, reason)| *votes.entry((class(start, end), reason)).or_default() += 1);
-        Pause {
-            start,
-            end,
-            reason: caught.map_or(Reason::Unknown, |&(_, reason)| reason),
-            waker: None,
-            leads_to_call: false,
-        }
-    };
-    let mut all =
-        Vec::from_iter(thread.blocked.iter().copied().filter(|stretch| !is_explained(stretch)).map(pause));
-    for pause in all.iter_mut().filter(|pause| pause.reason == Reason::Unknown) {
-        let own = class(pause.start, pause.end);
-        let alike = votes.range((own, Reason::Timer)..=(own, Reason::Join)).max_by_key(|(_, count)| **count);
-        pause.reason = alike.map_or(Reason::Unknown, |(&(_, reason), _)| reason);
+fn calls<'a>(events: &'a Events) -> impl Iterator<Item = (LaneId, &'a SyncCall)> {
+    events.lanes().flat_map(|lane| events.of_lane(lane).sync_calls.iter().map(move |call| (lane, call)))
+}
+
+/// The pauses of a part that `is_wanted` picks by their calls, in the order of their ends: each a lane and a place.
+fn waiting(events: &Events, pauses: &[Vec<Pause>], is_wanted: fn(&SyncCall) -> bool) -> Vec<(LaneId, usize)> {
+    let mut all = Vec::new();
+    for lane in events.lanes() {
+        let is_open = |(_, pause): &(usize, &Pause)| {
+            pause.cause.is_none() && pause.call(events.of_lane(lane)).is_some_and(is_wanted)
+        };
+        all.extend(pauses[lane as usize].iter().enumerate().filter(is_open).map(|(place, _)| (lane, place)));
     }
-    all.extend(joins.iter().map(|&(start, end)| Pause {
-        start,
-        end,
-        reason: Reason::Join,
-        waker: None,
-        leads_to_call: false,
-    }));
-    all.sort_by_key(|pause| pause.start);
-    let mut next_start = u64::MAX;
-    for pause in all.iter_mut().rev() {
-        pause.leads_to_call =
-            lane.waits_in(pause.end, std::mem::replace(&mut next_start, pause.start)).next().is_some();
-    }
+    all.sort_by_key(|&(lane, place)| pauses[lane as usize][place].end);
     all
 }
 
-/// The whole milliseconds of a wait that is just over them, as one that times out is.
-fn timeout(pause: &Pause) -> Option<u64> {
-    let ns = pause.end - pause.start;
-    (ns >= MILLISECOND && ns % MILLISECOND < 2 * HANDOVER_NS + ns / 1000).then_some(ns / MILLISECOND)
-}
-
-/// What each CPU runs or last ran, as time goes on.
-pub struct Cpus<'a> {
-    runs: std::iter::Peekable<std::slice::Iter<'a, State>>,
-    latest: FxHashMap<u32, &'a State>,
-}
-
-impl<'a> Cpus<'a> {
-    /// `runs` are in the order of their starts.
-    pub fn new(runs: &'a [State]) -> Self {
-        Self { runs: runs.iter().peekable(), latest: FxHashMap::default() }
-    }
-
-    pub fn just_before(&mut self, time: u64) -> impl Iterator<Item = &'a State> {
-        while let Some(run) = self.runs.next_if(|run| run.start < time) {
-            self.latest.insert(run.cpu, run);
+/// Conditions, semaphores, futexes and locks.
+pub fn pair_objects(events: &Events, pauses: &mut [Vec<Pause>]) {
+    let wakes = calls(events)
+        .filter(|(_, call)| matches!(call.operation, SyncOperation::Wake | SyncOperation::Unlock));
+    let mut wakes =
+        Wakes::of(wakes.map(|(lane, call)| {
+            ((events.process(lane), call.object.number), Point { lane, time: call.start })
+        }));
+    let mut pair = |take: &mut dyn FnMut(LaneId, &SyncCall, u64) -> Option<Point>| {
+        for (lane, place) in waiting(events, pauses, |call| {
+            matches!(call.operation, SyncOperation::Wait | SyncOperation::Lock)
+        }) {
+            let pause = &mut pauses[lane as usize][place];
+            pause.cause = pause
+                .call(events.of_lane(lane))
+                .and_then(|call| take(lane, call, pause.end))
+                .map(Cause::recorded);
         }
-        self.latest.values().copied()
-    }
+    };
+    let is_lock = |call: &SyncCall| call.operation == SyncOperation::Lock;
+    pair(&mut |lane, call, end| {
+        wakes.take(&(events.process(lane), call.object.number), lane, (call.start, end), is_lock(call))
+    });
+    let unmatched = wakes.0.into_iter().flat_map(|((_, address), own)| {
+        own.into_iter()
+            .filter(|(_, is_matched)| !is_matched)
+            .map(move |(point, _)| (address % PAGE_BYTES, point))
+    });
+    let mut shared = Wakes::of(unmatched);
+    pair(&mut |lane, call, end| {
+        let waker = shared.take(&(call.object.number % PAGE_BYTES), lane, (call.start, end), false);
+        waker.filter(|waker| events.process(waker.lane) != events.process(lane))
+    });
 }
 
-/// By thread, in order. The plan is settled, and has the waits of calls.
-pub fn infer(plan: &Plan, events: &Events) -> Vec<Vec<Pause>> {
-    let mut joins = vec![Vec::new(); events.threads.len()];
-    events
-        .calls
-        .iter()
-        .filter(|call| call.role == Role::Join)
-        .for_each(|call| joins[events.thread(call.lane).0 as usize].push((call.start, call.end)));
-    let lanes = &plan.lanes[events.first_lane as usize..];
-    let mut all = Vec::from_iter(
-        events
-            .threads
-            .iter()
-            .zip(&joins)
-            .zip(lanes)
-            .map(|((thread, joins), lane)| pauses(thread, joins, lane)),
-    );
-
-    let (mut wakings, mut timeouts) = (Vec::new(), FxHashMap::<_, u32>::default());
-    for (thread, pauses) in all.iter().enumerate() {
-        for (place, pause) in pauses
-            .iter()
-            .enumerate()
-            .filter(|(_, pause)| ![Reason::Timer, Reason::Device, Reason::Join].contains(&pause.reason))
+/// Gives each wait for a child its cause, with a pause of no length where the child had ended already.
+pub fn pair_children(events: &Events, pauses: &mut [Vec<Pause>], from: u64) {
+    let mut children = FxHashMap::<(ProcessId, u64), Vec<Point>>::default();
+    for (process, lane) in events.catalog.processes.iter().zip(&events.first_lanes) {
+        if let Some((parent, lane)) = process.parent.zip(*lane)
+            && let Some(time) = events.catalog[events.thread(lane)].end
         {
-            wakings.push((pause.end, thread, place));
-            timeout(pause).inspect(|&ms| *timeouts.entry((thread, ms)).or_default() += 1);
+            children.entry((parent, process.pid.into())).or_default().push(Point { lane, time });
         }
     }
-    wakings.sort_unstable();
-    // How often each thread has woken, and how often another could have been the cause.
-    let (mut cpus, mut counts, mut chances) =
-        (Cpus::new(&events.runs), vec![0.0; all.len()], FxHashMap::<(usize, LaneId), f64>::default());
-    for (end, thread, place) in wakings {
-        let pause = &mut all[thread][place];
-        let has_timed_out = matches!(pause.reason, Reason::Timed | Reason::Poll | Reason::Unknown)
-            && timeout(pause).is_some_and(|ms| ms % 50 == 0 || timeouts[&(thread, ms)] >= 3);
-        let is_stream = matches!(pause.reason, Reason::Stream | Reason::Poll);
-        counts[thread] += 1.0;
-        let weigh = |run: &State| {
-            let (other, info) = (run.thread.0 as usize, &events.catalog[run.thread]);
-            let point = Point {
-                lane: events.lane(run.thread),
-                time: run.end.min(end.saturating_sub(WAKING_NS)).max(run.start + 1).max(pause.start),
+    for lane in events.lanes() {
+        let (own, mut ready) = (&mut pauses[lane as usize], Vec::new());
+        let reaps = (0..)
+            .zip(&events.of_lane(lane).sync_calls)
+            .filter(|(_, call)| call.operation == SyncOperation::Reap);
+        for (place, call) in reaps {
+            let ends = children.get(&(events.process(lane), call.object.number)).into_iter().flatten();
+            let Some(&end) = { ends }.rfind(|end| end.time <= call.end.saturating_add(REAPING_NS)) else {
+                continue;
             };
-            let late_ns =
-                if pause.reason == Reason::Stream { LATE_READER_NS.min((end - pause.start) / 2) } else { 0 };
-            let is_fresh =
-                pause.reason == Reason::Thread || end.saturating_sub(run.end) < STALE_NS.max(late_ns);
-            (other != thread && !info.is_helper && run.end > pause.start && is_fresh).then_some(())?;
-            // The woken thread may take its core first, so it need not stop with this run.
-            let blocked = &events.threads[other].blocked;
-            let next_block = blocked.get(blocked.partition_point(|&(start, _)| start < run.end));
-            let stop = next_block.map(|&(start, _)| start).or(info.end);
-            let (hands_over, is_kin) = (
-                stop.is_some_and(|stop| stop.abs_diff(end) < HANDOVER_NS),
-                info.process == events.catalog.threads[thread].process,
-            );
-            // In a call that waits it only spins, unless it has just come in, to ask for something and then block.
-            let call = lanes[other].waits_in(point.time, point.time).next();
-            call.is_none_or(|call| hands_over && point.time - call.start < STALE_NS).then_some(())?;
-            // A thread that merely runs meanwhile says nothing of a timeout, or of reading a file, unless it is the usual waker.
-            let chance = chances.get(&(thread, point.lane)).copied().unwrap_or(0.0);
-            (hands_over || !(has_timed_out || is_stream && is_kin && chance < counts[thread] / 2.0 + 1.0))
-                .then_some(())?;
-            if chance > 0.0 || chances.len() < MAX_PAIRS {
-                chances.insert((thread, point.lane), chance + 1.0);
+            let first = own.partition_point(|pause| pause.end <= call.start);
+            match own[first..].iter_mut().take(SEARCHED).find(|pause| pause.call == Some(place)) {
+                Some(pause) => pause.cause = Some(after_exit(end, pause.end)),
+                None if end.time >= from || call.end >= from => {
+                    let cause = Some(Cause::recorded(end));
+                    ready.push(Pause {
+                        cause,
+                        ..Pause::new((call.end, call.end), Reason::Child, Some(place))
+                    });
+                }
+                None => {}
             }
-            let signs = [
-                (hands_over, 3.0),
-                (is_kin != is_stream, 4.0),
-                (run.end + HANDOVER_NS >= end, 2.0),
-                (run.start + 2 * WAKING_NS < end, 1.0),
-            ];
-            Some((
-                signs.iter().map(|&(holds, weight)| f64::from(holds) * weight).sum::<f64>()
-                    + 3.0 * chance / counts[thread],
-                point,
-            ))
-        };
-        let likeliest = cpus
-            .just_before(end)
-            .filter_map(weigh)
-            .max_by(|a, b| a.0.total_cmp(&b.0).then(a.1.time.cmp(&b.1.time)));
-        pause.waker = likeliest.map(|(_, point)| point);
-        if has_timed_out || pause.reason == Reason::Poll {
-            pause.reason = Reason::Timed;
         }
+        own.extend(ready);
     }
-    if !events.runs.is_empty() {
-        infer_stops(events, &mut all);
-    }
-    all
 }
 
-/// The long wait from which a thread woke just before its `end`, if nothing is known to have ended it.
-fn unexplained_last_wait(pauses: &mut [Pause], end: u64) -> Option<&mut Pause> {
-    let mut recent =
-        pauses.iter_mut().rev().take_while(|pause| end.saturating_sub(pause.end) < LATE_READER_NS);
-    recent.find(|pause| end.saturating_sub(pause.end) < near_ns(pause)).filter(|pause| {
-        pause.waker.is_none() && matches!(pause.reason, Reason::Timed | Reason::Stream | Reason::Unknown)
-    })
+/// The kernel takes a while to free a large process.
+fn after_exit(point: Point, until: u64) -> Cause {
+    let kind = if until.saturating_sub(point.time) > REAPING_NS {
+        TimeKind::IoAndSleep
+    } else {
+        TimeKind::WaitingForCpu
+    };
+    Cause { kind, ..Cause::recorded(point) }
 }
 
-/// What happens this near to the end of a wait is hardly chance.
-fn near_ns(pause: &Pause) -> u64 {
-    LATE_READER_NS.min((pause.end - pause.start) / 10)
-}
-
-/// A thread that wakes from a long wait and ends, just as another comes to join it, was told to stop by that one.
-/// Libraries end their event loops so, through a pipe.
-fn infer_stops(events: &Events, all: &mut [Vec<Pause>]) {
-    let mut joins = Vec::from_iter(events.calls.iter().filter(|call| call.role == Role::Join));
-    joins.sort_by_key(|join| (events.process(join.lane), join.start));
-    let threads = (events.first_lane..).zip(&events.catalog.threads).zip(all);
-    let mut last_waits = Vec::from_iter(threads.filter_map(|((lane, info), pauses)| {
-        Some((info.process, lane, info.end?, unexplained_last_wait(pauses, info.end?)?))
-    }));
-    last_waits.sort_by_key(|(process, _, _, pause)| (*process, pause.end));
-    let mut woken_from_outside = None;
-    for (process, lane, end, pause) in last_waits {
-        let place =
-            |time| joins.partition_point(|join| (events.process(join.lane), join.start) < (process, time));
-        let near =
-            place(pause.end - near_ns(pause).min(STALE_NS))..place(pause.end.saturating_add(near_ns(pause)));
-        let told = |join: &&WaitingCall| Point {
-            lane: join.lane,
-            time: join.start.min(pause.end.saturating_sub(WAKING_NS)),
-        };
-        // One that still waited for another thread told it nothing.
-        let is_awake = |point: &Point| {
-            let blocked = &events.threads[events.thread(point.lane).0 as usize].blocked;
-            blocked
-                .get(blocked.partition_point(|&(_, end)| end <= point.time))
-                .is_none_or(|&(start, _)| start >= point.time)
-        };
-        let outlasts_it = |join: &&&WaitingCall| join.lane != lane && join.end.saturating_add(EXIT_NS) >= end;
-        // Workers that wait alike for something outside end together, and are then joined one after the other.
-        let has_company =
-            woken_from_outside.is_some_and(|(own, time)| own == process && pause.end - time < near_ns(pause));
-        if !has_company {
-            pause.waker = joins[near].iter().take(MAX_JOINS).filter(outlasts_it).map(told).find(is_awake);
+/// A poll waited for what its thread then reads or reaps, or else for a write to an `eventfd`. Pauses are in order.
+pub fn pair_polls(events: &Events, pauses: &mut [Vec<Pause>]) {
+    let is_event = |call: &SyncCall| call.object.kind == ObjectKind::EventCounter;
+    let writes = calls(events).filter(|(_, call)| call.operation == SyncOperation::Write && is_event(call));
+    let mut notices =
+        Wakes::of(writes.map(|(lane, call)| (events.process(lane), Point { lane, time: call.start })));
+    for lane in events.lanes() {
+        let (thread, own) = (events.of_lane(lane), &mut pauses[lane as usize]);
+        for place in 0..own.len() {
+            let is_poll = |call: &&SyncCall| own[place].reason == Reason::Poll || is_event(call);
+            let Some(call) = own[place].call(thread).filter(is_poll).filter(|_| own[place].cause.is_none())
+            else {
+                continue;
+            };
+            let end = own[place].end;
+            let notice = notices.take(
+                &events.process(lane),
+                lane,
+                (call.start.max(end.saturating_sub(LONGEST_WAKING_NS)), end),
+                true,
+            );
+            match next_need(own, place, call.start)
+                .filter(|(_, cause)| notice.is_none() || cause.point.time <= end)
+            {
+                Some((next, cause)) if own[next].reason == Reason::Child => {
+                    // The child's pipes close, and its signal is sent, a little before its recorded end.
+                    let end = if cause.point.time > end { own[next].end } else { end };
+                    (own[place].end, own[place].cause, own[next].cause) =
+                        (end, Some(after_exit(cause.point, end)), None);
+                }
+                Some((next, cause)) => {
+                    own[place].cause = Some(cause);
+                    own[next].cause.take_if(|_| cause.point.time <= end);
+                }
+                None => own[place].cause = notice.map(Cause::recorded),
+            }
         }
-        if pause.waker.is_none() {
-            woken_from_outside = Some((process, pause.end));
+        let mut reached = 0;
+        own.retain(|pause| {
+            let is_kept =
+                (pause.cause.is_some() || pause.length() > 0) && (pause.end > reached || pause.length() == 0);
+            reached = reached.max(pause.end);
+            is_kept
+        });
+    }
+}
+
+/// The first of the reads and reaps after a poll whose cause came while the poll waited, or just after it.
+fn next_need(pauses: &[Pause], poll: usize, since: u64) -> Option<(usize, Cause)> {
+    let end = pauses[poll].end;
+    for (place, next) in pauses.iter().enumerate().skip(poll + 1).take(SEARCHED) {
+        let is_soon = next.start.saturating_sub(end) < REAPING_NS;
+        let is_need = matches!(next.reason, Reason::Stream | Reason::Child);
+        let latest = if is_soon { end.saturating_add(REAPING_NS) } else { end };
+        match next.cause.filter(|cause| is_need && (since..=latest).contains(&cause.point.time)) {
+            Some(cause) => return Some((place, cause)),
+            None if next.length() > 0 && next.section.is_none() && (!is_soon || next.is_timeout()) => break,
+            None => {}
         }
     }
+    None
 }

@@ -1,23 +1,30 @@
-//! Predictions, the curves of single targets, and the search for the best of them.
+//! Predictions with their ranges, the curves of single targets, and the search for the best of them.
 
-use super::graph::Step;
-use super::path::Named;
-use super::plan::TimeKind;
-use super::speedups::{MAX_SPEEDUPS, kind_of_work_in};
-use super::targets::Target;
-use super::{Error, Replay, inferred_seconds};
-use crate::call_tree::FunctionId;
-use rayon::prelude::*;
+use super::guesses::{GuessKind, Reading};
+use super::opportunities::{Candidate, LEAST_SHARE, Paths};
+use super::speedups::MAX_SPEEDUPS;
+use super::trials::{Outcome, Speedups, Trial};
+use super::{Error, Replay};
 use serde::Serialize;
-use taut_recording::{Category, marker};
 
 /// The speed-up by which opportunities are ranked, and that their sentences name.
-const TYPICAL: u32 = 50;
+const TYPICAL: f64 = 50.0;
 const CURVE_STEP: usize = 10;
-/// What has less of the path is not tried.
-const LEAST_SHARE: f64 = 0.01;
-/// A function whose own time is less of its time with callees, such as `main`, is not the one to work on.
-const OWN_SHARE: f64 = 0.3;
+/// A small speed-up, which gives the slope at the start of a curve.
+const SLIGHT: f64 = 2.0;
+/// A range that is wider, in points, is worth a reader's attention.
+pub const NOTABLE_RANGE: f64 = 3.0;
+
+/// What is to be predicted.
+#[derive(Default)]
+pub struct Question {
+    /// Each name takes so many percent less time, from 0 to 100.
+    pub speedups: Vec<(String, f64)>,
+    /// For each host, in place of the cores that the job had.
+    pub cores: Option<u32>,
+    /// With no speed-up and no cores: how many of the best opportunities to give.
+    pub opportunities: usize,
+}
 
 #[derive(Serialize)]
 pub struct Opportunity {
@@ -28,7 +35,11 @@ pub struct Opportunity {
     pub module: Option<String>,
     pub speedup: f64,
     pub gain: f64,
+    pub low: f64,
+    pub high: f64,
     pub saved_seconds: f64,
+    /// The most that it could gain under any reading, if it took no time.
+    pub most: f64,
     /// The speed-up past which it gains less than half as quickly as at first.
     pub levels_off_at: Option<f64>,
     /// What has come onto the path most, or else has most of it, once this takes no time.
@@ -48,232 +59,264 @@ pub struct WhatIf {
     pub baseline_seconds: f64,
     pub predicted_seconds: f64,
     pub gain: f64,
-    /// About how much of the baseline is Taut's own. Gains are those of the run without it.
+    pub low: f64,
+    pub high: f64,
+    /// The guesses that change the gain, the weightiest first.
+    pub guesses: Vec<GuessKind>,
+    pub cores: Option<u32>,
+    /// About how much of the baseline is due to Taut and to other jobs. Gains are those of the run without it.
     pub overhead_seconds: f64,
+    /// The length of the replay with nothing changed.
+    pub replayed_seconds: f64,
     pub inferred_seconds: f64,
     pub predicted_inferred_seconds: f64,
-    /// What has most of the path after all the speed-ups.
+    pub dropped_dependencies: u64,
+    pub stretched_waits: u64,
+    pub thinned_calls: u64,
+    /// What has most of the path after all the changes.
     pub limit: Option<String>,
     /// Each alone.
     pub targets: Vec<Opportunity>,
     pub cautions: Vec<String>,
 }
 
-struct Candidate {
-    target: Target,
-    name: String,
-    kind: &'static str,
-    module: Option<String>,
+/// The trials of one pass. They begin with the unchanged run under each reading, of which the first is the likely one.
+struct Batch {
+    readings: Vec<Reading>,
+    speedups: Vec<Speedups>,
+    trials: Vec<Trial>,
 }
 
-/// Something that a user could work on, with its time on a path.
-#[derive(Clone, Copy)]
-enum Item {
-    Function(FunctionId),
-    Span(usize),
-    TimeKind(TimeKind),
-    Program(usize),
+/// The places of one target's trials.
+struct CurveTrials {
+    curve: Vec<usize>,
+    slight: usize,
+    asked: Vec<usize>,
+    /// With no time left of the target, under each reading.
+    whole: Vec<usize>,
 }
 
-impl Replay {
-    /// The share of the time that leads to a node that is left, of a speed-up `share` as large as that of `factors`.
-    fn factor<'a>(&'a self, factors: &'a [f32], share: f64) -> impl Fn(usize) -> f64 + 'a {
-        move |node| f64::from(self.net_shares[node]) * (1.0 - share * f64::from(1.0 - factors[node]))
+impl Batch {
+    fn new(readings: Vec<Reading>) -> Self {
+        let unchanged = |&reading| Trial { speedups: 0, share: 0.0, reading, cores: None, wants_path: false };
+        Self { trials: readings.iter().map(unchanged).collect(), readings, speedups: vec![Speedups::new()] }
     }
 
-    /// In percent.
-    fn gain(&self, factors: &[f32], share: f64) -> f64 {
-        let ns = self.graph.replay(self.factor(factors, share)).last().copied().unwrap_or(0.0);
-        if self.net_ns > 0.0 { 100.0 * (1.0 - ns / self.net_ns) } else { 0.0 }
+    /// Adds a trial of the latest speed-ups, and returns its place.
+    fn add(&mut self, percent: f64, reading: Reading, cores: Option<u32>, wants_path: bool) -> usize {
+        self.trials.push(Trial {
+            speedups: self.speedups.len() - 1,
+            share: percent / 100.0,
+            reading,
+            cores,
+            wants_path,
+        });
+        self.trials.len() - 1
     }
 
-    /// The same items come in the same order for any path.
-    fn items(&self, named: &Named) -> Vec<(Item, f64)> {
-        let is_work = |label: &(String, Category)| match label.1 {
-            Category::GpuKernel | Category::GpuCopy | Category::Mpi | Category::Io => true,
-            Category::GpuApi => kind_of_work_in(label).is_none(),
-            // Without samples, spans are all that has a name.
-            _ => self.pools.weights.is_empty(),
-        };
-        let has_programs = self.is_of_many_programs();
-        let is_code = |name: &str| ![marker::UNKNOWN, marker::UNSAMPLED, marker::CUT].contains(&name);
-        let functions = self.tree.functions().filter(|(_, function)| is_code(&function.name));
-        let spans = (0..self.labels.len()).filter(|&label| is_work(&self.labels[label]));
-        (functions.map(|(id, _)| (Item::Function(id), named.functions[id.0].own_on_path)))
-            .chain(spans.map(|label| (Item::Span(label), named.spans[label].on_path)))
-            .chain(
-                named
-                    .programs
-                    .iter()
-                    .enumerate()
-                    .filter(|_| has_programs)
-                    .map(|(place, &ns)| (Item::Program(place), ns)),
-            )
-            .chain([(Item::TimeKind(TimeKind::LaunchLatency), named.kinds[TimeKind::LaunchLatency as usize])])
+    fn add_readings(&mut self, percent: f64, cores: Option<u32>, wants_path: bool) -> Vec<usize> {
+        let readings = self.readings.clone().into_iter();
+        readings
+            .map(|reading| self.add(percent, reading, cores, wants_path && reading == Reading::LIKELY))
             .collect()
     }
 
-    /// As a build or a pipeline is, and a program with its launcher is not.
-    fn is_of_many_programs(&self) -> bool {
-        let mut times = vec![0.0; self.programs.names.len()];
-        for (lane, &(_, program)) in self.contents.iter().zip(&self.programs.of_lanes) {
-            times[program] += lane
-                .samples
-                .iter()
-                .filter(|sample| !sample.is_blocked)
-                .map(|sample| sample.weight as f64)
-                .sum::<f64>();
-        }
-        let least = 3.0 * LEAST_SHARE * times.iter().sum::<f64>();
-        times.into_iter().filter(|&ns| ns > least).count() > 1
+    fn add_curve(&mut self, candidate: &Candidate, percent: f64) -> CurveTrials {
+        self.speedups.push(vec![(candidate.target.clone(), 1.0)]);
+        let mut likely = |percent| self.add(percent, Reading::LIKELY, None, false);
+        let mut curve =
+            Vec::from_iter((CURVE_STEP..100).step_by(CURVE_STEP).map(|percent| likely(percent as f64)));
+        let (slight, whole) = (likely(SLIGHT), self.add_readings(100.0, None, true));
+        curve.insert(0, 0);
+        curve.push(whole[0]);
+        CurveTrials { curve, slight, asked: self.add_readings(percent, None, false), whole }
+    }
+}
+
+struct Results {
+    batch: Batch,
+    outcomes: Vec<Outcome>,
+}
+
+impl Results {
+    /// In percent, over the unchanged run under the same reading.
+    fn gain(&self, place: usize) -> f64 {
+        let trial = &self.batch.trials[place];
+        let unchanged = self.batch.readings.iter().position(|&reading| reading == trial.reading).unwrap_or(0);
+        let (before, after) = (self.outcomes[unchanged].ns, self.outcomes[place].ns);
+        let gain = if before > 0.0 { 100.0 * (1.0 - after / before) } else { 0.0 };
+        // Faster work can change the order of tasks for the worse, but only by chance.
+        if trial.cores.is_none() { gain.max(0.0) } else { gain }
     }
 
-    fn candidate(&self, item: Item) -> Candidate {
-        let (target, name, kind, module) = match item {
-            Item::Function(id) => {
-                let function = self.tree.function_with_id(id);
-                (
-                    Target::Functions([id].into_iter().collect()),
-                    &*function.name,
-                    "sampled",
-                    Some(function.module.clone()),
-                )
-            }
-            Item::Span(label) => {
-                let (name, category) = &self.labels[label];
-                (
-                    Target::Spans((0..self.labels.len()).map(|other| other == label).collect()),
-                    &**name,
-                    category.name(),
-                    None,
-                )
-            }
-            Item::Program(place) => (Target::Program(place), &*self.programs.names[place], "program", None),
-            Item::TimeKind(kind) => (Target::TimeKind(kind), kind.name(), "category", None),
+    /// The likely gain, the lowest and the highest.
+    fn range(&self, places: &[usize]) -> (f64, f64, f64) {
+        let (likely, gains) = (self.gain(places[0]), places.iter().map(|&place| self.gain(place)));
+        (likely, gains.clone().fold(likely, f64::min), gains.fold(likely, f64::max))
+    }
+}
+
+impl Replay<'_> {
+    fn paths(&self) -> Paths<'_> {
+        Paths { names: self.names(), baseline: &self.baseline }
+    }
+
+    /// The likely reading and the two extremes. With `each_alone`, also each kind of guess reversed.
+    fn readings(&self, each_alone: bool) -> Vec<Reading> {
+        let differs = |reading: &Reading| {
+            self.guesses.iter().any(|&guess| reading.holds(Some(guess)) != guess.is_likely)
         };
-        Candidate { target, name: name.into(), kind, module }
+        let extremes = [Reading::PESSIMISTIC, Reading::OPTIMISTIC].into_iter().filter(differs);
+        let single = self.guesses.iter().filter(|_| each_alone).map(|guess| guess.reversed());
+        [Reading::LIKELY].into_iter().chain(extremes).chain(single).collect()
     }
 
-    /// What has most of the path, above what it has in `before`.
-    fn limit(&self, path: &[Step], before: Option<&Named>) -> Option<String> {
-        let named = self.name(path);
-        let mut items = self.items(&named);
-        items
-            .iter_mut()
-            .zip(before.map(|before| self.items(before)).into_iter().flatten())
-            .for_each(|(item, (_, ns))| item.1 -= ns);
-        let (item, ns) = items.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
-        let (kind, kinds_ns) =
-            TimeKind::ALL.into_iter().zip(named.kinds).max_by(|a, b| a.1.total_cmp(&b.1))?;
-        let least = LEAST_SHARE * self.net_ns;
-        (ns >= least)
-            .then_some(item)
-            .or((kinds_ns >= least).then_some(Item::TimeKind(kind)))
-            .map(|item| self.candidate(item).name)
+    fn results(&mut self, batch: Batch) -> Result<Results, Error> {
+        Ok(Results { outcomes: self.run(&batch.speedups, &batch.trials)?, batch })
     }
 
     fn opportunity(
         &self,
-        Candidate { target, name, kind, module }: Candidate,
+        candidate: Candidate,
         speedup: f64,
-        baseline: &Named,
+        trials: &CurveTrials,
+        results: &Results,
     ) -> Opportunity {
-        let factors = self.factors(&[(target, 1.0)]);
-        let speedups = Vec::from_iter((0..=100).step_by(CURVE_STEP));
-        let curve: Vec<_> = speedups
-            .into_par_iter()
-            .map(|speedup| GainPoint { speedup, gain: self.gain(&factors, f64::from(speedup) / 100.0) })
-            .collect();
+        let points = (0..).step_by(CURVE_STEP).zip(&trials.curve);
+        let curve =
+            Vec::from_iter(points.map(|(speedup, &place)| GainPoint { speedup, gain: results.gain(place) }));
         // The curve only ever flattens, so it lies under its first and its last tangent, and bends where they meet.
         let slope = |place: usize| (curve[place + 1].gain - curve[place].gain) / CURVE_STEP as f64;
-        let (first, last, most) = (
-            slope(0).max(self.gain(&factors, 0.02) / 2.0),
-            slope(curve.len() - 2),
-            curve[curve.len() - 1].gain,
-        );
-        let levels_off_at = (last < first / 2.0 && most >= 100.0 * LEAST_SHARE)
-            .then(|| (most - 100.0 * last) / (first - last));
-        let (gain, next_limit) = (
-            self.gain(&factors, speedup / 100.0),
-            self.limit(
-                &self.graph.critical_path(self.factor(&factors, 1.0)),
-                levels_off_at.and(Some(baseline)),
-            ),
-        );
+        let (first, last) = (slope(0).max(results.gain(trials.slight) / SLIGHT), slope(curve.len() - 2));
+        let (whole, _, most) = results.range(&trials.whole);
+        let levels_off_at = (last < first / 2.0 && whole >= 100.0 * LEAST_SHARE)
+            .then(|| ((whole - 100.0 * last) / (first - last)).clamp(0.0, 100.0));
+        let next_limit = self.paths().limit(&results.outcomes[trials.whole[0]].path, levels_off_at.is_some());
+        let (Candidate { name, kind, module, .. }, (gain, low, high)) =
+            (candidate, results.range(&trials.asked));
+        let saved_seconds = self.wall_seconds() * gain / 100.0;
         Opportunity {
             name,
             kind,
             module,
             speedup,
             gain,
-            saved_seconds: self.wall_seconds() * gain / 100.0,
+            low,
+            high,
+            saved_seconds,
+            most,
             levels_off_at,
             next_limit,
             curve,
         }
     }
 
-    /// The best first.
-    pub(super) fn opportunities(&self, baseline: &Named, count: usize) -> Vec<Opportunity> {
-        let is_worth_it = |&(item, ns): &(Item, f64)| {
-            let with_others = match item {
-                Item::Function(id) => baseline.functions[id.0].on_path,
-                Item::Span(label) => ns + baseline.spans[label].handed_on_path,
-                Item::TimeKind(_) | Item::Program(_) => ns,
-            };
-            ns >= LEAST_SHARE * self.net_ns && ns >= OWN_SHARE * with_others
-        };
-        let mut items = Vec::from_iter(self.items(baseline).into_iter().filter(is_worth_it));
-        items.sort_by(|a, b| b.1.total_cmp(&a.1));
-        items.truncate(count.saturating_mul(3));
-        let gain = |item| {
-            self.gain(&self.factors(&[(self.candidate(item).target, 1.0)]), f64::from(TYPICAL) / 100.0)
-        };
-        let mut gains: Vec<_> = items.into_par_iter().map(|(item, _)| (item, gain(item))).collect();
-        gains.sort_by(|a, b| b.1.total_cmp(&a.1));
-        gains.retain(|&(_, gain)| gain >= 100.0 * LEAST_SHARE);
-        gains
-            .into_iter()
-            .take(count)
-            .map(|(item, _)| self.opportunity(self.candidate(item), TYPICAL.into(), baseline))
-            .collect()
+    /// The best candidates, by a first pass where that is quick, and else by their time on the path.
+    fn shortlist(&mut self, count: usize) -> Result<Vec<Candidate>, Error> {
+        if self.windows.len() > 1 || count == 0 {
+            return Ok(self.paths().candidates(count));
+        }
+        let (candidates, mut batch) =
+            (self.paths().candidates(count.saturating_mul(3)), Batch::new(vec![Reading::LIKELY]));
+        for candidate in &candidates {
+            batch.speedups.push(vec![(candidate.target.clone(), 1.0)]);
+            batch.add(TYPICAL, Reading::LIKELY, None, false);
+        }
+        let results = self.results(batch)?;
+        let mut ranked =
+            Vec::from_iter((1..).map(|place| results.gain(place)).take(candidates.len()).zip(candidates));
+        ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+        Ok(ranked.into_iter().take(count).map(|(_, candidate)| candidate).collect())
     }
 
-    /// Each name takes so many percent less time, from 0 to 100. With none, it gives that many of the best to try.
-    pub fn what_if(&self, speedups: &[(String, f64)], opportunities: usize) -> Result<WhatIf, Error> {
+    /// The best first.
+    pub(super) fn opportunities(&mut self, count: usize) -> Result<Vec<Opportunity>, Error> {
+        let candidates = self.shortlist(count)?;
+        if candidates.is_empty() {
+            return Ok(Vec::new());
+        }
+        let asked = Vec::from_iter(candidates.into_iter().map(|candidate| (candidate, TYPICAL)));
+        Ok(best_first(self.with_curves(Batch::new(self.readings(false)), asked)?.1))
+    }
+
+    fn with_curves(
+        &mut self,
+        mut batch: Batch,
+        asked: Vec<(Candidate, f64)>,
+    ) -> Result<(Results, Vec<Opportunity>), Error> {
+        let trials =
+            Vec::from_iter(asked.iter().map(|(candidate, percent)| batch.add_curve(candidate, *percent)));
+        let results = self.results(batch)?;
+        let each = asked
+            .into_iter()
+            .zip(&trials)
+            .map(|((candidate, percent), trials)| self.opportunity(candidate, percent, trials, &results));
+        let opportunities = each.collect();
+        Ok((results, opportunities))
+    }
+
+    pub fn what_if(
+        &mut self,
+        Question { speedups, cores, opportunities }: &Question,
+    ) -> Result<WhatIf, Error> {
         if speedups.len() > MAX_SPEEDUPS {
             return Err(Error::TooManySpeedups);
         }
-        let found = speedups.iter().map(|(name, _)| self.target(name)).collect::<Result<Vec<_>, _>>()?;
-        let together = Vec::from_iter(
-            found.iter().zip(speedups).map(|((target, _), (_, percent))| (target.clone(), percent / 100.0)),
+        let (is_asked, mut asked) = (!speedups.is_empty() || cores.is_some(), Vec::new());
+        for (name, percent) in speedups {
+            let (target, kind) = self.names().target(name)?;
+            asked.push((Candidate { target, name: name.clone(), kind, module: None }, *percent));
+        }
+        let mut batch = Batch::new(self.readings(is_asked));
+        batch.speedups.push(
+            asked.iter().map(|(candidate, percent)| (candidate.target.clone(), percent / 100.0)).collect(),
         );
-        let (factors, baseline) = (self.factors(&together), self.name(&self.path));
-        let alone = |((target, kind), (name, percent)): ((Target, &'static str), &(String, f64))| {
-            self.opportunity(
-                Candidate { target, name: name.clone(), kind, module: None },
-                *percent,
-                &baseline,
-            )
-        };
-        let (gain, baseline_seconds) = (self.gain(&factors, 1.0), self.wall_seconds());
-        let path = self.graph.critical_path(self.factor(&factors, 1.0));
+        let together = batch.add_readings(100.0, *cores, true);
+        if !is_asked {
+            asked.extend(self.shortlist(*opportunities)?.into_iter().map(|candidate| (candidate, TYPICAL)));
+        }
+        let (results, targets) = self.with_curves(batch, asked)?;
+        let ((gain, low, high), baseline_seconds) = (results.range(&together), self.wall_seconds());
+        let (replayed_seconds, path) = (results.outcomes[0].ns / 1e9, &results.outcomes[together[0]].path);
         Ok(WhatIf {
             version: 1,
             baseline_seconds,
             predicted_seconds: baseline_seconds * (1.0 - gain / 100.0),
             gain,
-            overhead_seconds: (baseline_seconds - self.net_ns / 1e9).max(0.0),
-            inferred_seconds: inferred_seconds(&self.path),
-            predicted_inferred_seconds: inferred_seconds(&path) * baseline_seconds * 1e9
-                / self.net_ns.max(1.0),
-            limit: self.limit(&path, None),
-            targets: if speedups.is_empty() {
-                self.opportunities(&baseline, opportunities)
-            } else {
-                found.into_iter().zip(speedups).map(alone).collect()
-            },
-            cautions: self.cautions(&baseline),
+            low,
+            high,
+            guesses: self.weighty_guesses(&results, &together),
+            cores: *cores,
+            overhead_seconds: (baseline_seconds - replayed_seconds).max(0.0),
+            replayed_seconds,
+            inferred_seconds: self.baseline.inferred_ns / 1e9,
+            predicted_inferred_seconds: path.inferred_ns * baseline_seconds / results.outcomes[0].ns.max(1.0),
+            dropped_dependencies: self.dropped_dependencies,
+            stretched_waits: self.stretched_waits,
+            thinned_calls: self.evidence.thinned_calls,
+            limit: self.paths().limit(path, false),
+            targets: if is_asked { targets } else { best_first(targets) },
+            cautions: self.cautions(),
         })
     }
+
+    fn weighty_guesses(&self, results: &Results, together: &[usize]) -> Vec<GuessKind> {
+        let change = |reading| {
+            let place = together.iter().find(|&&place| results.batch.trials[place].reading == reading)?;
+            Some((results.gain(*place) - results.gain(together[0])).abs())
+                .filter(|&points| points >= 100.0 * LEAST_SHARE)
+        };
+        let mut changes = Vec::from_iter(
+            self.guesses.iter().filter_map(|guess| Some((guess.kind, change(guess.reversed())?))),
+        );
+        changes.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let mut seen = std::collections::BTreeSet::new();
+        changes.into_iter().map(|(kind, _)| kind).filter(|&kind| seen.insert(kind)).collect()
+    }
+}
+
+fn best_first(mut opportunities: Vec<Opportunity>) -> Vec<Opportunity> {
+    opportunities.retain(|opportunity| opportunity.high >= 100.0 * LEAST_SHARE);
+    opportunities.sort_by(|a, b| b.gain.total_cmp(&a.gain));
+    opportunities
 }

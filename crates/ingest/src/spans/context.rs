@@ -96,6 +96,8 @@ pub struct Tables {
     pub names: AttributeNames,
     /// How many processes have given each warning.
     pub agent_warnings: FxHashMap<Vec<u8>, u32>,
+    /// How many have been defined.
+    pub socket_ends: u32,
 }
 
 impl Tables {
@@ -107,6 +109,7 @@ impl Tables {
             measures: SpanMeasures(measures.collect()),
             names: AttributeNames::new(encoder),
             agent_warnings: FxHashMap::default(),
+            socket_ends: 0,
         }
     }
 }

@@ -58,13 +58,23 @@ impl SpanKind {
 /// Accounts for a span that has ended directly inside `parent`. `sums` are those of the ended span's node.
 #[inline(always)]
 pub fn add_child(parent: &mut OpenSpan, ended: &OpenSpan, end: Ticks, sums: &mut CallSums) {
-    parent.child_time +=
-        if ended.data.label.is_some() { sums.add(ended.start, end, ended.child_time) } else { ended.child_time };
+    parent.child_time += if ended.data.label.is_some() {
+        sums.add(ended.start, end, ended.child_time)
+    } else {
+        ended.child_time
+    };
 }
 
 /// None if the span is not recorded.
-pub fn to_span(open: &OpenSpan, track: TrackId, end: Ticks, is_unfinished: bool, detail: Detail) -> Option<Span> {
-    let (Label { name, category }, detail) = (open.data.label?, (detail != Detail::default()).then(|| detail.into()));
+pub fn to_span(
+    open: &OpenSpan,
+    track: TrackId,
+    end: Ticks,
+    is_unfinished: bool,
+    detail: Detail,
+) -> Option<Span> {
+    let (Label { name, category }, detail) =
+        (open.data.label?, (detail != Detail::default()).then(|| detail.into()));
     let (start, end, depth) = (open.start.raw(), end.raw(), open.depth());
     Some(Span { track, name, category, start, end, depth, is_unfinished, detail })
 }
@@ -93,7 +103,9 @@ impl OpenSpans {
     /// The node of a span that begins now. A span that is not recorded has its caller's node.
     pub fn node(&self, label: Option<Label>, call_tree: &mut CallTree) -> NodeId {
         let is_recursive = || self.stack.iter().rev().any(|open| open.data.label == label);
-        label.map_or(self.stack.top.data.node, |label| call_tree.node(self.stack.top.data.node, label, is_recursive))
+        label.map_or(self.stack.top.data.node, |label| {
+            call_tree.node(self.stack.top.data.node, label, is_recursive)
+        })
     }
 
     /// None if spans are nested too deeply.
@@ -129,14 +141,16 @@ impl OpenSpans {
     /// Puts the innermost span of that family on top, if only unrecorded ones are in its way, as Python's `__exit__` is.
     #[inline]
     pub fn raise(&mut self, family: u8) {
-        let is_in_the_way =
-            |open: &OpenSpan| open.data.label.is_none() && open.data.family < HAS_EXTRA && !open.data.is_of(family);
+        let is_in_the_way = |open: &OpenSpan| {
+            open.data.label.is_none() && open.data.family < HAS_EXTRA && !open.data.is_of(family)
+        };
         if is_in_the_way(&self.stack.top)
             && let Some(place) =
                 self.stack.outer.iter().rposition(|open| open.data.family != ENDED).filter(|&place| place > 0)
             && self.stack.outer[place].data.family == family
         {
-            let ended = self.stack.outer.drain(place + 1..).fold(Ticks::ZERO, |sum, open| sum + open.child_time);
+            let ended =
+                self.stack.outer.drain(place + 1..).fold(Ticks::ZERO, |sum, open| sum + open.child_time);
             let (below, span) = (self.stack.outer[place - 1], &mut self.stack.outer[place]);
             span.child_time += ended + std::mem::take(&mut self.stack.top.child_time);
             (self.stack.top.data.node, self.stack.top.child_depth) = (below.data.node, below.child_depth);

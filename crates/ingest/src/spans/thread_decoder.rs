@@ -4,6 +4,7 @@ use super::call_tree::Label;
 use super::context::{Context, Image};
 use super::fast_path::{FastPath, Messages, SpanCache, THROTTLE_CALLS};
 use super::function_table::FunctionTable;
+use super::libraries::wakeups;
 use super::open_spans::{Extra, OpenSpan, OpenSpans, SpanKind, to_span};
 use super::wrapped_calls::WrappedCalls;
 use crate::input::PythonDecoder;
@@ -278,7 +279,9 @@ impl ThreadDecoder {
                 let (mut after, sums) = (after, call_tree.sums(ended.data.node));
                 let is_small = sums.count % THROTTLE_CALLS == 0
                     && Some(ns(sums.mean())) < context.tables.functions.small_ns;
-                ended.data.label
+                ended
+                    .data
+                    .label
                     .filter(|label| is_small && label.category == Category::Function)
                     .inspect(|label| context.tables.functions.throttle(label.name));
                 // Part of reading the clock lies outside the span.
@@ -358,6 +361,7 @@ impl ThreadDecoder {
             | Message::CallSubject(_)
             | Message::NewCommunicator(_)
             | Message::ParallelRegion(_) => self.wrapped.message(message, text, context)?,
+            Message::SyncCall(call) => wakeups::decode(call, context),
             Message::Measures(measures) => self.measures = Some(measures.values),
             Message::PythonCode(record::PythonCode { slot, .. })
             | Message::PythonText(record::PythonText { slot, .. }) => {

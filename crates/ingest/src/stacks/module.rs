@@ -11,7 +11,7 @@ use taut_recording::{
     self as model, AGENT_FILE_PREFIX, EventEncoder, Frame, FrameKind, Interner, Location, LocationId,
     ModuleId,
 };
-use taut_symbols::{Binary, Rule, SymbolTable, UnwindTable};
+use taut_symbols::{Binary, Rule, SymbolTable, UnwindTable, is_spin_loop};
 
 /// Go's stacks start in these, though its unwind tables do not say so.
 const GO_ROOTS: [&str; 5] =
@@ -152,6 +152,9 @@ impl Module {
         let frames = vec![Frame { function, file: None, line: 0, kind: FrameKind::Native }];
         let location = encoder.interner.define(Location { module: Some(tables.id), address, frames });
         if let Some(binary) = &self.binary {
+            if is_spin_loop(binary, address) {
+                encoder.interner.note(model::Definition::SpinLoop(location));
+            }
             line_requests.push(LineRequest {
                 binary: binary.clone(),
                 address,

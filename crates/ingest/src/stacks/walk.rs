@@ -8,7 +8,9 @@ use super::module::LineRequest;
 use super::outer_frames::Place;
 use super::sampled_stack::SampledStack;
 use taut_recording::{EventEncoder, LocationId, StackQuality};
-use taut_symbols::{Call, FRAME_RECORD_BYTES, Registers, SLOT_BYTES, StackMemory, Step, call_before, frame_bytes};
+use taut_symbols::{
+    Call, FRAME_RECORD_BYTES, Registers, SLOT_BYTES, StackMemory, Step, call_before, frame_bytes,
+};
 
 const MAX_FRAMES: usize = 4096;
 /// How far up the stack a return address is looked for.
@@ -87,7 +89,8 @@ impl<'a> Walker<'a> {
                     break false;
                 };
                 is_inferred |= !is_exact;
-                step = self.step(region, address, &registers.with_frame_pointer(slot.checked_sub(SLOT_BYTES))).2;
+                step =
+                    self.step(region, address, &registers.with_frame_pointer(slot.checked_sub(SLOT_BYTES))).2;
             } else if let Step::NoRule = step {
                 is_inferred = true;
                 step = self.guess(callee, &registers, was_interrupted).unwrap_or(Step::Failed);

@@ -127,7 +127,9 @@ impl ProcessTracker {
             Observed::Launched { arguments } => self.on_launch(pid, &arguments, time, encoder),
             Observed::AttachedProcess(found) => self.on_attach_to_process(pid, &found, time, encoder),
             Observed::AttachedThread(found) => self.on_attach_to_thread(pid, tid, &found, time, encoder),
-            Observed::Started { parent: Some(parent) } => self.on_thread_start(pid, tid, parent, time, encoder),
+            Observed::Started { parent: Some(parent) } => {
+                self.on_thread_start(pid, tid, parent, time, encoder)
+            }
             Observed::Started { parent: None } => self.on_thread_found(pid, tid, None, false, time, encoder),
             Observed::Found { parent, has_called_exec } => {
                 self.on_thread_found(pid, tid, Some(parent), has_called_exec, time, encoder)

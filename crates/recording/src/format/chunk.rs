@@ -40,6 +40,7 @@ pub enum ChunkKind {
     /// Spans that the totals of calls include.
     TalliedSpans,
     Transfers,
+    SyncCalls,
 }
 
 /// The earliest and latest time in a chunk. Empty when reversed.

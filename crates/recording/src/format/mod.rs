@@ -4,4 +4,5 @@ pub mod chunk;
 pub mod chunk_reader;
 pub mod events;
 pub mod part_header;
+pub mod sync_calls;
 pub mod transfers;

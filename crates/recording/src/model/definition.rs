@@ -9,6 +9,7 @@ use super::event::Category;
 use super::experiment::Experiment;
 use super::gpu::{CountedKernel, Device, Energy, GpuCounter};
 use super::ids::*;
+use super::sync_call::SocketEnd;
 use super::transfer::{Communicator, Route};
 use serde::{Deserialize, Serialize};
 
@@ -137,6 +138,15 @@ pub enum Definition {
     ChoosesRanks,
     /// The process is a rank that was not.
     LeftOut(ProcessId),
+    SocketEnd(SocketEnd),
+    /// The CPUs on which a thread may run, in place of any given before. With no thread: those of the collector, which
+    /// the program inherits.
+    Affinity {
+        thread: Option<ThreadId>,
+        cpus: Vec<u32>,
+    },
+    /// The code there does nothing but wait for a change in memory.
+    SpinLoop(LocationId),
 }
 
 impl Definition {

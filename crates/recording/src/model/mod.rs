@@ -8,6 +8,7 @@ mod experiment;
 mod gpu;
 mod ids;
 mod names;
+mod sync_call;
 mod transfer;
 
 pub use call_totals::*;
@@ -19,4 +20,5 @@ pub use experiment::*;
 pub use gpu::*;
 pub use ids::*;
 pub use names::*;
+pub use sync_call::*;
 pub use transfer::*;

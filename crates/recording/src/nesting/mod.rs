@@ -29,7 +29,12 @@ impl<T, Time: Default> OpenSpan<T, Time> {
     /// A span that begins directly inside this span. A span that is not recorded adds no depth to its own children.
     #[inline(always)]
     pub fn child(&self, start: Time, is_recorded: bool, data: T) -> Self {
-        Self { start, child_time: Time::default(), child_depth: self.child_depth + u32::from(is_recorded), data }
+        Self {
+            start,
+            child_time: Time::default(),
+            child_depth: self.child_depth + u32::from(is_recorded),
+            data,
+        }
     }
 
     /// How many recorded spans enclose this span, which must itself be recorded.
@@ -80,7 +85,8 @@ impl<T> SpanStack<T> {
 
 impl<T, Time: Default> SpanStack<T, Time> {
     pub fn new(root: T) -> Self {
-        let top = OpenSpan { start: Time::default(), child_time: Time::default(), child_depth: 0, data: root };
+        let top =
+            OpenSpan { start: Time::default(), child_time: Time::default(), child_depth: 0, data: root };
         Self { top, outer: Vec::new() }
     }
 

@@ -1,7 +1,7 @@
 //! A part's definitions, gathered. Every number in a catalog has been checked, so indexing cannot fail.
 
 use crate::model::*;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;
 
 /// Deeper nesting is refused, since readers keep something for each level.
@@ -43,6 +43,9 @@ pub struct Catalog {
     pub chooses_ranks: bool,
     pub span_costs: BTreeMap<Category, u64>,
     pub coverage: BTreeMap<LocationId, Result<u64, String>>,
+    pub socket_ends: Vec<SocketEnd>,
+    pub affinities: BTreeMap<Option<ThreadId>, Vec<u32>>,
+    pub spin_loops: BTreeSet<LocationId>,
     pub warnings: Vec<String>,
     /// Events lost, by cause.
     pub losses: BTreeMap<String, u64>,
@@ -317,6 +320,12 @@ impl Catalog {
             Definition::HasPauses => self.has_pauses = true,
             Definition::ChoosesRanks => self.chooses_ranks = true,
             Definition::LeftOut(process) => self.processes.get_mut(process.index())?.is_left_out = true,
+            Definition::SocketEnd(end) => self.socket_ends.push(end),
+            Definition::Affinity { thread, cpus } => {
+                self.check_all(thread)?;
+                self.affinities.insert(thread, cpus);
+            }
+            Definition::SpinLoop(location) => drop(self.spin_loops.insert(self.check(location)?)),
             Definition::SummaryOnly => self.is_summary_only = true,
             Definition::SpanCost { category, ns } => drop(self.span_costs.insert(category, ns)),
             Definition::Covered { location, calls } => {
@@ -378,6 +387,11 @@ impl Catalog {
         transfer.posted = if transfer.posted == call.start { last_call.0 } else { place(transfer.posted) };
         (call.start, call.end) = *last_call;
         Some(())
+    }
+
+    pub(crate) fn place_sync_call(&self, call: SyncCall) -> Option<SyncCall> {
+        let [start, end] = [call.start, call.end].map(|ticks| self.timeline.place(Clock::Ticks, ticks));
+        Some(SyncCall { track: self.check(call.track)?, start, end: end.max(start), ..call })
     }
 
     pub(crate) fn lose(&mut self, cause: String, count: u64) {

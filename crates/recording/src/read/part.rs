@@ -8,7 +8,8 @@ use crate::format::chunk::{ChunkKind, Extent, FILE_HEADER_BYTES, Header};
 use crate::format::chunk_reader::{ChunkReader, LocatedChunk};
 use crate::format::events::{ChunkDecoder, blank_event};
 use crate::format::part_header::PartHeader;
-use crate::model::{Clock, Definition, Event};
+use crate::format::sync_calls;
+use crate::model::{Clock, Definition, Event, SyncCall};
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
@@ -49,6 +50,7 @@ pub struct Part {
     held: Option<File>,
     chunks: Vec<LocatedChunk>,
     pub(crate) transfer_chunks: Vec<LocatedChunk>,
+    sync_chunks: Vec<LocatedChunk>,
 }
 
 impl Part {
@@ -89,6 +91,34 @@ impl Part {
         let sizes =
             self.chunk_sizes().zip(&self.chunks).filter(|(_, chunk)| self.may_meet(&chunk.header, window));
         sizes.fold(0, |sum, (size, _)| size.saturating_add(sum))
+    }
+
+    /// For every chunk of events, transfers or synchronisation calls: when its last one ends, and how many it holds.
+    pub fn chunk_ends(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.chunks.iter().chain(&self.transfer_chunks).chain(&self.sync_chunks).map(|chunk| {
+            let (contents, timeline) = (chunk.header.contents, &self.catalog.timeline);
+            let end = timeline.place(Clock::Monotonic, contents.nanoseconds.1);
+            let has_ticks = contents.ticks.0 <= contents.ticks.1;
+            let end = if has_ticks { end.max(timeline.place(Clock::Ticks, contents.ticks.1)) } else { end };
+            (end, contents.counts.spans.saturating_add(contents.counts.others))
+        })
+    }
+
+    /// Passes `visit` the synchronisation calls that meet `window`. Those of one track come in the order of their ends.
+    pub fn read_sync_calls(&self, window: Window, mut visit: impl FnMut(SyncCall)) -> Result<(), Error> {
+        let failed = |cause| Error::Read { path: self.path.clone(), cause };
+        let mut source = self.source().map_err(failed)?;
+        for chunk in self.sync_chunks.iter().filter(|chunk| self.may_meet(&chunk.header, window)) {
+            let malformed = || failed(io::Error::other(format!("bad events at byte {}", chunk.offset)));
+            let mut decoder = ChunkDecoder::new(source.plain(chunk).map_err(failed)?.ok_or_else(malformed)?);
+            let mut last_end = 0;
+            while !decoder.is_done() {
+                let call = sync_calls::decode(&mut decoder, &mut last_end);
+                let call = call.and_then(|call| self.catalog.place_sync_call(call)).ok_or_else(malformed)?;
+                window.clip(call.start, call.end).inspect(|_| visit(call));
+            }
+        }
+        Ok(())
     }
 
     pub fn read_chunk(&self, index: usize, visit: impl FnMut(&Event)) -> Result<(), Error> {
@@ -166,6 +196,7 @@ impl PartFile {
             held: self.held.take(),
             chunks: Vec::new(),
             transfer_chunks: Vec::new(),
+            sync_chunks: Vec::new(),
         };
         let length = part.scan().map_err(|cause| Error::Read { path: self.path.clone(), cause })?;
         part.catalog.place_totals();
@@ -220,6 +251,7 @@ impl Part {
                 kind if !source.is_intact(&chunk)? => self.skip_damaged(&chunk, kind),
                 ChunkKind::Events | ChunkKind::TalliedSpans => self.chunks.push(chunk),
                 ChunkKind::Transfers => self.transfer_chunks.push(chunk),
+                ChunkKind::SyncCalls => self.sync_chunks.push(chunk),
                 ChunkKind::OpenSpans => open_spans = Some(chunk),
             }
             offset = next_offset;

@@ -42,7 +42,8 @@ pub fn find(words: &[Word], kind: TextKind, depth: u32, hidden: &mut [bool]) {
                 .or_else(|| (is_in_list && is_further_value(text)).then_some(0))
                 .map(|start| start..text.len())
                 .or_else(|| assigned(text, kind).filter(|_| !is_script));
-            is_in_list = secret.is_some() && (is_in_list || before.starts_with(b"--") && before.ends_with(b"s"));
+            is_in_list =
+                secret.is_some() && (is_in_list || before.starts_with(b"--") && before.ends_with(b"s"));
             secret.into_iter().for_each(|secret| word.hide(secret, hidden));
 
             let mut within = vec![false; text.len()];

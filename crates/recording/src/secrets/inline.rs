@@ -28,7 +28,11 @@ fn find_percent_encoded(text: &[u8], kind: TextKind, hidden: &mut [bool]) {
     }
     let mut within = vec![false; plain.len()];
     find_plain(&plain, kind, &mut within);
-    places.into_iter().zip(within).filter(|(_, is_secret)| *is_secret).for_each(|(place, _)| hidden[place].fill(true));
+    places
+        .into_iter()
+        .zip(within)
+        .filter(|(_, is_secret)| *is_secret)
+        .for_each(|(place, _)| hidden[place].fill(true));
 }
 
 fn find_plain(text: &[u8], kind: TextKind, hidden: &mut [bool]) {
@@ -92,7 +96,8 @@ fn user_secret(text: &[u8], name: Range<usize>) -> Option<Range<usize>> {
 fn oracle_password(text: &[u8], user: Range<usize>) -> Option<Range<usize>> {
     let is_user = [&b":thin:"[..], b":oci:"].iter().any(|driver| text[..user.start].ends_with(driver));
     let rest = text[user.end..].strip_prefix(b"/").filter(|_| is_user)?;
-    let length = rest[..skip(rest, 0, |byte| !byte.is_ascii_whitespace())].iter().rposition(|&byte| byte == b'@')?;
+    let length =
+        rest[..skip(rest, 0, |byte| !byte.is_ascii_whitespace())].iter().rposition(|&byte| byte == b'@')?;
     Some(user.end + 1..user.end + 1 + length)
 }
 
@@ -117,7 +122,10 @@ fn value(text: &[u8], place: Range<usize>, kind: TextKind) -> Option<Range<usize
     };
     let opening = skip(text, start, |byte| byte == b'\\');
     let is_quoted = text.get(opening).is_some_and(|byte| QUOTES.contains(byte));
-    let is_labelled = is_quoted || is_name_quoted && text.get(start) == Some(&b'[') || is_header || matches!(before, Some(b'?' | b'&'));
+    let is_labelled = is_quoted
+        || is_name_quoted && text.get(start) == Some(&b'[')
+        || is_header
+        || matches!(before, Some(b'?' | b'&'));
     let secrecy = Secrecy::of(name, if is_labelled { TextKind::Command } else { kind })?;
     if let Some(end) = collection_end(text, start) {
         let mut items = text[start..end].split(|byte| b"[]{}\\\"',: ".contains(byte));

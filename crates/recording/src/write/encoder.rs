@@ -4,8 +4,9 @@ use super::interner::Interner;
 use super::running_sums::RunningSums;
 use crate::format::chunk::{Chunk, ChunkKind};
 use crate::format::events::{ChunkEncoder, SpanRun};
+use crate::format::sync_calls::SyncCallEncoder;
 use crate::format::transfers::TransferEncoder;
-use crate::model::{Clock, Counter, Event, Mark, Sample, Span, State, StringId, TrackId, Transfer};
+use crate::model::{Clock, Counter, Event, Mark, Sample, Span, State, StringId, SyncCall, TrackId, Transfer};
 
 /// Readers need the spans of a track, and the transfers of a process, in order. So each must go through one encoder.
 pub struct EventEncoder {
@@ -15,6 +16,7 @@ pub struct EventEncoder {
     events: ChunkEncoder,
     tallied: ChunkEncoder,
     transfers: TransferEncoder,
+    sync_calls: SyncCallEncoder,
     /// Set if the part is to have only totals.
     sums: Option<RunningSums>,
 }
@@ -30,9 +32,9 @@ fn take_chunk(kind: ChunkKind, encoder: &mut ChunkEncoder) -> Chunk {
 
 impl EventEncoder {
     pub(super) fn new(interner: Interner, keeps_events: bool) -> Self {
-        let (track_clocks, events, tallied, transfers) = Default::default();
+        let (track_clocks, events, tallied, transfers, sync_calls) = Default::default();
         let sums = (!keeps_events).then(RunningSums::default);
-        Self { interner, track_clocks, events, tallied, transfers, sums }
+        Self { interner, track_clocks, events, tallied, transfers, sync_calls, sums }
     }
 
     /// If not, samples and states are summed until each flush, and no tallied span is written.
@@ -83,6 +85,11 @@ impl EventEncoder {
         self.transfers.put(transfer);
     }
 
+    #[inline]
+    pub fn sync_call(&mut self, call: &SyncCall) {
+        self.sync_calls.put(call);
+    }
+
     pub fn mark(&mut self, mark: &Mark) {
         let clock = self.clock_of(mark.track);
         self.events.mark(mark, clock);
@@ -107,7 +114,10 @@ impl EventEncoder {
     }
 
     pub fn pending_bytes(&self) -> usize {
-        self.events.bytes.len() + self.tallied.bytes.len() + self.transfers.pending_bytes()
+        self.events.bytes.len()
+            + self.tallied.bytes.len()
+            + self.transfers.pending_bytes()
+            + self.sync_calls.bytes.len()
     }
 
     /// Ends the chunks that are under way.
@@ -116,6 +126,7 @@ impl EventEncoder {
         let mut chunks = vec![
             take_chunk(ChunkKind::Events, &mut self.events),
             take_chunk(ChunkKind::TalliedSpans, &mut self.tallied),
+            self.sync_calls.take_chunk(),
         ];
         chunks.extend(self.transfers.take_chunks());
         EncodedEvents(chunks)

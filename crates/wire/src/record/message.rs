@@ -3,7 +3,9 @@
 use crate::Ticks;
 use crate::arch::RegisterValues;
 use crate::field::Field;
-use crate::wrapped::{CommunicatorKind, ParallelStep, Source, TransferMode, TransferStep};
+use crate::wrapped::{
+    CommunicatorKind, ObjectKind, ParallelStep, Source, SyncOperation, TransferMode, TransferStep,
+};
 
 pub(super) const MESSAGE_TAG: u64 = 15;
 
@@ -149,6 +151,8 @@ messages! {
     /// From here on, `handle` stands for a new communicator. With a parent, the key is unique only within that.
     43 NewCommunicator { scope: CommunicatorKind, handle: u64, key: u64, parent: u64, rank: u32, size: u32, side: u8, ticks: Ticks }
     44 ParallelRegion { step: ParallelStep, team: u64, place: u64, ticks: Ticks }
+    /// A call that waited for another thread, or that may have let another thread go on.
+    45 SyncCall { operation: SyncOperation, kind: ObjectKind, number: u64, amount: u64, start: Ticks, end: Ticks }
 
     /// Text: a counter's name and its unit, each ended by a zero, and then some instances' values as floats.
     50 GpuValues { reading: u64 }

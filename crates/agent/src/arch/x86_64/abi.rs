@@ -23,8 +23,6 @@ pub mod relocation {
 
 #[cfg(feature = "on-request")]
 pub mod glibc {
-    /// The symbol version of the current `pthread_cond_*` functions.
-    pub const CONDITION_VERSION: &core::ffi::CStr = c"GLIBC_2.3.2";
     /// Where a mutex keeps the id of its owner, counted in `int`s.
     pub const MUTEX_OWNER: usize = 2;
     /// Where a read-write lock keeps the id of its writer, counted in `int`s.

@@ -106,6 +106,14 @@ macro_rules! pass_entry_to {
 }
 pub(crate) use pass_entry_to;
 
+/// The body of a naked function that goes on to `$body`, and so has no frame of its own.
+macro_rules! jump_to {
+    ($body:ident) => {
+        core::arch::naked_asm!(".cfi_startproc", "jmp {}", ".cfi_endproc", sym $body)
+    };
+}
+pub(crate) use jump_to;
+
 /// As [`pass_entry_to`], but if `$body` returns 0 the call goes on to `$function`, with its own return address.
 macro_rules! answer_or_jump_to {
     ($body:ident, $function:path) => {

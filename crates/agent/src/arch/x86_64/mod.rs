@@ -9,7 +9,7 @@ mod syscall;
 mod tls;
 
 pub use entry::{CallEntry, StackArguments, call_with, stack_pointers_of_jump};
-pub(crate) use entry::{answer_or_jump_to, pass_entry_to, pass_rest_as_array_to};
+pub(crate) use entry::{answer_or_jump_to, jump_to, pass_entry_to, pass_rest_as_array_to};
 pub use memory::{WIDE_BYTES, equal_bytes, prefetch_for_write};
 pub use signal::{Interrupted, KernelSigaction, own_registers};
 pub(crate) use syscall::watch_system_calls;

@@ -26,9 +26,10 @@ pub unsafe fn system_call(number: i64, [a, b, c, d, e, f]: [usize; 6]) -> i64 {
 }
 
 /// The body of a naked `syscall`. It jumps to the address in `$real`, so that it adds no frame. It jumps to `$watched`
-/// instead while `$real` is zero, and for the calls that can install a seccomp filter.
+/// instead while `$real` is zero, and for the calls that can install a seccomp filter. Otherwise `futex` goes
+/// to `$futex`.
 macro_rules! watch_system_calls {
-    ($real:ident, $watched:ident) => {
+    ($real:ident, $watched:ident, $futex:ident) => {
         core::arch::naked_asm!(
             ".cfi_startproc",
             "cmp edi, {seccomp}",
@@ -38,10 +39,14 @@ macro_rules! watch_system_calls {
             "mov r11, qword ptr [rip + {real}]",
             "test r11, r11",
             "jz {watched}",
+            "cmp edi, {futex_number}",
+            "je {futex}",
             "jmp r11",
             ".cfi_endproc",
             seccomp = const libc::SYS_seccomp,
             prctl = const libc::SYS_prctl,
+            futex_number = const libc::SYS_futex,
+            futex = sym $futex,
             real = sym $real,
             watched = sym $watched,
         )

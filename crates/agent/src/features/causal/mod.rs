@@ -13,6 +13,7 @@ mod unwind;
 
 pub use experiment_thread::{on_tick, start_thread, stop_thread};
 pub use progress::{note_launch, note_span, visit};
+pub use sleeps::wrapper_of;
 
 use crate::thread::trace;
 

@@ -37,13 +37,18 @@ macro_rules! timed_waits {
                 // SAFETY: each argument is an integer or a pointer, so it travels in one register.
                 pub static REAL: Next<unsafe extern "C" fn($($argument: usize),*) -> c_int> = unsafe { Next::new($symbol) };
 
-                #[unsafe(no_mangle)]
-                unsafe extern "C" fn $function($($argument: usize),*) -> c_int {
+                pub unsafe extern "C" fn $function($($argument: usize),*) -> c_int {
                     // SAFETY: the program's own call, passed on.
                     around_wait(&REAL, |real| unsafe { real($($argument),*) }, $ending)
                 }
             }
         )*
+
+        /// The wake-ups source exports these functions, and calls these wrappers in place of the real functions.
+        pub fn wrapper_of(name: &core::ffi::CStr) -> Option<usize> {
+            let all = [$(($symbol, $function::$function as *const () as usize)),*];
+            all.into_iter().find(|&(symbol, _)| symbol == name).map(|(_, wrapper)| wrapper)
+        }
 
         /// Sleeps are called in signal handlers, where `dlsym` is not safe.
         pub fn resolve_real_functions() {

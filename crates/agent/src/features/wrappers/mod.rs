@@ -39,6 +39,7 @@ mod span;
 pub use source::LibrarySymbols;
 pub use sources::nccl::is_in_nccl_call;
 pub use sources::threads::around_thread_creation;
+pub use sources::wakeups::futex;
 
 use crate::thread::Thread;
 use sources::SOURCES;

@@ -106,11 +106,12 @@ impl<'a> Binary<'a> {
         const STRINGS: usize = 5;
         const SYMBOLS: usize = 6;
         const GNU_HASH: usize = 0x6fff_fef5;
+        const VERSIONS: usize = 0x6fff_fff0;
         let (entries, strings) = (self.dynamic_address(SYMBOLS)?, self.dynamic_address(STRINGS)?);
         let gnu = self.dynamic_address(GNU_HASH).map(HashTable::Gnu);
         let table = gnu.or_else(|| self.dynamic_address(HASH).map(HashTable::SystemV));
         // SAFETY: the addresses are from its dynamic section.
-        Some(unsafe { Symbols::new(self.bias, entries, strings, table) })
+        Some(unsafe { Symbols::new(self.bias, entries, strings, table, self.dynamic_address(VERSIONS)) })
     }
 
     pub fn imports(&self) -> impl Iterator<Item = Import<'a>> {
@@ -141,7 +142,11 @@ impl<'a> Binary<'a> {
     pub fn while_writable(&self, bytes: Range<usize>, write: impl FnOnce()) {
         let pages = bytes.start & !(PAGE_BYTES - 1)..bytes.end.next_multiple_of(PAGE_BYTES);
         let loads = self.headers.iter().filter(|header| header.p_type == PT_LOAD).zip(self.segments(PT_LOAD));
-        let Some((segment, _)) = { loads }.find(|(_, range)| range.contains(&bytes.start) && bytes.end <= range.end) else { return };
+        let Some((segment, _)) =
+            { loads }.find(|(_, range)| range.contains(&bytes.start) && bytes.end <= range.end)
+        else {
+            return;
+        };
         // The loader protects whole pages only.
         let is_relro =
             self.segments(PT_GNU_RELRO).any(|part| part.start < pages.end && pages.end <= part.end);

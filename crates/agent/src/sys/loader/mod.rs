@@ -8,7 +8,7 @@ mod symbols;
 
 pub use agent::{agent_folder, agent_path};
 pub use binary::{Binary, Import, find_binary, is_agent};
-pub use next::{Next, Real};
+pub use next::{Next, Real, next_definition};
 pub use scope::Scope;
 pub use symbols::{SymbolName, Symbols};
 pub use taut_vendors::function;

@@ -1,5 +1,7 @@
 //! The functions of libc and other libraries that the agent's wrappers hide.
 
+use super::binary::find_binary;
+use super::symbols::SymbolName;
 use core::ffi::{CStr, c_void};
 use core::marker::PhantomData;
 use core::ptr::null_mut;
@@ -33,11 +35,23 @@ impl<F: Copy> Next<F> {
     }
 }
 
+/// The current version of the function that follows the agent, found without `dlsym`. An allocator calls locks, and
+/// `dlsym` may call the allocator. Before glibc 2.36, `dlsym` also gives the oldest version of a function.
+pub fn next_definition(name: &CStr) -> Option<usize> {
+    let (symbol, mut is_after_agent) = (SymbolName::new(name), false);
+    let found = find_binary(|binary| {
+        let found = is_after_agent.then(|| binary.symbols()?.definition(symbol));
+        is_after_agent |= binary.is_agent();
+        found?
+    })?;
+    // SAFETY: only the address is taken.
+    if found.is_indirect { unsafe { function(libc::RTLD_NEXT, name) } } else { Some(found.bytes.start) }
+}
+
 /// The cached address of a hidden function, for callers that look the function up themselves. Zero is unknown.
 pub struct Real(AtomicUsize);
 
 impl Real {
-    #[cfg(feature = "on-request")]
     pub const fn unknown() -> Self {
         Self(AtomicUsize::new(0))
     }

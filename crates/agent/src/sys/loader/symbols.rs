@@ -46,6 +46,8 @@ pub struct Symbols<'a> {
     entries: *const Elf64_Sym,
     strings: *const c_char,
     table: Option<HashTable>,
+    /// The version of each entry, or null.
+    versions: *const u16,
     binary: PhantomData<&'a Elf64_Sym>,
 }
 
@@ -54,6 +56,12 @@ pub struct Symbols<'a> {
 pub struct Symbol<'a> {
     pub entry: &'a Elf64_Sym,
     name: *const c_char,
+}
+
+pub struct Definition {
+    pub bytes: Range<usize>,
+    /// The bytes are code that chooses the function, which only the loader may run.
+    pub is_indirect: bool,
 }
 
 /// A symbol with the place of its hash in a GNU table.
@@ -110,8 +118,22 @@ impl Hashed<'_> {
 impl<'a> Symbols<'a> {
     /// # Safety
     /// The addresses are those that a binary's dynamic section gives, and the binary stays loaded for `'a`.
-    pub unsafe fn new(bias: usize, entries: usize, strings: usize, table: Option<HashTable>) -> Self {
-        Self { bias, entries: entries as *const _, strings: strings as *const _, table, binary: PhantomData }
+    pub unsafe fn new(
+        bias: usize,
+        entries: usize,
+        strings: usize,
+        table: Option<HashTable>,
+        versions: Option<usize>,
+    ) -> Self {
+        let versions = versions.unwrap_or(0) as *const _;
+        Self {
+            bias,
+            entries: entries as *const _,
+            strings: strings as *const _,
+            table,
+            versions,
+            binary: PhantomData,
+        }
     }
 
     /// # Safety
@@ -162,15 +184,44 @@ impl<'a> Symbols<'a> {
     }
 
     fn defines_by_system_v(&self, name: SymbolName) -> bool {
-        let Some(HashTable::SystemV(address)) = self.table else { return false };
+        self.find_system_v(name, |symbol| symbol.is_definition_of(name.text)).is_some()
+    }
+
+    fn find_system_v(&self, name: SymbolName, matches: impl Fn(Symbol) -> bool) -> Option<usize> {
+        let Some(HashTable::SystemV(address)) = self.table else { return None };
         // SAFETY: the table is two counts, the buckets, and for each symbol the next in its bucket.
         unsafe {
             let word = |place: u32| (address as *const u32).add(place as usize).read();
             let first = name.system_v_hash().checked_rem(word(0)).map(|bucket| word(2 + bucket));
             core::iter::successors(first, |index| Some(word(2 + word(0) + index)))
                 .take_while(|&index| index != 0)
-                .any(|index| self.at(index as usize).is_definition_of(name.text))
+                .map(|index| index as usize)
+                .find(|&index| matches(self.at(index)))
         }
+    }
+
+    /// The current version of a symbol that the binary defines.
+    pub fn definition(&self, name: SymbolName) -> Option<Definition> {
+        const OLD_VERSION: u16 = 0x8000;
+        const INDIRECT_FUNCTION: u8 = 10;
+        let matches = |symbol: Symbol| {
+            let index =
+                (core::ptr::from_ref(symbol.entry).addr() - self.entries.addr()) / size_of::<Elf64_Sym>();
+            // SAFETY: the table of versions has an entry for each symbol.
+            symbol.is_definition_of(name.text)
+                && (self.versions.is_null() || unsafe { self.versions.add(index).read() } & OLD_VERSION == 0)
+        };
+        let index = match self.gnu() {
+            Some(gnu) => {
+                self.may_have(name.hash).then(|| self.find_gnu(&gnu, name.hash, name.hash, matches))?
+            }
+            None => self.find_system_v(name, matches),
+        }?;
+        // SAFETY: the index is from the table.
+        let entry = unsafe { self.at(index) }.entry;
+        let start = self.bias.wrapping_add(entry.st_value as usize);
+        let is_indirect = entry.st_info & 15 == INDIRECT_FUNCTION;
+        Some(Definition { bytes: start..start.wrapping_add(entry.st_size as usize), is_indirect })
     }
 
     pub fn defines(&self, name: SymbolName) -> bool {

@@ -2,7 +2,8 @@
 //! ranks.
 //!
 //! A call waits from its start until the last partner that it needs has posted. A send needs its receiver only if the
-//! send was still in progress when the receiver posted. The rest of the call is transfer time.
+//! send was still in progress when the receiver posted, or when the receiver came back into MPI to complete the receive.
+//! The rest of the call is transfer time.
 
 use super::overlap::overlaps_ns;
 use crate::add;
@@ -119,6 +120,12 @@ impl Observer for WaitObserver<'_> {
                     self.early += u64::from(
                         is_receipt && transfer.phase == Phase::Whole && !sums.is_nccl && peer.time > true_end,
                     );
+                    let needs_progress = sums.is_send && peer.call_start <= true_end;
+                    let peer = if needs_progress {
+                        Posting { time: peer.time.max(peer.call_start), ..peer }
+                    } else {
+                        peer
+                    };
                     (!sums.is_send || peer.time <= true_end).then_some(peer)
                 }
                 Partner::Members { last, root, .. } => {

@@ -1,5 +1,6 @@
 //! Reading from `/proc` and from the CPU clocks what no record tells.
 
+mod affinity;
 mod attached;
 mod blocked;
 mod threads;
@@ -9,6 +10,7 @@ pub use attached::observe_attached;
 use crate::os::{
     blocked_registers, clock, command_line_of, executable_mappings, is_alive, read_cpu_clock, read_process,
 };
+use affinity::AffinityPoller;
 use blocked::BlockedStackPoller;
 use taut_config::{Component, Measure};
 use taut_ingest::input::{Observation, Observed};
@@ -61,6 +63,7 @@ impl LiveProcesses for HostProcesses {
 pub struct ProcPoller {
     threads: ThreadPoller,
     blocked: BlockedStackPoller,
+    affinity: AffinityPoller,
     last_poll: u64,
 }
 
@@ -79,6 +82,7 @@ impl ProcPoller {
         let visits = self.threads.visit(tracker, encoder);
         tracker.observe(visits);
         self.blocked.poll(tracker, encoder);
+        self.affinity.poll(now, &tracker.tasks, encoder);
         read_cpu_clocks(tracker);
     }
 

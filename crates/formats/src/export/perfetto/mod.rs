@@ -78,7 +78,7 @@ fn critical_path(request: &Request) -> Vec<PathStretch> {
     is_whole
         .then(|| Replay::if_quick(request.recording, window))
         .flatten()
-        .map(|replay| replay.stretches_of_path())
+        .map(Replay::into_stretches)
         .unwrap_or_default()
 }
 

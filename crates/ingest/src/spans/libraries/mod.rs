@@ -8,6 +8,7 @@ mod nccl;
 mod numa;
 mod openmp;
 mod threads;
+pub mod wakeups;
 
 use taut_config::{Component, Config};
 use taut_recording::Category;
@@ -24,6 +25,7 @@ const SOURCES: [&WrappedSource; Source::ALL.len()] = [
     &locks::SOURCE,
     &files::SOURCE,
     &numa::SOURCE,
+    &wakeups::SOURCE,
 ];
 
 pub const WRAPPED_COMPONENTS: [&Component; SOURCES.len()] = {

@@ -33,37 +33,55 @@ struct FileFunction {
     label: Label,
     role: FileRole,
     real: Real,
+    wrapper: unsafe extern "C" fn(),
+}
+
+/// The wake-ups source exports the `inner` functions, and calls their wrappers in place of the real functions.
+macro_rules! file_wrapper {
+    (exported $name:ident $symbol:literal, $body:expr) => {
+        wrapper!($name as $symbol, 3, $body);
+    };
+    (inner $name:ident $symbol:literal, $body:expr) => {
+        wrapper!($name, 3, $body);
+    };
 }
 
 macro_rules! functions {
-    ($($name:literal: $($symbol:literal)* => $role:expr;)*) => {
+    ($($export:ident $name:literal: $($symbol:literal)* => $role:expr;)*) => {
         static FUNCTIONS: &[&FileFunction] = &[$($({
             static FUNCTION: FileFunction = FileFunction {
                 symbol: symbol!($symbol),
                 label: Label::new(Source::Files, $name),
                 role: $role,
                 real: Real::unknown(),
+                wrapper: wrapped,
             };
             // SAFETY: the table gives each function its role.
-            wrapper!(wrapped as $symbol, 3, |arguments| unsafe { FUNCTION.call(arguments) });
+            file_wrapper!($export wrapped $symbol, |arguments| unsafe { FUNCTION.call(arguments) });
             &FUNCTION
         }),*),*];
     };
 }
 
 functions! {
-    c"open": "open" "open64" "__open_2" "__open64_2" "creat" "creat64" "fopen" "fopen64" => FileRole::Open { path: 0 };
-    c"open": "openat" "openat64" => FileRole::Open { path: 1 };
-    c"read": "read" "__read_chk" "readv" "pread" "pread64" "__pread_chk" "__pread64_chk" "preadv" "preadv64" => FileRole::Move;
-    c"write": "write" "writev" "pwrite" "pwrite64" "pwritev" "pwritev64" => FileRole::Move;
-    c"fsync": "fsync" "fdatasync" => FileRole::Sync;
-    c"fread": "fread" "fread_unlocked" => FileRole::Stream { item_bytes: 1, stream: 3 };
-    c"fread": "__fread_chk" => FileRole::Stream { item_bytes: 2, stream: 4 };
-    c"fwrite": "fwrite" "fwrite_unlocked" => FileRole::Stream { item_bytes: 1, stream: 3 };
+    exported c"open": "open" "open64" "__open_2" "__open64_2" "creat" "creat64" "fopen" "fopen64" => FileRole::Open { path: 0 };
+    exported c"open": "openat" "openat64" => FileRole::Open { path: 1 };
+    inner c"read": "read" "__read_chk" "readv" => FileRole::Move;
+    exported c"read": "pread" "pread64" "__pread_chk" "__pread64_chk" "preadv" "preadv64" => FileRole::Move;
+    inner c"write": "write" "writev" => FileRole::Move;
+    exported c"write": "pwrite" "pwrite64" "pwritev" "pwritev64" => FileRole::Move;
+    exported c"fsync": "fsync" "fdatasync" => FileRole::Sync;
+    exported c"fread": "fread" "fread_unlocked" => FileRole::Stream { item_bytes: 1, stream: 3 };
+    exported c"fread": "__fread_chk" => FileRole::Stream { item_bytes: 2, stream: 4 };
+    exported c"fwrite": "fwrite" "fwrite_unlocked" => FileRole::Stream { item_bytes: 1, stream: 3 };
 }
 
 fn resolve_real_functions() {
     FUNCTIONS.iter().for_each(|function| _ = function.real());
+}
+
+pub fn wrapper_of(name: &core::ffi::CStr) -> Option<usize> {
+    FUNCTIONS.iter().find(|function| function.symbol == name).map(|function| function.wrapper as usize)
 }
 
 impl FileFunction {

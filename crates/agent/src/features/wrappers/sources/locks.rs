@@ -5,8 +5,8 @@ use crate::features::wrappers::arguments::Arguments;
 use crate::features::wrappers::source::WrappedSource;
 use crate::features::wrappers::span::{Label, recording};
 use crate::ring::identity;
-use crate::sys::loader::{self, Real, Scope};
-use core::ffi::{CStr, c_char, c_int, c_void};
+use crate::sys::loader::{Real, next_definition};
+use core::ffi::{CStr, c_int};
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use taut_wire::Features;
 use taut_wire::wrapped::{Attribute, Source};
@@ -27,15 +27,16 @@ struct LockFunction {
     label: Label,
     role: LockRole,
     real: Real,
+    wrapper: unsafe extern "C" fn(),
 }
 
 macro_rules! functions {
     ($($name:literal $role:ident),* $(,)?) => {
         static FUNCTIONS: &[&LockFunction] = &[$({
             static FUNCTION: LockFunction =
-                LockFunction { label: Label::new(Source::Locks, symbol!($name)), role: LockRole::$role, real: Real::unknown() };
+                LockFunction { label: Label::new(Source::Locks, symbol!($name)), role: LockRole::$role, real: Real::unknown(), wrapper: wrapped };
             // SAFETY: the table gives each function its role.
-            wrapper!(wrapped as $name, 3, |arguments| unsafe { FUNCTION.call(arguments) });
+            wrapper!(wrapped, 3, |arguments| unsafe { FUNCTION.call(arguments) });
             &FUNCTION
         }),*];
     };
@@ -66,22 +67,14 @@ fn signaller(condition: usize) -> Option<&'static AtomicU32> {
     SIGNALLERS.get(condition.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 52)
 }
 
-/// Before glibc 2.36, `dlsym` gives the oldest version of a function, and the conditions of that version have another
-/// layout.
-fn current_version(name: &CStr) -> Option<usize> {
-    type Find = unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char) -> usize;
-    // SAFETY: this is the signature of `dlvsym`, which only glibc has. A failure is cleared.
-    unsafe {
-        let find = loader::function::<Find>(libc::RTLD_DEFAULT, c"dlvsym")?;
-        let address = find(libc::RTLD_NEXT, name.as_ptr(), glibc::CONDITION_VERSION.as_ptr());
-        libc::dlerror();
-        (address != 0).then_some(address)
-    }
+/// The wake-ups source exports these functions, and calls these wrappers in place of the real functions.
+pub fn wrapper_of(name: &CStr) -> Option<usize> {
+    FUNCTIONS.iter().find(|function| function.label.name == name).map(|function| function.wrapper as usize)
 }
 
 impl LockFunction {
     fn real(&self) -> Option<usize> {
-        self.real.get_or(|| current_version(self.label.name).or_else(|| Scope::NEXT.find(self.label.name)))
+        self.real.get_or(|| next_definition(self.label.name))
     }
 
     /// # Safety

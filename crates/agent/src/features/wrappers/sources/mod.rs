@@ -12,6 +12,7 @@ pub mod nccl;
 mod numa;
 mod openmp;
 pub mod threads;
+pub mod wakeups;
 
 use super::source::WrappedSource;
 
@@ -27,4 +28,5 @@ pub const SOURCES: &[WrappedSource] = &[
     locks::SOURCE,
     #[cfg(feature = "on-request")]
     numa::SOURCE,
+    wakeups::SOURCE,
 ];

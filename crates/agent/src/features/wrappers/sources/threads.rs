@@ -23,6 +23,7 @@ fn resolve_real_functions() {
 
 pub fn around_thread_creation(create: impl FnOnce() -> c_int) -> c_int {
     static LABEL: Label = Label::new(Source::Threads, c"pthread_create");
+    super::wakeups::note_thread_creation();
     LABEL.around(create)
 }
 

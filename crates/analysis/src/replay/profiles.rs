@@ -13,11 +13,11 @@ const BLOCKED_PERIOD_NS: u64 = 4_000_000;
 const ALIKE_NS: u64 = 1 << 18;
 pub const NONE: u32 = u32::MAX;
 
-pub struct Pools {
+pub struct Profiles {
     pub of_nodes: Vec<u32>,
     /// By lane and sample. A thread's samples as it spins in a wait have none.
     pub of_samples: Vec<Vec<u32>>,
-    /// Of each pool's samples.
+    /// Of each profile's samples.
     pub weights: Vec<f64>,
 }
 
@@ -27,10 +27,10 @@ fn class(ns: u64) -> usize {
     2 * ns.ilog2() as usize + (ns >> (ns.ilog2() - 1) & 1) as usize
 }
 
-impl Pools {
+impl Profiles {
     /// Each lane's samples are in order.
     pub fn of(graph: &Graph, contents: &[Contents]) -> Self {
-        let mut pools =
+        let mut profiles =
             Self { of_nodes: vec![NONE; graph.nodes.len()], of_samples: Vec::new(), weights: Vec::new() };
         for (nodes, Contents { samples, .. }) in graph.lanes.iter().zip(contents) {
             let running =
@@ -53,14 +53,14 @@ impl Pools {
                     of_samples.push(NONE);
                     continue;
                 }
-                let pool = class_of(node)
-                    .map_or(&mut pools.of_nodes[node], |(kind, class)| &mut shared[kind][class]);
-                if *pool == NONE {
-                    *pool = pools.weights.len() as u32;
-                    pools.weights.push(0.0);
+                let profile = class_of(node)
+                    .map_or(&mut profiles.of_nodes[node], |(kind, class)| &mut shared[kind][class]);
+                if *profile == NONE {
+                    *profile = profiles.weights.len() as u32;
+                    profiles.weights.push(0.0);
                 }
-                pools.weights[*pool as usize] += sample.weight.max(1) as f64;
-                of_samples.push(*pool);
+                profiles.weights[*profile as usize] += sample.weight.max(1) as f64;
+                of_samples.push(*profile);
             }
             for node in
                 (nodes.start + 1..nodes.end).filter(|&node| graph.nodes[node].is_work || graph.is_sleep(node))
@@ -69,11 +69,11 @@ impl Pools {
                     let near = [class, class + 1, class.saturating_sub(1)]
                         .into_iter()
                         .filter_map(|class| shared[kind].get(class));
-                    pools.of_nodes[node] = near.copied().find(|&pool| pool != NONE).unwrap_or(NONE);
+                    profiles.of_nodes[node] = near.copied().find(|&profile| profile != NONE).unwrap_or(NONE);
                 }
             }
-            pools.of_samples.push(of_samples);
+            profiles.of_samples.push(of_samples);
         }
-        pools
+        profiles
     }
 }

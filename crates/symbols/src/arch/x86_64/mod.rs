@@ -1,5 +1,9 @@
 //! Registers, call instructions and prologues on x86-64.
 
+mod spin;
+
+pub(crate) use spin::{SPIN_LOOP_BYTES, is_spin_loop};
+
 // DWARF's numbers for the registers.
 pub(crate) const FRAME_POINTER: u16 = 6;
 pub(crate) const STACK_POINTER: u16 = 7;

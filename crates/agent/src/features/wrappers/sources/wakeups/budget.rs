@@ -1,0 +1,132 @@
+//! Sending a thread's calls to the collector, up to a rate.
+
+use crate::ring::arena;
+use crate::thread::{self, FeatureState, Place, Thread};
+use core::cell::Cell;
+use taut_wire::record::SyncCall;
+use taut_wire::wrapped::{ObjectKind, Source, SyncOperation};
+use taut_wire::{Features, Ticks};
+
+/// About 50 ms, or 130 ms where ticks are nanoseconds.
+const PERIOD: Ticks = Ticks::from_raw(1 << 27);
+const CALLS_PER_PERIOD: u32 = 4096;
+const FREE_LOCKS_PER_PERIOD: u32 = 128;
+/// Past its share of free locks, a thread reads the clock again only after this many more.
+const SKIPPED_LOCKS: u32 = 256;
+
+pub type Object = (ObjectKind, u64);
+
+struct Budget {
+    period_start: Cell<Ticks>,
+    calls: Cell<u32>,
+    free_locks: Cell<u32>,
+    locks_to_skip: Cell<u32>,
+    /// Calls that were left out, since `thinned_from`.
+    thinned: Cell<u32>,
+    thinned_from: Cell<Ticks>,
+    /// The lock or semaphore that the thread last had to wait for, until the thread releases it.
+    held: Cell<u64>,
+}
+
+// SAFETY: all zero is valid, every field is in a cell, and no other type has this place.
+unsafe impl FeatureState for Budget {
+    const PLACE: Place = Place::of_source(Source::Wakeups);
+}
+
+#[inline(always)]
+pub fn is_on() -> bool {
+    arena::is_known_to_record(Features::of(Source::Wakeups))
+}
+
+impl Budget {
+    fn renew(&self, now: Ticks) {
+        if now.since(self.period_start.get()) >= PERIOD {
+            self.period_start.set(now);
+            self.calls.set(0);
+            self.free_locks.set(0);
+        }
+    }
+
+    fn leave_out(&self, now: Ticks) {
+        if self.thinned.replace(self.thinned.get().saturating_add(1)) == 0 {
+            self.thinned_from.set(now);
+        }
+    }
+}
+
+/// The time at which a call starts, or None if the thread has used up its budget.
+#[inline]
+pub fn start() -> Option<Ticks> {
+    let now = arena::ticks();
+    let Some(thread) = thread::existing() else { return Some(now) };
+    let budget = thread.feature::<Budget>();
+    budget.renew(now);
+    let is_within = budget.calls.get() < CALLS_PER_PERIOD;
+    if !is_within {
+        budget.leave_out(now);
+    }
+    is_within.then_some(now)
+}
+
+/// Records a call that ends now.
+#[inline(never)]
+pub fn record(operation: SyncOperation, (kind, number): Object, amount: u64, start: Ticks) {
+    let end = arena::ticks();
+    let Some(thread) = thread::current() else { return };
+    let budget = thread.feature::<Budget>();
+    report_thinned(&thread, start);
+    budget.calls.set(budget.calls.get().saturating_add(1));
+    if !thread.trace.send_without_waiting(&SyncCall { operation, kind, number, amount, start, end }) {
+        budget.leave_out(start);
+    }
+}
+
+#[inline(always)]
+fn report_thinned(thread: &Thread, end: Ticks) {
+    let budget = thread.feature::<Budget>();
+    let (amount, start) = (budget.thinned.get().into(), budget.thinned_from.get());
+    let thinned =
+        || SyncCall { operation: SyncOperation::Thinned, amount, start, end, ..SyncCall::default() };
+    if amount > 0 && thread.trace.send_without_waiting(&thinned()) {
+        budget.thinned.set(0);
+    }
+}
+
+/// Whether the thread takes free locks so often that this one is not even to be timed.
+#[inline(always)]
+pub fn skips_free_lock() -> bool {
+    let skip = |left: &Cell<u32>| left.get().checked_sub(1).map(|fewer| left.set(fewer)).is_some();
+    thread::existing().is_some_and(|thread| skip(&thread.feature::<Budget>().locks_to_skip))
+}
+
+/// Free locks show where workers take their tasks. Long tasks matter most, so few of these calls are enough.
+pub fn record_free_lock(lock: usize) {
+    let Some(thread) = thread::current() else { return };
+    let (budget, now) = (thread.feature::<Budget>(), arena::ticks());
+    budget.renew(now);
+    if budget.free_locks.get() < FREE_LOCKS_PER_PERIOD {
+        budget.free_locks.set(budget.free_locks.get() + 1);
+        record(SyncOperation::Take, (ObjectKind::Address, lock as u64), 0, now);
+    } else {
+        budget.locks_to_skip.set(SKIPPED_LOCKS);
+    }
+}
+
+/// The release of this object is then recorded even if no thread waits, so that its critical section is known.
+pub fn note_held((_, address): Object) {
+    thread::existing().inspect(|thread| thread.feature::<Budget>().held.set(address));
+}
+
+#[inline(always)]
+pub fn take_held((_, address): Object) -> bool {
+    let take = |held: &Cell<u64>| held.get() == address && held.replace(0) != 0;
+    thread::existing().is_some_and(|thread| take(&thread.feature::<Budget>().held))
+}
+
+pub fn on_thread_exit(thread: &Thread) {
+    let budget = thread.feature::<Budget>();
+    [&budget.calls, &budget.free_locks, &budget.locks_to_skip, &budget.thinned]
+        .iter()
+        .for_each(|count| count.set(0));
+    budget.held.set(0);
+}

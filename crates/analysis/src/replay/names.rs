@@ -1,0 +1,59 @@
+//! The names of spans, functions and programs. Their numbers hold across parts, and across the segments of a run.
+
+use crate::call_tree::{CallTree, StackImporter};
+use rustc_hash::FxHashMap;
+use taut_recording::{Category, ProcessId, Recording, StackId, program_name};
+
+/// The names and categories of spans.
+#[derive(Default)]
+pub struct Labels {
+    pub all: Vec<(String, Category)>,
+    numbers: FxHashMap<(String, Category), u32>,
+}
+
+impl Labels {
+    pub fn number(&mut self, name: &str, category: Category) -> u32 {
+        *self.numbers.entry((name.into(), category)).or_insert_with_key(|key| {
+            self.all.push(key.clone());
+            self.all.len() as u32 - 1
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Names<'a> {
+    pub labels: Labels,
+    pub tree: CallTree,
+    /// The file names of executables.
+    pub programs: Vec<String>,
+    /// By part and process: its place in `programs`.
+    of_processes: Vec<Vec<usize>>,
+    /// By part.
+    importers: Vec<StackImporter<'a>>,
+}
+
+impl<'a> Names<'a> {
+    pub fn of(recording: &'a Recording) -> Self {
+        let (mut names, mut places) = (Self::default(), FxHashMap::default());
+        for catalog in recording.parts.iter().map(|part| &part.catalog) {
+            let own = catalog.processes.iter().map(|process| {
+                *places.entry(program_name(catalog.text(process.command))).or_insert_with_key(|name| {
+                    names.programs.push(name.clone());
+                    names.programs.len() - 1
+                })
+            });
+            names.of_processes.push(own.collect());
+            names.importers.push(StackImporter::new(catalog));
+        }
+        names
+    }
+
+    /// The place of a part's stack in the call tree.
+    pub fn node(&mut self, part: u32, stack: StackId) -> u32 {
+        self.importers[part as usize].node(stack, &mut self.tree).0 as u32
+    }
+
+    pub fn program(&self, part: u32, process: ProcessId) -> usize {
+        self.of_processes[part as usize][process.0 as usize]
+    }
+}

@@ -1,0 +1,175 @@
+//! One stretch of a run, in memory: its graph, and what gives its time names.
+
+use super::activity::Activity;
+use super::channels::{self, Peers};
+use super::cores::{self, Placement};
+use super::gather::{self, Contents, Events, Model, Owner};
+use super::graph::Graph;
+use super::names::Names;
+use super::pauses::{self, Pause};
+use super::plan::{Dependency, FIRST_BARRIER, Plan, Point};
+use super::polling::Poller;
+use super::profiles::Profiles;
+use super::{
+    barriers, deadlines, inference, lifecycle, locks, messages, overhead, pools, spinning, streams, teams,
+    wakeups,
+};
+use rayon::prelude::*;
+use taut_recording::{Error, ProcessId, Recording, SyncOperation, Window};
+
+/// What a segment found out about the recording.
+#[derive(Clone, Copy, Default)]
+pub struct Evidence {
+    pub has_states: bool,
+    pub has_gpu_work: bool,
+    pub has_launches: bool,
+    pub transfers_without_partner: u64,
+    pub thinned_calls: u64,
+}
+
+pub struct Segment<'a> {
+    pub window: Window,
+    pub graph: Graph,
+    /// By lane.
+    pub contents: Vec<Contents>,
+    pub processes: Vec<ProcessId>,
+    /// By lane, for the lanes of threads, which come first.
+    pub placements: Vec<Placement>,
+    pub names: Names<'a>,
+    pub profiles: Profiles,
+    /// By node: the share of its time that is the program's own.
+    pub net_shares: Vec<f32>,
+    pub evidence: Evidence,
+}
+
+impl<'a> Segment<'a> {
+    pub fn of(recording: &'a Recording, window: Window, names: Names<'a>) -> Result<Self, Error> {
+        let (mut run, mut parts) = gather::gather(recording, window, names)?;
+        let mut evidence = evidence_of(&parts);
+        let mut collectives = messages::Collectives::default();
+        for events in &mut parts {
+            for (process, gpu) in std::mem::take(&mut events.gpus) {
+                let (kernels, ends) = streams::connect(&mut run, events, gpu);
+                kernels
+                    .into_iter()
+                    .for_each(|kernel| collectives.entry(kernel.launch.lane).or_default().push(kernel));
+                events.gpu_ends.insert(process, ends);
+            }
+        }
+        evidence.transfers_without_partner = messages::connect(&mut run, recording, &parts, &collectives)?;
+        let (teams, peers) = (barriers::connect(&mut run, &parts), Peers::of(&parts));
+        run.plan.settle();
+        let mut last = connect_threads(&mut run, &mut parts, &peers);
+        run.plan.settle();
+        pools::connect(&mut run, &parts, &peers, &teams);
+        let placements = cores::placements(&parts);
+        drop(parts);
+
+        let Model { mut plan, mut contents, mut names } = run;
+        let streams = (0..).zip(&plan.lanes).skip(placements.len());
+        last.extend(streams.map(|(lane, own)| Point { lane, time: own.end }.known()));
+        plan.barrier_at(window.to, &last);
+        plan.settle();
+        let put_in_order = |lane: &mut Contents| {
+            lane.spans.sort_by_key(|span| (span.start, std::cmp::Reverse(span.end)));
+            lane.handed.sort_unstable();
+        };
+        let (graph, ()) = rayon::join(|| Graph::of(plan), || contents.par_iter_mut().for_each(put_in_order));
+        teams::adopt_callers(&mut contents, &mut names.tree);
+        let net_shares = || overhead::net_shares(&graph, &contents, &names.labels.all, recording);
+        let (net_shares, profiles) = rayon::join(net_shares, || Profiles::of(&graph, &contents));
+        let process = |lane: &Contents| match (lane.owner, &recording.parts[lane.part as usize].catalog) {
+            (Owner::Thread(thread), catalog) => catalog[thread].process,
+            (Owner::Stream(track), catalog) => catalog[track].process,
+        };
+        let processes = contents.iter().map(process).collect();
+        Ok(Self { window, graph, contents, processes, placements, names, profiles, net_shares, evidence })
+    }
+
+    /// The place of a lane's program in the names.
+    pub fn program(&self, lane: usize) -> usize {
+        self.names.program(self.contents[lane].part, self.processes[lane])
+    }
+}
+
+fn evidence_of(parts: &[Events]) -> Evidence {
+    let work = || parts.iter().flat_map(|events| events.gpus.values()).flat_map(|gpu| &gpu.work);
+    let calls = parts.iter().flat_map(|events| &events.threads).flat_map(|thread| &thread.sync_calls);
+    Evidence {
+        has_states: parts.iter().any(Events::has_states),
+        has_gpu_work: work().next().is_some(),
+        has_launches: work().any(|work| work.launch.is_some()),
+        transfers_without_partner: 0,
+        thinned_calls: calls
+            .filter(|call| call.operation == SyncOperation::Thinned)
+            .fold(0, |sum, call| call.amount.saturating_add(sum)),
+    }
+}
+
+/// Adds the waits of threads that no span explains. Returns what the end of the run needs.
+fn connect_threads(run: &mut Model, parts: &mut [Events], peers: &Peers) -> Vec<Dependency> {
+    let Model { plan, contents, names } = run;
+    let mut all = Vec::from_iter(parts.iter_mut().flat_map(|events| pauses::find(plan, contents, events)));
+    let (from, mut lock_count) = (plan.window.from, 0);
+    parts.iter().for_each(|events| wakeups::pair_objects(events, &mut all));
+    channels::pair(parts, peers, &mut all, from);
+    for events in &*parts {
+        events.lanes().for_each(|lane| all[lane as usize].sort_by_key(|pause| (pause.start, pause.end)));
+        wakeups::pair_children(events, &mut all, from);
+        for lane in events.lanes() {
+            let (own, place, period_ns) =
+                (&mut all[lane as usize], lane as usize, events.catalog.run.sample_period_ns);
+            own.sort_by_key(|pause| (pause.start, pause.end));
+            spinning::add_pauses(own, &mut contents[place], &plan.lanes[place], &names.tree, period_ns);
+            pauses::put_in_order(own, plan, lane);
+        }
+    }
+    // The critical sections are waits too, so they join the plan only after the inference that searches it.
+    let mut sections = Plan {
+        window: plan.window,
+        lanes: plan.lanes.iter().map(|_| Default::default()).collect(),
+        ..Plan::default()
+    };
+    let mut last = Vec::new();
+    for events in &*parts {
+        locks::connect(&mut sections, events, &locks::find(events), &mut all, &mut lock_count);
+        wakeups::pair_polls(events, &mut all);
+        let (activity, lanes) =
+            (Activity::of(events, contents, &all), events.first_lane as usize..events.lanes().end as usize);
+        inference::infer(plan, events, &activity, &mut all[lanes.clone()]);
+        events.lanes().for_each(|lane| spinning::connect(&mut all[lane as usize], lane, &activity, events));
+        merge_polls(plan, contents, &activity, &mut all);
+        last.extend(lifecycle::connect(plan, events, &all[lanes]));
+    }
+    plan.sections = sections.sections;
+    plan.lanes.iter_mut().zip(sections.lanes).for_each(|(own, other)| own.waits.extend(other.waits));
+    last
+}
+
+fn merge_polls(plan: &Plan, contents: &[Contents], activity: &Activity, all: &mut [Vec<Pause>]) {
+    let events = activity.events;
+    if !all[events.first_lane as usize..events.lanes().end as usize].iter().flatten().any(Pause::is_timeout) {
+        return;
+    }
+    let mut awaited = vec![Vec::new(); events.threads.len()];
+    let of_pauses =
+        all.iter().flatten().filter(|pause| pause.section.is_none()).filter_map(|pause| pause.cause);
+    let of_pauses = of_pauses.filter(|cause| !cause.is_inferred).map(|cause| cause.point);
+    let of_spans = plan
+        .dependencies
+        .iter()
+        .map(|dependency| dependency.point)
+        .filter(|point| point.lane < FIRST_BARRIER);
+    for point in of_pauses.chain(of_spans).filter(|point| events.lanes().contains(&point.lane)) {
+        awaited[events.thread(point.lane).0 as usize].push(point.time);
+    }
+    for (lane, awaited) in events.lanes().zip(&mut awaited) {
+        awaited.sort_unstable();
+        let (info, thread, place) =
+            (&events.catalog[events.thread(lane)], events.of_lane(lane), lane as usize);
+        let (end, is_cut_off) = (plan.lanes[place].end, info.end.is_none_or(|end| end > plan.window.to));
+        all[place] = Poller { lane, thread, contents: &contents[place], activity, awaited, end, is_cut_off }
+            .merge(&all[place]);
+        deadlines::connect(&mut all[place], thread, lane, info.start);
+    }
+}
