@@ -254,6 +254,10 @@ impl Channel {
 
     #[cold]
     pub fn count_lost(&self) {
+        // A process that outlives the recording loses nothing of it.
+        if arena::is_detached() {
+            return;
+        }
         // A thread may have taken over a ring, and have no ids to write under.
         match self.slot().filter(|_| identity::ids().is_some()) {
             Some(slot)

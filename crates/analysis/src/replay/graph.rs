@@ -208,7 +208,9 @@ impl Graph {
                 let edges = &mut self.edges[edges];
                 edges.iter_mut().for_each(|edge| edge.ns = edge.ns.min(room(edge)));
                 if let Some(latest) = edges.iter_mut().min_by_key(|edge| room(edge) - edge.ns) {
-                    self.stretched += u64::from(room(latest) - latest.ns > STRETCH_NS);
+                    self.stretched += u64::from(
+                        room(latest) - latest.ns > STRETCH_NS && node as usize + 1 < self.nodes.len(),
+                    );
                     latest.ns = room(latest);
                 }
                 is_done[node as usize] = true;

@@ -35,6 +35,14 @@ fn timeout(pause: &Pause) -> Option<u64> {
     (ns >= MILLISECOND && ns % MILLISECOND < 2 * HANDOVER_NS + ns / 1000).then_some(ns / MILLISECOND)
 }
 
+/// Whether the output of one thread's process is the input of the other's.
+fn share_a_pipe(events: &Events, one: usize, other: usize) -> bool {
+    let pipes = |thread: usize| events.catalog.standard_pipes.get(&events.catalog.threads[thread].process);
+    let feeds =
+        |[_, output]: &[Option<u64>; 2], [input, _]: &[Option<u64>; 2]| output.is_some() && output == input;
+    pipes(one).zip(pipes(other)).is_some_and(|(one, other)| feeds(one, other) || feeds(other, one))
+}
+
 /// What each CPU runs or last ran, as time goes on.
 pub struct Cpus<'a> {
     runs: std::iter::Peekable<std::slice::Iter<'a, State>>,
@@ -121,7 +129,9 @@ pub fn infer(plan: &Plan, events: &Events, activity: &Activity, all: &mut [Vec<P
             if chance > 0.0 || chances.len() < MAX_PAIRS {
                 chances.insert((thread, point.lane), chance + 1.0);
             }
+            let is_other_end = pause.reason == Reason::Stream && share_a_pipe(events, thread, other);
             let signs = [
+                (is_other_end, 5.0),
                 (hands_over, 3.0),
                 (is_kin != is_stream, 4.0),
                 (run.end + HANDOVER_NS >= end, 2.0),
@@ -132,13 +142,15 @@ pub fn infer(plan: &Plan, events: &Events, activity: &Activity, all: &mut [Vec<P
                     + 3.0 * chance / counts[thread],
                 point,
                 hands_over,
+                is_other_end,
             ))
         };
         let mut wakers = Vec::from_iter(cpus.just_before(end).filter_map(weigh));
         wakers.sort_by(|a, b| b.0.total_cmp(&a.0).then(b.1.time.cmp(&a.1.time)));
-        if let Some(&(score, point, hands_over)) = wakers.first() {
+        if let Some(&(score, point, hands_over, is_other_end)) = wakers.first() {
             // Only another thread can end these waits.
             let needs_thread = pause.reason == Reason::Thread
+                || is_other_end
                 || call.is_some_and(|call| call.object.kind == ObjectKind::Pipe);
             let is_clear =
                 wakers.get(1).is_none_or(|next| next.0 + CLEAR_LEAD <= score || next.1.lane == point.lane);

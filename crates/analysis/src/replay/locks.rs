@@ -1,9 +1,9 @@
 //! Locks and the GIL, as resources that a replay may hand out in another order.
 //!
-//! Only contended locks are recorded. So a critical section is known if its thread had to wait for the lock, and
-//! otherwise from the moment when another thread began to wait.
+//! A critical section is known if its thread had to wait for the lock, or if the agent happened to record that the lock
+//! was free. Otherwise it is known only from the moment when another thread began to wait.
 
-use super::gather::Events;
+use super::gather::{Events, ThreadEvents};
 use super::pauses::Pause;
 use super::plan::{LaneId, Plan, Point, Section};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -12,13 +12,16 @@ use taut_recording::{ObjectKind, ProcessId, SyncCall, SyncOperation};
 /// A woken thread that finds the lock taken again waits again within this time.
 const RETRY_NS: u64 = 30_000;
 
+/// A section that nobody waited for is left out if it is shorter.
+const SHORTEST_SECTION_NS: u64 = 20_000;
+
 pub type Address = (ProcessId, u64);
 
 #[derive(Default)]
 struct Use {
     has_plain_waits: bool,
     has_lock_waits: bool,
-    /// Up to two threads that released it after waiting for it.
+    /// Up to two threads that released it while they held it.
     unlockers: [Option<LaneId>; 2],
 }
 
@@ -26,7 +29,8 @@ fn address_of(call: &SyncCall, events: &Events, lane: LaneId) -> Option<Address>
     (call.object.kind == ObjectKind::Address).then(|| (events.process(lane), call.object.number))
 }
 
-/// A mutex is a lock. So is a semaphore that several threads wait for and then post themselves.
+/// A mutex is a lock. So is anything that several threads take and then release themselves, as Python does with
+/// semaphores.
 pub fn find(events: &Events) -> FxHashSet<Address> {
     let mut uses = FxHashMap::<Address, Use>::default();
     for (lane, call) in
@@ -47,17 +51,26 @@ pub fn find(events: &Events) -> FxHashSet<Address> {
     uses.into_iter().filter(|(_, own)| is_lock(own)).map(|(address, _)| address).collect()
 }
 
+fn is_release(call: &SyncCall) -> bool {
+    matches!(call.operation, SyncOperation::Wake | SyncOperation::Unlock)
+}
+
 /// Makes one pause of a wait for a lock, its timeouts and its retries.
 fn join_retries(
     pauses: &mut Vec<Pause>,
-    lock_of: impl Fn(&Pause) -> Option<Address>,
-    has_released: impl Fn(u32, u32) -> bool,
+    thread: &ThreadEvents,
+    lock_in: impl Fn(&SyncCall) -> Option<Address>,
 ) {
     pauses.dedup_by(|next, before| {
-        let is_retry = lock_of(before).is_some()
-            && lock_of(before) == lock_of(next)
-            && next.start.saturating_sub(before.end) < RETRY_NS
-            && before.call.zip(next.call).is_some_and(|(before, next)| !has_released(before, next));
+        let Some((from, to)) = before.call.zip(next.call) else { return false };
+        let Some([first, between @ .., second]) = thread.sync_calls.get(from as usize..=to as usize) else {
+            return false;
+        };
+        let is_retry = lock_in(first).is_some()
+            && lock_in(first) == lock_in(second)
+            && !between.iter().any(is_release)
+            && (first.operation == SyncOperation::Timeout
+                || second.start.saturating_sub(first.end) < RETRY_NS);
         if is_retry {
             *before = Pause { start: before.start, ..*next };
         }
@@ -65,10 +78,12 @@ fn join_retries(
     });
 }
 
+#[derive(Clone, Copy)]
 enum Change {
-    /// The place of the thread's pause.
-    Acquired(usize),
-    Released,
+    /// With the place of the thread's pause if it waited, and the time of the release if that is known.
+    Acquired { pause: Option<usize>, release: Option<u64> },
+    /// `is_paired`: an `Acquired` has this release.
+    Released { is_paired: bool },
 }
 
 /// Gives each wait for a lock its critical section, and adds the sections of the holders. `first_lock` counts the locks.
@@ -81,33 +96,32 @@ pub fn connect(
 ) {
     let mut changes = FxHashMap::<Address, Vec<(Point, Change)>>::default();
     for lane in events.lanes() {
-        let thread = events.of_lane(lane);
+        let (thread, own) = (events.of_lane(lane), &mut pauses[lane as usize]);
         let lock_in =
             |call: &SyncCall| address_of(call, events, lane).filter(|address| locks.contains(address));
-        let is_release =
-            |call: &&SyncCall| matches!(call.operation, SyncOperation::Wake | SyncOperation::Unlock);
-        let has_released = |from: u32, to: u32| {
-            thread
-                .sync_calls
-                .get(from as usize..to as usize)
-                .unwrap_or_default()
-                .iter()
-                .any(|call| is_release(&call))
-        };
-        join_retries(&mut pauses[lane as usize], |pause| lock_in(pause.call(thread)?), has_released);
-        for (place, pause) in pauses[lane as usize].iter().enumerate() {
-            let call = pause.call(thread).filter(|call| call.operation != SyncOperation::Timeout);
-            if let Some(lock) = call.and_then(lock_in) {
-                changes
-                    .entry(lock)
-                    .or_default()
-                    .push((Point { lane, time: pause.end }, Change::Acquired(place)));
-            }
-        }
-        for (lock, call) in
-            thread.sync_calls.iter().filter(is_release).filter_map(|call| Some((lock_in(call)?, call)))
+        join_retries(own, thread, lock_in);
+        let of_calls = FxHashMap::from_iter(
+            own.iter().enumerate().filter_map(|(place, pause)| Some((pause.call?, place))),
+        );
+        // By lock: the place of this thread's latest acquisition among the lock's changes.
+        let mut held = FxHashMap::default();
+        for (place, call, lock) in
+            (0..).zip(&thread.sync_calls).filter_map(|(place, call)| Some((place, call, lock_in(call)?)))
         {
-            changes.entry(lock).or_default().push((Point { lane, time: call.start }, Change::Released));
+            let (all, pause) = (changes.entry(lock).or_default(), of_calls.get(&place).copied());
+            if is_release(call) {
+                let acquired =
+                    held.remove(&lock).filter(|_| call.amount == 1).map(|place: usize| &mut all[place].1);
+                let is_paired = acquired.is_some();
+                if let Some(Change::Acquired { release, .. }) = acquired {
+                    *release = Some(call.start);
+                }
+                all.push((Point { lane, time: call.start }, Change::Released { is_paired }));
+            } else if pause.is_some() || call.operation != SyncOperation::Timeout {
+                held.insert(lock, all.len());
+                let time = pause.map_or(call.end, |pause| own[pause].end);
+                all.push((Point { lane, time }, Change::Acquired { pause, release: None }));
+            }
         }
     }
     for mut changes in changes.into_values() {
@@ -118,33 +132,29 @@ pub fn connect(
 }
 
 fn add_sections(plan: &mut Plan, lock: u32, changes: &[(Point, Change)], pauses: &mut [Vec<Pause>]) {
-    let (from, to, mut first_waiter) = (plan.window.from, plan.window.to, u64::MAX);
-    for (place, (point, change)) in changes.iter().enumerate().rev() {
-        let own = |other: Option<&'_ (Point, Change)>| {
-            other
-                .filter(|(other, _)| other.lane == point.lane)
-                .map(|(point, change)| (*point, matches!(change, Change::Released)))
-        };
-        let before = place.checked_sub(1).map(|before| &changes[before]);
-        match *change {
-            Change::Acquired(pause) => {
-                let release =
-                    own(changes.get(place + 1)).filter(|&(point, is_release)| is_release && point.time <= to);
+    let (window, mut first_waiter) = (plan.window, u64::MAX);
+    for (place, &(point, change)) in changes.iter().enumerate().rev() {
+        let until = |time: u64| Point { time: time.clamp(window.from, window.to), ..point };
+        let (start, end) = match change {
+            Change::Acquired { pause: Some(pause), release } => {
                 let pause = &mut pauses[point.lane as usize][pause];
-                pause.section =
-                    Some(plan.add_section(Section { lock, release: release.map(|(point, _)| point) }));
+                pause.section = Some(plan.add_section(Section { lock, release: release.map(until) }));
                 first_waiter = first_waiter.min(pause.start);
+                continue;
             }
-            Change::Released if own(before).is_some_and(|(_, is_release)| !is_release) => {}
-            Change::Released => {
-                let start = first_waiter.max(before.map_or(0, |(before, _)| before.time)).max(from);
-                if start < point.time && point.time <= to {
-                    let section = plan.add_section(Section { lock, release: Some(*point) });
-                    plan.instant(Point { time: start, ..*point }, None)
-                        .into_iter()
-                        .for_each(|wait| wait.section = Some(section));
-                }
+            Change::Acquired { release: Some(end), .. }
+                if first_waiter < end || end.saturating_sub(point.time) >= SHORTEST_SECTION_NS =>
+            {
+                (point.time, end)
             }
+            Change::Released { is_paired: false } => {
+                (first_waiter.max(changes[..place].last().map_or(0, |(before, _)| before.time)), point.time)
+            }
+            _ => continue,
+        };
+        if until(start).time < until(end).time {
+            let section = plan.add_section(Section { lock, release: Some(until(end)) });
+            plan.instant(until(start), None).into_iter().for_each(|wait| wait.section = Some(section));
         }
     }
 }

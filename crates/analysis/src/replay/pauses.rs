@@ -63,7 +63,7 @@ impl Pause {
 
     /// As far as is known, only the passing of time ended it.
     pub fn is_timeout(&self) -> bool {
-        self.cause.is_none() && matches!(self.reason, Reason::Timer | Reason::Timed)
+        self.cause.is_none() && self.section.is_none() && matches!(self.reason, Reason::Timer | Reason::Timed)
     }
 }
 

@@ -151,15 +151,10 @@ impl Poller<'_> {
                 .map(|stop| (stop, guess(true)))
         };
         let elsewhere = || stops().take(RARE * 2).find(is_rare).map(|stop| (stop, guess(true)));
-        // A thread that only ever polls has no purpose but to watch the others.
-        let only_polls = || {
-            self.thread.running_ns < (last.end - pauses[own.first].start) / 20
-                && self.is_idle(&last, self.end, 0)
-        };
         let working = || {
             activity
                 .last_work(lane, (since, last.end))
-                .map(|point| (point, guess(only_polls() && activity.is_kin(lane, point.lane))))
+                .map(|point| (point, guess(activity.is_kin(lane, point.lane))))
         };
         sure()
             .or_else(likely)

@@ -147,6 +147,11 @@ pub enum Definition {
     },
     /// The code there does nothing but wait for a change in memory.
     SpinLoop(LocationId),
+    /// The inodes of a process's standard input and output, where those are pipes.
+    StandardPipes {
+        process: ProcessId,
+        pipes: [Option<u64>; 2],
+    },
 }
 
 impl Definition {

@@ -22,7 +22,8 @@ pub enum SyncOperation {
     Wait,
     /// A wait for a lock, which ended with the lock held.
     Lock,
-    /// A signal, a post or a wake-up, while a thread may have been waiting.
+    /// A signal, a post or a wake-up, while a thread may have been waiting. The amount is 1 if it releases what
+    /// the thread's latest `Wait`, `Lock` or `Take` of that object got.
     Wake,
     /// As `Wake`, by a thread that held the object.
     Unlock,

@@ -45,6 +45,7 @@ pub struct Catalog {
     pub coverage: BTreeMap<LocationId, Result<u64, String>>,
     pub socket_ends: Vec<SocketEnd>,
     pub affinities: BTreeMap<Option<ThreadId>, Vec<u32>>,
+    pub standard_pipes: BTreeMap<ProcessId, [Option<u64>; 2]>,
     pub spin_loops: BTreeSet<LocationId>,
     pub warnings: Vec<String>,
     /// Events lost, by cause.
@@ -324,6 +325,9 @@ impl Catalog {
             Definition::Affinity { thread, cpus } => {
                 self.check_all(thread)?;
                 self.affinities.insert(thread, cpus);
+            }
+            Definition::StandardPipes { process, pipes } => {
+                _ = self.standard_pipes.insert(self.check(process)?, pipes)
             }
             Definition::SpinLoop(location) => drop(self.spin_loops.insert(self.check(location)?)),
             Definition::SummaryOnly => self.is_summary_only = true,

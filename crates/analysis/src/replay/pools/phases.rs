@@ -3,7 +3,7 @@
 use crate::replay::guesses::{Guess, GuessKind};
 use crate::replay::plan::{Dependency, FIRST_BARRIER, LaneId, Plan, Point};
 
-const SHORTEST_PHASE_NS: u64 = 20_000_000;
+pub const SHORTEST_PHASE_NS: u64 = 20_000_000;
 const SHORTEST_SLICE_NS: u64 = 4_000_000;
 const SLICES: u64 = 64;
 /// Workers that take tasks as they go end together, within about this share of the phase.

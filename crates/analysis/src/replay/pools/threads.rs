@@ -1,6 +1,6 @@
 //! Pools of threads: those of one process that start in the same function.
 
-use super::phases::{Additions, Phase};
+use super::phases::{Additions, Phase, SHORTEST_PHASE_NS};
 use crate::call_tree::{CallTree, FunctionId, NodeId};
 use crate::replay::gather::{Events, Model};
 use crate::replay::guesses::{Guess, GuessKind};
@@ -40,59 +40,71 @@ pub fn alike(run: &Model, events: &Events) -> Vec<Vec<LaneId>> {
     groups.into_values().filter(|group| group.len() > 1).collect()
 }
 
-/// The stretches in which a worker has work, in order.
-fn busy(plan: &Plan, lane: LaneId, group: &FxHashSet<LaneId>) -> Vec<(u64, u64)> {
+/// A stretch in which a worker has work.
+#[derive(Clone, Copy)]
+struct Busy {
+    lane: LaneId,
+    start: u64,
+    end: u64,
+    /// The thread that woke or made the worker.
+    starter: Option<LaneId>,
+}
+
+/// A stretch in which only the last of several workers is still busy.
+struct Tail {
+    last: Busy,
+    /// The others, which had stopped by its start.
+    stopped: Vec<Busy>,
+    start: u64,
+}
+
+fn busy(plan: &Plan, lane: LaneId, group: &FxHashSet<LaneId>) -> Vec<Busy> {
     let is_idle = |wait: &&Wait| {
         let needs = plan.dependencies_of(wait);
         let is_for_fellow =
             needs.iter().any(|need| group.contains(&need.point.lane) || need.point.lane >= FIRST_BARRIER);
         let is_long = wait.end - wait.start >= IDLE_NS && !needs.is_empty();
-        wait.kind == TimeKind::Unrecorded
-            || wait.section.is_none()
-                && wait.guess.is_none_or(|guess| guess.is_likely)
-                && (is_long || is_for_fellow)
+        let is_for_work = wait.section.is_none() && wait.guess.is_none_or(|guess| guess.is_likely);
+        wait.kind == TimeKind::Unrecorded || is_for_work && (is_long || is_for_fellow)
     };
-    let (own, mut since) = (&plan.lanes[lane as usize], plan.window.from);
-    let idle =
-        own.waits.iter().filter(is_idle).map(|wait| (wait.start, wait.end)).chain([(own.end, own.end)]);
-    idle.map(|(start, end)| (std::mem::replace(&mut since, end), start))
-        .filter(|(start, end)| start < end)
-        .collect()
+    let (own, mut all) = (&plan.lanes[lane as usize], Vec::new());
+    let mut open = Busy { lane, start: plan.window.from, end: own.end, starter: None };
+    for wait in own.waits.iter().filter(is_idle) {
+        all.push(Busy { end: wait.start, ..open });
+        (open.start, open.starter) =
+            (wait.end, plan.dependencies_of(wait).first().map(|need| need.point.lane));
+    }
+    all.into_iter().chain([open]).filter(|own| own.start < own.end).collect()
 }
 
 pub fn connect(plan: &Plan, events: &Events, group: &[LaneId], additions: &mut Additions) {
     let members = FxHashSet::from_iter(group.iter().copied());
-    // Each is a time, whether the stretch starts then, its lane, and the stretch.
-    let mut edges = Vec::new();
-    for &lane in group {
-        edges.extend(
-            busy(plan, lane, &members)
-                .into_iter()
-                .flat_map(|own| [(own.0, true, lane, own), (own.1, false, lane, own)]),
-        );
-    }
-    edges.sort_unstable();
-    let (mut working, mut has_grown) = (BTreeMap::new(), false);
-    // When all workers last came to be idle, with the moment at which each had stopped.
-    let (mut drains, mut stopped) = (Vec::new(), BTreeMap::new());
-    for (time, starts, lane, stretch) in edges {
+    let stretches = group.iter().flat_map(|&lane| busy(plan, lane, &members));
+    let mut edges = Vec::from_iter(stretches.flat_map(|own| [(own.start, true, own), (own.end, false, own)]));
+    edges.sort_by_key(|&(time, starts, _)| (time, starts));
+    let (mut working, mut has_grown) = (BTreeMap::<LaneId, Busy>::new(), false);
+    let (mut tails, mut stopped) = (Vec::new(), BTreeMap::new());
+    for (time, starts, own) in edges {
         if starts {
-            working.insert(lane, stretch);
+            working.insert(own.lane, own);
         } else {
-            let all = working.iter().map(|(&lane, &(start, end))| (lane, start, end));
-            has_grown
+            let all = working.values().map(|own| (own.lane, own.start, own.end));
+            let is_long =
+                working.values().next().is_some_and(|first| time - first.start >= SHORTEST_PHASE_NS);
+            (has_grown && is_long)
                 .then(|| Phase::of(all))
                 .flatten()
                 .inspect(|phase| add_pool(plan, events, phase, additions));
-            working.remove(&lane);
-            stopped.insert(lane, time);
-            if working.is_empty() {
-                drains.push((Point { lane, time }, std::mem::take(&mut stopped)));
+            working.remove(&own.lane);
+            stopped.insert(own.lane, own);
+            if working.len() <= 1 {
+                let stopped = std::mem::take(&mut stopped).into_values().collect();
+                tails.extend(working.values().next().map(|&last| Tail { last, stopped, start: time }));
             }
         }
         has_grown = starts;
     }
-    wait_for_all(plan, events, &members, &drains, additions);
+    wait_for_all(plan, &tails, additions);
 }
 
 /// When each worker of a phase took the lock that most of them take, if there is one.
@@ -107,7 +119,7 @@ fn takes(events: &Events, phase: &Phase) -> Option<Vec<Point>> {
         for call in inside.filter(|call| is_take(call.operation) && call.object.kind == ObjectKind::Address) {
             let (points, workers) = by_lock.entry(call.object.number).or_default();
             *workers += usize::from(points.last().is_none_or(|last| last.lane != worker.lane));
-            points.push(Point { lane: worker.lane, time: call.start });
+            points.push(Point { lane: worker.lane, time: call.start.saturating_sub(1) });
         }
     }
     let (_, (points, workers)) =
@@ -130,38 +142,24 @@ fn add_pool(plan: &Plan, events: &Events, phase: &Phase, additions: &mut Additio
     }
 }
 
-/// A thread that the last busy worker wakes as it stops has waited for all workers, as at a latch or for a list of
-/// futures. The others woke nobody, and so left no record.
-fn wait_for_all(
-    plan: &Plan,
-    events: &Events,
-    members: &FxHashSet<LaneId>,
-    drains: &[(Point, BTreeMap<LaneId, u64>)],
-    additions: &mut Additions,
-) {
-    let process = drains.first().map(|(last, _)| events.process(last.lane));
-    for lane in
-        events.lanes().filter(|&lane| Some(events.process(lane)) == process && !members.contains(&lane))
-    {
-        for wait in plan.lanes[lane as usize]
-            .waits
-            .iter()
-            .filter(|wait| wait.section.is_none() && wait.start < wait.end)
+/// A thread that starts several workers, and is then woken by the last of them to stop, has waited for all, as at a
+/// latch or for a list of futures. The others woke nobody, and so left no record.
+fn wait_for_all(plan: &Plan, tails: &[Tail], additions: &mut Additions) {
+    for tail in tails {
+        let Some(lane) = tail.last.starter.filter(|&lane| lane < FIRST_BARRIER) else { continue };
+        let is_by_last = |wait: &&Wait| {
+            let waker = plan.dependencies_of(wait).first().filter(|_| wait.section.is_none());
+            waker.is_some_and(|waker| waker.point.lane == tail.last.lane && waker.point.time >= tail.start)
+        };
+        if let Some(wait) =
+            plan.lanes[lane as usize].waits_in(tail.start, tail.last.end).take(4).find(is_by_last)
         {
-            let Some(waker) =
-                plan.dependencies_of(wait).first().filter(|need| members.contains(&need.point.lane))
-            else {
-                continue;
-            };
-            let drain = drains.get(drains.partition_point(|(last, _)| last.time < waker.point.time));
-            if let Some((_, stopped)) = drain.filter(|(last, _)| last.time - waker.point.time < IDLE_NS) {
-                let others =
-                    stopped.iter().filter(|&(&other, &time)| other != waker.point.lane && time <= wait.end);
-                additions.needs.push((
-                    Point { lane, time: wait.end },
-                    others.map(|(&lane, &time)| Point { lane, time }.inferred()).collect(),
-                ));
-            }
+            let others = tail
+                .stopped
+                .iter()
+                .filter(|other| other.starter == Some(lane) && other.lane != tail.last.lane);
+            let ends = others.map(|other| Point { lane: other.lane, time: other.end }.inferred());
+            additions.needs.push((Point { lane, time: wait.end }, ends.collect()));
         }
     }
 }

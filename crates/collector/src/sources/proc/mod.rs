@@ -3,6 +3,7 @@
 mod affinity;
 mod attached;
 mod blocked;
+mod pipes;
 mod threads;
 
 pub use attached::observe_attached;
@@ -12,6 +13,7 @@ use crate::os::{
 };
 use affinity::AffinityPoller;
 use blocked::BlockedStackPoller;
+use pipes::PipePoller;
 use taut_config::{Component, Measure};
 use taut_ingest::input::{Observation, Observed};
 use taut_ingest::stacks::LiveProcesses;
@@ -64,6 +66,7 @@ pub struct ProcPoller {
     threads: ThreadPoller,
     blocked: BlockedStackPoller,
     affinity: AffinityPoller,
+    pipes: PipePoller,
     last_poll: u64,
 }
 
@@ -83,6 +86,7 @@ impl ProcPoller {
         tracker.observe(visits);
         self.blocked.poll(tracker, encoder);
         self.affinity.poll(now, &tracker.tasks, encoder);
+        self.pipes.poll(now, &tracker.tasks, encoder);
         read_cpu_clocks(tracker);
     }
 

@@ -24,8 +24,8 @@ struct Budget {
     /// Calls that were left out, since `thinned_from`.
     thinned: Cell<u32>,
     thinned_from: Cell<Ticks>,
-    /// The lock or semaphore that the thread last had to wait for, until the thread releases it.
-    held: Cell<u64>,
+    /// The last two locks or semaphores whose taking was recorded, until the thread releases them. 0 is none.
+    held: Cell<[u64; 2]>,
 }
 
 // SAFETY: all zero is valid, every field is in a cell, and no other type has this place.
@@ -99,7 +99,8 @@ pub fn skips_free_lock() -> bool {
     thread::existing().is_some_and(|thread| skip(&thread.feature::<Budget>().locks_to_skip))
 }
 
-/// Free locks show where workers take their tasks. Long tasks matter most, so few of these calls are enough.
+/// Free locks show where workers take their tasks, and how long a lock is held. Long tasks and long holds matter most,
+/// so few of these calls are enough.
 pub fn record_free_lock(lock: usize) {
     let Some(thread) = thread::current() else { return };
     let (budget, now) = (thread.feature::<Budget>(), arena::ticks());
@@ -107,6 +108,7 @@ pub fn record_free_lock(lock: usize) {
     if budget.free_locks.get() < FREE_LOCKS_PER_PERIOD {
         budget.free_locks.set(budget.free_locks.get() + 1);
         record(SyncOperation::Take, (ObjectKind::Address, lock as u64), 0, now);
+        note_held((ObjectKind::Address, lock as u64));
     } else {
         budget.locks_to_skip.set(SKIPPED_LOCKS);
     }
@@ -114,12 +116,21 @@ pub fn record_free_lock(lock: usize) {
 
 /// The release of this object is then recorded even if no thread waits, so that its critical section is known.
 pub fn note_held((_, address): Object) {
-    thread::existing().inspect(|thread| thread.feature::<Budget>().held.set(address));
+    let push = |held: &Cell<[u64; 2]>| {
+        held.update(|[last, older]| [address, if last == 0 || last == address { older } else { last }])
+    };
+    thread::existing().inspect(|thread| push(&thread.feature::<Budget>().held));
 }
 
 #[inline(always)]
 pub fn take_held((_, address): Object) -> bool {
-    let take = |held: &Cell<u64>| held.get() == address && held.replace(0) != 0;
+    let take = |held: &Cell<[u64; 2]>| {
+        let is_held = held.get().contains(&address);
+        if is_held {
+            held.update(|both| both.map(|own| if own == address { 0 } else { own }));
+        }
+        is_held
+    };
     thread::existing().is_some_and(|thread| take(&thread.feature::<Budget>().held))
 }
 
@@ -128,5 +139,5 @@ pub fn on_thread_exit(thread: &Thread) {
     [&budget.calls, &budget.free_locks, &budget.locks_to_skip, &budget.thinned]
         .iter()
         .for_each(|count| count.set(0));
-    budget.held.set(0);
+    budget.held.set([0; 2]);
 }

@@ -74,15 +74,15 @@ fn counted(address: usize, wait: impl FnOnce() -> usize) -> usize {
 }
 
 #[inline(never)]
-fn wake(call: Call, operation: SyncOperation) -> usize {
+fn wake(call: Call, operation: SyncOperation, was_held: bool) -> usize {
     let (start, result) = (budget::start(), call.pass_on());
-    start.inspect(|&start| record(operation, object(call.word(0)), 0, start));
+    start.inspect(|&start| record(operation, object(call.word(0)), was_held.into(), start));
     result
 }
 
 fn record_lock(address: usize, start: Option<Ticks>, result: usize) {
     if let Some(start) = start.filter(|&start| result as c_int == 0 && !is_brief(start)) {
-        record(SyncOperation::Lock, object(address), 0, start);
+        record_holding(SyncOperation::Lock, address, start);
     }
 }
 
@@ -118,9 +118,10 @@ pub unsafe fn lock_mutex(call: Call) -> usize {
 #[inline(always)]
 pub unsafe fn unlock_mutex(call: Call) -> usize {
     // SAFETY: the caller's promise.
-    let word = unsafe { word_of(&call, 0) };
-    match (word == CONTENDED || word & FUTEX_WAITERS != 0) && !is_of_interpreter(call.word(0)) {
-        true => wake(call, SyncOperation::Unlock),
+    let (word, was_held) =
+        (unsafe { word_of(&call, 0) }, budget::take_held((ObjectKind::Address, call.word(0) as u64)));
+    match was_held || (word == CONTENDED || word & FUTEX_WAITERS != 0) && !is_of_interpreter(call.word(0)) {
+        true => wake(call, SyncOperation::Unlock, was_held),
         false => call.pass_on(),
     }
 }
@@ -143,15 +144,22 @@ pub unsafe fn lock_rwlock(
 /// For the objects whose waiters the agent counts itself.
 #[inline(always)]
 pub fn wake_counted(call: Call) -> usize {
-    let may_matter = budget::take_held(object(call.word(0))) || waiters(call.word(0)).load(Relaxed) > 0;
-    if may_matter { wake(call, SyncOperation::Wake) } else { call.pass_on() }
+    let was_held = budget::take_held(object(call.word(0)));
+    match was_held || waiters(call.word(0)).load(Relaxed) > 0 {
+        true => wake(call, SyncOperation::Wake, was_held),
+        false => call.pass_on(),
+    }
 }
 
 /// # Safety
 /// `limit` describes the call's arguments.
 pub unsafe fn wait_for_condition(call: Call, limit: Limit) -> usize {
     let (address, start) = (call.word(0), budget::start());
-    let is_gil = is_of_interpreter(address);
+    let (is_gil, mutex) = (is_of_interpreter(address), (ObjectKind::Address, call.word(1) as u64));
+    // The wait releases its mutex inside libc.
+    if budget::take_held(mutex) {
+        start.inspect(|&start| record(SyncOperation::Unlock, mutex, 1, start));
+    }
     // A thread that was made to drop the GIL waits without a limit until another has it, and then for the GIL itself.
     let is_gil_switch = is_gil && matches!(limit, Limit::None);
     let result = if is_gil_switch { call.pass_on() } else { counted(address, || call.pass_on()) };
@@ -191,10 +199,10 @@ pub unsafe fn wait_for_semaphore(call: Call, limit: Limit) -> usize {
 /// The first argument is a semaphore.
 pub unsafe fn post_semaphore(call: Call) -> usize {
     if budget::take_held(object(call.word(0))) {
-        return wake(call, SyncOperation::Unlock);
+        return wake(call, SyncOperation::Unlock, true);
     }
     // SAFETY: the caller's promise. Under glibc and musl the second word counts the waiters, of any process.
-    if unsafe { word_of(&call, 1) } == 0 { call.pass_on() } else { wake(call, SyncOperation::Wake) }
+    if unsafe { word_of(&call, 1) } == 0 { call.pass_on() } else { wake(call, SyncOperation::Wake, false) }
 }
 
 /// # Safety
@@ -205,10 +213,11 @@ pub unsafe fn futex([address, command, expected, time]: [usize; 4], call: impl F
     let (start, result) = (budget::start(), call());
     let Some(start) = start else { return result };
     match command {
-        libc::FUTEX_WAKE | libc::FUTEX_WAKE_BITSET | libc::FUTEX_CMP_REQUEUE
-            if budget::take_held(object(address)) || result as isize > 0 =>
-        {
-            record(SyncOperation::Wake, object(address), 0, start)
+        libc::FUTEX_WAKE | libc::FUTEX_WAKE_BITSET | libc::FUTEX_CMP_REQUEUE => {
+            let was_held = budget::take_held(object(address));
+            if was_held || result as isize > 0 {
+                record(SyncOperation::Wake, object(address), was_held.into(), start)
+            }
         }
         libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET if result == 0 => match expected as u32 {
             CONTENDED => record_holding(SyncOperation::Lock, address, start),
