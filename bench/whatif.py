@@ -128,7 +128,7 @@ def whatif_pytorch(bench: Bench) -> None:
 
 def critical_path(bench: Bench) -> None:
     report: Command = [bench.taut, "report", "bench.rec", "--critical-path"]
-    for millions in (1, 10):
+    for millions in (1, 10, 100):
         shutil.rmtree(bench.folder / "bench.rec", ignore_errors=True)
         simulate(bench, 100, 10_000 * millions)
         seconds, megabytes = zip(*(bench.cost(report) for _ in range(bench.rounds)), strict=True)

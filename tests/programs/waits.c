@@ -3,6 +3,7 @@
 
 #include <poll.h>
 #include <semaphore.h>
+#include <sys/socket.h>
 
 #define ROUNDS for (int round = 0; round < 4; round++)
 
@@ -41,6 +42,39 @@ static void *serve_events(void *unused) {
 }
 
 static void *delegate(void *thread) { return *(pthread_t *)thread = start(end_early, 0), thread; }
+
+static void *read_socket(void *unused) {
+    char byte;
+    ROUNDS {
+        REQUIRE(read(requests[1], &byte, 1) == 1);
+        spend("short", 20);
+    }
+    return unused;
+}
+
+static void *answer_early(void *unused) {
+    char byte;
+    ROUNDS {
+        REQUIRE(read(requests[0], &byte, 1) == 1);
+        spend("short", 40);
+        REQUIRE(write(replies[1], "", 1) == 1);
+    }
+    return unused;
+}
+
+static void *take_tasks(void *unused) {
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    static int next;
+    for (;;) {
+        pthread_mutex_lock(&mutex);
+        int task = next++;
+        pthread_mutex_unlock(&mutex);
+        if (task > 15) return unused;
+        task ? spend("short", 20) : spend("long", 300);
+    }
+}
+
+static void *compute_alone(void *unused) { return burn(100), unused; }
 
 APART void compute(void) { burn(120); }
 APART void *compute_less(void *unused) { burn(1); return nap(60), unused; }
@@ -98,6 +132,35 @@ int main(int count, char **arguments) {
         REQUIRE(write(requests[1], "", 1) == 1);
         while (!is_over) {}
         burn(1), pthread_join(thread, 0), nap(10);
+    }
+    if (SCENARIO("socket")) {
+        REQUIRE(socketpair(AF_UNIX, SOCK_STREAM, 0, requests) == 0);
+        thread = start(read_socket, 0);
+        ROUNDS {
+            spend("long", 60);
+            REQUIRE(write(requests[0], "", 1) == 1);
+            spend("serial", 5);
+        }
+        pthread_join(thread, 0);
+    }
+    if (SCENARIO("filled")) {
+        REQUIRE(pipe(requests) == 0 && pipe(replies) == 0);
+        thread = start(answer_early, 0);
+        ROUNDS {
+            REQUIRE(write(requests[1], "", 1) == 1);
+            spend("long", 60);
+            REQUIRE(read(replies[0], &byte, 1) == 1);
+        }
+        pthread_join(thread, 0);
+    }
+    if (SCENARIO("pool")) {
+        pthread_t other = start(take_tasks, 0);
+        pthread_join(start(take_tasks, 0), 0), pthread_join(other, 0);
+    }
+    if (SCENARIO("crowd")) {
+        pthread_t threads[4];
+        ROUNDS threads[round] = start(compute_alone, 0);
+        ROUNDS pthread_join(threads[round], 0);
     }
     if (SCENARIO("sampled")) thread = start(compute_less, 0), compute(), pthread_join(thread, 0);
 #ifdef _OPENMP

@@ -38,5 +38,6 @@ mod stacks;
 mod tables;
 mod totals;
 mod unified_memory;
+mod wakeups;
 mod whatif;
 mod windows;

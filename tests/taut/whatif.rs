@@ -12,6 +12,7 @@ fn what_cannot_be_replayed_gets_its_cause_and_remedy() {
         ("r.rec --speedup step", "such as solve=30"),
         ("r.rec --speedup part=10", "`*part*` stands for all"),
         ("r.rec --speedup gpu_kernel=10", "no span of that category"),
+        ("r.rec --cores 0", "1..="),
         ("r.rec --from 1h", "begins after the recording"),
         ("totals.rec", "Record without --summary-only"),
     ] {

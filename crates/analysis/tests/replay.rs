@@ -6,7 +6,7 @@ mod simulation;
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 use std::fs::File;
-use taut_analysis::replay::{Replay, TimeKind};
+use taut_analysis::replay::{Question, Replay, TimeKind};
 use taut_recording::*;
 use tempfile::TempDir;
 
@@ -121,19 +121,23 @@ impl Rank {
     }
 }
 
-fn replay(folder: &TempDir, window: Window) -> Replay {
-    Replay::of(&Recording::open(folder.path()).unwrap(), window, &|_| ()).unwrap()
+fn replay(folder: &TempDir, window: Window) -> Replay<'static> {
+    Replay::of(Box::leak(Box::new(Recording::open(folder.path()).unwrap())), window, &|_| ()).unwrap()
 }
 
-fn seconds(replay: &Replay, speedups: &[(&str, f64)]) -> f64 {
-    replay
-        .what_if(&Vec::from_iter(speedups.iter().map(|&(name, percent)| (name.into(), percent))), 0)
-        .unwrap()
-        .predicted_seconds
+fn question(speedups: &[(&str, f64)]) -> Question {
+    Question {
+        speedups: speedups.iter().map(|&(name, percent)| (name.into(), percent)).collect(),
+        ..Question::default()
+    }
+}
+
+fn seconds(replay: &mut Replay, speedups: &[(&str, f64)]) -> f64 {
+    replay.what_if(&question(speedups)).unwrap().predicted_seconds
 }
 
 #[track_caller]
-fn assert_predicts(replay: &Replay, cases: &[(&[(&str, f64)], f64)]) {
+fn assert_predicts(replay: &mut Replay, cases: &[(&[(&str, f64)], f64)]) {
     for (speedups, truth) in cases {
         assert_eq!((seconds(replay, speedups) * 100.0).round() / 100.0, *truth, "{speedups:?}");
     }
@@ -165,9 +169,9 @@ fn overlapping_streams(names_dependencies: bool) -> TempDir {
 #[test]
 fn the_longest_kernel_is_hidden_until_the_chain_is_shorter() {
     for names_dependencies in [true, false] {
-        let replay = replay(&overlapping_streams(names_dependencies), Window::default());
+        let mut replay = replay(&overlapping_streams(names_dependencies), Window::default());
         assert_predicts(
-            &replay,
+            &mut replay,
             &[
                 (&[("longest", 100.0)], 110.0),
                 (&[("chain", 10.0)], 102.0),
@@ -179,7 +183,7 @@ fn the_longest_kernel_is_hidden_until_the_chain_is_shorter() {
                 (&[("cpu", 100.0)], 90.0),
             ],
         );
-        let path = replay.critical_path(1);
+        let path = replay.critical_path(1).unwrap();
         assert_eq!(
             Vec::from_iter(path.parts[..2].iter().map(|part| (part.kind, part.seconds.round()))),
             [(TimeKind::GpuKernel, 90.0), (TimeKind::Cpu, 20.0)]
@@ -197,8 +201,11 @@ fn the_longest_kernel_is_hidden_until_the_chain_is_shorter() {
 
 #[test]
 fn a_window_is_replayed_alone() {
-    let replay = replay(&overlapping_streams(true), Window { from: 20 * UNIT, to: 80 * UNIT });
-    assert_predicts(&replay, &[(&[], 60.0), (&[("chain", 100.0)], 50.0), (&[("gpu_kernel", 50.0)], 30.0)]);
+    let mut replay = replay(&overlapping_streams(true), Window { from: 20 * UNIT, to: 80 * UNIT });
+    assert_predicts(
+        &mut replay,
+        &[(&[], 60.0), (&[("chain", 100.0)], 50.0), (&[("gpu_kernel", 50.0)], 30.0)],
+    );
 }
 
 #[test]
@@ -237,9 +244,9 @@ fn a_kernel_of_nccl_waits_for_the_late_rank() {
         rank.order("host waits for context", (1, 60), &[]);
         rank.finish(60);
     }
-    let replay = replay(&folder, Window::default());
+    let mut replay = replay(&folder, Window::default());
     assert_predicts(
-        &replay,
+        &mut replay,
         &[
             (&[("late", 40.0)], 40.0),
             (&[("late", 100.0)], 30.0),
@@ -262,20 +269,22 @@ fn no_speed_up_gives_the_run_more_never_lengthens_it_and_the_parts_add_up() {
         let choices =
             (0..length / 2, length / 2..length + length / 4, prop::array::uniform5(0.0..100.0), 0..5usize);
         let check = |(from, to, percents, raised): (u64, u64, [f64; 5], usize)| {
-            let replay = replay(&folder, Window { from, to });
+            let mut replay = replay(&folder, Window { from, to });
             let (path, mut speedups) =
-                (replay.critical_path(0), Vec::from_iter(names.into_iter().zip(percents)));
-            speedups.retain(|speedup| replay.what_if(&[(speedup.0.into(), 0.0)], 0).is_ok());
+                (replay.critical_path(0).unwrap(), Vec::from_iter(names.into_iter().zip(percents)));
+            speedups.retain(|speedup| replay.what_if(&question(&[(speedup.0, 0.0)])).is_ok());
             prop_assert!(
                 (path.parts.iter().map(|part| part.seconds).sum::<f64>() - path.wall_seconds).abs() < 1e-8
             );
             prop_assert_eq!(
-                seconds(&replay, &Vec::from_iter(speedups.iter().map(|&(name, _)| (name, 0.0)))),
+                seconds(&mut replay, &Vec::from_iter(speedups.iter().map(|&(name, _)| (name, 0.0)))),
                 path.wall_seconds
             );
-            let (before, raised) = (seconds(&replay, &speedups), raised % speedups.len());
+            let (before, raised) = (seconds(&mut replay, &speedups), raised % speedups.len());
             speedups[raised].1 = speedups[raised].1.midpoint(100.0);
-            prop_assert!(seconds(&replay, &speedups) <= before * (1.0 + 1e-6) && before < path.wall_seconds);
+            prop_assert!(
+                seconds(&mut replay, &speedups) <= before * (1.0 + 1e-6) && before < path.wall_seconds
+            );
             Ok(())
         };
         TestRunner::new(config).run(&choices, check).unwrap();
@@ -314,7 +323,7 @@ fn short_stretches_share_the_samples_of_those_that_a_sample_lengthened() {
         );
     }
     rank.finish(1);
-    let functions = replay(&folder, Window { from: 0, to: time }).critical_path(0).functions;
+    let functions = replay(&folder, Window { from: 0, to: time }).critical_path(0).unwrap().functions;
     assert_eq!(
         Vec::from_iter(functions.iter().map(|row| (&*row.function.name, (row.path_seconds * 1e3).round()))),
         [("usual", 106.0), ("rare", 1.0)]
@@ -355,13 +364,13 @@ fn a_reader_that_takes_its_writers_core_waited_for_that_writer() {
         }
     }
     rank.finish(1);
-    assert_predicts(&replay(&folder, Window::default()), &[(&[("answer", 50.0)], 0.5)]);
+    assert_predicts(&mut replay(&folder, Window::default()), &[(&[("answer", 50.0)], 0.5)]);
 }
 
 /// Each thread is in `poll` until its given time, inside a span with its name, and then ends. The first thread works
 /// until it starts to join the others, which it may do in an MPI call. Times are in microseconds, and the run takes
 /// two units.
-fn joined_pollers(pollers: &[(&str, u64)], joins: &[(u64, u64)], call: Option<&str>) -> Replay {
+fn joined_pollers(pollers: &[(&str, u64)], joins: &[(u64, u64)], call: Option<&str>) -> Replay<'static> {
     use Activity::{Blocked, Running};
     const MICROSECOND: u64 = 1000;
     const STEP: u64 = 400 * MICROSECOND;
@@ -418,12 +427,12 @@ fn joined_pollers(pollers: &[(&str, u64)], joins: &[(u64, u64)], call: Option<&s
 
 #[test]
 fn event_loops_that_end_as_they_are_joined_were_told_to_stop() {
-    let replay = joined_pollers(
+    let mut replay = joined_pollers(
         &[("one", 1_010_000), ("other", 1_012_000)],
         &[(1_011_000, 1_011_010), (1_013_000, 1_013_010)],
         None,
     );
-    assert_predicts(&replay, &[(&[("work", 50.0)], 1.49)]);
+    assert_predicts(&mut replay, &[(&[("work", 50.0)], 1.49)]);
 }
 
 #[test]
@@ -431,16 +440,16 @@ fn workers_that_wait_alike_for_the_outside_were_not_told_to_stop() {
     let pollers = [("first", 1_010_000), ("second", 1_012_000)];
     let in_turn = joined_pollers(&pollers, &[(1000, 1_010_500), (1_011_500, 1_012_500)], None);
     let last_first = joined_pollers(&pollers, &[(1000, 1_012_500), (1_012_600, 1_012_610)], None);
-    for replay in [in_turn, last_first] {
-        assert_predicts(&replay, &[(&[("first", 50.0)], 2.0), (&[("second", 50.0)], 2.0)]);
+    for mut replay in [in_turn, last_first] {
+        assert_predicts(&mut replay, &[(&[("first", 50.0)], 2.0), (&[("second", 50.0)], 2.0)]);
     }
 }
 
 #[test]
 fn the_end_of_mpi_does_not_need_the_sleep_of_its_own_threads() {
     for (call, truth) in [(Some("MPI_Finalize"), 1.5), (None, 2.0)] {
-        let replay = joined_pollers(&[("progress", 1_020_000)], &[(1_000_000, 1_020_500)], call);
-        assert_predicts(&replay, &[(&[("work", 50.0)], truth)]);
+        let mut replay = joined_pollers(&[("progress", 1_020_000)], &[(1_000_000, 1_020_500)], call);
+        assert_predicts(&mut replay, &[(&[("work", 50.0)], truth)]);
     }
 }
 
@@ -485,5 +494,5 @@ fn a_thread_wakes_another_on_its_way_into_a_wait() {
     let (stack, metric, quality) = (rank.stack("nanosleep"), MetricId::BLOCKED, StackQuality::Whole);
     rank.writer.events.sample(&Sample { thread: late, time: UNIT, stack, metric, weight: UNIT, quality });
     rank.finish(2);
-    assert_predicts(&replay(&folder, Window::default()), &[(&[("work", 50.0)], 1.5)]);
+    assert_predicts(&mut replay(&folder, Window::default()), &[(&[("work", 50.0)], 1.5)]);
 }

@@ -56,13 +56,30 @@ fn gains_level_off_however_threads_and_processes_wait() {
         ("polled", &[("long=50", 150.0)]),
         ("watched", &[("long=50", 150.0)]),
         ("stopped", &[("long=50", 160.0)]),
+        ("socket", &[("long=50", 120.0)]),
+        ("filled", &[("long=100", 80.0)]),
+        ("pool", &[("long=80", 120.0), ("short=50", 0.0)]),
     ] {
         let delay = record_least_delayed(&dir, &format!("taut record -fo r.rec -- waits {scenario}"));
         assert_saves(&dir, delay, cases, scenario);
     }
     let delay = record_least_delayed(&dir, "taut record -fo r.rec --disable perf-events -- waits barrier");
     assert_saves(&dir, delay, &[("long=100", 140.0)], "with timers");
-    assert!(dir.run("taut whatif").contains("no context switches"));
+    let delay = record_least_delayed(&dir, "taut record -fo r.rec --disable perf-events -- waits pipe");
+    assert_saves(&dir, delay, &rounds, "pipes with timers");
+    let delay = record_least_delayed(&dir, "taut record -fo r.rec --disable wakeups -- waits semaphore");
+    assert_saves(&dir, delay, &rounds, "with inferred wakers");
+}
+
+#[test]
+fn threads_that_shared_one_core_take_half_as_long_on_two() {
+    let dir = TestDir::with(&["waits.c"]);
+    dir.record("", "taskset -c $(taskset -pc $$ | grep -o '[0-9]*$') waits crowd");
+    for (cores, gain) in [(1, 0.0), (2, 50.0), (4, 75.0), (64, 75.0)] {
+        let answer = what_if(&dir, &format!("--cores {cores}"));
+        assert!((answer["gain"].as_f64().unwrap() - gain).abs() < 5.0, "{answer}");
+    }
+    assert!(dir.run("taut whatif --cores 2").contains("On 2 cores, "));
 }
 
 #[test]

@@ -36,7 +36,8 @@ fn judge(lengths: &[u64], deadlines: &[u64], is_recorded: bool) -> Option<Option
     }
     let periods = Vec::from_iter(deadlines.windows(2).map(|pair| pair[1].saturating_sub(pair[0])));
     let (of_lengths, of_periods) = (spread(lengths), spread(&periods));
-    if 2 * of_periods < of_lengths && !are_round {
+    let is_exact = of_periods < CONVERSION_NS / 2 && of_lengths > CONVERSION_NS;
+    if 2 * of_periods < of_lengths && (is_exact || !are_round) {
         return if is_recorded { Some(None) } else { guess(true) };
     }
     // An event loop rounds each timeout to milliseconds. Its deadlines then stay within one of an even grid.

@@ -17,20 +17,39 @@ const SHORTEST_SECTION_NS: u64 = 20_000;
 
 pub type Address = (ProcessId, u64);
 
+/// How threads use one address.
 #[derive(Default)]
 struct Use {
     has_plain_waits: bool,
     has_lock_waits: bool,
-    /// Up to two threads that released it while they held it.
-    unlockers: [Option<LaneId>; 2],
+    /// The threads that released it while they held it.
+    unlockers: FxHashSet<LaneId>,
+    unlocks: usize,
+    /// How often each thread woke a waiter without holding it.
+    wakes: FxHashMap<LaneId, usize>,
+}
+
+impl Use {
+    /// A mutex is a lock. So is anything that several threads take and then release themselves, as Python does with
+    /// semaphores, unless other threads often post it. Then it is a queue's.
+    fn is_lock(&self) -> bool {
+        let posts: usize = self
+            .wakes
+            .iter()
+            .filter(|(lane, _)| !self.unlockers.contains(lane))
+            .map(|(_, count)| count)
+            .sum();
+        match self.has_plain_waits {
+            true => self.unlockers.len() > 1 && 4 * posts < self.unlocks,
+            false => self.has_lock_waits || self.unlockers.len() > 1,
+        }
+    }
 }
 
 fn address_of(call: &SyncCall, events: &Events, lane: LaneId) -> Option<Address> {
     (call.object.kind == ObjectKind::Address).then(|| (events.process(lane), call.object.number))
 }
 
-/// A mutex is a lock. So is anything that several threads take and then release themselves, as Python does with
-/// semaphores.
 pub fn find(events: &Events) -> FxHashSet<Address> {
     let mut uses = FxHashMap::<Address, Use>::default();
     for (lane, call) in
@@ -40,15 +59,16 @@ pub fn find(events: &Events) -> FxHashSet<Address> {
         match call.operation {
             SyncOperation::Wait => uses.entry(address).or_default().has_plain_waits = true,
             SyncOperation::Lock => uses.entry(address).or_default().has_lock_waits = true,
+            SyncOperation::Wake => *uses.entry(address).or_default().wakes.entry(lane).or_default() += 1,
             SyncOperation::Unlock => {
-                let [first, second] = &mut uses.entry(address).or_default().unlockers;
-                *second = second.or((*first.get_or_insert(lane) != lane).then_some(lane));
+                let own = uses.entry(address).or_default();
+                own.unlockers.insert(lane);
+                own.unlocks += 1;
             }
             _ => {}
         }
     }
-    let is_lock = |own: &Use| own.has_lock_waits && !own.has_plain_waits || own.unlockers[1].is_some();
-    uses.into_iter().filter(|(_, own)| is_lock(own)).map(|(address, _)| address).collect()
+    uses.into_iter().filter(|(_, own)| own.is_lock()).map(|(address, _)| address).collect()
 }
 
 fn is_release(call: &SyncCall) -> bool {

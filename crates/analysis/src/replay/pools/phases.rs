@@ -80,12 +80,17 @@ impl Phase {
         }
         let step = ((self.end - self.start) / SLICES).max(SHORTEST_SLICE_NS);
         let sliced = self.workers.iter().filter(|worker| self.overrun(worker) <= STRAGGLING);
-        let cuts = sliced.flat_map(|worker| {
-            (self.start..self.end).step_by(step as usize).skip(1).map(|time| Point { time, ..*worker })
-        });
+        let cut = |lane: LaneId, time| {
+            let wait = plan.lanes[lane as usize].waits_in(time, time).next();
+            Point { lane, time: wait.map_or(time, |wait| wait.start.max(self.start)) }
+        };
+        let times = (self.start..self.end).step_by(step as usize).skip(1);
+        let mut cuts =
+            Vec::from_iter(sliced.flat_map(|worker| times.clone().map(|time| cut(worker.lane, time))));
+        cuts.dedup();
         additions.pools.push((
             Guess::new(GuessKind::Pool, self.is_balanced()),
-            cuts.chain(self.workers.iter().copied()).collect(),
+            cuts.into_iter().chain(self.workers.iter().copied()).collect(),
         ));
     }
 }

@@ -16,6 +16,9 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use taut_recording::{CommunicatorKind, Error, Needs, Phase, Recording, StringId, TrackKind, Transfer, Way};
 
+/// A receiver that completes its receive sooner than this after the send began has not held the send up.
+const AWAY_NS: u64 = 10_000;
+
 #[derive(Clone, Copy, Default)]
 pub struct RankWaits {
     pub waiting_ns: u64,
@@ -120,7 +123,8 @@ impl Observer for WaitObserver<'_> {
                     self.early += u64::from(
                         is_receipt && transfer.phase == Phase::Whole && !sums.is_nccl && peer.time > true_end,
                     );
-                    let needs_progress = sums.is_send && peer.call_start <= true_end;
+                    let was_away = peer.call_start > peer.time.max(start).saturating_add(AWAY_NS);
+                    let needs_progress = sums.is_send && was_away && peer.call_start <= true_end;
                     let peer = if needs_progress {
                         Posting { time: peer.time.max(peer.call_start), ..peer }
                     } else {
