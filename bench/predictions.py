@@ -205,3 +205,8 @@ def wakeups_cost(bench: Bench) -> None:
         )
         added = [100 * (a - b) for a, b in zip(ratios(times, "with"), ratios(times, "without"), strict=True)]
         show(title, f"{spread(added, 1)} points, of a slowdown of {spread(ratios(times, 'with'), 2)}")
+
+
+def predictions_gpu(bench: Bench) -> None:
+    script = f"XLA_PYTHON_CLIENT_PREALLOCATE=false exec {PYTHON} -m jax_step $((8 * (100 - LESS) / 100))"
+    run_cases(bench, "program on a GPU", [shell("JAX, reading its loss back", script, 50, "gpu_kernel", True)])

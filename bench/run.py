@@ -13,7 +13,7 @@ from accuracy import accuracy
 from causal import causal, causal_overhead, causal_timers, causal_waits, coz
 from gpu import pytorch
 from harness import ROOT, Bench, Command, ratios, show, spread
-from predictions import cores, predictions, steadiness, wakeups_cost
+from predictions import cores, predictions, predictions_gpu, steadiness, wakeups_cost
 from ranks import lammps, many_ranks, mpi_calls
 from reading import exports, view
 from scale import busy_threads, soak, ten_times
@@ -152,6 +152,7 @@ OTHERS = [
     causal_overhead,
     coz,
     predictions,
+    predictions_gpu,
     steadiness,
     cores,
     wakeups_cost,

@@ -79,8 +79,21 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         Err(Error::Write(cause)) => anyhow::bail!(
             "cannot hold or print the rows: {cause}. Cut the recording, or set TMPDIR to a folder with room"
         ),
-        result => result.map_err(Into::into).and_then(|()| super::warn(&request.caveats())),
+        result => result.map_err(Into::into).and_then(|()| {
+            let note = "some threads share their pid and tid, so a join on those counts rows twice. Join on utid or upid";
+            let has_join = sql.to_ascii_lowercase().contains("join") && !sql.contains("utid") && !sql.contains("upid");
+            let reused = (has_join && has_reused_ids(&recording)).then(|| note.to_owned());
+            super::warn(&Vec::from_iter(request.caveats().into_iter().chain(reused)))
+        }),
     }
+}
+
+fn has_reused_ids(recording: &taut_recording::Recording) -> bool {
+    let (mut seen, catalogs) =
+        (std::collections::HashSet::new(), recording.parts.iter().map(|part| &part.catalog));
+    let mut ids = catalogs
+        .flat_map(|catalog| catalog.threads.iter().map(|thread| (catalog[thread.process].pid, thread.tid)));
+    ids.any(|ids| !seen.insert(ids))
 }
 
 fn as_csv(request: &Request, sql: &str, meter: &Meter, output: &mut dyn Write) -> Result<(), Error> {

@@ -136,6 +136,7 @@ impl Batch {
 struct Results {
     batch: Batch,
     outcomes: Vec<Outcome>,
+    wall_ns: f64,
 }
 
 impl Results {
@@ -144,7 +145,9 @@ impl Results {
         let trial = &self.batch.trials[place];
         let unchanged = self.batch.readings.iter().position(|&reading| reading == trial.reading).unwrap_or(0);
         let (before, after) = (self.outcomes[unchanged].ns, self.outcomes[place].ns);
-        let gain = if before > 0.0 { 100.0 * (1.0 - after / before) } else { 0.0 };
+        // What Taut and other jobs took of the recorded time does not grow when the program gets slower.
+        let whole = if after > before { before.max(self.wall_ns) } else { before };
+        let gain = if whole > 0.0 { 100.0 * (before - after) / whole } else { 0.0 };
         // Faster work can change the order of tasks for the worse, but only by chance.
         if trial.cores.is_none() { gain.max(0.0) } else { gain }
     }
@@ -172,7 +175,11 @@ impl Replay<'_> {
     }
 
     fn results(&mut self, batch: Batch) -> Result<Results, Error> {
-        Ok(Results { outcomes: self.run(&batch.speedups, &batch.trials)?, batch })
+        Ok(Results {
+            outcomes: self.run(&batch.speedups, &batch.trials)?,
+            batch,
+            wall_ns: self.wall_seconds() * 1e9,
+        })
     }
 
     fn opportunity(

@@ -164,11 +164,12 @@ impl Part {
     }
 
     pub(crate) fn may_meet(&self, header: &Header, window: Window) -> bool {
-        let meets = |clock, Extent(start, end)| {
+        let meets = |clock, Extent(start, end), margin_ns| {
             let place = |time| self.catalog.timeline.place(clock, time);
-            start <= end && window.clip(place(start), place(end).saturating_add(SKIP_MARGIN_NS)).is_some()
+            start <= end && window.clip(place(start), place(end).saturating_add(margin_ns)).is_some()
         };
-        meets(Clock::Monotonic, header.contents.nanoseconds) || meets(Clock::Ticks, header.contents.ticks)
+        meets(Clock::Monotonic, header.contents.nanoseconds, SKIP_MARGIN_NS)
+            || meets(Clock::Ticks, header.contents.ticks, 0)
     }
 }
 

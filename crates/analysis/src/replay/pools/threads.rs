@@ -109,7 +109,7 @@ pub fn connect(plan: &Plan, events: &Events, group: &[LaneId], additions: &mut A
 
 /// When each worker of a phase took the lock that most of them take, if there is one.
 fn takes(events: &Events, phase: &Phase) -> Option<Vec<Point>> {
-    let mut by_lock = FxHashMap::<u64, (Vec<Point>, usize)>::default();
+    let (mut by_lock, mut mutexes) = (FxHashMap::<u64, (Vec<Point>, usize)>::default(), FxHashSet::default());
     for worker in &phase.workers {
         let calls = &events.of_lane(worker.lane).sync_calls;
         let inside = calls[calls.partition_point(|call| call.end < phase.start)..]
@@ -117,11 +117,14 @@ fn takes(events: &Events, phase: &Phase) -> Option<Vec<Point>> {
             .take_while(|call| call.end <= worker.time);
         let is_take = |operation| matches!(operation, SyncOperation::Take | SyncOperation::Lock);
         for call in inside.filter(|call| is_take(call.operation) && call.object.kind == ObjectKind::Address) {
+            mutexes.extend((call.operation == SyncOperation::Take).then_some(call.object.number));
             let (points, workers) = by_lock.entry(call.object.number).or_default();
             *workers += usize::from(points.last().is_none_or(|last| last.lane != worker.lane));
             points.push(Point { lane: worker.lane, time: call.start.saturating_sub(1) });
         }
     }
+    // The GIL is never recorded as free, and is no queue's lock.
+    by_lock.retain(|lock, _| mutexes.contains(lock));
     let (_, (points, workers)) =
         by_lock.into_iter().max_by_key(|(lock, (points, workers))| (*workers, points.len(), *lock))?;
     (workers > 1 && points.len() > LAST_TAKES * workers).then_some(points)

@@ -7,10 +7,14 @@ use taut_wire::record::SyncCall;
 use taut_wire::wrapped::{ObjectKind, Source, SyncOperation};
 use taut_wire::{Features, Ticks};
 
-/// About 50 ms, or 130 ms where ticks are nanoseconds.
-const PERIOD: Ticks = Ticks::from_raw(1 << 27);
-const CALLS_PER_PERIOD: u32 = 4096;
-const FREE_LOCKS_PER_PERIOD: u32 = 128;
+/// About 200 ms, or 540 ms where ticks are nanoseconds.
+const PERIOD: Ticks = Ticks::from_raw(1 << 29);
+const CALLS_PER_PERIOD: u32 = 2048;
+/// A thread that has made few calls may make this many at once.
+const BURST_CALLS: u32 = 16384;
+/// Past its budget, a thread reads the clock again only after this many more reads and writes.
+const SKIPPED_TRANSFERS: u32 = 15;
+const FREE_LOCKS_PER_PERIOD: u32 = 256;
 /// Past its share of free locks, a thread reads the clock again only after this many more.
 const SKIPPED_LOCKS: u32 = 256;
 
@@ -18,7 +22,9 @@ pub type Object = (ObjectKind, u64);
 
 struct Budget {
     period_start: Cell<Ticks>,
+    /// The calls that the passing of time has not yet made up for.
     calls: Cell<u32>,
+    transfers_to_skip: Cell<u32>,
     free_locks: Cell<u32>,
     locks_to_skip: Cell<u32>,
     /// Calls that were left out, since `thinned_from`.
@@ -40,9 +46,10 @@ pub fn is_on() -> bool {
 
 impl Budget {
     fn renew(&self, now: Ticks) {
-        if now.since(self.period_start.get()) >= PERIOD {
+        if let periods @ 1.. = now.since(self.period_start.get()).raw() / PERIOD.raw() {
             self.period_start.set(now);
-            self.calls.set(0);
+            let earned = periods.min(BURST_CALLS.into()) as u32 * CALLS_PER_PERIOD;
+            self.calls.set(self.calls.get().saturating_sub(earned));
             self.free_locks.set(0);
         }
     }
@@ -61,9 +68,10 @@ pub fn start() -> Option<Ticks> {
     let Some(thread) = thread::existing() else { return Some(now) };
     let budget = thread.feature::<Budget>();
     budget.renew(now);
-    let is_within = budget.calls.get() < CALLS_PER_PERIOD;
+    let is_within = budget.calls.get() < BURST_CALLS;
     if !is_within {
         budget.leave_out(now);
+        budget.transfers_to_skip.set(SKIPPED_TRANSFERS);
     }
     is_within.then_some(now)
 }
@@ -92,11 +100,26 @@ fn report_thinned(thread: &Thread, end: Ticks) {
     }
 }
 
+#[inline(always)]
+fn count_down(left: &Cell<u32>) -> bool {
+    left.get().checked_sub(1).map(|fewer| left.set(fewer)).is_some()
+}
+
 /// Whether the thread takes free locks so often that this one is not even to be timed.
 #[inline(always)]
 pub fn skips_free_lock() -> bool {
-    let skip = |left: &Cell<u32>| left.get().checked_sub(1).map(|fewer| left.set(fewer)).is_some();
-    thread::existing().is_some_and(|thread| skip(&thread.feature::<Budget>().locks_to_skip))
+    thread::existing().is_some_and(|thread| count_down(&thread.feature::<Budget>().locks_to_skip))
+}
+
+/// The same for a read or a write, which is counted as left out.
+#[inline(always)]
+pub fn skips_transfer() -> bool {
+    thread::existing().is_some_and(|thread| {
+        let budget = thread.feature::<Budget>();
+        let skips = count_down(&budget.transfers_to_skip);
+        budget.thinned.set(budget.thinned.get().saturating_add(skips.into()));
+        skips
+    })
 }
 
 /// Free locks show where workers take their tasks, and how long a lock is held. Long tasks and long holds matter most,
@@ -105,7 +128,7 @@ pub fn record_free_lock(lock: usize) {
     let Some(thread) = thread::current() else { return };
     let (budget, now) = (thread.feature::<Budget>(), arena::ticks());
     budget.renew(now);
-    if budget.free_locks.get() < FREE_LOCKS_PER_PERIOD {
+    if budget.free_locks.get() < FREE_LOCKS_PER_PERIOD && budget.calls.get() < BURST_CALLS {
         budget.free_locks.set(budget.free_locks.get() + 1);
         record(SyncOperation::Take, (ObjectKind::Address, lock as u64), 0, now);
         note_held((ObjectKind::Address, lock as u64));
@@ -136,7 +159,7 @@ pub fn take_held((_, address): Object) -> bool {
 
 pub fn on_thread_exit(thread: &Thread) {
     let budget = thread.feature::<Budget>();
-    [&budget.calls, &budget.free_locks, &budget.locks_to_skip, &budget.thinned]
+    [&budget.calls, &budget.transfers_to_skip, &budget.free_locks, &budget.locks_to_skip, &budget.thinned]
         .iter()
         .for_each(|count| count.set(0));
     budget.held.set([0; 2]);

@@ -19,6 +19,11 @@ fn transfer(call: Call, operation: SyncOperation, bytes_of: fn(usize) -> Option<
     result
 }
 
+#[inline(always)]
+fn is_left_out(call: &Call) -> bool {
+    descriptors::is_ignored(call.int(0)) || budget::skips_transfer()
+}
+
 fn bytes_moved(result: usize) -> Option<u64> {
     u64::try_from(result as isize).ok()
 }
@@ -26,7 +31,7 @@ fn bytes_moved(result: usize) -> Option<u64> {
 #[inline(always)]
 pub fn read(call: Call, flags: c_int) -> usize {
     match flags & (libc::MSG_PEEK | libc::MSG_ERRQUEUE) {
-        _ if descriptors::is_ignored(call.int(0)) => call.pass_on(),
+        _ if is_left_out(&call) => call.pass_on(),
         0 => transfer(call, SyncOperation::Read, bytes_moved),
         // A peek may wait for bytes, and leaves them to a later read.
         _ => transfer(call, SyncOperation::Poll, bytes_moved),
@@ -35,20 +40,19 @@ pub fn read(call: Call, flags: c_int) -> usize {
 
 #[inline(always)]
 pub fn write(call: Call) -> usize {
-    if descriptors::is_ignored(call.int(0)) {
-        call.pass_on()
-    } else {
-        transfer(call, SyncOperation::Write, bytes_moved)
-    }
+    if is_left_out(&call) { call.pass_on() } else { transfer(call, SyncOperation::Write, bytes_moved) }
 }
 
 pub fn write_event(call: Call) -> usize {
     transfer(call, SyncOperation::Write, |result| (result as c_int == 0).then_some(8))
 }
 
-fn record_end(operation: SyncOperation, descriptor: c_int, meeting_point: u64) {
-    if let Some(object @ (ObjectKind::LocalSocket, _)) = descriptors::identify(descriptor) {
-        record(operation, object, meeting_point, arena::ticks());
+/// `address` is the same for both ends of the connection, and is asked for only if the socket is local.
+fn record_end(operation: SyncOperation, descriptor: c_int, address: impl FnOnce() -> Option<u64>) {
+    if let Some(object @ (ObjectKind::LocalSocket, _)) = descriptors::identify(descriptor)
+        && let Some(address) = address()
+    {
+        record(operation, object, address, arena::ticks());
     }
 }
 
@@ -60,8 +64,7 @@ pub fn accept(call: Call) -> usize {
         start.inspect(|&start| {
             record(SyncOperation::Accept, (ObjectKind::Descriptor, call.int(0) as u64), 0, start)
         });
-        descriptors::local_name(accepted, false)
-            .inspect(|&name| record_end(SyncOperation::ServerEnd, accepted, name));
+        record_end(SyncOperation::ServerEnd, accepted, || descriptors::local_name(accepted, false));
     }
     result
 }
@@ -72,8 +75,7 @@ pub fn connect(call: Call) -> usize {
     if result as c_int == 0 {
         let waited = start.filter(|&start| !is_brief(start));
         waited.inspect(|&start| record(SyncOperation::Poll, (ObjectKind::Descriptor, 0), 0, start));
-        descriptors::local_name(descriptor, true)
-            .inspect(|&name| record_end(SyncOperation::ClientEnd, descriptor, name));
+        record_end(SyncOperation::ClientEnd, descriptor, || descriptors::local_name(descriptor, true));
     }
     result
 }
@@ -104,8 +106,8 @@ pub unsafe fn make_socket_pair(call: Call) -> usize {
     if let Some([first, second]) = made
         && let Some((_, inode)) = descriptors::identify(first)
     {
-        record_end(SyncOperation::ClientEnd, first, inode);
-        record_end(SyncOperation::ServerEnd, second, inode);
+        record_end(SyncOperation::ClientEnd, first, || Some(inode));
+        record_end(SyncOperation::ServerEnd, second, || Some(inode));
     }
     result
 }
