@@ -129,8 +129,9 @@ pub fn what_if(out: &mut Printer, answer: &WhatIf, is_asked: bool) {
         ),
         None => {}
     }
-    out.line(&format!(
-        "50% faster means half the time. Gains leave out the {} of the run that Taut and other jobs took.",
+    out.paragraph(&format!(
+        "{}Gains are of the program alone on its cores, which takes about {} less than the recorded run.",
+        if targets.is_empty() { "" } else { "50% faster means half the time. " },
         percent(answer.overhead_seconds, *baseline)
     ));
     answer.cautions.iter().for_each(|caution| out.line(&format!("caution: {caution}")));

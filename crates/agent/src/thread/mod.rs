@@ -11,7 +11,7 @@ mod trace_writer;
 pub use feature_storage::{FeatureState, Place};
 pub use names::Name;
 pub use state::{
-    CurrentThread, Thread, claim_rings_ahead, current, current_or_count_lost, detach_for_good, existing,
-    forget_parent, release, watch_exits,
+    CurrentThread, Thread, claim_rings_ahead, current, current_if_safe, current_or_count_lost,
+    detach_for_good, existing, forget_parent, release, watch_exits,
 };
 pub use trace_writer::TraceWriter;

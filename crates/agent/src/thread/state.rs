@@ -6,7 +6,7 @@
 
 use super::feature_storage::{FeatureState, FeatureStorage};
 use super::trace_writer::TraceWriter;
-use crate::arch::StateSlot;
+use crate::arch::{EndedSlot, StateSlot};
 use crate::ring::channel::Channel;
 use crate::ring::identity::IdentityCache;
 use crate::ring::loss::{count_lost_without_ring, note_ring_failure};
@@ -94,6 +94,14 @@ pub fn current_or_count_lost() -> Option<CurrentThread> {
     thread
 }
 
+/// As [`current`], for calls that libc and allocators also make at odd moments. A state made after the thread's last
+/// destructor would never be released, and a ring claimed by the child of a `vfork` would be freed under its parent.
+#[inline(always)]
+pub fn current_if_safe() -> Option<CurrentThread> {
+    let is_safe = || EndedSlot::get().is_null() && crate::sys::is_own_process();
+    existing().filter(|thread| thread.trace.channel.slot().is_some()).or_else(|| is_safe().then(current)?)
+}
+
 #[cold]
 fn adopt() -> Option<CurrentThread> {
     (!IS_CLOSED.load(Ordering::Relaxed)).then_some(())?;
@@ -168,7 +176,10 @@ pub fn detach_for_good() {
 pub unsafe fn release(thread: CurrentThread) {
     detach(thread);
     // SAFETY: the caller's promise, and the thread's slots no longer lead to the state.
-    unsafe { keep_or_unmap(thread.0) };
+    unsafe {
+        EndedSlot::set(core::ptr::dangling_mut());
+        keep_or_unmap(thread.0);
+    }
 }
 
 /// # Safety

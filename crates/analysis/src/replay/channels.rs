@@ -63,6 +63,8 @@ struct Transfer<'a> {
     lane: LaneId,
     host: u32,
     place: u32,
+    /// When its thread last had calls left out. Those may have read any bytes that were written by then.
+    thinned_until: u64,
 }
 
 impl Transfer<'_> {
@@ -91,9 +93,17 @@ fn pauses_in<'a>(pauses: &'a mut [Pause], transfer: &Transfer) -> impl Iterator<
 pub fn pair(parts: &[Events], peers: &Peers, pauses: &mut [Vec<Pause>], from: u64) {
     let mut channels = FxHashMap::<Channel, Vec<Transfer>>::default();
     for (events, lane) in parts.iter().flat_map(|events| events.lanes().map(move |lane| (events, lane))) {
+        let mut thinned_until = 0;
         for (place, call) in (0..).zip(&events.of_lane(lane).sync_calls).filter(|(_, call)| call.amount > 0) {
+            thinned_until = if call.operation == SyncOperation::Thinned { call.end } else { thinned_until };
             if let Some(channel) = peers.channel(call, events.host) {
-                channels.entry(channel).or_default().push(Transfer { call, lane, host: events.host, place });
+                channels.entry(channel).or_default().push(Transfer {
+                    call,
+                    lane,
+                    host: events.host,
+                    place,
+                    thinned_until,
+                });
             }
         }
     }
@@ -122,9 +132,8 @@ fn pair_reads(transfers: &[Transfer], pauses: &mut [Vec<Pause>], ready: &mut Vec
             continue;
         }
         let blocked = pauses_in(&mut pauses[lane as usize], transfer).next();
-        if blocked.is_some() {
-            while unread.pop_front_if(|(write, _)| write.call.end < call.start).is_some() {}
-        }
+        let read_until = if blocked.is_some() { call.start } else { transfer.thinned_until };
+        while unread.pop_front_if(|(write, _)| write.call.end < read_until).is_some() {}
         let (mut wanted, mut source) = (call.amount, None);
         while wanted > 0
             && let Some((write, left)) = unread.front_mut()

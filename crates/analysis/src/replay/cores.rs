@@ -123,11 +123,13 @@ impl Cores {
             if spins_in_waits(graph, nodes.clone().filter(may_spin), contents) {
                 nodes.clone().filter(may_spin).for_each(|node| cores.uses[node] = CoreUse::Spins(group));
             }
-            let work = nodes.filter(|&node| graph.nodes[node].is_work).map(|node| {
-                cores.uses[node] = CoreUse::Works(group);
-                graph.nodes[node].time - graph.nodes[node - 1].time
-            });
-            work_ns[group as usize].push(work.sum());
+            nodes
+                .clone()
+                .filter(|&node| graph.nodes[node].is_work)
+                .for_each(|node| cores.uses[node] = CoreUse::Works(group));
+            let on_core = nodes.filter(|&node| !matches!(cores.uses[node], CoreUse::None));
+            work_ns[group as usize]
+                .push(on_core.map(|node| graph.nodes[node].time - graph.nodes[node - 1].time).sum());
         }
         let wall_ns = graph.nodes[graph.last() as usize].time - graph.nodes[0].time;
         cores.are_scarce = work_ns.iter_mut().zip(&cores.counts).any(|(threads, &count)| {

@@ -51,7 +51,7 @@ pub struct Graph {
     /// By node: the critical section that begins there, and those that end there.
     pub acquires: FxHashMap<u32, u32>,
     pub releases: FxHashMap<u32, Vec<u32>>,
-    /// Dependencies that went round in a circle or back in time, and so were left out.
+    /// Dependencies that went round in a circle, and so were left out.
     pub dropped: u64,
     /// Waits that lasted longer than all that they are known to need.
     pub stretched: u64,

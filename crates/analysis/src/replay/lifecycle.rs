@@ -52,7 +52,7 @@ pub fn connect(plan: &mut Plan, events: &Events, pauses: &[Vec<Pause>]) -> Vec<D
         ends_of_mpi: ends_of_mpi.map(|call| (call.lane, call.start..call.end)).collect(),
     };
     lifecycle.births();
-    lifecycle.lanes().for_each(|lane| lifecycle.pause(lane));
+    lifecycle.lanes().for_each(|lane| lifecycle.add_waits(lane));
     if events.has_states() {
         lifecycle.lanes().for_each(|lane| lifecycle.gaps(lane));
     }
@@ -199,7 +199,7 @@ impl<'b> Lifecycle<'_, 'b> {
         std::iter::from_fn(|| threads.0.pop_front_if(|end| end.time <= waker.time)).collect()
     }
 
-    fn pause(&mut self, lane: LaneId) {
+    fn add_waits(&mut self, lane: LaneId) {
         let (mut pauses, window) = (&self.pauses[self.events.thread(lane).0 as usize][..], self.plan.window);
         let (is_cut_off, end) =
             (self.info(lane).end.is_none_or(|end| end > window.to), self.plan.lanes[lane as usize].end);

@@ -11,6 +11,8 @@ use taut_recording::{ObjectKind, ProcessId, SyncCall, SyncOperation};
 
 /// A woken thread that finds the lock taken again waits again within this time.
 const RETRY_NS: u64 = 30_000;
+/// A thread whose wait has timed out waits again within this time, if it does nothing else.
+const RENEWAL_NS: u64 = 300_000;
 
 /// A section that nobody waited for is left out if it is shorter.
 const SHORTEST_SECTION_NS: u64 = 20_000;
@@ -89,8 +91,8 @@ fn join_retries(
         let is_retry = lock_in(first).is_some()
             && lock_in(first) == lock_in(second)
             && !between.iter().any(is_release)
-            && (first.operation == SyncOperation::Timeout
-                || second.start.saturating_sub(first.end) < RETRY_NS);
+            && second.start.saturating_sub(first.end)
+                < if first.operation == SyncOperation::Timeout { RENEWAL_NS } else { RETRY_NS };
         if is_retry {
             *before = Pause { start: before.start, ..*next };
         }
@@ -106,13 +108,13 @@ enum Change {
     Released { is_paired: bool },
 }
 
-/// Gives each wait for a lock its critical section, and adds the sections of the holders. `first_lock` counts the locks.
+/// Gives each wait for a lock its critical section, and adds the sections of the holders.
 pub fn connect(
     plan: &mut Plan,
     events: &Events,
     locks: &FxHashSet<Address>,
     pauses: &mut [Vec<Pause>],
-    first_lock: &mut u32,
+    lock_count: &mut u32,
 ) {
     let mut changes = FxHashMap::<Address, Vec<(Point, Change)>>::default();
     for lane in events.lanes() {
@@ -146,8 +148,8 @@ pub fn connect(
     }
     for mut changes in changes.into_values() {
         changes.sort_by_key(|(point, _)| point.time);
-        add_sections(plan, *first_lock, &changes, pauses);
-        *first_lock += 1;
+        add_sections(plan, *lock_count, &changes, pauses);
+        *lock_count += 1;
     }
 }
 

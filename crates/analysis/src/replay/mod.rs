@@ -7,7 +7,7 @@
 //! | [`gather`], [`names`] | Read the events of a segment |
 //! | [`streams`], [`messages`], [`barriers`] | The waits inside spans: GPUs, MPI, OpenMP |
 //! | [`pauses`], [`wakeups`], [`channels`], [`locks`] | The other waits, by the calls that the agent recorded |
-//! | [`inference`], [`spinning`], [`polling`], [`deadlines`], [`pools`] | What has to be inferred, and may be a [`guesses::Guess`] |
+//! | [`inference`], [`spinning`], [`polling`], [`deadlines`], [`lock_holders`], [`pools`] | What has to be inferred, and may be a [`guesses::Guess`] |
 //! | [`lifecycle`], [`plan`], [`graph`], [`segment`] | Put all waits into one graph |
 //! | [`timing`], [`cores`], [`simulation`], [`trials`] | Replay the graph |
 //! | [`profiles`], [`teams`], [`path`], [`speedups`], [`targets`] | Tie the graph's time to names |
@@ -23,6 +23,7 @@ mod graph;
 mod guesses;
 mod inference;
 mod lifecycle;
+mod lock_holders;
 mod locks;
 mod messages;
 mod names;

@@ -99,7 +99,9 @@ impl Paths<'_> {
                     None,
                 )
             }
-            Item::Program(place) => (Target::Program(place), &*self.names.programs[place], "program", None),
+            Item::Program(place) => {
+                (Target::Programs(vec![place]), &*self.names.programs[place], "program", None)
+            }
             Item::TimeKind(kind) => (Target::TimeKind(kind), kind.name(), "category", None),
         };
         Candidate { target, name: name.into(), kind, module }

@@ -1,13 +1,14 @@
 //! Which samples stand for each stretch of a thread's time.
 //!
 //! A long stretch has its own. A short one has none or one by chance, and a replay would take that for work that
-//! comes in bursts. So short ones share the samples of all on their thread that are about as long.
+//! comes in bursts. So short ones share the samples of all on their thread that are about as long,
+//! with the stretches that hold a lock kept apart from the others.
 
 use super::gather::Contents;
 use super::graph::Graph;
 
 /// In sampling periods.
-const LONG: u64 = 8;
+const LONG: u64 = 4;
 const BLOCKED_PERIOD_NS: u64 = 4_000_000;
 /// A sample lengthens the stretch that it falls in, so shorter ones are not told apart, or they would never get one.
 const ALIKE_NS: u64 = 1 << 18;
@@ -36,13 +37,25 @@ impl Profiles {
             let running =
                 || samples.iter().filter(|sample| !sample.is_blocked).map(|sample| sample.weight as f64);
             let period = (running().sum::<f64>() / running().count().max(1) as f64) as u64;
+            let mut held = 0i32;
+            let holds_lock = Vec::from_iter(nodes.clone().map(|node| {
+                let (was_held, node) = (held > 0, node as u32);
+                held += i32::from(graph.acquires.contains_key(&node))
+                    - graph.releases.get(&node).map_or(0, |ended| ended.len() as i32);
+                was_held
+            }));
             let class_of = |node: usize| {
                 let ((start, end), is_work) = (graph.stretch(node), graph.nodes[node].is_work);
                 let is_short = (end - start) / LONG < if is_work { period } else { BLOCKED_PERIOD_NS };
-                is_short.then(|| (usize::from(is_work), class(end - start)))
+                is_short.then(|| {
+                    (
+                        usize::from(is_work) + usize::from(is_work && holds_lock[node - nodes.start]),
+                        class(end - start),
+                    )
+                })
             };
             let (mut shared, mut node, mut of_samples) =
-                ([[NONE; 128]; 2], nodes.start + 1, Vec::with_capacity(samples.len()));
+                ([[NONE; 128]; 3], nodes.start + 1, Vec::with_capacity(samples.len()));
             for sample in samples {
                 while node < nodes.end && graph.nodes[node].time < sample.time {
                     node += 1;

@@ -7,12 +7,12 @@ use super::gather::{self, Contents, Events, Model, Owner};
 use super::graph::Graph;
 use super::names::Names;
 use super::pauses::{self, Pause};
-use super::plan::{Dependency, FIRST_BARRIER, Plan, Point};
+use super::plan::{Dependency, Plan, Point};
 use super::polling::Poller;
 use super::profiles::Profiles;
 use super::{
-    barriers, deadlines, inference, lifecycle, locks, messages, overhead, pools, spinning, streams, teams,
-    wakeups,
+    barriers, deadlines, inference, lifecycle, lock_holders, locks, messages, overhead, pools, spinning,
+    streams, teams, wakeups,
 };
 use rayon::prelude::*;
 use taut_recording::{Error, ProcessId, Recording, SyncOperation, Window};
@@ -61,6 +61,7 @@ impl<'a> Segment<'a> {
         run.plan.settle();
         let mut last = connect_threads(&mut run, &mut parts, &peers);
         run.plan.settle();
+        lock_holders::infer(&mut run);
         pools::connect(&mut run, &parts, &peers, &teams);
         let placements = cores::placements(&parts);
         drop(parts);
@@ -130,41 +131,52 @@ fn connect_threads(run: &mut Model, parts: &mut [Events], peers: &Peers) -> Vec<
         lanes: plan.lanes.iter().map(|_| Default::default()).collect(),
         ..Plan::default()
     };
-    let mut last = Vec::new();
+    let mut activities = Vec::new();
     for events in &*parts {
         locks::connect(&mut sections, events, &locks::find(events), &mut all, &mut lock_count);
         wakeups::pair_polls(events, &mut all);
-        let (activity, lanes) =
-            (Activity::of(events, contents, &all), events.first_lane as usize..events.lanes().end as usize);
-        inference::infer(plan, events, &activity, &mut all[lanes.clone()]);
+        let activity = Activity::of(events, contents, &all);
+        inference::infer(plan, events, &activity, &mut all[places(events)]);
         events.lanes().for_each(|lane| spinning::connect(&mut all[lane as usize], lane, &activity, events));
-        merge_polls(plan, contents, &activity, &mut all);
-        last.extend(lifecycle::connect(plan, events, &all[lanes]));
+        activities.push(activity);
+    }
+    let (awaited, mut last) = (awaited(plan, &all), Vec::new());
+    for activity in &activities {
+        merge_polls(plan, contents, activity, &awaited, &mut all);
+        last.extend(lifecycle::connect(plan, activity.events, &all[places(activity.events)]));
     }
     plan.sections = sections.sections;
     plan.lanes.iter_mut().zip(sections.lanes).for_each(|(own, other)| own.waits.extend(other.waits));
     last
 }
 
-fn merge_polls(plan: &Plan, contents: &[Contents], activity: &Activity, all: &mut [Vec<Pause>]) {
+fn places(events: &Events) -> std::ops::Range<usize> {
+    events.first_lane as usize..events.lanes().end as usize
+}
+
+/// By lane, for the lanes that have timeouts: the times that other lanes are known to wait for, in order.
+fn awaited(plan: &Plan, all: &[Vec<Pause>]) -> Vec<Option<Vec<u64>>> {
+    let mut awaited = Vec::from_iter(all.iter().map(|own| own.iter().any(Pause::is_timeout).then(Vec::new)));
+    let causes = all.iter().flatten().filter(|pause| pause.section.is_none()).filter_map(|pause| pause.cause);
+    let of_pauses = causes.filter(|cause| !cause.is_inferred).map(|cause| cause.point);
+    for point in of_pauses.chain(plan.dependencies.iter().map(|dependency| dependency.point)) {
+        if let Some(Some(times)) = awaited.get_mut(point.lane as usize) {
+            times.push(point.time);
+        }
+    }
+    awaited.iter_mut().flatten().for_each(|times| times.sort_unstable());
+    awaited
+}
+
+fn merge_polls(
+    plan: &Plan,
+    contents: &[Contents],
+    activity: &Activity,
+    awaited: &[Option<Vec<u64>>],
+    all: &mut [Vec<Pause>],
+) {
     let events = activity.events;
-    if !all[events.first_lane as usize..events.lanes().end as usize].iter().flatten().any(Pause::is_timeout) {
-        return;
-    }
-    let mut awaited = vec![Vec::new(); events.threads.len()];
-    let of_pauses =
-        all.iter().flatten().filter(|pause| pause.section.is_none()).filter_map(|pause| pause.cause);
-    let of_pauses = of_pauses.filter(|cause| !cause.is_inferred).map(|cause| cause.point);
-    let of_spans = plan
-        .dependencies
-        .iter()
-        .map(|dependency| dependency.point)
-        .filter(|point| point.lane < FIRST_BARRIER);
-    for point in of_pauses.chain(of_spans).filter(|point| events.lanes().contains(&point.lane)) {
-        awaited[events.thread(point.lane).0 as usize].push(point.time);
-    }
-    for (lane, awaited) in events.lanes().zip(&mut awaited) {
-        awaited.sort_unstable();
+    for (lane, awaited) in events.lanes().filter_map(|lane| Some((lane, awaited[lane as usize].as_ref()?))) {
         let (info, thread, place) =
             (&events.catalog[events.thread(lane)], events.of_lane(lane), lane as usize);
         let (end, is_cut_off) = (plan.lanes[place].end, info.end.is_none_or(|end| end > plan.window.to));

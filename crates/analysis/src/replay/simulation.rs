@@ -81,13 +81,19 @@ struct Lock {
     waiting: VecDeque<u32>,
 }
 
+#[derive(Clone, Copy)]
+pub struct Sharing {
+    /// The share of the waiting for a core that is left.
+    pub contention: f64,
+    pub uses_pools: bool,
+}
+
 struct Simulation<'a, Factor> {
     graph: &'a Graph,
     successors: &'a Successors,
     cores: &'a Cores,
     scenario: &'a Scenario<'a, Factor>,
-    /// The share of the waiting for a core that is left.
-    contention: f64,
+    sharing: Sharing,
     now: f64,
     timing: Timing,
     /// By node: its edges that have yet to be reached.
@@ -109,7 +115,7 @@ pub fn simulate<Factor: Fn(usize, bool) -> f64>(
     graph: &Graph,
     successors: &Successors,
     cores: &Cores,
-    contention: f64,
+    sharing: Sharing,
     scenario: &Scenario<Factor>,
 ) -> Option<Timing> {
     let lock_count = graph.locks.iter().max().map_or(0, |&last| last as usize + 1);
@@ -118,7 +124,7 @@ pub fn simulate<Factor: Fn(usize, bool) -> f64>(
         successors,
         cores,
         scenario,
-        contention,
+        sharing,
         now: 0.0,
         timing: Timing::at_start(graph, scenario.starts),
         pending: (0..=graph.last()).map(|node| scenario.edges(graph, node).len() as u32).collect(),
@@ -180,7 +186,7 @@ impl<Factor: Fn(usize, bool) -> f64> Simulation<'_, Factor> {
 
     /// A thread comes or goes. `work` is a node and its CPU time. A thread that goes with no node is the next to finish.
     fn change_group(&mut self, id: u32, change: i32, work: Option<(u32, Option<f64>)>) {
-        let (group, now, contention) = (&mut self.groups[id as usize], self.now, self.contention);
+        let (group, now, contention) = (&mut self.groups[id as usize], self.now, self.sharing.contention);
         let slowdown =
             |group: &CoreGroup| 1.0 + (f64::from(group.threads) / group.cores - 1.0).max(0.0) * contention;
         group.service += (now - std::mem::replace(&mut group.updated, now)) / slowdown(group);
@@ -212,7 +218,12 @@ impl<Factor: Fn(usize, bool) -> f64> Simulation<'_, Factor> {
             }
         }
         for &Successor { edge, node: next, pool } in self.successors.of_node(node) {
-            match self.graph.pools.get(pool as usize).filter(|pool| self.scenario.reading.holds(pool.guess)) {
+            match self
+                .graph
+                .pools
+                .get(pool as usize)
+                .filter(|pool| self.sharing.uses_pools && self.scenario.reading.holds(pool.guess))
+            {
                 Some(own) => {
                     let (edge, next) = own.edges[self.served[pool as usize]];
                     self.served[pool as usize] += 1;

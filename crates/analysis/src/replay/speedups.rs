@@ -91,14 +91,14 @@ impl Segment<'_> {
                         }
                     }
                 }
-                Target::Program(program) if self.program(lane) == program => {
+                Target::Programs(ref programs) if programs.contains(&self.program(lane)) => {
                     let own = self.graph.lanes[lane]
                         .clone()
                         .skip(1)
                         .filter(|&node| self.graph.nodes[node].kind != TimeKind::Unrecorded);
                     all[lane].extend(own.map(|node| self.graph.stretch(node)));
                 }
-                Target::Program(_) => {}
+                Target::Programs(_) => {}
                 Target::TimeKind(kind) => {
                     let nodes = self.graph.lanes[lane]
                         .clone()

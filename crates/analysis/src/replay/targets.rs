@@ -13,8 +13,8 @@ pub enum Target {
     /// By label: whether it is one.
     Spans(Vec<bool>),
     TimeKind(TimeKind),
-    /// By its place in the names of programs.
-    Program(usize),
+    /// By their places in the names of programs.
+    Programs(Vec<usize>),
 }
 
 /// With or without its arguments, or the suffix that a compiler gives to a part of a function.
@@ -62,8 +62,11 @@ impl Names<'_> {
                 "category",
             ))
         };
-        let program =
-            || Some((Target::Program(self.programs.iter().position(|name| is_wanted(name))?), "program"));
+        let program = || {
+            let found =
+                Vec::from_iter((0..self.programs.len()).filter(|&place| is_wanted(&self.programs[place])));
+            (!found.is_empty()).then_some((Target::Programs(found), "program"))
+        };
         let all: [(_, &dyn Fn() -> _); 4] =
             [("span", &span), ("function", &function), ("category", &category), ("program", &program)];
         all.into_iter().filter(|(own, _)| kind.is_empty() || kind == *own).find_map(|(_, find)| find())

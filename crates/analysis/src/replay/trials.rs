@@ -8,7 +8,7 @@ use super::guesses::Reading;
 use super::path::Named;
 use super::plan::TimeKind;
 use super::segment::Segment;
-use super::simulation::{Successors, simulate};
+use super::simulation::{Sharing, Successors, simulate};
 use super::targets::Target;
 use super::timing::{Scenario, Starts, Timing};
 use super::{Error, Replay};
@@ -110,19 +110,13 @@ impl Stage<'_> {
         let for_cpu =
             speedups.iter().filter(|(target, _)| matches!(target, Target::TimeKind(TimeKind::WaitingForCpu)));
         let contention = for_cpu.map(|(_, share)| 1.0 - trial.share * share).product();
-        let simulated = || {
-            simulate(
-                graph,
-                self.successors.get_or_init(|| Successors::of(graph)),
-                cores,
-                contention,
-                &scenario,
-            )
+        let simulated = |uses_pools| {
+            let successors = self.successors.get_or_init(|| Successors::of(graph));
+            simulate(graph, successors, cores, Sharing { contention, uses_pools }, &scenario)
         };
-        let timing = has_resources
-            .then(simulated)
-            .flatten()
-            .unwrap_or_else(|| Timing::unconstrained(graph, &scenario));
+        // Only a pool can leave a simulation stuck, since it changes the order of tasks.
+        let timing = has_resources.then(|| simulated(true).or_else(|| simulated(false))).flatten();
+        let timing = timing.unwrap_or_else(|| Timing::unconstrained(graph, &scenario));
         if trial.wants_path {
             outcome.path.add(&segment.name(&timing.path(graph, graph.last()).0));
         }

@@ -68,20 +68,19 @@ pub fn pair_objects(events: &Events, pauses: &mut [Vec<Pause>]) {
         Wakes::of(wakes.map(|(lane, call)| {
             ((events.process(lane), call.object.number), Point { lane, time: call.start })
         }));
-    let mut pair = |take: &mut dyn FnMut(LaneId, &SyncCall, u64) -> Option<Point>| {
+    let mut pair = |take: &mut dyn FnMut(LaneId, &SyncCall, u64) -> Option<Cause>| {
         for (lane, place) in waiting(events, pauses, |call| {
             matches!(call.operation, SyncOperation::Wait | SyncOperation::Lock)
         }) {
             let pause = &mut pauses[lane as usize][place];
-            pause.cause = pause
-                .call(events.of_lane(lane))
-                .and_then(|call| take(lane, call, pause.end))
-                .map(Cause::recorded);
+            pause.cause = pause.call(events.of_lane(lane)).and_then(|call| take(lane, call, pause.end));
         }
     };
     let is_lock = |call: &SyncCall| call.operation == SyncOperation::Lock;
     pair(&mut |lane, call, end| {
-        wakes.take(&(events.process(lane), call.object.number), lane, (call.start, end), is_lock(call))
+        wakes
+            .take(&(events.process(lane), call.object.number), lane, (call.start, end), is_lock(call))
+            .map(Cause::recorded)
     });
     let unmatched = wakes.0.into_iter().flat_map(|((_, address), own)| {
         own.into_iter()
@@ -90,8 +89,11 @@ pub fn pair_objects(events: &Events, pauses: &mut [Vec<Pause>]) {
     });
     let mut shared = Wakes::of(unmatched);
     pair(&mut |lane, call, end| {
+        (!is_lock(call)).then_some(())?;
         let waker = shared.take(&(call.object.number % PAGE_BYTES), lane, (call.start, end), false);
-        waker.filter(|waker| events.process(waker.lane) != events.process(lane))
+        waker
+            .filter(|waker| events.process(waker.lane) != events.process(lane))
+            .map(|point| Cause::inferred(point, None))
     });
 }
 

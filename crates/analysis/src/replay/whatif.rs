@@ -40,7 +40,7 @@ pub struct Opportunity {
     pub saved_seconds: f64,
     /// The most that it could gain under any reading, if it took no time.
     pub most: f64,
-    /// The speed-up past which it gains less than half as quickly as at first.
+    /// The speed-up past which it gains less than a quarter as quickly as at first.
     pub levels_off_at: Option<f64>,
     /// What has come onto the path most, or else has most of it, once this takes no time.
     pub next_limit: Option<String>,
@@ -196,7 +196,7 @@ impl Replay<'_> {
         let slope = |place: usize| (curve[place + 1].gain - curve[place].gain) / CURVE_STEP as f64;
         let (first, last) = (slope(0).max(results.gain(trials.slight) / SLIGHT), slope(curve.len() - 2));
         let (whole, _, most) = results.range(&trials.whole);
-        let levels_off_at = (last < first / 2.0 && whole >= 100.0 * LEAST_SHARE)
+        let levels_off_at = (last < first / 4.0 && whole >= 100.0 * LEAST_SHARE)
             .then(|| ((whole - 100.0 * last) / (first - last)).clamp(0.0, 100.0));
         let next_limit = self.paths().limit(&results.outcomes[trials.whole[0]].path, levels_off_at.is_some());
         let (Candidate { name, kind, module, .. }, (gain, low, high)) =

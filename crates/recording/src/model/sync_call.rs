@@ -70,7 +70,7 @@ pub enum ObjectKind {
     Connection,
     /// The descriptor of an `eventfd`, or of anything else with no inode of its own.
     EventCounter,
-    /// The descriptor of a listening socket, or 0 for the descriptors of a poll.
+    /// The inode of a listening socket, or 0 for the descriptors of a poll.
     Descriptor,
     /// A pid, as the caller knows it.
     Process,

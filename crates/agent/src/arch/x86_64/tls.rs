@@ -9,7 +9,7 @@ global_asm!(
     ".balign 8",
     ".globl taut_thread_slot",
     ".hidden taut_thread_slot",
-    "taut_thread_slot: .zero 16",
+    "taut_thread_slot: .zero 24",
     ".popsection",
 );
 
@@ -17,6 +17,8 @@ global_asm!(
 pub type StateSlot = ThreadLocal<0>;
 /// Points to the thread's cached ids.
 pub type IdentitySlot = ThreadLocal<8>;
+/// Not null once the thread has given up its state because it is ending. Nothing reads through it.
+pub type EndedSlot = ThreadLocal<16>;
 
 /// A pointer that each thread has its own copy of. It starts as null.
 pub struct ThreadLocal<const OFFSET: usize>;
@@ -24,7 +26,7 @@ pub struct ThreadLocal<const OFFSET: usize>;
 impl<const OFFSET: usize> ThreadLocal<OFFSET> {
     #[inline(always)]
     pub fn get() -> *mut c_void {
-        const { assert!(OFFSET == 0 || OFFSET == 8) };
+        const { assert!(OFFSET == 0 || OFFSET == 8 || OFFSET == 16) };
         let value;
         // SAFETY: reads this thread's copy of a slot defined above.
         unsafe {
@@ -42,7 +44,7 @@ impl<const OFFSET: usize> ThreadLocal<OFFSET> {
     /// # Safety
     /// `value` is null, or points to what the slot's readers expect for as long as the slot holds it.
     pub unsafe fn set(value: *mut c_void) {
-        const { assert!(OFFSET == 0 || OFFSET == 8) };
+        const { assert!(OFFSET == 0 || OFFSET == 8 || OFFSET == 16) };
         // SAFETY: writes this thread's copy of a slot defined above.
         unsafe {
             asm!(

@@ -1,7 +1,7 @@
 //! A phase in which all of some workers are busy, and where its tasks begin if nothing tells.
 
 use crate::replay::guesses::{Guess, GuessKind};
-use crate::replay::plan::{Dependency, FIRST_BARRIER, LaneId, Plan, Point};
+use crate::replay::plan::{Dependency, FIRST_BARRIER, LaneId, Plan, Point, Wait};
 
 pub const SHORTEST_PHASE_NS: u64 = 20_000_000;
 const SHORTEST_SLICE_NS: u64 = 4_000_000;
@@ -19,10 +19,31 @@ pub struct Additions {
     pub needs: Vec<(Point, Vec<Dependency>)>,
 }
 
+/// A task that began inside a critical section would hold the lock while it waits for a worker.
+fn outside_sections(plan: &Plan, point: Point) -> Point {
+    const NESTED_SECTIONS: usize = 4;
+    let waits = &plan.lanes[point.lane as usize].waits;
+    let before =
+        waits[..waits.partition_point(|wait| wait.start <= point.time)].iter().rev().take(NESTED_SECTIONS);
+    let is_open = |wait: &&Wait| {
+        let release = wait.section.and_then(|id| plan.sections[id.get() as usize - 1].release);
+        release.is_some_and(|release| release.time > point.time)
+    };
+    Point {
+        time: before.filter(is_open).map(|wait| wait.start.saturating_sub(1)).fold(point.time, u64::min),
+        ..point
+    }
+}
+
 impl Additions {
     pub fn apply(self, plan: &mut Plan) {
+        let mut pools = self.pools;
+        pools
+            .iter_mut()
+            .flat_map(|(_, starts)| starts)
+            .for_each(|start| *start = outside_sections(plan, *start));
         self.needs.into_iter().for_each(|(point, dependencies)| _ = plan.instant(point, dependencies));
-        for (guess, starts) in self.pools {
+        for (guess, starts) in pools {
             let pool = plan.add_pool(guess);
             starts.into_iter().for_each(|start| {
                 plan.instant(start, None).into_iter().for_each(|wait| wait.pool = Some(pool))

@@ -32,7 +32,7 @@ pub fn readers(plan: &mut Plan, events: &Events, peers: &Peers, additions: &mut 
         (BTreeMap::<Channel, Vec<(LaneId, u64, u64)>>::new(), FxHashSet::default());
     for lane in events.lanes() {
         for call in &events.of_lane(lane).sync_calls {
-            let listener = (None, ObjectKind::Descriptor, call.object.number);
+            let listener = (Some(events.host), ObjectKind::Descriptor, call.object.number);
             match (call.operation, peers.channel(call, events.host)) {
                 (SyncOperation::Write, Some(channel)) => _ = written.insert((channel, lane)),
                 (SyncOperation::Read, Some(channel)) => {

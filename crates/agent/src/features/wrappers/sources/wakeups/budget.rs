@@ -80,7 +80,7 @@ pub fn start() -> Option<Ticks> {
 #[inline(never)]
 pub fn record(operation: SyncOperation, (kind, number): Object, amount: u64, start: Ticks) {
     let end = arena::ticks();
-    let Some(thread) = thread::current() else { return };
+    let Some(thread) = thread::current_if_safe() else { return };
     let budget = thread.feature::<Budget>();
     report_thinned(&thread, start);
     budget.calls.set(budget.calls.get().saturating_add(1));
@@ -125,7 +125,7 @@ pub fn skips_transfer() -> bool {
 /// Free locks show where workers take their tasks, and how long a lock is held. Long tasks and long holds matter most,
 /// so few of these calls are enough.
 pub fn record_free_lock(lock: usize) {
-    let Some(thread) = thread::current() else { return };
+    let Some(thread) = thread::current_if_safe() else { return };
     let (budget, now) = (thread.feature::<Budget>(), arena::ticks());
     budget.renew(now);
     if budget.free_locks.get() < FREE_LOCKS_PER_PERIOD && budget.calls.get() < BURST_CALLS {

@@ -33,19 +33,29 @@ pub fn identify(descriptor: c_int) -> Option<Object> {
     let known = KNOWN.get(descriptor as usize)?;
     let mut entry = known.load(Relaxed);
     if entry == UNKNOWN {
+        // The child of a `vfork` shares this table, but not the descriptors.
+        crate::sys::is_own_process().then_some(())?;
         entry = ask_kernel(descriptor).map_or(IGNORED, |(kind, number)| number << KIND_BITS | kind as u64);
         known.store(entry, Relaxed);
     }
     (entry != IGNORED).then(|| (ObjectKind::from_number(entry % (1 << KIND_BITS)), entry >> KIND_BITS))
 }
 
+fn status(descriptor: c_int) -> Option<libc::stat> {
+    // SAFETY: all zero is a valid `stat`, and a valid place for the result.
+    unsafe {
+        let mut file: libc::stat = core::mem::zeroed();
+        (syscall!(SYS_fstat, descriptor, &raw mut file) == 0).then_some(file)
+    }
+}
+
+pub fn listener(descriptor: c_int) -> Option<Object> {
+    Some((ObjectKind::Descriptor, status(descriptor)?.st_ino))
+}
+
 #[cold]
 fn ask_kernel(descriptor: c_int) -> Option<Object> {
-    // SAFETY: all zero is a valid `stat`, and a valid place for the result.
-    let file = unsafe {
-        let mut file: libc::stat = core::mem::zeroed();
-        (syscall!(SYS_fstat, descriptor, &raw mut file) == 0).then_some(file)?
-    };
+    let file = status(descriptor)?;
     match file.st_mode & libc::S_IFMT {
         libc::S_IFIFO => Some((ObjectKind::Pipe, file.st_ino)),
         libc::S_IFSOCK => {

@@ -1,9 +1,9 @@
 //! Mutexes, read-write locks, conditions, semaphores and futexes. A wake-up is recorded only if a thread may wait.
 
 use super::budget::{self, Object, record};
-use super::call::Call;
+use super::call::{Call, Function};
 use super::waits::{Limit, failed_with, is_brief};
-use crate::sys::loader::{SymbolName, find_binary};
+use crate::sys::loader::{SymbolName, find_binary, next_definition};
 use core::ffi::c_int;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 use taut_wire::Ticks;
@@ -17,15 +17,19 @@ const FUTEX_WAITERS: u32 = 1 << 31;
 /// By a hash of its address: how many threads wait for a condition or a read-write lock. A count that is too high, as
 /// after a cancellation or a fork, only records needless wake-ups.
 static WAITERS: [AtomicU32; 1024] = [const { AtomicU32::new(0) }; 1024];
-static HAS_THREADS: AtomicBool = AtomicBool::new(false);
+/// musl keeps the state of a mutex in another word, so its waits for mutexes are left to be inferred.
+static IS_GLIBC: AtomicBool = AtomicBool::new(false);
+/// Set once the process has made a thread.
+static WATCHES_MUTEXES: AtomicBool = AtomicBool::new(false);
 /// The start and the length of CPython's `_PyRuntime`, which holds the GIL's mutexes and conditions.
 static INTERPRETER: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 
 pub fn note_thread_creation() {
-    HAS_THREADS.store(true, Relaxed);
+    WATCHES_MUTEXES.store(IS_GLIBC.load(Relaxed), Relaxed);
 }
 
-pub fn find_interpreter_lock() {
+pub fn on_process_start() {
+    IS_GLIBC.store(next_definition(c"gnu_get_libc_version").is_some(), Relaxed);
     let name = SymbolName::new(c"_PyRuntime");
     if let Some(runtime) = find_binary(|binary| binary.symbols()?.definition(name)) {
         INTERPRETER
@@ -105,7 +109,7 @@ pub unsafe fn lock_mutex(call: Call) -> usize {
         record_lock(call.word(0), start, result);
         result
     }
-    if !HAS_THREADS.load(Relaxed) || is_of_interpreter(call.word(0)) {
+    if !WATCHES_MUTEXES.load(Relaxed) || is_of_interpreter(call.word(0)) {
         return call.pass_on();
     }
     // SAFETY: the caller's promise.
@@ -128,12 +132,12 @@ pub unsafe fn unlock_mutex(call: Call) -> usize {
 
 /// # Safety
 /// The first argument is a read-write lock, and `try_lock` takes it as the call does.
-pub unsafe fn lock_rwlock(
-    call: Call,
-    try_lock: unsafe extern "C" fn(*mut libc::pthread_rwlock_t) -> c_int,
-) -> usize {
+pub unsafe fn lock_rwlock(call: Call, try_lock: &Function) -> usize {
     // SAFETY: the caller's promise.
-    if unsafe { try_lock(call.word(0) as _) } == 0 {
+    if try_lock
+        .real()
+        .is_some_and(|real| unsafe { Call::new(real, [call.word(0); _]) }.pass_on() as c_int == 0)
+    {
         return 0;
     }
     let (start, result) = (budget::start(), counted(call.word(0), || call.pass_on()));
@@ -154,7 +158,8 @@ pub fn wake_counted(call: Call) -> usize {
 /// # Safety
 /// `limit` describes the call's arguments.
 pub unsafe fn wait_for_condition(call: Call, limit: Limit) -> usize {
-    let (address, start) = (call.word(0), budget::start());
+    // SAFETY: the caller's promise. libc reads the deadline at once too.
+    let (address, start, limit) = (call.word(0), budget::start(), unsafe { limit.copied(&call) });
     let (is_gil, mutex) = (is_of_interpreter(address), (ObjectKind::Address, call.word(1) as u64));
     // The wait releases its mutex inside libc.
     if budget::take_held(mutex) {
@@ -182,6 +187,8 @@ pub unsafe fn wait_for_semaphore(call: Call, limit: Limit) -> usize {
     if unsafe { word_of(&call, 0) } as i32 > 0 {
         return call.pass_on();
     }
+    // SAFETY: the caller's promise. libc reads the deadline at once too.
+    let limit = unsafe { limit.copied(&call) };
     let (address, start, result) = (call.word(0), budget::start(), call.pass_on());
     let Some(start) = start else { return result };
     if result as c_int == 0 {

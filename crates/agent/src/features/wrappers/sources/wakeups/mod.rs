@@ -1,7 +1,7 @@
 //! The calls in which a thread waits for another thread, or lets another thread go on. A replay needs them.
 //!
 //! Every program makes these calls, so each wrapper first checks cheaply whether the call can matter, and otherwise
-//! jumps to the real function. No wrapper waits for the collector, changes `errno`, or holds anything that a
+//! jumps to the real function. No wrapper waits for room in a ring, changes `errno`, or holds anything that a
 //! cancellation would have to undo.
 
 mod budget;
@@ -49,8 +49,8 @@ macro_rules! functions {
 functions! {
     "pthread_mutex_lock" "pthread_mutex_timedlock" => |call| locks::lock_mutex(call);
     "pthread_mutex_unlock" => |call| locks::unlock_mutex(call);
-    "pthread_rwlock_rdlock" "pthread_rwlock_timedrdlock" => |call| locks::lock_rwlock(call, libc::pthread_rwlock_tryrdlock);
-    "pthread_rwlock_wrlock" "pthread_rwlock_timedwrlock" => |call| locks::lock_rwlock(call, libc::pthread_rwlock_trywrlock);
+    "pthread_rwlock_rdlock" "pthread_rwlock_timedrdlock" => |call| locks::lock_rwlock(call, &TRY_READING);
+    "pthread_rwlock_wrlock" "pthread_rwlock_timedwrlock" => |call| locks::lock_rwlock(call, &TRY_WRITING);
     "pthread_rwlock_unlock" "pthread_cond_signal" "pthread_cond_broadcast" => |call| locks::wake_counted(call);
     "pthread_cond_wait" => |call| locks::wait_for_condition(call, Limit::None);
     "pthread_cond_timedwait" => |call| locks::wait_for_condition(call, Limit::Deadline(2));
@@ -90,12 +90,19 @@ functions! {
     "close" => |call| streams::close(call);
 }
 
+// A sanitizer in the executable has seen the program's own call already, and must not see these as further calls.
+static TRY_READING: Function = Function::new(c"pthread_rwlock_tryrdlock");
+static TRY_WRITING: Function = Function::new(c"pthread_rwlock_trywrlock");
 static SYSCALL: Function = Function::new(c"syscall");
 
 /// These functions are called in signal handlers and after a fork, where nothing can be looked up safely.
 fn on_process_start() {
-    FUNCTIONS.iter().copied().chain([&SYSCALL]).for_each(|function| _ = function.real());
-    locks::find_interpreter_lock();
+    FUNCTIONS
+        .iter()
+        .copied()
+        .chain([&SYSCALL, &TRY_READING, &TRY_WRITING])
+        .for_each(|function| _ = function.real());
+    locks::on_process_start();
 }
 
 /// Stands in for libc's `syscall` where the call is `futex`.

@@ -61,9 +61,11 @@ pub fn accept(call: Call) -> usize {
     let accepted = result as c_int;
     if accepted >= 0 {
         descriptors::forget(accepted);
-        start.inspect(|&start| {
-            record(SyncOperation::Accept, (ObjectKind::Descriptor, call.int(0) as u64), 0, start)
-        });
+        if let Some((start, listener)) =
+            start.and_then(|start| Some((start, descriptors::listener(call.int(0))?)))
+        {
+            record(SyncOperation::Accept, listener, 0, start);
+        }
         record_end(SyncOperation::ServerEnd, accepted, || descriptors::local_name(accepted, false));
     }
     result

@@ -26,6 +26,7 @@ pub enum Limit {
     /// An absolute `timespec`.
     Deadline(u8),
     Nanoseconds(u64),
+    At(libc::timespec),
 }
 
 /// How a call says that it timed out.
@@ -65,6 +66,17 @@ impl Limit {
         })
     }
 
+    /// Another thread may free a deadline while the call waits.
+    ///
+    /// # Safety
+    /// The limit describes the call's arguments, and a deadline is null or can be read.
+    pub unsafe fn copied(self, call: &Call) -> Self {
+        let Self::Deadline(place) = self else { return self };
+        // SAFETY: the caller's promise.
+        unsafe { (call.word(place) as *const libc::timespec).as_ref() }
+            .map_or(Self::None, |&time| Self::At(time))
+    }
+
     /// # Safety
     /// The limit describes the call's arguments. The call has timed out, so any pointer was good.
     pub unsafe fn record_timeout(self, call: &Call, object: Object, start: Ticks) {
@@ -72,6 +84,10 @@ impl Limit {
             Self::None => return,
             Self::Count(place, unit_ns) => u64::from(call.int(place) as u32) * unit_ns,
             Self::Nanoseconds(ns) => ns,
+            // SAFETY: the pointer is to a `timespec`.
+            Self::At(time) => {
+                return unsafe { record_timeout_at(&raw const time as usize, true, object, start) };
+            }
             Self::Length(place) | Self::Deadline(place) => {
                 let is_absolute = matches!(self, Self::Deadline(_));
                 // SAFETY: the caller's promise.
