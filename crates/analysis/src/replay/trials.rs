@@ -18,6 +18,8 @@ use std::sync::OnceLock;
 
 /// Each trial under way has the times of all nodes.
 const MAX_AT_ONCE: usize = 4;
+/// Pools under which the unchanged run would take this many times as long were guessed wrongly.
+const REFUTING_SLOWDOWN: f64 = 1.1;
 
 /// Each speed-up is a share from 0 to 1.
 pub type Speedups = Vec<(Target, f64)>;
@@ -71,6 +73,7 @@ struct Stage<'a> {
     stopped_at: &'a [Option<u64>],
     cores: FxHashMap<Option<u32>, Cores>,
     successors: OnceLock<Successors>,
+    pools_fit: OnceLock<bool>,
     is_alone: bool,
 }
 
@@ -96,6 +99,27 @@ impl Stage<'_> {
         Starts { origin: outcome.ns, lanes: graph.lanes.iter().zip(self.numbers).map(start).collect() }
     }
 
+    fn successors(&self) -> &Successors {
+        self.successors.get_or_init(|| Successors::of(&self.segment.graph))
+    }
+
+    /// Whether the likely pools let the unchanged run go as fast as it did.
+    fn pools_fit(&self) -> bool {
+        let (segment, graph) = (self.segment, &self.segment.graph);
+        let compare = || {
+            let cores = Cores::of(graph, &segment.contents, &segment.placements, None);
+            let starts = Starts { origin: 0.0, lanes: vec![0.0; graph.lanes.len()] };
+            let scenario = Scenario { factor: |_, _| 1.0, reading: Reading::LIKELY, starts: &starts };
+            let end = |uses_pools| {
+                let sharing = Sharing { contention: 1.0, uses_pools };
+                simulate(graph, self.successors(), &cores, sharing, &scenario).map(|timing| timing.end())
+            };
+            end(true).zip(end(false)).is_none_or(|(pooled, fixed)| pooled <= REFUTING_SLOWDOWN * fixed)
+        };
+        !graph.pools.iter().any(|pool| Reading::LIKELY.holds(pool.guess))
+            || *self.pools_fit.get_or_init(compare)
+    }
+
     fn advance(&self, trial: &Trial, speedups: &Speedups, factors: &[f32], outcome: &mut Outcome) {
         let (segment, cores, reading) = (self.segment, &self.cores[&trial.cores], trial.reading);
         let factor = |node: usize, is_net: bool| {
@@ -111,11 +135,11 @@ impl Stage<'_> {
             speedups.iter().filter(|(target, _)| matches!(target, Target::TimeKind(TimeKind::WaitingForCpu)));
         let contention = for_cpu.map(|(_, share)| 1.0 - trial.share * share).product();
         let simulated = |uses_pools| {
-            let successors = self.successors.get_or_init(|| Successors::of(graph));
-            simulate(graph, successors, cores, Sharing { contention, uses_pools }, &scenario)
+            simulate(graph, self.successors(), cores, Sharing { contention, uses_pools }, &scenario)
         };
         // Only a pool can leave a simulation stuck, since it changes the order of tasks.
-        let timing = has_resources.then(|| simulated(true).or_else(|| simulated(false))).flatten();
+        let timing =
+            has_resources.then(|| simulated(self.pools_fit()).or_else(|| simulated(false))).flatten();
         let timing = timing.unwrap_or_else(|| Timing::unconstrained(graph, &scenario));
         if trial.wants_path {
             outcome.path.add(&segment.name(&timing.path(graph, graph.last()).0));
@@ -160,6 +184,7 @@ impl Replay<'_> {
                 stopped_at: &lanes.stopped_at,
                 cores,
                 successors: OnceLock::new(),
+                pools_fit: OnceLock::new(),
                 is_alone,
             };
             for (place, own) in speedups.iter().enumerate() {

@@ -108,6 +108,7 @@ impl Phase {
         let times = (self.start..self.end).step_by(step as usize).skip(1);
         let mut cuts =
             Vec::from_iter(sliced.flat_map(|worker| times.clone().map(|time| cut(worker.lane, time))));
+        cuts.retain(|&cut| outside_sections(plan, cut).time == cut.time);
         cuts.dedup();
         additions.pools.push((
             Guess::new(GuessKind::Pool, self.is_balanced()),
