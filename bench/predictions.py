@@ -73,7 +73,12 @@ OWN = [
     threads("A loop that sleeps until its deadline", "deadline"),
     threads("A loop that sleeps for a fixed time", "sleep"),
     threads("A function that starts OpenMP teams", "team", target="parallel_target"),
-    Case("An MPI send that needs its receiver", lambda less: [*MPIRUN, "-n", "2", "./progress", str(less)], 40, has_region=True),
+    Case(
+        "An MPI send that needs its receiver",
+        lambda less: [*MPIRUN, "-n", "2", "./progress", str(less)],
+        40,
+        has_region=True,
+    ),
     Case("The example service", lambda less: [f"./service{less}"], target="service::digest"),
     Case("The example service, mended", lambda less: [f"./service{less}", "--mended"], target="service::digest"),
 ]
@@ -138,14 +143,18 @@ def predict(bench: Bench, case: Case) -> Any:
 
 def show_result(result: Result) -> Result:
     gain, low, high = (result.answer[key] for key in ("gain", "low", "high"))
-    show(f"{result.case.title}, {result.case.speedup}% faster", f"{gain:.1f} ({low:.1f} to {high:.1f}) for {result.truth:.1f}")
+    show(
+        f"{result.case.title}, {result.case.speedup}% faster",
+        f"{gain:.1f} ({low:.1f} to {high:.1f}) for {result.truth:.1f}",
+    )
     return result
 
 
 def show_summary(title: str, results: list[Result]) -> None:
     errors = [result.error for result in results]
     widths = [result.answer["high"] - result.answer["low"] for result in results]
-    figure = f"mean error {mean(errors):.1f} points, worst {max(errors):.1f}; {sum(error <= 5 for error in errors)} within 5; "
+    figure = f"mean error {mean(errors):.1f} points, worst {max(errors):.1f}; "
+    figure += f"{sum(error <= 5 for error in errors)} within 5; "
     figure += f"{sum(result.is_in_range for result in results)} in range; median width {median(widths):.1f}"
     show(f"{len(results)} {title}", figure)
 
@@ -184,12 +193,16 @@ def cores(bench: Bench) -> None:
         truth = median(bench.seconds(on[asked]) for _ in range(bench.rounds))
         bench.run(bench.record(on[recorded]))
         predicted = ask(bench, case, f"--cores={asked}")["predicted_seconds"]
-        show(f"{case.title}, from {recorded} to {asked}", f"{predicted:.2f} s for {truth:.2f} s: {predicted / truth - 1:+.1%}")
+        show(
+            f"{case.title}, from {recorded} to {asked}",
+            f"{predicted:.2f} s for {truth:.2f} s: {predicted / truth - 1:+.1%}",
+        )
 
 
 def wakeups_cost(bench: Bench) -> None:
     """What recording the wake-ups adds to the slowdown, in points."""
-    serve = "redis-server --port 0 --unixsocket redis.sock --save '' >/dev/null & until [ -S redis.sock ]; do sleep 0.01; done"
+    serve = "redis-server --port 0 --unixsocket redis.sock --save '' >/dev/null & "
+    serve += "until [ -S redis.sock ]; do sleep 0.01; done"
     load = "redis-benchmark -s redis.sock -t set -n 150000 -c 20 --csv | awk -F'\"' 'END { print 1e5 / $4 }'"
     redis = f"rm -f redis.sock; {serve}; {load}; kill $!; wait"
     locks = bench.build("locks")

@@ -13,6 +13,7 @@ from accuracy import accuracy
 from causal import causal, causal_overhead, causal_timers, causal_waits, coz
 from gpu import pytorch
 from harness import ROOT, Bench, Command, ratios, show, spread
+from held_out import predictions_held_out
 from predictions import cores, predictions, predictions_gpu, steadiness, wakeups_cost
 from ranks import lammps, many_ranks, mpi_calls
 from reading import exports, view
@@ -152,6 +153,7 @@ OTHERS = [
     causal_overhead,
     coz,
     predictions,
+    predictions_held_out,
     predictions_gpu,
     steadiness,
     cores,

@@ -8,13 +8,13 @@ from work import measured, other
 LAYERS = int(sys.argv[1])
 
 
-@jax.jit
-def step(weights: jax.Array, batch: jax.Array) -> jax.Array:
+def forward(weights: jax.Array, batch: jax.Array) -> jax.Array:
     for _ in range(LAYERS):
         batch = jax.numpy.tanh(batch @ weights)
     return batch.sum()
 
 
+step = jax.jit(forward)
 weights, batch = jax.numpy.full((4096, 4096), 1e-4), jax.numpy.ones((8192, 4096))
 float(step(weights, batch))
 with measured():

@@ -151,7 +151,9 @@ def idle_server() -> None:
 
 
 def gunicorn() -> None:
-    serve(lambda listener: [sys.executable, "-m", "gunicorn", "-w2", f"-bfd://{listener}", "libraries:application()"], 50)
+    serve(
+        lambda listener: [sys.executable, "-m", "gunicorn", "-w2", f"-bfd://{listener}", "libraries:application()"], 50
+    )
 
 
 def torch_step() -> None:
