@@ -70,7 +70,8 @@ static void *take_tasks(void *unused) {
         int task = next++;
         pthread_mutex_unlock(&mutex);
         if (task > 15) return unused;
-        task ? spend("short", 20) : spend("long", 300);
+        // A loop of sleeps around a lock would be a thread that polls.
+        taut_begin(task ? "short" : "long"), burn(task ? 20 : 300), taut_end();
     }
 }
 

@@ -4,7 +4,7 @@ use super::gather::Events;
 use super::pauses::{Cause, Pause};
 use super::plan::{LaneId, Point, TimeKind};
 use super::wait_reason::Reason;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::hash::Hash;
 use taut_recording::{ObjectKind, ProcessId, SyncCall, SyncOperation};
 
@@ -16,6 +16,15 @@ const SEARCHED: usize = 64;
 pub const REAPING_NS: u64 = 2_000_000;
 /// Processes map a shared semaphore at different addresses, but at the same place in a page.
 const PAGE_BYTES: u64 = 4096;
+/// An event loop is told to stop by a write of at most this much to a pipe, which it need not read.
+const NOTICE_BYTES: u64 = 8;
+/// A thread that wakes on an idle core may seem to run this long before the call that woke it.
+const EARLY_NS: u64 = 300_000;
+
+/// The latest time at which a wake-up could have ended a pause in that call.
+fn woken_by(pause: &Pause, call: &SyncCall) -> u64 {
+    pause.end.saturating_add(EARLY_NS).min(call.end).max(pause.end)
+}
 
 /// The wake-ups of each object in order, and whether each has been matched with a wait.
 struct Wakes<Key>(FxHashMap<Key, Vec<(Point, bool)>>);
@@ -73,7 +82,8 @@ pub fn pair_objects(events: &Events, pauses: &mut [Vec<Pause>]) {
             matches!(call.operation, SyncOperation::Wait | SyncOperation::Lock)
         }) {
             let pause = &mut pauses[lane as usize][place];
-            pause.cause = pause.call(events.of_lane(lane)).and_then(|call| take(lane, call, pause.end));
+            pause.cause =
+                pause.call(events.of_lane(lane)).and_then(|call| take(lane, call, woken_by(pause, call)));
         }
     };
     let is_lock = |call: &SyncCall| call.operation == SyncOperation::Lock;
@@ -144,10 +154,18 @@ fn after_exit(point: Point, until: u64) -> Cause {
     Cause { kind, ..Cause::recorded(point) }
 }
 
-/// A poll waited for what its thread then reads or reaps, or else for a write to an `eventfd`. Pauses are in order.
+/// A poll waited for what its thread then reads or reaps, or else for a notice: a write to an `eventfd`, or to a pipe
+/// that nobody reads. Pauses are in order.
 pub fn pair_polls(events: &Events, pauses: &mut [Vec<Pause>]) {
     let is_event = |call: &SyncCall| call.object.kind == ObjectKind::EventCounter;
-    let writes = calls(events).filter(|(_, call)| call.operation == SyncOperation::Write && is_event(call));
+    let is_pipe = |call: &SyncCall| call.object.kind == ObjectKind::Pipe;
+    let reads = calls(events).filter(|(_, call)| call.operation == SyncOperation::Read && is_pipe(call));
+    let read_pipes = FxHashSet::from_iter(reads.map(|(_, call)| call.object.number));
+    let is_notice = |call: &SyncCall| {
+        is_event(call)
+            || is_pipe(call) && call.amount <= NOTICE_BYTES && !read_pipes.contains(&call.object.number)
+    };
+    let writes = calls(events).filter(|(_, call)| call.operation == SyncOperation::Write && is_notice(call));
     let mut notices =
         Wakes::of(writes.map(|(lane, call)| (events.process(lane), Point { lane, time: call.start })));
     for lane in events.lanes() {
@@ -162,7 +180,7 @@ pub fn pair_polls(events: &Events, pauses: &mut [Vec<Pause>]) {
             let notice = notices.take(
                 &events.process(lane),
                 lane,
-                (call.start.max(end.saturating_sub(LONGEST_WAKING_NS)), end),
+                (call.start.max(end.saturating_sub(LONGEST_WAKING_NS)), woken_by(&own[place], call)),
                 true,
             );
             match next_need(own, place, call.start)

@@ -77,6 +77,12 @@ impl Phase {
         self.workers.iter().map(|worker| worker.lane)
     }
 
+    /// Running out of work is a task too. It begins just before the worker's end, so that whoever waits for that end
+    /// waits for the task.
+    pub fn last_tasks(&self) -> impl Iterator<Item = Point> {
+        self.workers.iter().map(|&worker| Point { time: worker.time - 1, ..worker })
+    }
+
     /// How long a worker went on after the first had stopped, as a share of the phase.
     fn overrun(&self, worker: &Point) -> f64 {
         (worker.time - self.end) as f64 / (self.end - self.start) as f64
@@ -112,7 +118,7 @@ impl Phase {
         cuts.dedup();
         additions.pools.push((
             Guess::new(GuessKind::Pool, self.is_balanced()),
-            cuts.into_iter().chain(self.workers.iter().copied()).collect(),
+            cuts.into_iter().chain(self.last_tasks()).collect(),
         ));
     }
 }

@@ -112,9 +112,8 @@ fn takes(events: &Events, phase: &Phase) -> Option<Vec<Point>> {
     let (mut by_lock, mut mutexes) = (FxHashMap::<u64, (Vec<Point>, usize)>::default(), FxHashSet::default());
     for worker in &phase.workers {
         let calls = &events.of_lane(worker.lane).sync_calls;
-        let inside = calls[calls.partition_point(|call| call.end < phase.start)..]
-            .iter()
-            .take_while(|call| call.end <= worker.time);
+        let first = calls.partition_point(|call| call.end < phase.start);
+        let inside = calls[first..].iter().take_while(|call| call.end <= worker.time);
         let is_take = |operation| matches!(operation, SyncOperation::Take | SyncOperation::Lock);
         for call in inside.filter(|call| is_take(call.operation) && call.object.kind == ObjectKind::Address) {
             mutexes.extend((call.operation == SyncOperation::Take).then_some(call.object.number));
@@ -138,10 +137,9 @@ fn add_pool(plan: &Plan, events: &Events, phase: &Phase, additions: &mut Additio
     // A worker that goes on taking tasks while another is idle has a share of its own.
     if phase.is_balanced() || !phase.lanes().any(takes_late) {
         takes.retain(|take| take.time <= phase.end);
-        additions.pools.push((
-            Guess::new(GuessKind::Pool, true),
-            takes.into_iter().chain(phase.workers.iter().copied()).collect(),
-        ));
+        additions
+            .pools
+            .push((Guess::new(GuessKind::Pool, true), takes.into_iter().chain(phase.last_tasks()).collect()));
     }
 }
 
