@@ -21,7 +21,7 @@ seq -f 'INCR key%.0f' 25000 | ./job target 0.03 $LESS lines | redis-cli -s redis
 kill $!; wait
 """
 LAMMPS = f"lmp -in {SOURCES}/melt.lmp -var every $((200 / (100 - LESS))) -sf omp -pk omp 2 -log none -screen none"
-PYTEST = f"{PYTHON} -m pytest -qn2 -p no:cacheprovider {SOURCES}/suite.py"
+PYTEST = f"{PYTHON} -m pytest -q -n2 -p no:cacheprovider {SOURCES}/suite.py"
 # These keep Ray on loopback.
 RAY = f"RAY_USAGE_STATS_ENABLED=0 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 exec {PYTHON} -m frameworks ray"
 MANIFEST = """
@@ -43,7 +43,7 @@ def rust(title: str, runtime: str) -> Case:
 
 CASES = [
     shell("PostgreSQL under pgbench", POSTGRES, target="md5_text"),
-    shell("LAMMPS with OpenMP", LAMMPS, target="LAMMPS_NS::FixAveTime::end_of_step"),
+    shell("LAMMPS with OpenMP", LAMMPS, target="LAMMPS_NS::FixAveTime::invoke_vector"),
     rust("Rayon", "rayon"),
     rust("Tokio", "tokio"),
     shell("Redis behind a pipeline", REDIS),
