@@ -3,6 +3,8 @@
 
 #include <poll.h>
 #include <semaphore.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #define ROUNDS for (int round = 0; round < 4; round++)
@@ -39,6 +41,14 @@ static void *serve_events(void *unused) {
     REQUIRE(poll(&(struct pollfd){requests[0], POLLIN}, 1, -1) == 1);
     is_over = 1;
     return unused;
+}
+
+static void *run_loop(void *loop) {
+    ROUNDS {
+        REQUIRE(epoll_wait(*(int *)loop, &(struct epoll_event){0}, 1, -1) == 1);
+        spend("short", 20), sem_post(&reply);
+    }
+    return loop;
 }
 
 static void *delegate(void *thread) { return *(pthread_t *)thread = start(end_early, 0), thread; }
@@ -133,6 +143,17 @@ int main(int count, char **arguments) {
         REQUIRE(write(requests[1], "", 1) == 1);
         while (!is_over) {}
         burn(1), pthread_join(thread, 0), nap(10);
+    }
+    if (SCENARIO("rearmed")) {
+        int loop = epoll_create1(0), event = eventfd(0, 0);
+        REQUIRE(eventfd_write(event, 1) == 0 && epoll_ctl(loop, EPOLL_CTL_ADD, event, &(struct epoll_event){0}) == 0);
+        sem_init(&reply, 0, 0), thread = start(run_loop, &loop);
+        ROUNDS {
+            spend("long", 60);
+            REQUIRE(epoll_ctl(loop, EPOLL_CTL_MOD, event, &(struct epoll_event){EPOLLIN | EPOLLET}) == 0);
+            burn(2), sem_wait(&reply);
+        }
+        pthread_join(thread, 0);
     }
     if (SCENARIO("socket")) {
         REQUIRE(socketpair(AF_UNIX, SOCK_STREAM, 0, requests) == 0);

@@ -56,6 +56,7 @@ fn gains_level_off_however_threads_and_processes_wait() {
         ("polled", &[("long=50", 150.0)]),
         ("watched", &[("long=50", 150.0)]),
         ("stopped", &[("long=50", 160.0)]),
+        ("rearmed", &[("long=50", 120.0)]),
         ("socket", &[("long=50", 120.0)]),
         ("filled", &[("long=100", 80.0)]),
         ("pool", &[("long=80", 120.0), ("short=50", 0.0)]),

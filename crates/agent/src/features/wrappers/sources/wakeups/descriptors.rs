@@ -30,15 +30,23 @@ pub fn forget(descriptor: c_int) {
 /// Call it once the descriptor has worked, so that a socket is connected.
 #[inline]
 pub fn identify(descriptor: c_int) -> Option<Object> {
-    let known = KNOWN.get(descriptor as usize)?;
-    let mut entry = known.load(Relaxed);
-    if entry == UNKNOWN {
+    let slot = KNOWN.get(descriptor as usize)?;
+    if slot.load(Relaxed) == UNKNOWN {
         // The child of a `vfork` shares this table, but not the descriptors.
         crate::sys::is_own_process().then_some(())?;
-        entry = ask_kernel(descriptor).map_or(IGNORED, |(kind, number)| number << KIND_BITS | kind as u64);
-        known.store(entry, Relaxed);
+        let entry =
+            ask_kernel(descriptor).map_or(IGNORED, |(kind, number)| number << KIND_BITS | kind as u64);
+        slot.store(entry, Relaxed);
     }
-    (entry != IGNORED).then(|| (ObjectKind::from_number(entry % (1 << KIND_BITS)), entry >> KIND_BITS))
+    known(descriptor)
+}
+
+/// What an earlier [`identify`] found.
+#[inline(always)]
+pub fn known(descriptor: c_int) -> Option<Object> {
+    let entry = KNOWN.get(descriptor as usize)?.load(Relaxed);
+    (entry != IGNORED && entry != UNKNOWN)
+        .then(|| (ObjectKind::from_number(entry % (1 << KIND_BITS)), entry >> KIND_BITS))
 }
 
 fn status(descriptor: c_int) -> Option<libc::stat> {

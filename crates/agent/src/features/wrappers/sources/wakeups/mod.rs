@@ -82,6 +82,7 @@ functions! {
     "recvmsg" => |call| streams::read(call, call.int(2));
     "write" "writev" "send" "sendto" "sendmsg" "sendfile" "sendfile64" => |call| streams::write(call);
     "eventfd_write" => |call| streams::write_event(call);
+    "epoll_ctl" => |call| streams::change_interest(call);
     "accept" "accept4" => |call| streams::accept(call);
     "connect" => |call| streams::connect(call);
     "socketpair" => |call| streams::make_socket_pair(call);

@@ -47,6 +47,15 @@ pub fn write_event(call: Call) -> usize {
     transfer(call, SyncOperation::Write, |result| (result as c_int == 0).then_some(8))
 }
 
+/// Asio wakes its loop by arming anew an `eventfd` that is always readable. That counts as a write to it.
+pub fn change_interest(call: Call) -> usize {
+    let event = descriptors::known(call.int(2))
+        .filter(|&(kind, _)| kind == ObjectKind::EventCounter && call.int(1) == libc::EPOLL_CTL_MOD);
+    let (start, result) = (event.and_then(|_| budget::start()), call.pass_on());
+    start.zip(event).inspect(|&(start, event)| record(SyncOperation::Write, event, 0, start));
+    result
+}
+
 /// `address` is the same for both ends of the connection, and is asked for only if the socket is local.
 fn record_end(operation: SyncOperation, descriptor: c_int, address: impl FnOnce() -> Option<u64>) {
     if let Some(object @ (ObjectKind::LocalSocket, _)) = descriptors::identify(descriptor)
