@@ -227,7 +227,8 @@ impl<'b> Lifecycle<'_, 'b> {
         // There MPI stops its own threads, whose sleep through the run would seem to be needed.
         let ends_mpi = self.ends_of_mpi.get(&lane).is_some_and(|call| call.contains(&pause.start));
         if pause.section.is_none() && (ends_mpi || cause.is_none() && ended.is_empty()) {
-            return drop(self.plan.wait(lane, (pause.start, pause.end), TimeKind::IoAndSleep, 0, None));
+            self.plan.wait(lane, (pause.start, pause.end), TimeKind::IoAndSleep, 0, None);
+            return;
         }
         let last = cause
             .map(|cause| cause.point.time)

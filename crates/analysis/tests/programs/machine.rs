@@ -48,13 +48,16 @@ struct Object {
     waiters: VecDeque<usize>,
 }
 
+/// The thread, what it did to which object, the amount, and the start and the end.
+type Call = (usize, SyncOperation, SyncObject, u64, (u64, u64));
+
 /// What a run did, by thread.
 #[derive(Default)]
 pub struct Trace {
     pub ticks: u64,
     states: Vec<(usize, u64, Activity, u32)>,
     regions: Vec<(usize, &'static str, u64, u64)>,
-    calls: Vec<(usize, SyncOperation, SyncObject, u64, (u64, u64))>,
+    calls: Vec<Call>,
     ends: Vec<u64>,
 }
 

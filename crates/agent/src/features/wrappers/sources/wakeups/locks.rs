@@ -134,10 +134,8 @@ pub unsafe fn unlock_mutex(call: Call) -> usize {
 /// The first argument is a read-write lock, and `try_lock` takes it as the call does.
 pub unsafe fn lock_rwlock(call: Call, try_lock: &Function) -> usize {
     // SAFETY: the caller's promise.
-    if try_lock
-        .real()
-        .is_some_and(|real| unsafe { Call::new(real, [call.word(0); _]) }.pass_on() as c_int == 0)
-    {
+    let attempt = try_lock.real().map(|real| unsafe { Call::new(real, [call.word(0); _]) });
+    if attempt.is_some_and(|attempt| attempt.pass_on() as c_int == 0) {
         return 0;
     }
     let (start, result) = (budget::start(), counted(call.word(0), || call.pass_on()));

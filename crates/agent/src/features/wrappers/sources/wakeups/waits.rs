@@ -84,8 +84,8 @@ impl Limit {
             Self::None => return,
             Self::Count(place, unit_ns) => u64::from(call.int(place) as u32) * unit_ns,
             Self::Nanoseconds(ns) => ns,
-            // SAFETY: the pointer is to a `timespec`.
             Self::At(time) => {
+                // SAFETY: the time is a local copy.
                 return unsafe { record_timeout_at(&raw const time as usize, true, object, start) };
             }
             Self::Length(place) | Self::Deadline(place) => {
