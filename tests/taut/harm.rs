@@ -39,6 +39,7 @@ fn h3_signals_timers_descriptors_and_threads_stay_the_programs_own() {
 #[test]
 fn a_program_that_overwrites_the_shared_memory_is_named_and_both_run_on() {
     let dir = TestDir::with(&["unruly.c"]);
+    dir.expect_forged_events();
     assert_same_as_bare(&dir, "", "unruly scribble");
     dir.report("").assert_warns("overwrote Taut's shared memory");
 }

@@ -109,10 +109,10 @@ impl Report {
     /// For CPU time that samples measure.
     #[track_caller]
     pub fn assert_sampled(&self, found: f64, truth: f64, share: f64) {
-        let misplaced = self.misplaced_seconds();
+        let misplaced = self.misplaced_seconds() + self.stolen_seconds;
         assert!(
             (found - truth).abs() <= share * truth + misplaced,
-            "{found} s is not within {}% of {truth}, with {misplaced} s of lost samples",
+            "{found} s is not within {}% of {truth}, with {misplaced} s of lost samples and stolen time",
             share * 100.0
         );
     }

@@ -6,8 +6,9 @@ use super::tracks::Task;
 use rustc_hash::{FxHashMap, FxHashSet};
 use taut_recording::{Catalog, LocationId, MetricId, ModuleId, Sample, StackId, ThreadId};
 
-/// Limits how often a sample of a damaged recording is repeated.
-const MAX_COPIES: u64 = 10_000;
+/// The weights of a damaged recording may be huge. So there are at most this many copies, and some more for each sample.
+const FIRST_COPIES: u64 = 1_000_000;
+const COPIES_PER_SAMPLE: u64 = 100;
 
 pub struct Profile<'a> {
     catalog: &'a Catalog,
@@ -15,6 +16,7 @@ pub struct Profile<'a> {
     /// Perfetto's samples have no weight, so a heavy sample is repeated. This is the weight that each thread has left
     /// over.
     remainders: FxHashMap<ThreadId, u64>,
+    copies_left: u64,
     stacks: FxHashSet<StackId>,
     frames: FxHashMap<(LocationId, usize), u64>,
     mappings: FxHashSet<Option<ModuleId>>,
@@ -29,6 +31,7 @@ impl<'a> Profile<'a> {
             catalog,
             sequence: stream.sequence(Some(defaults)),
             remainders: FxHashMap::default(),
+            copies_left: FIRST_COPIES,
             stacks: FxHashSet::default(),
             frames: FxHashMap::default(),
             mappings: FxHashSet::default(),
@@ -42,7 +45,10 @@ impl<'a> Profile<'a> {
         let weight = remainder.saturating_add(sample.weight);
         let Some(copies) = weight.checked_div(period) else { return };
         *remainder = weight % period;
-        for earlier in (0..copies.min(MAX_COPIES)).rev() {
+        self.copies_left += COPIES_PER_SAMPLE;
+        let copies = copies.min(self.copies_left);
+        self.copies_left -= copies;
+        for earlier in (0..copies).rev() {
             let callstack_iid = self.callstack(sample.stack);
             let perf_sample =
                 Some(PerfSample { pid: task.pid, tid: task.tid, callstack_iid, cpu_mode: proto::USER_MODE });
