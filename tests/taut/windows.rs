@@ -30,6 +30,7 @@ fn the_program_pauses_and_resumes_through_each_interface() {
 
 #[test]
 fn workers_and_the_shell_around_a_program_share_its_pauses() {
+    let _alone = TestDir::alone();
     let dir = TestDir::with(&["phases.c"]);
     let report = dir.record("--start-paused", "sh -c 'phases pool; phases regions; true'");
     assert_eq!((report.count("shown"), report.count("hidden")), (1, 0));

@@ -146,7 +146,11 @@ fn pair_reads(transfers: &[Transfer], pauses: &mut [Vec<Pause>], ready: &mut Vec
         let is_new =
             last_needed.replace((lane, write.lane, write.place)) != Some((lane, write.lane, write.place));
         match blocked {
-            Some(pause) => pause.cause = Some(write.cause(transfer, pause.end)),
+            Some(pause) => {
+                // A reader that wakes on an idle core may seem to run before the write.
+                pause.end = pause.end.max(write.call.start);
+                pause.cause = Some(write.cause(transfer, pause.end));
+            }
             None if is_new || write.call.end > call.start => {
                 let pause = Pause::new((call.end, call.end), Reason::Stream, Some(transfer.place));
                 ready.push((lane, Pause { cause: Some(write.cause(transfer, call.end)), ..pause }));

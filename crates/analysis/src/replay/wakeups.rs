@@ -84,6 +84,7 @@ pub fn pair_objects(events: &Events, pauses: &mut [Vec<Pause>]) {
             let pause = &mut pauses[lane as usize][place];
             pause.cause =
                 pause.call(events.of_lane(lane)).and_then(|call| take(lane, call, woken_by(pause, call)));
+            pause.end = pause.cause.map_or(pause.end, |cause| pause.end.max(cause.point.time));
         }
     };
     let is_lock = |call: &SyncCall| call.operation == SyncOperation::Lock;
@@ -196,7 +197,10 @@ pub fn pair_polls(events: &Events, pauses: &mut [Vec<Pause>]) {
                     own[place].cause = Some(cause);
                     own[next].cause.take_if(|_| cause.point.time <= end);
                 }
-                None => own[place].cause = notice.map(Cause::recorded),
+                None => {
+                    own[place].cause = notice.map(Cause::recorded);
+                    own[place].end = notice.map_or(end, |notice| end.max(notice.time));
+                }
             }
         }
         let mut reached = 0;

@@ -25,6 +25,8 @@ const LOST_TIMER_NS: u64 = 50 * MILLISECOND;
 const LONGEST_INFERRED_NS: u64 = 200 * MILLISECOND;
 /// A longer stretch is written as several samples, so that each window has its part.
 const GRAIN_NS: u64 = 10 * MILLISECOND;
+/// A longer stretch gets larger grains, since a program that overwrites its rings can claim any length.
+const MAX_GRAINS: u64 = 4096;
 const RECENT_STACKS: usize = 16;
 /// Steps of the golden ratio visit all parts of a range evenly, however few are made.
 const GOLDEN_STEP: u32 = 0x9e37_79b9;
@@ -429,7 +431,7 @@ impl CpuTime {
         let ns = ns.min(self.uncovered.total_ns());
         let spare_ns = accounting.uncovered_ns - accounting.overclaimed_ns;
         let ns = ns - self.cancel_overclaimed(ns.saturating_sub(spare_ns), accounting);
-        self.uncovered.take_oldest(ns, grain_ns, |time, weight| {
+        self.uncovered.take_oldest(ns, grain_ns.max(ns / MAX_GRAINS), |time, weight| {
             let (stack, quality) = next_stack();
             out.sample(&Sample { thread: self.thread, time, stack, metric: MetricId::CPU, weight, quality });
         });
