@@ -11,6 +11,7 @@ from statistics import median
 
 from accuracy import accuracy
 from causal import causal, causal_overhead, causal_timers, causal_waits, coz
+from findings import findings, findings_gpu
 from gpu import pytorch
 from harness import ROOT, Bench, Command, ratios, show, spread
 from held_out import predictions_held_out
@@ -152,6 +153,8 @@ OTHERS = [
     causal_timers,
     causal_overhead,
     coz,
+    findings,
+    findings_gpu,
     predictions,
     predictions_held_out,
     predictions_gpu,

@@ -5,6 +5,7 @@ use crate::text::{self, Printer};
 use regex::Regex;
 use std::path::{Path, PathBuf};
 use taut_analysis::diff::{Comparison, why_not_comparable};
+use taut_analysis::findings::Diagnosis;
 use taut_analysis::{Filter, Summary};
 
 #[derive(clap::Args)]
@@ -45,8 +46,11 @@ impl Regression {
 
 fn summarise(path: &Path) -> anyhow::Result<Summary> {
     let (_, recording) = super::open(Some(path))?;
-    let meter = Meter::new("reading", recording.event_bytes());
-    Ok(Summary::of(&recording, &Filter::default(), &|bytes| meter.advance(bytes))?)
+    let bytes = recording.event_bytes();
+    let meter = Meter::new("reading", bytes);
+    let summary = Summary::of(&recording, &Filter::default(), &|bytes| meter.advance(bytes / 4))?;
+    Ok(summary
+        .with_diagnosis(Diagnosis::of(&recording, Default::default(), &meter.of_share(bytes / 4 * 3)).ok()))
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {

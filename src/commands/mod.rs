@@ -2,6 +2,7 @@
 
 mod avail;
 mod causal;
+mod closing;
 mod diff;
 mod export;
 mod import;

@@ -32,6 +32,11 @@ impl Meter {
         move |segments| self.advance(total / 8 * 3 / segments as u64)
     }
 
+    /// For work that tells its progress as shares of 1, and takes `total` of the bar.
+    pub fn of_share(&self, total: u64) -> impl Fn(f64) + Sync {
+        move |share| self.advance((total as f64 * share) as u64)
+    }
+
     pub fn clear(&self) {
         self.0.finish_and_clear();
     }

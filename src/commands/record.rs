@@ -1,16 +1,10 @@
 //! `taut record`
 
+use super::closing::{closing_lines, closing_lines_of_rank};
 use super::options::launch::{Launch, run_program};
 use super::options::{gpu_counters, tracing, window};
-use crate::text::{self, Printer};
 use std::io::{self, Write};
-use std::path::Path;
-use taut_analysis::{Filter, Summary};
-use taut_collector::{Error, EventChoice, Finished, Options, Share, Tracing};
-use taut_recording::Recording;
-
-/// A larger recording is not read back for the closing lines, so that Taut ends when the program does.
-const SUMMARISED_BYTES: u64 = 8 << 20;
+use taut_collector::{Error, EventChoice, Finished, Options, Tracing};
 
 #[derive(clap::Args)]
 #[command(mut_arg("command", |command| command.required(false).required_unless_present("pid")))]
@@ -91,34 +85,4 @@ fn is_lost(finished: &Finished) -> bool {
         Some(share) => !share.part.exists(),
         None => taut_recording::parts_in(&finished.path).is_ok_and(|parts| parts.is_empty()),
     }
-}
-
-fn closing_lines(path: &Path, is_quiet: bool) -> anyhow::Result<String> {
-    let recording = Recording::open(path)?;
-    let summary = match !is_quiet && recording.untallied_bytes() <= SUMMARISED_BYTES {
-        true => Summary::of(&recording, &Filter::default(), &|_| ())?,
-        false => Summary::without_events(&recording),
-    };
-    let mut out = Printer::with_prefix("taut: ");
-    if !is_quiet {
-        text::closing_lines(&mut out, &summary, path);
-    }
-    text::caveats(&mut out, &summary);
-    Ok(out.finish())
-}
-
-/// Only one rank prints, and only about its own part, since the other ranks may still be writing.
-fn closing_lines_of_rank(path: &Path, share: &Share, is_quiet: bool) -> anyhow::Result<String> {
-    let mut out = Printer::with_prefix("taut: ");
-    if share.speaks_for_job {
-        let own = Recording::open(&share.part)?;
-        if !is_quiet {
-            let size = if share.ranks > 0 { format!(" of {} ranks", share.ranks) } else { String::new() };
-            out.line(&format!("recorded a job{size}; see it with `taut report {}`", path.display()));
-        }
-        let mut summary = Summary::without_events(&own);
-        summary.warnings = own.warnings();
-        text::caveats(&mut out, &summary);
-    }
-    Ok(out.finish())
 }

@@ -6,9 +6,11 @@ use super::progress::Meter;
 use crate::page;
 use crate::text::{self, Printer};
 use std::path::PathBuf;
-use taut_analysis::replay::{FINDINGS, Replay};
+use taut_analysis::findings::Diagnosis;
+use taut_analysis::replay::{OPPORTUNITIES, Replay};
 use taut_analysis::timeline::Timeline;
 use taut_analysis::{Filter, Summary};
+use taut_recording::Recording;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -24,7 +26,7 @@ pub struct Arguments {
     /// Replace that file even if it is not such a page
     #[arg(short, long, requires = "html")]
     force: bool,
-    /// Show what sets the wall time. With --json or --html, find it however large the recording is
+    /// Show what sets the wall time
     #[arg(long, conflicts_with_all = ["process", "thread", "tree", "callers", "calls", "coverage", "lines", "threads", "ranks", "metrics", "gpu_counters", "unified_memory"])]
     critical_path: bool,
     /// Show the call tree
@@ -57,7 +59,7 @@ pub struct Arguments {
     /// Show migrations and page faults, by cause, allocation and kernel
     #[arg(long, group = "view")]
     unified_memory: bool,
-    /// Rows in each table; 0 shows all [default: what fits one screen]
+    /// Show every table, with this many rows; 0 shows all [default: what is notable, on one screen]
     #[arg(short = 'n', long, value_name = "ROWS", conflicts_with_all = ["tree", "callers", "calls"])]
     top: Option<usize>,
     /// The weight in --tree, --callers and --lines: cpu, blocked, gpu, or a recorded CPU event [default: what was sampled]
@@ -93,27 +95,38 @@ impl Arguments {
     }
 }
 
+/// The findings and the critical path are of all threads, and are found only where they are shown.
+fn summarise(arguments: &Arguments, recording: &Recording, filter: &Filter) -> anyhow::Result<Summary> {
+    let (bytes, has_all) = (recording.event_bytes(), arguments.json || arguments.html.is_some());
+    let is_whole = filter.processes.is_empty() && filter.threads.is_empty() && !arguments.has_view();
+    let (wants_path, wants_findings) =
+        (is_whole && (has_all || arguments.critical_path), is_whole && (has_all || !arguments.critical_path));
+    let meter = Meter::new(
+        "reading",
+        bytes / 4 + bytes / 4 * 3 * (u64::from(wants_path) + u64::from(wants_findings)),
+    );
+    let replay = || {
+        let progress = meter.of_replay(bytes);
+        let path =
+            wants_path.then(|| Replay::of(recording, filter.window, &progress)?.critical_path(OPPORTUNITIES));
+        let diagnosis =
+            wants_findings.then(|| Diagnosis::of(recording, filter.window, &meter.of_share(bytes / 4 * 3)));
+        let path = if arguments.critical_path { path.transpose()? } else { path.and_then(Result::ok) };
+        anyhow::Ok((path, diagnosis.and_then(Result::ok)))
+    };
+    std::thread::scope(|scope| {
+        let replay = scope.spawn(replay);
+        let summary = Summary::of(recording, filter, &|bytes| meter.advance(bytes / 4))?;
+        let (path, diagnosis) = replay.join().expect("a replay does not panic")?;
+        Ok(summary.with_critical_path(path).with_diagnosis(diagnosis))
+    })
+}
+
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let (path, recording) = super::open(arguments.recording.as_deref())?;
     let window = arguments.window.window(&recording)?;
     let filter = Filter { processes: arguments.process.clone(), threads: arguments.thread.clone(), window };
-    let meter = Meter::new("reading", recording.event_bytes());
-    let (has_view, is_whole) =
-        (arguments.has_view(), filter.processes.is_empty() && filter.threads.is_empty());
-    let find_path = || {
-        let progress = meter.of_replay(recording.event_bytes());
-        let path = || Replay::of(&recording, window, &progress)?.critical_path(FINDINGS);
-        match arguments.critical_path {
-            true => path().map(Some),
-            false => Ok((is_whole && !has_view).then(|| path().ok()).flatten()),
-        }
-    };
-    let summary = std::thread::scope(|scope| {
-        let path = scope.spawn(find_path);
-        let summary = Summary::of(&recording, &filter, &|bytes| meter.advance(bytes / 4))?;
-        anyhow::Ok(summary.with_critical_path(path.join().expect("a replay does not panic")?))
-    })?;
-    drop(meter);
+    let (summary, has_view) = (summarise(arguments, &recording, &filter)?, arguments.has_view());
     if arguments.json {
         return super::print_json(&summary);
     }
@@ -136,12 +149,11 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         text::caveats(&mut out, &summary);
         return super::print(&out.finish());
     }
+    if !has_view && !arguments.critical_path && rows.is_none() {
+        return super::print(&text::first_screen(&summary, &path));
+    }
     text::header(&mut out, &summary, &path);
     if let Some(path) = &summary.critical_path {
-        out.gap();
-        text::path_findings(path).iter().for_each(|finding| out.paragraph(finding));
-    }
-    if let Some(path) = summary.critical_path.as_ref().filter(|_| arguments.critical_path) {
         text::critical_path(&mut out, path, rows);
     } else if let Some(name) = &arguments.callers {
         text::callers(
@@ -170,8 +182,10 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     } else if arguments.metrics {
         text::metrics(&mut out, &summary, rows);
     } else {
-        text::overview(&mut out, &summary, rows);
+        out.gap();
+        text::findings(&mut out, &summary.diagnosis, usize::MAX, true);
+        text::tables(&mut out, &summary, rows.unwrap_or(usize::MAX));
     }
-    text::footer(&mut out, &summary);
+    text::footer(&mut out, &summary, false);
     super::print(&out.finish())
 }

@@ -95,8 +95,8 @@ impl Content {
             flame => flame,
         };
         let flames = summary.tree.measures().map(flame).filter(|flame| !flame.frames.is_empty()).collect();
-        let (findings, mut footer) = (text::findings(&summary), Printer::plain());
-        text::footer(&mut footer, &summary);
+        let (findings, mut footer) = (text::paragraphs(&summary), Printer::plain());
+        text::footer(&mut footer, &summary, false);
         let notes = footer.finish().lines().filter(|line| !line.is_empty()).map(Into::into).collect();
         let (matrix, mut omitted) =
             (summary.job.as_ref().and_then(|job| job.matrix(MATRIX_SIDE)), BTreeMap::new());
@@ -116,6 +116,8 @@ impl Content {
             functions,
             lines,
             waits,
+            cpu_activities,
+            blocked_activities,
             spans,
             threads,
             processes,

@@ -8,7 +8,8 @@ use std::collections::HashMap;
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::OnceLock;
 use std::time::Duration;
-use taut_analysis::replay::{FINDINGS, Replay};
+use taut_analysis::findings::Diagnosis;
+use taut_analysis::replay::{OPPORTUNITIES, Replay};
 use taut_analysis::timeline::Timeline;
 use taut_analysis::{Filter, Summary};
 use taut_recording::{Recording, Window};
@@ -134,10 +135,10 @@ impl<'a> Viewer<'a> {
 
     fn content(&self, window: Window) -> anyhow::Result<Content> {
         let summary = Summary::of(self.recording, &Filter { window, ..Filter::default() }, &|_| ())?;
-        let summary = summary.with_critical_path(
-            Replay::if_quick(self.recording, window)
-                .and_then(|mut replay| replay.critical_path(FINDINGS).ok()),
-        );
+        let path = Replay::if_quick(self.recording, window)
+            .and_then(|mut replay| replay.critical_path(OPPORTUNITIES).ok());
+        let diagnosis = path.as_ref().and_then(|_| Diagnosis::of(self.recording, window, &|_| ()).ok());
+        let summary = summary.with_critical_path(path).with_diagnosis(diagnosis);
         Ok(Content::of(summary))
     }
 

@@ -1,30 +1,18 @@
 //! The lines that `taut record` prints when it ends.
 
 use super::Printer;
-use super::names::fit;
+use super::findings::findings;
 use super::status::{gpus, totals};
-use super::units::{count, counted, percent};
+use super::units::{count, counted};
 use std::path::Path;
-use taut_analysis::Measure;
-use taut_analysis::summary::{FunctionRow, Summary};
+use taut_analysis::Summary;
 
-pub fn closing_lines(out: &mut Printer, summary: &Summary, path: &Path) {
+pub const CLOSING_FINDINGS: usize = 2;
+
+pub fn closing_lines(out: &mut Printer, summary: &Summary, path: &Path, is_diagnosed: bool) {
     out.line(&totals(summary));
     gpus(out, summary);
-    let measure = summary.tree.measure(None).unwrap_or(Measure::CPU);
-    let own = |row: &FunctionRow| match measure.is_time() {
-        true => row.self_seconds * 1e9,
-        false => row.events.get(summary.tree.name(measure)).map_or(0.0, |counts| counts.own as f64),
-    };
-    let whole = summary.tree.sum(measure);
-    let mut hottest: Vec<_> = summary.functions.iter().filter(|row| own(row) > 0.02 * whole).collect();
-    hottest.sort_by(|a, b| own(b).total_cmp(&own(a)));
-    let describe =
-        |row: &&FunctionRow| format!("{} {}", fit(&row.function.name, 32), percent(own(row), whole));
-    let hottest: Vec<_> = hottest.iter().take((out.width / 40).min(3)).map(describe).collect();
-    if summary.stacks.samples > 0 && !hottest.is_empty() {
-        out.line(&format!("hottest: {}", hottest.join(", ")));
-    }
+    findings(out, &summary.diagnosis, CLOSING_FINDINGS, false);
     let calls: u64 = summary
         .spans
         .iter()
@@ -52,5 +40,6 @@ pub fn closing_lines(out: &mut Printer, summary: &Summary, path: &Path) {
             )
         ));
     }
-    out.line(&format!("recorded; see more with `taut report {}`", path.display()));
+    let next = if is_diagnosed { "see more with" } else { "for the findings, run" };
+    out.line(&format!("recorded; {next} `taut report {}`", path.display()));
 }

@@ -16,7 +16,7 @@ fn while_gpu_idle(path: &CriticalPath) -> Vec<&PathFunction> {
 }
 
 /// The best opportunities, and then how the path divides.
-pub fn path_findings(path: &CriticalPath) -> Vec<String> {
+fn path_findings(path: &CriticalPath) -> Vec<String> {
     let share = |seconds| percent(seconds, path.wall_seconds);
     let parts = path.parts.iter().filter(|part| part.seconds >= NOTABLE_SHARE * path.wall_seconds);
     let parts =
@@ -40,6 +40,8 @@ pub fn path_findings(path: &CriticalPath) -> Vec<String> {
 }
 
 pub fn critical_path(out: &mut Printer, path: &CriticalPath, rows: Option<usize>) {
+    out.gap();
+    path_findings(path).iter().for_each(|finding| out.paragraph(finding));
     let (share, rows) = (|seconds| percent(seconds, path.wall_seconds), rows.unwrap_or(ROWS));
     out.top(Table::new(["On the path", "Share", "<Part"]), Vec::from_iter(&path.parts), usize::MAX, |part| {
         vec![time(part.seconds), share(part.seconds), part.title.into()]

@@ -1,8 +1,11 @@
 //! What changed between two recordings.
 
+use super::findings::title;
 use super::units::{count, counted, time};
 use super::{Printer, Table};
 use taut_analysis::diff::{Change, Comparison, Verdict};
+
+const FINDINGS: usize = 3;
 
 fn signed(seconds: f64) -> String {
     format!("{}{}", if seconds < 0.0 { "-" } else { "+" }, time(seconds.abs()))
@@ -18,6 +21,20 @@ fn relative(change: &Change) -> String {
 
 /// With no limit, the changes within the noise are shown too.
 pub fn diff(out: &mut Printer, comparison: &Comparison, limit: Option<usize>) {
+    for (word, findings) in [("gone", &comparison.gone_findings), ("new", &comparison.new_findings)] {
+        findings
+            .iter()
+            .take(limit.map_or(usize::MAX, |_| FINDINGS))
+            .for_each(|finding| out.paragraph(&format!("{word}: {}", title(finding))));
+    }
+    if let Some([before, after]) = comparison.step_seconds {
+        out.line(&format!(
+            "step {} -> {} ({:+.1}%)",
+            time(before),
+            time(after),
+            100.0 * (after / before - 1.0)
+        ));
+    }
     if let Some(wall) = comparison.changes.iter().find(|change| change.kind == "run") {
         out.line(&format!(
             "wall {} -> {} ({})",

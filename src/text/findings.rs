@@ -1,60 +1,166 @@
-//! The findings of a summary, as sentences.
+//! The top of the first screen: the steps, and then each finding with its evidence, its remedy and its gain.
 
-use super::critical_path::path_findings;
+use super::Printer;
 use super::names::fit;
-use super::units::{bytes, counted, percent, time};
+use super::units::{count, counted, percent, time};
 use taut_analysis::Summary;
-use taut_analysis::findings::{self, Finding};
+use taut_analysis::findings::{Diagnosis, Finding, Kind, Scope};
+use taut_analysis::replay::NOTABLE_RANGE;
+use taut_analysis::steps::{SlowSteps, Source, Steps};
+use unicode_width::UnicodeWidthStr;
 
-const NAME_WIDTH: usize = 70;
+const NAME_WIDTH: usize = 48;
+/// In percent.
+const NOTABLE_OVERHEAD: f64 = 5.0;
 
-pub fn findings(summary: &Summary) -> Vec<String> {
-    let of_path = summary.critical_path.iter().flat_map(path_findings);
-    of_path.chain(findings::findings(summary).map(sentence)).collect()
+/// Fits each name between backticks.
+fn shortened(text: &str) -> String {
+    let piece =
+        |(place, piece): (usize, &str)| if place % 2 == 1 { fit(piece, NAME_WIDTH) } else { piece.into() };
+    Vec::from_iter(text.split('`').enumerate().map(piece)).join("`")
 }
 
-fn sentence(finding: Finding) -> String {
-    let short = |name: &str| fit(name, NAME_WIDTH);
-    match finding {
-        Finding::BestExperiment(curve) => {
-            format!("By experiment, {}.", curve.finding.replacen(&curve.target, &short(&curve.target), 1))
-        }
-        Finding::LatePartner { rank, waiting_seconds, wall_seconds } => format!(
-            "Ranks spend {} of their time waiting for a late partner, most often rank {rank}.",
-            percent(waiting_seconds, wall_seconds)
-        ),
-        Finding::IdleGpus { gpus, idle_seconds, active_seconds } => format!(
-            "{} idle for {} of the time between the first work and the last.",
-            if gpus == 1 { "The GPU is" } else { "The GPUs are" },
-            percent(idle_seconds, active_seconds)
-        ),
-        Finding::LongestKernel { kernel, all_kernels_seconds, bound } => format!(
-            "The kernel `{}` takes {} of all kernels' time{}.",
-            short(&kernel.name),
-            percent(kernel.total_seconds, all_kernels_seconds),
-            bound.map(|bound| format!(", and is bound by {bound}")).unwrap_or_default()
-        ),
-        Finding::BouncingMemory { ranges, migrated_bytes } => format!(
-            "{} between host and device, moving {}.",
-            counted(ranges, "range of memory bounces", "ranges of memory bounce"),
-            bytes(migrated_bytes)
-        ),
-        Finding::HottestFunction { function: row, cpu_seconds } => format!(
-            "`{}` takes the most CPU time: {}, or {} of it.",
-            short(&row.function.name),
-            time(row.self_seconds),
-            percent(row.self_seconds, cpu_seconds)
-        ),
-        Finding::MostlyBlocked(wait) => {
-            let caller = wait.caller.as_ref().map(|caller| format!(", called by `{}`", short(&caller.name)));
+pub fn place(file: Option<&str>, line: Option<u32>) -> Option<String> {
+    Some(format!("{}:{}", file?.rsplit('/').next()?, line?))
+}
+
+pub fn title(finding: &Finding) -> String {
+    let place = place(finding.file.as_deref(), finding.line).map(|place| format!(" ({place})"));
+    format!("{}{}.", shortened(&finding.title).trim_end_matches('.'), place.unwrap_or_default())
+}
+
+fn remedy(finding: &Finding) -> String {
+    let (Some(gain), Some(low), Some(high)) = (finding.gain, finding.low, finding.high) else {
+        return format!("{}.", shortened(&finding.remedy));
+    };
+    let range =
+        if high - low > NOTABLE_RANGE { format!(" ({low:.0}% to {high:.0}%)") } else { String::new() };
+    let of = match finding.gain_of {
+        Some(Scope::Requests) => "less work per request",
+        Some(Scope::Steps) => "less time per step",
+        _ => "less time in all",
+    };
+    let bound = if finding.kind == Kind::StartUp { "up to " } else { "" };
+    format!("{}: {bound}{gain:.0}% {of}{range}.", shortened(&finding.remedy))
+}
+
+fn steps_line(steps: &Steps, diagnosis: &Diagnosis) -> String {
+    let start_up =
+        diagnosis.start_up.as_ref().filter(|start_up| start_up.seconds >= 0.05 * steps.to_seconds).map(
+            |start_up| {
+                let parts = [
+                    ("imports", start_up.imports_seconds),
+                    ("loading", start_up.loading_seconds),
+                    ("compiling", start_up.compiling_seconds),
+                ];
+                let largest = parts
+                    .into_iter()
+                    .max_by(|a, b| a.1.total_cmp(&b.1))
+                    .filter(|&(_, seconds)| seconds >= start_up.seconds / 5.0);
+                let part =
+                    largest.map(|(name, seconds)| format!(" ({name} {})", time(seconds))).unwrap_or_default();
+                format!("Start-up {}{part}, then ", time(start_up.seconds))
+            },
+        );
+    let (count, median) = (count(steps.count), time(steps.median_seconds));
+    match steps.counted_by {
+        Source::Requests => format!("{count} requests of {median}. The time between them is left out."),
+        source => {
+            let scope = if diagnosis.scope == Some(Scope::Steps) { "" } else { ", in a part of the run" };
             format!(
-                "The run keeps less than one core busy. Its threads wait longest in `{}`{}.",
-                short(&wait.call),
-                caller.unwrap_or_default()
+                "{}{count} steps of {median}{scope}, counted by {}.",
+                start_up.unwrap_or_default(),
+                source.name()
             )
         }
-        Finding::TooFewCpus { runnable_seconds } => {
-            format!("Threads were ready and had no core for {} in all.", time(runnable_seconds))
-        }
     }
+}
+
+fn slow_line(slow: &SlowSteps, steps: &Steps) -> String {
+    let numbers = Vec::from_iter(slow.slowest.iter().map(u64::to_string)).join(", ");
+    let difference =
+        slow.difference.as_ref().map(|what| format!(", mostly in {}", shortened(what))).unwrap_or_default();
+    format!(
+        "{} slow ({numbers}{}), up to {}. That adds {}{difference}.",
+        counted(slow.count as usize, "step was", "steps were"),
+        if slow.count as usize > slow.slowest.len() { ", …" } else { "" },
+        time(slow.slowest_seconds),
+        percent(slow.extra_seconds, steps.to_seconds - steps.from_seconds)
+    )
+}
+
+/// The steps, and the slow ones among them.
+fn about_steps(diagnosis: &Diagnosis) -> Vec<String> {
+    let of = |steps: &Steps| {
+        [steps_line(steps, diagnosis)]
+            .into_iter()
+            .chain(steps.slow.as_ref().map(|slow| slow_line(slow, steps)))
+    };
+    let server = (diagnosis.scope == Some(Scope::Requests) && diagnosis.steps.is_none())
+        .then(|| "This is a server. The time in which it waits for requests is left out.".into());
+    diagnosis.steps.iter().flat_map(of).chain(server).collect()
+}
+
+fn overhead(diagnosis: &Diagnosis) -> Option<String> {
+    let percent = diagnosis.overhead_percent.filter(|&percent| percent > NOTABLE_OVERHEAD)?;
+    Some(format!(
+        "Taut itself took about {percent:.0}% of that time. The gains are of the program without Taut."
+    ))
+}
+
+/// At most `limit` of them. `with_evidence` is false for the closing lines of a recording.
+pub fn findings(out: &mut Printer, diagnosis: &Diagnosis, limit: usize, with_evidence: bool) {
+    about_steps(diagnosis).iter().for_each(|line| out.paragraph(line));
+    for (number, finding) in (1..).zip(diagnosis.findings.iter().take(limit)) {
+        if with_evidence {
+            out.gap();
+        }
+        let head = format!("{number}. {}", shortened(&finding.title));
+        match place(finding.file.as_deref(), finding.line) {
+            Some(place) if head.width() + place.width() + 2 <= out.text_width().min(100) => {
+                out.line(&format!(
+                    "{head}{}{place}",
+                    " ".repeat(out.text_width().min(100) - head.width() - place.width())
+                ))
+            }
+            _ => out.indented("", &format!("{number}. {}", title(finding))),
+        }
+        finding.waits.iter().for_each(|wait| out.indented("   - ", &shortened(wait)));
+        if with_evidence {
+            out.indented("   ", &shortened(&finding.evidence));
+        }
+        out.indented("   ", &remedy(finding));
+    }
+    if with_evidence {
+        out.gap();
+        let nothing = (diagnosis.scope.is_some() && diagnosis.findings.is_empty())
+            .then(|| "Nothing stands out.".into());
+        let cautions = diagnosis.cautions.iter().map(|caution| format!("Caution: {caution}."));
+        nothing.into_iter().chain(overhead(diagnosis)).chain(cautions).for_each(|line| out.paragraph(&line));
+    }
+}
+
+/// The same for the page, with one paragraph for each finding.
+pub fn paragraphs(summary: &Summary) -> Vec<String> {
+    let (diagnosis, experiment) = (&summary.diagnosis, summary.causal.first());
+    let experiment = experiment.map(|curve| format!("By experiment, {}.", shortened(&curve.finding)));
+    let paragraph = |finding: &Finding| {
+        let waits = finding.waits.iter().map(|wait| format!("{}. ", shortened(wait)));
+        format!(
+            "{} {}{} {}",
+            title(finding),
+            String::from_iter(waits),
+            shortened(&finding.evidence),
+            remedy(finding)
+        )
+    };
+    let findings = diagnosis.findings.iter().map(paragraph);
+    let memory = super::unified_memory::bouncing(&summary.unified_memory);
+    experiment
+        .into_iter()
+        .chain(findings)
+        .chain(about_steps(diagnosis))
+        .chain(memory)
+        .chain(overhead(diagnosis))
+        .collect()
 }

@@ -1,20 +1,22 @@
 //! Reports as text for a terminal.
 
+mod activities;
 mod causal;
 mod closing_lines;
 mod coverage;
 mod critical_path;
 mod diff;
 mod findings;
+mod first_screen;
 mod gpu_counters;
 mod lines;
 mod metrics;
 mod names;
-mod overview;
 mod printer;
 mod ranks;
 mod spans;
 mod status;
+mod tables;
 mod threads;
 mod tree;
 mod unified_memory;
@@ -23,19 +25,20 @@ mod waiting_threads;
 mod whatif;
 
 pub use causal::{causal, causal_findings};
-pub use closing_lines::closing_lines;
+pub use closing_lines::{CLOSING_FINDINGS, closing_lines};
 pub use coverage::coverage;
-pub use critical_path::{critical_path, path_findings};
+pub use critical_path::critical_path;
 pub use diff::diff;
-pub use findings::findings;
+pub use findings::{findings, paragraphs};
+pub use first_screen::first_screen;
 pub use gpu_counters::gpu_counters;
 pub use lines::lines;
 pub use metrics::metrics;
-pub use overview::overview;
 pub use printer::{Printer, Table};
 pub use ranks::ranks;
 pub use spans::span_tree;
 pub use status::{caveats, footer, header};
+pub use tables::tables;
 pub use threads::threads;
 pub use tree::{call_tree, callers};
 pub use unified_memory::unified_memory;

@@ -1,6 +1,6 @@
 //! Lines and tables. All text passes through here, so that no name can send escape sequences to the terminal.
 
-use super::names::fit;
+use super::names::{cut_middle, fit};
 use taut_formats::printable;
 use terminal_size::{Width, terminal_size};
 use unicode_width::UnicodeWidthStr;
@@ -9,10 +9,13 @@ const WIDTH_OFF_A_TERMINAL: usize = 160;
 const NARROWEST_NAME: usize = 24;
 const COLUMN_GAP: usize = 2;
 
+#[derive(Clone)]
 pub struct Printer {
     text: String,
     prefix: &'static str,
     pub width: usize,
+    /// Every line is wrapped, and not only paragraphs.
+    wraps: bool,
 }
 
 impl Printer {
@@ -23,23 +26,49 @@ impl Printer {
     pub fn with_prefix(prefix: &'static str) -> Self {
         let width =
             terminal_size().map_or(WIDTH_OFF_A_TERMINAL, |(Width(columns), _)| usize::from(columns).max(60));
-        Self { text: String::new(), prefix, width }
+        Self { text: String::new(), prefix, width, wraps: false }
+    }
+
+    /// For the first screen, which has no longer line than this.
+    pub fn at_most(self, width: usize) -> Self {
+        Self { width: self.width.min(width), wraps: true, ..self }
+    }
+
+    pub fn text_width(&self) -> usize {
+        self.width - self.prefix.len()
+    }
+
+    pub fn line_count(&self) -> usize {
+        self.text.lines().count()
     }
 
     pub fn line(&mut self, line: &str) {
+        if self.wraps && printable(line).trim_end().width() > self.text_width() {
+            self.paragraph(line)
+        } else {
+            self.put(line)
+        }
+    }
+
+    fn put(&mut self, line: &str) {
         self.text.extend([self.prefix, printable(line).trim_end(), "\n"]);
     }
 
     /// Wraps the text between words where it is too wide.
     pub fn paragraph(&mut self, text: &str) {
-        let mut line = String::new();
-        for word in printable(text).split(' ') {
-            if !line.is_empty() && line.width() + word.width() > self.width {
-                self.line(&std::mem::replace(&mut line, "  ".into()));
+        self.indented("", text);
+    }
+
+    /// A paragraph that starts with `first`, and whose further lines are indented as far.
+    pub fn indented(&mut self, first: &str, text: &str) {
+        let (mut line, indent, width) = (first.to_owned(), " ".repeat(first.len().max(2)), self.text_width());
+        for word in printable(text).split(' ').map(|word| cut_middle(word, width - indent.len())) {
+            if !line.trim().is_empty() && line.width() + word.width() > width {
+                self.put(&std::mem::replace(&mut line, indent.clone()));
             }
-            line.extend([word, " "]);
+            line.extend([&word, " "]);
         }
-        self.line(&line);
+        self.put(&line);
     }
 
     pub fn gap(&mut self) {
@@ -71,7 +100,7 @@ impl Printer {
                 let padding = " ".repeat(width.saturating_sub(text.width()));
                 if is_text { text + &padding } else { padding + &text }
             };
-            self.line(
+            self.put(
                 &row.iter()
                     .zip(&widths)
                     .zip(&is_text)

@@ -2,7 +2,7 @@
 
 use super::units::{bytes, count, counted, percent, time};
 use super::{Printer, Table};
-use taut_analysis::findings::{SlowRank, Straggler, slow_rank, straggler};
+use taut_analysis::remarks::{SlowRank, Straggler, slow_rank, straggler};
 use taut_analysis::summary::{Job, Matrix, Spread, Summary};
 
 /// With more ranks, each row and column of the matrix stands for several.

@@ -4,7 +4,7 @@ use super::names::fit;
 use super::units::{bytes, count, percent, time};
 use super::{Printer, Table};
 use std::collections::BTreeSet;
-use taut_analysis::findings::TracingOverhead;
+use taut_analysis::remarks::TracingOverhead;
 use taut_analysis::summary::{ENCLOSING_CATEGORIES, SpanRow, Summary};
 use taut_recording::Category;
 
@@ -59,16 +59,17 @@ fn note(span: &SpanRow) -> String {
     }
 }
 
-fn draw(out: &mut Printer, title: &str, rows: Vec<(&SpanRow, String)>, limit: usize) {
-    let columns = columns(rows.iter().take(limit).map(|(span, _)| *span));
+fn draw(out: &mut Printer, title: &str, rows: Vec<(&SpanRow, String)>, limit: usize, is_brief: bool) {
+    let mut columns = columns(rows.iter().take(limit).map(|(span, _)| *span));
+    columns.retain(|(heading, _)| !is_brief || !["Min", "Deviation"].contains(&heading.as_str()));
     let table = Table::new(columns.iter().map(|(heading, _)| heading.as_str()).chain([title]));
     out.top(table, rows, limit, |(span, name)| {
         columns.iter().map(|(_, cell)| cell(span)).chain([name + &note(span)]).collect()
     });
 }
 
-pub fn by_name(out: &mut Printer, title: &str, spans: Vec<&SpanRow>, rows: usize) {
-    draw(out, title, spans.into_iter().map(|span| (span, span.name.clone())).collect(), rows);
+pub fn by_name(out: &mut Printer, title: &str, spans: Vec<&SpanRow>, rows: usize, is_brief: bool) {
+    draw(out, title, spans.into_iter().map(|span| (span, span.name.clone())).collect(), rows, is_brief);
 }
 
 pub fn span_tree(out: &mut Printer, summary: &Summary, min_percent: f64) {
@@ -96,7 +97,7 @@ pub fn span_tree(out: &mut Printer, summary: &Summary, min_percent: f64) {
         to_visit.extend(children[index].iter().copied().filter(is_shown).map(|child| (child, depth + 1)));
     }
     let hidden = calls.len() - rows.len();
-    draw(out, "<Call", rows, usize::MAX);
+    draw(out, "<Call", rows, usize::MAX, false);
     if calls.is_empty() {
         out.gap();
         out.line(

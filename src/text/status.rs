@@ -9,6 +9,7 @@ use taut_analysis::summary::{GpuRow, Summary};
 
 /// Each of a thousand ranks can have a warning of its own.
 const SHOWN_WARNINGS: usize = 40;
+const WARNINGS_ON_FIRST_SCREEN: usize = 6;
 
 fn ending(summary: &Summary) -> String {
     match (summary.exit_status, summary.exit_signal) {
@@ -27,7 +28,8 @@ pub fn totals(summary: &Summary) -> String {
     }
     let cores = times.cpu_seconds / wall.max(1e-9);
     let [wall, cpu, blocked, runnable] =
-        [wall, times.cpu_seconds, times.blocked_seconds, times.runnable_seconds].map(time);
+        [wall, times.cpu_seconds, times.blocked_seconds - summary.idle_seconds, times.runnable_seconds]
+            .map(time);
     format!("wall {wall}, CPU {cpu} ({cores:.1} cores), blocked {blocked}, waiting for a CPU {runnable}")
 }
 
@@ -74,8 +76,14 @@ pub fn header(out: &mut Printer, summary: &Summary, path: &Path) {
     gpus(out, summary);
 }
 
-pub fn footer(out: &mut Printer, summary: &Summary) {
+pub fn footer(out: &mut Printer, summary: &Summary, is_first_screen: bool) {
     out.gap();
+    if summary.idle_seconds >= summary.wall_seconds / 2.0 {
+        out.line(&format!(
+            "Idle pools, shells and launchers waited {}, which is not in the blocked time.",
+            time(summary.idle_seconds)
+        ));
+    }
     let stacks = &summary.stacks;
     let loss = if summary.lost_events == 0 && summary.complete && !summary.imported {
         " No event was lost."
@@ -99,7 +107,10 @@ pub fn footer(out: &mut Printer, summary: &Summary) {
         out.line(&format!("No samples: {}.{loss}", why_no_samples(summary)));
     }
     super::ranks::clock_errors(out, summary);
-    caveats(out, summary);
+    some_caveats(out, summary, if is_first_screen { WARNINGS_ON_FIRST_SCREEN } else { SHOWN_WARNINGS });
+    if is_first_screen {
+        out.line("For every table add -n 10; for more, --tree, --lines, --threads or --critical-path.");
+    }
 }
 
 fn why_no_samples(summary: &Summary) -> &'static str {
@@ -117,9 +128,13 @@ fn why_no_samples(summary: &Summary) -> &'static str {
 }
 
 pub fn caveats(out: &mut Printer, summary: &Summary) {
+    some_caveats(out, summary, SHOWN_WARNINGS);
+}
+
+fn some_caveats(out: &mut Printer, summary: &Summary, warnings: usize) {
     summary.losses.iter().for_each(|loss| out.line(&format!("lost: {} {}", count(loss.count), loss.cause)));
-    summary.warnings.iter().take(SHOWN_WARNINGS).for_each(|warning| out.line(&format!("warning: {warning}")));
-    if let Some(more @ 1..) = summary.warnings.len().checked_sub(SHOWN_WARNINGS) {
+    summary.warnings.iter().take(warnings).for_each(|warning| out.line(&format!("warning: {warning}")));
+    if let Some(more @ 1..) = summary.warnings.len().checked_sub(warnings) {
         out.line(&format!("  … {} more warnings; --json has all", count(more as u64)));
     }
     super::spans::distortions(out, summary);

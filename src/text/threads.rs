@@ -17,11 +17,12 @@ pub fn threads(out: &mut Printer, summary: &Summary, rows: Option<usize>) {
         processes,
         rows,
         |process| {
-            let rank = process.rank.map(|rank| format!("rank {rank}: ")).unwrap_or_default();
+            let label = process.rank.map(|rank| format!("rank {rank}")).or(process.build_job.clone());
+            let label = label.map(|label| label + ": ").unwrap_or_default();
             [
                 &[process.pid.to_string(), count(process.threads.into())][..],
                 &cells(process.times),
-                &[rank + &process.command],
+                &[label + &process.command],
             ]
             .concat()
         },

@@ -110,7 +110,7 @@ pub fn unified_memory(out: &mut Printer, summary: &Summary, rows: Option<usize>)
             .map(|row| (row.traffic, row.kernel.clone().unwrap_or("[no kernel]".into())));
         traffic(out, "<During the kernel", kernels, rows);
     }
-    spans::by_name(out, "<Fault or stop", waits, rows);
+    spans::by_name(out, "<Fault or stop", waits, rows, false);
     out.top(Table::new(["Count", "<Other event"]), marks, rows, |mark| {
         vec![count(mark.count), mark.name.clone()]
     });
@@ -123,4 +123,12 @@ pub fn unified_memory(out: &mut Printer, summary: &Summary, rows: Option<usize>)
             .take(STACK_FRAMES)
             .for_each(|frame| out.line(&format!("    {}", fit(frame, out.width - 4))));
     }
+}
+
+pub fn bouncing(memory: &UnifiedMemory) -> Option<String> {
+    let migrated_bytes: f64 = memory.bouncing.iter().map(|range| range.migrated_bytes as f64).sum();
+    let ranges =
+        super::units::counted(memory.bouncing.len(), "range of memory bounces", "ranges of memory bounce");
+    (migrated_bytes > 0.0)
+        .then(|| format!("{ranges} between host and device, moving {}.", bytes(migrated_bytes)))
 }

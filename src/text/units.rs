@@ -1,25 +1,8 @@
 //! Numbers to three figures, in the unit that suits them.
 
 use taut_analysis::Measure;
-
-fn three_figures(value: f64) -> String {
-    let decimals = if value >= 99.95 {
-        0
-    } else if value >= 9.995 {
-        1
-    } else {
-        2
-    };
-    format!("{value:.decimals$}")
-}
-
-pub fn time(seconds: f64) -> String {
-    match [(1.0, "s"), (1e-3, "ms"), (1e-6, "us")].iter().find(|(unit, _)| seconds >= unit * 0.9995) {
-        Some((unit, name)) => format!("{} {name}", three_figures(seconds / unit)),
-        None if seconds > 0.0 => format!("{:.0} ns", seconds * 1e9),
-        None => "0".into(),
-    }
-}
+use taut_analysis::words::three_figures;
+pub use taut_analysis::words::{count, counted, time};
 
 pub fn bytes(count: f64) -> String {
     match [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")]
@@ -29,12 +12,6 @@ pub fn bytes(count: f64) -> String {
         Some((unit, name)) => format!("{} {name}", three_figures(count / unit)),
         None => format!("{count:.0} B"),
     }
-}
-
-pub fn count(number: u64) -> String {
-    let digits = number.to_string();
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    groups.join(",")
 }
 
 /// Formats a value in any unit that a metric or a counter has.
@@ -53,10 +30,6 @@ pub fn quantity(value: f64, unit: &str) -> String {
 
 pub fn amount(weight: u64, measure: Measure) -> String {
     if measure.is_time() { time(weight as f64 / 1e9) } else { count(weight) }
-}
-
-pub fn counted(number: usize, one: &str, many: &str) -> String {
-    format!("{} {}", count(number as u64), if number == 1 { one } else { many })
 }
 
 pub fn percent(part: f64, whole: f64) -> String {

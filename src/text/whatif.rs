@@ -3,7 +3,8 @@
 use super::Printer;
 use super::names::fit;
 use super::units::{percent, time};
-use taut_analysis::replay::{NOTABLE_RANGE, Opportunity, PYTHONS_IMPORTS, TimeKind, WhatIf};
+use taut_analysis::replay::{NOTABLE_RANGE, Opportunity, TimeKind, WhatIf};
+use taut_analysis::sites::PYTHONS_IMPORTS;
 
 const NAME_WIDTH: usize = 50;
 const BAR_COLUMNS: f64 = 40.0;

@@ -12,6 +12,28 @@ pub fn union(intervals: impl Iterator<Item = (u64, u64)>) -> Vec<(u64, u64)> {
     merged
 }
 
+/// `stretches` come in order.
+pub fn without(stretches: impl Iterator<Item = (u64, u64)>, mut holes: Vec<(u64, u64)>) -> Vec<(u64, u64)> {
+    holes.sort();
+    let (holes, mut left) = (union(holes.into_iter()), Vec::new());
+    for (mut start, end) in stretches {
+        for hole in
+            holes[holes.partition_point(|hole| hole.1 <= start)..].iter().take_while(|hole| hole.0 < end)
+        {
+            left.push((start, hole.0));
+            start = hole.1;
+        }
+        left.push((start, end));
+    }
+    left.retain(|(start, end)| start < end);
+    left
+}
+
+/// The intervals are in order and do not overlap. Each holds its end, and not its start.
+pub fn is_within(stretches: &[(u64, u64)], time: u64) -> bool {
+    stretches.get(stretches.partition_point(|&(_, end)| end < time)).is_some_and(|&(start, _)| start < time)
+}
+
 /// The sum of the lengths, in which overlapping time counts more than once.
 pub fn total_ns(intervals: &[(u64, u64)]) -> u64 {
     intervals.iter().fold(0, |sum, (start, end)| sum.saturating_add(end.saturating_sub(*start)))

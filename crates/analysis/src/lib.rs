@@ -3,7 +3,10 @@
 //! | Module | What it finds |
 //! |---|---|
 //! | [`summary`] | Where the time went: every table of the report |
-//! | [`findings`] | What stands out in a summary |
+//! | [`findings`] | What is wrong, where, and what mending it would gain |
+//! | [`steps`] | The steady part of a run, and its steps |
+//! | [`sites`] | What a stack means to a user |
+//! | [`remarks`] | What stands out in those tables |
 //! | [`diff`] | What changed between two summaries |
 //! | [`timeline`] | The events in a window, at any zoom |
 //! | [`replay`] | The critical path, and what a speed-up would gain |
@@ -12,6 +15,7 @@
 
 #![forbid(unsafe_code)]
 
+mod build_jobs;
 mod call_tree;
 pub mod causal;
 pub mod diff;
@@ -20,10 +24,14 @@ mod filter;
 pub mod findings;
 mod intervals;
 pub mod job;
+pub mod remarks;
 pub mod replay;
+pub mod sites;
+pub mod steps;
 pub mod summary;
 mod system_code;
 pub mod timeline;
+pub mod words;
 
 pub use call_tree::{CallTree, Function, FunctionId, Measure, NodeId};
 pub use error::{Error, NoMatch};

@@ -1,6 +1,6 @@
 //! Telling the user's own code from the system's and the runtimes', by names alone.
 
-use taut_recording::AGENT_FILE_PREFIX;
+use taut_recording::{AGENT_FILE_PREFIX, Catalog, LocationId, StackId, marker};
 
 /// These four lists hold prefixes of file names.
 const SYSTEM_LIBRARIES: &[&str] =
@@ -51,6 +51,12 @@ pub fn is_system_function(name: &str) -> bool {
         bare.split(' ').find(|word| word.contains("::")).map(|path| starts_with_any(path, STANDARD_PATHS))
     };
     path_in(own_type).or_else(|| path_in(of_trait)).unwrap_or(true)
+}
+
+pub fn is_spinning(stack: StackId, catalog: &Catalog) -> bool {
+    let name = |location: LocationId| &catalog[catalog[location].frames[0].function];
+    let leaf = catalog.unwind(stack).find(|&location| name(location) != marker::KERNEL);
+    leaf.is_some_and(|leaf| catalog.spin_loops.contains(&leaf) || name(leaf).ends_with("sched_yield"))
 }
 
 #[cfg(test)]

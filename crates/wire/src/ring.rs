@@ -4,6 +4,7 @@
 //! reader acquires `head`, copies, and then releases `tail`. So a writer killed at any point leaves only
 //! whole records, and no lock spans the two processes.
 
+use crate::wrapped::{BlockingCall, BlockingKind};
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 /// Values of [`Slot::state`]. The agent moves a slot forward; only the collector frees it.
@@ -39,6 +40,8 @@ pub struct Slot {
     pub waited_ns: AtomicU64,
     /// The last request carried out, or 0 if this ring's thread does not listen for requests.
     pub acknowledged: AtomicU32,
+    /// The words of a [`BlockingCall`]. A call is described in the ring only once it returns, which it may never do.
+    blocking_call: [AtomicU64; 2],
     tail: OwnCacheLine,
 }
 
@@ -53,11 +56,30 @@ impl Slot {
         self.tail.0.load(Ordering::Acquire)
     }
 
+    /// Says what the thread's latest call of MPI waits for.
+    #[inline(always)]
+    pub fn set_blocking_call(&self, BlockingCall { kind, communicator, peer, tag }: BlockingCall) {
+        let [handle, rest] = &self.blocking_call;
+        handle.store(communicator, Ordering::Relaxed);
+        rest.store(
+            (kind as u64) << 62 | u64::from(peer as u32 & (u32::MAX >> 2)) << 32 | u64::from(tag as u32),
+            Ordering::Relaxed,
+        );
+    }
+
+    pub fn blocking_call(&self) -> BlockingCall {
+        let [communicator, rest] = self.blocking_call.each_ref().map(|word| word.load(Ordering::Relaxed));
+        let (kind, peer, tag) =
+            (BlockingKind::from_number(rest >> 62), (rest >> 30) as i32 >> 2, rest as i32);
+        BlockingCall { kind, communicator, peer, tag }
+    }
+
     /// Makes the slot claimable again. Its writer must be gone.
     pub fn free(&self) {
         for counter in [&self.head, &self.tail.0, &self.lost, &self.waited_ns] {
             counter.store(0, Ordering::Relaxed);
         }
+        self.set_blocking_call(BlockingCall::default());
         self.acknowledged.store(0, Ordering::Relaxed);
         self.state.store(state::UNUSED, Ordering::Relaxed);
         self.pid.store(0, Ordering::Release);

@@ -119,6 +119,8 @@ word_enums! {
         Persistent,
     }
 
+    BlockingKind { Other, Send, Receive, Collective }
+
     CommunicatorKind { Mpi, MpiWorld, Nccl }
 
     /// At the barrier that ends a parallel region. A thread leaves that only when it is next needed, so its
@@ -131,6 +133,15 @@ word_enums! {
         /// As `End`, but tasks may have run unseen in the barrier.
         EndWithTasks,
     }
+}
+
+/// What a call of MPI waits for, from its arguments alone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct BlockingCall {
+    pub kind: BlockingKind,
+    pub communicator: u64,
+    pub peer: i32,
+    pub tag: i32,
 }
 
 /// For a peer or a tag: a wildcard, or none.

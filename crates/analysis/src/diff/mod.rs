@@ -5,6 +5,7 @@ mod comparability;
 pub use comparability::why_not_comparable;
 
 use crate::call_tree::Measure;
+use crate::findings::Finding;
 use crate::summary::Summary;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -19,6 +20,11 @@ const NOTABLE_SHARE: f64 = 0.01;
 #[derive(Serialize)]
 pub struct Comparison {
     pub version: u32,
+    /// The findings that only the first run has, and those that only the second has.
+    pub gone_findings: Vec<Finding>,
+    pub new_findings: Vec<Finding>,
+    /// The median step of each run, if both have steps.
+    pub step_seconds: Option<[f64; 2]>,
     /// The largest significant change comes first, and the changes within the noise come last.
     pub changes: Vec<Change>,
     pub warnings: Vec<String>,
@@ -135,7 +141,22 @@ impl Comparison {
             let is_noise = |change: &Change| change.verdict == Verdict::Noise;
             is_noise(a).cmp(&is_noise(b)).then(b.change_seconds.abs().total_cmp(&a.change_seconds.abs()))
         });
-        Self { version: 1, changes, warnings: comparability::warnings(before, after) }
+        let only_in = |own: &Summary, other: &Summary| {
+            let is_judged = other.diagnosis.scope.is_some() || !other.diagnosis.findings.is_empty();
+            let is_own = |finding: &&Finding| {
+                is_judged && !other.diagnosis.findings.iter().any(|other| other.is_like(finding))
+            };
+            own.diagnosis.findings.iter().filter(is_own).cloned().collect()
+        };
+        let steps = before.diagnosis.steps.as_ref().zip(after.diagnosis.steps.as_ref());
+        Self {
+            version: 1,
+            gone_findings: only_in(before, after),
+            new_findings: only_in(after, before),
+            step_seconds: steps.map(|(before, after)| [before.median_seconds, after.median_seconds]),
+            changes,
+            warnings: comparability::warnings(before, after),
+        }
     }
 }
 

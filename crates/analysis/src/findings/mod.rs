@@ -1,123 +1,195 @@
-//! What stands out in a summary. The rules here decide what is worth saying, and the caller words it.
+//! What is wrong with a run, where, and what mending it would gain. `docs/findings.md` describes each kind.
 //!
-//! A new rule is a variant of [`Finding`], a function, and an entry in `RULES`.
+//! | Modules | Job |
+//! |---|---|
+//! | [`run`], [`view`], [`critical`], [`load`] | What a rule sees |
+//! | [`finding`], [`tally`] | What it says |
+//! | [`rules`], [`hang`] | The diagnoses |
+//! | [`gains`], [`ranking`] | Replaying their remedies, and choosing among them |
+//! | [`figures`] | What the first screen says beside them |
 
-mod imbalance;
-mod tracing_overhead;
+mod critical;
+mod figures;
+mod finding;
+mod gains;
+mod hang;
+mod load;
+mod ranking;
+mod rules;
+mod run;
+mod tally;
+mod view;
 
-pub use imbalance::{SlowRank, Straggler, slow_rank, straggler};
-pub use tracing_overhead::TracingOverhead;
+pub use figures::{Efficiencies, Stage};
+pub use finding::{Finding, Kind, Scope};
 
-use crate::call_tree::Measure;
-use crate::causal::Curve;
-use crate::summary::{FunctionRow, SpanRow, Summary, WaitRow};
+use crate::replay::{self, Error, Replay};
+use crate::sites::{self, Sites};
+use crate::steps::{Source, Steps, survey};
+use critical::Critical;
+use figures::Figures;
+use rules::{Rule, Totals, start_up};
+use run::Run;
+use serde::Serialize;
+use taut_recording::{Recording, Window};
+use view::View;
 
-/// Ranks that wait for less than this share of their wall time are not reported.
-const LEAST_WAITING_SHARE: f64 = 0.05;
-/// A run that keeps fewer cores busy than this is mostly blocked.
-const LEAST_BUSY_CORES: f64 = 0.9;
-/// Waiting for a CPU is reported from this share of the CPU time.
-const LEAST_RUNNABLE_SHARE: f64 = 0.2;
-
-pub enum Finding<'a> {
-    /// The causal experiment with the surest gain.
-    BestExperiment(&'a Curve),
-    /// The times are sums over all ranks, and `rank` caused the most waiting.
-    LatePartner {
-        rank: u32,
-        waiting_seconds: f64,
-        wall_seconds: f64,
-    },
-    /// The times are sums over all GPUs, from the first work of each to its last.
-    IdleGpus {
-        gpus: usize,
-        idle_seconds: f64,
-        active_seconds: f64,
-    },
-    /// `bound` is known only from hardware counters.
-    LongestKernel {
-        kernel: &'a SpanRow,
-        all_kernels_seconds: f64,
-        bound: Option<&'static str>,
-    },
-    BouncingMemory {
-        ranges: usize,
-        migrated_bytes: f64,
-    },
-    HottestFunction {
-        function: &'a FunctionRow,
-        cpu_seconds: f64,
-    },
-    /// The longest wait of a run that keeps less than one core busy.
-    MostlyBlocked(&'a WaitRow),
-    TooFewCpus {
-        runnable_seconds: f64,
-    },
+/// The default is that of a recording that cannot be replayed.
+#[derive(Default, Serialize)]
+pub struct Diagnosis {
+    /// The best first.
+    pub findings: Vec<Finding>,
+    pub steps: Option<Steps>,
+    pub start_up: Option<StartUp>,
+    /// What the findings and the figures below are of.
+    #[serde(skip)]
+    pub scope: Option<Scope>,
+    pub efficiencies: Option<Efficiencies>,
+    pub stages: Vec<Stage>,
+    /// About how much of that time is Taut's own, in percent.
+    pub overhead_percent: Option<f64>,
+    #[serde(skip)]
+    pub cautions: Vec<String>,
 }
 
-type Rule = fn(&Summary) -> Option<Finding<'_>>;
-
-/// In the order in which their findings are shown.
-const RULES: &[Rule] = &[
-    best_experiment,
-    late_partner,
-    idle_gpus,
-    longest_kernel,
-    bouncing_memory,
-    hottest_function,
-    mostly_blocked,
-    too_few_cpus,
-];
-
-pub fn findings(summary: &Summary) -> impl Iterator<Item = Finding<'_>> {
-    RULES.iter().filter_map(|rule| rule(summary))
+/// The time before the first step, and how much of it went to what.
+#[derive(Serialize)]
+pub struct StartUp {
+    pub seconds: f64,
+    pub imports_seconds: f64,
+    pub loading_seconds: f64,
+    pub compiling_seconds: f64,
 }
 
-fn best_experiment(summary: &Summary) -> Option<Finding<'_>> {
-    summary.causal.first().map(Finding::BestExperiment)
+/// Told how much more of the work is done, as a share of 1.
+pub type Progress<'a> = &'a (dyn Fn(f64) + Sync);
+
+/// Shows each segment of a run to `observe`, and returns all the time that matters.
+fn observed<'a>(
+    run: &Run<'a>,
+    sites: &mut Sites,
+    progress: &'a (dyn Fn(usize) + Sync),
+    mut observe: impl FnMut(&View, &Critical),
+) -> Result<(Replay<'a>, f64), Error> {
+    let mut whole_ns = 0.0;
+    let replay = Replay::observed(run.recording, run.window, progress, &mut |segment, path| {
+        view::add_sites(segment, run, sites);
+        let view = View::new(segment, run, sites);
+        let critical = Critical::of(&view, path);
+        whole_ns += critical.ns.iter().sum::<f64>();
+        observe(&view, &critical);
+    })?;
+    Ok((replay, if run.server.is_some() { whole_ns } else { run.length_ns() }))
 }
 
-fn late_partner(summary: &Summary) -> Option<Finding<'_>> {
-    let ranks = &summary.job.as_ref()?.ranks;
-    let waiting_seconds = ranks.iter().map(|rank| rank.waiting_seconds).sum();
-    let wall_seconds = ranks.iter().map(|rank| rank.wall_seconds).sum();
-    let late = ranks.iter().max_by(|a, b| a.caused_waiting_seconds.total_cmp(&b.caused_waiting_seconds))?;
-    let finding = Finding::LatePartner { rank: late.rank, waiting_seconds, wall_seconds };
-    (waiting_seconds > LEAST_WAITING_SHARE * wall_seconds).then_some(finding)
+impl Diagnosis {
+    pub fn of(recording: &Recording, window: Window, progress: Progress) -> Result<Self, Error> {
+        let (window, bytes) = (replay::check(recording, window)?, recording.event_bytes().max(1) as f64);
+        let found = survey(recording, window, &|read| progress(0.2 * read as f64 / bytes))?;
+        let (mut sites, mut diagnosis) = (Sites::default(), Self { steps: found.steps, ..Self::default() });
+        if let Some(hang) = hang::find(recording, window, diagnosis.steps.as_ref(), &mut sites)? {
+            return Ok(Self { findings: vec![hang], ..diagnosis });
+        }
+        let (mut run, mut scope) = (Run::of(recording, window, found.has_gpu_work), Scope::Run);
+        let mut start_up = None;
+        if let Some((server, window)) = &found.server {
+            (run.server, run.window, scope) = (Some(server), *window, Scope::Requests);
+        } else if let Some(steps) = &diagnosis.steps {
+            let (figures, finding, known_ns) = before_steps(&mut run, steps, &mut sites);
+            diagnosis.start_up = figures;
+            if are_judged(steps, known_ns, &run) {
+                (run.window, scope, start_up) = (steps.window, Scope::Steps, finding);
+            }
+        }
+        match diagnosis.judge(&run, scope, &mut sites, &|segments| progress(0.4 / segments as f64)) {
+            // Imported kernels without their launches still have steps.
+            Err(Error::NoLaunches | Error::Empty) => return Ok(diagnosis),
+            result => result?,
+        }
+        // A short run on a CPU is mostly its start-up. A loop on a GPU or on many ranks stands for a far longer one.
+        let is_brief =
+            run.length_ns() < (window.to - window.from) as f64 / 4.0 && !run.has_gpu_work && !run.has_ranks;
+        let findings = &mut diagnosis.findings;
+        let place = findings
+            .iter()
+            .position(|finding| is_brief && finding.kind == Kind::HotCode)
+            .unwrap_or(findings.len());
+        findings.splice(place..place, start_up);
+        Ok(diagnosis)
+    }
+
+    fn judge(
+        &mut self,
+        run: &Run,
+        scope: Scope,
+        sites: &mut Sites,
+        progress: &(dyn Fn(usize) + Sync),
+    ) -> Result<(), Error> {
+        let slow = self
+            .steps
+            .as_ref()
+            .filter(|steps| steps.slow.is_some())
+            .map_or(&[][..], |steps| &steps.slow_stretches);
+        let (mut rules, mut figures) = (rules::all(), Figures::with_slow_steps(slow));
+        let (mut replay, whole_ns) = observed(run, sites, progress, |view, critical| {
+            rules.iter_mut().for_each(|rule| rule.observe(view, critical));
+            figures.observe(view, critical);
+        })?;
+        let (totals, own_cost_ns) = (Totals { run, sites, whole_ns }, figures.own_cost_ns(run));
+        let mut proposals = Vec::from_iter(rules.iter().flat_map(|rule| rule.propose(&totals)));
+        let gains = gains::gains(&mut replay, &proposals, whole_ns - own_cost_ns, run, sites)?;
+        for (proposal, range) in proposals.iter_mut().zip(gains) {
+            proposal.finding = proposal.finding.clone().with_gain(range, scope);
+        }
+        let network = proposals.iter().find(|proposal| proposal.finding.kind == Kind::Communication);
+        self.efficiencies =
+            figures.efficiencies(network.and_then(|network| network.finding.gain).unwrap_or(0.0), run);
+        (self.stages, self.overhead_percent) =
+            (figures.stages(run), Some(100.0 * own_cost_ns / whole_ns.max(1.0)));
+        let difference = self.steps.as_ref().and_then(|steps| figures.difference(steps, sites));
+        self.steps
+            .iter_mut()
+            .flat_map(|steps| &mut steps.slow)
+            .for_each(|slow| slow.difference = difference.clone());
+        (self.findings, self.scope, self.cautions) =
+            (ranking::best_first(proposals), Some(scope), replay.cautions());
+        Ok(())
+    }
 }
 
-fn idle_gpus(summary: &Summary) -> Option<Finding<'_>> {
-    let busy_seconds: f64 = summary.gpus.iter().map(|gpu| gpu.busy_seconds).sum();
-    let active_seconds: f64 = summary.gpus.iter().map(|gpu| gpu.active_seconds).sum();
-    let (gpus, idle_seconds) = (summary.gpus.len(), active_seconds - busy_seconds);
-    (active_seconds > 0.0).then_some(Finding::IdleGpus { gpus, idle_seconds, active_seconds })
+/// The figures of the start-up, its finding if it is long, and how much of it is imports, loading and compiling.
+fn before_steps(run: &mut Run, steps: &Steps, sites: &mut Sites) -> (Option<StartUp>, Option<Finding>, f64) {
+    let (whole, mut rule) = (run.window, start_up::StartUp::default());
+    run.window.to = steps.window.from.max(whole.from);
+    let ns = observed(run, sites, &|_| (), |view, critical| rule.observe(view, critical)).map(|(_, ns)| ns);
+    run.window = whole;
+    let Ok(ns) = ns else { return (None, None, 0.0) };
+    let [imports_seconds, loading_seconds, compiling_seconds] =
+        [sites::StartUp::Imports, sites::StartUp::Loading, sites::StartUp::Compiling]
+            .map(|kind| rule.ns_of(kind) / 1e9);
+    let [gain, low] = [ns, rule.known_ns().min(ns)].map(|ns| 100.0 * ns / run.length_ns());
+    let is_long = ns >= start_up::SHORTEST_NS && gain >= ranking::LEAST_START_UP_GAIN;
+    let finding = is_long
+        .then(|| rule.finding(ns, run.length_ns(), true, sites).with_gain([gain, low, gain], Scope::Run));
+    (
+        Some(StartUp { seconds: ns / 1e9, imports_seconds, loading_seconds, compiling_seconds }),
+        finding,
+        rule.known_ns(),
+    )
 }
 
-fn longest_kernel(summary: &Summary) -> Option<Finding<'_>> {
-    let kernels = || summary.spans.iter().filter(|span| span.category == "gpu_kernel");
-    let (kernel, all_kernels_seconds) = (kernels().next()?, kernels().map(|span| span.total_seconds).sum());
-    let bound = summary.gpu_counters.iter().find(|row| row.kernel == kernel.name).and_then(|row| row.bound);
-    Some(Finding::LongestKernel { kernel, all_kernels_seconds, bound })
-}
-
-fn bouncing_memory(summary: &Summary) -> Option<Finding<'_>> {
-    let ranges = &summary.unified_memory.bouncing;
-    let migrated_bytes = ranges.iter().map(|range| range.migrated_bytes as f64).sum();
-    (migrated_bytes > 0.0).then_some(Finding::BouncingMemory { ranges: ranges.len(), migrated_bytes })
-}
-
-fn hottest_function(summary: &Summary) -> Option<Finding<'_>> {
-    let function = summary.functions.first().filter(|row| row.self_seconds > 0.0)?;
-    Some(Finding::HottestFunction { function, cpu_seconds: summary.tree.sum(Measure::CPU) / 1e9 })
-}
-
-fn mostly_blocked(summary: &Summary) -> Option<Finding<'_>> {
-    let is_idle = summary.times.cpu_seconds < LEAST_BUSY_CORES * summary.wall_seconds;
-    summary.waits.first().filter(|_| is_idle).map(Finding::MostlyBlocked)
-}
-
-fn too_few_cpus(summary: &Summary) -> Option<Finding<'_>> {
-    let runnable_seconds = summary.times.runnable_seconds;
-    (runnable_seconds > LEAST_RUNNABLE_SHARE * summary.times.cpu_seconds)
-        .then_some(Finding::TooFewCpus { runnable_seconds })
+/// Whether the steps are what the run is about. If other work takes longer, that would go unjudged.
+fn are_judged(steps: &Steps, start_up_ns: f64, run: &Run) -> bool {
+    let (steady_ns, is_telling) =
+        (steps.length_ns() as f64, run.has_gpu_work || run.has_ranks || steps.counted_by == Source::Progress);
+    let rest_ns = run.length_ns() - steady_ns - start_up_ns;
+    steady_ns
+        >= rest_ns
+            / if run.has_gpu_work {
+                50.0
+            } else if is_telling {
+                2.0
+            } else {
+                1.0
+            }
 }

@@ -1,27 +1,8 @@
 //! Warnings about the ranks that a recording lacks, or that did not end as they should.
 
+use crate::words;
 use std::collections::{BTreeMap, BTreeSet};
 use taut_recording::{Category, CommunicatorKind, Exit, Recording};
-
-const MAX_NAMED_RANGES: usize = 8;
-
-fn ranges(ranks: BTreeSet<u32>) -> Vec<(u32, u32)> {
-    let ranks = Vec::from_iter(ranks);
-    ranks.chunk_by(|a, b| b - a == 1).map(|run| (run[0], run[run.len() - 1])).collect()
-}
-
-fn list(ranges: &[(u32, u32)]) -> String {
-    let name = |&(first, last): &(u32, u32)| {
-        if first == last { first.to_string() } else { format!("{first}-{last}") }
-    };
-    let names: Vec<_> = ranges.iter().take(MAX_NAMED_RANGES).map(name).collect();
-    let plural = if matches!(ranges, [(first, last)] if first == last) { "" } else { "s" };
-    format!(
-        "rank{plural} {}{}",
-        names.join(", "),
-        if ranges.len() > MAX_NAMED_RANGES { " and more" } else { "" }
-    )
-}
 
 /// The warnings that take all parts to find, and then the recording's own.
 pub fn warnings(recording: &Recording) -> Vec<String> {
@@ -56,11 +37,11 @@ pub fn warnings(recording: &Recording) -> Vec<String> {
     let absent = (!missing.is_empty()).then(|| {
         format!(
             "the recording lacks {} of {}, and the figures leave that out. {remedy}",
-            list(&missing),
+            words::rank_ranges(&missing),
             recording.job_size()
         )
     });
     let endings = endings.into_iter().filter(|(_, ranks)| !ranks.is_empty());
-    let endings = endings.map(|(ending, ranks)| format!("{}: {ending}", list(&ranges(ranks))));
+    let endings = endings.map(|(ending, ranks)| format!("{}: {ending}", words::ranks(ranks)));
     absent.into_iter().chain(endings).chain(recording.warnings()).collect()
 }

@@ -26,7 +26,7 @@ pub struct Placement {
     host: u32,
     /// A hash of the set. Threads with different sets are taken not to compete.
     set: u64,
-    count: Option<u32>,
+    pub count: Option<u32>,
 }
 
 /// A thread that was too short to be asked has the CPUs of its process, or of the nearest parent.

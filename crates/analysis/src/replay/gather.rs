@@ -2,15 +2,17 @@
 
 use super::names::{Labels, Names};
 use super::plan::{LaneId, Plan, Point};
-use super::wait_reason::{Reason, is_spinning};
+use super::wait_reason::Reason;
+use crate::system_code::is_spinning;
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 use taut_recording::{
     Activity, Catalog, Category, DEPENDENCY_ATTRIBUTES, Detail, Error, Event, FIRST_UNFOLLOWED_TID,
-    GRAPH_ATTRIBUTE, Link, Mark, MetricId, OMP_END, OMP_END_WITH_TASKS, Part, ProcessId, Span, StackQuality,
-    State, StringId, SyncCall, ThreadId, TrackId, TrackKind,
+    GPU_METRIC, GRAPH_ATTRIBUTE, Link, Mark, MetricId, OMP_END, OMP_END_WITH_TASKS, Part, ProcessId, Span,
+    StackQuality, State, StringId, SyncCall, ThreadId, TrackId, TrackKind,
 };
 use taut_recording::{Recording, StackId, Window};
 
@@ -33,6 +35,8 @@ pub struct Sample {
     pub weight: u64,
     /// Its place in the call tree.
     pub stack: u32,
+    /// The stack as its part numbers it.
+    pub source: StackId,
     pub is_blocked: bool,
     pub is_spinning: bool,
 }
@@ -56,6 +60,8 @@ pub struct Contents {
     pub may_spin: bool,
     /// When it handed work to another lane, and that lane's stretch.
     pub handed: Vec<(u64, LaneId, (u64, u64))>,
+    /// The GPU time that it launched from Python, by the stack and the kernel.
+    pub launched: FxHashMap<StackId, u64>,
 }
 
 impl Contents {
@@ -69,6 +75,7 @@ impl Contents {
             blocked: Vec::new(),
             may_spin: false,
             handed: Vec::new(),
+            launched: FxHashMap::default(),
         }
     }
 }
@@ -460,6 +467,10 @@ impl Reader<'_, '_> {
                 .reasons
                 .push((sample.time, Reason::of(sample.stack, self.events.catalog)));
         } else if sample.metric != MetricId::CPU {
+            if self.events.catalog[sample.metric].name == GPU_METRIC {
+                let launched = &mut self.contents[sample.thread.0 as usize].launched;
+                crate::add(launched.entry(sample.stack).or_default(), sample.weight);
+            }
             return;
         }
         let spins = || is_spinning(sample.stack, self.events.catalog);
@@ -468,6 +479,7 @@ impl Reader<'_, '_> {
             time: sample.time,
             weight: sample.weight,
             stack: sample.stack.0,
+            source: sample.stack,
             is_blocked,
             is_spinning,
         };

@@ -9,12 +9,13 @@
 //! | [`pauses`], [`wakeups`], [`channels`], [`locks`] | The other waits, by the calls that the agent recorded |
 //! | [`inference`], [`spinning`], [`polling`], [`deadlines`], [`lock_holders`], [`pools`] | What has to be inferred, and may be a [`guesses::Guess`] |
 //! | [`lifecycle`], [`plan`], [`graph`], [`segment`] | Put all waits into one graph |
-//! | [`timing`], [`cores`], [`simulation`], [`trials`] | Replay the graph |
+//! | [`change`], [`timing`], [`cores`], [`simulation`], [`trials`] | Replay the graph |
 //! | [`profiles`], [`teams`], [`path`], [`speedups`], [`targets`] | Tie the graph's time to names |
 //! | [`opportunities`], [`whatif`], [`report`] | The answers |
 
 mod activity;
 mod barriers;
+mod change;
 mod channels;
 mod cores;
 mod deadlines;
@@ -52,15 +53,19 @@ mod windows;
 
 pub use gather::Owner;
 pub use guesses::GuessKind;
-pub use path::PYTHONS_IMPORTS;
 pub use plan::TimeKind;
 pub use report::{CriticalPath, PartRow, PathFunction, PathSpan, PathStretch};
 pub use whatif::{GainPoint, NOTABLE_RANGE, Opportunity, Question, WhatIf};
 
-use guesses::{Guess, Reading};
+pub(crate) use {
+    change::Change, gather::Sample, guesses::Reading, overhead::tail, profiles::NONE as NO_PROFILE,
+    segment::Segment, targets::Target, timing::Step as PathStep, trials::Trial,
+};
+
+use guesses::Guess;
 use names::Names;
 use path::Named;
-use segment::{Evidence, Segment};
+use segment::Evidence;
 use std::collections::BTreeSet;
 use taut_recording::{Recording, Window};
 use timing::{Scenario, Starts, Timing};
@@ -69,8 +74,8 @@ use timing::{Scenario, Starts, Timing};
 const SEGMENT_EVENTS: u64 = 1_500_000;
 /// A path of more stretches is not kept for drawing.
 const MAX_STRETCHES: usize = 1 << 20;
-/// How many opportunities a report opens with.
-pub const FINDINGS: usize = 3;
+/// How many opportunities go with the critical path.
+pub const OPPORTUNITIES: usize = 3;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -95,6 +100,8 @@ pub enum Error {
     #[error("at most 32 things can be made faster at once. Name a category or a region in place of some")]
     TooManySpeedups,
 }
+
+type Observer<'a> = &'a mut dyn FnMut(&Segment, &[PathStep]);
 
 pub struct Replay<'a> {
     recording: &'a Recording,
@@ -136,6 +143,26 @@ impl<'a> Replay<'a> {
         events: u64,
         progress: &'a (dyn Fn(usize) + Sync),
     ) -> Result<Self, Error> {
+        Self::new(recording, window, events, progress, &mut |_, _| ())
+    }
+
+    /// Shows `observe` each segment and the critical path through it, the last segment first.
+    pub(crate) fn observed(
+        recording: &'a Recording,
+        window: Window,
+        progress: &'a (dyn Fn(usize) + Sync),
+        observe: Observer,
+    ) -> Result<Self, Error> {
+        Self::new(recording, window, SEGMENT_EVENTS, progress, observe)
+    }
+
+    fn new(
+        recording: &'a Recording,
+        window: Window,
+        events: u64,
+        progress: &'a (dyn Fn(usize) + Sync),
+        observe: Observer,
+    ) -> Result<Self, Error> {
         let window = check(recording, window)?;
         let (loaded, baseline, stretches, guesses, evidence, dropped_dependencies, stretched_waits) =
             Default::default();
@@ -153,7 +180,7 @@ impl<'a> Replay<'a> {
             dropped_dependencies,
             stretched_waits,
         };
-        replay.find_path()?;
+        replay.find_path(observe)?;
         match replay.evidence {
             _ if replay.loaded.as_ref().is_none_or(|(_, segment)| segment.contents.is_empty())
                 && !replay.evidence.has_gpu_work =>
@@ -178,12 +205,16 @@ impl<'a> Replay<'a> {
         Ok(&self.loaded.insert((index, segment)).1)
     }
 
+    pub(crate) fn each_segment(&mut self, mut visit: impl FnMut(&Segment)) -> Result<(), Error> {
+        (0..self.windows.len()).try_for_each(|index| self.load(index).map(&mut visit))
+    }
+
     fn names(&self) -> &Names<'a> {
         &self.loaded.as_ref().expect("a replay is made by loading its segments").1.names
     }
 
     /// Goes backwards, since the path through a segment ends where the path through the next one starts.
-    fn find_path(&mut self) -> Result<(), Error> {
+    fn find_path(&mut self, observe: Observer) -> Result<(), Error> {
         let (mut next_start, mut pieces, mut count) = (None, Vec::new(), 0);
         for index in (0..self.windows.len()).rev() {
             self.load(index)?;
@@ -191,13 +222,14 @@ impl<'a> Replay<'a> {
             let (graph, starts) = (&segment.graph, Starts::default());
             let timing = Timing::unconstrained(
                 graph,
-                &Scenario { factor: |_, _| 1.0, reading: Reading::LIKELY, starts: &starts },
+                &Scenario { factor: |_, _| 1.0, reading: Reading::LIKELY, freed: &[], starts: &starts },
             );
             let lane = segment.contents.iter().position(|lane| Some((lane.part, lane.owner)) == next_start);
             let last = lane.map_or(graph.last(), |lane| graph.lanes[lane].end as u32 - 1);
             let (path, first_lane) = timing.path(graph, last);
             next_start =
                 first_lane.map(|lane| &segment.contents[lane as usize]).map(|lane| (lane.part, lane.owner));
+            observe(segment, &path);
             self.baseline.add(&segment.name(&path));
             // The lane was in a wait at the end of the segment.
             self.baseline.kinds[TimeKind::IoAndSleep as usize] +=
@@ -238,7 +270,7 @@ impl<'a> Replay<'a> {
     }
 
     /// What the recording lacks, and no range can make up for.
-    fn cautions(&self) -> Vec<String> {
+    pub(crate) fn cautions(&self) -> Vec<String> {
         let (recording, unknown) = (self.recording, self.evidence.transfers_without_partner);
         let all = [
             (
@@ -269,7 +301,7 @@ impl<'a> Replay<'a> {
 }
 
 /// Returns the part of the window in which the program ran.
-fn check(recording: &Recording, window: Window) -> Result<Window, Error> {
+pub(crate) fn check(recording: &Recording, window: Window) -> Result<Window, Error> {
     let catalogs = || recording.parts.iter().map(|part| &part.catalog);
     if catalogs().any(|catalog| catalog.is_summary_only) {
         return Err(Error::OnlyTotals);

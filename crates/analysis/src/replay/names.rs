@@ -1,5 +1,6 @@
 //! The names of spans, functions and programs. Their numbers hold across parts, and across the segments of a run.
 
+use crate::build_jobs::BuildJobs;
 use crate::call_tree::{CallTree, StackImporter};
 use rustc_hash::FxHashMap;
 use taut_recording::{Category, ProcessId, Recording, StackId, program_name};
@@ -24,10 +25,10 @@ impl Labels {
 pub struct Names<'a> {
     pub labels: Labels,
     pub tree: CallTree,
-    /// The file names of executables.
+    /// The file names of executables, and the files that the jobs of a build work on.
     pub programs: Vec<String>,
-    /// By part and process: its place in `programs`.
-    of_processes: Vec<Vec<usize>>,
+    /// By part and process: the places in `programs` of its own name, and of its build job's.
+    of_processes: Vec<Vec<(usize, Option<usize>)>>,
     /// By part.
     importers: Vec<StackImporter<'a>>,
 }
@@ -36,11 +37,18 @@ impl<'a> Names<'a> {
     pub fn of(recording: &'a Recording) -> Self {
         let (mut names, mut places) = (Self::default(), FxHashMap::default());
         for catalog in recording.parts.iter().map(|part| &part.catalog) {
-            let own = catalog.processes.iter().map(|process| {
-                *places.entry(program_name(catalog.text(process.command))).or_insert_with_key(|name| {
+            let mut place = |name: String| {
+                *places.entry(name).or_insert_with_key(|name| {
                     names.programs.push(name.clone());
                     names.programs.len() - 1
                 })
+            };
+            let jobs = BuildJobs::of(catalog);
+            let own = (0..).map(ProcessId).zip(&catalog.processes).map(|(id, process)| {
+                (
+                    place(program_name(catalog.text(process.command))),
+                    jobs.of_process(id).map(|job| place(job.name.clone())),
+                )
             });
             names.of_processes.push(own.collect());
             names.importers.push(StackImporter::new(catalog));
@@ -54,6 +62,10 @@ impl<'a> Names<'a> {
     }
 
     pub fn program(&self, part: u32, process: ProcessId) -> usize {
-        self.of_processes[part as usize][process.0 as usize]
+        self.of_processes[part as usize][process.0 as usize].0
+    }
+
+    pub fn build_job(&self, part: u32, process: ProcessId) -> Option<usize> {
+        self.of_processes[part as usize][process.0 as usize].1
     }
 }

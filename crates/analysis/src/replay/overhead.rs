@@ -26,7 +26,7 @@ fn span_cost(category: Category, catalog: &Catalog) -> u64 {
 }
 
 /// The part of a wait that comes after all that it needed.
-fn tail(graph: &Graph, node: usize) -> (u64, u64) {
+pub fn tail(graph: &Graph, node: usize) -> (u64, u64) {
     let (start, end) = graph.stretch(node);
     let longest = graph.edges[graph.edges_of(node as u32)].iter().map(|edge| edge.ns).max();
     (end.saturating_sub(longest.unwrap_or(0)).max(start), end)

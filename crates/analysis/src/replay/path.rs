@@ -8,6 +8,7 @@ use super::speedups::{includes_handed, kind_of_work_in};
 use super::timing::Step;
 use crate::call_tree::{Function, FunctionId, NodeId};
 use crate::intervals::union;
+use crate::sites::PYTHONS_IMPORTS;
 use crate::system_code::is_runtime;
 use rustc_hash::FxHashMap;
 use taut_recording::ProcessId;
@@ -88,9 +89,6 @@ pub struct Named {
     pub inferred_ns: f64,
 }
 
-/// The function of Python's that every import goes through.
-pub const PYTHONS_IMPORTS: &str = "_find_and_load";
-
 fn is_python(function: &Function) -> bool {
     function.module.ends_with(".py") || function.module.starts_with('<')
 }
@@ -124,7 +122,7 @@ impl Named {
 
 impl Segment<'_> {
     /// Where on its lane the step lies, as recorded.
-    pub(super) fn stretch_of(&self, step: &Step) -> Option<(usize, (u64, u64))> {
+    pub(crate) fn stretch_of(&self, step: &Step) -> Option<(usize, (u64, u64))> {
         let (lane, node) = (self.graph.lane_of(step.node)? as usize, step.node as usize);
         let (start, end) = self.graph.stretch(node);
         Some((

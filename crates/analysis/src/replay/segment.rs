@@ -87,9 +87,22 @@ impl<'a> Segment<'a> {
         Ok(Self { window, graph, contents, processes, placements, names, profiles, net_shares, evidence })
     }
 
+    /// Those that end a stretch of the lane.
+    pub fn nodes_of(&self, lane: usize) -> std::ops::Range<usize> {
+        let nodes = &self.graph.lanes[lane];
+        nodes.start + 1..nodes.end
+    }
+
     /// The place of a lane's program in the names.
     pub fn program(&self, lane: usize) -> usize {
         self.names.program(self.contents[lane].part, self.processes[lane])
+    }
+
+    /// The same, and then the place of its build job's file.
+    pub fn programs(&self, lane: usize) -> impl Iterator<Item = usize> {
+        [self.program(lane)]
+            .into_iter()
+            .chain(self.names.build_job(self.contents[lane].part, self.processes[lane]))
     }
 }
 

@@ -236,7 +236,10 @@ impl<Factor: Fn(usize, bool) -> f64> Simulation<'_, Factor> {
 
     fn reach(&mut self, edge: u32, from: u32, node: u32) {
         let (graph, place) = (self.graph, node as usize);
-        let (edges, section) = (self.scenario.edges(graph, node), graph.acquires.get(&node));
+        let (edges, section) = (
+            self.scenario.edges(graph, node),
+            graph.acquires.get(&node).filter(|_| !self.scenario.is_freed(node)),
+        );
         let is_own = edge as usize == edges.start;
         if self.pending[place] == 0 || edge as usize >= edges.end || section.is_some() && !is_own {
             return;

@@ -1,12 +1,13 @@
 //! By how much a speed-up shortens each stretch.
 
+use super::change::Change;
 use super::gather::Sample;
 use super::plan::TimeKind;
 use super::profiles::NONE;
 use super::segment::Segment;
 use super::targets::Target;
 use crate::call_tree::NodeId;
-use crate::intervals::union;
+use crate::intervals::{union, without};
 use rustc_hash::FxHashMap;
 use taut_recording::Category;
 
@@ -28,23 +29,6 @@ pub fn kind_of_work_in((name, category): &(String, Category)) -> Option<TimeKind
         }
         _ => None,
     }
-}
-
-/// `stretches` come in order.
-fn without(stretches: impl Iterator<Item = (u64, u64)>, mut holes: Vec<(u64, u64)>) -> Vec<(u64, u64)> {
-    holes.sort();
-    let (holes, mut left) = (union(holes.into_iter()), Vec::new());
-    for (mut start, end) in stretches {
-        for hole in
-            holes[holes.partition_point(|hole| hole.1 <= start)..].iter().take_while(|hole| hole.0 < end)
-        {
-            left.push((start, hole.0));
-            start = hole.1;
-        }
-        left.push((start, end));
-    }
-    left.retain(|(start, end)| start < end);
-    left
 }
 
 /// From each time on, which speed-ups of spans apply.
@@ -91,7 +75,7 @@ impl Segment<'_> {
                         }
                     }
                 }
-                Target::Programs(ref programs) if programs.contains(&self.program(lane)) => {
+                Target::Programs(ref programs) if self.programs(lane).any(|own| programs.contains(&own)) => {
                     let own = self.graph.lanes[lane]
                         .clone()
                         .skip(1)
@@ -139,8 +123,19 @@ impl Segment<'_> {
         all
     }
 
-    /// For each node, the share of its time that is left. Each speed-up is a share from 0 to 1.
-    pub(super) fn factors(&self, speedups: &[(Target, f64)]) -> Vec<f32> {
+    /// Each speed-up is a share from 0 to 1.
+    pub(crate) fn change(&self, speedups: &[(Target, f64)]) -> Change {
+        let for_cpu =
+            speedups.iter().filter(|(target, _)| matches!(target, Target::TimeKind(TimeKind::WaitingForCpu)));
+        let more_cores = 1.0 - for_cpu.map(|(_, share)| 1.0 - share).product::<f64>();
+        Change {
+            more_cores,
+            ..Change::of_factors(if speedups.is_empty() { Vec::new() } else { self.factors(speedups) })
+        }
+    }
+
+    /// For each node, the share of its time that is left.
+    fn factors(&self, speedups: &[(Target, f64)]) -> Vec<f32> {
         let left = |mask: u32| {
             speedups
                 .iter()

@@ -16,6 +16,8 @@ pub struct Scenario<'a, Factor> {
     /// By node: what the time that leads to it is multiplied by. The flag is false if the node keeps its recorded length.
     pub factor: Factor,
     pub reading: Reading,
+    /// As in [`super::Change`].
+    pub freed: &'a [bool],
     pub starts: &'a Starts,
 }
 
@@ -24,7 +26,13 @@ impl<Factor: Fn(usize, bool) -> f64> Scenario<'_, Factor> {
     #[inline]
     pub fn edges(&self, graph: &Graph, node: u32) -> Range<usize> {
         let all = graph.edges_of(node);
-        if self.reading.holds(graph.nodes[node as usize].guess) { all } else { all.start..all.start + 1 }
+        let holds = self.reading.holds(graph.nodes[node as usize].guess) && !self.is_freed(node);
+        if holds { all } else { all.start..all.start + 1 }
+    }
+
+    #[inline]
+    pub fn is_freed(&self, node: u32) -> bool {
+        self.freed.get(node as usize) == Some(&true)
     }
 
     /// How long an edge of that node takes.
@@ -144,6 +152,7 @@ mod tests {
             &Scenario {
                 factor: |node, _| factor(node),
                 reading: Reading::LIKELY,
+                freed: &[],
                 starts: &Starts::default(),
             },
         )

@@ -2,18 +2,18 @@
 //!
 //! Each lane begins a segment at the time at which it ended the segment before, so that lanes can drift apart.
 
+use super::change::Change;
 use super::cores::{CoreUse, Cores};
 use super::gather::Owner;
 use super::guesses::Reading;
 use super::path::Named;
-use super::plan::TimeKind;
 use super::segment::Segment;
 use super::simulation::{Sharing, Successors, simulate};
-use super::targets::Target;
 use super::timing::{Scenario, Starts, Timing};
 use super::{Error, Replay};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
 /// Each trial under way has the times of all nodes.
@@ -21,13 +21,10 @@ const MAX_AT_ONCE: usize = 4;
 /// Pools under which the unchanged run would take this many times as long were guessed wrongly.
 const REFUTING_SLOWDOWN: f64 = 1.1;
 
-/// Each speed-up is a share from 0 to 1.
-pub type Speedups = Vec<(Target, f64)>;
-
 #[derive(Clone, Copy)]
 pub struct Trial {
-    /// A place in a list of [`Speedups`], and the share of those that applies.
-    pub speedups: usize,
+    /// The number of a change, and the share of its factors that applies.
+    pub change: usize,
     pub share: f64,
     pub reading: Reading,
     /// For each host, in place of the recorded cores.
@@ -109,7 +106,8 @@ impl Stage<'_> {
         let compare = || {
             let cores = Cores::of(graph, &segment.contents, &segment.placements, None);
             let starts = Starts { origin: 0.0, lanes: vec![0.0; graph.lanes.len()] };
-            let scenario = Scenario { factor: |_, _| 1.0, reading: Reading::LIKELY, starts: &starts };
+            let scenario =
+                Scenario { factor: |_, _| 1.0, reading: Reading::LIKELY, freed: &[], starts: &starts };
             let end = |uses_pools| {
                 let sharing = Sharing { contention: 1.0, uses_pools };
                 simulate(graph, self.successors(), &cores, sharing, &scenario).map(|timing| timing.end())
@@ -120,20 +118,18 @@ impl Stage<'_> {
             || *self.pools_fit.get_or_init(compare)
     }
 
-    fn advance(&self, trial: &Trial, speedups: &Speedups, factors: &[f32], outcome: &mut Outcome) {
+    fn advance(&self, trial: &Trial, change: &Change, outcome: &mut Outcome) {
         let (segment, cores, reading) = (self.segment, &self.cores[&trial.cores], trial.reading);
         let factor = |node: usize, is_net: bool| {
             let net = if is_net { f64::from(segment.net_shares[node]) } else { 1.0 };
-            net * factors.get(node).map_or(1.0, |&left| 1.0 - trial.share * f64::from(1.0 - left))
+            net * change.factors.get(node).map_or(1.0, |&left| 1.0 - trial.share * f64::from(1.0 - left))
         };
         let (graph, starts) = (&segment.graph, self.starts(outcome, reading, factor));
-        let scenario = Scenario { factor, reading, starts: &starts };
+        let scenario = Scenario { factor, reading, freed: &change.freed, starts: &starts };
         let has_resources = cores.are_scarce
             || !graph.acquires.is_empty()
             || graph.pools.iter().any(|pool| reading.holds(pool.guess));
-        let for_cpu =
-            speedups.iter().filter(|(target, _)| matches!(target, Target::TimeKind(TimeKind::WaitingForCpu)));
-        let contention = for_cpu.map(|(_, share)| 1.0 - trial.share * share).product();
+        let contention = 1.0 - trial.share * change.more_cores;
         let simulated = |uses_pools| {
             simulate(graph, self.successors(), cores, Sharing { contention, uses_pools }, &scenario)
         };
@@ -166,7 +162,12 @@ impl Stage<'_> {
 }
 
 impl Replay<'_> {
-    pub(super) fn run(&mut self, speedups: &[Speedups], trials: &[Trial]) -> Result<Vec<Outcome>, Error> {
+    /// `change_of` gives each change by its number.
+    pub(crate) fn run(
+        &mut self,
+        change_of: &dyn Fn(&Segment, usize) -> Change,
+        trials: &[Trial],
+    ) -> Result<Vec<Outcome>, Error> {
         let (mut outcomes, mut lanes) =
             (Vec::from_iter(trials.iter().map(|_| Outcome::default())), Lanes::default());
         let is_alone = self.windows.len() == 1;
@@ -187,16 +188,16 @@ impl Replay<'_> {
                 pools_fit: OnceLock::new(),
                 is_alone,
             };
-            for (place, own) in speedups.iter().enumerate() {
-                let factors = if own.is_empty() { Vec::new() } else { segment.factors(own) };
+            for number in BTreeSet::from_iter(trials.iter().map(|trial| trial.change)) {
+                let change = change_of(segment, number);
                 let chosen = Vec::from_iter(
-                    trials.iter().zip(&mut outcomes).filter(|(trial, _)| trial.speedups == place),
+                    trials.iter().zip(&mut outcomes).filter(|(trial, _)| trial.change == number),
                 );
                 let batch = chosen.len().div_ceil(MAX_AT_ONCE);
                 chosen
                     .into_par_iter()
                     .with_min_len(batch)
-                    .for_each(|(trial, outcome)| stage.advance(trial, own, &factors, outcome));
+                    .for_each(|(trial, outcome)| stage.advance(trial, &change, outcome));
             }
             for (nodes, &number) in segment.graph.lanes.iter().zip(&numbers) {
                 let stopped_at = &mut lanes.stopped_at[number];

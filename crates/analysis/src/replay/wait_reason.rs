@@ -1,7 +1,7 @@
 //! What a thread waits for, going by its stack.
 
 use crate::system_code::{is_system_function, is_system_library};
-use taut_recording::{Catalog, LocationId, StackId, marker};
+use taut_recording::{Catalog, LocationId, StackId};
 
 const SYSTEM_FRAMES: usize = 6;
 
@@ -22,12 +22,6 @@ pub enum Reason {
     Join,
     /// The thread was not blocked, but spun.
     Spin,
-}
-
-pub fn is_spinning(stack: StackId, catalog: &Catalog) -> bool {
-    let name = |location: LocationId| &catalog[catalog[location].frames[0].function];
-    let leaf = catalog.unwind(stack).find(|&location| name(location) != marker::KERNEL);
-    leaf.is_some_and(|leaf| catalog.spin_loops.contains(&leaf) || name(leaf).ends_with("sched_yield"))
 }
 
 impl Reason {

@@ -3,7 +3,8 @@
 use super::guesses::{GuessKind, Reading};
 use super::opportunities::{Candidate, LEAST_SHARE, Paths};
 use super::speedups::MAX_SPEEDUPS;
-use super::trials::{Outcome, Speedups, Trial};
+use super::targets::Target;
+use super::trials::{Outcome, Trial};
 use super::{Error, Replay};
 use serde::Serialize;
 
@@ -83,7 +84,8 @@ pub struct WhatIf {
 /// The trials of one pass. They begin with the unchanged run under each reading, of which the first is the likely one.
 struct Batch {
     readings: Vec<Reading>,
-    speedups: Vec<Speedups>,
+    /// By the number of a change. Each speed-up is a share from 0 to 1.
+    speedups: Vec<Vec<(Target, f64)>>,
     trials: Vec<Trial>,
 }
 
@@ -98,14 +100,14 @@ struct CurveTrials {
 
 impl Batch {
     fn new(readings: Vec<Reading>) -> Self {
-        let unchanged = |&reading| Trial { speedups: 0, share: 0.0, reading, cores: None, wants_path: false };
-        Self { trials: readings.iter().map(unchanged).collect(), readings, speedups: vec![Speedups::new()] }
+        let unchanged = |&reading| Trial { change: 0, share: 0.0, reading, cores: None, wants_path: false };
+        Self { trials: readings.iter().map(unchanged).collect(), readings, speedups: vec![Vec::new()] }
     }
 
     /// Adds a trial of the latest speed-ups, and returns its place.
     fn add(&mut self, percent: f64, reading: Reading, cores: Option<u32>, wants_path: bool) -> usize {
         self.trials.push(Trial {
-            speedups: self.speedups.len() - 1,
+            change: self.speedups.len() - 1,
             share: percent / 100.0,
             reading,
             cores,
@@ -165,7 +167,7 @@ impl Replay<'_> {
     }
 
     /// The likely reading and the two extremes. With `each_alone`, also each kind of guess reversed.
-    fn readings(&self, each_alone: bool) -> Vec<Reading> {
+    pub(crate) fn readings(&self, each_alone: bool) -> Vec<Reading> {
         let differs = |reading: &Reading| {
             self.guesses.iter().any(|&guess| reading.holds(Some(guess)) != guess.is_likely)
         };
@@ -176,7 +178,7 @@ impl Replay<'_> {
 
     fn results(&mut self, batch: Batch) -> Result<Results, Error> {
         Ok(Results {
-            outcomes: self.run(&batch.speedups, &batch.trials)?,
+            outcomes: self.run(&|segment, number| segment.change(&batch.speedups[number]), &batch.trials)?,
             batch,
             wall_ns: self.wall_seconds() * 1e9,
         })

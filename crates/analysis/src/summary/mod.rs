@@ -7,6 +7,7 @@ mod counters;
 mod coverage;
 mod gpu;
 mod locks;
+mod meanings;
 mod ranks;
 mod sample_correction;
 mod samples;
@@ -24,6 +25,7 @@ pub use gpu::counters::{CounterRow, KernelCountersRow};
 pub use gpu::energy::EnergyRow;
 pub use gpu::python_lines::GpuLineRow;
 pub use locks::{LockRow, LockThread};
+pub use meanings::ActivityRow;
 pub use ranks::{Job, Matrix, MessageRow, RankRow};
 pub use sample_correction::{SampleBalance, SampleCorrections, clip_sample};
 pub use samples::{EventRow, FunctionRow, LineRow, StackShares, WaitRow};
@@ -40,6 +42,7 @@ use crate::call_tree::CallTree;
 use crate::causal::{Curve, curves};
 use crate::error::Error;
 use crate::filter::Filter;
+use crate::findings::Diagnosis;
 use crate::job::{self, ClockRow};
 use crate::replay::CriticalPath;
 use crate::seconds;
@@ -68,6 +71,10 @@ pub struct Summary {
     pub wall_seconds: f64,
     #[serde(flatten)]
     pub times: Times,
+    /// The part of the blocked time in which a pool's thread, a shell or a launcher had nothing to do.
+    pub idle_seconds: f64,
+    #[serde(flatten)]
+    pub diagnosis: Diagnosis,
     pub lost_events: u64,
     pub losses: Vec<LossRow>,
     pub warnings: Vec<String>,
@@ -79,6 +86,8 @@ pub struct Summary {
     pub functions: Vec<FunctionRow>,
     pub lines: Vec<LineRow>,
     pub waits: Vec<WaitRow>,
+    pub cpu_activities: Vec<ActivityRow>,
+    pub blocked_activities: Vec<ActivityRow>,
     pub spans: Vec<SpanRow>,
     /// The tree of spans. Empty under a filter by thread or time.
     pub calls: Vec<CallRow>,
@@ -134,6 +143,11 @@ impl Summary {
         Self { critical_path, ..self }
     }
 
+    /// That takes passes of its own, as the critical path does.
+    pub fn with_diagnosis(self, diagnosis: Option<Diagnosis>) -> Self {
+        Self { diagnosis: diagnosis.unwrap_or_default(), ..self }
+    }
+
     /// All that is known without reading any event: the ending, the wall time, losses and warnings.
     pub fn without_events(recording: &Recording) -> Self {
         Self::new(recording, Window::default(), Aggregates::default(), MpiWaits::default())
@@ -141,7 +155,7 @@ impl Summary {
 
     fn new(recording: &Recording, window: Window, aggregates: Aggregates, waits: MpiWaits) -> Self {
         let Aggregates {
-            samples,
+            mut samples,
             spans,
             span_tree,
             threads,
@@ -168,6 +182,8 @@ impl Summary {
         let job = Job::of(recording, &threads.processes, &spans.mpi_ns, &waits);
         let ranks: Vec<_> = job.iter().flat_map(|job| &job.ranks).map(|rank| rank.rank).collect();
         let (spans, marks) = spans.finish(&first.span_costs, &ranks, &waits.by_call);
+        let (cpu_activities, blocked_activities, idle_seconds) =
+            std::mem::take(&mut samples.meanings).finish();
         let warnings = job::warnings(recording).into_iter().chain(waits.warnings()).collect();
         Self {
             version: JSON_VERSION,
@@ -182,6 +198,10 @@ impl Summary {
                 .and_then(|exit| if let Exit::Signal(signal) = exit { Some(signal) } else { None }),
             wall_seconds: seconds(wall_ns),
             times,
+            idle_seconds: idle_seconds.min(times.blocked_seconds),
+            diagnosis: Diagnosis::default(),
+            cpu_activities,
+            blocked_activities,
             lost_events: losses.iter().fold(0, |sum, loss| loss.count.saturating_add(sum)),
             losses,
             warnings,

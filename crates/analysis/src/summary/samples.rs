@@ -1,6 +1,7 @@
 //! The tables made from samples: weights by function, by source line, and by the call that blocked.
 
 use super::gpu::python_lines::GpuLines;
+use super::meanings::Meanings;
 use super::sample_correction::{SampleCorrections, clip_sample};
 use super::spread::{ByRank, Spread};
 use crate::call_tree::{CallTree, Function, FunctionId, Measure, NodeId, StackImporter};
@@ -10,7 +11,9 @@ use crate::{add, seconds};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::collections::BTreeMap;
-use taut_recording::{Frame, GPU_METRIC, LocationId, MetricId, Sample, StackId, StackQuality, marker};
+use taut_recording::{
+    Frame, GPU_METRIC, LocationId, MetricId, ProcessId, Sample, StackId, StackQuality, marker,
+};
 
 #[derive(Debug, Serialize)]
 pub struct FunctionRow {
@@ -86,16 +89,17 @@ pub(crate) struct Samples {
     pub gpu_lines: GpuLines,
     lines: BTreeMap<(String, u32, String), Vec<u64>>,
     events: BTreeMap<String, Result<u64, String>>,
-    /// The current part's weights, by stack, metric and rank.
-    in_part: FxHashMap<(StackId, MetricId, Option<u32>), u64>,
+    /// The current part's weights, by stack, metric and process.
+    in_part: FxHashMap<(StackId, MetricId, ProcessId), u64>,
+    pub meanings: Meanings,
     pub by_rank: ByRank<FunctionId>,
 }
 
 impl Samples {
     pub fn add(&mut self, sample: &Sample, selection: &Selection) {
         let Some(Sample { weight, .. }) = clip_sample(sample, selection.window) else { return };
-        let rank = selection.catalog[selection.catalog[sample.thread].process].rank;
-        add(self.in_part.entry((sample.stack, sample.metric, rank)).or_default(), weight);
+        let process = selection.catalog[sample.thread].process;
+        add(self.in_part.entry((sample.stack, sample.metric, process)).or_default(), weight);
         if selection.catalog[sample.metric].name == GPU_METRIC {
             self.gpu_lines.add(sample);
         } else if sample.metric != MetricId::BLOCKED && sample.quality != StackQuality::Absent {
@@ -120,9 +124,14 @@ impl Samples {
         }
         let (mut importer, mut weights) = (StackImporter::new(catalog), Vec::from_iter(self.in_part.drain()));
         weights.sort_unstable();
+        self.meanings.add_part(
+            weights.iter().map(|&((stack, metric, process), ns)| (stack, metric, process, ns)),
+            catalog,
+        );
         let mut by_location = FxHashMap::default();
         let is_own_frame = |frame: &Frame| !is_system_function(&catalog[frame.function]);
-        for ((stack, metric, rank), weight) in weights {
+        for ((stack, metric, process), weight) in weights {
+            let rank = catalog[process].rank;
             let node = importer.node(stack, &mut self.tree);
             self.by_rank.add(self.tree.function_id(node), rank.filter(|_| metric == MetricId::CPU), weight);
             self.tree.add_weight(node, measures[metric.0 as usize], weight);

@@ -1,5 +1,6 @@
 //! How each process and thread spent its time, and where the threads that never ended were waiting.
 
+use crate::build_jobs::BuildJobs;
 use crate::filter::Selection;
 use crate::seconds;
 use serde::Serialize;
@@ -30,6 +31,8 @@ pub struct ProcessRow {
     pub pid: u32,
     pub rank: Option<u32>,
     pub command: String,
+    /// The file that it works on, if it is part of a build.
+    pub build_job: Option<String>,
     pub threads: u32,
     pub host: String,
     pub parent: Option<u32>,
@@ -183,12 +186,14 @@ impl Threads {
                 waiting: in_call.or(waiting),
             });
         }
+        let jobs = BuildJobs::of(catalog);
         for ((id, process), (threads, times)) in (0..).map(ProcessId).zip(&catalog.processes).zip(sums) {
             if selection.has_process(id) && was_alive(process.start, process.end) {
                 self.processes.push(ProcessRow {
                     pid: process.pid,
                     rank: process.rank,
                     command: catalog.text(process.command).into(),
+                    build_job: jobs.of_process(id).map(|job| job.name.clone()),
                     threads,
                     host: catalog.run.host.clone(),
                     parent: process.parent.map(|parent| catalog[parent].pid),

@@ -30,16 +30,32 @@ pub fn sched_stat(pid: u32, tid: u32) -> Option<SchedStat> {
     }
 }
 
-/// Where a thread waits, or none if it is running or about to.
-pub fn blocked_registers(pid: u32, tid: u32) -> io::Result<Option<Registers>> {
+/// The number of a waiting thread's system call in decimal, and then its arguments and two pointers in hexadecimal.
+fn syscall_line(pid: u32, tid: u32) -> io::Result<String> {
     let mut line = [0; 256];
     let length = fs::File::open(format!("/proc/{pid}/task/{tid}/syscall"))?.read(&mut line)?;
-    let line = String::from_utf8_lossy(&line[..length]);
-    let mut last =
-        line.split_whitespace().rev().map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
+    Ok(String::from_utf8_lossy(&line[..length]).into())
+}
+
+fn hexadecimal(word: &str) -> Option<u64> {
+    u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()
+}
+
+/// Where a thread waits, or none if it is running or about to.
+pub fn blocked_registers(pid: u32, tid: u32) -> io::Result<Option<Registers>> {
+    let line = syscall_line(pid, tid)?;
+    let mut last = line.split_whitespace().rev().map(hexadecimal);
     let pointers =
         last.next().flatten().zip(last.next().flatten()).filter(|&(instruction, _)| instruction != 0);
     Ok(pointers.map(|(instruction, stack)| Registers::from_pointers(instruction, stack)))
+}
+
+/// The system call in which a thread waits, and its first four arguments.
+pub fn blocked_call(pid: u32, tid: u32) -> Option<(libc::c_long, [u64; 4])> {
+    let line = syscall_line(pid, tid).ok()?;
+    let mut words = line.split_whitespace();
+    let (number, mut argument) = (words.next()?.parse().ok()?, || hexadecimal(words.next()?));
+    Some((number, [argument()?, argument()?, argument()?, argument()?]))
 }
 
 /// Empty if the process has ended, or hides them.

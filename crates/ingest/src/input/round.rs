@@ -4,6 +4,7 @@ use super::observation::Observation;
 use taut_patching::{Origin, Survey};
 use taut_symbols::Binary;
 use taut_wire::Ticks;
+use taut_wire::wrapped::BlockingCall;
 
 #[derive(Default)]
 pub struct Round {
@@ -45,6 +46,7 @@ pub struct RingBatch {
     pub ticks: Ticks,
     pub lost: u64,
     pub waited_ns: u64,
+    pub blocking_call: BlockingCall,
     pub is_corrupt: bool,
     /// Its encoder is gone, and the slot may get another.
     pub is_last: bool,

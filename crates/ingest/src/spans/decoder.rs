@@ -3,6 +3,7 @@
 use super::context::{Context, Image, Tables};
 use super::thread_decoder::{Stop, ThreadDecoder};
 use crate::input::{PatchPlan, RingBatch};
+use crate::joins::messages::{LongCall, QUIET_NS};
 use crate::joins::openmp::BarrierWait;
 use crate::process::{RingOwner, Tasks};
 use crate::settings::Settings;
@@ -21,6 +22,7 @@ use taut_wire::record::{self, Message, Record, Records};
 struct TraceRing {
     owner: Option<RingOwner>,
     decoder: ThreadDecoder,
+    long_call: LongCall,
 }
 
 /// The state that the rings share.
@@ -176,7 +178,9 @@ impl SpanDecoder {
             shared.interrupt(ring, batch.ticks, tracker, encoder);
             ring.owner = Some(define_owner(owner, batch, &mut tracker.tasks, encoder));
             ring.decoder.forget_thread();
+            ring.long_call = LongCall::default();
         };
+        ring.long_call.note(batch.blocking_call, batch.ticks);
         if let Some(owner) = ring.owner.filter(|_| batch.lost > 0 || !is_sound) {
             let image = shared.context(owner, tracker, encoder).image;
             image.ranges.has_lost_events |= batch.lost > 0;
@@ -202,6 +206,20 @@ impl SpanDecoder {
             .images
             .values_mut()
             .for_each(|image| image.gpu.end_round(calibration, &mut shared.tables.devices, encoder));
+        self.write_pending(calibration.ticks_at(emptied_since.saturating_sub(QUIET_NS)), encoder);
+    }
+
+    /// Writes what the threads and the images that have had no event since that time are waiting for in MPI.
+    fn write_pending(&mut self, quiet_since: Ticks, encoder: &mut EventEncoder) {
+        let images = &mut self.shared.images;
+        images.values_mut().for_each(|image| image.transfers.write_open_receives(quiet_since, encoder));
+        for ring in self.rings.values_mut() {
+            if let Some((call, owner)) = ring.long_call.take_if_quiet(quiet_since).zip(ring.owner)
+                && let Some(image) = images.get(&(owner.identity.process, owner.image))
+            {
+                ring.long_call.write(call, owner.identity.thread, &image.transfers.communicators, encoder);
+            }
+        }
     }
 
     pub(crate) fn write_totals(&mut self, calibration: TscCalibration, encoder: &mut EventEncoder) {

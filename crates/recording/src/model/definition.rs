@@ -9,6 +9,7 @@ use super::event::Category;
 use super::experiment::Experiment;
 use super::gpu::{CountedKernel, Device, Energy, GpuCounter};
 use super::ids::*;
+use super::long_wait::Awaited;
 use super::sync_call::SocketEnd;
 use super::transfer::{Communicator, Route};
 use serde::{Deserialize, Serialize};
@@ -151,6 +152,21 @@ pub enum Definition {
     StandardPipes {
         process: ProcessId,
         pipes: [Option<u64>; 2],
+    },
+    /// What the thread's latest long wait in the kernel is for.
+    LongWait {
+        thread: ThreadId,
+        awaited: Awaited,
+    },
+    /// What the thread's latest long call of MPI is for. A call that waits for requests has no route.
+    LongCall {
+        thread: ThreadId,
+        route: Option<Route>,
+    },
+    /// Some of the receives that the process had posted and not completed, when it last stopped communicating.
+    OpenReceives {
+        process: ProcessId,
+        routes: Vec<Route>,
     },
 }
 

@@ -47,6 +47,9 @@ pub struct Catalog {
     pub affinities: BTreeMap<Option<ThreadId>, Vec<u32>>,
     pub standard_pipes: BTreeMap<ProcessId, [Option<u64>; 2]>,
     pub spin_loops: BTreeSet<LocationId>,
+    pub long_waits: BTreeMap<ThreadId, Awaited>,
+    pub long_calls: BTreeMap<ThreadId, Option<Route>>,
+    pub open_receives: BTreeMap<ProcessId, Vec<Route>>,
     pub warnings: Vec<String>,
     /// Events lost, by cause.
     pub losses: BTreeMap<String, u64>,
@@ -328,6 +331,17 @@ impl Catalog {
             }
             Definition::StandardPipes { process, pipes } => {
                 _ = self.standard_pipes.insert(self.check(process)?, pipes)
+            }
+            Definition::LongWait { thread, awaited } => {
+                _ = self.long_waits.insert(self.check(thread)?, awaited)
+            }
+            Definition::LongCall { thread, route } => {
+                self.check_all(route.map(|route| route.communicator))?;
+                self.long_calls.insert(self.check(thread)?, route);
+            }
+            Definition::OpenReceives { process, routes } => {
+                self.check_all(routes.iter().map(|route| route.communicator))?;
+                self.open_receives.insert(self.check(process)?, routes);
             }
             Definition::SpinLoop(location) => drop(self.spin_loops.insert(self.check(location)?)),
             Definition::SummaryOnly => self.is_summary_only = true,

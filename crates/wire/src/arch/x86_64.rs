@@ -15,6 +15,15 @@ pub mod register {
     pub const INSTRUCTION_POINTER: usize = 16;
 }
 
+pub mod glibc {
+    /// Where a mutex keeps the id of its owner, counted in `int`s.
+    pub const MUTEX_OWNER: usize = 2;
+    /// Where a read-write lock keeps the id of its writer, counted in `int`s.
+    pub const RWLOCK_WRITER: usize = 6;
+    /// The two words of a read-write lock that threads wait on.
+    pub const RWLOCK_FUTEXES: [usize; 2] = [2, 3];
+}
+
 /// The registers that a perf sample is to carry: ax to ip, then r8 to r15, in the kernel's numbering.
 pub const PERF_REGISTER_MASK: u64 = 0x1ff | 0xff << 16;
 /// The DWARF number of each register in a perf sample, in the kernel's order: ax, bx, cx, dx, si, di, bp, sp, ip,

@@ -20,11 +20,3 @@ pub mod relocation {
     /// `R_X86_64_JUMP_SLOT`
     pub const JUMP_SLOT: u32 = 7;
 }
-
-#[cfg(feature = "on-request")]
-pub mod glibc {
-    /// Where a mutex keeps the id of its owner, counted in `int`s.
-    pub const MUTEX_OWNER: usize = 2;
-    /// Where a read-write lock keeps the id of its writer, counted in `int`s.
-    pub const RWLOCK_WRITER: usize = 6;
-}

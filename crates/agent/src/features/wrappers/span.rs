@@ -8,7 +8,7 @@ use core::ffi::CStr;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use taut_wire::Features;
 use taut_wire::record::{CallName, CallSubject, Fields, Tag, Word, family::WRAPPED};
-use taut_wire::wrapped::{Attribute, CALL_IDS, Source};
+use taut_wire::wrapped::{Attribute, BlockingCall, CALL_IDS, Source};
 
 /// The name and source of a wrapped function.
 pub struct Label {
@@ -125,6 +125,11 @@ impl Span {
         if !trace.channel.put_message_fast(fields) {
             trace.add_detail(|| trace.send(fields, &[], 0));
         }
+    }
+
+    #[inline(always)]
+    pub fn note_blocking_call(self, call: BlockingCall) {
+        self.0.trace.channel.slot().inspect(|slot| slot.set_blocking_call(call));
     }
 
     #[inline(always)]

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use taut_ingest::input::RingBatch;
 use taut_ingest::time::MILLISECOND;
 use taut_wire::ring::{Ring, RingKind, Slot, state};
+use taut_wire::wrapped::BlockingCall;
 
 const REAP_PERIOD_NS: u64 = 100 * MILLISECOND;
 
@@ -21,6 +22,7 @@ struct OpenRing {
     tail: u64,
     lost: u64,
     waited_ns: u64,
+    blocking_call: BlockingCall,
     is_orphaned: bool,
     is_corrupt: bool,
 }
@@ -61,6 +63,7 @@ impl<'a> Rings<'a> {
                 tail: 0,
                 lost: 0,
                 waited_ns: 0,
+                blocking_call: BlockingCall::default(),
                 is_orphaned: false,
                 is_corrupt: false,
             };
@@ -127,16 +130,21 @@ impl OpenRing {
         };
         let (lost, waited_ns) =
             (growth(&slot.lost, &mut self.lost), growth(&slot.waited_ns, &mut self.waited_ns));
-        (!copied.is_empty() || lost > 0 || waited_ns > 0 || is_last || is_corrupt).then(|| RingBatch {
-            slot: index,
-            pid: self.pid,
-            image: self.image,
-            bytes: copied.into_flattened(),
-            ticks: clock::ticks(),
-            lost,
-            waited_ns,
-            is_corrupt,
-            is_last,
+        let blocking_call = slot.blocking_call();
+        let has_news = std::mem::replace(&mut self.blocking_call, blocking_call) != blocking_call;
+        (!copied.is_empty() || has_news || lost > 0 || waited_ns > 0 || is_last || is_corrupt).then(|| {
+            RingBatch {
+                slot: index,
+                pid: self.pid,
+                image: self.image,
+                bytes: copied.into_flattened(),
+                ticks: clock::ticks(),
+                lost,
+                waited_ns,
+                blocking_call,
+                is_corrupt,
+                is_last,
+            }
         })
     }
 }

@@ -3,6 +3,7 @@
 mod affinity;
 mod attached;
 mod blocked;
+mod long_waits;
 mod pipes;
 mod threads;
 
@@ -13,6 +14,7 @@ use crate::os::{
 };
 use affinity::AffinityPoller;
 use blocked::BlockedStackPoller;
+use long_waits::LongWaitPoller;
 use pipes::PipePoller;
 use taut_config::{Component, Measure};
 use taut_ingest::input::{Observation, Observed};
@@ -67,6 +69,7 @@ pub struct ProcPoller {
     blocked: BlockedStackPoller,
     affinity: AffinityPoller,
     pipes: PipePoller,
+    long_waits: LongWaitPoller,
     last_poll: u64,
 }
 
@@ -87,6 +90,9 @@ impl ProcPoller {
         self.blocked.poll(tracker, encoder);
         self.affinity.poll(now, &tracker.tasks, encoder);
         self.pipes.poll(now, &tracker.tasks, encoder);
+        if tracker.wants_blocked_stacks() {
+            self.long_waits.poll(now, &tracker.tasks, encoder);
+        }
         read_cpu_clocks(tracker);
     }
 

@@ -18,7 +18,7 @@ struct Known {
 }
 
 pub struct Communicators {
-    process: ProcessId,
+    pub process: ProcessId,
     /// Those that wait for their turn among the calls, in order of time.
     joined: VecDeque<NewCommunicator>,
     /// By handle, with the number of its children. Spans need these at once.

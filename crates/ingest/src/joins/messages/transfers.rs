@@ -4,6 +4,7 @@
 //! be posted by one thread and completed by another, so calls are held back until they can be put in order.
 
 use super::communicators::Communicators;
+use super::pending::OpenReceives;
 use super::wildcards::Receive;
 use super::writer::TransferWriter;
 use rustc_hash::FxHashMap;
@@ -42,6 +43,7 @@ pub struct Transfers {
     open_requests: usize,
     persistent: FxHashMap<u64, (Transfer, CommunicatorId)>,
     posted_receives: u64,
+    open_receives: OpenReceives,
     /// Why numbers can no longer be trusted, if so.
     doubt: Option<&'static str>,
     has_warned: bool,
@@ -60,6 +62,7 @@ impl Transfers {
             open_requests,
             persistent,
             posted_receives,
+            open_receives: OpenReceives::default(),
             doubt: None,
             has_warned: false,
         }
@@ -110,8 +113,17 @@ impl Transfers {
                 .interner
                 .warn(format!("some messages of a rank are not linked to their partners, since {why}"));
         }
+        queued[..due].last().inspect(|last| self.open_receives.note_transfer(Ticks::from_raw(last.call.end)));
         queued.drain(..due);
         self.queued = queued;
+    }
+
+    pub fn write_open_receives(&mut self, quiet_since: Ticks, encoder: &mut EventEncoder) {
+        let open = self.requests.values().filter_map(|open| match *open {
+            OpenRequest::Receive { receive, .. } => Some(receive),
+            OpenRequest::Numbered { .. } => None,
+        });
+        self.open_receives.write_if_quiet(quiet_since, self.communicators.process, open, encoder);
     }
 
     #[inline(always)]

@@ -1,6 +1,5 @@
 //! Waits for mutexes, read-write locks and conditions. A lock that is free at once leaves no trace.
 
-use crate::arch::abi::glibc;
 use crate::features::wrappers::arguments::Arguments;
 use crate::features::wrappers::source::WrappedSource;
 use crate::features::wrappers::span::{Label, recording};
@@ -9,6 +8,7 @@ use crate::sys::loader::{Real, next_definition};
 use core::ffi::{CStr, c_int};
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use taut_wire::Features;
+use taut_wire::arch::glibc;
 use taut_wire::wrapped::{Attribute, Source};
 
 pub const SOURCE: WrappedSource =

@@ -8,7 +8,7 @@ use crate::ring::arena;
 use core::ffi::c_int;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use taut_wire::record::{NewCommunicator, Transfer};
-use taut_wire::wrapped::{ANY, Attribute, TransferMode, TransferStep};
+use taut_wire::wrapped::{ANY, Attribute, BlockingCall, BlockingKind, TransferMode, TransferStep};
 
 /// A program that uses only sessions has no world to find a communicator's members in.
 static HAS_WORLD: AtomicBool = AtomicBool::new(false);
@@ -67,6 +67,36 @@ impl MpiCall<'_> {
                     self.send_created(abi.handle_in(arguments.word(made), 0), origin)
                 }
             }
+        }
+    }
+
+    /// It reads no memory and asks the library nothing, so it is safe before the library has checked the arguments.
+    #[inline(always)]
+    pub fn blocking_call(&self, role: &MpiRole) -> BlockingCall {
+        use TransferMode::Blocking;
+        let on =
+            |kind, place| BlockingCall { kind, communicator: self.handle(place) as u64, peer: ANY, tag: ANY };
+        let message = |kind, place| {
+            let [peer, tag] = [place - 2, place - 1].map(|place| self.arguments.int(place).max(ANY));
+            BlockingCall { peer, tag, ..on(kind, place) }
+        };
+        match *role {
+            MpiRole::Send(Blocking) => message(BlockingKind::Send, 5),
+            MpiRole::Receive(Blocking) => message(BlockingKind::Receive, 5),
+            MpiRole::Exchange { mode: Blocking, communicator } => {
+                message(BlockingKind::Receive, communicator)
+            }
+            MpiRole::Probe { flag: None, .. } => message(BlockingKind::Receive, 2),
+            MpiRole::Collective { mode: Blocking, communicator, .. } => {
+                on(BlockingKind::Collective, communicator)
+            }
+            MpiRole::Creates { origin: Origin::Parent | Origin::Bridge, .. } => {
+                on(BlockingKind::Collective, 0)
+            }
+            MpiRole::Finalize => {
+                BlockingCall { communicator: self.abi.world as u64, ..on(BlockingKind::Collective, 0) }
+            }
+            _ => BlockingCall::default(),
         }
     }
 

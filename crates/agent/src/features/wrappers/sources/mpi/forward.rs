@@ -12,6 +12,7 @@ impl MpiCall<'_> {
     /// `real` is a function with this role, and the arguments are for that function.
     #[inline(always)]
     pub unsafe fn make(&mut self, real: usize, role: &MpiRole, scratch: &Scratch) -> usize {
+        self.span.note_blocking_call(self.blocking_call(role));
         let mut own_status = StatusRoom::default();
         // SAFETY: the caller's promise.
         unsafe {

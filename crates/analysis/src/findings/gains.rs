@@ -1,0 +1,97 @@
+//! Trying each proposal's remedy in the replay.
+
+use super::critical::busy_ns;
+use super::finding::Proposal;
+use super::run::Run;
+use super::view::View;
+use crate::replay::{Change, Error, Reading, Replay, Segment, Trial};
+use crate::sites::Sites;
+use crate::steps::Server;
+
+/// Each proposal's gain, and the two ends of its range, in percent. `recorded_ns` is the run's length without Taut.
+pub fn gains(
+    replay: &mut Replay,
+    proposals: &[Proposal],
+    recorded_ns: f64,
+    run: &Run,
+    sites: &Sites,
+) -> Result<Vec<[f64; 3]>, Error> {
+    if let Some(server) = run.server {
+        return of_requests(replay, proposals, server, run, sites);
+    }
+    let readings = replay.readings(false);
+    let or_likely = |reading| if readings.contains(&reading) { reading } else { Reading::LIKELY };
+    let trial = |change, share, reading| Trial { change, share, reading, cores: None, wants_path: false };
+    let mut trials = Vec::from_iter(readings.iter().map(|&reading| trial(0, 0.0, reading)));
+    // Change 0 is none. Each proposal then has two numbers.
+    let places = Vec::from_iter((0..).zip(proposals).map(|(place, proposal): (usize, _)| {
+        let (likely, best) = (2 * place + 1, 2 * place + 1 + usize::from(proposal.at_best.is_some()));
+        let wanted = [
+            (likely, 1.0, Reading::LIKELY),
+            (likely, proposal.sure_share, or_likely(Reading::PESSIMISTIC)),
+            (best, 1.0, or_likely(Reading::OPTIMISTIC)),
+        ];
+        wanted.map(|(change, share, reading)| {
+            trials
+                .iter()
+                .position(|own| (own.change, own.share, own.reading) == (change, share, reading))
+                .unwrap_or_else(|| {
+                    trials.push(trial(change, share, reading));
+                    trials.len() - 1
+                })
+        })
+    }));
+    let change_of = |segment: &Segment, number: usize| {
+        let Some(proposal) = number.checked_sub(1).map(|number| &proposals[number / 2]) else {
+            return Change::default();
+        };
+        proposal.at_best.as_ref().filter(|_| number.is_multiple_of(2)).unwrap_or(&proposal.remedy)(
+            &View::new(segment, run, sites),
+        )
+    };
+    let outcomes = replay.run(&change_of, &trials)?;
+    let range = |(proposal, places): (&Proposal, [usize; 3])| {
+        in_order(places.map(|place| {
+            let unchanged =
+                readings.iter().position(|&reading| reading == trials[place].reading).unwrap_or(0);
+            let before = if proposal.is_beyond_replay { recorded_ns } else { outcomes[unchanged].ns };
+            100.0 * (1.0 - outcomes[place].ns / before.max(1.0))
+        }))
+    };
+    Ok(proposals.iter().zip(places).map(range).collect())
+}
+
+fn in_order(gains: [f64; 3]) -> [f64; 3] {
+    let gains = gains.map(|gain| gain.max(0.0));
+    [gains[0], gains.into_iter().fold(f64::MAX, f64::min), gains.into_iter().fold(0.0, f64::max)]
+}
+
+/// A server's requests come when they come, so the gain is in the time that they need.
+fn of_requests(
+    replay: &mut Replay,
+    proposals: &[Proposal],
+    server: &Server,
+    run: &Run,
+    sites: &Sites,
+) -> Result<Vec<[f64; 3]>, Error> {
+    let (mut before, mut saved) = (0.0, vec![[0.0; 2]; proposals.len()]);
+    replay.each_segment(|segment| {
+        let view = View::new(segment, run, sites);
+        let busy = busy_ns(&view, server);
+        let saving = |change: Change| {
+            busy.iter().zip(change.factors).map(|(ns, factor)| ns * f64::from(1.0 - factor)).sum::<f64>()
+        };
+        before += busy.iter().sum::<f64>();
+        for (sums, proposal) in saved.iter_mut().zip(proposals) {
+            let likely = saving((proposal.remedy)(&view));
+            *sums = [
+                sums[0] + likely,
+                sums[1] + proposal.at_best.as_ref().map_or(likely, |best| saving(best(&view))),
+            ];
+        }
+    })?;
+    let range = |(proposal, [likely, best]): (&Proposal, [f64; 2])| {
+        in_order([likely, likely * proposal.sure_share, best].map(|ns| 100.0 * ns / f64::max(before, 1.0)))
+    };
+    Ok(proposals.iter().zip(saved).map(range).collect())
+}

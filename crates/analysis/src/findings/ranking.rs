@@ -1,0 +1,52 @@
+//! Which proposals become findings, and in what order.
+
+use super::finding::{Finding, Kind, Proposal};
+
+/// In percent. A program has a fault only if mending it gains this much.
+const LEAST_GAIN: f64 = 10.0;
+const LEAST_HOT_CODE_GAIN: f64 = 2.5;
+pub const LEAST_START_UP_GAIN: f64 = 25.0;
+
+fn gain(finding: &Finding) -> f64 {
+    finding.gain.unwrap_or(0.0)
+}
+
+fn is_worth_saying(finding: &Finding) -> bool {
+    gain(finding)
+        >= match finding.kind {
+            Kind::HotCode => LEAST_HOT_CODE_GAIN,
+            Kind::StartUp => LEAST_START_UP_GAIN,
+            _ => LEAST_GAIN,
+        }
+}
+
+/// Nobody knows that hot code can be made twice as fast, and start-up is paid only once, so those gains count for less.
+fn score(finding: &Finding) -> f64 {
+    gain(finding)
+        * match finding.kind {
+            Kind::HotCode => 0.4,
+            Kind::StartUp => 0.33,
+            _ => 1.0,
+        }
+}
+
+fn repeats(own: &Proposal, other: &Proposal) -> bool {
+    let (kind, finding) = (other.finding.kind, &own.finding);
+    let is_explained = own.explains.iter().any(|routine| other.explains.contains(routine))
+        || finding.file.is_some() && finding.subject == other.finding.subject;
+    finding.kind == Kind::HotCode && kind != Kind::HotCode && is_explained
+        || own
+            .yields_to
+            .iter()
+            .any(|&(other_kind, share)| other_kind == kind && gain(&other.finding) >= share * gain(finding))
+}
+
+/// Each proposal's finding has its gain.
+pub fn best_first(mut proposals: Vec<Proposal>) -> Vec<Finding> {
+    proposals.retain(|proposal| is_worth_saying(&proposal.finding));
+    let is_new = |own: &&Proposal| !proposals.iter().any(|other| repeats(own, other));
+    let mut findings =
+        Vec::from_iter(proposals.iter().filter(is_new).map(|proposal| proposal.finding.clone()));
+    findings.sort_by(|a, b| score(b).total_cmp(&score(a)));
+    findings
+}

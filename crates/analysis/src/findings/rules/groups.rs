@@ -1,0 +1,120 @@
+//! Ranks, teams and workers that are meant to share one piece of work.
+
+use crate::findings::tally::heaviest;
+use crate::findings::view::{Sited, View};
+use crate::intervals::union;
+use crate::sites::WaitKind;
+use rustc_hash::FxHashSet;
+use std::collections::BTreeMap;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum GroupKind {
+    Ranks,
+    /// Of OpenMP.
+    Team,
+    /// Threads or processes that run the same function at the same time.
+    Workers,
+}
+
+pub struct Group {
+    pub kind: GroupKind,
+    /// The lanes of each member, of which the first is measured.
+    pub members: Vec<Vec<usize>>,
+    /// When the members should all be at work. In order.
+    pub stretches: Vec<(u64, u64)>,
+}
+
+/// A sleep or a read of its own holds a member up as work does.
+pub fn holds_up(own: &Sited) -> bool {
+    use WaitKind::*;
+    own.is_work()
+        || own.sample.is_blocked
+            && own.site.is_users
+            && own.site.start_up.is_none()
+            && matches!(own.site.wait, Some(Sleep | Disk | Read | Write))
+}
+
+pub fn groups(view: &View) -> Vec<Group> {
+    let teams = teams(view);
+    let in_teams = FxHashSet::from_iter(teams.iter().flat_map(|team| team.members.concat()));
+    let is_free = |lane: &usize| {
+        !in_teams.contains(lane)
+            && view.run.build_job(view.part(*lane), view.segment.processes[*lane]).is_none()
+    };
+    let workers = workers(view, view.threads().filter(is_free));
+    ranks(view).into_iter().chain(teams).chain(workers).collect()
+}
+
+fn ranks(view: &View) -> Option<Group> {
+    let mut by_rank = BTreeMap::<u32, Vec<(f64, usize)>>::new();
+    for (lane, rank) in view.threads().filter_map(|lane| Some((lane, view.process(lane).rank?))) {
+        let running = view.all_samples(lane).filter(|own| !own.sample.is_blocked || holds_up(own));
+        let is_first = view.thread(lane).is_some_and(|thread| view.catalog(lane)[thread].index == 0);
+        by_rank
+            .entry(rank)
+            .or_default()
+            .push((running.map(|own| own.weight()).sum::<f64>() * if is_first { 2.0 } else { 1.0 }, lane));
+    }
+    let members = Vec::from_iter(by_rank.into_values().map(|mut lanes| {
+        lanes.sort_by(|a, b| b.0.total_cmp(&a.0));
+        Vec::from_iter(lanes.into_iter().map(|(_, lane)| lane))
+    }));
+    let window = view.segment.window;
+    let start = members.iter().map(|lanes| view.process(lanes[0]).start).min()?.max(window.from);
+    let end =
+        members.iter().map(|lanes| view.process(lanes[0]).end.unwrap_or(window.to)).max()?.min(window.to);
+    (members.len() > 1 && start < end).then(|| Group {
+        kind: GroupKind::Ranks,
+        members,
+        stretches: vec![(start, end)],
+    })
+}
+
+fn teams(view: &View) -> Vec<Group> {
+    let team = |master: usize| {
+        let (workers, mut stretches): (std::collections::BTreeSet<_>, Vec<_>) =
+            view.team_shares(master).unzip();
+        stretches.sort_unstable();
+        let members = [master].into_iter().chain(workers).map(|lane| vec![lane]).collect();
+        (!stretches.is_empty()).then(|| Group {
+            kind: GroupKind::Team,
+            members,
+            stretches: union(stretches.into_iter()),
+        })
+    };
+    view.threads().filter_map(team).collect()
+}
+
+fn workers(view: &View, lanes: impl Iterator<Item = usize>) -> Vec<Group> {
+    let mut alike = BTreeMap::<_, Vec<(u64, u64, usize)>>::new();
+    for lane in lanes {
+        let work = || view.samples(lane).filter(holds_up);
+        let Some((routine, _)) = heaviest(work().filter_map(|own| Some((own.site.routine()?, own.weight()))))
+        else {
+            continue;
+        };
+        let in_it = || work().filter(|own| own.site.routine() == Some(routine));
+        let start = in_it().next().map_or(0, |own| own.sample.time.saturating_sub(own.sample.weight));
+        let (process, end) = (view.process(lane), in_it().last().map_or(0, |own| own.sample.time));
+        let key = (view.part(lane), process.rank, view.catalog(lane).text(process.command), routine);
+        alike.entry(key).or_default().push((start, end, lane));
+    }
+    let mut groups = Vec::new();
+    for mut all in alike.into_values() {
+        all.sort_unstable();
+        let mut rest = &all[..];
+        while let [(start, first_end, _), ..] = *rest {
+            // One that starts after the first has ended is of another round.
+            let wave =
+                rest.split_off(..rest.partition_point(|own| own.0 < first_end).max(1)).unwrap_or_default();
+            let end = wave.iter().map(|own| own.1).fold(start, u64::max);
+            let members = Vec::from_iter(wave.iter().map(|own| vec![own.2]));
+            groups.extend((members.len() > 1).then(|| Group {
+                kind: GroupKind::Workers,
+                members,
+                stretches: vec![(start, end)],
+            }));
+        }
+    }
+    groups
+}

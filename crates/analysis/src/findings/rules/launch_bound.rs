@@ -1,0 +1,78 @@
+//! The GPU idles between short kernels while the host launches them.
+
+use super::gpu_activity::{GpuUse, is_gpu_wait, launching};
+use super::{Rule, Totals};
+use crate::findings::critical::Critical;
+use crate::findings::finding::{Finding, Kind, Proposal};
+use crate::findings::tally::Tally;
+use crate::findings::view::View;
+use crate::intervals::{is_within, total_ns};
+use crate::replay::Change;
+use crate::words::time_of_ns;
+
+/// About what the host spends on each node of a graph that it launches.
+const GRAPH_NODE_NS: f64 = 300.0;
+
+#[derive(Default)]
+pub struct LaunchBound {
+    gpu: GpuUse,
+    launchers: Tally,
+    launching_ns: f64,
+    critical_ns: f64,
+}
+
+impl Rule for LaunchBound {
+    fn observe(&mut self, view: &View, critical: &Critical) {
+        if view.streams().is_empty() {
+            return;
+        }
+        self.gpu.observe(view);
+        let (launching, graph) = (launching(view), &view.segment.graph);
+        let mut seen = rustc_hash::FxHashSet::default();
+        for (lane, stretches) in
+            launching.iter().enumerate().filter_map(|(lane, own)| Some((lane, own.as_ref()?)))
+        {
+            if seen.insert((view.part(lane), view.segment.processes[lane])) {
+                self.launching_ns += total_ns(stretches) as f64;
+            }
+            let is_launching =
+                |node: usize| !is_gpu_wait(view, node) && is_within(stretches, graph.nodes[node].time);
+            self.critical_ns += critical
+                .nodes_of(lane)
+                .filter(|&(node, _)| is_launching(node))
+                .map(|(_, ns)| ns)
+                .sum::<f64>();
+            let inside = view
+                .all_samples(lane)
+                .filter(|own| is_within(stretches, own.sample.time) && own.site.start_up.is_none());
+            inside
+                .filter(|own| own.site.is_users || !own.sample.is_blocked)
+                .for_each(|own| self.launchers.add(own.site, own.weight()));
+        }
+    }
+
+    fn propose(&self, totals: &Totals) -> Vec<Proposal> {
+        if !totals.is_notable(self.critical_ns) {
+            return Vec::new();
+        }
+        let [kernel_ns, host_ns] =
+            [self.gpu.work_ns, self.launching_ns].map(|ns| ns / self.gpu.launches.max(1) as f64);
+        let (kernel, host) = (time_of_ns(kernel_ns), time_of_ns(host_ns));
+        let evidence =
+            format!("{} Kernels average {kernel}, and the host takes {host} for each.", self.gpu.sentence());
+        let remedy = "Capture the step as a graph, compile it, or give each kernel more work";
+        let finding = Finding::new(Kind::LaunchBound, "The GPU waits for launches.".into(), evidence, remedy);
+        let as_graph = move |view: &View| {
+            let mut change = Change::blank(view.segment);
+            for (lane, stretches) in
+                launching(view).into_iter().enumerate().filter_map(|(lane, own)| Some((lane, own?)))
+            {
+                change.scale(view.segment, lane, &stretches, (GRAPH_NODE_NS / host_ns).min(1.0));
+            }
+            change
+        };
+        let proposal = Proposal::new(finding.at(self.launchers.top(), totals.sites), as_graph);
+        let yields_to = &[(Kind::Synchronisation, 0.8)];
+        vec![Proposal { sure_share: 0.9, explains: self.launchers.routines(), yields_to, ..proposal }]
+    }
+}

@@ -1,0 +1,74 @@
+//! Imports, loading and compiling, as one finding.
+
+use super::{Rule, Totals};
+use crate::findings::critical::Critical;
+use crate::findings::finding::{Finding, Kind, Proposal};
+use crate::findings::tally::{Tally, location_of};
+use crate::findings::view::View;
+use crate::sites::{self, Sites};
+use crate::words::{self, time_of_ns};
+
+/// Every program takes a moment to start.
+pub const SHORTEST_NS: f64 = 200e6;
+
+/// Where the critical time goes.
+#[derive(Default)]
+pub struct StartUp(Tally);
+
+impl StartUp {
+    pub fn ns_of(&self, kind: sites::StartUp) -> f64 {
+        self.0.only(|site| site.start_up == Some(kind)).total()
+    }
+
+    pub fn known_ns(&self) -> f64 {
+        self.0.only(|site| site.start_up.is_some()).total()
+    }
+
+    /// `with_rest`: all that was observed is start-up, whatever it does.
+    pub fn finding(&self, all_ns: f64, run_ns: f64, with_rest: bool, sites: &Sites) -> Finding {
+        use sites::StartUp::*;
+        let rest = self.0.only(|site| site.start_up.is_none() && with_rest);
+        let other = rest
+            .top()
+            .map(|top| (location_of(&top, sites), rest.only(|site| site.routine() == top.routine()).total()));
+        let mut parts = Vec::from_iter(
+            [Imports, Loading, Compiling]
+                .map(|kind| (kind.name().to_owned(), self.ns_of(kind)))
+                .into_iter()
+                .chain(other),
+        );
+        parts.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let remedy = match &*parts[0].0 {
+            "imports" => "Import only what is used, or keep the process alive between runs",
+            "compiling" => "Keep the compiled code in a cache, or keep the process alive between runs",
+            _ => "Keep the process alive between runs, or make runs longer",
+        };
+        let notable = parts
+            .iter()
+            .filter(|(_, ns)| *ns >= all_ns / 20.0)
+            .map(|(name, ns)| format!("{} for {name}", time_of_ns(*ns)));
+        let evidence = Some(words::listed(notable))
+            .filter(|parts| !parts.is_empty())
+            .map(|parts| format!(", with {parts}"));
+        let evidence = format!("That is {}{}.", time_of_ns(all_ns), evidence.unwrap_or_default());
+        let title = format!("Start-up takes {} of the run.", words::share(all_ns, run_ns));
+        let site = self.0.only(|site| site.is_users && (site.start_up.is_some() || with_rest)).top_line();
+        Finding::new(Kind::StartUp, title, evidence, remedy).at(site, sites)
+    }
+}
+
+impl Rule for StartUp {
+    fn observe(&mut self, _: &View, critical: &Critical) {
+        critical.samples().for_each(|(own, ns)| self.0.add(own.site, ns));
+    }
+
+    fn propose(&self, totals: &Totals) -> Vec<Proposal> {
+        let ns = self.known_ns();
+        let finding = (ns >= SHORTEST_NS && totals.is_notable(ns))
+            .then(|| self.finding(ns, totals.whole_ns, false, totals.sites));
+        finding
+            .map(|finding| Proposal::new(finding, |view| view.without(|own| own.site.start_up.is_some())))
+            .into_iter()
+            .collect()
+    }
+}

@@ -1,0 +1,101 @@
+//! The GPU idles while the host waits for input or prepares it, in any process.
+
+use super::gpu_activity::{GpuUse, is_gpu_wait, launching};
+use super::{Rule, Totals};
+use crate::findings::critical::Critical;
+use crate::findings::finding::{Finding, Kind, Proposal};
+use crate::findings::tally::{Tally, call_of, name_of, ranked};
+use crate::findings::view::View;
+use crate::intervals::{is_within, without};
+use crate::replay::Change;
+use crate::sites::WaitKind;
+
+#[derive(Default)]
+pub struct StarvedGpu {
+    gpu: GpuUse,
+    causes: Tally,
+    /// The part of that which is in threads that launch nothing.
+    in_workers_ns: f64,
+    by_rank: Vec<(u32, f64)>,
+}
+
+impl Rule for StarvedGpu {
+    fn observe(&mut self, view: &View, critical: &Critical) {
+        if !view.run.has_gpu_work {
+            return;
+        }
+        self.gpu.observe(view);
+        let (launching, mut by_rank) = (launching(view), std::mem::take(&mut self.by_rank));
+        for (own, ns) in critical.samples() {
+            let stretches = &launching[own.lane];
+            let is_launching =
+                stretches.as_ref().is_some_and(|stretches| is_within(stretches, own.sample.time));
+            if !is_launching
+                && own.site.start_up.is_none()
+                && !matches!(own.site.wait, Some(WaitKind::Gpu | WaitKind::Mpi))
+            {
+                self.causes.add(own.site, ns);
+                self.in_workers_ns += if stretches.is_none() { ns } else { 0.0 };
+                by_rank.extend(view.process(own.lane).rank.map(|rank| (rank, ns)));
+            }
+        }
+        self.by_rank = ranked(by_rank);
+    }
+
+    fn propose(&self, totals: &Totals) -> Vec<Proposal> {
+        let (all_ns, sites) = (self.causes.total(), totals.sites);
+        let Some(site) = self.causes.top().filter(|_| totals.is_notable(all_ns)) else { return Vec::new() };
+        let (who, remedy) = match self.in_workers_ns > all_ns / 2.0 {
+            true => (
+                "Workers that feed it",
+                "Use more workers, or do less for each item, until the input is ready in time",
+            ),
+            false => ("The thread that feeds it", "Do that work ahead in other threads, or on the GPU"),
+        };
+        let call = Some(call_of(&site, sites)).filter(|call| *call != name_of(&site, sites));
+        let call = call.map(|call| format!(", most of all in {call}")).unwrap_or_default();
+        let leaders = self.causes.leaders(totals.whole_ns, sites);
+        let evidence = format!(
+            "{} {who} hold{} it up in {leaders}{call}.",
+            self.gpu.sentence(),
+            if who.starts_with("The") { "s" } else { "" }
+        );
+        let mut finding =
+            Finding::new(Kind::StarvedGpu, "The GPU waits for its input.".into(), evidence, remedy)
+                .at(Some(site), sites);
+        finding.ranks =
+            self.by_rank.iter().filter(|(_, ns)| *ns > all_ns / 2.0).map(|&(rank, _)| rank).collect();
+        let yields_to = &[(Kind::Synchronisation, 0.8), (Kind::Imbalance, 0.8)];
+        vec![Proposal {
+            sure_share: 0.9,
+            explains: self.causes.routines(),
+            yields_to,
+            ..Proposal::new(finding, ready_in_time)
+        }]
+    }
+}
+
+/// Nothing on the host takes time but launching and starting up.
+fn ready_in_time(view: &View) -> Change {
+    let (mut change, window) = (Change::blank(view.segment), view.segment.window);
+    let starting = view.without(|own| own.site.start_up.is_none());
+    for (lane, stretches) in launching(view).into_iter().enumerate() {
+        let between = without(
+            [(window.from, window.to)].into_iter(),
+            stretches.map(|own| own.to_vec()).unwrap_or_default(),
+        );
+        change.scale(view.segment, lane, &between, 0.0);
+        for node in view.segment.nodes_of(lane) {
+            let has_samples = view.segment.profiles.of_nodes[node] != crate::replay::NO_PROFILE;
+            let kept = if is_gpu_wait(view, node) {
+                1.0
+            } else if has_samples {
+                starting.factors[node]
+            } else {
+                0.0
+            };
+            change.factors[node] = change.factors[node].max(kept);
+        }
+    }
+    change
+}

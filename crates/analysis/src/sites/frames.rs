@@ -1,0 +1,341 @@
+//! What one frame says about the stacks that it is in, going by its names alone.
+
+use crate::system_code::{
+    is_python_library, is_runtime, is_system_function, is_system_library, starts_with_any,
+};
+use serde::Serialize;
+use taut_recording::{Catalog, Frame, FrameKind, Location};
+
+/// Whose code a frame is. A stack's place is its innermost frame of the highest origin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Origin {
+    /// A bare address, generated code, or a marker.
+    Unnamed,
+    Runtime,
+    Library,
+    PythonLibrary,
+    User,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum StartUp {
+    Imports,
+    Loading,
+    Compiling,
+}
+
+/// What a thread waits for, if it waits in a stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WaitKind {
+    Gil,
+    Lock,
+    /// A condition, an event or a queue.
+    Signal,
+    Join,
+    Barrier,
+    Mpi,
+    Collective,
+    Gpu,
+    Child,
+    Disk,
+    Network,
+    /// A file, a pipe or a socket: the stack does not say which.
+    Read,
+    Write,
+    Poll,
+    Accept,
+    Sleep,
+}
+
+impl StartUp {
+    pub fn name(self) -> &'static str {
+        ["imports", "loading", "compiling"][self as usize]
+    }
+}
+
+impl WaitKind {
+    /// What follows "waits for".
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Gil => "the GIL",
+            Self::Lock => "a lock",
+            Self::Signal => "a queue or a condition",
+            Self::Join => "a thread to end",
+            Self::Barrier => "a barrier",
+            Self::Mpi => "MPI",
+            Self::Collective => "a collective",
+            Self::Gpu => "the GPU",
+            Self::Child => "a child process",
+            Self::Disk => "the disk",
+            Self::Network => "the network",
+            Self::Read => "a read",
+            Self::Write => "a write",
+            Self::Poll => "a socket or a pipe",
+            Self::Accept => "a connection",
+            Self::Sleep => "a timer",
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Traits {
+    pub origin: Origin,
+    pub start_up: Option<StartUp>,
+    /// What a call of it waits for, whatever it calls in turn.
+    pub purpose: Option<WaitKind>,
+    /// The same for a function of libc or of a standard library, which counts only if no other code is called from it.
+    pub primitive: Option<WaitKind>,
+    pub is_system: bool,
+    pub is_interpreter: bool,
+    /// It only passes a call on, so its name says nothing.
+    pub is_wrapper: bool,
+    pub is_collecting_garbage: bool,
+    pub is_optimizer: bool,
+    pub starts_thread: bool,
+}
+
+struct Names<'a> {
+    function: &'a str,
+    file: &'a str,
+    /// The binary's path, and its file name.
+    path: &'a str,
+    module: &'a str,
+    is_python: bool,
+}
+
+fn contains_any(text: &str, parts: &[&str]) -> bool {
+    parts.iter().any(|part| text.contains(part))
+}
+
+impl Names<'_> {
+    /// Whether it is one of these functions or methods, in a Python file whose path has `file` in it.
+    fn is_python_in(&self, file: &str, functions: &[&str]) -> bool {
+        self.is_python && self.file.contains(file) && functions.contains(&self.method())
+    }
+
+    fn method(&self) -> &str {
+        self.function.rsplit('.').next().unwrap_or_default()
+    }
+
+    fn origin(&self) -> Origin {
+        const SYSTEM_FOLDERS: [&str; 8] =
+            ["/usr/", "/lib", "/bin/", "/sbin/", "/opt/rocm", "/opt/intel", "/opt/nvidia", "/opt/conda"];
+        const OTHERS_SOURCES: [&str; 7] = [
+            "/usr/include/",
+            "/usr/lib/",
+            "/rustc/",
+            "/.cargo/registry/",
+            "/include/c++/",
+            "/usr/local/cuda",
+            "/conda/",
+        ];
+        if self.is_python {
+            let is_command =
+                self.file.rsplit_once("/bin/").is_some_and(|(_, name)| !name.contains(['.', '/']));
+            return if is_python_library(self.file) || is_command {
+                Origin::PythonLibrary
+            } else {
+                Origin::User
+            };
+        }
+        let is_installed = starts_with_any(self.path, &SYSTEM_FOLDERS) && !self.path.starts_with("/usr/src/")
+            || contains_any(self.path, &["/site-packages/", "/dist-packages/", "/lib/python3"])
+            || self.file.is_empty() && contains_any(self.path, &["/lib/", "/lib64/", "/bin/"]);
+        match () {
+            _ if self.function.contains("+0x") || self.function.starts_with('[') => Origin::Unnamed,
+            _ if is_runtime(self.function, self.module) || self.function == "_start" => Origin::Runtime,
+            _ if is_installed || contains_any(self.file, &OTHERS_SOURCES) || self.purpose().is_some() => {
+                Origin::Library
+            }
+            _ => Origin::User,
+        }
+    }
+
+    fn start_up(&self) -> Option<StartUp> {
+        const LOADERS: [&str; 19] = [
+            "dlopen",
+            "_dl_start",
+            "_dl_init",
+            "_dl_open",
+            "dl_main",
+            "Py_InitializeFromConfig",
+            "pymain_init",
+            "MPI_Init",
+            "PMPI_Init",
+            "cuInit",
+            "cuDevicePrimaryCtxRetain",
+            "cuCtxCreate",
+            "cuModuleLoad",
+            "cuLibraryLoad",
+            "cublasCreate",
+            "cudnnCreate",
+            "hipInit",
+            "hsa_init",
+            "ncclCommInit",
+        ];
+        const COMPILERS: [&str; 8] = [
+            "torch/_dynamo/convert_frame.py",
+            "torch/_inductor/compile_fx.py",
+            "jax/_src/compiler.py",
+            "jax/_src/interpreters/mlir.py",
+            "jax/_src/interpreters/partial_eval.py",
+            "numba/core/compiler.py",
+            "triton/compiler/",
+            "cupy/cuda/compiler.py",
+        ];
+        let is_loading = self.is_python_in("/transformers/", &["from_pretrained"])
+            || self.is_python_in("/torch/", &["_lazy_init", "init_process_group"])
+            || self.is_python_in("/torch/serialization.py", &["load"])
+            || self.is_python_in("/jax/_src/xla_bridge.py", &["backends"])
+            || !self.is_python && starts_with_any(self.function, &LOADERS);
+        let is_compiling = self.is_python && contains_any(self.file, &COMPILERS)
+            || starts_with_any(self.module, &["libnvrtc", "libnvidia-ptxjit", "libhiprtc", "libamd_comgr"]);
+        (self.function == PYTHONS_IMPORTS)
+            .then_some(StartUp::Imports)
+            .or(is_loading.then_some(StartUp::Loading))
+            .or(is_compiling.then_some(StartUp::Compiling))
+    }
+
+    fn purpose(&self) -> Option<WaitKind> {
+        use WaitKind::*;
+        const OF_PYTHON: [(&str, &[&str], WaitKind); 12] = [
+            ("/threading.py", &["join", "_shutdown"], Join),
+            ("/threading.py", &["wait", "acquire"], Signal),
+            ("/queue.py", &["get", "put"], Signal),
+            ("/multiprocessing/queues.py", &["get", "put"], Signal),
+            ("/concurrent/futures/thread.py", &["_worker"], Signal),
+            ("/subprocess.py", &["wait", "communicate"], Child),
+            ("/multiprocessing/process.py", &["join"], Child),
+            ("/socket.py", &["accept"], Accept),
+            ("/socket.py", &["readinto", "create_connection", "getaddrinfo"], Network),
+            ("/ssl.py", &["read", "recv_into", "do_handshake"], Network),
+            ("/torch/cuda/", &["synchronize"], Gpu),
+            ("/jax/_src/", &["_value", "block_until_ready"], Gpu),
+        ];
+        if self.is_python {
+            let found = OF_PYTHON.iter().find(|(file, functions, _)| self.is_python_in(file, functions));
+            return found.map(|&(.., kind)| kind);
+        }
+        let is_of_gpu = starts_with_any(self.function, &["cu", "hip"])
+            && contains_any(self.function, &["Synchronize", "Memcpy"]);
+        let all = [
+            (Mpi, starts_with_any(self.function, &["MPI_", "PMPI_"]) || self.module.starts_with("libmpi.")),
+            (
+                Collective,
+                starts_with_any(
+                    self.function,
+                    &["c10d::Work::wait", "c10d::Reducer::finalize_backward", "gloo::"],
+                ),
+            ),
+            (Gpu, is_of_gpu),
+            (
+                Barrier,
+                starts_with_any(
+                    self.function,
+                    &["GOMP_barrier", "__kmp_barrier", "__kmp_join_barrier", "__kmp_fork_barrier"],
+                ),
+            ),
+            (
+                Lock,
+                starts_with_any(
+                    self.function,
+                    &["GOMP_critical_start", "GOMP_critical_name_start", "__kmpc_critical", "omp_set_lock"],
+                ),
+            ),
+        ];
+        all.into_iter().find(|&(_, holds)| holds).map(|(kind, _)| kind)
+    }
+
+    fn primitive(&self) -> Option<WaitKind> {
+        use WaitKind::*;
+        const WORDS: [(WaitKind, &[&str]); 13] = [
+            (Sleep, &["sleep", "pause"]),
+            (Child, &["wait4", "waitpid", "waitid", "sigsuspend", "system", "Child::wait"]),
+            (Join, &["join", "scoped::scope"]),
+            (Barrier, &["barrier"]),
+            (Signal, &["cond_", "condition_variable", "Condvar", "mpsc", "mpmc", "::park"]),
+            (Lock, &["mutex", "rwlock", "_lock", "sem_", "spin_unlock"]),
+            (Accept, &["accept"]),
+            (Poll, &["poll", "select"]),
+            (
+                Disk,
+                &[
+                    "pread64",
+                    "pwrite",
+                    "sync_file",
+                    "fsync",
+                    "datasync",
+                    "msync",
+                    "open",
+                    "unlink",
+                    "rename",
+                    "stat",
+                    "std::fs",
+                ],
+            ),
+            (Network, &["recv", "send", "connect", "std::net"]),
+            (Signal, &["pthread_", "futex"]),
+            (Write, &["write", "fflush", "printf", "puts"]),
+            (Read, &["read", "fgets", "getline", "getdelim", "uflow"]),
+        ];
+        let name = self.function.replace("thread::", "").replace("_thread", "");
+        WORDS.iter().find(|(_, words)| contains_any(&name, words)).map(|&(kind, _)| kind)
+    }
+
+    fn is_wrapper(&self) -> bool {
+        const OF_PYTHON: [&str; 10] = [
+            "wrapper",
+            "wrapped",
+            "inner",
+            "_fn",
+            "decorate_context",
+            "_wrapped_call_impl",
+            "_call_impl",
+            "new_func",
+            "reraise_with_filtered_traceback",
+            "<lambda>",
+        ];
+        match self.is_python {
+            true => OF_PYTHON.contains(&self.method()) || self.function.contains("<locals>"),
+            false => starts_with_any(
+                self.function,
+                &["pybind11::", "nanobind::", "__Pyx_", "GOMP_parallel", "__kmp"],
+            ),
+        }
+    }
+}
+
+/// The function of Python's that every import goes through.
+pub const PYTHONS_IMPORTS: &str = "_find_and_load";
+
+impl Traits {
+    pub fn of(frame: &Frame, location: &Location, catalog: &Catalog) -> Self {
+        const COLLECTORS: [&str; 5] =
+            ["gc_collect", "_PyGC_Collect", "_Py_RunGC", "deduce_unreachable", "runtime.gc"];
+        let (function, binary) = (&catalog[frame.function], location.module.map(|module| &catalog[module]));
+        let (path, module) = binary.map_or(("", ""), |binary| (&binary.path, binary.file_name()));
+        let names = Names {
+            function,
+            file: catalog.text(frame.file),
+            path,
+            module,
+            is_python: frame.kind == FrameKind::Python,
+        };
+        let is_system = !names.is_python && (is_system_library(module) || is_system_function(function));
+        let is_interpreter = starts_with_any(module, &["libpython", "python3"]) && !names.is_python;
+        let starts_thread = is_system && (function.contains("clone") || function == "start_thread");
+        Self {
+            origin: names.origin(),
+            start_up: names.start_up(),
+            purpose: names.purpose(),
+            primitive: if is_system && !starts_thread { names.primitive() } else { None },
+            is_system,
+            is_interpreter,
+            is_wrapper: is_interpreter || names.is_wrapper(),
+            is_collecting_garbage: starts_with_any(function, &COLLECTORS),
+            is_optimizer: names.is_python_in("/torch/optim/", &["step"]),
+            starts_thread,
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! Learning from a sequence of events which of them comes once in each step.
+
+use super::Source;
+use crate::median;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::hash::BuildHasher;
+
+const FEWEST_STEPS: usize = 8;
+
+#[derive(Clone, Copy)]
+pub struct Event {
+    pub start: u64,
+    pub end: u64,
+    /// Events of one kind have the same.
+    pub token: u32,
+    /// Of a call, its size. Of a kernel, when it was launched. Of a region, 1 if its name speaks of steps.
+    pub detail: u64,
+}
+
+/// Picks one event of each step out of a sequence, given one event after the other.
+#[derive(Clone)]
+pub enum Marker {
+    Every,
+    /// The last event of a run of tokens that has this hash.
+    Pattern {
+        hash: u64,
+        recent: Recent,
+    },
+    /// The first of each run of this token.
+    Entry {
+        token: u32,
+        is_inside: bool,
+    },
+    /// The first call after a long stretch of work, or one in every `period` such calls.
+    Burst {
+        least_gap_ns: u64,
+        fewest_events: usize,
+        period: usize,
+        last_end: u64,
+        events: usize,
+        bursts: usize,
+    },
+}
+
+/// A hash of the last few tokens.
+#[derive(Clone, Copy)]
+pub struct Recent {
+    shift: u32,
+    hash: u64,
+}
+
+impl Recent {
+    /// `length` is a power of two, up to 64.
+    fn of_length(length: u32) -> Self {
+        Self { shift: u64::BITS / length, hash: 0 }
+    }
+
+    /// Older tokens are shifted out.
+    fn push(&mut self, token: u32) -> u64 {
+        self.hash =
+            self.hash.unbounded_shl(self.shift).wrapping_add(FxBuildHasher.hash_one(token).rotate_left(29));
+        self.hash
+    }
+}
+
+impl Marker {
+    pub fn learn(source: Source, events: &[Event]) -> Option<Self> {
+        match source {
+            Source::Optimizer | Source::Requests => Some(Self::Every),
+            Source::Progress => by_token(events, 1)
+                .into_iter()
+                .max_by_key(|(hash, places)| (places.len(), *hash))
+                .map(|(hash, _)| pattern(hash, 1)),
+            Source::Regions => outermost_region(events),
+            Source::Kernels | Source::OpenMp => even_pattern(events),
+            Source::Mpi | Source::Waits => burst(events),
+            Source::Samples => recurring_phase(events),
+        }
+    }
+
+    pub fn is_mark(&mut self, event: &Event) -> bool {
+        match self {
+            Self::Every => true,
+            Self::Pattern { hash, recent } => recent.push(event.token) == *hash,
+            Self::Entry { token, is_inside } => {
+                !std::mem::replace(is_inside, event.token == *token) && *is_inside
+            }
+            Self::Burst { least_gap_ns, fewest_events, period, last_end, events, bursts } => {
+                let gap_ns = event.start.saturating_sub(std::mem::replace(last_end, event.end));
+                let is_first = gap_ns >= *least_gap_ns && *events >= *fewest_events;
+                (*events, *bursts) = if is_first { (1, *bursts + 1) } else { (*events + 1, *bursts) };
+                is_first && bursts.is_multiple_of(*period)
+            }
+        }
+    }
+
+    fn places(mut self, events: &[Event]) -> Vec<usize> {
+        (0..events.len()).filter(|&place| self.is_mark(&events[place])).collect()
+    }
+}
+
+fn pattern(hash: u64, length: u32) -> Marker {
+    Marker::Pattern { hash, recent: Recent::of_length(length) }
+}
+
+/// The places of each run of that many tokens.
+fn by_token(events: &[Event], length: u32) -> FxHashMap<u64, Vec<u32>> {
+    let (mut all, mut recent) = (FxHashMap::<_, Vec<_>>::default(), Recent::of_length(length));
+    (0..).zip(events).for_each(|(place, event)| all.entry(recent.push(event.token)).or_default().push(place));
+    all
+}
+
+/// Of the repeated regions that cover most of the time, one that is named as a step, or else the outermost.
+fn outermost_region(events: &[Event]) -> Option<Marker> {
+    const FEWEST_REGIONS: usize = 5;
+    let repeated = by_token(events, 1).into_iter().filter(|(_, places)| places.len() >= FEWEST_REGIONS);
+    let all = Vec::from_iter(repeated.map(|(hash, places)| {
+        let (first, last) = (&events[places[0] as usize], &events[places[places.len() - 1] as usize]);
+        (last.end.saturating_sub(first.start), first.detail, std::cmp::Reverse(places.len()), hash)
+    }));
+    let longest_ns = all.iter().map(|&(ns, ..)| ns).max()?;
+    let wide = all.into_iter().filter(|&(ns, ..)| ns >= longest_ns / 2);
+    wide.max_by_key(|&(ns, is_named, count, _)| (is_named, count, ns)).map(|(.., hash)| pattern(hash, 1))
+}
+
+struct Candidate {
+    marker: Marker,
+    count: usize,
+    /// The share of the events that steps of equal length would not explain.
+    unevenness: f64,
+    step_ns: u64,
+    /// From its first mark to its last.
+    events: u32,
+}
+
+/// A kernel of one layer recurs evenly but for what lies between two steps, and so is less even than one of a step.
+fn even_pattern(events: &[Event]) -> Option<Marker> {
+    const EVEN: f64 = 0.02;
+    const MOST_UNEVEN: f64 = 0.15;
+    /// What recurs faster is taken for a loop inside a step, if something slower recurs too.
+    const SHORTEST_STEP_NS: u64 = 500_000;
+    /// The first steps set things up.
+    const EXCUSED_STEPS: usize = 2;
+    let mut all = Vec::new();
+    for length in [1, 8, 64] {
+        for (hash, places) in
+            by_token(events, length).into_iter().filter(|(_, places)| places.len() >= FEWEST_STEPS)
+        {
+            let gaps = || places[EXCUSED_STEPS..].windows(2).map(|pair| u64::from(pair[1] - pair[0]));
+            let usual = median(gaps())?;
+            let unevenness =
+                gaps().map(|gap| gap.abs_diff(usual)).sum::<u64>() as f64 / gaps().sum::<u64>() as f64;
+            let start = |place: u32| events[place as usize].start;
+            let step_ns =
+                median(places.windows(2).map(|pair| start(pair[1]).saturating_sub(start(pair[0]))))?;
+            let events = places[places.len() - 1] - places[0];
+            all.push((
+                hash,
+                Candidate { marker: pattern(hash, length), count: places.len(), unevenness, step_ns, events },
+            ));
+        }
+    }
+    all.sort_by_key(|&(hash, _)| hash);
+    all.retain(|(_, own)| own.unevenness <= MOST_UNEVEN);
+    let widest = all.iter().map(|(_, own)| own.events).max()?;
+    all.retain(|(_, own)| own.events >= widest / 3 * 2);
+    let limit = all.iter().map(|(_, own)| own.unevenness * 1.5).fold(f64::MAX, f64::min).max(EVEN);
+    let even = Vec::from_iter(all.into_iter().map(|(_, own)| own).filter(|own| own.unevenness <= limit));
+    // A stray use before the loop adds to a count, so of the counts near the largest the commonest is right.
+    let finest = even.iter().max_by_key(|own| (own.step_ns >= SHORTEST_STEP_NS, own.count))?.count;
+    let near = || even.iter().filter(|own| own.count <= finest && 10 * own.count >= 9 * finest);
+    let count = median(near().map(|own| own.count as u64))?;
+    near().find(|own| own.count as u64 == count).map(|own| own.marker.clone())
+}
+
+/// Calls come in bursts between stretches of work. A step is as many bursts as it takes for their contents to repeat.
+fn burst(events: &[Event]) -> Option<Marker> {
+    const LONGEST_PERIOD: usize = 64;
+    let middle = &events[events.len() / 4..events.len() * 3 / 4];
+    let mut gaps = Vec::from_iter(middle.windows(2).map(|pair| pair[1].start.saturating_sub(pair[0].end)));
+    gaps.sort_unstable();
+    let (all_ns, mut sum) = (gaps.iter().fold(0u64, |sum, &gap| sum.saturating_add(gap)), 0u64);
+    let work_ns = *gaps.iter().find(|&&gap| {
+        sum = sum.saturating_add(gap);
+        sum >= all_ns / 3
+    })?;
+    let of = |fewest_events, period| Marker::Burst {
+        least_gap_ns: work_ns / 3,
+        fewest_events,
+        period,
+        last_end: 0,
+        events: fewest_events,
+        bursts: 0,
+    };
+    // A preemption makes a long gap inside a burst. Its usual length keeps that from counting.
+    let lengths = of(1, 1).places(middle);
+    let lengths = || lengths.windows(2).map(|pair| (pair[1] - pair[0]) as u64);
+    let usual = median(lengths())?;
+    let is_usual = 10 * lengths().filter(|&length| length >= usual * 2 / 3).count() >= 8 * lengths().count();
+    let fewest_events = if is_usual { (usual as usize * 2).div_ceil(3) } else { 1 };
+    let starts = of(fewest_events, 1).places(middle);
+    let period = |with_sizes: bool| {
+        let content = |pair: &[usize]| {
+            let calls =
+                middle[pair[0]..pair[1]].iter().map(|call| (call.token, call.detail * u64::from(with_sizes)));
+            calls.fold(0, |hash, call| FxBuildHasher.hash_one((hash, call)))
+        };
+        let contents = Vec::from_iter(starts.windows(2).map(content));
+        let likeness = |lag: usize| {
+            contents.iter().zip(&contents[lag..]).filter(|(a, b)| a == b).count() as f64
+                / (contents.len() - lag) as f64
+        };
+        let all = Vec::from_iter((1..=LONGEST_PERIOD.min(contents.len() / 4)).map(likeness));
+        let best = all.iter().copied().fold(0.0, f64::max);
+        all.iter().position(|&own| best >= 0.5 && own >= 0.6 * best).map(|place| place + 1)
+    };
+    Some(of(fewest_events, period(true).or_else(|| period(false)).unwrap_or(1)))
+}
+
+/// A line that the samples come back to at even intervals. Steps much shorter than a few samples are not found.
+fn recurring_phase(events: &[Event]) -> Option<Marker> {
+    const TRIED: usize = 8;
+    const FEWEST_SAMPLES: u64 = 4;
+    let mut counts = FxHashMap::<u32, usize>::default();
+    events.iter().for_each(|event| *counts.entry(event.token).or_default() += 1);
+    let mut common = Vec::from_iter(counts);
+    common.sort_by_key(|&(token, count)| (std::cmp::Reverse(count), token));
+    let regularity = |(token, _)| {
+        let marker = Marker::Entry { token, is_inside: false };
+        let places = Some(marker.clone().places(events)).filter(|places| places.len() >= 2 * FEWEST_STEPS)?;
+        let gaps = || places.windows(2).map(|pair| (pair[1] - pair[0]) as u64);
+        let usual = median(gaps()).filter(|&gap| gap >= FEWEST_SAMPLES)?;
+        // An interval that is far too short or twice too long is a step that was counted twice or missed.
+        let wrong = gaps().filter(|&gap| 2 * gap < usual || 4 * gap > 7 * usual).count();
+        (50 * wrong <= places.len()).then_some((1000 * wrong / places.len(), marker))
+    };
+    common
+        .into_iter()
+        .take(TRIED)
+        .filter_map(regularity)
+        .min_by_key(|&(wrong, _)| wrong)
+        .map(|(_, marker)| marker)
+}

@@ -1,0 +1,134 @@
+//! The steady part of a run, and its steps.
+//!
+//! Each source of repetition gives sequences of events. A marker is learnt from each sequence, and the best source whose
+//! steps cover most of the run wins. `docs/findings.md` has the rules.
+
+mod markers;
+mod sequence;
+mod server;
+mod survey;
+
+pub use server::Server;
+pub use survey::survey;
+
+use crate::{median, seconds};
+use serde::Serialize;
+use taut_recording::Window;
+
+/// A step that takes this many times the median is slow.
+const SLOW: f64 = 1.5;
+/// One of the first steps that takes this many times the median is still warming up.
+const WARMING: u64 = 4;
+const MOST_WARM_UP_STEPS: usize = 10;
+
+/// What steps are counted by, the most telling first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    Progress,
+    Regions,
+    Optimizer,
+    Kernels,
+    Mpi,
+    #[serde(rename = "openmp")]
+    OpenMp,
+    Waits,
+    Samples,
+    Requests,
+}
+
+impl Source {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Progress => "a progress point",
+            Self::Regions => "a region",
+            Self::Optimizer => "the optimizer",
+            Self::Kernels => "GPU kernels",
+            Self::Mpi => "MPI calls",
+            Self::OpenMp => "OpenMP regions",
+            Self::Waits => "waits",
+            Self::Samples => "samples",
+            Self::Requests => "requests",
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Steps {
+    /// With those of the warm-up, which lie before `from_seconds`.
+    pub count: u64,
+    pub from_seconds: f64,
+    pub to_seconds: f64,
+    pub median_seconds: f64,
+    pub counted_by: Source,
+    /// None unless slow steps add a notable share of the time.
+    pub slow: Option<SlowSteps>,
+    #[serde(skip)]
+    pub(crate) window: Window,
+    #[serde(skip)]
+    pub(crate) slow_stretches: Vec<(u64, u64)>,
+}
+
+#[derive(Serialize)]
+pub struct SlowSteps {
+    pub count: u64,
+    /// Beyond as many median steps.
+    pub extra_seconds: f64,
+    /// The numbers of the slowest few, from 1, the slowest first.
+    pub slowest: Vec<u64>,
+    pub slowest_seconds: f64,
+    /// What they spent their extra time in, if one thing stands out.
+    pub difference: Option<String>,
+}
+
+impl Steps {
+    /// `marks` has the same moment of each step, and `end` is the end of the last if that is known.
+    fn of(counted_by: Source, mut marks: Vec<u64>, end: Option<u64>) -> Option<Self> {
+        const FEWEST: usize = 5;
+        const NOTABLE_SHARE: f64 = 0.03;
+        const NAMED: usize = 3;
+        let count = marks.len();
+        marks.extend(end);
+        marks.sort_unstable();
+        let lengths = Vec::from_iter(marks.windows(2).map(|pair| pair[1] - pair[0]));
+        let usual = median(lengths.iter().copied()).filter(|&ns| ns > 0 && count >= FEWEST)?;
+        let early = &lengths[..(count / 10).clamp(1, MOST_WARM_UP_STEPS)];
+        let first = early.iter().rposition(|&ns| ns / WARMING > usual).map_or(0, |place| place + 1);
+        let window = Window { from: marks[first], to: *marks.last()? };
+        let steady = || lengths.iter().copied().enumerate().skip(first);
+        // What was marked by the user is taken at its word.
+        let is_near = |ns: &u64| (usual / 2..=usual.saturating_mul(2)).contains(ns);
+        let regular = steady().map(|(_, ns)| ns).filter(is_near).count();
+        let explained_ns: u64 = steady().map(|(_, ns)| ns.min(usual.saturating_mul(2))).sum();
+        let is_regular =
+            4 * regular >= 3 * (lengths.len() - first) && explained_ns >= (window.to - window.from) / 3;
+        (is_regular || counted_by <= Source::Optimizer).then_some(())?;
+        let mut slow = Vec::from_iter(steady().filter(|&(_, ns)| ns as f64 > SLOW * usual as f64));
+        let slow_stretches = slow.iter().map(|&(place, _)| (marks[place], marks[place + 1])).collect();
+        let extra_ns: u64 = slow.iter().map(|(_, ns)| ns - usual).sum();
+        slow.sort_by_key(|&(_, ns)| std::cmp::Reverse(ns));
+        let is_notable = extra_ns as f64 >= NOTABLE_SHARE * (window.to - window.from) as f64;
+        let slow = slow.first().filter(|_| is_notable).map(|&(_, slowest_ns)| SlowSteps {
+            count: slow.len() as u64,
+            extra_seconds: seconds(extra_ns),
+            slowest: slow.iter().take(NAMED).map(|&(place, _)| place as u64 + 1).collect(),
+            slowest_seconds: seconds(slowest_ns),
+            difference: None,
+        });
+        let [from_seconds, to_seconds, median_seconds] = [window.from, window.to, usual].map(seconds);
+        Some(Self {
+            count: count as u64,
+            from_seconds,
+            to_seconds,
+            median_seconds,
+            counted_by,
+            slow,
+            window,
+            slow_stretches,
+        })
+    }
+
+    pub(crate) fn length_ns(&self) -> u64 {
+        self.window.to - self.window.from
+    }
+}

@@ -1,0 +1,72 @@
+//! Sequences of events, kept whole only until their markers are known.
+
+use super::markers::{Event, Marker};
+use super::{Source, Steps};
+use rustc_hash::FxHashMap;
+
+/// For all sequences together. About 30 MB.
+const MAX_KEPT_EVENTS: usize = 1 << 20;
+const MAX_MARKS: usize = 1 << 22;
+
+#[derive(Default)]
+struct Sequence {
+    kept: Vec<Event>,
+    marker: Option<Marker>,
+    marks: Vec<u64>,
+    last_end: u64,
+}
+
+impl Sequence {
+    fn follow(&mut self, event: &Event) {
+        if self.marker.as_mut().is_some_and(|marker| marker.is_mark(event)) && self.marks.len() < MAX_MARKS {
+            self.marks.push(event.start);
+            self.last_end = event.end;
+        }
+    }
+
+    /// If no marker is found, the events are dropped, and later ones get another try.
+    fn settle(&mut self, source: Source) {
+        let mut kept = std::mem::take(&mut self.kept);
+        match source {
+            Source::Kernels => kept.sort_by_key(|kernel| (kernel.detail, kernel.start)),
+            _ => kept.sort_by_key(|event| event.start),
+        }
+        self.marker = self.marker.take().or_else(|| Marker::learn(source, &kept));
+        kept.iter().for_each(|event| self.follow(event));
+    }
+}
+
+/// By source, and by the number of a thread, a process or a track.
+#[derive(Default)]
+pub struct Sequences {
+    all: FxHashMap<(Source, u32), Sequence>,
+    kept: usize,
+}
+
+impl Sequences {
+    pub fn push(&mut self, source: Source, owner: u32, event: Event) {
+        let sequence = self.all.entry((source, owner)).or_default();
+        if sequence.marker.is_some() {
+            return sequence.follow(&event);
+        }
+        sequence.kept.push(event);
+        self.kept += 1;
+        if self.kept > MAX_KEPT_EVENTS {
+            let least = MAX_KEPT_EVENTS / self.all.len() / 2;
+            for ((source, _), sequence) in self.all.iter_mut().filter(|(_, own)| own.kept.len() >= least) {
+                self.kept -= sequence.kept.len();
+                sequence.settle(*source);
+            }
+        }
+    }
+
+    /// The steps of each sequence that has any, with its owner.
+    pub fn finish(self) -> Vec<(u32, Steps)> {
+        let steps = |((source, owner), mut sequence): (_, Sequence)| {
+            sequence.settle(source);
+            let end = (source == Source::Regions).then_some(sequence.last_end);
+            Some((owner, Steps::of(source, sequence.marks, end)?))
+        };
+        self.all.into_iter().filter_map(steps).collect()
+    }
+}

@@ -1,0 +1,202 @@
+//! One pass over a recording's first part, which hands each kind of event to the search for steps.
+
+use super::markers::Event as Occurrence;
+use super::sequence::Sequences;
+use super::server::{Server, Traffic};
+use super::{Source, Steps};
+use crate::sites::{Sites, WaitKind};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use std::hash::{BuildHasher, Hash};
+use taut_recording::{
+    BYTES_ATTRIBUTE, Catalog, Category, Error, Event, GPU_METRIC, Link, MetricId, ObjectKind, Part,
+    Recording, Sample, Span, SyncCall, SyncOperation, ThreadId, Window,
+};
+
+/// A region that is shorter is no step.
+const SHORTEST_REGION_NS: u64 = 20_000;
+
+#[derive(Default)]
+pub struct Survey {
+    pub steps: Option<Steps>,
+    /// With the time from its first request to its last.
+    pub server: Option<(Server, Window)>,
+    pub has_gpu_work: bool,
+}
+
+struct Reader<'a> {
+    catalog: &'a Catalog,
+    window: Window,
+    sites: Sites,
+    sequences: Sequences,
+    traffic: Traffic,
+    /// By process: whether its last launch was the optimizer's.
+    is_in_optimizer: FxHashMap<u32, bool>,
+    /// By thread.
+    cpu_ns: Vec<u64>,
+    /// How long the first threads of processes waited for connections and their data.
+    listening_ns: Vec<u64>,
+    has_gpu_work: bool,
+}
+
+fn token(kind: impl Hash) -> u32 {
+    FxBuildHasher.hash_one(kind) as u32
+}
+
+/// All ranks take the same steps, so the lowest speaks for them.
+pub fn survey(recording: &Recording, window: Window, progress: &dyn Fn(u64)) -> Result<Survey, Error> {
+    let part =
+        recording.parts.iter().min_by_key(|part| part.catalog.own_rank).expect("a recording has a part");
+    let (catalog, (sites, sequences, traffic, is_in_optimizer)) = (&part.catalog, Default::default());
+    let (cpu_ns, listening_ns) = (vec![0; catalog.threads.len()], vec![0; catalog.threads.len()]);
+    let mut reader = Reader {
+        catalog,
+        window,
+        sites,
+        sequences,
+        traffic,
+        is_in_optimizer,
+        cpu_ns,
+        listening_ns,
+        has_gpu_work: false,
+    };
+    part.read(window, progress, |event| match event {
+        Event::Span(span) if window.from <= span.start && span.end <= window.to => reader.span(span),
+        Event::Mark(mark)
+            if mark.category == Category::Progress && window.clip(mark.time, mark.time).is_some() =>
+        {
+            let point = Occurrence { start: mark.time, end: mark.time, token: mark.name.0, detail: 0 };
+            reader.sequences.push(Source::Progress, catalog[mark.track].process.0, point)
+        }
+        Event::Sample(sample) if window.clip(sample.time, sample.time).is_some() => reader.sample(sample),
+        _ => {}
+    })?;
+    part.read_sync_calls(window, |call| reader.sync_call(&call))?;
+    Ok(reader.finish(part))
+}
+
+impl Reader<'_> {
+    fn is_first_thread(&self, thread: ThreadId) -> bool {
+        self.catalog[thread].index == 0
+    }
+
+    fn span(&mut self, span: &Span) {
+        let (catalog, &Span { start, end, .. }) = (self.catalog, span);
+        let (name, track) = (&catalog[span.name], &catalog[span.track]);
+        let own = Occurrence { start, end, token: span.name.0, detail: 0 };
+        match (span.category, track.kind.thread()) {
+            (Category::GpuKernel, _) => {
+                let launch = span.detail.as_ref().and_then(|detail| detail.link);
+                let detail =
+                    if let Some(Link::Effect { caused_at, .. }) = launch { caused_at } else { start };
+                self.has_gpu_work = true;
+                self.sequences.push(Source::Kernels, track.process.0, Occurrence { detail, ..own })
+            }
+            (Category::Region, _) if end - start >= SHORTEST_REGION_NS => {
+                let is_named = ["step", "Step", "iter", "Iter"].iter().any(|word| name.contains(word));
+                self.sequences.push(
+                    Source::Regions,
+                    span.track.0,
+                    Occurrence { detail: is_named.into(), ..own },
+                )
+            }
+            (Category::Mpi, Some(thread)) if !name.starts_with("MPI_Test") && !name.ends_with("probe") => {
+                let attributes = || span.detail.iter().flat_map(|detail| &detail.attributes);
+                let detail = attributes()
+                    .find(|(name, _)| &catalog[*name] == BYTES_ATTRIBUTE)
+                    .map_or(0, |&(_, bytes)| bytes);
+                self.sequences.push(Source::Mpi, thread.0, Occurrence { detail, ..own })
+            }
+            (Category::OpenMp, Some(thread))
+                if self.is_first_thread(thread) && name.starts_with("omp parallel") =>
+            {
+                self.sequences.push(Source::OpenMp, thread.0, own)
+            }
+            (Category::Thread, Some(thread)) if name.starts_with("pthread_barrier") => {
+                self.sequences.push(Source::Waits, thread.0, own)
+            }
+            _ => {}
+        }
+    }
+
+    fn sample(&mut self, sample: &Sample) {
+        let (catalog, Sample { thread, time, weight, .. }) = (self.catalog, *sample);
+        if sample.metric == MetricId::CPU {
+            crate::add(&mut self.cpu_ns[thread.0 as usize], weight);
+        }
+        let is_launch = sample.metric != MetricId::CPU && catalog[sample.metric].name == GPU_METRIC;
+        if !is_launch && !self.is_first_thread(thread) {
+            return;
+        }
+        let id = self.sites.add(0, sample.stack, catalog);
+        let (site, own) = (self.sites[id], Occurrence { start: time, end: time, token: 0, detail: 0 });
+        if is_launch {
+            let process = catalog[thread].process.0;
+            if self.is_in_optimizer.insert(process, site.is_optimizer) != Some(true) && site.is_optimizer {
+                self.sequences.push(Source::Optimizer, process, own);
+            }
+        } else if sample.metric == MetricId::CPU && site.is_users && site.start_up.is_none() {
+            self.sequences.push(Source::Samples, thread.0, Occurrence { token: token(site.place), ..own });
+        } else if sample.metric == MetricId::BLOCKED
+            && matches!(site.wait, Some(WaitKind::Poll | WaitKind::Accept))
+        {
+            crate::add(&mut self.listening_ns[thread.0 as usize], weight);
+        }
+    }
+
+    fn sync_call(&mut self, call: &SyncCall) {
+        let Some(thread) = self.catalog[call.track].kind.thread() else { return };
+        self.traffic.add(call, thread);
+        let is_telling = match (call.operation, call.object.kind) {
+            (SyncOperation::Wait, _) | (SyncOperation::Timeout, ObjectKind::None) => true,
+            (SyncOperation::Read | SyncOperation::Write, kind) => kind != ObjectKind::Pipe,
+            _ => false,
+        };
+        if is_telling
+            && self.is_first_thread(thread)
+            && call.start >= self.window.from
+            && call.end <= self.window.to
+        {
+            let own =
+                Occurrence { start: call.start, end: call.end, token: call.operation as u32, detail: 0 };
+            self.sequences.push(Source::Waits, thread.0, own);
+        }
+    }
+
+    /// A program that Taut attached to has no record of its calls, so only its waits show that it serves.
+    fn listens(&self, part: &Part) -> bool {
+        let is_attached = !part.catalog.run.components.iter().any(|name| name == "wakeups");
+        let busiest = (0..self.cpu_ns.len()).max_by_key(|&thread| self.cpu_ns[thread]);
+        is_attached
+            && busiest
+                .is_some_and(|thread| self.listening_ns[thread] > (self.window.to - self.window.from) / 10)
+    }
+
+    fn finish(self, part: &Part) -> Survey {
+        /// A thread that does less of the work waits at its own pace, as a launcher does.
+        const WORKING_SHARE: u64 = 8;
+        let (has_gpu_work, listens, catalog) = (self.has_gpu_work, self.listens(part), self.catalog);
+        let clients = FxHashSet::from_iter(
+            catalog.socket_ends.iter().filter(|end| !end.is_server).map(|end| end.address),
+        );
+        let paired = catalog.socket_ends.iter().filter(|end| clients.contains(&end.address));
+        let paired = FxHashSet::from_iter(paired.map(|end| end.inode));
+        let is_rank = catalog.processes.iter().any(|process| process.rank.is_some());
+        if let Some((server, steps, window)) =
+            self.traffic.finish(|inode| paired.contains(&inode)).filter(|_| !is_rank && !has_gpu_work)
+        {
+            return Survey { steps, server: Some((server, window)), has_gpu_work };
+        }
+        let most_ns = self.cpu_ns.iter().copied().max().unwrap_or(0);
+        let mut all = self.sequences.finish();
+        all.retain(|(owner, steps)| {
+            steps.counted_by < Source::Waits || self.cpu_ns[*owner as usize] >= most_ns / WORKING_SHARE
+        });
+        let longest_ns = all.iter().map(|(_, steps)| steps.length_ns()).max().unwrap_or(0);
+        all.retain(|(_, steps)| steps.length_ns() >= longest_ns / 2);
+        let best = all
+            .into_iter()
+            .min_by_key(|(owner, steps)| (steps.counted_by, std::cmp::Reverse(steps.length_ns()), *owner));
+        let server = (listens && !has_gpu_work).then(|| (Server::default(), self.window));
+        Survey { steps: best.map(|(_, steps)| steps).filter(|_| server.is_none()), server, has_gpu_work }
+    }
+}
