@@ -66,7 +66,7 @@ fn steps_line(steps: &Steps, diagnosis: &Diagnosis) -> String {
     match steps.counted_by {
         Source::Requests => format!("{count} requests of {median}. The time between them is left out."),
         source => {
-            let scope = if diagnosis.scope == Some(Scope::Steps) { "" } else { ", in a part of the run" };
+            let scope = if diagnosis.scope != Some(Scope::Run) { "" } else { ", in a part of the run" };
             format!(
                 "{}{count} steps of {median}{scope}, counted by {}.",
                 start_up.unwrap_or_default(),

@@ -21,7 +21,7 @@ fn spread_row(name: &str, spread: &Spread) -> Vec<String> {
 }
 
 /// The few lines that the default report has.
-pub fn job_overview(out: &mut Printer, job: &Job) {
+pub fn job_overview(out: &mut Printer, job: &Job, with_remarks: bool) {
     let rows: &[(&str, &str)] = match job.uses_mpi() {
         true if !job.missing_ranks.is_empty() => &[
             ("computing", "outside MPI"),
@@ -45,14 +45,16 @@ pub fn job_overview(out: &mut Printer, job: &Job) {
     if job.ranks.iter().any(|rank| rank.computing_seconds + rank.mpi_seconds > 1.001 * rank.wall_seconds) {
         out.line("Several threads of a rank were in MPI at once. The times in MPI are their sums.");
     }
-    if let Some(SlowRank { rank, excess_seconds, wall_seconds }) = slow_rank(job) {
+    if let Some(SlowRank { rank, excess_seconds, wall_seconds }) = slow_rank(job).filter(|_| with_remarks) {
         out.line(&format!(
             "Rank {rank} computes {} longer than the mean, which is {} of the run.",
             time(excess_seconds),
             percent(excess_seconds, wall_seconds)
         ));
     }
-    if let Some(Straggler { rank, caused_seconds, all_waiting_seconds }) = straggler(job) {
+    if let Some(Straggler { rank, caused_seconds, all_waiting_seconds }) =
+        straggler(job).filter(|_| with_remarks)
+    {
         let share = percent(caused_seconds, all_waiting_seconds);
         out.line(&format!("{share} of all waiting is for rank {rank}."));
     }
@@ -78,7 +80,7 @@ pub fn ranks(out: &mut Printer, summary: &Summary, rows: Option<usize>) {
         out.gap();
         return out.line("The recording has no ranks. Start the job with `mpirun`, `srun` or `torchrun`.");
     };
-    job_overview(out, job);
+    job_overview(out, job, true);
     each_rank(out, job, rows.unwrap_or(16));
     let functions =
         summary.functions.iter().filter_map(|row| Some((&row.function.name, row.ranks.as_ref()?)));

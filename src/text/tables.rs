@@ -54,7 +54,11 @@ pub fn sections(summary: &Summary, is_brief: bool) -> Vec<Section<'_>> {
                 span.total_seconds
                     >= NOTABLE_SHARE * summary.gpus.iter().map(|gpu| gpu.busy_seconds).sum::<f64>()
             }
-            _ => is_users(span) || span.total_seconds >= NOTABLE_SHARE * summary.wall_seconds,
+            // Libraries mark regions too, and on a GPU those are many.
+            _ => {
+                is_users(span) && summary.gpus.is_empty()
+                    || span.total_seconds.max(span.gpu_seconds) >= NOTABLE_SHARE * summary.wall_seconds
+            }
         };
         let is_wanted = |span: &&SpanRow| {
             wanted.iter().any(|category| category.name() == span.category) && (!is_brief || is_notable(span))
@@ -69,7 +73,12 @@ pub fn sections(summary: &Summary, is_brief: bool) -> Vec<Section<'_>> {
     traced.sort_by(|a, b| b.self_seconds.total_cmp(&a.self_seconds));
     let has_times = summary.tree.measure(None).is_ok_and(Measure::is_time) && !summary.summary_only;
     let mut all: Vec<Section> = vec![
-        Box::new(|out, _| summary.job.iter().for_each(|job| ranks::job_overview(out, job))),
+        Box::new(move |out, _| {
+            summary
+                .job
+                .iter()
+                .for_each(|job| ranks::job_overview(out, job, !is_brief || summary.diagnosis.scope.is_none()))
+        }),
         Box::new(|out, _| activities::efficiencies(out, &summary.diagnosis)),
         Box::new(|out, rows| activities::stages(out, &summary.diagnosis, rows.max(4))),
         Box::new(move |out, rows| match (has_times, is_brief) {

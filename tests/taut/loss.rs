@@ -78,7 +78,7 @@ fn h13_a_growing_recording_shows_where_a_deadlocked_job_waits() {
         let report = dir
             .report_when(|report| waits_in(report, "left_then_right") && waits_in(report, "right_then_left"));
         assert_eq!((&report["complete"], report.of("spans", "stuck", "unfinished")), (&false.into(), 1.0));
-        assert_eq!(dir.run("taut report").matches("has been waiting for").count(), 2);
+        assert_eq!(dir.run("taut report -n 9").matches("has been waiting for").count(), 2);
     }
 }
 
@@ -143,7 +143,7 @@ fn h13_a_deadlocked_job_that_a_time_limit_ends_shows_where_it_waited() {
     );
     job.signal_group(libc::SIGTERM);
     job.child.wait().unwrap();
-    let page = dir.run("taut report");
+    let page = dir.run("taut report -n 9");
     assert!(
         page.contains("killed by signal 15")
             && page.contains("left_then_right")

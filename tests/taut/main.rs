@@ -10,6 +10,7 @@ mod cuts;
 mod diff;
 mod errors;
 mod exports;
+mod findings;
 #[cfg(feature = "full-tests")]
 mod full;
 mod functions;

@@ -57,9 +57,10 @@ fn views_and_filters_show_their_part() {
     };
     in_order(
         view(""),
-        &["r.rec: shares", "wall", "Function", "burn", "Blocked", "Region", "heavy", "reach their root"],
+        &["r.rec: shares", "wall", "`burn` takes", "Function", "burn", "Region", "heavy", "reach their root"],
     );
-    assert!(view("").lines().count() <= 50);
+    in_order(view("-n 5"), &["Self CPU", "burn", "Region", "heavy", "Blocked"]);
+    crate::findings::assert_fits_one_screen(&view(""));
     in_order(view("--tree"), &["main", "+ heavy", "burn", "+ recurse", "light"]);
     in_order(view("--tree --metric blocked"), &["main", "doze"]);
     in_order(view("--callers burn"), &["burn", "+ heavy", "main", "+ aside", "+ light", "recurse"]);

@@ -39,7 +39,7 @@ fn workers_and_the_shell_around_a_program_share_its_pauses() {
     assert!(verdict.contains("faster gains") && !verdict.contains("gains nothing"), "{verdict}");
 
     dir.record("--start-paused", "phases regions || true");
-    assert!(!dir.run("taut report r.rec").contains("% CPU work"));
+    assert!(!dir.run("taut report r.rec --critical-path").contains("% CPU work"));
 }
 
 #[test]

@@ -110,7 +110,6 @@ def pageable() -> float:
     batch = batch.pin_memory() if IS_MENDED else batch
 
     def step() -> None:
-        sum(range(400_000))
         on_device = batch.to("cuda", non_blocking=IS_MENDED)  # fault: pageable
         sum(range(400_000))
         train(on_device.repeat(384, 1))

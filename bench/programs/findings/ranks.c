@@ -34,7 +34,7 @@ int main(int count, char **arguments) {
         if (!strcmp(name, "mesh")) refine(is_mended ? 2000 : 4000 * rank);
         if (!strcmp(name, "volume")) exchange(is_mended ? 1000 : CELLS, 7);
         if (!strcmp(name, "tag")) exchange(100, goes_wrong ? 8 : 7);
-        if (strcmp(name, "skipped") || !goes_wrong) sum();
+        if (strcmp(name, "skipped") || !goes_wrong) sum();  // fault: skipped
     }
     if (rank == 0) printf("%f\n", MPI_Wtime() - start);
     return MPI_Finalize();

@@ -10,6 +10,7 @@ mod ctf;
 mod cuda;
 mod cuts;
 mod exports;
+mod findings;
 mod functions;
 mod fuzz;
 mod gpu_counters;

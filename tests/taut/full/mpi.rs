@@ -181,7 +181,8 @@ fn time_in_mpi_is_split_by_who_was_late() {
         assert_near(caused.iter().sum(), of_ranks("waiting_seconds").iter().sum(), 1e-3);
         let worst = (0..4).max_by(|&a, &b| caused[a].total_cmp(&caused[b])).unwrap();
         assert_eq!(report["job"]["spreads"]["caused_waiting"]["max_rank"], worst);
-        let is_named = dir.run("taut report").contains(&format!("of all waiting is for rank {worst}"));
+        let is_named =
+            dir.run("taut report --ranks").contains(&format!("of all waiting is for rank {worst}"));
         // The report names a rank only if that rank stands out, and causes a good share of the job's time.
         let [all_waiting, all_wall] =
             [caused, of_ranks("wall_seconds")].map(|seconds| seconds.iter().sum::<f64>());
@@ -342,7 +343,7 @@ fn h13_a_job_that_hangs_shows_the_call_that_each_rank_spins_in() {
             && thread["waiting"]["stack"].to_string().contains("exchange.c:")
     };
     dir.report_when(|report| report.list("threads").iter().filter(is_shown).count() == 2);
-    assert!(dir.run("taut report").contains("in MPI_Recv\n    MPI_Recv"));
+    assert!(dir.run("taut report -n 9").contains("in MPI_Recv\n    MPI_Recv"));
     // The launcher has put the ranks in process groups of their own.
     job.signal_leader(libc::SIGTERM);
     job.child.wait().unwrap();

@@ -101,7 +101,10 @@ fn the_report_the_page_and_perfetto_show_the_path() {
     // `compute` takes 120 ms, and the other thread half of that.
     assert!((best["levels_off_at"].as_f64().unwrap() - 50.0).abs() < 20.0 + 100.0 * delay / 0.12, "{best}");
     assert!(
-        dir.run("taut report").lines().take(6).any(|line| line.starts_with("Making `burn` 50% faster gains"))
+        dir.run("taut report --critical-path")
+            .lines()
+            .take(6)
+            .any(|line| line.starts_with("Making `burn` 50% faster gains"))
     );
     assert!(dir.run("taut report --critical-path").contains("Own, on the path"));
     let script = r#"
@@ -110,8 +113,8 @@ fn the_report_the_page_and_perfetto_show_the_path() {
             const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
             return new Uint32Array(data.buffer).filter((pixel) => pixel === 0xff4c30e5).length > 1000;
         };
-        return [(await page.locator(".findings li").first().textContent()).slice(0, 11), await page.evaluate(red)];"#;
-    assert_eq!(browse_file(&dir, script), json!(["Making burn", true]));
+        return [(await page.locator(".findings li").first().textContent()).slice(0, 10), await page.evaluate(red)];"#;
+    assert_eq!(browse_file(&dir, script), json!(["burn takes", true]));
     let [path] = dir.perfetto(["select sum(dur) / 1e9 from slice join track on track.id = track_id where track.name = 'Critical path'"]);
     assert_near(path[0][0].as_f64().unwrap(), wall, 0.1);
 }

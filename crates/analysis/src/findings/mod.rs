@@ -88,7 +88,8 @@ impl Diagnosis {
         let found = survey(recording, window, &|read| progress(0.2 * read as f64 / bytes))?;
         let (mut sites, mut diagnosis) = (Sites::default(), Self { steps: found.steps, ..Self::default() });
         if let Some(hang) = hang::find(recording, window, diagnosis.steps.as_ref(), &mut sites)? {
-            return Ok(Self { findings: vec![hang], ..diagnosis });
+            let steps = diagnosis.steps.map(|steps| Steps { slow: None, ..steps });
+            return Ok(Self { findings: vec![hang], steps, ..Self::default() });
         }
         let (mut run, mut scope) = (Run::of(recording, window, found.has_gpu_work), Scope::Run);
         let mut start_up = None;

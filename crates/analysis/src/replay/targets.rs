@@ -17,7 +17,7 @@ pub enum Target {
     Programs(Vec<usize>),
 }
 
-/// With or without its arguments, or the suffix that a compiler gives to a part of a function.
+/// With or without its arguments, the Python function around it, or the suffix that a compiler gives to a part of a function.
 fn is_named(known: &str, name: &str) -> bool {
     const PARTS: [&str; 8] =
         ["(", " [clone", "._omp_fn", ".omp_outlined", ".constprop", ".isra", ".part", ".cold"];
@@ -26,7 +26,9 @@ fn is_named(known: &str, name: &str) -> bool {
             .strip_prefix(name)
             .is_some_and(|rest| rest.is_empty() || PARTS.iter().any(|part| rest.starts_with(part)))
     };
-    fits(known) || known.strip_prefix("void ").is_some_and(fits)
+    fits(known)
+        || known.strip_prefix("void ").is_some_and(fits)
+        || known.rsplit_once(".<locals>.").is_some_and(|(_, own)| own == name)
 }
 
 /// `*` stands for any text, and so does the `…` of a name that a report has shortened.

@@ -92,7 +92,12 @@ pub struct Traits {
     pub is_wrapper: bool,
     pub is_collecting_garbage: bool,
     pub is_optimizer: bool,
+    /// As the root of a stack, it shows that the thread is not its process's first.
     pub starts_thread: bool,
+    /// A pool's threads run it while they wait for work.
+    pub is_pool_loop: bool,
+    /// Python made it from a string: the user's with `-c`, or a library's.
+    pub is_from_string: bool,
 }
 
 struct Names<'a> {
@@ -324,18 +329,22 @@ impl Traits {
         };
         let is_system = !names.is_python && (is_system_library(module) || is_system_function(function));
         let is_interpreter = starts_with_any(module, &["libpython", "python3"]) && !names.is_python;
-        let starts_thread = is_system && (function.contains("clone") || function == "start_thread");
+        let starts_thread =
+            starts_with_any(module, &["libc.", "libc-", "libpthread"]) && !function.contains("start_main");
         Self {
             origin: names.origin(),
             start_up: names.start_up(),
             purpose: names.purpose(),
-            primitive: if is_system && !starts_thread { names.primitive() } else { None },
+            primitive: if is_system { names.primitive() } else { None },
             is_system,
             is_interpreter,
             is_wrapper: is_interpreter || names.is_wrapper(),
             is_collecting_garbage: starts_with_any(function, &COLLECTORS),
             is_optimizer: names.is_python_in("/torch/optim/", &["step"]),
             starts_thread,
+            is_pool_loop: starts_with_any(module, &["libgomp", "libomp", "libiomp"])
+                || function == "blas_thread_server",
+            is_from_string: names.file == "<string>",
         }
     }
 }

@@ -79,14 +79,21 @@ struct Reading {
     primitive: Option<WaitKind>,
     /// The latest frame outside the system's libraries is Python's or its interpreter's.
     is_in_python: bool,
-    is_in_thread: bool,
+    /// The same frame is a pool's loop.
+    is_in_pool_loop: bool,
+    /// None before the root.
+    is_in_thread: Option<bool>,
     is_collecting_garbage: bool,
     is_optimizer: bool,
 }
 
 impl Reading {
     fn enter(&mut self, id: FrameId, frame: &Frame, traits: Traits, catalog: &Catalog) {
-        let (origin, is_named) = (traits.origin, traits.origin > Origin::Unnamed);
+        let is_librarys = traits.is_from_string && (self.call.is_some() || self.start_up.is_some());
+        let (origin, is_named) = (
+            if is_librarys { Origin::PythonLibrary } else { traits.origin },
+            traits.origin > Origin::Unnamed,
+        );
         match self.place {
             _ if origin == Origin::User => {
                 let outer = self.place.filter(|&(origin, _)| origin == Origin::User).map(|(_, outer)| outer);
@@ -113,10 +120,11 @@ impl Reading {
             let is_gil = self.is_in_python && catalog[frame.function].contains("pthread_cond_");
             self.primitive = self.primitive.or(if is_gil { Some(WaitKind::Gil) } else { traits.primitive });
         } else {
+            self.is_in_pool_loop = traits.is_pool_loop;
             (self.primitive, self.is_in_python) =
                 (None, frame.kind == FrameKind::Python || traits.is_interpreter);
         }
-        self.is_in_thread |= traits.starts_thread;
+        self.is_in_thread.get_or_insert(traits.starts_thread);
         self.is_collecting_garbage |= traits.is_collecting_garbage;
         self.is_optimizer |= traits.is_optimizer;
     }
@@ -226,8 +234,9 @@ impl Sites {
             start_up: reading.start_up,
             wait,
             is_spinning: is_spinning(stack, catalog)
+                || reading.is_in_pool_loop
                 || matches!(reading.purpose, Some(WaitKind::Mpi | WaitKind::Gpu | WaitKind::Barrier)),
-            is_in_pool: reading.is_in_thread && !is_users,
+            is_in_pool: reading.is_in_thread == Some(true) && !is_users,
             is_collecting_garbage: reading.is_collecting_garbage,
             is_optimizer: reading.is_optimizer,
         };

@@ -73,7 +73,8 @@ impl Marker {
                 .map(|(hash, _)| pattern(hash, 1)),
             Source::Regions => outermost_region(events),
             Source::Kernels | Source::OpenMp => even_pattern(events),
-            Source::Mpi | Source::Waits => burst(events),
+            Source::Mpi => burst(events),
+            Source::Waits => burst(events).filter(|_| works_between(events)),
             Source::Samples => recurring_phase(events),
         }
     }
@@ -110,21 +111,52 @@ fn by_token(events: &[Event], length: u32) -> FxHashMap<u64, Vec<u32>> {
     all
 }
 
-/// Of the repeated regions that cover most of the time, one that is named as a step, or else the outermost.
+/// Of the repeated regions that cover most of the time, one that is named as a step, or else the outermost. Libraries mark
+/// regions too, so one that has no such name must fill much of the time, and recur evenly.
 fn outermost_region(events: &[Event]) -> Option<Marker> {
-    const FEWEST_REGIONS: usize = 5;
-    let repeated = by_token(events, 1).into_iter().filter(|(_, places)| places.len() >= FEWEST_REGIONS);
-    let all = Vec::from_iter(repeated.map(|(hash, places)| {
-        let (first, last) = (&events[places[0] as usize], &events[places[places.len() - 1] as usize]);
-        (last.end.saturating_sub(first.start), first.detail, std::cmp::Reverse(places.len()), hash)
-    }));
+    const FEWEST_NAMED: usize = 5;
+    let of_name = |(hash, places): (u64, Vec<u32>)| {
+        let own = || places.iter().map(|&place| &events[place as usize]);
+        let (first, last) = (own().next()?, own().next_back()?);
+        let (extent_ns, inside_ns) = (
+            last.end.saturating_sub(first.start),
+            own().map(|own| u128::from(own.end - own.start)).sum::<u128>(),
+        );
+        let gaps = || own().zip(own().skip(1)).map(|(a, b)| b.start - a.start);
+        let is_step = match first.detail {
+            0 => places.len() >= FEWEST_STEPS && 3 * inside_ns >= u128::from(extent_ns) && is_regular(gaps()),
+            _ => places.len() >= FEWEST_NAMED,
+        };
+        is_step.then_some((extent_ns, first.detail, std::cmp::Reverse(places.len()), hash))
+    };
+    let all = Vec::from_iter(by_token(events, 1).into_iter().filter_map(of_name));
     let longest_ns = all.iter().map(|&(ns, ..)| ns).max()?;
     let wide = all.into_iter().filter(|&(ns, ..)| ns >= longest_ns / 2);
-    wide.max_by_key(|&(ns, is_named, count, _)| (is_named, count, ns)).map(|(.., hash)| pattern(hash, 1))
+    wide.max_by_key(|&(ns, is_named, count, hash)| (is_named, count, ns, hash))
+        .map(|(.., hash)| pattern(hash, 1))
+}
+
+/// Whether three quarters of the lengths are within a factor of two of their median.
+pub fn is_regular(lengths: impl Iterator<Item = u64> + Clone) -> bool {
+    let usual = median(lengths.clone()).unwrap_or(0);
+    4 * lengths.clone().filter(|ns| (usual / 2..=usual.saturating_mul(2)).contains(ns)).count()
+        >= 3 * lengths.count()
+}
+
+/// Whether the events from `first` to `last` mostly repeat after that many.
+fn repeats(events: &[Event], (first, last): (u32, u32), period: u64) -> bool {
+    const COMPARED: usize = 499;
+    let own = &events[first as usize..=last as usize];
+    let pairs = || own.iter().zip(own.iter().skip(period as usize)).step_by((own.len() / COMPARED) | 1);
+    6 * pairs().filter(|(a, b)| a.token == b.token).count() >= 5 * pairs().count()
 }
 
 struct Candidate {
     marker: Marker,
+    /// Of its pattern. A long one misses the first steps.
+    length: u32,
+    /// Whether all events repeat as it does.
+    is_period: bool,
     count: usize,
     /// The share of the events that steps of equal length would not explain.
     unevenness: f64,
@@ -153,15 +185,28 @@ fn even_pattern(events: &[Event]) -> Option<Marker> {
             let start = |place: u32| events[place as usize].start;
             let step_ns =
                 median(places.windows(2).map(|pair| start(pair[1]).saturating_sub(start(pair[0]))))?;
-            let events = places[places.len() - 1] - places[0];
+            let (first, last) = (places[0], places[places.len() - 1]);
+            let (is_period, events) =
+                (unevenness <= MOST_UNEVEN && repeats(events, (first, last), usual), last - first);
             all.push((
                 hash,
-                Candidate { marker: pattern(hash, length), count: places.len(), unevenness, step_ns, events },
+                Candidate {
+                    marker: pattern(hash, length),
+                    length,
+                    is_period,
+                    count: places.len(),
+                    unevenness,
+                    step_ns,
+                    events,
+                },
             ));
         }
     }
     all.sort_by_key(|&(hash, _)| hash);
     all.retain(|(_, own)| own.unevenness <= MOST_UNEVEN);
+    if all.iter().any(|(_, own)| own.is_period) {
+        all.retain(|(_, own)| own.is_period);
+    }
     let widest = all.iter().map(|(_, own)| own.events).max()?;
     all.retain(|(_, own)| own.events >= widest / 3 * 2);
     let limit = all.iter().map(|(_, own)| own.unevenness * 1.5).fold(f64::MAX, f64::min).max(EVEN);
@@ -169,8 +214,18 @@ fn even_pattern(events: &[Event]) -> Option<Marker> {
     // A stray use before the loop adds to a count, so of the counts near the largest the commonest is right.
     let finest = even.iter().max_by_key(|own| (own.step_ns >= SHORTEST_STEP_NS, own.count))?.count;
     let near = || even.iter().filter(|own| own.count <= finest && 10 * own.count >= 9 * finest);
+    let shortest = near().map(|own| own.length).min()?;
+    let near = || near().filter(|own| own.length == shortest);
     let count = median(near().map(|own| own.count as u64))?;
     near().find(|own| own.count as u64 == count).map(|own| own.marker.clone())
+}
+
+/// A thread that does next to nothing between its waits only polls.
+fn works_between(waits: &[Event]) -> bool {
+    let middle = &waits[waits.len() / 4..waits.len() * 3 / 4];
+    let work_ns: u128 =
+        middle.windows(2).map(|pair| u128::from(pair[1].start.saturating_sub(pair[0].end))).sum();
+    6 * work_ns >= middle.iter().map(|wait| u128::from(wait.end - wait.start)).sum()
 }
 
 /// Calls come in bursts between stretches of work. A step is as many bursts as it takes for their contents to repeat.
@@ -240,4 +295,61 @@ fn recurring_phase(events: &[Event]) -> Option<Marker> {
         .filter_map(regularity)
         .min_by_key(|&(wrong, _)| wrong)
         .map(|(_, marker)| marker)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each event is a token, a size, and the microseconds of work before it.
+    fn count(source: Source, events: impl IntoIterator<Item = (u32, u64, u64)>) -> Option<usize> {
+        let mut now = 0;
+        let events = Vec::from_iter(events.into_iter().map(|(token, detail, work_us)| {
+            now += 1000 * (work_us + 1);
+            Event { start: now, end: now + 1000, token, detail }
+        }));
+        Marker::learn(source, &events).map(|marker| marker.places(&events).len())
+    }
+
+    #[test]
+    fn decoding_is_counted_in_tokens_and_not_in_layers_or_requests() {
+        let token = |product: u32| {
+            [1, 2].into_iter().chain([3, product, 4, 5, 3, product, 6].repeat(24)).chain([3, 7, 8, 9])
+        };
+        let request = || [20, 21].into_iter().chain(token(10)).chain((1..64).flat_map(|_| token(11)));
+        assert_eq!(
+            count(Source::Kernels, (0..7).flat_map(|_| request()).map(|kernel| (kernel, 0, 20))),
+            Some(7 * 64)
+        );
+    }
+
+    #[test]
+    fn a_step_with_two_exchanges_counts_once_and_a_preemption_does_not_count() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut exchange = |bytes, work_us| {
+            Vec::from_iter((0..12).map(|call| {
+                (call % 3, bytes, if call == 0 { work_us } else { 900 * u64::from(random.u8(..) < 2) })
+            }))
+        };
+        let steps = Vec::from_iter(
+            (0..500)
+                .flat_map(|step| [exchange(24 + step / 20, 1000), exchange(8 + step / 20, 1200)].concat()),
+        );
+        assert_eq!(count(Source::Mpi, steps), Some(500));
+    }
+
+    #[test]
+    fn random_events_have_no_steps_and_neither_has_a_loop_that_polls() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for source in [Source::Kernels, Source::Samples] {
+            assert_eq!(count(source, Vec::from_iter((0..5000).map(|_| (random.u32(..6), 0, 1000)))), None);
+        }
+        let polls = Vec::from_iter((0..100).map(|poll| Event {
+            start: 1000 * poll,
+            end: 1000 * poll + 990,
+            token: 0,
+            detail: 0,
+        }));
+        assert!(Marker::learn(Source::Waits, &polls).is_none());
+    }
 }

@@ -87,21 +87,26 @@ impl Steps {
         const FEWEST: usize = 5;
         const NOTABLE_SHARE: f64 = 0.03;
         const NAMED: usize = 3;
-        let count = marks.len();
+        let mut count = marks.len();
         marks.extend(end);
         marks.sort_unstable();
-        let lengths = Vec::from_iter(marks.windows(2).map(|pair| pair[1] - pair[0]));
+        let mut lengths = Vec::from_iter(marks.windows(2).map(|pair| pair[1] - pair[0]));
         let usual = median(lengths.iter().copied()).filter(|&ns| ns > 0 && count >= FEWEST)?;
-        let early = &lengths[..(count / 10).clamp(1, MOST_WARM_UP_STEPS)];
-        let first = early.iter().rposition(|&ns| ns / WARMING > usual).map_or(0, |place| place + 1);
-        let window = Window { from: marks[first], to: *marks.last()? };
+        let (edge, is_long) = ((count / 10).clamp(1, MOST_WARM_UP_STEPS), |&ns: &u64| ns / WARMING > usual);
+        let first = lengths[..edge].iter().rposition(is_long).map_or(0, |place| place + 1);
+        // A program also calls MPI and waits as it starts and ends, and those bursts are no steps.
+        if matches!(counted_by, Source::Mpi | Source::Waits) {
+            let late = lengths.len() - edge.min(2);
+            lengths
+                .truncate(lengths[late..].iter().position(is_long).map_or(usize::MAX, |place| late + place));
+            count = lengths.len() + 1 - first.saturating_sub(1);
+        }
+        let window = Window { from: marks[first], to: marks[lengths.len()] };
         let steady = || lengths.iter().copied().enumerate().skip(first);
-        // What was marked by the user is taken at its word.
-        let is_near = |ns: &u64| (usual / 2..=usual.saturating_mul(2)).contains(ns);
-        let regular = steady().map(|(_, ns)| ns).filter(is_near).count();
         let explained_ns: u64 = steady().map(|(_, ns)| ns.min(usual.saturating_mul(2))).sum();
         let is_regular =
-            4 * regular >= 3 * (lengths.len() - first) && explained_ns >= (window.to - window.from) / 3;
+            markers::is_regular(steady().map(|(_, ns)| ns)) && explained_ns >= (window.to - window.from) / 3;
+        // What the program marks as a step is taken at its word.
         (is_regular || counted_by <= Source::Optimizer).then_some(())?;
         let mut slow = Vec::from_iter(steady().filter(|&(_, ns)| ns as f64 > SLOW * usual as f64));
         let slow_stretches = slow.iter().map(|&(place, _)| (marks[place], marks[place + 1])).collect();

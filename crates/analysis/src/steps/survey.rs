@@ -99,7 +99,10 @@ impl Reader<'_> {
                     Occurrence { detail: is_named.into(), ..own },
                 )
             }
-            (Category::Mpi, Some(thread)) if !name.starts_with("MPI_Test") && !name.ends_with("probe") => {
+            (Category::Mpi, Some(thread))
+                if !["MPI_Test", "MPI_Init", "MPI_Finalize"].iter().any(|start| name.starts_with(start))
+                    && !name.ends_with("probe") =>
+            {
                 let attributes = || span.detail.iter().flat_map(|detail| &detail.attributes);
                 let detail = attributes()
                     .find(|(name, _)| &catalog[*name] == BYTES_ATTRIBUTE)

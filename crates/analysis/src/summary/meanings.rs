@@ -3,7 +3,7 @@
 use crate::build_jobs::BuildJobs;
 use crate::seconds;
 use crate::sites::{Place, RoutineId, Site, Sites, StartUp, WaitKind};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use taut_recording::{Catalog, MetricId, ProcessId, StackId, program_name};
 
@@ -60,14 +60,19 @@ impl Meanings {
         weights: impl Iterator<Item = (StackId, MetricId, ProcessId, u64)>,
         catalog: &Catalog,
     ) {
-        let jobs = BuildJobs::of(catalog);
+        let (jobs, parents) = (
+            BuildJobs::of(catalog),
+            FxHashSet::from_iter(catalog.processes.iter().filter_map(|process| process.parent)),
+        );
         for (stack, metric, process, ns) in
             weights.filter(|(_, metric, ..)| [MetricId::CPU, MetricId::BLOCKED].contains(metric))
         {
             let id = self.sites.add(0, stack, catalog);
             let site = self.sites[id];
             // A shell or a launcher only waits for the program.
-            let is_launcher = !site.is_users && site.wait == Some(WaitKind::Child);
+            let is_launcher = !site.is_users
+                && parents.contains(&process)
+                && matches!(site.wait, Some(WaitKind::Child | WaitKind::Poll | WaitKind::Sleep));
             let sum = match metric {
                 MetricId::CPU => self
                     .cpu

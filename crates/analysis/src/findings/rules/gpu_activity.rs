@@ -38,6 +38,10 @@ pub fn is_gpu_wait(view: &View, node: usize) -> bool {
     !own.is_work && own.kind == TimeKind::LaunchLatency
 }
 
+pub fn gpu_waits<'a>(view: &'a View) -> impl Iterator<Item = usize> + 'a {
+    view.threads().flat_map(|lane| view.segment.nodes_of(lane)).filter(|&node| is_gpu_wait(view, node))
+}
+
 /// How much the GPUs did.
 #[derive(Default)]
 pub struct GpuUse {

@@ -14,6 +14,8 @@ use taut_recording::{Category, program_name};
 
 /// What is left of its time in the replay.
 const HALF: f64 = 0.5;
+/// Less has too few samples.
+const SHORTEST_NS: f64 = 10e6;
 const CANDIDATES: usize = 4;
 
 #[derive(Default)]
@@ -65,7 +67,7 @@ fn program(view: &View, own: Sited) -> Option<Program> {
         None if !own.site.is_users && view.run.stages[part as usize].contains(&process) => {
             Some(Program::Stage(name()))
         }
-        None => own.site.place.is_none().then(|| Program::Unnamed(name())),
+        None => (own.site.place.is_none() && !name().starts_with("python")).then(|| Program::Unnamed(name())),
     }
 }
 
@@ -81,13 +83,13 @@ impl Rule for HotCode {
     }
 
     fn propose(&self, totals: &Totals) -> Vec<Proposal> {
-        let is_notable = |ns: f64| totals.is_notable(ns);
+        let is_notable = |ns: f64| totals.is_notable(ns) && ns >= SHORTEST_NS;
         let code = self.topics(totals.sites).into_iter().filter(|&(_, ns)| is_notable(ns));
         let code = code.take(CANDIDATES).map(|(topic, ns)| (ns, self.of_code(topic, ns, totals)));
         let programs = ranked(self.programs.clone()).into_iter().take(CANDIDATES);
         // To make the only program faster is no advice.
         let is_a_part = |(program, ns): &(Program, f64)| {
-            !matches!(program, Program::Unnamed(_)) || *ns < 0.8 * totals.whole_ns
+            !matches!(program, Program::Unnamed(_)) || (0.2..0.8).contains(&(ns / totals.whole_ns))
         };
         let programs = programs
             .filter(|(_, ns)| is_notable(*ns))
@@ -209,7 +211,7 @@ fn of_program(wanted: Program, ns: f64, totals: &Totals) -> Proposal {
     };
     let title = format!("{what} `{name}` takes {} of the time.", totals.share(ns));
     let finding =
-        Finding::new(Kind::HotCode, title, format!("The rest waits for it for {}.", time_of_ns(ns)), remedy);
+        Finding::new(Kind::HotCode, title, format!("The run waits for it for {}.", time_of_ns(ns)), remedy);
     let finding = Finding { file: matches!(wanted, Program::Compiling(_)).then(|| name.clone()), ..finding }
         .about(name);
     Proposal::new(finding, move |view| {

@@ -156,7 +156,7 @@ impl Surplus {
             ),
         };
         let evidence = format!(
-            "{who} works {} longer than the mean of {}{}. The {} are idle {} of the time.",
+            "{who} works {} longer than the mean of {}{}. On average all {} are idle {} of the time.",
             time_of_ns(most_ns),
             time_of_ns(self.work_ns),
             site.map(|site| format!(", in {}", name_of(&site, totals.sites))).unwrap_or_default(),

@@ -82,6 +82,6 @@ impl Io {
         let proposal =
             Proposal::new(finding, move |view| view.without(|own| is_there(&own) && is_outward(&own.site)));
         let yields_to = &[(Kind::Imbalance, 0.4), (Kind::StarvedGpu, 0.8), (Kind::LockContention, 0.45)];
-        Some(Proposal { at_best: Some(at_best), yields_to, ..proposal })
+        Some(Proposal { sure_share: 0.9, at_best: Some(at_best), yields_to, ..proposal })
     }
 }

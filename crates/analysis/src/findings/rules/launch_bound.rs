@@ -13,6 +13,9 @@ use crate::words::time_of_ns;
 /// About what the host spends on each node of a graph that it launches.
 const GRAPH_NODE_NS: f64 = 300.0;
 
+/// About what a kernel takes however little it does.
+const EMPTY_KERNEL_NS: f64 = 1500.0;
+
 #[derive(Default)]
 pub struct LaunchBound {
     gpu: GpuUse,
@@ -62,17 +65,35 @@ impl Rule for LaunchBound {
             format!("{} Kernels average {kernel}, and the host takes {host} for each.", self.gpu.sentence());
         let remedy = "Capture the step as a graph, compile it, or give each kernel more work";
         let finding = Finding::new(Kind::LaunchBound, "The GPU waits for launches.".into(), evidence, remedy);
-        let as_graph = move |view: &View| {
-            let mut change = Change::blank(view.segment);
-            for (lane, stretches) in
-                launching(view).into_iter().enumerate().filter_map(|(lane, own)| Some((lane, own?)))
-            {
-                change.scale(view.segment, lane, &stretches, (GRAPH_NODE_NS / host_ns).min(1.0));
-            }
-            change
-        };
-        let proposal = Proposal::new(finding.at(self.launchers.top(), totals.sites), as_graph);
+        let factor = (GRAPH_NODE_NS / host_ns).min(1.0);
+        let proposal =
+            Proposal::new(finding.at(self.launchers.top(), totals.sites), move |view| as_graph(view, factor));
+        let proposal = Proposal { at_best: Some(Box::new(move |view| fused(view, factor))), ..proposal };
         let yields_to = &[(Kind::Synchronisation, 0.8)];
         vec![Proposal { sure_share: 0.9, explains: self.launchers.routines(), yields_to, ..proposal }]
     }
+}
+
+fn as_graph(view: &View, factor: f64) -> Change {
+    let mut change = Change::blank(view.segment);
+    for (lane, stretches) in
+        launching(view).into_iter().enumerate().filter_map(|(lane, own)| Some((lane, own?)))
+    {
+        change.scale(view.segment, lane, &stretches, factor);
+    }
+    change
+}
+
+/// Fewer and larger kernels also save the GPU's own cost for each.
+fn fused(view: &View, factor: f64) -> Change {
+    let mut change = as_graph(view, factor / 10.0);
+    for node in view.streams().flat_map(|lane| view.segment.nodes_of(lane)) {
+        let left = if view.segment.graph.nodes[node].is_work {
+            1.0 - EMPTY_KERNEL_NS / view.length(node)
+        } else {
+            0.0
+        };
+        change.factors[node] = left.max(0.0) as f32;
+    }
+    change
 }

@@ -1,5 +1,6 @@
 //! Threads queue for a lock, or for Python's interpreter.
 
+use super::groups::{Group, GroupKind, groups};
 use super::{Rule, Totals};
 use crate::findings::critical::Critical;
 use crate::findings::finding::{Finding, Kind, Proposal};
@@ -170,6 +171,41 @@ impl Queue {
 /// Taking and releasing it costs nothing either.
 fn without_lock(view: &View, resource: Resource) -> Change {
     let mut change = view.without(|own| resource_at(&own.site) == Some(resource));
-    acquisitions(view).iter().filter(|own| own.resource == resource).for_each(|own| change.free(own.node));
+    let mut users = FxHashSet::default();
+    for own in acquisitions(view).iter().filter(|own| own.resource == resource) {
+        change.free(own.node);
+        users.insert(own.lane);
+    }
+    let queue_together = |group: &&Group| {
+        group.kind == GroupKind::Workers && group.members.iter().all(|lanes| users.contains(&lanes[0]))
+    };
+    groups(view).iter().filter(queue_together).for_each(|group| share_evenly(view, group, &mut change));
     change
+}
+
+/// Workers that end together take their tasks as they go. An unfair lock gave some of them more, and without it each
+/// would get as many.
+fn share_evenly(view: &View, group: &Group, change: &mut Change) {
+    const TOGETHER: f64 = 0.1;
+    let [(start, end)] = group.stretches[..] else { return };
+    let work = |lane: usize| {
+        view.samples(lane).filter(|own| own.is_work() && (start..=end).contains(&own.sample.time))
+    };
+    let is_there_at_end = |lanes: &Vec<usize>| {
+        work(lanes[0])
+            .last()
+            .is_some_and(|last| (end - last.sample.time) as f64 <= TOGETHER * (end - start) as f64)
+    };
+    if group.members.iter().all(is_there_at_end) {
+        let shares = Vec::from_iter(
+            group
+                .members
+                .iter()
+                .map(|lanes| (lanes[0], work(lanes[0]).map(|own| own.weight()).sum::<f64>().max(1.0))),
+        );
+        let mean_ns = shares.iter().map(|&(_, ns)| ns).sum::<f64>() / shares.len() as f64;
+        shares
+            .into_iter()
+            .for_each(|(lane, ns)| change.scale(view.segment, lane, &group.stretches, mean_ns / ns));
+    }
 }

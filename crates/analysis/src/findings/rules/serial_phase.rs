@@ -65,9 +65,13 @@ impl Rule for SerialPhase {
             |(site, ns): &(Site, f64)| *ns >= ALONE_SHARE * (ns + together.get(site).unwrap_or(&0.0));
         let serial = FxHashSet::from_iter(by_line.iter().filter(is_serial).map(|(site, _)| site));
         let alone = self.alone.only(|site| serial.contains(&line(site)));
-        let Some(site) = alone.top().filter(|_| self.parallel_ns >= PARALLEL_SHARE * totals.whole_ns) else {
-            return Vec::new();
-        };
+        // A helper thread that runs now and then makes no program parallel.
+        let alone_ns = rustc_hash::FxHashMap::from_iter(by_line.iter());
+        let parallel = self.together.iter().filter(|(site, ns)| {
+            site.place.is_some() && *ns >= ALONE_SHARE * (ns + alone_ns.get(site).unwrap_or(&0.0))
+        });
+        let is_parallel = parallel.map(|(_, ns)| ns).sum::<f64>() >= PARALLEL_SHARE * totals.whole_ns;
+        let Some(site) = alone.top().filter(|_| is_parallel) else { return Vec::new() };
         let own = alone.only(|own| own.routine() == site.routine());
         if !totals.is_notable(own.total()) {
             return Vec::new();

@@ -66,9 +66,13 @@ impl Rule for StartUp {
         let ns = self.known_ns();
         let finding = (ns >= SHORTEST_NS && totals.is_notable(ns))
             .then(|| self.finding(ns, totals.whole_ns, false, totals.sites));
-        finding
-            .map(|finding| Proposal::new(finding, |view| view.without(|own| own.site.start_up.is_some())))
-            .into_iter()
-            .collect()
+        // What was imported is also torn down at the end, where no Python frame is left.
+        let at_best =
+            |view: &View| view.without(|own| own.site.start_up.is_some() || own.site.place.is_none());
+        let proposal =
+            |finding| Proposal::new(finding, |view| view.without(|own| own.site.start_up.is_some()));
+        Vec::from_iter(
+            finding.map(|finding| Proposal { at_best: Some(Box::new(at_best)), ..proposal(finding) }),
+        )
     }
 }

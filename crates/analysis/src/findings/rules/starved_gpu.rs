@@ -1,13 +1,13 @@
 //! The GPU idles while the host waits for input or prepares it, in any process.
 
-use super::gpu_activity::{GpuUse, is_gpu_wait, launching};
+use super::gpu_activity::{GpuUse, gpu_waits, is_gpu_wait, launching};
 use super::{Rule, Totals};
 use crate::findings::critical::Critical;
 use crate::findings::finding::{Finding, Kind, Proposal};
 use crate::findings::tally::{Tally, call_of, name_of, ranked};
 use crate::findings::view::View;
 use crate::intervals::{is_within, without};
-use crate::replay::Change;
+use crate::replay::{Change, TimeKind};
 use crate::sites::WaitKind;
 
 #[derive(Default)]
@@ -68,6 +68,7 @@ impl Rule for StarvedGpu {
         let yields_to = &[(Kind::Synchronisation, 0.8), (Kind::Imbalance, 0.8)];
         vec![Proposal {
             sure_share: 0.9,
+            at_best: Some(Box::new(made_on_gpu)),
             explains: self.causes.routines(),
             yields_to,
             ..Proposal::new(finding, ready_in_time)
@@ -97,5 +98,17 @@ fn ready_in_time(view: &View) -> Change {
             change.factors[node] = change.factors[node].max(kept);
         }
     }
+    change
+}
+
+/// Input that is made on the GPU needs no copy, and so no wait for one.
+fn made_on_gpu(view: &View) -> Change {
+    let (mut change, nodes) = (ready_in_time(view), &view.segment.graph.nodes);
+    let copies = view
+        .streams()
+        .flat_map(|lane| view.segment.nodes_of(lane))
+        .filter(|&node| nodes[node].kind == TimeKind::GpuCopy);
+    copies.for_each(|node| change.factors[node] = 0.0);
+    gpu_waits(view).for_each(|node| change.free(node));
     change
 }

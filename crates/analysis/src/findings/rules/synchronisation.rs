@@ -1,6 +1,6 @@
 //! The host waits for the GPU in each step, and so cannot prepare the next while the GPU works.
 
-use super::gpu_activity::{GpuUse, is_gpu_wait};
+use super::gpu_activity::{GpuUse, gpu_waits, is_gpu_wait};
 use super::{Rule, Totals};
 use crate::findings::critical::Critical;
 use crate::findings::finding::{Finding, Kind, Proposal};
@@ -71,9 +71,6 @@ impl Rule for Synchronisation {
 
 fn without_waits(view: &View) -> Change {
     let mut change = Change::blank(view.segment);
-    view.threads()
-        .flat_map(|lane| view.segment.nodes_of(lane))
-        .filter(|&node| is_gpu_wait(view, node))
-        .for_each(|node| change.free(node));
+    gpu_waits(view).for_each(|node| change.free(node));
     change
 }

@@ -14,19 +14,22 @@ const MAX_OPEN_RECEIVES: usize = 64;
 /// The latest call of one ring's thread.
 #[derive(Default)]
 pub struct LongCall {
-    /// With the time of the ring's last batch, until the ring has been quiet for long.
-    latest: Option<(BlockingCall, Ticks)>,
+    call: BlockingCall,
+    /// When it was first seen, until it has stayed the same for long.
+    since: Option<Ticks>,
     written: Option<Route>,
 }
 
 impl LongCall {
     pub fn note(&mut self, call: BlockingCall, ticks: Ticks) {
-        self.latest = Some((call, ticks));
+        if std::mem::replace(&mut self.call, call) != call {
+            self.since = Some(ticks);
+        }
     }
 
-    /// The call, the first time that the ring turns out to have been quiet since `quiet_since`.
+    /// The call, the first time that it turns out to have been the same since `quiet_since`.
     pub fn take_if_quiet(&mut self, quiet_since: Ticks) -> Option<BlockingCall> {
-        self.latest.take_if(|(_, ticks)| *ticks < quiet_since).map(|(call, _)| call)
+        self.since.take_if(|ticks| *ticks < quiet_since).map(|_| self.call)
     }
 
     pub fn write(
