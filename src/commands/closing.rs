@@ -82,6 +82,9 @@ pub fn closing_lines(path: &Path, is_quiet: bool) -> anyhow::Result<String> {
 /// The whole job, once every rank has ended.
 fn when_complete(path: PathBuf) -> Option<Recording> {
     const PERIOD: Duration = Duration::from_millis(50);
+    let parts = taut_recording::parts_in(&path).ok()?;
+    let bytes: u64 = parts.iter().filter_map(|part| part.metadata().ok()).map(|file| file.len()).sum();
+    (bytes <= SUMMARISED_BYTES).then_some(())?;
     let attempt = |_| {
         Recording::open(&path).ok().filter(Recording::is_complete).or_else(|| {
             std::thread::sleep(PERIOD);
@@ -89,7 +92,7 @@ fn when_complete(path: PathBuf) -> Option<Recording> {
         })
     };
     let mut recording = (0..BUDGET.div_duration_f64(PERIOD) as u32).find_map(attempt)?;
-    taut_analysis::align_clocks(&mut recording).ok().map(|()| recording)
+    (is_small(&recording) && taut_analysis::align_clocks(&mut recording).is_ok()).then_some(recording)
 }
 
 /// Only one rank prints. Its warnings are of its own part, since the other ranks may still be writing.

@@ -112,7 +112,7 @@ fn summarise(arguments: &Arguments, recording: &Recording, filter: &Filter) -> a
         let diagnosis =
             wants_findings.then(|| Diagnosis::of(recording, filter.window, &meter.of_share(bytes / 4 * 3)));
         let path = if arguments.critical_path { path.transpose()? } else { path.and_then(Result::ok) };
-        anyhow::Ok((path, diagnosis.and_then(Result::ok)))
+        anyhow::Ok((path, diagnosis.map(|result| result.unwrap_or_else(Diagnosis::impossible))))
     };
     std::thread::scope(|scope| {
         let replay = scope.spawn(replay);

@@ -40,7 +40,7 @@ fn remedy(finding: &Finding) -> String {
         Some(Scope::Steps) => "less time per step",
         _ => "less time in all",
     };
-    let bound = if finding.kind == Kind::StartUp { "up to " } else { "" };
+    let bound = if finding.kind == Kind::StartUp && range.is_empty() { "up to " } else { "" };
     format!("{}: {bound}{gain:.0}% {of}{range}.", shortened(&finding.remedy))
 }
 
@@ -98,14 +98,15 @@ fn about_steps(diagnosis: &Diagnosis) -> Vec<String> {
     };
     let server = (diagnosis.scope == Some(Scope::Requests) && diagnosis.steps.is_none())
         .then(|| "This is a server. The time in which it waits for requests is left out.".into());
-    diagnosis.steps.iter().flat_map(of).chain(server).collect()
+    let idle = diagnosis.is_idle_server.then(|| "This is a server, and no request came to it.".into());
+    diagnosis.steps.iter().flat_map(of).chain(server).chain(idle).collect()
 }
 
 fn overhead(diagnosis: &Diagnosis) -> Option<String> {
     let percent = diagnosis.overhead_percent.filter(|&percent| percent > NOTABLE_OVERHEAD)?;
-    Some(format!(
-        "Taut itself took about {percent:.0}% of that time. The gains are of the program without Taut."
-    ))
+    let gains =
+        if diagnosis.findings.is_empty() { "" } else { " The gains are of the program without Taut." };
+    Some(format!("Taut itself took about {percent:.0}% of the time.{gains}"))
 }
 
 /// At most `limit` of them. `with_evidence` is false for the closing lines of a recording.

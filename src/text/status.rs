@@ -80,7 +80,7 @@ pub fn footer(out: &mut Printer, summary: &Summary, is_first_screen: bool) {
     out.gap();
     if summary.idle_seconds >= summary.wall_seconds / 2.0 {
         out.line(&format!(
-            "Idle pools, shells and launchers waited {}, which is not in the blocked time.",
+            "The blocked time leaves out idle pools, shells and launchers, {} over all their threads.",
             time(summary.idle_seconds)
         ));
     }

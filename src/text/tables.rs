@@ -4,11 +4,14 @@ use super::coverage::coverage_by_module;
 use super::units::{count, percent, time};
 use super::{Printer, Table, activities, gpu_counters, ranks, spans, unified_memory, waiting_threads};
 use taut_analysis::Measure;
-use taut_analysis::summary::{ENCLOSING_CATEGORIES, FunctionRow, LockThread, SpanRow, Summary};
+use taut_analysis::summary::{FunctionRow, LockThread, SpanRow, Summary};
 use taut_recording::Category;
 
 /// On the first screen, a row with less of the wall time is left out.
 const NOTABLE_SHARE: f64 = 0.01;
+/// The same for a library's calls.
+const NOTABLE_CALL_SHARE: f64 = 0.05;
+
 /// The categories whose spans are shown elsewhere than in a table of a library's calls.
 const NOT_LIBRARIES: [Category; 9] = [
     Category::Region,
@@ -45,8 +48,7 @@ pub type Section<'a> = Box<dyn Fn(&mut Printer, usize) + 'a>;
 /// In the order in which they are shown, which is also that of their importance.
 pub fn sections(summary: &Summary, is_brief: bool) -> Vec<Section<'_>> {
     let of = move |wanted: &[Category]| {
-        let is_users =
-            |span: &SpanRow| ENCLOSING_CATEGORIES.iter().any(|category| category.name() == span.category);
+        let is_users = |span: &SpanRow| ["region", "function", "python"].contains(&span.category);
         let is_notable = |span: &SpanRow| match span.category {
             // The waits of thread calls are in the table of blocked time already.
             "thread" if !span.name.contains("barrier") => false,
@@ -55,10 +57,11 @@ pub fn sections(summary: &Summary, is_brief: bool) -> Vec<Section<'_>> {
                     >= NOTABLE_SHARE * summary.gpus.iter().map(|gpu| gpu.busy_seconds).sum::<f64>()
             }
             // Libraries mark regions too, and on a GPU those are many.
-            _ => {
-                is_users(span) && summary.gpus.is_empty()
+            _ if is_users(span) => {
+                summary.gpus.is_empty()
                     || span.total_seconds.max(span.gpu_seconds) >= NOTABLE_SHARE * summary.wall_seconds
             }
+            _ => span.total_seconds.max(span.gpu_seconds) >= NOTABLE_CALL_SHARE * summary.wall_seconds,
         };
         let is_wanted = |span: &&SpanRow| {
             wanted.iter().any(|category| category.name() == span.category) && (!is_brief || is_notable(span))

@@ -53,6 +53,11 @@ pub fn is_system_function(name: &str) -> bool {
     path_in(own_type).or_else(|| path_in(of_trait)).unwrap_or(true)
 }
 
+/// Whether a call of MPI returns at once, whatever the other ranks do.
+pub fn is_mpi_poll(name: &str) -> bool {
+    starts_with_any(name, &["MPI_Test", "MPI_Iprobe", "MPI_Improbe"])
+}
+
 pub fn is_spinning(stack: StackId, catalog: &Catalog) -> bool {
     let name = |location: LocationId| &catalog[catalog[location].frames[0].function];
     let leaf = catalog.unwind(stack).find(|&location| name(location) != marker::KERNEL);

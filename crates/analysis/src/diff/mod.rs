@@ -17,6 +17,9 @@ const BLOCKED_PERIOD_SECONDS: f64 = 0.01;
 /// A row with a smaller share of both runs cannot fail `--fail-above`, unless the user names it.
 const NOTABLE_SHARE: f64 = 0.01;
 
+/// In percent.
+const NOTABLE_GAIN: f64 = 10.0;
+
 #[derive(Serialize)]
 pub struct Comparison {
     pub version: u32,
@@ -146,7 +149,9 @@ impl Comparison {
             let is_own = |finding: &&Finding| {
                 is_judged && !other.diagnosis.findings.iter().any(|other| other.is_like(finding))
             };
-            own.diagnosis.findings.iter().filter(is_own).cloned().collect()
+            // Small pieces of hot code come and go by chance.
+            let is_notable = |finding: &&Finding| finding.gain.is_none_or(|gain| gain >= NOTABLE_GAIN);
+            own.diagnosis.findings.iter().filter(is_notable).filter(is_own).cloned().collect()
         };
         let steps = before.diagnosis.steps.as_ref().zip(after.diagnosis.steps.as_ref());
         Self {

@@ -24,10 +24,10 @@ pub use figures::{Efficiencies, Stage};
 pub use finding::{Finding, Kind, Scope};
 
 use crate::replay::{self, Error, Replay};
-use crate::sites::{self, Sites};
+use crate::sites::{Sites, StartUpKind};
 use crate::steps::{Source, Steps, survey};
 use critical::Critical;
-use figures::Figures;
+use figures::{MpiTimes, OwnCost, SlowStepTimes, StageTimes};
 use rules::{Rule, Totals, start_up};
 use run::Run;
 use serde::Serialize;
@@ -44,6 +44,9 @@ pub struct Diagnosis {
     /// What the findings and the figures below are of.
     #[serde(skip)]
     pub scope: Option<Scope>,
+    /// It listens, and no request came.
+    #[serde(skip)]
+    pub is_idle_server: bool,
     pub efficiencies: Option<Efficiencies>,
     pub stages: Vec<Stage>,
     /// About how much of that time is Taut's own, in percent.
@@ -83,6 +86,15 @@ fn observed<'a>(
 }
 
 impl Diagnosis {
+    /// Says why a recording that should have findings has none.
+    pub fn impossible(error: Error) -> Self {
+        let is_expected = matches!(error, Error::OnlyTotals | Error::Causal | Error::Empty);
+        Self {
+            cautions: Vec::from_iter((!is_expected).then(|| format!("there are no findings, since {error}"))),
+            ..Self::default()
+        }
+    }
+
     pub fn of(recording: &Recording, window: Window, progress: Progress) -> Result<Self, Error> {
         let (window, bytes) = (replay::check(recording, window)?, recording.event_bytes().max(1) as f64);
         let found = survey(recording, window, &|read| progress(0.2 * read as f64 / bytes))?;
@@ -94,6 +106,9 @@ impl Diagnosis {
         let (mut run, mut scope) = (Run::of(recording, window, found.has_gpu_work), Scope::Run);
         let mut start_up = None;
         if let Some((server, window)) = &found.server {
+            if server.is_idle {
+                return Ok(Self { is_idle_server: true, ..diagnosis });
+            }
             (run.server, run.window, scope) = (Some(server), *window, Scope::Requests);
         } else if let Some(steps) = &diagnosis.steps {
             let (figures, finding, known_ns) = before_steps(&mut run, steps, &mut sites);
@@ -104,7 +119,9 @@ impl Diagnosis {
         }
         match diagnosis.judge(&run, scope, &mut sites, &|segments| progress(0.4 / segments as f64)) {
             // Imported kernels without their launches still have steps.
-            Err(Error::NoLaunches | Error::Empty) => return Ok(diagnosis),
+            Err(error @ Error::NoLaunches) => {
+                return Ok(Self { steps: diagnosis.steps, ..Self::impossible(error) });
+            }
             result => result?,
         }
         // A short run on a CPU is mostly its start-up. A loop on a GPU or on many ranks stands for a far longer one.
@@ -126,17 +143,22 @@ impl Diagnosis {
         sites: &mut Sites,
         progress: &(dyn Fn(usize) + Sync),
     ) -> Result<(), Error> {
-        let slow = self
-            .steps
-            .as_ref()
-            .filter(|steps| steps.slow.is_some())
-            .map_or(&[][..], |steps| &steps.slow_stretches);
-        let (mut rules, mut figures) = (rules::all(), Figures::with_slow_steps(slow));
+        let uneven = self.steps.as_ref().filter(|steps| steps.slow.is_some());
+        let (mut rules, mut slow, mut mpi, mut stages, mut own_cost) = (
+            rules::all(),
+            SlowStepTimes::default(),
+            MpiTimes::default(),
+            StageTimes::default(),
+            OwnCost::default(),
+        );
         let (mut replay, whole_ns) = observed(run, sites, progress, |view, critical| {
             rules.iter_mut().for_each(|rule| rule.observe(view, critical));
-            figures.observe(view, critical);
+            uneven.inspect(|steps| slow.observe(steps, critical));
+            mpi.observe(view);
+            stages.observe(view);
+            own_cost.observe(view, critical);
         })?;
-        let (totals, own_cost_ns) = (Totals { run, sites, whole_ns }, figures.own_cost_ns(run));
+        let (totals, own_cost_ns) = (Totals { run, sites, whole_ns, scope }, own_cost.ns(run));
         let mut proposals = Vec::from_iter(rules.iter().flat_map(|rule| rule.propose(&totals)));
         let gains = gains::gains(&mut replay, &proposals, whole_ns - own_cost_ns, run, sites)?;
         for (proposal, range) in proposals.iter_mut().zip(gains) {
@@ -144,10 +166,10 @@ impl Diagnosis {
         }
         let network = proposals.iter().find(|proposal| proposal.finding.kind == Kind::Communication);
         self.efficiencies =
-            figures.efficiencies(network.and_then(|network| network.finding.gain).unwrap_or(0.0), run);
+            mpi.efficiencies(network.and_then(|network| network.finding.gain).unwrap_or(0.0), run);
         (self.stages, self.overhead_percent) =
-            (figures.stages(run), Some(100.0 * own_cost_ns / whole_ns.max(1.0)));
-        let difference = self.steps.as_ref().and_then(|steps| figures.difference(steps, sites));
+            (stages.stages(run), Some(100.0 * own_cost_ns / whole_ns.max(1.0)));
+        let difference = self.steps.as_ref().and_then(|steps| slow.difference(steps, sites));
         self.steps
             .iter_mut()
             .flat_map(|steps| &mut steps.slow)
@@ -160,13 +182,13 @@ impl Diagnosis {
 
 /// The figures of the start-up, its finding if it is long, and how much of it is imports, loading and compiling.
 fn before_steps(run: &mut Run, steps: &Steps, sites: &mut Sites) -> (Option<StartUp>, Option<Finding>, f64) {
-    let (whole, mut rule) = (run.window, start_up::StartUp::default());
+    let (whole, mut rule) = (run.window, start_up::StartUpTime::default());
     run.window.to = steps.window.from.max(whole.from);
     let ns = observed(run, sites, &|_| (), |view, critical| rule.observe(view, critical)).map(|(_, ns)| ns);
     run.window = whole;
     let Ok(ns) = ns else { return (None, None, 0.0) };
     let [imports_seconds, loading_seconds, compiling_seconds] =
-        [sites::StartUp::Imports, sites::StartUp::Loading, sites::StartUp::Compiling]
+        [StartUpKind::Imports, StartUpKind::Loading, StartUpKind::Compiling]
             .map(|kind| rule.ns_of(kind) / 1e9);
     let [gain, low] = [ns, rule.known_ns().min(ns)].map(|ns| 100.0 * ns / run.length_ns());
     let is_long = ns >= start_up::SHORTEST_NS && gain >= ranking::LEAST_START_UP_GAIN;

@@ -3,6 +3,7 @@
 use super::run::Run;
 use crate::replay::{Change, NO_PROFILE, Owner, Sample, Segment};
 use crate::sites::{Site, SiteId, Sites};
+use rustc_hash::FxHashMap;
 use std::ops::Range;
 use taut_recording::{Catalog, ProcessInfo, ThreadId};
 
@@ -12,6 +13,8 @@ pub struct View<'a> {
     pub sites: &'a Sites,
     /// By lane and sample.
     of_samples: Vec<Vec<SiteId>>,
+    /// The same, for the site whose place a sample has in place of its own.
+    lent: Vec<Vec<Option<SiteId>>>,
 }
 
 /// A sample that stands for work, or for a wait on nothing that was recorded.
@@ -48,33 +51,45 @@ impl<'a> View<'a> {
         let lanes = segment.contents.iter();
         let of_samples =
             lanes.map(|lane| lane.samples.iter().map(|sample| sites.of(lane.part, sample.source)).collect());
-        let mut view = Self { segment, run, sites, of_samples: of_samples.collect() };
-        view.threads().for_each(|lane| view.lend_sites_to_team(lane));
+        let lent = segment.contents.iter().map(|lane| vec![None; lane.samples.len()]).collect();
+        let mut view = Self { segment, run, sites, of_samples: of_samples.collect(), lent };
+        view.lend_sites();
         view
     }
 
-    /// A library's OpenMP workers do the work of the user's line that started their team.
-    fn lend_sites_to_team(&mut self, master: usize) {
-        let (segment, shares) = (self.segment, Vec::from_iter(self.team_shares(master)));
-        let own =
-            self.samples(master).filter(|own| own.site.is_users && own.site.call.is_some() && own.is_work());
-        let own = Vec::from_iter(
-            own.take_while(|_| !shares.is_empty())
-                .map(|own| (own.sample.time, self.of_samples[master][own.index])),
+    /// A library's threads and worker processes have none of the user's code on their stacks. They work for the call
+    /// that the user's thread is in at that moment.
+    fn lend_sites(&mut self) {
+        let process = |lane: usize| (self.part(lane), self.segment.processes[lane]);
+        let mut lenders = FxHashMap::<_, (usize, usize)>::default();
+        for lane in self.threads() {
+            let own = (
+                self.all_samples(lane).filter(|own| own.site.is_users && own.site.call.is_some()).count(),
+                lane,
+            );
+            lenders.entry(process(lane)).and_modify(|best| *best = own.max(*best)).or_insert(own);
+        }
+        let lender = |key| lenders.get(&key).filter(|(count, _)| *count > 0).map(|&(_, lane)| lane);
+        let of_parent = |lane: usize| {
+            lender((self.part(lane), self.process(lane).parent?))
+                .filter(|_| self.process(lane).rank.is_none())
+        };
+        let pairs = Vec::from_iter(
+            self.threads()
+                .filter_map(|lane| Some((lane, lender(process(lane)).or_else(|| of_parent(lane))?))),
         );
-        for (worker, stretch) in shares {
-            for index in self.places_in(worker, stretch) {
-                let (site, time) = (
-                    self.sites[self.of_samples[worker][index]],
-                    segment.contents[worker].samples[index].time,
-                );
-                let next = own.partition_point(|&(at, _)| at < time);
-                let nearest =
-                    own[next.saturating_sub(1)..].iter().take(2).min_by_key(|(at, _)| at.abs_diff(time));
-                if let Some(&(_, lent)) = nearest.filter(|_| !site.is_users && !site.is_spinning) {
-                    self.of_samples[worker][index] = lent;
-                }
-            }
+        for (lane, lender) in pairs.into_iter().filter(|(lane, lender)| lane != lender) {
+            let times = &self.segment.contents[lender].samples;
+            let borrow = |own: Sited| {
+                let index = times.partition_point(|sample| sample.time < own.sample.time);
+                let caller = (index < times.len()).then(|| self.sited(lender, index).site)?;
+                (caller.is_users && caller.call.is_some() && caller.start_up.is_none())
+                    .then_some((own.index, self.of_samples[lender][index]))
+            };
+            let lent = Vec::from_iter(
+                self.all_samples(lane).filter(|own| own.is_work() && !own.site.is_users).filter_map(borrow),
+            );
+            lent.into_iter().for_each(|(index, site)| self.lent[lane][index] = Some(site));
         }
     }
 
@@ -103,6 +118,10 @@ impl<'a> View<'a> {
         if let Owner::Thread(thread) = self.segment.contents[lane].owner { Some(thread) } else { None }
     }
 
+    pub fn is_compiling(&self, lane: usize) -> bool {
+        self.run.build_job(self.part(lane), self.segment.processes[lane]).is_some_and(|job| job.is_compiling)
+    }
+
     /// How many cores a thread may use, or 1 if that is not known.
     pub fn cores(&self, lane: usize) -> usize {
         self.segment.placements[lane].count.unwrap_or(1) as usize
@@ -124,7 +143,9 @@ impl<'a> View<'a> {
 
     fn sited(&self, lane: usize, index: usize) -> Sited<'a> {
         let sample = &self.segment.contents[lane].samples[index];
-        Sited { lane, index, sample, site: self.sites[self.of_samples[lane][index]] }
+        let own = self.sites[self.of_samples[lane][index]];
+        let lent = |Site { place, call, caller, .. }| Site { place, call, caller, is_users: true, ..own };
+        Sited { lane, index, sample, site: self.lent[lane][index].map_or(own, |id| lent(self.sites[id])) }
     }
 
     /// Also those that fell in a wait for another thread.

@@ -3,7 +3,7 @@
 use super::names::{Labels, Names};
 use super::plan::{LaneId, Plan, Point};
 use super::wait_reason::Reason;
-use crate::system_code::is_spinning;
+use crate::system_code::{is_mpi_poll, is_spinning};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -131,9 +131,7 @@ impl Role {
             Category::OpenMp if starts(OMP_END) => Self::OmpEnd,
             Category::Mpi if starts("MPI_Init") => Self::MpiInit,
             Category::Mpi if name == "MPI_Finalize" => Self::MpiFinalize,
-            Category::Mpi if starts("MPI_Test") || starts("MPI_Iprobe") || starts("MPI_Improbe") => {
-                Self::MpiPoll
-            }
+            Category::Mpi if is_mpi_poll(name) => Self::MpiPoll,
             _ => Self::None,
         }
     }

@@ -6,7 +6,7 @@ use super::inference::{Cpus, EXIT_NS};
 use super::pauses::Pause;
 use super::plan::{Dependency, LaneId, Plan, Point, TimeKind};
 use super::wait_reason::Reason;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 use taut_recording::{FIRST_UNFOLLOWED_TID, ProcessId, ThreadInfo};
 
@@ -14,6 +14,8 @@ use taut_recording::{FIRST_UNFOLLOWED_TID, ProcessId, ThreadInfo};
 const KILLED_NS: u64 = 2_000_000;
 /// A thread that ends this soon after it has woken its creator was being joined, as Python joins.
 const JOINED_NS: u64 = 5_000_000;
+/// A thread that runs longer after its inferred waker was more likely woken by a signal than kept from a core.
+const LONGEST_WAKING_NS: u64 = 200_000_000;
 /// A thread that has waited for others more often is part of their work.
 const CONTACTS: usize = 3;
 /// A thread that ran for less of its life holds nothing up when it is cut off.
@@ -238,6 +240,7 @@ impl<'b> Lifecycle<'_, 'b> {
             .unwrap_or(pause.end);
         let delay = pause.end.saturating_sub(last.max(pause.start));
         let kind = match cause {
+            Some(cause) if cause.is_inferred && delay > LONGEST_WAKING_NS => TimeKind::IoAndSleep,
             Some(cause) => cause.kind,
             None if delay > KILLED_NS => TimeKind::IoAndSleep,
             None => TimeKind::WaitingForCpu,
@@ -300,6 +303,10 @@ impl<'b> Lifecycle<'_, 'b> {
     }
 
     fn exits(&mut self) -> Vec<Dependency> {
+        let ranks = self.events.catalog.processes.iter().filter(|process| process.rank.is_some());
+        let parents = FxHashSet::from_iter(
+            ranks.filter_map(|rank| rank.parent).filter(|&parent| self.events.catalog[parent].rank.is_none()),
+        );
         let (mut of_run, mut of_exits) =
             (Vec::new(), std::collections::BTreeMap::<LaneId, Vec<Dependency>>::new());
         for lane in self.lanes() {
@@ -312,7 +319,9 @@ impl<'b> Lifecycle<'_, 'b> {
                 unreaped.partition(|dependency| exit.is_some_and(|exit| dependency.point.time < exit));
             let is_root = lane == first && self.events.catalog[self.info(lane).process].parent.is_none();
             let is_cut_off = self.own_end(lane).is_none() && self.info(lane).start < self.plan.window.to;
-            let is_needed = is_root || is_cut_off && lane == first && self.is_busy(lane);
+            // A launcher that is cut off has only passed its children's output on.
+            let is_launcher = is_cut_off && parents.contains(&self.info(lane).process);
+            let is_needed = is_root && !is_launcher || is_cut_off && lane == first && self.is_busy(lane);
             let contact =
                 self.last_contact(lane, exit.unwrap_or(u64::MAX)).filter(|_| is_cut_off).map(Point::inferred);
             of_run.extend(

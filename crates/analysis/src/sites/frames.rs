@@ -18,7 +18,7 @@ pub enum Origin {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum StartUp {
+pub enum StartUpKind {
     Imports,
     Loading,
     Compiling,
@@ -48,7 +48,7 @@ pub enum WaitKind {
     Sleep,
 }
 
-impl StartUp {
+impl StartUpKind {
     pub fn name(self) -> &'static str {
         ["imports", "loading", "compiling"][self as usize]
     }
@@ -81,7 +81,7 @@ impl WaitKind {
 #[derive(Clone, Copy)]
 pub struct Traits {
     pub origin: Origin,
-    pub start_up: Option<StartUp>,
+    pub start_up: Option<StartUpKind>,
     /// What a call of it waits for, whatever it calls in turn.
     pub purpose: Option<WaitKind>,
     /// The same for a function of libc or of a standard library, which counts only if no other code is called from it.
@@ -157,7 +157,7 @@ impl Names<'_> {
         }
     }
 
-    fn start_up(&self) -> Option<StartUp> {
+    fn start_up(&self) -> Option<StartUpKind> {
         const LOADERS: [&str; 19] = [
             "dlopen",
             "_dl_start",
@@ -197,19 +197,18 @@ impl Names<'_> {
         let is_compiling = self.is_python && contains_any(self.file, &COMPILERS)
             || starts_with_any(self.module, &["libnvrtc", "libnvidia-ptxjit", "libhiprtc", "libamd_comgr"]);
         (self.function == PYTHONS_IMPORTS)
-            .then_some(StartUp::Imports)
-            .or(is_loading.then_some(StartUp::Loading))
-            .or(is_compiling.then_some(StartUp::Compiling))
+            .then_some(StartUpKind::Imports)
+            .or(is_loading.then_some(StartUpKind::Loading))
+            .or(is_compiling.then_some(StartUpKind::Compiling))
     }
 
     fn purpose(&self) -> Option<WaitKind> {
         use WaitKind::*;
-        const OF_PYTHON: [(&str, &[&str], WaitKind); 12] = [
+        const OF_PYTHON: [(&str, &[&str], WaitKind); 11] = [
             ("/threading.py", &["join", "_shutdown"], Join),
             ("/threading.py", &["wait", "acquire"], Signal),
             ("/queue.py", &["get", "put"], Signal),
             ("/multiprocessing/queues.py", &["get", "put"], Signal),
-            ("/concurrent/futures/thread.py", &["_worker"], Signal),
             ("/subprocess.py", &["wait", "communicate"], Child),
             ("/multiprocessing/process.py", &["join"], Child),
             ("/socket.py", &["accept"], Accept),
@@ -234,6 +233,7 @@ impl Names<'_> {
                 ),
             ),
             (Gpu, is_of_gpu),
+            (Signal, self.function.starts_with("_queue_SimpleQueue_get")),
             (
                 Barrier,
                 starts_with_any(
@@ -254,38 +254,60 @@ impl Names<'_> {
 
     fn primitive(&self) -> Option<WaitKind> {
         use WaitKind::*;
-        const WORDS: [(WaitKind, &[&str]); 13] = [
-            (Sleep, &["sleep", "pause"]),
-            (Child, &["wait4", "waitpid", "waitid", "sigsuspend", "system", "Child::wait"]),
-            (Join, &["join", "scoped::scope"]),
-            (Barrier, &["barrier"]),
-            (Signal, &["cond_", "condition_variable", "Condvar", "mpsc", "mpmc", "::park"]),
-            (Lock, &["mutex", "rwlock", "_lock", "sem_", "spin_unlock"]),
-            (Accept, &["accept"]),
-            (Poll, &["poll", "select"]),
+        const WORDS: [(WaitKind, &[&str]); 12] = [
+            (Sleep, &["sleep", "usleep", "nanosleep", "pause"]),
+            (Child, &["wait4", "waitpid", "waitid", "sigsuspend", "pclose", "Child"]),
+            (Join, &["join", "clockjoin", "scoped"]),
+            (Barrier, &["barrier", "Barrier"]),
+            (Signal, &["cond", "condition", "Condvar", "mpsc", "mpmc", "park", "notesleep", "future"]),
+            (Lock, &["mutex", "Mutex", "rwlock", "RwLock", "lock", "sem", "spin"]),
+            (Accept, &["accept", "accept4"]),
+            (Poll, &["poll", "ppoll", "epoll", "select", "pselect", "netpoll"]),
             (
                 Disk,
                 &[
+                    "pread",
                     "pread64",
                     "pwrite",
-                    "sync_file",
+                    "pwrite64",
                     "fsync",
-                    "datasync",
+                    "fdatasync",
                     "msync",
                     "open",
+                    "open64",
+                    "fopen",
                     "unlink",
                     "rename",
-                    "stat",
-                    "std::fs",
+                    "fs",
                 ],
             ),
-            (Network, &["recv", "send", "connect", "std::net"]),
-            (Signal, &["pthread_", "futex"]),
-            (Write, &["write", "fflush", "printf", "puts"]),
-            (Read, &["read", "fgets", "getline", "getdelim", "uflow"]),
+            (
+                Network,
+                &[
+                    "recv",
+                    "recvfrom",
+                    "recvmsg",
+                    "send",
+                    "sendto",
+                    "sendmsg",
+                    "connect",
+                    "getaddrinfo",
+                    "net",
+                ],
+            ),
+            (Write, &["write", "writev", "fwrite", "fflush", "printf", "fprintf", "puts", "fputs"]),
+            (Read, &["read", "readv", "fread", "fgets", "getline", "getdelim", "uflow"]),
         ];
-        let name = self.function.replace("thread::", "").replace("_thread", "");
-        WORDS.iter().find(|(_, words)| contains_any(&name, words)).map(|&(kind, _)| kind)
+        let words = || self.function.split(|own: char| !own.is_ascii_alphanumeric());
+        let found =
+            WORDS.iter().find(|(_, known)| words().any(|word| known.contains(&word))).map(|&(kind, _)| kind);
+        found.or(["system", "do_system"].contains(&self.function).then_some(Child))
+    }
+
+    /// A worker that waits in its own loop, and not in a task, waits for the next task.
+    fn is_worker_loop(&self) -> bool {
+        self.is_python_in("/concurrent/futures/thread.py", &["_worker"])
+            || self.is_python_in("/multiprocessing/pool.py", &["_handle_tasks"])
     }
 
     fn is_wrapper(&self) -> bool {
@@ -335,7 +357,11 @@ impl Traits {
             origin: names.origin(),
             start_up: names.start_up(),
             purpose: names.purpose(),
-            primitive: if is_system { names.primitive() } else { None },
+            primitive: if is_system {
+                names.primitive()
+            } else {
+                names.is_worker_loop().then_some(WaitKind::Signal)
+            },
             is_system,
             is_interpreter,
             is_wrapper: is_interpreter || names.is_wrapper(),

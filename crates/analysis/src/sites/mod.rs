@@ -5,7 +5,7 @@
 
 mod frames;
 
-pub use frames::{PYTHONS_IMPORTS, StartUp, WaitKind};
+pub use frames::{PYTHONS_IMPORTS, StartUpKind, WaitKind};
 
 use crate::system_code::is_spinning;
 use frames::{Origin, Traits};
@@ -43,7 +43,7 @@ pub struct Site {
     pub call: Option<RoutineId>,
     /// The user's function that called the place's.
     pub caller: Option<Place>,
-    pub start_up: Option<StartUp>,
+    pub start_up: Option<StartUpKind>,
     pub wait: Option<WaitKind>,
     /// If it runs, it only waits.
     pub is_spinning: bool,
@@ -74,7 +74,7 @@ struct Reading {
     place: Option<(Origin, FrameId)>,
     call: Option<FrameId>,
     caller: Option<FrameId>,
-    start_up: Option<StartUp>,
+    start_up: Option<StartUpKind>,
     purpose: Option<WaitKind>,
     primitive: Option<WaitKind>,
     /// The latest frame outside the system's libraries is Python's or its interpreter's.
@@ -118,11 +118,11 @@ impl Reading {
         if traits.is_system {
             // Python waits on conditions only for the GIL. Its own locks are semaphores.
             let is_gil = self.is_in_python && catalog[frame.function].contains("pthread_cond_");
-            self.primitive = self.primitive.or(if is_gil { Some(WaitKind::Gil) } else { traits.primitive });
+            self.primitive = if is_gil { Some(WaitKind::Gil) } else { self.primitive.or(traits.primitive) };
         } else {
             self.is_in_pool_loop = traits.is_pool_loop;
             (self.primitive, self.is_in_python) =
-                (None, frame.kind == FrameKind::Python || traits.is_interpreter);
+                (traits.primitive, frame.kind == FrameKind::Python || traits.is_interpreter);
         }
         self.is_in_thread.get_or_insert(traits.starts_thread);
         self.is_collecting_garbage |= traits.is_collecting_garbage;
@@ -226,6 +226,7 @@ impl Sites {
         let is_users = reading.place.is_some_and(|(origin, _)| origin == Origin::User);
         let wait =
             reading.primitive.filter(|&kind| kind == WaitKind::Gil).or(reading.purpose).or(reading.primitive);
+        let wait = wait.or(reading.is_in_pool_loop.then_some(WaitKind::Barrier));
         let site = Site {
             place: reading.place.map(|(_, frame)| self.place(part, frame, catalog)),
             is_users,

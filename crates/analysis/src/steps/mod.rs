@@ -9,6 +9,7 @@ mod server;
 mod survey;
 
 pub use server::Server;
+pub(crate) use server::paired_sockets;
 pub use survey::survey;
 
 use crate::{median, seconds};
@@ -101,6 +102,7 @@ impl Steps {
                 .truncate(lengths[late..].iter().position(is_long).map_or(usize::MAX, |place| late + place));
             count = lengths.len() + 1 - first.saturating_sub(1);
         }
+        (count >= FEWEST * 2 || counted_by <= Source::Optimizer).then_some(())?;
         let window = Window { from: marks[first], to: marks[lengths.len()] };
         let steady = || lengths.iter().copied().enumerate().skip(first);
         let explained_ns: u64 = steady().map(|(_, ns)| ns.min(usual.saturating_mul(2))).sum();
@@ -131,6 +133,12 @@ impl Steps {
             window,
             slow_stretches,
         })
+    }
+
+    /// Adds steps that were only counted.
+    fn with_later(self, (count, last): (u64, u64)) -> Self {
+        let window = Window { to: self.window.to.max(last), ..self.window };
+        Self { count: self.count + count, to_seconds: seconds(window.to), window, ..self }
     }
 
     pub(crate) fn length_ns(&self) -> u64 {

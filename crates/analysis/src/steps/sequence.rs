@@ -14,13 +14,19 @@ struct Sequence {
     marker: Option<Marker>,
     marks: Vec<u64>,
     last_end: u64,
+    /// How many marks came after the most that are kept, and when the last came.
+    later: (u64, u64),
 }
 
 impl Sequence {
     fn follow(&mut self, event: &Event) {
-        if self.marker.as_mut().is_some_and(|marker| marker.is_mark(event)) && self.marks.len() < MAX_MARKS {
-            self.marks.push(event.start);
-            self.last_end = event.end;
+        if self.marker.as_mut().is_some_and(|marker| marker.is_mark(event)) {
+            if self.marks.len() < MAX_MARKS {
+                self.marks.push(event.start);
+                self.last_end = event.end;
+            } else {
+                self.later = (self.later.0 + 1, event.start);
+            }
         }
     }
 
@@ -46,7 +52,8 @@ pub struct Sequences {
 impl Sequences {
     pub fn push(&mut self, source: Source, owner: u32, event: Event) {
         let sequence = self.all.entry((source, owner)).or_default();
-        if sequence.marker.is_some() {
+        // Kernels are written as they end, so they are sorted batch by batch.
+        if sequence.marker.is_some() && source != Source::Kernels {
             return sequence.follow(&event);
         }
         sequence.kept.push(event);
@@ -65,7 +72,7 @@ impl Sequences {
         let steps = |((source, owner), mut sequence): (_, Sequence)| {
             sequence.settle(source);
             let end = (source == Source::Regions).then_some(sequence.last_end);
-            Some((owner, Steps::of(source, sequence.marks, end)?))
+            Some((owner, Steps::of(source, sequence.marks, end)?.with_later(sequence.later)))
         };
         self.all.into_iter().filter_map(steps).collect()
     }

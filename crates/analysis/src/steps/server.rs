@@ -2,15 +2,15 @@
 
 use super::{Source, Steps};
 use crate::{median, seconds};
-use rustc_hash::FxHashMap;
-use taut_recording::{ObjectKind, SyncCall, SyncObject, SyncOperation, ThreadId, Window};
+use rustc_hash::{FxHashMap, FxHashSet};
+use taut_recording::{Catalog, ObjectKind, SyncCall, SyncObject, SyncOperation, ThreadId, Window};
 
-const FEWEST_REQUESTS: usize = 8;
 /// Of connections, of requests' lengths and of waits for replies, each. Later ones are left out.
 const MAX_KEPT: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Server {
+    pub is_idle: bool,
     /// By thread: when it waited for the reply to a request of its own, as to a database. In order.
     pub replies: FxHashMap<ThreadId, Vec<(u64, u64)>>,
 }
@@ -33,6 +33,22 @@ pub struct Traffic {
     replies: usize,
     is_thinned: bool,
     has_accepted: bool,
+}
+
+/// The inodes of the local sockets whose peers are in the same part.
+pub fn paired_sockets(catalog: &Catalog) -> FxHashSet<u64> {
+    let addresses = |is_server| {
+        FxHashSet::from_iter(
+            catalog.socket_ends.iter().filter(|end| end.is_server == is_server).map(|end| end.address),
+        )
+    };
+    let (servers, clients) = (addresses(true), addresses(false));
+    catalog
+        .socket_ends
+        .iter()
+        .filter(|end| servers.contains(&end.address) && clients.contains(&end.address))
+        .map(|end| end.inode)
+        .collect()
 }
 
 impl Traffic {
@@ -62,6 +78,11 @@ impl Traffic {
         }
     }
 
+    /// Whether it sent any request of its own.
+    pub fn has_asked(&self) -> bool {
+        self.connections.iter().any(|(object, own)| object.kind == ObjectKind::Connection && !own.is_incoming)
+    }
+
     /// `is_paired` tells the inodes of local sockets whose peers are in the recording. The requests are not counted if
     /// some calls were left out.
     pub fn finish(mut self, is_paired: impl Fn(u64) -> bool) -> Option<(Server, Option<Steps>, Window)> {
@@ -77,7 +98,7 @@ impl Traffic {
                 .filter(|(object, own)| own.is_incoming && own.requests > 0 && is_from_outside(object))
         };
         let count = incoming().map(|(_, own)| own.requests).sum::<u64>();
-        (self.has_accepted && count >= FEWEST_REQUESTS as u64).then_some(())?;
+        (self.has_accepted && count > 0).then_some(())?;
         let window = incoming()
             .map(|(_, own)| own.window)
             .reduce(|a, b| Window { from: a.from.min(b.from), to: a.to.max(b.to) })?;

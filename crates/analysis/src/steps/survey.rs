@@ -2,14 +2,15 @@
 
 use super::markers::Event as Occurrence;
 use super::sequence::Sequences;
-use super::server::{Server, Traffic};
+use super::server::{Server, Traffic, paired_sockets};
 use super::{Source, Steps};
 use crate::sites::{Sites, WaitKind};
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use crate::system_code::{is_mpi_poll, starts_with_any};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::{BuildHasher, Hash};
 use taut_recording::{
-    BYTES_ATTRIBUTE, Catalog, Category, Error, Event, GPU_METRIC, Link, MetricId, ObjectKind, Part,
-    Recording, Sample, Span, SyncCall, SyncOperation, ThreadId, Window,
+    BYTES_ATTRIBUTE, Catalog, Category, Error, Event, GPU_METRIC, Link, MetricId, ObjectKind, Recording,
+    Sample, Span, SyncCall, SyncOperation, ThreadId, ThreadInfo, Window,
 };
 
 /// A region that is shorter is no step.
@@ -71,7 +72,7 @@ pub fn survey(recording: &Recording, window: Window, progress: &dyn Fn(u64)) -> 
         _ => {}
     })?;
     part.read_sync_calls(window, |call| reader.sync_call(&call))?;
-    Ok(reader.finish(part))
+    Ok(reader.finish())
 }
 
 impl Reader<'_> {
@@ -99,9 +100,11 @@ impl Reader<'_> {
                     Occurrence { detail: is_named.into(), ..own },
                 )
             }
+            // A rank that is alone calls MPI only now and then, and not in each step.
             (Category::Mpi, Some(thread))
-                if !["MPI_Test", "MPI_Init", "MPI_Finalize"].iter().any(|start| name.starts_with(start))
-                    && !name.ends_with("probe") =>
+                if catalog.job_size > 1
+                    && !is_mpi_poll(name)
+                    && !starts_with_any(name, &["MPI_Init", "MPI_Finalize"]) =>
             {
                 let attributes = || span.detail.iter().flat_map(|detail| &detail.attributes);
                 let detail = attributes()
@@ -165,29 +168,38 @@ impl Reader<'_> {
         }
     }
 
-    /// A program that Taut attached to has no record of its calls, so only its waits show that it serves.
-    fn listens(&self, part: &Part) -> bool {
-        let is_attached = !part.catalog.run.components.iter().any(|name| name == "wakeups");
-        let busiest = (0..self.cpu_ns.len()).max_by_key(|&thread| self.cpu_ns[thread]);
-        is_attached
-            && busiest
-                .is_some_and(|thread| self.listening_ns[thread] > (self.window.to - self.window.from) / 10)
+    /// A server that has no recorded request: none came, or Taut attached to it and so saw no calls.
+    fn quiet_server(&self) -> Option<Server> {
+        let catalog = self.catalog;
+        let is_listening = |(thread, &ns): (&ThreadInfo, &u64)| {
+            catalog.listeners.contains(&thread.process) && ns > (self.window.to - self.window.from) / 10
+        };
+        let is_server =
+            catalog.threads.iter().zip(&self.listening_ns).any(is_listening) && !self.traffic.has_asked();
+        // A launcher or a debugger's port listens too, while the job works.
+        let elsewhere = catalog
+            .threads
+            .iter()
+            .zip(&self.cpu_ns)
+            .filter(|(thread, _)| !catalog.listeners.contains(&thread.process));
+        let is_its_own = 2 * elsewhere.map(|(_, &ns)| u128::from(ns)).sum::<u128>()
+            <= self.cpu_ns.iter().map(|&ns| u128::from(ns)).sum();
+        let is_attached = !catalog.run.components.iter().any(|name| name == "wakeups");
+        (is_server && is_its_own).then(|| Server { is_idle: !is_attached, ..Server::default() })
     }
 
-    fn finish(self, part: &Part) -> Survey {
+    fn finish(self) -> Survey {
         /// A thread that does less of the work waits at its own pace, as a launcher does.
         const WORKING_SHARE: u64 = 8;
-        let (has_gpu_work, listens, catalog) = (self.has_gpu_work, self.listens(part), self.catalog);
-        let clients = FxHashSet::from_iter(
-            catalog.socket_ends.iter().filter(|end| !end.is_server).map(|end| end.address),
-        );
-        let paired = catalog.socket_ends.iter().filter(|end| clients.contains(&end.address));
-        let paired = FxHashSet::from_iter(paired.map(|end| end.inode));
-        let is_rank = catalog.processes.iter().any(|process| process.rank.is_some());
+        let (has_gpu_work, catalog) = (self.has_gpu_work, self.catalog);
+        let may_serve = !has_gpu_work && catalog.processes.iter().all(|process| process.rank.is_none());
+        let (quiet_server, paired) = (self.quiet_server().filter(|_| may_serve), paired_sockets(catalog));
         if let Some((server, steps, window)) =
-            self.traffic.finish(|inode| paired.contains(&inode)).filter(|_| !is_rank && !has_gpu_work)
+            self.traffic.finish(|inode| paired.contains(&inode)).filter(|_| may_serve)
         {
             return Survey { steps, server: Some((server, window)), has_gpu_work };
+        } else if let Some(server) = quiet_server {
+            return Survey { steps: None, server: Some((server, self.window)), has_gpu_work };
         }
         let most_ns = self.cpu_ns.iter().copied().max().unwrap_or(0);
         let mut all = self.sequences.finish();
@@ -199,7 +211,6 @@ impl Reader<'_> {
         let best = all
             .into_iter()
             .min_by_key(|(owner, steps)| (steps.counted_by, std::cmp::Reverse(steps.length_ns()), *owner));
-        let server = (listens && !has_gpu_work).then(|| (Server::default(), self.window));
-        Survey { steps: best.map(|(_, steps)| steps).filter(|_| server.is_none()), server, has_gpu_work }
+        Survey { steps: best.map(|(_, steps)| steps), server: None, has_gpu_work }
     }
 }

@@ -2,10 +2,13 @@
 
 use crate::build_jobs::BuildJobs;
 use crate::seconds;
-use crate::sites::{Place, RoutineId, Site, Sites, StartUp, WaitKind};
+use crate::sites::{Place, RoutineId, Site, Sites, StartUpKind, WaitKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use taut_recording::{Catalog, MetricId, ProcessId, StackId, program_name};
+
+/// An MPI program that is started alone starts one of these.
+const MPI_DAEMONS: [&str; 2] = ["orted", "prte"];
 
 #[derive(Debug, Serialize)]
 pub struct ActivityRow {
@@ -21,7 +24,7 @@ pub struct ActivityRow {
 /// All lines of a function count as one activity, and each library call as its own.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Activity {
-    StartUp(StartUp),
+    StartUp(StartUpKind),
     Spinning(Option<WaitKind>),
     Garbage,
     Compiling(String),
@@ -64,6 +67,9 @@ impl Meanings {
             BuildJobs::of(catalog),
             FxHashSet::from_iter(catalog.processes.iter().filter_map(|process| process.parent)),
         );
+        let is_daemon = |process: ProcessId| {
+            MPI_DAEMONS.contains(&&*program_name(catalog.text(catalog[process].command)))
+        };
         for (stack, metric, process, ns) in
             weights.filter(|(_, metric, ..)| [MetricId::CPU, MetricId::BLOCKED].contains(metric))
         {
@@ -71,7 +77,7 @@ impl Meanings {
             let site = self.sites[id];
             // A shell or a launcher only waits for the program.
             let is_launcher = !site.is_users
-                && parents.contains(&process)
+                && (parents.contains(&process) || is_daemon(process))
                 && matches!(site.wait, Some(WaitKind::Child | WaitKind::Poll | WaitKind::Sleep));
             let sum = match metric {
                 MetricId::CPU => self

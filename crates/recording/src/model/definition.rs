@@ -153,9 +153,10 @@ pub enum Definition {
         process: ProcessId,
         pipes: [Option<u64>; 2],
     },
-    /// What the thread's latest long wait in the kernel is for.
+    /// What the thread's long waits in the kernel are for, from this time on.
     LongWait {
         thread: ThreadId,
+        time: u64,
         awaited: Awaited,
     },
     /// What the thread's latest long call of MPI is for. A call that waits for requests has no route.
@@ -168,6 +169,8 @@ pub enum Definition {
         process: ProcessId,
         routes: Vec<Route>,
     },
+    /// The process has a TCP socket that listens for connections.
+    Listens(ProcessId),
 }
 
 impl Definition {

@@ -8,12 +8,20 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Awaited {
     Other,
+    /// A signal or a debugger has stopped it.
+    Stopped,
     /// `holder` is the id of a thread, if the word is part of one of glibc's locks or is a thread's end. Only the stack
-    /// tells whether it is.
+    /// tells whether it is. Another process may end a wait that `is_shared`.
     Futex {
         address: u64,
         holder: Option<u32>,
         has_timeout: bool,
+        is_shared: bool,
+    },
+    /// A poll with no timeout. All its descriptors are event counters or pipes within the job, but for one socket at
+    /// most, whose inode this is.
+    InnerPoll {
+        socket: Option<u64>,
     },
     /// A pid, or none for any child.
     Child(Option<u32>),

@@ -7,6 +7,8 @@ use std::ops::Index;
 /// Deeper nesting is refused, since readers keep something for each level.
 pub const MAX_SPAN_DEPTH: u32 = 1 << 24;
 
+const KEPT_LONG_WAITS: usize = 8;
+
 /// Times are nanoseconds since the recording began.
 #[derive(Debug, Default)]
 pub struct Catalog {
@@ -47,7 +49,9 @@ pub struct Catalog {
     pub affinities: BTreeMap<Option<ThreadId>, Vec<u32>>,
     pub standard_pipes: BTreeMap<ProcessId, [Option<u64>; 2]>,
     pub spin_loops: BTreeSet<LocationId>,
-    pub long_waits: BTreeMap<ThreadId, Awaited>,
+    /// The last few of each thread, each with its time.
+    pub long_waits: BTreeMap<ThreadId, Vec<(u64, Awaited)>>,
+    pub listeners: BTreeSet<ProcessId>,
     pub long_calls: BTreeMap<ThreadId, Option<Route>>,
     pub open_receives: BTreeMap<ProcessId, Vec<Route>>,
     pub warnings: Vec<String>,
@@ -332,9 +336,12 @@ impl Catalog {
             Definition::StandardPipes { process, pipes } => {
                 _ = self.standard_pipes.insert(self.check(process)?, pipes)
             }
-            Definition::LongWait { thread, awaited } => {
-                _ = self.long_waits.insert(self.check(thread)?, awaited)
+            Definition::LongWait { thread, time, awaited } => {
+                let (time, own) = (self.at(time), self.long_waits.entry(self.check(thread)?).or_default());
+                own.drain(..own.len().saturating_sub(KEPT_LONG_WAITS));
+                own.push((time, awaited));
             }
+            Definition::Listens(process) => _ = self.listeners.insert(self.check(process)?),
             Definition::LongCall { thread, route } => {
                 self.check_all(route.map(|route| route.communicator))?;
                 self.long_calls.insert(self.check(thread)?, route);
@@ -383,6 +390,7 @@ impl Catalog {
         for (_, totals) in &mut self.calls {
             [&mut totals.first_start, &mut totals.last_end].into_iter().for_each(&mut apply);
         }
+        self.long_waits.values_mut().flatten().for_each(|(time, _)| apply(time));
         for experiment in &mut self.experiments {
             [&mut experiment.start, &mut experiment.end].into_iter().for_each(&mut apply);
         }

@@ -26,6 +26,9 @@ struct Cause<'a> {
     ranks: Vec<u32>,
 }
 
+/// The remedy for collectives that do not agree.
+const SAME_COLLECTIVES: &str = "Make every rank call the same collectives, in the same order";
+
 /// A program that ended well did not hang, nor does a part of a run that ends sooner than the recording.
 pub fn find(
     recording: &Recording,
@@ -65,16 +68,16 @@ fn finding(cause: Cause, stall: &Stall, sites: &Sites) -> Finding {
             .chain
             .iter()
             .take(MAX_GROUPS)
-            .map(|(waiter, what)| waiter.sentence(&waiter.name(stall), what, sites)),
+            .map(|(waiter, what)| waiter.sentence(&waiter.name(), what, sites)),
     );
     let is_listed =
         |waiter: &&Waiter| cause.chain.iter().take(MAX_GROUPS).any(|(own, _)| std::ptr::eq(*own, *waiter));
-    waits.extend(groups(stall.notable().filter(|waiter| !is_listed(waiter)), stall, sites));
+    waits.extend(groups(stall.notable().filter(|waiter| !is_listed(waiter)), sites));
     Finding { waits, ranks: cause.ranks, ..finding }
 }
 
 /// One line for all that wait for the same thing in the same place. The smallest groups come first.
-fn groups<'a>(waiters: impl Iterator<Item = &'a Waiter<'a>>, stall: &Stall, sites: &Sites) -> Vec<String> {
+fn groups<'a>(waiters: impl Iterator<Item = &'a Waiter<'a>>, sites: &Sites) -> Vec<String> {
     let mut alike = BTreeMap::<_, Vec<&Waiter>>::new();
     waiters.for_each(|waiter| alike.entry((waiter.site.place, waiter.what())).or_default().push(waiter));
     let mut groups = Vec::from_iter(alike);
@@ -82,7 +85,7 @@ fn groups<'a>(waiters: impl Iterator<Item = &'a Waiter<'a>>, stall: &Stall, site
     let line = |((_, what), members): &((_, String), Vec<&Waiter>)| {
         let ranks = Vec::from_iter(members.iter().filter_map(|waiter| waiter.rank()));
         let who = match members[..] {
-            [only] => only.name(stall),
+            [only] => only.name(),
             _ if ranks.len() == members.len() => crate::words::ranks(ranks),
             _ => format!("{} threads", members.len()),
         };

@@ -1,16 +1,19 @@
 //! Hangs among ranks: a dead rank, collectives that do not agree, a message that nothing matches, or a rank that does not come.
 
-use super::Cause;
 use super::messages::{Collective, Messages};
-use super::stall::{STUCK_NS, Stall, Waiter};
+use super::stall::{ABANDONED_NS, STUCK_NS, Stall, Waiter};
+use super::{Cause, SAME_COLLECTIVES};
 use crate::findings::tally::ranked;
 use crate::sites::WaitKind;
 use crate::steps::Steps;
+use crate::system_code::starts_with_any;
 use crate::words::{self, capitalised};
 use std::collections::BTreeMap;
-use taut_recording::{ANY_PEER, ANY_TAG, Category, Communicator, CommunicatorKind, Error, Route, Way};
+use taut_recording::{
+    ANY_PEER, ANY_TAG, Awaited, Category, Communicator, CommunicatorKind, Error, Route, Way,
+};
 
-/// Ranks that wait for this many steps' time for one that still runs are taken to hang.
+/// Ranks that wait for this many steps' time for one that may still come are taken to hang.
 const MISSED_STEPS: f64 = 50.0;
 
 struct Job<'a> {
@@ -58,20 +61,29 @@ pub fn cause<'a>(stall: &'a Stall<'a>, steps: Option<&Steps>) -> Result<Option<C
         .map(|waiter| stall.waited_ns(waiter))
         .max()
         .unwrap_or(0);
-    let is_overdue = steps.is_some_and(|steps| {
-        longest_ns as f64 > (MISSED_STEPS * steps.median_seconds * 1e9).max(10.0 * STUCK_NS as f64)
-    });
-    if longest_ns < STUCK_NS || !stall.is_total && !is_overdue {
+    let outlasts = |step_count: f64, least_ns: u64| {
+        let usual_ns = steps.map_or(stall.time as f64 / 2.0, |steps| step_count * steps.median_seconds * 1e9);
+        longest_ns >= least_ns && longest_ns as f64 >= usual_ns
+    };
+    if longest_ns < ABANDONED_NS
+        || !stall.is_total && !(steps.is_some() && outlasts(MISSED_STEPS, 10 * STUCK_NS))
+    {
         return Ok(None);
     }
     let mut job = Job { stall, ranks, messages: Messages::of(stall.recording, stall.time)? };
     job.add_pending_collectives();
-    Ok(job
-        .dead_rank()
-        .or_else(|| job.stray_message())
-        .or_else(|| job.mismatch())
-        .or_else(|| job.skipped_on_gpu())
-        .or_else(|| job.chain()))
+    if let Some(cause) = job.stopped_rank().or_else(|| job.dead_rank()) {
+        return Ok(Some(cause));
+    }
+    // A rank that is only slow looks like one that never comes, until it is far overdue.
+    let is_overdue = outlasts(MISSED_STEPS, 2 * STUCK_NS);
+    let found = || {
+        job.stray_message()
+            .or_else(|| job.mismatch())
+            .or_else(|| job.skipped_on_gpu().filter(|_| is_overdue))
+            .or_else(|| job.chain(is_overdue))
+    };
+    Ok((longest_ns >= STUCK_NS).then(found).flatten())
 }
 
 impl<'a> Job<'a> {
@@ -122,7 +134,7 @@ impl<'a> Job<'a> {
                     .and_then(|members| members.get_mut(&rank))
             {
                 latest.push_back(Collective {
-                    number: latest.back().map_or(0, |last| last.number + 1),
+                    number: latest.back().map_or(0, |last| last.number.saturating_add(1)),
                     name,
                     bytes: None,
                 });
@@ -160,14 +172,52 @@ impl<'a> Job<'a> {
             .collect()
     }
 
+    fn stopped_rank(&self) -> Option<Cause<'a>> {
+        let ranks = Vec::from_iter(
+            self.ranks.iter().filter(|(_, waiter)| waiter.awaited == Awaited::Stopped).map(|(&rank, _)| rank),
+        );
+        let (other, _) = self
+            .waiting()
+            .find(|(_, waiter)| waiter.awaited != Awaited::Stopped)
+            .filter(|_| !ranks.is_empty())?;
+        let title = format!(
+            "The other ranks wait for {}, which a signal or a debugger has stopped.",
+            words::ranks(ranks.clone())
+        );
+        let chain = [(self.ranks[&ranks[0]], self.ranks[&ranks[0]].what())]
+            .into_iter()
+            .chain(self.links([other]))
+            .collect();
+        Some(Cause {
+            title,
+            evidence: String::new(),
+            remedy: "Let it go on, as with `kill -CONT`",
+            chain,
+            ranks,
+        })
+    }
+
+    /// Where a call's peers are not known, any rank may be one.
     fn dead_rank(&self) -> Option<Cause<'a>> {
         let dead = Vec::from_iter(
             self.stall.recording.ranks().into_iter().filter(|rank| !self.ranks.contains_key(rank)),
         );
-        let needs_dead =
-            |(_, waiter): &(u32, &'a Waiter<'a>)| self.needed(waiter).iter().any(|rank| dead.contains(rank));
-        let (first, _) =
-            self.waiting().find(needs_dead).or_else(|| self.waiting().next()).filter(|_| !dead.is_empty())?;
+        let is_dead = |rank: u32| dead.binary_search(&rank).is_ok();
+        let involves_dead = |Pending { communicator, way }| match way {
+            Way::Send { peer, .. } | Way::Receive { peer, .. } => {
+                self.job_rank(communicator, peer).is_none_or(is_dead)
+            }
+            _ => self
+                .messages
+                .collectives
+                .get(&communicator.key)
+                .is_none_or(|members| dead.iter().any(|rank| members.contains_key(rank))),
+        };
+        let needs_dead = |(_, waiter): &(u32, &'a Waiter<'a>)| {
+            let pending = self.pending(waiter);
+            pending.is_empty() || pending.into_iter().any(involves_dead)
+        };
+        let (first, _) = self.waiting().filter(|_| !dead.is_empty()).find(needs_dead)?;
         let title = format!("{} ended, and the others wait.", capitalised(&words::ranks(dead.clone())));
         let remedy = "Find out why it ended, and end the whole job when one rank fails";
         Some(Cause { title, evidence: String::new(), remedy, chain: self.links([first]), ranks: dead })
@@ -189,26 +239,22 @@ impl<'a> Job<'a> {
                 Some((rank, self.job_rank(communicator, peer)?, tag, *sent.last()?))
             })
         };
-        // A peer that is stuck in a receive of its own may only not have come to the message yet.
-        let is_past_it = |&(_, peer, ..): &(u32, u32, i32, i32)| {
-            self.ranks.get(&peer).is_none_or(|waiter| {
-                self.needed(waiter).len() != 1
-                    || self.pending(waiter).iter().all(|own| !matches!(own.way, Way::Receive { .. }))
-            })
+        // A peer that still works may yet send the right message.
+        let is_stuck = |peer| self.ranks.get(&peer).is_none_or(|&waiter| is_communicating(waiter));
+        let is_receiving = |peer| {
+            let mut pending = self.ranks.get(&peer).into_iter().flat_map(|&waiter| self.pending(waiter));
+            pending.any(|own| matches!(own.way, Way::Receive { .. }))
         };
-        let (rank, peer, wanted, sent) = self
-            .waiting()
-            .filter_map(stray)
-            .max_by_key(|found| (is_past_it(found), std::cmp::Reverse(found.0)))?;
+        let found = self.waiting().filter_map(stray).filter(|&(_, peer, ..)| is_stuck(peer));
+        let (rank, peer, wanted, sent) = found.min_by_key(|&(_, peer, ..)| is_receiving(peer))?;
+        let remedy = if is_receiving(peer) {
+            "Make the tags agree. If that message is for a later receive, have one rank send first"
+        } else {
+            "Make the tags of the send and the receive agree"
+        };
         let title = format!("Rank {rank} waits for tag {wanted} from rank {peer}, which sent tag {sent}.");
         let evidence = format!("Nothing has received the message with tag {sent}.");
-        Some(Cause {
-            title,
-            evidence,
-            remedy: "Make the tags of the send and the receive agree",
-            chain: self.links([rank, peer]),
-            ranks: vec![peer],
-        })
+        Some(Cause { title, evidence, remedy, chain: self.links([rank, peer]), ranks: vec![peer] })
     }
 
     /// The first collective in which some members made another call than the rest, or one of another size.
@@ -252,10 +298,10 @@ impl<'a> Job<'a> {
                 );
                 let evidence = format!(
                     "That is collective {} on {}, so one side skipped or added a call by then.",
-                    number + 1,
+                    number.saturating_add(1),
                     self.messages.name_of(key)
                 );
-                let remedy = "Make every rank call the same collectives, in the same order";
+                let remedy = SAME_COLLECTIVES;
                 Some(Cause { title, evidence, remedy, chain: self.links([others[0], ranks[0]]), ranks })
             })
         })
@@ -269,7 +315,7 @@ impl<'a> Job<'a> {
             .iter()
             .filter(|(key, _)| self.messages.kinds.get(key) == Some(&CommunicatorKind::Nccl));
         of_nccl.into_iter().find_map(|(&key, members)| {
-            let made = |rank: &u32| members[rank].back().map_or(0, |last| last.number + 1);
+            let made = |rank: &u32| members[rank].back().map_or(0, |last| last.number.saturating_add(1));
             let (ahead, fewest) =
                 (*members.keys().rev().max_by_key(|rank| made(rank))?, members.keys().map(made).min()?);
             let missing = members[&ahead].iter().find(|own| own.number >= fewest)?;
@@ -284,7 +330,7 @@ impl<'a> Job<'a> {
                 self.messages.name_of(key),
                 made(&ahead)
             );
-            let remedy = "Make every rank call the same collectives, in the same order";
+            let remedy = SAME_COLLECTIVES;
             Some(Cause { title, evidence, remedy, chain: self.links([ranks[0], ahead]), ranks })
         })
     }
@@ -322,8 +368,21 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// Whether a rank that waits for no other will not come. Reading or writing may take long.
+    fn is_lost(&self, rank: u32, is_overdue: bool) -> bool {
+        const LONGEST_IO_NS: u64 = 60 * STUCK_NS;
+        self.ranks.get(&rank).map_or(is_overdue, |waiter| {
+            let is_io = matches!(waiter.site.wait, Some(WaitKind::Disk | WaitKind::Read | WaitKind::Write))
+                || waiter.call.is_some_and(|(name, _)| starts_with_any(name, &["MPI_File", "MPI_Init"]));
+            let mut kin =
+                self.stall.waiters.iter().filter(|other| other.rank() == Some(rank) && !other.site.is_idle());
+            kin.all(|other| other.is_endless)
+                || is_overdue && (!is_io || self.stall.waited_ns(waiter) >= LONGEST_IO_NS)
+        })
+    }
+
     /// Follows the waits from rank to rank, until one waits for no rank or they go round.
-    fn chain(&self) -> Option<Cause<'a>> {
+    fn chain(&self, is_overdue: bool) -> Option<Cause<'a>> {
         let (mut trail, mut places) = (Vec::new(), BTreeMap::new());
         let mut next = self.waiting().next().map(|(rank, _)| rank);
         while let Some(rank) = next.filter(|rank| !places.contains_key(rank)) {
@@ -350,10 +409,7 @@ impl<'a> Job<'a> {
                     } else {
                         cycle.clone()
                     };
-                    let (title, remedy) = (
-                        "Ranks wait in different collectives.".into(),
-                        "Make every rank call the same collectives, in the same order",
-                    );
+                    let (title, remedy) = ("Ranks wait in different collectives.".into(), SAME_COLLECTIVES);
                     return Some(Cause { title, evidence, remedy, chain: self.links(cycle), ranks });
                 }
                 let title = format!("Deadlock: {} wait for each other.", words::ranks(cycle.clone()));
@@ -366,6 +422,7 @@ impl<'a> Job<'a> {
                     ranks: cycle,
                 }
             }
+            None if !self.is_lost(last, is_overdue) => return None,
             None if trail.len() == 1 => {
                 let (title, remedy) = (
                     "All ranks wait in the same place.".into(),

@@ -1,196 +1,275 @@
 //! Hangs among threads and processes: cycles of locks, joins, children and pipes, and waits that nobody is left to end.
 
-use super::Cause;
 use super::stall::{STUCK_NS, Stall, Waiter};
+use super::{Cause, MAX_GROUPS, SAME_COLLECTIVES};
 use crate::sites::WaitKind;
 use rustc_hash::{FxHashMap, FxHashSet};
-use taut_recording::Awaited;
+use taut_recording::{Awaited, ProcessId};
 
-/// The threads of a stall by part and id.
-type Index<'a> = FxHashMap<(u32, u32), &'a Waiter<'a>>;
-
-/// The id of the one thread that can end a wait. A process goes by its first thread.
-fn blocker(waiter: &Waiter) -> Option<u32> {
-    match waiter.awaited() {
-        Awaited::Futex { holder, .. } => {
-            holder.filter(|_| matches!(waiter.site.wait, Some(WaitKind::Lock | WaitKind::Join)))
-        }
-        Awaited::Child(pid) => pid.or_else(|| {
-            let is_living_child = |child: &&taut_recording::ProcessInfo| {
-                child.parent == Some(waiter.info().process)
-                    && child.end.is_none_or(|end| {
-                        Some(end) > waiter.since.map(|since| since.saturating_add(STUCK_NS))
-                    })
-            };
-            let mut children = waiter.catalog.processes.iter().filter(is_living_child);
-            children.next().filter(|_| children.next().is_none()).map(|child| child.pid)
-        }),
-        Awaited::Pipe { peer, .. } => peer,
-        Awaited::Other => None,
-    }
+struct Threads<'a> {
+    stall: &'a Stall<'a>,
+    /// By part and id. A process goes by the id of its first thread.
+    by_id: FxHashMap<(u32, u32), &'a Waiter<'a>>,
+    processes: FxHashMap<(u32, ProcessId), Process<'a>>,
 }
 
-fn what(waiter: &Waiter, other: &str) -> String {
-    match waiter.awaited() {
-        Awaited::Futex { .. } if waiter.site.wait == Some(WaitKind::Lock) => {
-            format!("waiting for a lock that {other} holds")
-        }
-        Awaited::Pipe { is_writing: true, .. } => format!("waiting for {other} to empty a full pipe"),
-        Awaited::Pipe { .. } => format!("waiting for {other} to write to a pipe, or to close it"),
-        _ => format!("waiting for {other} to end"),
-    }
+#[derive(Default)]
+struct Process<'a> {
+    /// The first thread of each living child.
+    children: Vec<&'a Waiter<'a>>,
+    /// A thread that cannot write, since a pipe is full.
+    writer: Option<&'a Waiter<'a>>,
+    /// Some thread may yet wake up, by a timer or for something outside the job.
+    may_wake: bool,
 }
 
 pub fn cause<'a>(stall: &'a Stall<'a>) -> Option<Cause<'a>> {
-    let index =
-        Index::from_iter(stall.waiters.iter().map(|waiter| ((waiter.part, waiter.info().tid), waiter)));
-    cycle(stall, &index)
-        .or_else(|| ended_holder(stall, &index))
-        .or_else(|| without_waker(stall))
-        .or_else(|| silent_peer(stall))
-}
-
-/// A cycle of locks is a hang even while other threads work. Any thread of a process may serve a pipe.
-fn cycle<'a>(stall: &'a Stall<'a>, index: &Index<'a>) -> Option<Cause<'a>> {
-    let next = |waiter: &Waiter| {
-        let other =
-            index.get(&(waiter.part, blocker(waiter).filter(|_| stall.is_stuck(waiter))?)).copied()?;
-        let has_company = || {
-            stall.waiters.iter().any(|own| own.is_kin(other) && !own.site.is_idle() && blocker(own).is_none())
-        };
-        (!matches!(waiter.awaited(), Awaited::Pipe { .. }) || !has_company()).then_some(other)
-    };
-    let mut visited = FxHashSet::default();
-    let members = stall.waiters.iter().find_map(|first| {
-        let is_new = |waiter: &&Waiter| visited.insert((waiter.part, waiter.thread));
-        let trail =
-            Vec::from_iter(std::iter::successors(Some(first), |waiter| next(waiter)).take_while(is_new));
-        let again = next(trail.last()?)?;
-        Some(trail[trail.iter().position(|waiter| std::ptr::eq(*waiter, again))?..].to_vec())
-    })?;
-    let has_pipe = members.iter().any(|waiter| matches!(waiter.awaited(), Awaited::Pipe { .. }));
-    let (title, remedy) = match members.len() {
-        _ if has_pipe => (
-            "Deadlock: processes wait for each other through a pipe.".into(),
-            "Read the pipe while waiting, and close the ends that are not used",
-        ),
-        1 => (
-            "Deadlock: a thread waits for a lock that it holds itself.".into(),
-            "Release the lock first, or make it recursive",
-        ),
-        count => (
-            format!("Deadlock: {count} threads wait for each other."),
-            "Take the locks in the same order everywhere, and hold none while joining",
-        ),
-    };
-    let link = |waiter: &'a Waiter<'a>| Some((waiter, what(waiter, &next(waiter)?.name(stall))));
-    let chain = Vec::from_iter(members.into_iter().filter_map(link));
-    let ranks = Vec::from_iter(chain.first().and_then(|(waiter, _)| waiter.rank()));
-    Some(Cause { title, evidence: String::new(), remedy, chain, ranks })
-}
-
-fn ended_holder<'a>(stall: &'a Stall<'a>, index: &Index<'a>) -> Option<Cause<'a>> {
-    let (waiter, tid) = stall.waiters.iter().find_map(|waiter| {
-        let tid =
-            blocker(waiter).filter(|_| stall.is_stuck(waiter) && waiter.site.wait == Some(WaitKind::Lock))?;
-        let holder = waiter.catalog.threads.iter().rfind(|thread| thread.tid == tid)?;
-        // A child of `fork` inherits the locks that its parent's other threads held.
-        let is_inherited = Some(holder.process) == waiter.process().parent;
-        (is_inherited || holder.process == waiter.info().process && !index.contains_key(&(waiter.part, tid)))
-            .then_some((waiter, tid))
-    })?;
-    let (title, remedy) = (
-        "A lock's holder is gone, and never released it.".into(),
-        "Release the lock on every path, and fork only while no lock is held",
-    );
-    Some(Cause {
-        title,
-        evidence: String::new(),
-        remedy,
-        chain: vec![(waiter, what(waiter, &format!("thread {tid}")))],
-        ranks: Vec::from_iter(waiter.rank()),
+    let by_id = stall.waiters.iter().map(|waiter| ((waiter.part, waiter.info().tid), waiter)).collect();
+    let mut threads = Threads { stall, by_id, processes: FxHashMap::default() };
+    for waiter in &stall.waiters {
+        let own = threads.processes.entry(waiter.process_key()).or_default();
+        own.may_wake |= !waiter.is_endless;
+        own.writer =
+            own.writer.or(matches!(waiter.awaited, Awaited::Pipe { is_writing: true, .. }).then_some(waiter));
+        if let Some(parent) = waiter.process().parent.filter(|_| waiter.info().index == 0) {
+            threads.processes.entry((waiter.part, parent)).or_default().children.push(waiter);
+        }
+    }
+    let proven = threads.cycle().or_else(|| threads.ended_holder());
+    proven.or_else(|| {
+        stall.is_total.then(|| {
+            threads.unreleased_locks().or_else(|| threads.collectives()).or_else(|| threads.standstill())
+        })?
     })
 }
 
-/// Python's and Rust's locks do not say who holds them. But a wait never ends if no thread is left that could end it.
-fn without_waker<'a>(stall: &'a Stall<'a>) -> Option<Cause<'a>> {
-    use WaitKind::*;
-    let is_endless = |waiter: &Waiter| {
-        let is_untimed = matches!(waiter.awaited(), Awaited::Futex { has_timeout: false, .. });
-        stall.is_stuck(waiter) && (is_untimed || blocker(waiter).is_some())
-    };
-    let may_wake = Vec::from_iter(stall.waiters.iter().filter(|waiter| !is_endless(waiter)));
-    let is_lock = |waiter: &&Waiter| {
-        is_endless(waiter)
-            && matches!(waiter.site.wait, Some(Lock) | None)
-            && matches!(waiter.awaited(), Awaited::Futex { .. })
-    };
-    let locks = Vec::from_iter(stall.notable().filter(is_lock));
-    let address =
-        |waiter: &&Waiter| if let Awaited::Futex { address, .. } = waiter.awaited() { address } else { 0 };
-    let is_cycle =
-        locks.iter().any(|waiter| waiter.is_kin(locks[0]) && address(waiter) != address(&locks[0]));
-    // A library's own thread holds none of the user's locks, and a timer is seldom what two locks wait for.
-    let may_release = |waiter: &&Waiter| {
-        waiter.is_kin(locks[0]) && !waiter.site.is_in_pool && !(is_cycle && waiter.site.wait == Some(Sleep))
-    };
-    let (title, evidence, remedy, waiters) = if !stall.is_total {
-        return None;
-    } else if !locks.is_empty() && !may_wake.iter().any(may_release) {
+fn cause_of<'a>(
+    title: &str,
+    evidence: &str,
+    remedy: &'static str,
+    waiters: Vec<&'a Waiter<'a>>,
+) -> Option<Cause<'a>> {
+    let ranks = Vec::from_iter(waiters.first()?.rank());
+    let chain = waiters.into_iter().take(MAX_GROUPS).map(|waiter| (waiter, waiter.what())).collect();
+    Some(Cause { title: title.into(), evidence: evidence.into(), remedy, chain, ranks })
+}
+
+/// The id of the thread that holds the lock that a thread waits for, or that it joins.
+fn holder(waiter: &Waiter) -> Option<u32> {
+    let Awaited::Futex { holder, .. } = waiter.awaited else { return None };
+    holder.filter(|_| waiter.is_endless && matches!(waiter.site.wait, Some(WaitKind::Lock | WaitKind::Join)))
+}
+
+fn what(waiter: &Waiter, other: &Waiter) -> String {
+    match waiter.awaited {
+        Awaited::Futex { .. } if waiter.site.wait == Some(WaitKind::Lock) => {
+            format!("waiting for a lock that {} holds", other.name())
+        }
+        Awaited::Futex { .. } => format!("waiting for {} to end", other.name()),
+        Awaited::Pipe { is_writing: true, .. } => {
+            format!("waiting for {} to empty a full pipe", other.process_name())
+        }
+        Awaited::Pipe { .. } => {
+            format!("waiting for {} to write to a pipe, or to close it", other.process_name())
+        }
+        _ => format!("waiting for {} to end", other.process_name()),
+    }
+}
+
+impl<'a> Threads<'a> {
+    /// The one thread that must go on before this one can. Any thread of a process may serve a pipe.
+    fn blocker(&self, waiter: &Waiter) -> Option<&'a Waiter<'a>> {
+        let with_id = |id: u32| self.by_id.get(&(waiter.part, id)).copied();
+        let process = |waiter: &Waiter| &self.processes[&waiter.process_key()];
+        let child = match waiter.awaited {
+            _ if !waiter.is_endless => return None,
+            Awaited::Pipe { peer, .. } => return with_id(peer?).filter(|peer| !process(peer).may_wake),
+            Awaited::Child(Some(pid)) => with_id(pid)?,
+            Awaited::Child(None) => {
+                if let [only] = process(waiter).children[..] {
+                    only
+                } else {
+                    return None;
+                }
+            }
+            _ => return with_id(holder(waiter)?),
+        };
+        Some(process(child).writer.filter(|_| !process(child).may_wake).unwrap_or(child))
+    }
+
+    /// A cycle is a hang even while other threads work.
+    fn cycle(&self) -> Option<Cause<'a>> {
+        let mut visited = FxHashSet::default();
+        let members = self.stall.waiters.iter().find_map(|first| {
+            let is_new = |waiter: &&Waiter| visited.insert((waiter.part, waiter.thread));
+            let trail = Vec::from_iter(
+                std::iter::successors(Some(first), |waiter| self.blocker(waiter)).take_while(is_new),
+            );
+            let again = self.blocker(trail.last()?)?;
+            Some(trail[trail.iter().position(|waiter| std::ptr::eq(*waiter, again))?..].to_vec())
+        })?;
+        let has_pipe = members.iter().any(|waiter| matches!(waiter.awaited, Awaited::Pipe { .. }));
+        let (title, remedy) = match members.len() {
+            _ if has_pipe => (
+                "Deadlock: processes wait for each other through a pipe.".into(),
+                "Read the pipe or the queue before waiting, and close the ends that are not used",
+            ),
+            1 => (
+                "Deadlock: a thread waits for a lock that it holds itself.".into(),
+                "Release the lock first, or make it recursive",
+            ),
+            count => (
+                format!("Deadlock: {count} threads wait for each other."),
+                "Take the locks in the same order everywhere, and hold none while joining",
+            ),
+        };
+        let chain = members
+            .iter()
+            .take(MAX_GROUPS)
+            .filter_map(|&waiter| Some((waiter, what(waiter, self.blocker(waiter)?))));
+        Some(Cause {
+            title,
+            evidence: String::new(),
+            remedy,
+            chain: chain.collect(),
+            ranks: Vec::from_iter(members[0].rank()),
+        })
+    }
+
+    /// A child of `fork` has no thread for the locks that its parent's other threads held.
+    fn ended_holder(&self) -> Option<Cause<'a>> {
+        let is_abandoned = |waiter: &&Waiter| {
+            let is_private = matches!(waiter.awaited, Awaited::Futex { is_shared: false, .. })
+                && waiter.site.wait == Some(WaitKind::Lock);
+            let is_gone = |tid| {
+                self.by_id
+                    .get(&(waiter.part, tid))
+                    .is_none_or(|other| other.process_key() != waiter.process_key())
+            };
+            is_private && holder(waiter).is_some_and(is_gone)
+        };
+        let waiter = self.stall.waiters.iter().find(is_abandoned)?;
+        let tid =
+            holder(waiter).filter(|&tid| waiter.catalog.threads.iter().any(|thread| thread.tid == tid))?;
+        let remedy = "Release the lock on every path, and fork only while no lock is held";
+        cause_of(
+            "A lock's holder is gone, and never released it.",
+            &format!("That was thread {tid}."),
+            remedy,
+            vec![waiter],
+        )
+    }
+
+    /// Python's and Rust's locks do not say who holds them. But one is never released if no thread is left to do it.
+    fn unreleased_locks(&self) -> Option<Cause<'a>> {
+        let address = |waiter: &Waiter| {
+            if let Awaited::Futex { address, is_shared: false, .. } = waiter.awaited {
+                Some(address)
+            } else {
+                None
+            }
+        };
+        // Without libc's debug information, a wait for one of Python's locks has no name, and no call after the line.
+        let is_lock = |waiter: &Waiter| {
+            waiter
+                .site
+                .wait
+                .map_or(waiter.site.is_users && waiter.site.call.is_none(), |kind| kind == WaitKind::Lock)
+        };
+        let mut locks = Vec::from_iter(
+            self.stall
+                .notable()
+                .filter(|waiter| waiter.is_endless && is_lock(waiter) && address(waiter).is_some()),
+        );
+        let (process, first) = locks.first().map(|first| (first.process_key(), address(first)))?;
+        locks.retain(|waiter| waiter.process_key() == process);
+        let is_cycle = locks.iter().any(|waiter| address(waiter) != first);
+        // A timer, or a library's idle thread, is seldom what two locks wait for.
+        let is_bystander = |waiter: &Waiter| {
+            is_cycle
+                && (waiter.site.is_idle()
+                    || matches!(waiter.site.wait, Some(WaitKind::Sleep | WaitKind::Signal | WaitKind::Join)))
+        };
+        let mut kin = self.stall.waiters.iter().filter(|waiter| waiter.process_key() == process);
+        kin.all(|waiter| {
+            waiter.is_endless && matches!(waiter.awaited, Awaited::Futex { .. }) || is_bystander(waiter)
+        })
+        .then_some(())?;
         let evidence = "These locks do not record their holders, but no other thread could release them.";
         match is_cycle {
-            true => (
+            true => cause_of(
                 "Deadlock: threads wait for each other's locks.",
                 evidence,
                 "Take the locks in the same order everywhere",
                 locks,
             ),
-            false => (
+            false => cause_of(
                 "Deadlock: a lock is never released.",
                 evidence,
                 "Release the lock on every path, and do not take it twice",
                 locks,
             ),
         }
-    } else if may_wake.iter().all(|waiter| waiter.site.wait == Some(Child)) {
-        let mut waiters =
-            Vec::from_iter(stall.notable().filter(|waiter| !matches!(waiter.site.wait, Some(Join | Child))));
-        waiters.sort_by_key(|waiter| std::cmp::Reverse(waiter.since));
-        waiters.truncate(1);
-        (
-            "Every thread waits, and none is left to wake another.",
-            "",
-            "Find the signal or the item that was never sent",
-            waiters,
-        )
-    } else {
-        return None;
-    };
-    let chain = Vec::from_iter(waiters.into_iter().map(|waiter| (waiter, waiter.what())));
-    let ranks = Vec::from_iter(chain.first()?.0.rank());
-    Some(Cause { title: title.into(), evidence: evidence.into(), remedy, chain, ranks })
-}
+    }
 
-/// A client whose peer does not answer. A server that waits for requests is only idle.
-fn silent_peer<'a>(stall: &'a Stall<'a>) -> Option<Cause<'a>> {
-    let is_listening = |waiter: &Waiter| {
-        matches!(waiter.site.wait, Some(WaitKind::Accept | WaitKind::Poll)) && !waiter.site.is_in_pool
-    };
-    let is_long = |waiter: &&Waiter| {
-        stall.waited_ns(waiter) >= (2 * STUCK_NS).max(stall.time.saturating_sub(waiter.process().start) / 2)
-    };
-    let waiter = stall
-        .notable()
-        .filter(is_long)
-        .find(|waiter| waiter.site.wait == Some(WaitKind::Network) && waiter.info().index == 0)?;
-    let (title, remedy) =
-        ("A peer does not answer.".into(), "Check that the peer is alive, and give the call a timeout");
-    let cause = Cause {
-        title,
-        evidence: String::new(),
-        remedy,
-        chain: vec![(waiter, waiter.what())],
-        ranks: Vec::new(),
-    };
-    (stall.is_total && !stall.waiters.iter().any(is_listening)).then_some(cause)
+    /// Processes that use Gloo, and that no launcher gave ranks.
+    fn collectives(&self) -> Option<Cause<'a>> {
+        let is_collective = |waiter: &Waiter| waiter.site.wait == Some(WaitKind::Collective);
+        let members = FxHashSet::from_iter(
+            self.stall.waiters.iter().filter(|waiter| is_collective(waiter)).map(Waiter::process_key),
+        );
+        let mut own =
+            Vec::from_iter(self.stall.notable().filter(|waiter| members.contains(&waiter.process_key())));
+        own.sort_by_key(|waiter| is_collective(waiter));
+        let is_stuck = |waiter: &&Waiter| {
+            waiter.is_endless || is_collective(waiter) && self.stall.waited_ns(waiter) >= 2 * STUCK_NS
+        };
+        (members.len() > 1 && own.iter().all(is_stuck) && is_collective(own.last()?)).then_some(())?;
+        match is_collective(own[0]) {
+            true if own.iter().all(|waiter| waiter.site.place == own[0].site.place) => None,
+            true => cause_of("Processes wait in different collectives.", "", SAME_COLLECTIVES, own),
+            false => cause_of(
+                "A process does not come to the collective that the others wait in.",
+                "",
+                SAME_COLLECTIVES,
+                vec![own[0]],
+            ),
+        }
+    }
+
+    /// No thread of the job waits for a timer or for anything outside it.
+    fn standstill(&self) -> Option<Cause<'a>> {
+        // `timeout` and its kin wait for their child or for a signal.
+        self.stall
+            .waiters
+            .iter()
+            .all(|waiter| waiter.is_endless || waiter.site.wait == Some(WaitKind::Child))
+            .then_some(())?;
+        let waiter = self.stall.notable().max_by_key(|waiter| {
+            (!matches!(waiter.site.wait, Some(WaitKind::Join | WaitKind::Child)), waiter.since)
+        })?;
+        let is_near = |end: u64| {
+            Some(end) > waiter.since.map(|since| since.saturating_sub(STUCK_NS / 10)) && end < self.stall.time
+        };
+        let ended = waiter
+            .catalog
+            .threads
+            .iter()
+            .filter(|thread| !thread.is_helper && thread.end.is_some_and(is_near))
+            .max_by_key(|thread| thread.end);
+        let ended = ended.map(|thread| {
+            format!(
+                "{} {} ended as the wait began, or after.",
+                if thread.index == 0 { "Process" } else { "Thread" },
+                thread.tid
+            )
+        });
+        let remedy = "Find the signal or the item that was never sent, or the worker that died";
+        cause_of(
+            "Every thread waits, and none is left to wake another.",
+            &ended.unwrap_or_default(),
+            remedy,
+            vec![waiter],
+        )
+    }
 }

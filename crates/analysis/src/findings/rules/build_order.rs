@@ -49,7 +49,8 @@ impl Rule for BuildOrder {
             return Vec::new();
         }
         let load = Load::of(jobs.iter().map(|job| (job.start, job.end)));
-        let slots = jobs.iter().map(|job| load.at(job.start + 1)).max().unwrap_or(0).min(self.cores);
+        let slots =
+            jobs.iter().map(|job| load.at(job.start.saturating_add(1))).max().unwrap_or(0).min(self.cores);
         let (all_ns, longest_ns) =
             (jobs.iter().map(length_ns).sum::<f64>(), jobs.iter().map(length_ns).fold(0.0, f64::max));
         if slots > 1 {
@@ -86,7 +87,7 @@ fn late_job(jobs: &[BuildJob], load: &Load, slots: usize, totals: &Totals) -> Op
     totals.is_notable(alone_ns).then_some(())?;
     let (spread_ns, late_ns) =
         (alone_ns * (1.0 - 1.0 / slots as f64), (job.start - jobs.iter().map(|job| job.start).min()?) as f64);
-    let can_start_first = load.at(job.start + 1) > 1 && late_ns > spread_ns / 2.0;
+    let can_start_first = load.at(job.start.saturating_add(1)) > 1 && late_ns > spread_ns / 2.0;
     let (saved_ns, remedy) = match can_start_first {
         true => (spread_ns.min(late_ns), "Start it first, by naming it first among the prerequisites".into()),
         false => (spread_ns, format!("Split it, or let it use {slots} threads")),

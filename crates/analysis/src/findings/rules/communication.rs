@@ -93,7 +93,7 @@ impl Rule for Communication {
             ..LATENCY_NS => "Send fewer and larger messages, or overlap them with work",
             _ => "Send less, or overlap the transfers with work",
         };
-        let title = format!("Transfers between ranks take {} of the time.", totals.share(all_ns));
+        let title = format!("Transfers between ranks take {}.", totals.share(all_ns));
         let site = self.callers.get(name).and_then(Tally::top_line);
         vec![Proposal::new(
             Finding::new(Kind::Communication, title, evidence, remedy).at(site, totals.sites),

@@ -1,9 +1,9 @@
 //! When the host launches GPU work and when it waits for it, for the three rules on idle GPUs.
 
+use super::Totals;
 use crate::findings::view::View;
 use crate::intervals::{covered_ns, union};
 use crate::replay::TimeKind;
-use crate::words;
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
@@ -68,7 +68,7 @@ impl GpuUse {
         }
     }
 
-    pub fn sentence(&self) -> String {
-        format!("The GPU is busy {} of the time.", words::share(self.busy_ns, self.whole_ns))
+    pub fn sentence(&self, totals: &Totals) -> String {
+        format!("The GPU is busy for {}.", totals.share(totals.whole_ns * self.busy_ns / self.whole_ns))
     }
 }

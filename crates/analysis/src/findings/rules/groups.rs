@@ -1,8 +1,9 @@
 //! Ranks, teams and workers that are meant to share one piece of work.
 
+use crate::findings::load::Load;
 use crate::findings::tally::heaviest;
 use crate::findings::view::{Sited, View};
-use crate::intervals::union;
+use crate::intervals::{is_within, union};
 use crate::sites::WaitKind;
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
@@ -34,13 +35,31 @@ pub fn holds_up(own: &Sited) -> bool {
             && matches!(own.site.wait, Some(Sleep | Disk | Read | Write))
 }
 
+impl Group {
+    /// Threads that only ever take turns are held back by something else than their shares of the work.
+    pub fn works_at_once(&self, view: &View) -> bool {
+        const FEWEST_SAMPLES: usize = 8;
+        let load = Load::of_work(view, self.members.iter().map(|lanes| lanes[0]));
+        let work = |lanes: &Vec<usize>| {
+            Vec::from_iter(
+                view.samples(lanes[0])
+                    .filter(|own| holds_up(own) && is_within(&self.stretches, own.sample.time)),
+            )
+        };
+        let mut shares = Vec::from_iter(self.members.iter().map(work));
+        shares.sort_by_key(Vec::len);
+        let Some((longest, others)) = shares.split_last() else { return false };
+        let is_beside = |own: &&Sited| own.sample.is_blocked || load.at(own.sample.time) > 1;
+        let has_enough = longest.len() >= FEWEST_SAMPLES || longest.iter().any(|own| own.sample.is_blocked);
+        has_enough
+            && 2 * others.iter().flatten().filter(is_beside).count() >= others.iter().map(Vec::len).sum()
+    }
+}
+
 pub fn groups(view: &View) -> Vec<Group> {
     let teams = teams(view);
     let in_teams = FxHashSet::from_iter(teams.iter().flat_map(|team| team.members.concat()));
-    let is_free = |lane: &usize| {
-        !in_teams.contains(lane)
-            && view.run.build_job(view.part(*lane), view.segment.processes[*lane]).is_none()
-    };
+    let is_free = |lane: &usize| !in_teams.contains(lane) && !view.is_compiling(*lane);
     let workers = workers(view, view.threads().filter(is_free));
     ranks(view).into_iter().chain(teams).chain(workers).collect()
 }

@@ -167,7 +167,7 @@ impl HotCode {
         let (own, sites) = (self.code.only(|site| topic.has(site)), totals.sites);
         let site = own.top_line().unwrap_or_default();
         let name = if topic.line.is_some() { call_of(&site, sites) } else { name_of(&site, sites) };
-        let mut evidence = format!("It runs for {} of it", time_of_ns(ns));
+        let mut evidence = format!("It runs for {} in all", time_of_ns(ns));
         let callers =
             ranked(own.iter().filter_map(|(site, ns)| Some((sites.name(site.caller?.routine)?, ns))));
         let callers = Vec::from_iter(callers.into_iter().take(3).filter(|&(_, own_ns)| own_ns >= ns / 10.0));
@@ -184,7 +184,7 @@ impl HotCode {
         if garbage_ns >= ns / 5.0 {
             evidence += &format!(". {} of that is garbage collection", words::share(garbage_ns, ns));
         }
-        let title = format!("{} takes {} of the time.", words::capitalised(&name), totals.share(ns));
+        let title = format!("{} takes {}.", words::capitalised(&name), totals.share(ns));
         let remedy = if site.is_users && topic.line.is_none() {
             "Make it twice as fast"
         } else {
@@ -209,7 +209,7 @@ fn of_program(wanted: Program, ns: f64, totals: &Totals) -> Proposal {
         }
         Program::Unnamed(name) => (name, "The program", "Give it half the work"),
     };
-    let title = format!("{what} `{name}` takes {} of the time.", totals.share(ns));
+    let title = format!("{what} `{name}` takes {}.", totals.share(ns));
     let finding =
         Finding::new(Kind::HotCode, title, format!("The run waits for it for {}.", time_of_ns(ns)), remedy);
     let finding = Finding { file: matches!(wanted, Program::Compiling(_)).then(|| name.clone()), ..finding }
@@ -226,7 +226,7 @@ fn of_kernel(name: &str, kernel: &Kernel, totals: &Totals) -> Proposal {
         true => ("GPU's", "Copy half as much, or from pinned memory"),
         false => ("kernel", "Make it twice as fast; `--gpu-counters all` shows what limits it"),
     };
-    let title = format!("The {what} `{name}` takes {} of the time.", totals.share(kernel.critical_ns));
+    let title = format!("The {what} `{name}` takes {}.", totals.share(kernel.critical_ns));
     let mean = time_of_ns(kernel.total_ns / kernel.count as f64);
     let evidence =
         format!("It runs {}, for {mean} on average.", words::counted(kernel.count as usize, "time", "times"));

@@ -39,6 +39,13 @@ struct Evened {
     idle_ns: f64,
 }
 
+fn uneven_groups(view: &View) -> Vec<Group> {
+    groups(view)
+        .into_iter()
+        .filter(|group| group.kind != GroupKind::Workers || group.works_at_once(view))
+        .collect()
+}
+
 fn key(group: &Group, own: &Sited) -> Option<RoutineId> {
     own.site.routine().filter(|_| group.kind != GroupKind::Team)
 }
@@ -86,7 +93,7 @@ fn evened(view: &View, group: &Group) -> Evened {
 
 fn spread_evenly(view: &View, kind: GroupKind) -> Change {
     let all = Vec::from_iter(
-        groups(view)
+        uneven_groups(view)
             .into_iter()
             .filter(|group| group.kind == kind)
             .map(|group| (evened(view, &group), group)),
@@ -106,7 +113,7 @@ fn spread_evenly(view: &View, kind: GroupKind) -> Change {
 
 impl Rule for Imbalance {
     fn observe(&mut self, view: &View, _: &Critical) {
-        for group in groups(view) {
+        for group in uneven_groups(view) {
             let (evened, surplus) = (evened(view, &group), self.0.entry(group.kind).or_default());
             (surplus.work_ns, surplus.idle_ns) =
                 (surplus.work_ns + evened.work_ns, surplus.idle_ns + evened.idle_ns);
@@ -156,7 +163,7 @@ impl Surplus {
             ),
         };
         let evidence = format!(
-            "{who} works {} longer than the mean of {}{}. On average all {} are idle {} of the time.",
+            "{who} works {} longer than the mean of {}{}. On average all {} are idle for {} of their time.",
             time_of_ns(most_ns),
             time_of_ns(self.work_ns),
             site.map(|site| format!(", in {}", name_of(&site, totals.sites))).unwrap_or_default(),

@@ -7,15 +7,13 @@ use crate::findings::tally::{Tally, call_of, heaviest, ranked};
 use crate::findings::view::Sited;
 use crate::findings::view::View;
 use crate::sites::{Place, Site, WaitKind};
-use crate::words::{counted, time_of_ns};
-use rustc_hash::FxHashMap;
+use crate::words::time_of_ns;
 
 const CANDIDATES: usize = 2;
 
 #[derive(Default)]
 pub struct Io {
     waits: Tally,
-    counts: FxHashMap<Option<Place>, usize>,
 }
 
 fn is_outward(site: &Site) -> bool {
@@ -29,7 +27,6 @@ impl Rule for Io {
         for (own, ns) in critical.samples().filter(|(own, _)| own.sample.is_blocked && is_outward(&own.site))
         {
             self.waits.add(own.site, ns);
-            *self.counts.entry(own.site.place).or_default() += 1;
         }
     }
 
@@ -65,12 +62,7 @@ impl Io {
         };
         let site = own.top_line();
         let call = site.map(|site| format!(" in {}", call_of(&site, totals.sites))).unwrap_or_default();
-        let (count, share) = (self.counts[&place], totals.share(ns));
-        let evidence = format!(
-            "It waits{call} for {}, or {share} of the time, in {}.",
-            time_of_ns(ns),
-            counted(count, "wait", "waits")
-        );
+        let evidence = format!("It waits{call} for {}, or {}.", time_of_ns(ns), totals.share(ns));
         let subject = place.map_or("", |place| &totals.sites[place.routine].name);
         let finding =
             Finding::new(Kind::Io, title.into(), evidence, remedy).at(site, totals.sites).about(subject);
@@ -82,6 +74,12 @@ impl Io {
         let proposal =
             Proposal::new(finding, move |view| view.without(|own| is_there(&own) && is_outward(&own.site)));
         let yields_to = &[(Kind::Imbalance, 0.4), (Kind::StarvedGpu, 0.8), (Kind::LockContention, 0.45)];
-        Some(Proposal { sure_share: 0.9, at_best: Some(at_best), yields_to, ..proposal })
+        Some(Proposal {
+            sure_share: 0.9,
+            explains: Vec::from_iter(site.filter(|site| site.call.is_some()).and_then(|site| site.routine())),
+            at_best: Some(at_best),
+            yields_to,
+            ..proposal
+        })
     }
 }

@@ -61,8 +61,10 @@ impl Rule for LaunchBound {
         let [kernel_ns, host_ns] =
             [self.gpu.work_ns, self.launching_ns].map(|ns| ns / self.gpu.launches.max(1) as f64);
         let (kernel, host) = (time_of_ns(kernel_ns), time_of_ns(host_ns));
-        let evidence =
-            format!("{} Kernels average {kernel}, and the host takes {host} for each.", self.gpu.sentence());
+        let evidence = format!(
+            "{} Kernels average {kernel}, and the host takes {host} for each.",
+            self.gpu.sentence(totals)
+        );
         let remedy = "Capture the step as a graph, compile it, or give each kernel more work";
         let finding = Finding::new(Kind::LaunchBound, "The GPU waits for launches.".into(), evidence, remedy);
         let factor = (GRAPH_NODE_NS / host_ns).min(1.0);

@@ -11,14 +11,14 @@ mod imbalance;
 mod io;
 mod launch_bound;
 mod locks;
-pub mod oversubscription;
+mod oversubscription;
 mod serial_phase;
 pub mod start_up;
 mod starved_gpu;
 mod synchronisation;
 
 use super::critical::Critical;
-use super::finding::Proposal;
+use super::finding::{Proposal, Scope};
 use super::run::Run;
 use super::view::View;
 use crate::sites::Sites;
@@ -29,6 +29,7 @@ pub struct Totals<'a> {
     pub sites: &'a Sites,
     /// All the time that matters.
     pub whole_ns: f64,
+    pub scope: Scope,
 }
 
 impl Totals<'_> {
@@ -37,8 +38,14 @@ impl Totals<'_> {
         ns >= 0.05 * self.whole_ns
     }
 
+    /// Such as "40% of a step".
     fn share(&self, ns: f64) -> String {
-        crate::words::share(ns, self.whole_ns)
+        let whole = match self.scope {
+            Scope::Run => "the time",
+            Scope::Steps => "a step",
+            Scope::Requests => "a request's time",
+        };
+        format!("{} of {whole}", crate::words::share(ns, self.whole_ns))
     }
 }
 
@@ -61,6 +68,6 @@ pub fn all() -> Vec<Box<dyn Rule>> {
         Box::<locks::Locks>::default(),
         Box::<oversubscription::Oversubscription>::default(),
         Box::<io::Io>::default(),
-        Box::<start_up::StartUp>::default(),
+        Box::<start_up::StartUpTime>::default(),
     ]
 }

@@ -14,6 +14,8 @@ use rustc_hash::FxHashMap;
 /// A woken thread that takes longer to run has waited for a core.
 const WAKING_NS: u64 = 200_000;
 
+const LONGEST_WAKING_NS: u64 = 100_000_000;
+
 #[derive(Default)]
 pub struct Oversubscription {
     /// The critical time without a core, by what had the cores.
@@ -28,7 +30,7 @@ pub struct Oversubscription {
 }
 
 /// The stretches of a lane's critical time in which it had no core, and the share of each that is critical.
-pub fn without_core<'a>(
+fn without_core<'a>(
     view: &'a View,
     critical: &'a Critical,
     lane: usize,
@@ -40,7 +42,8 @@ pub fn without_core<'a>(
             if graph.nodes[node].is_work { graph.stretch(node) } else { tail(graph, node) },
         );
         let is_waking = !own.is_work && own.kind == TimeKind::WaitingForCpu;
-        let late = (is_waking && end - start > WAKING_NS).then(|| (start + WAKING_NS, end));
+        let late = (is_waking && (WAKING_NS..LONGEST_WAKING_NS).contains(&(end - start)))
+            .then(|| (start + WAKING_NS, end));
         let later = preempted[preempted.partition_point(|stretch| stretch.1 <= start)..].iter();
         let inside = later
             .take_while(move |stretch| stretch.0 < end && !is_waking)
@@ -67,13 +70,15 @@ impl Rule for Oversubscription {
                 });
                 let (ns, time) = (share * (end - start) as f64, start.midpoint(end));
                 // A thread that is preempted is in the middle of its work, and counts in the load already.
-                let others = working.at(time).saturating_sub(usize::from(preempted.with((start, end)) > 0));
+                let is_preempted = preempted.with((start, end)) > 0;
+                let others = working.at(time).saturating_sub(usize::from(is_preempted));
                 if others >= cores {
                     (self.for_threads_ns, self.thread_ns, self.cores) =
                         (self.for_threads_ns + ns, self.thread_ns + ns * (others + 1) as f64, cores);
                 } else if others + spinners.at(time) >= cores {
                     (self.for_spinning_ns, self.cores) = (self.for_spinning_ns + ns, cores);
-                } else {
+                } else if is_preempted {
+                    // A late wake-up with cores to spare may have any cause.
                     self.for_others_ns += ns;
                 }
             }
@@ -87,8 +92,7 @@ impl Rule for Oversubscription {
 
     fn propose(&self, totals: &Totals) -> Vec<Proposal> {
         let (cores, sites) = (counted(self.cores, "core", "cores"), totals.sites);
-        let waiting =
-            |ns| format!("Threads are ready and have no core for {} of the time.", totals.share(ns));
+        let waiting = |ns| format!("Threads are ready and have no core for {}.", totals.share(ns));
         let for_others_ns = self.for_others_ns - totals.run.collector_ns();
         let most_ns = self.for_threads_ns.max(self.for_spinning_ns).max(for_others_ns);
         let finding = |title: &str, evidence, remedy: String| {

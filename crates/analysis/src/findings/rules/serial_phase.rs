@@ -43,7 +43,7 @@ impl Rule for SerialPhase {
         );
         let is_own = |lane: usize| {
             let (part, process) = (view.part(lane), view.segment.processes[lane]);
-            view.run.build_job(part, process).is_none() && !view.run.stages[part as usize].contains(&process)
+            !view.is_compiling(lane) && !view.run.stages[part as usize].contains(&process)
         };
         for (own, ns) in critical.samples().filter(|(own, _)| own.is_work() && is_own(own.lane)) {
             match loads[&view.process(own.lane).rank].at(own.sample.time).min(view.cores(own.lane)) {
@@ -81,7 +81,7 @@ impl Rule for SerialPhase {
         let width = (self.thread_ns / self.parallel_ns).round();
         let title = format!("{} runs alone while other cores idle.", crate::words::capitalised(&name));
         let evidence = format!(
-            "That takes {}, or {} of the time. Elsewhere {width} threads work at once.",
+            "That takes {}, or {}. Elsewhere {width} threads work at once.",
             time_of_ns(own.total()),
             totals.share(own.total())
         );

@@ -5,7 +5,7 @@ use crate::findings::critical::Critical;
 use crate::findings::finding::{Finding, Kind, Proposal};
 use crate::findings::tally::{Tally, location_of};
 use crate::findings::view::View;
-use crate::sites::{self, Sites};
+use crate::sites::{Sites, StartUpKind};
 use crate::words::{self, time_of_ns};
 
 /// Every program takes a moment to start.
@@ -13,10 +13,10 @@ pub const SHORTEST_NS: f64 = 200e6;
 
 /// Where the critical time goes.
 #[derive(Default)]
-pub struct StartUp(Tally);
+pub struct StartUpTime(Tally);
 
-impl StartUp {
-    pub fn ns_of(&self, kind: sites::StartUp) -> f64 {
+impl StartUpTime {
+    pub fn ns_of(&self, kind: StartUpKind) -> f64 {
         self.0.only(|site| site.start_up == Some(kind)).total()
     }
 
@@ -26,7 +26,7 @@ impl StartUp {
 
     /// `with_rest`: all that was observed is start-up, whatever it does.
     pub fn finding(&self, all_ns: f64, run_ns: f64, with_rest: bool, sites: &Sites) -> Finding {
-        use sites::StartUp::*;
+        use StartUpKind::*;
         let rest = self.0.only(|site| site.start_up.is_none() && with_rest);
         let other = rest
             .top()
@@ -57,7 +57,7 @@ impl StartUp {
     }
 }
 
-impl Rule for StartUp {
+impl Rule for StartUpTime {
     fn observe(&mut self, _: &View, critical: &Critical) {
         critical.samples().for_each(|(own, ns)| self.0.add(own.site, ns));
     }

@@ -57,7 +57,7 @@ impl Rule for StarvedGpu {
         let leaders = self.causes.leaders(totals.whole_ns, sites);
         let evidence = format!(
             "{} {who} hold{} it up in {leaders}{call}.",
-            self.gpu.sentence(),
+            self.gpu.sentence(totals),
             if who.starts_with("The") { "s" } else { "" }
         );
         let mut finding =

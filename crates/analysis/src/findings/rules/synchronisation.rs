@@ -8,7 +8,7 @@ use crate::findings::tally::{Tally, call_of, location_of};
 use crate::findings::view::View;
 use crate::replay::Change;
 use crate::sites::WaitKind;
-use crate::words::{counted, share};
+use crate::words::counted;
 
 const FEWEST_WAITS: usize = 5;
 
@@ -52,9 +52,9 @@ impl Rule for Synchronisation {
         let others = self.waits.only(|own| own.is_users && Some(own.place) != site.map(|site| site.place));
         let other = others.top_line().filter(|_| others.total() >= self.waits.total() / 10.0);
         let evidence = format!(
-            "{} The host waits {} of the time{call}, in {}, and then the GPU waits for the host.{}",
-            self.gpu.sentence(),
-            share(self.waited_ns, totals.whole_ns),
+            "{} The host waits for {}{call}, in {}, and then the GPU waits for the host.{}",
+            self.gpu.sentence(totals),
+            totals.share(self.waited_ns),
             counted(self.count, "call", "calls"),
             other
                 .map(|other| format!(" It also waits in {}.", location_of(&other, sites)))

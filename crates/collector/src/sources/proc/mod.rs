@@ -3,6 +3,8 @@
 mod affinity;
 mod attached;
 mod blocked;
+mod descriptors;
+mod listeners;
 mod long_waits;
 mod pipes;
 mod threads;
@@ -14,6 +16,7 @@ use crate::os::{
 };
 use affinity::AffinityPoller;
 use blocked::BlockedStackPoller;
+use listeners::ListenerPoller;
 use long_waits::LongWaitPoller;
 use pipes::PipePoller;
 use taut_config::{Component, Measure};
@@ -70,6 +73,7 @@ pub struct ProcPoller {
     affinity: AffinityPoller,
     pipes: PipePoller,
     long_waits: LongWaitPoller,
+    listeners: ListenerPoller,
     last_poll: u64,
 }
 
@@ -92,6 +96,7 @@ impl ProcPoller {
         self.pipes.poll(now, &tracker.tasks, encoder);
         if tracker.wants_blocked_stacks() {
             self.long_waits.poll(now, &tracker.tasks, encoder);
+            self.listeners.poll(now, &tracker.tasks, encoder);
         }
         read_cpu_clocks(tracker);
     }
