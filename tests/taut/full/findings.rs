@@ -33,7 +33,10 @@ fn a_wrong_tag_and_a_skipped_collective_are_traced_to_their_rank() {
     ] {
         let dir = dir_with_sources();
         let mut job = dir.start(&format!("{MPIRUN} taut record -o r.rec -- ranks {name}"));
-        let report = dir.report_when(|report| report["findings"][0]["title"] == title);
+        // Source lines are read in the background, and so may come after the hang.
+        let report = dir.report_when(|report| {
+            report["findings"][0]["title"] == title && report["findings"][0]["line"].is_u64()
+        });
         assert_at_fault(&report, "hang", name);
         assert_eq!(report["findings"][0]["ranks"], json!([1]));
         // The launcher has put the ranks in process groups of their own.
@@ -57,6 +60,33 @@ fn pythons_locks_and_a_full_pipe_are_deadlocks() {
         let _job = dir.start(&format!("taut record -o r.rec -- {PYTHON} {name}"));
         assert_at_fault(&hang_of(&dir), "hang", name);
     }
+}
+
+#[test]
+fn a_job_that_waits_for_a_dead_worker_or_in_a_stuck_event_loop_hangs() {
+    for (last_line, before) in [
+        ("multiprocessing.Pool(1).map(os._exit, [1])", ""),
+        ("asyncio.run(asyncio.Event().wait())", ""),
+        ("jobs.join()", "jobs = queue.Queue(); jobs.put(0); threading.Thread(target=jobs.get).start()"),
+    ] {
+        let dir = TestDir::with(&[]);
+        let source =
+            format!("import asyncio, multiprocessing, os, queue, threading\n{before}\n{last_line}\n");
+        std::fs::write(dir.path("stuck.py"), source).unwrap();
+        let _job = dir.start("taut record -o r.rec -- /usr/bin/python3 stuck.py");
+        assert_eq!(hang_of(&dir)["findings"][0]["line"], 3, "{last_line}");
+    }
+}
+
+#[test]
+fn a_server_that_got_no_request_has_no_findings() {
+    let dir = TestDir::with(&[]);
+    let mut job = dir.start("taut record -o r.rec -- /usr/bin/python3 -um http.server -b 127.0.0.1 0");
+    job.line();
+    let serving_from = dir.report_when(|_| true).number("/wall_seconds");
+    let report = dir.report_when(|report| report.number("/wall_seconds") > 2.0 * serving_from + 3.0);
+    assert_eq!(report["findings"], json!([]));
+    assert!(dir.run("taut report r.rec").contains("This is a server, and no request came to it."));
 }
 
 #[test]

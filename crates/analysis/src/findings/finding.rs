@@ -111,6 +111,8 @@ pub struct Proposal {
     pub at_best: Option<Remedy>,
     /// What it removes is left out of every replay, so its gain is over the recorded run.
     pub is_beyond_replay: bool,
+    /// It keeps a GPU busy that idled, which may then lower its clock.
+    pub fills_gpu: bool,
     /// The functions whose time it accounts for. They are not offered again as hot code.
     pub explains: Vec<RoutineId>,
     /// It repeats a finding of such a kind that has this share of its gain.
@@ -119,13 +121,14 @@ pub struct Proposal {
 
 impl Proposal {
     pub fn new(finding: Finding, remedy: impl Fn(&View) -> Change + 'static) -> Self {
-        let (at_best, is_beyond_replay, explains) = Default::default();
+        let (at_best, is_beyond_replay, fills_gpu, explains) = Default::default();
         Self {
             finding,
             remedy: Box::new(remedy),
             sure_share: 1.0,
             at_best,
             is_beyond_replay,
+            fills_gpu,
             explains,
             yields_to: &[],
         }

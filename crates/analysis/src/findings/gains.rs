@@ -8,6 +8,9 @@ use crate::replay::{Change, Error, Reading, Replay, Segment, Trial};
 use crate::sites::Sites;
 use crate::steps::Server;
 
+/// How much longer kernels may take at the power limit. On an H200, matrix products took 11% to 12% longer.
+const THROTTLED_GPU: f64 = 1.15;
+
 /// Each proposal's gain, and the two ends of its range, in percent. `recorded_ns` is the run's length without Taut.
 pub fn gains(
     replay: &mut Replay,
@@ -51,12 +54,14 @@ pub fn gains(
     };
     let outcomes = replay.run(&change_of, &trials)?;
     let range = |(proposal, places): (&Proposal, [usize; 3])| {
-        in_order(places.map(|place| {
+        let [likely, low, high] = places.map(|place| {
             let unchanged =
                 readings.iter().position(|&reading| reading == trials[place].reading).unwrap_or(0);
             let before = if proposal.is_beyond_replay { recorded_ns } else { outcomes[unchanged].ns };
-            100.0 * (1.0 - outcomes[place].ns / before.max(1.0))
-        }))
+            outcomes[place].ns / before.max(1.0)
+        });
+        let low = if proposal.fills_gpu { low * THROTTLED_GPU } else { low };
+        in_order([likely, low, high].map(|left| 100.0 * (1.0 - left)))
     };
     Ok(proposals.iter().zip(places).map(range).collect())
 }

@@ -2,7 +2,7 @@
 
 use super::run::Run;
 use crate::replay::{Change, NO_PROFILE, Owner, Sample, Segment};
-use crate::sites::{Site, SiteId, Sites};
+use crate::sites::{RoutineId, Site, SiteId, Sites};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use taut_recording::{Catalog, ProcessInfo, ThreadId};
@@ -25,6 +25,8 @@ pub struct Sited<'a> {
     pub index: usize,
     pub sample: &'a Sample,
     pub site: Site,
+    /// By its own stack, also where its place is lent.
+    pub routine: Option<RoutineId>,
 }
 
 impl Sited<'_> {
@@ -145,7 +147,8 @@ impl<'a> View<'a> {
         let sample = &self.segment.contents[lane].samples[index];
         let own = self.sites[self.of_samples[lane][index]];
         let lent = |Site { place, call, caller, .. }| Site { place, call, caller, is_users: true, ..own };
-        Sited { lane, index, sample, site: self.lent[lane][index].map_or(own, |id| lent(self.sites[id])) }
+        let site = self.lent[lane][index].map_or(own, |id| lent(self.sites[id]));
+        Sited { lane, index, sample, site, routine: own.routine() }
     }
 
     /// Also those that fell in a wait for another thread.

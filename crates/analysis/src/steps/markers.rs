@@ -143,12 +143,20 @@ pub fn is_regular(lengths: impl Iterator<Item = u64> + Clone) -> bool {
         >= 3 * lengths.count()
 }
 
-/// Whether the events from `first` to `last` mostly repeat after that many.
-fn repeats(events: &[Event], (first, last): (u32, u32), period: u64) -> bool {
-    const COMPARED: usize = 499;
-    let own = &events[first as usize..=last as usize];
-    let pairs = || own.iter().zip(own.iter().skip(period as usize)).step_by((own.len() / COMPARED) | 1);
-    6 * pairs().filter(|(a, b)| a.token == b.token).count() >= 5 * pairs().count()
+/// Whether neighbouring steps mostly hold the same events. Their order is not compared, since one more event shifts it.
+fn repeats(events: &[Event], places: &[u32]) -> bool {
+    const COMPARED: usize = 15;
+    let (mut unmatched, mut all) = (0, 0);
+    for marks in places.windows(3).step_by((places.len() / COMPARED) | 1) {
+        let mut surplus = FxHashMap::<u32, i64>::default();
+        for place in marks[0]..marks[2] {
+            *surplus.entry(events[place as usize].token).or_default() +=
+                if place < marks[1] { 1 } else { -1 };
+        }
+        unmatched += surplus.values().map(|count| count.unsigned_abs()).sum::<u64>();
+        all += u64::from(marks[2] - marks[0]);
+    }
+    6 * unmatched <= all
 }
 
 struct Candidate {
@@ -173,7 +181,7 @@ fn even_pattern(events: &[Event]) -> Option<Marker> {
     const SHORTEST_STEP_NS: u64 = 500_000;
     /// The first steps set things up.
     const EXCUSED_STEPS: usize = 2;
-    let mut all = Vec::new();
+    let (mut all, mut periods) = (Vec::new(), FxHashMap::default());
     for length in [1, 8, 64] {
         for (hash, places) in
             by_token(events, length).into_iter().filter(|(_, places)| places.len() >= FEWEST_STEPS)
@@ -185,9 +193,10 @@ fn even_pattern(events: &[Event]) -> Option<Marker> {
             let start = |place: u32| events[place as usize].start;
             let step_ns =
                 median(places.windows(2).map(|pair| start(pair[1]).saturating_sub(start(pair[0]))))?;
-            let (first, last) = (places[0], places[places.len() - 1]);
-            let (is_period, events) =
-                (unevenness <= MOST_UNEVEN && repeats(events, (first, last), usual), last - first);
+            // Thousands of patterns can mark the same steps, which are compared only once.
+            let is_period = unevenness <= MOST_UNEVEN
+                && *periods.entry((places.len(), usual)).or_insert_with(|| repeats(events, &places));
+            let events = places[places.len() - 1] - places[0];
             all.push((
                 hash,
                 Candidate {
@@ -321,6 +330,15 @@ mod tests {
             count(Source::Kernels, (0..7).flat_map(|_| request()).map(|kernel| (kernel, 0, 20))),
             Some(7 * 64)
         );
+    }
+
+    #[test]
+    fn a_kernel_that_only_some_tokens_need_does_not_lengthen_the_step() {
+        let token = |length: u32| {
+            let padding = [30, 31].into_iter().take([0, 1, 2, 1, 1, 2, 0, 2][length as usize % 8]);
+            [1, 2].into_iter().chain(padding).chain([3, 4, 5, 6, 7].repeat(60)).chain([8, 9])
+        };
+        assert_eq!(count(Source::Kernels, (0..448).flat_map(token).map(|kernel| (kernel, 0, 20))), Some(448));
     }
 
     #[test]

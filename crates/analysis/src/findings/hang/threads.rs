@@ -245,8 +245,10 @@ impl<'a> Threads<'a> {
             .iter()
             .all(|waiter| waiter.is_endless || waiter.site.wait == Some(WaitKind::Child))
             .then_some(())?;
+        // Workers wait for work as a matter of course, so the oldest process tells more.
         let waiter = self.stall.notable().max_by_key(|waiter| {
-            (!matches!(waiter.site.wait, Some(WaitKind::Join | WaitKind::Child)), waiter.since)
+            let age = std::cmp::Reverse(waiter.catalog[waiter.info().process].start);
+            (!matches!(waiter.site.wait, Some(WaitKind::Join | WaitKind::Child)), age, waiter.since)
         })?;
         let is_near = |end: u64| {
             Some(end) > waiter.since.map(|since| since.saturating_sub(STUCK_NS / 10)) && end < self.stall.time

@@ -108,11 +108,10 @@ fn workers(view: &View, lanes: impl Iterator<Item = usize>) -> Vec<Group> {
     let mut alike = BTreeMap::<_, Vec<(u64, u64, usize)>>::new();
     for lane in lanes {
         let work = || view.samples(lane).filter(holds_up);
-        let Some((routine, _)) = heaviest(work().filter_map(|own| Some((own.site.routine()?, own.weight()))))
-        else {
+        let Some((routine, _)) = heaviest(work().filter_map(|own| Some((own.routine?, own.weight())))) else {
             continue;
         };
-        let in_it = || work().filter(|own| own.site.routine() == Some(routine));
+        let in_it = || work().filter(|own| own.routine == Some(routine));
         let start = in_it().next().map_or(0, |own| own.sample.time.saturating_sub(own.sample.weight));
         let (process, end) = (view.process(lane), in_it().last().map_or(0, |own| own.sample.time));
         let key = (view.part(lane), process.rank, view.catalog(lane).text(process.command), routine);

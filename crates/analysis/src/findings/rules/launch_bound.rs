@@ -72,7 +72,13 @@ impl Rule for LaunchBound {
             Proposal::new(finding.at(self.launchers.top(), totals.sites), move |view| as_graph(view, factor));
         let proposal = Proposal { at_best: Some(Box::new(move |view| fused(view, factor))), ..proposal };
         let yields_to = &[(Kind::Synchronisation, 0.8)];
-        vec![Proposal { sure_share: 0.9, explains: self.launchers.routines(), yields_to, ..proposal }]
+        vec![Proposal {
+            sure_share: 0.9,
+            fills_gpu: true,
+            explains: self.launchers.routines(),
+            yields_to,
+            ..proposal
+        }]
     }
 }
 

@@ -68,6 +68,7 @@ impl Rule for StarvedGpu {
         let yields_to = &[(Kind::Synchronisation, 0.8), (Kind::Imbalance, 0.8)];
         vec![Proposal {
             sure_share: 0.9,
+            fills_gpu: true,
             at_best: Some(Box::new(made_on_gpu)),
             explains: self.causes.routines(),
             yields_to,

@@ -62,10 +62,8 @@ impl Rule for Synchronisation {
         );
         let title = "A wait for the GPU keeps the host from running ahead.".into();
         let remedy = "Read results back less often, and copy from pinned memory without blocking";
-        vec![Proposal::new(
-            Finding::new(Kind::Synchronisation, title, evidence, remedy).at(site, sites),
-            without_waits,
-        )]
+        let finding = Finding::new(Kind::Synchronisation, title, evidence, remedy).at(site, sites);
+        vec![Proposal { fills_gpu: true, ..Proposal::new(finding, without_waits) }]
     }
 }
 
