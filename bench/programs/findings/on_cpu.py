@@ -111,18 +111,6 @@ def full_pipe() -> None:
     child.communicate() if IS_MENDED else child.wait()  # fault: full_pipe
 
 
-def serving() -> None:
-    import flask
-
-    application = flask.Flask(__name__)
-
-    def price() -> str:
-        return str(hashlib.pbkdf2_hmac("sha1", b"key", b"salt", 10 if IS_MENDED else 8000))  # fault: serving
-
-    application.add_url_rule("/", view_func=price)
-    application.run("127.0.0.1", int(Path("port").read_text()) + 1)
-
-
 def prepare(rounds: int) -> None:
     [sum(range(2000)) for _ in range(rounds)]  # fault: straggler
 

@@ -30,7 +30,7 @@ struct Reader<'a> {
     sites: Sites,
     sequences: Sequences,
     traffic: Traffic,
-    /// By process: whether its last launch was the optimizer's.
+    /// By thread: whether its last launch was the optimizer's.
     is_in_optimizer: FxHashMap<u32, bool>,
     /// By thread.
     cpu_ns: Vec<u64>,
@@ -137,7 +137,7 @@ impl Reader<'_> {
         let (site, own) = (self.sites[id], Occurrence { start: time, end: time, token: 0, detail: 0 });
         if is_launch {
             let process = catalog[thread].process.0;
-            if self.is_in_optimizer.insert(process, site.is_optimizer) != Some(true) && site.is_optimizer {
+            if self.is_in_optimizer.insert(thread.0, site.is_optimizer) != Some(true) && site.is_optimizer {
                 self.sequences.push(Source::Optimizer, process, own);
             }
         } else if sample.metric == MetricId::CPU && site.is_users && site.start_up.is_none() {

@@ -1,6 +1,5 @@
 //! Threads queue for a lock, or for Python's interpreter.
 
-use super::groups::{Group, GroupKind, groups};
 use super::{Rule, Totals};
 use crate::findings::critical::Critical;
 use crate::findings::finding::{Finding, Kind, Proposal};
@@ -10,6 +9,7 @@ use crate::replay::Change;
 use crate::sites::{RoutineId, Site, WaitKind};
 use crate::words::time_of_ns;
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeMap;
 
 const CANDIDATES: usize = 2;
 
@@ -171,41 +171,57 @@ impl Queue {
 /// Taking and releasing it costs nothing either.
 fn without_lock(view: &View, resource: Resource) -> Change {
     let mut change = view.without(|own| resource_at(&own.site) == Some(resource));
-    let mut users = FxHashSet::default();
+    let mut first_tries = BTreeMap::new();
     for own in acquisitions(view).iter().filter(|own| own.resource == resource) {
         change.free(own.node);
-        users.insert(own.lane);
+        first_tries.entry(own.lane).or_insert(view.segment.graph.stretch(own.node).0);
     }
-    let queue_together = |group: &&Group| {
-        group.kind == GroupKind::Workers && group.members.iter().all(|lanes| users.contains(&lanes[0]))
-    };
-    groups(view).iter().filter(queue_together).for_each(|group| share_evenly(view, group, &mut change));
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
+    for (lane, first_try) in first_tries {
+        let work = view.samples(lane).filter(|own| own.is_work());
+        if let Some((routine, _)) = heaviest(work.filter_map(|own| Some((own.routine?, own.weight())))) {
+            alike
+                .entry((view.part(lane), view.segment.processes[lane], routine))
+                .or_default()
+                .push((lane, first_try));
+        }
+    }
+    for workers in alike.values().filter(|workers| workers.len() > 1) {
+        workers.iter().for_each(|&(lane, _)| free_handovers(view, lane, &mut change));
+        share_evenly(view, workers, &mut change);
+    }
     change
 }
 
-/// Workers that end together take their tasks as they go. An unfair lock gave some of them more, and without it each
-/// would get as many.
-fn share_evenly(view: &View, group: &Group, change: &mut Change) {
-    const TOGETHER: f64 = 0.1;
-    let [(start, end)] = group.stretches[..] else { return };
-    let work = |lane: usize| {
-        view.samples(lane).filter(|own| own.is_work() && (start..=end).contains(&own.sample.time))
+/// Passing a lock on brings other brief waits with it, as for the GIL. They would keep the threads in their old order.
+fn free_handovers(view: &View, lane: usize, change: &mut Change) {
+    const BRIEF_NS: f64 = 200_000.0;
+    let graph = &view.segment.graph;
+    let is_handover = |&node: &usize| {
+        !graph.nodes[node].is_work
+            && view.length(node) < BRIEF_NS
+            && view.wait_site(lane, node).is_none_or(|site| site.wait == Some(WaitKind::Gil))
     };
-    let is_there_at_end = |lanes: &Vec<usize>| {
-        work(lanes[0])
-            .last()
-            .is_some_and(|last| (end - last.sample.time) as f64 <= TOGETHER * (end - start) as f64)
-    };
-    if group.members.iter().all(is_there_at_end) {
+    view.segment.nodes_of(lane).filter(is_handover).for_each(|node| change.free(node));
+}
+
+/// Workers that start and end together take their tasks as they go. An unfair lock gave some of them more, or all, and
+/// without it each would get as many. `workers` has each one's lane, and when it first asked for the lock.
+fn share_evenly(view: &View, workers: &[(usize, u64)], change: &mut Change) {
+    const TOGETHER: f64 = 0.15;
+    let work = |lane: usize| view.samples(lane).filter(|own| own.is_work());
+    let lives = Vec::from_iter(workers.iter().filter_map(|&(lane, first_try)| {
+        Some((work(lane).next()?.sample.time.min(first_try), work(lane).last()?.sample.time))
+    }));
+    let (start, end) = lives.iter().fold((u64::MAX, 0), |all, own| (all.0.min(own.0), all.1.max(own.1)));
+    let is_near = |a: u64, b: u64| a.abs_diff(b) as f64 <= TOGETHER * end.saturating_sub(start) as f64;
+    if lives.iter().all(|&(first, last)| is_near(first, start) && is_near(last, end)) {
         let shares = Vec::from_iter(
-            group
-                .members
-                .iter()
-                .map(|lanes| (lanes[0], work(lanes[0]).map(|own| own.weight()).sum::<f64>().max(1.0))),
+            workers.iter().map(|&(lane, _)| (lane, work(lane).map(|own| own.weight()).sum::<f64>().max(1.0))),
         );
         let mean_ns = shares.iter().map(|&(_, ns)| ns).sum::<f64>() / shares.len() as f64;
         shares
             .into_iter()
-            .for_each(|(lane, ns)| change.scale(view.segment, lane, &group.stretches, mean_ns / ns));
+            .for_each(|(lane, ns)| change.scale(view.segment, lane, &[(start, end)], mean_ns / ns));
     }
 }
