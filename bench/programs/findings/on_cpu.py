@@ -127,6 +127,9 @@ def distributed(rounds: tuple[int, int], skips: bool) -> float:
         if skips and step == 20 and rank == 0:
             torch.distributed.barrier()  # fault: lone_barrier
     seconds = time.perf_counter() - start
+    # A group that outlives the interpreter can abort the process.
+    del model
+    torch.distributed.barrier()
     torch.distributed.destroy_process_group()
     return seconds
 

@@ -163,11 +163,11 @@ impl Surplus {
             ),
         };
         let evidence = format!(
-            "{who} works {} longer than the mean of {}{}. On average all {} are idle for {} of their time.",
+            "{who} works {} longer than the mean of {}{}. On average {} are idle for {} of their time.",
             time_of_ns(most_ns),
             time_of_ns(self.work_ns),
             site.map(|site| format!(", in {}", name_of(&site, totals.sites))).unwrap_or_default(),
-            self.members,
+            if self.members == 2 { "the two".into() } else { format!("all {}", self.members) },
             words::share(self.idle_ns, self.idle_ns + self.work_ns)
         );
         let mut finding = Finding::new(Kind::Imbalance, title, evidence, remedy).at(site, totals.sites);

@@ -1,6 +1,6 @@
 //! The host waits for the GPU in each step, and so cannot prepare the next while the GPU works.
 
-use super::gpu_activity::{GpuUse, gpu_waits, is_gpu_wait};
+use super::gpu_activity::{GpuUse, gpu_waits, is_gpu_wait, launching};
 use super::{Rule, Totals};
 use crate::findings::critical::Critical;
 use crate::findings::finding::{Finding, Kind, Proposal};
@@ -8,7 +8,6 @@ use crate::findings::tally::{Tally, call_of, location_of};
 use crate::findings::view::View;
 use crate::replay::Change;
 use crate::sites::WaitKind;
-use crate::words::counted;
 
 const FEWEST_WAITS: usize = 5;
 
@@ -27,18 +26,22 @@ impl Rule for Synchronisation {
         }
         self.gpu.observe(view);
         let mut longest_ns = 0.0;
-        for lane in view.threads() {
+        for (lane, launches) in launching(view).into_iter().enumerate() {
             let waits = Vec::from_iter(view.segment.nodes_of(lane).filter(|&node| is_gpu_wait(view, node)));
+            self.count += waits.len();
+            // The driver's threads follow the GPU too, and hold nobody up.
+            let waits = if launches.is_some() { &waits[..] } else { &[] };
             let inside =
                 waits.iter().flat_map(|&node| view.samples_in(lane, view.segment.graph.stretch(node)));
             // A framework may wait on a thread of its own, while the user's thread waits for that one.
-            let named = view.all_samples(lane).filter(|own| own.site.wait == Some(WaitKind::Gpu));
+            let named = || view.all_samples(lane).filter(|own| own.site.wait == Some(WaitKind::Gpu));
             inside
                 .filter(|own| own.site.wait != Some(WaitKind::Gpu))
-                .chain(named)
+                .chain(named())
                 .for_each(|own| self.waits.add(own.site, own.weight()));
-            self.count += waits.len();
-            longest_ns = waits.iter().map(|&node| view.length(node)).sum::<f64>().max(longest_ns);
+            let users_ns: f64 = named().filter(|own| own.site.is_users).map(|own| own.weight()).sum();
+            longest_ns =
+                waits.iter().map(|&node| view.length(node)).sum::<f64>().max(users_ns).max(longest_ns);
         }
         self.waited_ns += longest_ns;
     }
@@ -52,10 +55,9 @@ impl Rule for Synchronisation {
         let others = self.waits.only(|own| own.is_users && Some(own.place) != site.map(|site| site.place));
         let other = others.top_line().filter(|_| others.total() >= self.waits.total() / 10.0);
         let evidence = format!(
-            "{} The host waits for {}{call}, in {}, and then the GPU waits for the host.{}",
+            "{} The host waits for {}{call}, and then the GPU waits for the host.{}",
             self.gpu.sentence(totals),
             totals.share(self.waited_ns),
-            counted(self.count, "call", "calls"),
             other
                 .map(|other| format!(" It also waits in {}.", location_of(&other, sites)))
                 .unwrap_or_default()
