@@ -61,7 +61,9 @@ ON_CPU = [
     threads("search", "hot_code"),
     threads("cycle", "hang"),
     relax("one_core", "OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive taskset -c 0", "OMP_NUM_THREADS=2", "threads"),
-    relax("neighbour", "OMP_NUM_THREADS=1 taskset -c 0", "OMP_NUM_THREADS=1", "Other", "taskset -c 0 sha1sum /dev/zero"),
+    relax(
+        "neighbour", "OMP_NUM_THREADS=1 taskset -c 0", "OMP_NUM_THREADS=1", "Other", "taskset -c 0 sha1sum /dev/zero"
+    ),
     ranks("mesh", "imbalance"),
     ranks("volume", "communication"),
     ranks("tag", "hang"),

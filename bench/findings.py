@@ -1,4 +1,4 @@
-"""Whether the first finding is the true fault, and its gain that of the mended twin. docs/findings.md has the method."""
+"""Whether the first finding is the true fault, with its twin's gain. docs/performance.md has the method."""
 
 import json
 import re
@@ -134,6 +134,20 @@ def findings(bench: Bench) -> None:
     summarise([judge(bench, fault, measure(bench, fault)) for fault in ON_CPU])
     count_steps(bench, "training", python("training", "", TORCH_PYTHON).faulty, 150)
     count_steps(bench, "lammps", LAMMPS, 600)
+
+
+def closing(bench: Bench) -> None:
+    """What the findings at the end of `taut record` cost, on both sides of the size at which they are left out."""
+    prepare(bench)
+    lines = {f"{count:,} regions": f"{bench.build('regions')} {count}" for count in (350_000, 3_000_000, 30_000_000)}
+    lines |= {"300 processes": "for i in $(seq 300); do /bin/true; done"}
+    lines |= {fault.name: fault.faulty for fault in ON_CPU if fault.name in ("lock", "forest", "lammps", "long_file")}
+    for name, line in lines.items():
+        command = ["sh", "-c", f"{line}; date +%s.%N > ended"]
+        _, quiet_megabytes = bench.cost(bench.record(command, "-q"))
+        _, megabytes = bench.cost(bench.record(command))
+        seconds = time.time() - float((bench.folder / "ended").read_text())
+        show(f"Closing of {name}", f"{seconds:.2f} s after the program, {megabytes - quiet_megabytes:+.0f} MB")
 
 
 def findings_gpu(bench: Bench) -> None:

@@ -11,7 +11,7 @@ from statistics import median
 
 from accuracy import accuracy
 from causal import causal, causal_overhead, causal_timers, causal_waits, coz
-from findings import findings, findings_gpu
+from findings import closing, findings, findings_gpu
 from gpu import pytorch
 from harness import ROOT, Bench, Command, ratios, show, spread
 from held_out import predictions_held_out
@@ -154,6 +154,7 @@ OTHERS = [
     causal_overhead,
     coz,
     findings,
+    closing,
     findings_gpu,
     predictions,
     predictions_held_out,

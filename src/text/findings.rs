@@ -106,7 +106,7 @@ fn overhead(diagnosis: &Diagnosis) -> Option<String> {
     let percent = diagnosis.overhead_percent.filter(|&percent| percent > NOTABLE_OVERHEAD)?;
     let gains =
         if diagnosis.findings.is_empty() { "" } else { " The gains are of the program without Taut." };
-    Some(format!("Taut itself took about {percent:.0}% of the time.{gains}"))
+    Some(format!("Taut itself took {percent:.0}% of the time or more.{gains}"))
 }
 
 /// At most `limit` of them. `with_evidence` is false for the closing lines of a recording.

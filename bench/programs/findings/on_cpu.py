@@ -56,7 +56,7 @@ def commits() -> None:
 
 
 def fetching() -> None:
-    import requests
+    import requests  # type: ignore[import-untyped]
 
     session, port = requests.Session(), Path("port").read_text()
     for number in range(100):

@@ -66,7 +66,7 @@ pub fn cause<'a>(stall: &'a Stall<'a>, steps: Option<&Steps>) -> Result<Option<C
         longest_ns >= least_ns && longest_ns as f64 >= usual_ns
     };
     if longest_ns < ABANDONED_NS
-        || !stall.is_total && !(steps.is_some() && outlasts(MISSED_STEPS, 10 * STUCK_NS))
+        || !(stall.is_total || steps.is_some() && outlasts(MISSED_STEPS, 10 * STUCK_NS))
     {
         return Ok(None);
     }
