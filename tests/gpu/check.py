@@ -238,7 +238,8 @@ class Torchrun(unittest.TestCase):
         self.assertEqual((calls["ncclReduce"]["count"], calls["ncclReduce"]["bytes"]), (5, 20_000_000))
         self.assertGreaterEqual(calls["ncclAllReduce"]["bytes"], 20 * 4 * 512 * 513)
         self.assertEqual((summary["lost_events"], summary["warnings"]), (0, []))
-        subprocess.run([TAUT, "report", path], check=True)
+        # The launcher sleeps while it watches its ranks, and that is no input.
+        self.assertNotIn("starved_gpu", [finding["kind"] for finding in summary["findings"]])
 
     def test_each_rank_can_have_its_own_collector(self):
         path = FOLDER / "ranks.rec"

@@ -5,10 +5,12 @@ use super::{Rule, Totals};
 use crate::findings::critical::Critical;
 use crate::findings::finding::{Finding, Kind, Proposal};
 use crate::findings::tally::{Tally, call_of, name_of, ranked};
-use crate::findings::view::View;
+use crate::findings::view::{Sited, View};
 use crate::intervals::{is_within, without};
 use crate::replay::{Change, TimeKind};
 use crate::sites::WaitKind;
+use rustc_hash::FxHashSet;
+use std::iter::successors;
 
 #[derive(Default)]
 pub struct StarvedGpu {
@@ -26,7 +28,21 @@ impl Rule for StarvedGpu {
         }
         self.gpu.observe(view);
         let (launching, mut by_rank) = (launching(view), std::mem::take(&mut self.by_rank));
-        for (own, ns) in critical.samples() {
+        let ancestors =
+            FxHashSet::from_iter(view.threads().filter(|&lane| launching[lane].is_some()).flat_map(|lane| {
+                let parents =
+                    successors(view.process(lane).parent, move |&own| view.catalog(lane)[own].parent);
+                parents
+                    .take(view.catalog(lane).processes.len())
+                    .map(move |process| (view.part(lane), process))
+            }));
+        // A launcher that waits for its children feeds them nothing.
+        let is_launcher_waiting = |own: &Sited| {
+            own.sample.is_blocked
+                && !own.site.is_users
+                && ancestors.contains(&(view.part(own.lane), view.segment.processes[own.lane]))
+        };
+        for (own, ns) in critical.samples().filter(|(own, _)| !is_launcher_waiting(own)) {
             let stretches = &launching[own.lane];
             let is_launching =
                 stretches.as_ref().is_some_and(|stretches| is_within(stretches, own.sample.time));
