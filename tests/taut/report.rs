@@ -92,10 +92,10 @@ fn a_process_filter_takes_a_pid_or_a_command() {
     let whole = dir.record("", "sh -c 'shares short & ./crowd last; wait'");
     let child = whole.list("processes").iter().find(|process| process["command"] == "shares short").unwrap();
     let by_pid = dir.report(&format!("--pid {}", child["pid"]));
-    assert_eq!(
-        (by_pid.list("processes").len(), by_pid.cpu("heavy"), by_pid.cpu("the_last")),
-        (1, whole.cpu("heavy"), 0.0)
-    );
+    assert_eq!((by_pid.list("processes").len(), by_pid.cpu("the_last")), (1, 0.0));
+    // A selection's samples are scaled to its exact CPU time, which on a shared core is not quite their sum.
+    assert_near(by_pid.cpu("heavy"), whole.cpu("heavy"), 0.15);
+    assert_eq!(by_pid["cpu_seconds"], child["cpu_seconds"]);
     assert_eq!(dir.report("--process ./crowd").cpu("heavy"), 0.0);
     assert!(whole.cpu("the_last") > 0.0);
 }
