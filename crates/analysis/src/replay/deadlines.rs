@@ -15,6 +15,7 @@ const CONVERSION_NS: u64 = 20_000;
 /// The periods of a loop that adds its own lateness differ by about this much.
 const JITTER_NS: u64 = 200_000;
 const FEWEST_ROUNDS: usize = 4;
+const MANY_ROUNDS: usize = 32;
 
 /// Whether a length has two significant digits, as one that a programmer wrote has.
 fn is_round(ns: u64) -> bool {
@@ -37,7 +38,9 @@ fn judge(lengths: &[u64], deadlines: &[u64], is_recorded: bool) -> Option<Option
     let periods = Vec::from_iter(deadlines.windows(2).map(|pair| pair[1].saturating_sub(pair[0])));
     let (of_lengths, of_periods) = (spread(lengths), spread(&periods));
     let is_exact = of_periods < CONVERSION_NS / 2 && of_lengths > CONVERSION_NS;
-    if 2 * of_periods < of_lengths && (is_exact || !are_round) {
+    // Measured sleeps differ by their lateness, which in a few rounds can look even by chance.
+    let is_telling = is_recorded || of_lengths > JITTER_NS || lengths.len() >= MANY_ROUNDS;
+    if is_telling && 2 * of_periods < of_lengths && (is_exact || !are_round) {
         return if is_recorded { Some(None) } else { guess(true) };
     }
     // An event loop rounds each timeout to milliseconds. Its deadlines then stay within one of an even grid.
@@ -76,5 +79,20 @@ pub fn connect(pauses: &mut [Pause], thread: &ThreadEvents, lane: LaneId, lane_s
         if round > 0 || !is_likely {
             pause.cause = Some(Cause { kind: TimeKind::IoAndSleep, ..Cause::inferred(point, guess) });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_few_measured_sleeps_have_deadlines_only_if_they_differ_by_more_than_lateness() {
+        let is_likely = |lengths_us: [u64; 4]| {
+            let ends = [53_052, 128_337, 203_585, 278_828].map(|us| 1000 * us);
+            judge(&lengths_us.map(|us| 1000 * us), &ends, false).flatten().map(|guess| guess.is_likely)
+        };
+        assert_eq!(is_likely([49_963, 50_057, 49_978, 50_074]), Some(false));
+        assert_eq!(is_likely([49_000, 52_000, 47_000, 50_000]), Some(true));
     }
 }
