@@ -27,7 +27,7 @@ pub struct Arguments {
     #[arg(short, long, requires = "html")]
     force: bool,
     /// Show what sets the wall time
-    #[arg(long, conflicts_with_all = ["process", "thread", "tree", "callers", "calls", "coverage", "lines", "threads", "ranks", "metrics", "gpu_counters", "unified_memory"])]
+    #[arg(long, conflicts_with_all = ["process", "thread", "tree", "callers", "calls", "layers", "coverage", "lines", "threads", "ranks", "metrics", "gpu_counters", "unified_memory"])]
     critical_path: bool,
     /// Show the call tree
     #[arg(long, groups = ["view", "weighed"])]
@@ -38,6 +38,9 @@ pub struct Arguments {
     /// Show the tree of regions and traced calls
     #[arg(long, group = "view", conflicts_with_all = ["thread", "from", "to"])]
     calls: bool,
+    /// Show the tree of a neural network's layers
+    #[arg(long, group = "view")]
+    layers: bool,
     /// Show which functions ran, in a recording made with --coverage
     #[arg(long, group = "view")]
     coverage: bool,
@@ -60,12 +63,12 @@ pub struct Arguments {
     #[arg(long, group = "view")]
     unified_memory: bool,
     /// Show every table, with this many rows; 0 shows all [default: what is notable, on one screen]
-    #[arg(short = 'n', long, value_name = "ROWS", conflicts_with_all = ["tree", "callers", "calls"])]
+    #[arg(short = 'n', long, value_name = "ROWS", conflicts_with_all = ["tree", "callers", "calls", "layers"])]
     top: Option<usize>,
     /// The weight in --tree, --callers and --lines: cpu, blocked, gpu, or a recorded CPU event [default: what was sampled]
     #[arg(long, value_name = "NAME", requires = "weighed")]
     metric: Option<String>,
-    /// Leave out branches of --tree, --callers and --calls below this share
+    /// Leave out branches of --tree, --callers, --calls and --layers below this share
     #[arg(long, value_name = "PERCENT", default_value_t = 0.5)]
     min_percent: f64,
     /// Only these processes, each a pid, "rank N", or a part of a command line
@@ -83,6 +86,7 @@ impl Arguments {
         let views = [
             self.tree,
             self.calls,
+            self.layers,
             self.coverage,
             self.lines,
             self.threads,
@@ -167,6 +171,8 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         text::call_tree(&mut out, &summary.tree, measure, arguments.min_percent);
     } else if arguments.calls {
         text::span_tree(&mut out, &summary, arguments.min_percent);
+    } else if arguments.layers {
+        text::layers(&mut out, &summary, arguments.min_percent);
     } else if arguments.coverage {
         text::coverage(&mut out, &summary, rows);
     } else if arguments.lines {

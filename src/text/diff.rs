@@ -4,6 +4,7 @@ use super::findings::title;
 use super::units::{count, counted, time};
 use super::{Printer, Table};
 use taut_analysis::diff::{Change, Comparison, Verdict};
+use taut_recording::BACKWARD_NODE;
 
 const FINDINGS: usize = 3;
 
@@ -68,18 +69,26 @@ pub fn diff(out: &mut Printer, comparison: &Comparison, limit: Option<usize>) {
             |change: &Change| [cells(change), vec![change.name.clone()]].concat(),
         );
     }
-    let spans = shown().filter(|change| change.after_count.is_some()).collect();
-    out.top(
-        table(&["Count", "<Category", "<Span or kernel"]),
-        spans,
-        limit.unwrap_or(usize::MAX),
-        |change: &Change| {
-            let [before, after] =
-                [change.before_count, change.after_count].map(|own| count(own.unwrap_or(0)));
-            let counts = if before == after { after } else { format!("{before} -> {after}") };
-            [cells(change), vec![counts, change.kind.into(), change.name.clone()]].concat()
-        },
-    );
+    for (start, title) in [("layer", "<Layer"), ("operator", "<Operator"), ("", "<Span or kernel")] {
+        let table_of = |change: &Change| {
+            ["layer", "operator"].into_iter().find(|own| change.kind.starts_with(own)).unwrap_or("")
+        };
+        // The node inside it has nearly the same time.
+        let is_repeat = |change: &Change| limit.is_some() && change.name.starts_with(BACKWARD_NODE);
+        let spans = shown()
+            .filter(|change| change.after_count.is_some() && table_of(change) == start && !is_repeat(change));
+        out.top(
+            table(&["Count", "<Category", title]),
+            spans.collect(),
+            limit.unwrap_or(usize::MAX),
+            |change: &Change| {
+                let [before, after] =
+                    [change.before_count, change.after_count].map(|own| count(own.unwrap_or(0)));
+                let counts = if before == after { after } else { format!("{before} -> {after}") };
+                [cells(change), vec![counts, change.kind.into(), change.name.clone()]].concat()
+            },
+        );
+    }
     out.gap();
     let quiet = rows().filter(|change| change.verdict == Verdict::Noise).count();
     out.line(&format!(

@@ -4,7 +4,7 @@ use super::Printer;
 use super::names::fit;
 use super::units::{count, counted, percent, time};
 use taut_analysis::Summary;
-use taut_analysis::findings::{Diagnosis, Finding, Kind, Scope};
+use taut_analysis::findings::{Diagnosis, Finding, Kind, Phase, Phases, Scope};
 use taut_analysis::replay::NOTABLE_RANGE;
 use taut_analysis::steps::{SlowSteps, Source, Steps};
 use unicode_width::UnicodeWidthStr;
@@ -89,11 +89,36 @@ fn slow_line(slow: &SlowSteps, steps: &Steps) -> String {
     )
 }
 
-/// The steps, and the slow ones among them.
+fn phases_line(phases: &Phases) -> String {
+    let shares = |seconds: fn(&Phase) -> f64| {
+        let whole: f64 = phases.times.iter().map(seconds).sum();
+        let notable = phases.times.iter().filter(|phase| seconds(phase) >= 0.005 * whole);
+        let each = Vec::from_iter(
+            notable.map(|phase| format!("{} {:.0}%", phase.name, 100.0 * seconds(phase) / whole)),
+        );
+        (whole > 0.0).then(|| each.join(", "))
+    };
+    let (host, whose) = (
+        shares(|phase| phase.host_seconds).unwrap_or_default(),
+        phases.rank.map(|rank| format!(" of rank {rank}")).unwrap_or_default(),
+    );
+    let times = match shares(|phase| phase.gpu_seconds) {
+        Some(gpu) => format!("A step{whose} on the host: {host}. On the GPU: {gpu}."),
+        None => format!("A step{whose}: {host}."),
+    };
+    times
+        + &phases
+            .overlap_percent
+            .map(|share| format!(" Work overlaps {share:.0}% of the communication."))
+            .unwrap_or_default()
+}
+
+/// The steps, their phases, and the slow ones among them.
 fn about_steps(diagnosis: &Diagnosis) -> Vec<String> {
     let of = |steps: &Steps| {
         [steps_line(steps, diagnosis)]
             .into_iter()
+            .chain(diagnosis.phases.as_ref().map(phases_line))
             .chain(steps.slow.as_ref().map(|slow| slow_line(slow, steps)))
     };
     let server = (diagnosis.scope == Some(Scope::Requests) && diagnosis.steps.is_none())

@@ -39,11 +39,14 @@ pub fn job_overview(out: &mut Printer, job: &Job, with_remarks: bool) {
     };
     let mut table = spread_table(&format!("<Over {}", counted(job.ranks.len(), "rank", "ranks")));
     rows.iter()
-        .filter_map(|(key, name)| Some(spread_row(name, job.spreads.get(key)?)))
+        .filter_map(|(key, name)| Some(spread_row(&name.replace("MPI", job.library), job.spreads.get(key)?)))
         .for_each(|row| table.row(row));
     out.table(table);
     if job.ranks.iter().any(|rank| rank.computing_seconds + rank.mpi_seconds > 1.001 * rank.wall_seconds) {
-        out.line("Several threads of a rank were in MPI at once. The times in MPI are their sums.");
+        out.line(&format!(
+            "Several threads of a rank were in {0} at once. The times in {0} are their sums.",
+            job.library
+        ));
     }
     if let Some(SlowRank { rank, excess_seconds, wall_seconds }) = slow_rank(job).filter(|_| with_remarks) {
         out.line(&format!(

@@ -2,9 +2,12 @@
 
 use super::coverage::coverage_by_module;
 use super::units::{count, percent, time};
-use super::{Printer, Table, activities, gpu_counters, ranks, spans, unified_memory, waiting_threads};
+use super::{
+    Printer, Table, activities, gpu_counters, neural, ranks, spans, unified_memory, waiting_threads,
+};
 use taut_analysis::Measure;
 use taut_analysis::summary::{FunctionRow, LockThread, SpanRow, Summary};
+use taut_analysis::torch_names::is_frameworks_region;
 use taut_recording::Category;
 
 /// On the first screen, a row with less of the wall time is left out.
@@ -13,7 +16,9 @@ const NOTABLE_SHARE: f64 = 0.01;
 const NOTABLE_CALL_SHARE: f64 = 0.05;
 
 /// The categories whose spans are shown elsewhere than in a table of a library's calls.
-const NOT_LIBRARIES: [Category; 9] = [
+const NOT_LIBRARIES: [Category; 11] = [
+    Category::Operator,
+    Category::Layer,
     Category::Region,
     Category::Function,
     Category::Python,
@@ -34,6 +39,7 @@ fn libraries() -> impl Iterator<Item = (Category, String)> {
     let title = |category| match category {
         Category::OpenMp => "<OpenMP, on each thread".into(),
         Category::Kokkos => "<Kokkos".into(),
+        Category::Gloo => "<Gloo collective".into(),
         Category::Thread => "<Thread call".into(),
         Category::Io => "<File".into(),
         _ => format!("<{} call", Category::name(category).to_uppercase()),
@@ -52,6 +58,7 @@ pub fn sections(summary: &Summary, is_brief: bool) -> Vec<Section<'_>> {
         let is_notable = |span: &SpanRow| match span.category {
             // The waits of thread calls are in the table of blocked time already.
             "thread" if !span.name.contains("barrier") => false,
+            "region" if is_frameworks_region(&span.name) => false,
             "gpu_kernel" | "gpu_copy" => {
                 span.total_seconds
                     >= NOTABLE_SHARE * summary.gpus.iter().map(|gpu| gpu.busy_seconds).sum::<f64>()
@@ -84,6 +91,9 @@ pub fn sections(summary: &Summary, is_brief: bool) -> Vec<Section<'_>> {
         }),
         Box::new(|out, _| activities::efficiencies(out, &summary.diagnosis)),
         Box::new(|out, rows| activities::stages(out, &summary.diagnosis, rows.max(4))),
+        Box::new(move |out, rows| neural::operators(out, summary, rows, is_brief)),
+        Box::new(|out, rows| neural::arithmetic(out, summary, rows)),
+        Box::new(move |out, rows| neural::costliest_layers(out, summary, rows, is_brief)),
         Box::new(move |out, rows| match (has_times, is_brief) {
             (true, true) => activities::cpu(out, summary, rows),
             (true, false) => functions(out, summary, rows),

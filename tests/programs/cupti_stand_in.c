@@ -10,6 +10,9 @@ static CUpti_BuffersCallbackCompleteFunc complete;
 static CUpti_TimestampCallbackFunc now;
 static char is_call_on[CUPTI_DRIVER_TRACE_CBID_SIZE], is_kind_on[CUPTI_ACTIVITY_KIND_COUNT];
 static uint32_t correlation;
+static char is_resource_on[CUPTI_CBID_RESOURCE_SIZE];
+/* A node's handle is its id. Those of a captured graph count from 1, and those of its instance follow them. */
+static uintptr_t is_capturing, nodes;
 
 typedef union {
     CUpti_Activity any;
@@ -45,11 +48,13 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc fu
 
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
     memset(is_call_on, 0, sizeof is_call_on);
+    memset(is_resource_on, 0, sizeof is_resource_on);
     return callback = 0, OK;
 }
 
 CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle handle, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
-    return is_call_on[id] = on && domain == CUPTI_CB_DOMAIN_DRIVER_API, OK;
+    REQUIRE(domain == CUPTI_CB_DOMAIN_DRIVER_API || domain == CUPTI_CB_DOMAIN_RESOURCE);
+    return (domain == CUPTI_CB_DOMAIN_RESOURCE ? is_resource_on : is_call_on)[id] = on, OK;
 }
 
 CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char **name) {
@@ -79,6 +84,7 @@ CUptiResult cuptiActivityConfigureUnifiedMemoryCounter(CUpti_ActivityUnifiedMemo
 }
 
 CUptiResult cuptiGetDeviceId(CUcontext context, uint32_t *device) { return *device = 2, OK; }
+CUptiResult cuptiGetGraphNodeId(CUgraphNode node, uint64_t *id) { return *id = (uintptr_t)node, OK; }
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return is_kind_on[kind] = 0, OK; }
 CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream, size_t *count) { return *count = 0, OK; }
 
@@ -111,6 +117,11 @@ static void emit(Record record) {
     pthread_mutex_unlock(&lock);
 }
 
+static void tell_of_node(CUpti_CallbackId id, uintptr_t node, uintptr_t original) {
+    CUpti_GraphData graph = {.node = (CUgraphNode)node, .originalNode = (CUgraphNode)original};
+    if (is_resource_on[id]) callback(0, CUPTI_CB_DOMAIN_RESOURCE, id, &(CUpti_ResourceData){.resourceDescriptor = &graph});
+}
+
 static void call(CUpti_CallbackId id, const void *parameters, CUresult result) {
     CUpti_CallbackData data = {.functionParams = parameters, .functionReturnValue = &result, .contextUid = 1};
     uint64_t kept;
@@ -119,6 +130,8 @@ static void call(CUpti_CallbackId id, const void *parameters, CUresult result) {
     for (data.callbackSite = CUPTI_API_ENTER; is_call_on[id] && data.callbackSite <= CUPTI_API_EXIT; data.callbackSite++) {
         was_counted = &stand_in_is_counting && stand_in_is_counting;
         callback(0, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+        if (is_capturing && id == ID(cuLaunchKernel) && data.callbackSite == CUPTI_API_ENTER)
+            tell_of_node(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, ++nodes, 0);
     }
 }
 
@@ -143,7 +156,7 @@ void stand_in_launch(void) {
     uint64_t too_early = now() - 5000;
     call(ID(cuCtxGetDevice), 0, CUDA_SUCCESS);
     call(ID(cuLaunchKernel), 0, CUDA_SUCCESS);
-    kernel("_Z5scalePfi", was_counted ? 0 : too_early, was_counted ? 0 : 1000, 0);
+    if (!is_capturing) kernel("_Z5scalePfi", was_counted ? 0 : too_early, was_counted ? 0 : 1000, 0);
 }
 
 /* Waits for the tool's own next flush, and lets no later one through. */
@@ -155,10 +168,32 @@ void stand_in_hold_back(void) {
 }
 
 /* Launches under capture run nothing. */
-void stand_in_capture(void) {
+void stand_in_begin_capture(void) {
     call(ID(cuStreamBeginCapture_v2), 0, CUDA_SUCCESS);
-    for (int node = 0; node < 3; node++) call(ID(cuLaunchKernel), 0, CUDA_SUCCESS);
+    is_capturing = 1, nodes = 0;
+}
+
+void stand_in_instantiate(void) {
     call(ID(cuStreamEndCapture), 0, CUDA_SUCCESS);
+    is_capturing = 0;
+    for (uintptr_t node = 1; node <= nodes; node++) {
+        tell_of_node(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, nodes + node, 0);
+        tell_of_node(CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED, nodes + node, node);
+    }
+}
+
+void stand_in_capture(void) {
+    stand_in_begin_capture();
+    for (int node = 0; node < 3; node++) stand_in_launch();
+    stand_in_instantiate();
+}
+
+/* The captured kernels, of 100 microseconds each. */
+void stand_in_replay(void) {
+    call(ID(cuGraphLaunch), 0, CUDA_SUCCESS);
+    for (uintptr_t node = 1; node <= nodes; node++)
+        emit((Record){.kernel = {.kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, WORK(now(), 100000), .name = "replayed",
+            .graphId = 2, .graphNodeId = nodes + node}});
 }
 
 /* Three kernels that overlap on one stream, 40 microseconds in all. */

@@ -6,6 +6,7 @@
 //! | [`findings`] | What is wrong, where, and what mending it would gain |
 //! | [`steps`] | The steady part of a run, and its steps |
 //! | [`sites`] | What a stack means to a user |
+//! | [`torch_names`], `xla_names` | What the names of PyTorch's and JAX's spans mean |
 //! | [`remarks`] | What stands out in those tables |
 //! | [`diff`] | What changed between two summaries |
 //! | [`timeline`] | The events in a window, at any zoom |
@@ -31,7 +32,9 @@ pub mod steps;
 pub mod summary;
 mod system_code;
 pub mod timeline;
+pub mod torch_names;
 pub mod words;
+mod xla_names;
 
 pub use call_tree::{CallTree, Function, FunctionId, Measure, NodeId};
 pub use error::{Error, NoMatch};

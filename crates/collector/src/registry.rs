@@ -3,7 +3,7 @@
 
 use crate::sources::{
     StartPoller, agent, annotations, arguments, debug_info, gpu, metrics, patch_server, perf, proc, python,
-    sampling, span_measures, timers,
+    pytorch, sampling, span_measures, timers,
 };
 use taut_config::{Component, Registry, window};
 
@@ -39,6 +39,8 @@ const GROUPS: Groups = &[
         &patch_server::COMPONENT,
         &python::COMPONENT,
         &python::CALLS,
+        &pytorch::COMPONENT,
+        &pytorch::SHAPES,
         &span_measures::SPAN_CPU,
         &span_measures::SPAN_MEMORY,
         &span_measures::SPAN_FAULTS,

@@ -59,6 +59,12 @@ impl Ingest {
             true => (0, 0),
             false => (std::mem::replace(&mut self.last_full_round, round.watermark), round.watermark),
         };
+        if !round.has_skipped_traces {
+            self.spans
+                .catch_up(&mut self.tracker, encoder)
+                .into_iter()
+                .for_each(|pid| self.warn_of_corruption(pid, encoder));
+        }
         self.spans.end_round(emptied_since, &mut self.tracker, encoder);
         self.spans.forget_ended(decoded_until, &mut self.tracker, encoder);
         round.corrupt_pids.iter().for_each(|&pid| self.warn_of_corruption(pid, encoder));

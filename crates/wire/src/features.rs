@@ -39,6 +39,8 @@ features! {
     /// Threads that run Python sample themselves at the full rate, and not only at the kernel's tick.
     PYTHON_FULL_RATE,
     PYTHON_CALLS,
+    PYTORCH,
+    PYTORCH_SHAPES,
     SPAN_CPU,
     SPAN_MEMORY,
     SPAN_FAULTS,

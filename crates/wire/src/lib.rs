@@ -20,6 +20,7 @@ pub mod loss;
 pub mod maps;
 pub mod probe;
 pub mod python;
+pub mod pytorch;
 pub mod record;
 pub mod ring;
 pub mod socket;

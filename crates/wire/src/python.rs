@@ -186,6 +186,13 @@ impl Interpreter {
         Some(Self { layout: LAYOUTS.iter().find(|layout| layout.minor == minor)?, code_type })
     }
 
+    /// The address of a thread's innermost frame, or 0.
+    #[inline(always)]
+    pub fn current_frame(&self, memory: &mut impl Memory, state: u64) -> Option<u64> {
+        let first = memory.word(state.wrapping_add(self.layout.current_frame))?;
+        self.layout.current_frame_within.map_or(Some(first), |offset| memory.word(first.wrapping_add(offset)))
+    }
+
     /// Fails where the frames make no sense, as when the interpreter was just changing them.
     #[inline(always)]
     pub fn walk<M: Memory>(
@@ -194,11 +201,7 @@ impl Interpreter {
         state: u64,
         mut visit: impl FnMut(&mut M, Step) -> Option<()>,
     ) -> Option<()> {
-        let layout = self.layout;
-        let mut frame = memory.word(state.wrapping_add(layout.current_frame))?;
-        if let Some(offset) = layout.current_frame_within {
-            frame = memory.word(frame.wrapping_add(offset))?;
-        }
+        let (layout, mut frame) = (self.layout, self.current_frame(memory, state)?);
         let mut link = match layout.entries {
             Entries::Chained { head, .. } => memory.word(state.wrapping_add(head))?,
             Entries::Marked { .. } => 0,

@@ -42,6 +42,7 @@ word_enums! {
         Threads,
         Kokkos,
         Nccl,
+        Gloo,
         Locks,
         Files,
         Numa,
@@ -121,7 +122,7 @@ word_enums! {
 
     BlockingKind { Other, Send, Receive, Collective }
 
-    CommunicatorKind { Mpi, MpiWorld, Nccl }
+    CommunicatorKind { Mpi, MpiWorld, Nccl, Gloo, GlooWorld }
 
     /// At the barrier that ends a parallel region. A thread leaves that only when it is next needed, so its
     /// wait is taken to end with the region.

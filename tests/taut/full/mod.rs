@@ -27,6 +27,7 @@ mod page;
 mod perfetto;
 mod processes;
 mod python;
+mod pytorch;
 mod regions;
 mod rocm;
 mod rocprof_sys;

@@ -7,6 +7,7 @@ pub mod functions;
 pub mod gpu;
 pub mod pauses;
 pub mod python;
+pub mod pytorch;
 pub mod regions;
 pub mod sampling;
 pub mod wrappers;

@@ -6,7 +6,7 @@
 
 use super::late_binding;
 use crate::arch::{CallEntry, pass_entry_to};
-use crate::features::wrappers;
+use crate::features::{pytorch, wrappers};
 use crate::sys::loader::{Binary, Import, SymbolName, find_binary, is_agent};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -71,7 +71,14 @@ extern "C" fn __gmon_start__() {
         let caller = entry.return_address();
         let Some(exports) = Binary::agent().symbols() else { return };
         let is_caller = |binary: &Binary| binary.range().contains(&caller) && !binary.is_agent();
-        find_binary(|binary| is_caller(binary).then(|| late_binding::wrap_new(binary, &exports)));
+        let prepare = |binary: &Binary| {
+            late_binding::wrap_new(binary, &exports);
+            pytorch::Dependent::of(binary)
+        };
+        if let Some(dependent) = find_binary(|binary| is_caller(binary).then(|| prepare(binary))).flatten() {
+            super::on_load();
+            crate::sys::keeping_errno(|| dependent.on_load(caller));
+        }
     }
     pass_entry_to!(entered)
 }

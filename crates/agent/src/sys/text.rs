@@ -23,6 +23,11 @@ impl<const N: usize> Text<N> {
         }
     }
 
+    pub fn truncate(&mut self, length: usize) {
+        self.bytes.iter_mut().take(self.length).skip(length).for_each(|byte| *byte = 0);
+        self.length = self.length.min(length);
+    }
+
     pub fn push_decimal(&mut self, number: u32) {
         let places =
             core::iter::successors(10u32.checked_pow(number.checked_ilog10().unwrap_or(0)), |place| {

@@ -26,7 +26,10 @@ impl Place {
     const SOURCES: Self = Self::CALL_LABELS.next(Source::ALL.len() * SOURCE_BYTES);
     pub const NVTX_DOMAINS: Self = Self::SOURCES.next(4352);
     pub const PYTHON: Self = Self::NVTX_DOMAINS.next(82 << 10);
-    pub const TRACED_CALLS: Self = Self::PYTHON.next((384 << 10) + 256);
+    pub const TORCH_NAMES: Self = Self::PYTHON.next((64 << 10) + 8);
+    pub const TORCH_REGIONS: Self = Self::TORCH_NAMES.next(520);
+    pub const TORCH_MODEL: Self = Self::TORCH_REGIONS.next(8);
+    pub const TRACED_CALLS: Self = Self::TORCH_MODEL.next((384 << 10) + 256);
     const END: Self = Self::TRACED_CALLS.next(0);
 
     /// Every wrapped source has a small place, so a new source needs no line in this file.

@@ -6,7 +6,7 @@ pub use comparability::why_not_comparable;
 
 use crate::call_tree::Measure;
 use crate::findings::Finding;
-use crate::summary::Summary;
+use crate::summary::{SpanRow, Summary};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -36,7 +36,7 @@ pub struct Comparison {
 #[derive(Serialize)]
 pub struct Change {
     pub name: String,
-    /// `run`, `sampled`, `blocked`, or the category of a span.
+    /// `run`, `sampled`, `blocked`, the category of a span, `operator_gpu` or `layer_gpu`.
     pub kind: &'static str,
     pub before_seconds: f64,
     pub after_seconds: f64,
@@ -93,9 +93,21 @@ fn measurements(summary: &Summary, with_callees: bool) -> BTreeMap<(&'static str
         sum.seconds += row.seconds;
         sum.variance = sum.seconds * BLOCKED_PERIOD_SECONDS;
     }
+    let work = || summary.spans.iter().filter(|row| ["gpu_kernel", "gpu_copy"].contains(&row.category));
+    let variance_of = |row: &SpanRow| (row.count - row.untimed) as f64 * row.deviation_seconds.powi(2);
+    // An operator's or a layer's GPU time has its share of the variance of all GPU work.
+    let variance_per_second =
+        work().map(variance_of).sum::<f64>() / work().map(|row| row.total_seconds).sum::<f64>();
     for row in &summary.spans {
-        let variance = (row.count - row.untimed) as f64 * row.deviation_seconds.powi(2);
-        let share = row.total_seconds / summary.wall_seconds;
+        let gpu_kind = [("operator", "operator_gpu"), ("layer", "layer_gpu")]
+            .into_iter()
+            .find(|(own, _)| *own == row.category);
+        if let Some((_, kind)) = gpu_kind.filter(|_| row.gpu_seconds > 0.0) {
+            let (seconds, count) = (row.gpu_seconds, Some(row.count));
+            let (variance, share) = (seconds * variance_per_second, seconds / summary.wall_seconds);
+            all.insert((kind, row.name.clone()), Measurement { seconds, variance, count, share });
+        }
+        let (variance, share) = (variance_of(row), row.total_seconds / summary.wall_seconds);
         all.insert(
             (row.category, row.name.clone()),
             Measurement { seconds: row.total_seconds, variance, count: Some(row.count), share },
@@ -106,7 +118,7 @@ fn measurements(summary: &Summary, with_callees: bool) -> BTreeMap<(&'static str
 
 /// A wait grows when the waiting thread gets faster, so a longer wait is no regression.
 fn is_wait(kind: &str, name: &str) -> bool {
-    ["blocked", "thread", "mpi", "gpu_api"].contains(&kind)
+    ["blocked", "thread", "mpi", "gloo", "gpu_api"].contains(&kind)
         || kind == "openmp" && (name.contains("barrier") || name.contains("taskwait"))
 }
 

@@ -113,6 +113,8 @@ pub struct Proposal {
     pub is_beyond_replay: bool,
     /// It keeps a GPU busy that idled, which may then lower its clock.
     pub fills_gpu: bool,
+    /// Its remedy is a known change of a line or two, so its gain counts in full whatever its kind.
+    pub is_known_fix: bool,
     /// The functions whose time it accounts for. They are not offered again as hot code.
     pub explains: Vec<RoutineId>,
     /// It repeats a finding of such a kind that has this share of its gain.
@@ -121,7 +123,7 @@ pub struct Proposal {
 
 impl Proposal {
     pub fn new(finding: Finding, remedy: impl Fn(&View) -> Change + 'static) -> Self {
-        let (at_best, is_beyond_replay, fills_gpu, explains) = Default::default();
+        let (at_best, is_beyond_replay, fills_gpu, is_known_fix, explains) = Default::default();
         Self {
             finding,
             remedy: Box::new(remedy),
@@ -129,6 +131,7 @@ impl Proposal {
             at_best,
             is_beyond_replay,
             fills_gpu,
+            is_known_fix,
             explains,
             yields_to: &[],
         }

@@ -3,7 +3,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | [`run`], [`view`], [`critical`], [`load`] | What a rule sees |
-//! | [`finding`], [`tally`] | What it says |
+//! | [`finding`], [`tally`], [`model_tally`] | What it says |
 //! | [`rules`], [`hang`] | The diagnoses |
 //! | [`gains`], [`ranking`] | Replaying their remedies, and choosing among them |
 //! | [`figures`] | What the first screen says beside them |
@@ -14,21 +14,22 @@ mod finding;
 mod gains;
 mod hang;
 mod load;
+mod model_tally;
 mod ranking;
 mod rules;
 mod run;
 mod tally;
 mod view;
 
-pub use figures::{Efficiencies, Stage};
+pub use figures::{Efficiencies, Phase, Phases, Stage};
 pub use finding::{Finding, Kind, Scope};
 
 use crate::replay::{self, Error, Replay};
 use crate::sites::{Sites, StartUpKind};
 use crate::steps::{Source, Steps, survey};
 use critical::Critical;
-use figures::{MpiTimes, OwnCost, SlowStepTimes, StageTimes};
-use rules::{Rule, Totals, start_up};
+use figures::{MpiTimes, OwnCost, PhaseTimes, SlowStepTimes, StageTimes};
+use rules::{Rule, Totals, recompiling, start_up};
 use run::Run;
 use serde::Serialize;
 use taut_recording::{Recording, Window};
@@ -41,6 +42,8 @@ pub struct Diagnosis {
     pub findings: Vec<Finding>,
     pub steps: Option<Steps>,
     pub start_up: Option<StartUp>,
+    /// Of the steps of a PyTorch program.
+    pub phases: Option<Phases>,
     /// What the findings and the figures below are of.
     #[serde(skip)]
     pub scope: Option<Scope>,
@@ -104,17 +107,18 @@ impl Diagnosis {
             return Ok(Self { findings: vec![hang], steps, ..Self::default() });
         }
         let (mut run, mut scope) = (Run::of(recording, window, found.has_gpu_work), Scope::Run);
-        let mut start_up = None;
+        let mut start_up = Vec::new();
+        run.third_step = diagnosis.steps.as_ref().and_then(|steps| steps.third_start);
         if let Some((server, window)) = &found.server {
             if server.is_idle {
                 return Ok(Self { is_idle_server: true, ..diagnosis });
             }
             (run.server, run.window, scope) = (Some(server), *window, Scope::Requests);
         } else if let Some(steps) = &diagnosis.steps {
-            let (figures, finding, known_ns) = before_steps(&mut run, steps, &mut sites);
+            let (figures, findings, known_ns) = before_steps(&mut run, steps, &mut sites);
             diagnosis.start_up = figures;
             if are_judged(steps, known_ns, &run) {
-                (run.window, scope, start_up) = (steps.window, Scope::Steps, finding);
+                (run.window, scope, start_up) = (steps.window, Scope::Steps, findings);
             }
         }
         match diagnosis.judge(&run, scope, &mut sites, &|segments| progress(0.4 / segments as f64)) {
@@ -132,7 +136,12 @@ impl Diagnosis {
             .iter()
             .position(|finding| is_brief && finding.kind == Kind::HotCode)
             .unwrap_or(findings.len());
-        findings.splice(place..place, start_up);
+        let (again, once): (Vec<_>, _) =
+            start_up.into_iter().partition(|finding| finding.subject == recompiling::SUBJECT);
+        findings.splice(place..place, once);
+        if findings.iter().all(|finding| finding.subject != recompiling::SUBJECT) {
+            findings.splice(0..0, again);
+        }
         Ok(diagnosis)
     }
 
@@ -151,7 +160,9 @@ impl Diagnosis {
             StageTimes::default(),
             OwnCost::default(),
         );
+        let mut phases = (scope == Scope::Steps).then(PhaseTimes::default);
         let (mut replay, whole_ns) = observed(run, sites, progress, |view, critical| {
+            phases.iter_mut().for_each(|phases| phases.observe(view));
             rules.iter_mut().for_each(|rule| rule.observe(view, critical));
             uneven.inspect(|steps| slow.observe(steps, critical));
             mpi.observe(view);
@@ -169,6 +180,7 @@ impl Diagnosis {
             mpi.efficiencies(network.and_then(|network| network.finding.gain).unwrap_or(0.0), run);
         (self.stages, self.overhead_percent) =
             (stages.stages(run), Some(100.0 * own_cost_ns / whole_ns.max(1.0)));
+        self.phases = phases.and_then(|phases| phases.finish(run));
         let difference = self.steps.as_ref().and_then(|steps| slow.difference(steps, sites));
         self.steps
             .iter_mut()
@@ -180,23 +192,28 @@ impl Diagnosis {
     }
 }
 
-/// The figures of the start-up, its finding if it is long, and how much of it is imports, loading and compiling.
-fn before_steps(run: &mut Run, steps: &Steps, sites: &mut Sites) -> (Option<StartUp>, Option<Finding>, f64) {
-    let (whole, mut rule) = (run.window, start_up::StartUpTime::default());
+/// The figures of the start-up, its findings, and how much of it is imports, loading and compiling.
+fn before_steps(run: &mut Run, steps: &Steps, sites: &mut Sites) -> (Option<StartUp>, Vec<Finding>, f64) {
+    let (whole, mut rule) = (run.window, start_up::StartUpTime::before_steps());
     run.window.to = steps.window.from.max(whole.from);
-    let ns = observed(run, sites, &|_| (), |view, critical| rule.observe(view, critical)).map(|(_, ns)| ns);
+    let mut recompiling = recompiling::Recompiling::default();
+    let observe = |view: &View, critical: &Critical| {
+        rule.observe(view, critical);
+        recompiling.observe(view, critical);
+    };
+    let ns = observed(run, sites, &|_| (), observe).map(|(_, ns)| ns);
     run.window = whole;
-    let Ok(ns) = ns else { return (None, None, 0.0) };
+    let Ok(ns) = ns else { return (None, Vec::new(), 0.0) };
     let [imports_seconds, loading_seconds, compiling_seconds] =
         [StartUpKind::Imports, StartUpKind::Loading, StartUpKind::Compiling]
             .map(|kind| rule.ns_of(kind) / 1e9);
     let [gain, low] = [ns, rule.known_ns().min(ns)].map(|ns| 100.0 * ns / run.length_ns());
     let is_long = ns >= start_up::SHORTEST_NS && gain >= ranking::LEAST_START_UP_GAIN;
-    let finding = is_long
-        .then(|| rule.finding(ns, run.length_ns(), true, sites).with_gain([gain, low, gain], Scope::Run));
+    let finding =
+        is_long.then(|| rule.finding(ns, run.length_ns(), sites).with_gain([gain, low, gain], Scope::Run));
     (
         Some(StartUp { seconds: ns / 1e9, imports_seconds, loading_seconds, compiling_seconds }),
-        finding,
+        finding.into_iter().chain(recompiling.in_warm_up(run.length_ns(), sites)).collect(),
         rule.known_ns(),
     )
 }

@@ -5,15 +5,17 @@ use super::finding::{Finding, Kind, Proposal};
 /// In percent. A program has a fault only if mending it gains this much.
 const LEAST_GAIN: f64 = 10.0;
 const LEAST_HOT_CODE_GAIN: f64 = 2.5;
+pub const LEAST_KNOWN_FIX_GAIN: f64 = 5.0;
 pub const LEAST_START_UP_GAIN: f64 = 25.0;
 
 fn gain(finding: &Finding) -> f64 {
     finding.gain.unwrap_or(0.0)
 }
 
-fn is_worth_saying(finding: &Finding) -> bool {
+fn is_worth_saying(Proposal { finding, is_known_fix, .. }: &Proposal) -> bool {
     gain(finding)
         >= match finding.kind {
+            _ if *is_known_fix => LEAST_KNOWN_FIX_GAIN,
             Kind::HotCode => LEAST_HOT_CODE_GAIN,
             Kind::StartUp => LEAST_START_UP_GAIN,
             _ => LEAST_GAIN,
@@ -21,9 +23,10 @@ fn is_worth_saying(finding: &Finding) -> bool {
 }
 
 /// Nobody knows that hot code can be made twice as fast, and start-up is paid only once, so those gains count for less.
-fn score(finding: &Finding) -> f64 {
+fn score(Proposal { finding, is_known_fix, .. }: &Proposal) -> f64 {
     gain(finding)
         * match finding.kind {
+            _ if *is_known_fix => 1.0,
             Kind::HotCode => 0.4,
             Kind::StartUp => 0.33,
             _ => 1.0,
@@ -43,10 +46,9 @@ fn repeats(own: &Proposal, other: &Proposal) -> bool {
 
 /// Each proposal's finding has its gain.
 pub fn best_first(mut proposals: Vec<Proposal>) -> Vec<Finding> {
-    proposals.retain(|proposal| is_worth_saying(&proposal.finding));
-    let is_new = |own: &&Proposal| !proposals.iter().any(|other| repeats(own, other));
-    let mut findings =
-        Vec::from_iter(proposals.iter().filter(is_new).map(|proposal| proposal.finding.clone()));
-    findings.sort_by(|a, b| score(b).total_cmp(&score(a)));
-    findings
+    proposals.retain(is_worth_saying);
+    let mut new =
+        Vec::from_iter(proposals.iter().filter(|own| !proposals.iter().any(|other| repeats(own, other))));
+    new.sort_by(|a, b| score(b).total_cmp(&score(a)));
+    new.into_iter().map(|proposal| proposal.finding.clone()).collect()
 }

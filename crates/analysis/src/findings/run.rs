@@ -10,6 +10,8 @@ pub struct Run<'a> {
     /// The part that is judged.
     pub window: Window,
     pub server: Option<&'a Server>,
+    /// When the third step began, if there are steps.
+    pub third_step: Option<u64>,
     pub has_gpu_work: bool,
     pub has_ranks: bool,
     /// By part.
@@ -43,6 +45,7 @@ impl<'a> Run<'a> {
             recording,
             window,
             server: None,
+            third_step: None,
             has_gpu_work,
             has_ranks: recording.ranks().len() > 1,
             build_jobs,

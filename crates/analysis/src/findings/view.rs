@@ -1,11 +1,12 @@
 //! One segment of a run, as the rules see it: lanes, their waits, and the site of each sample.
 
 use super::run::Run;
-use crate::replay::{Change, NO_PROFILE, Owner, Sample, Segment};
+use crate::intervals::union;
+use crate::replay::{Change, NO_PROFILE, Operator, Owner, Sample, Segment};
 use crate::sites::{RoutineId, Site, SiteId, Sites};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
-use taut_recording::{Catalog, ProcessInfo, ThreadId};
+use taut_recording::{Catalog, Category, ProcessInfo, ThreadId};
 
 pub struct View<'a> {
     pub segment: &'a Segment<'a>,
@@ -15,6 +16,8 @@ pub struct View<'a> {
     of_samples: Vec<Vec<SiteId>>,
     /// The same, for the site whose place a sample has in place of its own.
     lent: Vec<Vec<Option<SiteId>>>,
+    /// By lane: the thread that it works for, if it has none of the user's code.
+    lenders: Vec<Option<usize>>,
 }
 
 /// A sample that stands for work, or for a wait on nothing that was recorded.
@@ -44,7 +47,9 @@ impl Sited<'_> {
 pub fn add_sites(segment: &Segment, run: &Run, sites: &mut Sites) {
     for lane in &segment.contents {
         let stacks = lane.samples.iter().map(|sample| sample.source).chain(lane.launched.keys().copied());
-        stacks.for_each(|stack| _ = sites.add(lane.part, stack, run.catalog(lane.part)));
+        stacks
+            .chain(lane.operators.0.iter().filter_map(|own| own.forward))
+            .for_each(|stack| _ = sites.add(lane.part, stack, run.catalog(lane.part)));
     }
 }
 
@@ -53,8 +58,18 @@ impl<'a> View<'a> {
         let lanes = segment.contents.iter();
         let of_samples =
             lanes.map(|lane| lane.samples.iter().map(|sample| sites.of(lane.part, sample.source)).collect());
-        let lent = segment.contents.iter().map(|lane| vec![None; lane.samples.len()]).collect();
-        let mut view = Self { segment, run, sites, of_samples: of_samples.collect(), lent };
+        // The backward pass goes by the line of its forward operator.
+        let lent = segment.contents.iter().map(|lane| {
+            let forward =
+                |sample: &Sample| Some(sites.of(lane.part, lane.operators.at(sample.time)?.forward?));
+            lane.samples
+                .iter()
+                .map(|sample| forward(sample).filter(|&id| sites[id].is_users && !sample.is_blocked))
+                .collect()
+        });
+        let lenders = vec![None; segment.contents.len()];
+        let mut view =
+            Self { segment, run, sites, of_samples: of_samples.collect(), lent: lent.collect(), lenders };
         view.lend_sites();
         view
     }
@@ -62,7 +77,8 @@ impl<'a> View<'a> {
     /// A library's threads and worker processes have none of the user's code on their stacks. They work for the call
     /// that the user's thread is in at that moment.
     fn lend_sites(&mut self) {
-        let process = |lane: usize| (self.part(lane), self.segment.processes[lane]);
+        let segment = self.segment;
+        let process = |lane: usize| (segment.contents[lane].part, segment.processes[lane]);
         let mut lenders = FxHashMap::<_, (usize, usize)>::default();
         for lane in self.threads() {
             let own = (
@@ -85,14 +101,52 @@ impl<'a> View<'a> {
             let borrow = |own: Sited| {
                 let index = times.partition_point(|sample| sample.time < own.sample.time);
                 let caller = (index < times.len()).then(|| self.sited(lender, index).site)?;
-                (caller.is_users && caller.call.is_some() && caller.start_up.is_none())
-                    .then_some((own.index, self.of_samples[lender][index]))
+                (caller.is_users && caller.call.is_some() && caller.start_up.is_none()).then_some((
+                    own.index,
+                    self.lent[lender][index].unwrap_or(self.of_samples[lender][index]),
+                ))
             };
             let lent = Vec::from_iter(
                 self.all_samples(lane).filter(|own| own.is_work() && !own.site.is_users).filter_map(borrow),
             );
+            self.lenders[lane] =
+                Some(lender).filter(|&lender| process(lender) == process(lane) && !lent.is_empty());
             lent.into_iter().for_each(|(index, site)| self.lent[lane][index] = Some(site));
         }
+    }
+
+    /// The outermost operator that a thread is in, or that it works for.
+    pub fn operator_at(&self, lane: usize, time: u64) -> Option<&'a Operator> {
+        let at = |lane: usize| self.segment.contents[lane].operators.at(time);
+        self.lenders[lane].and_then(at).or_else(|| at(lane))
+    }
+
+    pub fn label(&self, label: u32) -> &'a str {
+        &self.segment.names.labels.all[label as usize].0
+    }
+
+    /// By label: whether it is a span of that category with such a name.
+    pub fn labels_where(&self, category: Category, is_wanted: impl Fn(&str) -> bool) -> Vec<bool> {
+        self.segment.names.labels.all.iter().map(|(name, own)| *own == category && is_wanted(name)).collect()
+    }
+
+    /// When a lane is in spans with the chosen labels. In order.
+    pub fn stretches_of(&self, lane: usize, chosen: &[bool]) -> Vec<(u64, u64)> {
+        let spans = self.segment.contents[lane].spans.iter().filter(|span| chosen[span.label as usize]);
+        let mut all = Vec::from_iter(spans.filter_map(|span| self.segment.window.clip(span.start, span.end)));
+        all.sort_unstable();
+        union(all.into_iter())
+    }
+
+    /// The kernels and copies that a thread launched: when, and the label and the stretch of each.
+    pub fn launches(&self, lane: usize) -> impl Iterator<Item = (u64, u32, (u64, u64))> + use<'a> {
+        let (contents, streams) = (&self.segment.contents, self.streams());
+        let handed =
+            contents[lane].handed.iter().filter(move |&&(_, other, _)| streams.contains(&(other as usize)));
+        handed.filter_map(move |&(time, other, stretch)| {
+            let spans = &contents[other as usize].spans;
+            Some((time, spans.get(spans.partition_point(|span| span.end < stretch.1))?.label, stretch))
+        })
     }
 
     /// The lanes of threads, which come before those of streams.

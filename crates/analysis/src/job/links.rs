@@ -43,10 +43,7 @@ fn identities(recording: &Recording) -> Vec<Vec<u64>> {
     let catalogs = || recording.parts.iter().map(|part| &part.catalog).enumerate();
     let mut worlds = Vec::new();
     for (part, catalog) in catalogs() {
-        let own = catalog
-            .communicators
-            .iter()
-            .filter(|communicator| communicator.kind == CommunicatorKind::MpiWorld);
+        let own = catalog.communicators.iter().filter(|communicator| communicator.kind.is_world());
         worlds.extend(own.map(|world| (catalog[world.process].start, part, world)));
     }
     worlds.sort_by_key(|&(start, ..)| start);
@@ -182,7 +179,7 @@ impl<'a> Links<'a> {
         };
         let identity = self.identities[end.part as usize][route.communicator.0 as usize];
         let known = self.ranks.get(&(identity, other_side(communicator), peer)).copied();
-        known.or((communicator.kind == CommunicatorKind::MpiWorld).then_some(peer))
+        known.or(communicator.kind.is_world().then_some(peer))
     }
 
     /// The sending end of a channel whose two ends are both in the recording.

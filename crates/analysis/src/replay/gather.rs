@@ -1,6 +1,7 @@
 //! One pass over a part, which keeps what the replay needs.
 
 use super::names::{Labels, Names};
+use super::operators::Operators;
 use super::plan::{LaneId, Plan, Point};
 use super::wait_reason::Reason;
 use crate::system_code::{is_mpi_poll, is_spinning};
@@ -11,8 +12,8 @@ use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 use taut_recording::{
     Activity, Catalog, Category, DEPENDENCY_ATTRIBUTES, Detail, Error, Event, FIRST_UNFOLLOWED_TID,
-    GPU_METRIC, GRAPH_ATTRIBUTE, Link, Mark, MetricId, OMP_END, OMP_END_WITH_TASKS, Part, ProcessId, Span,
-    StackQuality, State, StringId, SyncCall, ThreadId, TrackId, TrackKind,
+    GPU_METRIC, GRAPH_ATTRIBUTE, Link, Mark, MetricId, OMP_END, OMP_END_WITH_TASKS, Part, ProcessId,
+    STACK_ATTRIBUTE, Span, StackQuality, State, StringId, SyncCall, ThreadId, TrackId, TrackKind,
 };
 use taut_recording::{Recording, StackId, Window};
 
@@ -53,6 +54,7 @@ pub struct Contents {
     pub part: u32,
     pub owner: Owner,
     pub spans: Vec<Labelled>,
+    pub operators: Operators,
     pub samples: Vec<Sample>,
     pub preempted: Vec<(u64, u64)>,
     pub blocked: Vec<(u64, u64)>,
@@ -70,6 +72,7 @@ impl Contents {
             part,
             owner,
             spans: Vec::new(),
+            operators: Operators::default(),
             samples: Vec::new(),
             preempted: Vec::new(),
             blocked: Vec::new(),
@@ -395,6 +398,13 @@ impl Reader<'_, '_> {
             (self.label(span.name, span.category), link.map_or(0, Link::key), (span.start, span.end));
         match track.kind {
             TrackKind::Thread(thread) => {
+                if span.category == Category::Operator {
+                    let forward = self.attribute(&span.detail, STACK_ATTRIBUTE);
+                    let forward = forward.and_then(|number| self.events.catalog.stack_numbered(number));
+                    self.contents[thread.0 as usize].operators.add(Labelled { start, end, label }, forward);
+                } else if span.category == Category::Layer {
+                    self.contents[thread.0 as usize].operators.add_layer(Labelled { start, end, label });
+                }
                 let (lane, own) = (self.events.lane(thread), &mut self.events.threads[thread.0 as usize]);
                 self.contents[thread.0 as usize].spans.push(Labelled { start, end, label });
                 self.contents[thread.0 as usize].may_spin |= span.category == Category::Mpi;

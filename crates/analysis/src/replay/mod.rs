@@ -4,7 +4,7 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | [`gather`], [`names`] | Read the events of a segment |
+//! | [`gather`], [`names`], [`operators`] | Read the events of a segment |
 //! | [`streams`], [`messages`], [`barriers`] | The waits inside spans: GPUs, MPI, OpenMP |
 //! | [`pauses`], [`wakeups`], [`channels`], [`locks`] | The other waits, by the calls that the agent recorded |
 //! | [`inference`], [`spinning`], [`polling`], [`deadlines`], [`lock_holders`], [`pools`] | What has to be inferred, and may be a [`guesses::Guess`] |
@@ -28,6 +28,7 @@ mod lock_holders;
 mod locks;
 mod messages;
 mod names;
+mod operators;
 mod opportunities;
 mod overhead;
 mod path;
@@ -58,8 +59,8 @@ pub use report::{CriticalPath, PartRow, PathFunction, PathSpan, PathStretch};
 pub use whatif::{GainPoint, NOTABLE_RANGE, Opportunity, Question, WhatIf};
 
 pub(crate) use {
-    change::Change, gather::Sample, guesses::Reading, overhead::tail, profiles::NONE as NO_PROFILE,
-    segment::Segment, targets::Target, timing::Step as PathStep, trials::Trial,
+    change::Change, gather::Sample, guesses::Reading, operators::Operator, overhead::tail,
+    profiles::NONE as NO_PROFILE, segment::Segment, targets::Target, timing::Step as PathStep, trials::Trial,
 };
 
 use guesses::Guess;

@@ -43,7 +43,7 @@ impl Paths<'_> {
     fn items(&self, named: &Named) -> Vec<(Item, f64)> {
         let has_samples = self.baseline.functions.iter().any(|times| times.total > 0.0);
         let is_work = |label: &(String, Category)| match label.1 {
-            Category::GpuKernel | Category::GpuCopy | Category::Mpi | Category::Io => true,
+            Category::GpuKernel | Category::GpuCopy | Category::Mpi | Category::Gloo | Category::Io => true,
             Category::GpuApi => kind_of_work_in(label).is_none(),
             // Without samples, spans are all that has a name.
             _ => !has_samples,

@@ -14,16 +14,16 @@ use taut_recording::Category;
 /// Each is a bit of a word.
 pub const MAX_SPEEDUPS: usize = 32;
 
-/// Regions and traced calls count with the GPU work and the OpenMP teams that they start.
+/// Regions, layers, operators and traced calls count with the GPU work and the OpenMP teams that they start.
 pub fn includes_handed(category: Category) -> bool {
     use Category::*;
-    matches!(category, Region | Function | Python | Kokkos | Nccl)
+    matches!(category, Region | Function | Python | Kokkos | Nccl | Operator | Layer)
 }
 
 /// A thread's time in these calls is not its own work.
 pub fn kind_of_work_in((name, category): &(String, Category)) -> Option<TimeKind> {
     match category {
-        Category::Mpi | Category::Nccl => Some(TimeKind::Communication),
+        Category::Mpi | Category::Nccl | Category::Gloo => Some(TimeKind::Communication),
         Category::GpuApi if ["Launch", "Async", "Event"].iter().any(|word| name.contains(word)) => {
             Some(TimeKind::LaunchLatency)
         }

@@ -5,7 +5,7 @@ use super::names::Names;
 use super::plan::TimeKind;
 use crate::call_tree::FunctionId;
 use rustc_hash::FxHashSet;
-use taut_recording::{Category, near_matches};
+use taut_recording::{BACKWARD_SUFFIX, Category, near_matches};
 
 #[derive(Clone)]
 pub enum Target {
@@ -18,9 +18,19 @@ pub enum Target {
 }
 
 /// With or without its arguments, the Python function around it, or the suffix that a compiler gives to a part of a function.
+/// A layer's name also stands for its backward pass.
 fn is_named(known: &str, name: &str) -> bool {
-    const PARTS: [&str; 8] =
-        ["(", " [clone", "._omp_fn", ".omp_outlined", ".constprop", ".isra", ".part", ".cold"];
+    const PARTS: [&str; 9] = [
+        "(",
+        BACKWARD_SUFFIX,
+        " [clone",
+        "._omp_fn",
+        ".omp_outlined",
+        ".constprop",
+        ".isra",
+        ".part",
+        ".cold",
+    ];
     let fits = |known: &str| {
         known
             .strip_prefix(name)
@@ -34,7 +44,8 @@ fn is_named(known: &str, name: &str) -> bool {
 /// `*` stands for any text, and so does the `…` of a name that a report has shortened.
 fn pattern(name: &str) -> Option<regex::Regex> {
     let pieces = Vec::from_iter(name.split(['*', '…']).map(regex::escape));
-    (pieces.len() > 1).then(|| regex::Regex::new(&format!("(?s)^(void )?{}$", pieces.join(".*"))).ok())?
+    let whole = format!("(?s)^(void )?{}({})?$", pieces.join(".*"), regex::escape(BACKWARD_SUFFIX));
+    (pieces.len() > 1).then(|| regex::Regex::new(&whole).ok())?
 }
 
 impl Names<'_> {

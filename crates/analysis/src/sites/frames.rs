@@ -4,7 +4,7 @@ use crate::system_code::{
     is_python_library, is_runtime, is_system_function, is_system_library, starts_with_any,
 };
 use serde::Serialize;
-use taut_recording::{Catalog, Frame, FrameKind, Location};
+use taut_recording::{AGENT_FILE_PREFIX, Catalog, Frame, FrameKind, Location};
 
 /// Whose code a frame is. A stack's place is its innermost frame of the highest origin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -364,7 +364,7 @@ impl Traits {
             },
             is_system,
             is_interpreter,
-            is_wrapper: is_interpreter || names.is_wrapper(),
+            is_wrapper: is_interpreter || names.is_wrapper() || module.starts_with(AGENT_FILE_PREFIX),
             is_collecting_garbage: starts_with_any(function, &COLLECTORS),
             is_optimizer: names.is_python_in("/torch/optim/", &["step"]),
             starts_thread,

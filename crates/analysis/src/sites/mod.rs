@@ -8,6 +8,7 @@ mod frames;
 pub use frames::{PYTHONS_IMPORTS, StartUpKind, WaitKind};
 
 use crate::system_code::is_spinning;
+use crate::torch_names::operator_of_binding;
 use frames::{Origin, Traits};
 use rustc_hash::FxHashMap;
 use taut_recording::{Catalog, Frame, FrameKind, LocationId, StackId, marker};
@@ -254,7 +255,12 @@ impl Sites {
         let number = || {
             let module = catalog[id.0].module.map_or("", |module| catalog[module].file_name());
             let file = frame.file.map(|file| catalog[file].into());
-            let routine = Routine { name: routine_name(frame, catalog).into(), file, module: module.into() };
+            let name = routine_name(frame, catalog);
+            let routine = Routine {
+                name: operator_of_binding(name).unwrap_or(name.into()),
+                file,
+                module: module.into(),
+            };
             *self.routine_numbers.entry(routine).or_insert_with_key(|routine| {
                 self.routines.push(routine.clone());
                 RoutineId(self.routines.len() as u32 - 1)

@@ -66,12 +66,13 @@ impl Recent {
 impl Marker {
     pub fn learn(source: Source, events: &[Event]) -> Option<Self> {
         match source {
-            Source::Optimizer | Source::Requests => Some(Self::Every),
-            Source::Progress => by_token(events, 1)
+            Source::Requests => Some(Self::Every),
+            Source::Progress | Source::Optimizer => by_token(events, 1)
                 .into_iter()
                 .max_by_key(|(hash, places)| (places.len(), *hash))
                 .map(|(hash, _)| pattern(hash, 1)),
             Source::Regions => outermost_region(events),
+            Source::Model => longest_model(events),
             Source::Kernels | Source::OpenMp => even_pattern(events),
             Source::Mpi => burst(events),
             Source::Waits => burst(events).filter(|_| works_between(events)),
@@ -134,6 +135,14 @@ fn outermost_region(events: &[Event]) -> Option<Marker> {
     let wide = all.into_iter().filter(|&(ns, ..)| ns >= longest_ns / 2);
     wide.max_by_key(|&(ns, is_named, count, hash)| (is_named, count, ns, hash))
         .map(|(.., hash)| pattern(hash, 1))
+}
+
+/// The model whose calls take most time.
+fn longest_model(events: &[Event]) -> Option<Marker> {
+    let length = |&place: &u32| u128::from(events[place as usize].end - events[place as usize].start);
+    let all =
+        by_token(events, 1).into_iter().map(|(hash, places)| (places.iter().map(length).sum::<u128>(), hash));
+    all.max().map(|(_, hash)| pattern(hash, 1))
 }
 
 /// Whether three quarters of the lengths are within a factor of two of their median.

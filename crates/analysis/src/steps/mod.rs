@@ -29,6 +29,7 @@ pub enum Source {
     Progress,
     Regions,
     Optimizer,
+    Model,
     Kernels,
     Mpi,
     #[serde(rename = "openmp")]
@@ -44,6 +45,7 @@ impl Source {
             Self::Progress => "a progress point",
             Self::Regions => "a region",
             Self::Optimizer => "the optimizer",
+            Self::Model => "calls of the model",
             Self::Kernels => "GPU kernels",
             Self::Mpi => "MPI calls",
             Self::OpenMp => "OpenMP regions",
@@ -66,6 +68,9 @@ pub struct Steps {
     pub slow: Option<SlowSteps>,
     #[serde(skip)]
     pub(crate) window: Window,
+    /// When the third step began. The first two may each compile a model.
+    #[serde(skip)]
+    pub(crate) third_start: Option<u64>,
     #[serde(skip)]
     pub(crate) slow_stretches: Vec<(u64, u64)>,
 }
@@ -109,7 +114,7 @@ impl Steps {
         let is_regular =
             markers::is_regular(steady().map(|(_, ns)| ns)) && explained_ns >= (window.to - window.from) / 3;
         // What the program marks as a step is taken at its word.
-        (is_regular || counted_by <= Source::Optimizer).then_some(())?;
+        (is_regular || counted_by <= Source::Model).then_some(())?;
         let mut slow = Vec::from_iter(steady().filter(|&(_, ns)| ns as f64 > SLOW * usual as f64));
         let slow_stretches = slow.iter().map(|&(place, _)| (marks[place], marks[place + 1])).collect();
         let extra_ns: u64 = slow.iter().map(|(_, ns)| ns - usual).sum();
@@ -122,17 +127,28 @@ impl Steps {
             slowest_seconds: seconds(slowest_ns),
             difference: None,
         });
-        let [from_seconds, to_seconds, median_seconds] = [window.from, window.to, usual].map(seconds);
         Some(Self {
-            count: count as u64,
+            slow,
+            slow_stretches,
+            third_start: Some(marks[2]),
+            ..Self::even(counted_by, count as u64, window, usual)
+        })
+    }
+
+    fn even(counted_by: Source, count: u64, window: Window, median_ns: u64) -> Self {
+        let [from_seconds, to_seconds, median_seconds] = [window.from, window.to, median_ns].map(seconds);
+        let (slow, third_start, slow_stretches) = Default::default();
+        Self {
+            count,
             from_seconds,
             to_seconds,
             median_seconds,
             counted_by,
             slow,
             window,
+            third_start,
             slow_stretches,
-        })
+        }
     }
 
     /// Adds steps that were only counted.

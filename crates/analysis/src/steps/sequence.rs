@@ -71,7 +71,7 @@ impl Sequences {
     pub fn finish(self) -> Vec<(u32, Steps)> {
         let steps = |((source, owner), mut sequence): (_, Sequence)| {
             sequence.settle(source);
-            let end = (source == Source::Regions).then_some(sequence.last_end);
+            let end = matches!(source, Source::Regions | Source::Model).then_some(sequence.last_end);
             Some((owner, Steps::of(source, sequence.marks, end)?.with_later(sequence.later)))
         };
         self.all.into_iter().filter_map(steps).collect()

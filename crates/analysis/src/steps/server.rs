@@ -1,7 +1,7 @@
 //! Recognising a server: a program that answers requests from outside the recording, and is idle between them.
 
 use super::{Source, Steps};
-use crate::{median, seconds};
+use crate::median;
 use rustc_hash::{FxHashMap, FxHashSet};
 use taut_recording::{Catalog, ObjectKind, SyncCall, SyncObject, SyncOperation, ThreadId, Window};
 
@@ -104,18 +104,7 @@ impl Traffic {
             .reduce(|a, b| Window { from: a.from.min(b.from), to: a.to.max(b.to) })?;
         let usual =
             median(self.answers.iter().filter(|(object, _)| is_from_outside(object)).map(|&(_, ns)| ns))?;
-        let [from_seconds, to_seconds, median_seconds] = [window.from, window.to, usual].map(seconds);
-        let (counted_by, slow, slow_stretches) = (Source::Requests, None, Vec::new());
-        let steps = Steps {
-            count,
-            from_seconds,
-            to_seconds,
-            median_seconds,
-            counted_by,
-            slow,
-            window,
-            slow_stretches,
-        };
+        let steps = Steps::even(Source::Requests, count, window, usual);
         self.server.replies.values_mut().for_each(|own| own.sort_unstable());
         (window.from < window.to).then_some((self.server, Some(steps).filter(|_| !self.is_thinned), window))
     }

@@ -6,11 +6,13 @@ use super::server::{Server, Traffic, paired_sockets};
 use super::{Source, Steps};
 use crate::sites::{Sites, WaitKind};
 use crate::system_code::{is_mpi_poll, starts_with_any};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use crate::torch_names::{LOADER_THREAD, OPTIMIZER_STEP, is_frameworks_region};
+use crate::xla_names::is_thunk;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use std::hash::{BuildHasher, Hash};
 use taut_recording::{
     BYTES_ATTRIBUTE, Catalog, Category, Error, Event, GPU_METRIC, Link, MetricId, ObjectKind, Recording,
-    Sample, Span, SyncCall, SyncOperation, ThreadId, ThreadInfo, Window,
+    Sample, Span, StringId, SyncCall, SyncOperation, ThreadId, ThreadInfo, Window,
 };
 
 /// A region that is shorter is no step.
@@ -30,13 +32,16 @@ struct Reader<'a> {
     sites: Sites,
     sequences: Sequences,
     traffic: Traffic,
-    /// By thread: whether its last launch was the optimizer's.
+    /// The names of the layers that have others inside them, and are inside none.
+    models: FxHashSet<StringId>,
+    /// By thread: whether its last launch was the optimizer's. It serves where PyTorch's regions are not recorded.
     is_in_optimizer: FxHashMap<u32, bool>,
     /// By thread.
     cpu_ns: Vec<u64>,
     /// How long the first threads of processes waited for connections and their data.
     listening_ns: Vec<u64>,
     has_gpu_work: bool,
+    has_operators: bool,
 }
 
 fn token(kind: impl Hash) -> u32 {
@@ -55,10 +60,17 @@ pub fn survey(recording: &Recording, window: Window, progress: &dyn Fn(u64)) -> 
         sites,
         sequences,
         traffic,
+        models: catalog
+            .layers
+            .iter()
+            .filter(|layer| layer.name != layer.model)
+            .map(|layer| layer.model)
+            .collect(),
         is_in_optimizer,
         cpu_ns,
         listening_ns,
         has_gpu_work: false,
+        has_operators: catalog.calls.iter().any(|(call, _)| call.category == Category::Operator),
     };
     part.read(window, progress, |event| match event {
         Event::Span(span) if window.from <= span.start && span.end <= window.to => reader.span(span),
@@ -92,6 +104,18 @@ impl Reader<'_> {
                 self.has_gpu_work = true;
                 self.sequences.push(Source::Kernels, track.process.0, Occurrence { detail, ..own })
             }
+            (Category::Region, _) if name.starts_with(OPTIMIZER_STEP) => {
+                self.sequences.push(Source::Optimizer, track.process.0, own)
+            }
+            (Category::Layer, Some(thread))
+                if self.models.contains(&span.name)
+                    && catalog.text(catalog[thread].name) != LOADER_THREAD =>
+            {
+                self.sequences.push(Source::Model, track.process.0, own)
+            }
+            // Each call of a function that XLA has compiled is a region, and may be a step.
+            (Category::Region, _)
+                if is_thunk(name) || is_frameworks_region(name) && !name.starts_with("XlaModule") => {}
             (Category::Region, _) if end - start >= SHORTEST_REGION_NS => {
                 let is_named = ["step", "Step", "iter", "Iter"].iter().any(|word| name.contains(word));
                 self.sequences.push(
@@ -137,7 +161,10 @@ impl Reader<'_> {
         let (site, own) = (self.sites[id], Occurrence { start: time, end: time, token: 0, detail: 0 });
         if is_launch {
             let process = catalog[thread].process.0;
-            if self.is_in_optimizer.insert(thread.0, site.is_optimizer) != Some(true) && site.is_optimizer {
+            if self.is_in_optimizer.insert(thread.0, site.is_optimizer) != Some(true)
+                && site.is_optimizer
+                && !self.has_operators
+            {
                 self.sequences.push(Source::Optimizer, process, own);
             }
         } else if sample.metric == MetricId::CPU && site.is_users && site.start_up.is_none() {

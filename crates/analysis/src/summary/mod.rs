@@ -8,6 +8,7 @@ mod coverage;
 mod gpu;
 mod locks;
 mod meanings;
+mod neural;
 mod ranks;
 mod sample_correction;
 mod samples;
@@ -26,6 +27,7 @@ pub use gpu::energy::EnergyRow;
 pub use gpu::python_lines::GpuLineRow;
 pub use locks::{LockRow, LockThread};
 pub use meanings::ActivityRow;
+pub use neural::{LayerBlock, LayerRow, OperatorRow, ShapeRow, layer_tree};
 pub use ranks::{Job, Matrix, MessageRow, RankRow};
 pub use sample_correction::{SampleBalance, SampleCorrections, clip_sample};
 pub use samples::{EventRow, FunctionRow, LineRow, StackShares, WaitRow};
@@ -91,6 +93,8 @@ pub struct Summary {
     pub spans: Vec<SpanRow>,
     /// The tree of spans. Empty under a filter by thread or time.
     pub calls: Vec<CallRow>,
+    pub operators: Vec<OperatorRow>,
+    pub layers: Vec<LayerRow>,
     pub marks: Vec<MarkRow>,
     pub coverage: Vec<CoverageRow>,
     pub gpu_lines: Vec<GpuLineRow>,
@@ -220,6 +224,8 @@ impl Summary {
             stacks: samples.shares,
             gpu_counters: gpu_counters.finish(&spans),
             energy: gpu::energy::energy(recording),
+            operators: neural::operators(&spans, recording),
+            layers: neural::layers(&spans, recording),
             spans,
             calls: span_tree.finish(),
             marks,

@@ -143,6 +143,7 @@ impl Samples {
             };
             let code = match metric {
                 MetricId::BLOCKED => catalog.unwind(stack).find(is_own),
+                _ if catalog[metric].name == GPU_METRIC => catalog.unwind(stack).find(is_code),
                 _ => catalog.unwind(stack).take(2).find(is_code),
             };
             if let Some(location) = code {

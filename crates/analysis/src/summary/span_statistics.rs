@@ -43,6 +43,9 @@ pub struct SpanRow {
     /// The spread of the total, if there are several ranks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ranks: Option<Spread>,
+    /// Of an operator: the time on the host and on the GPU that no operator inside it has.
+    #[serde(skip)]
+    pub(crate) exclusive_seconds: [f64; 2],
 }
 
 #[derive(Default)]
@@ -57,6 +60,7 @@ pub(crate) struct SpanStatistics {
     first_start: u64,
     last_end: u64,
     pub gpu_ns: u64,
+    pub exclusive_ns: [u64; 2],
     bytes: Option<u64>,
     measures: BTreeMap<String, u64>,
     /// The sums below are of differences from this first duration. Plain sums would round away the deviation of long
@@ -152,6 +156,7 @@ impl SpanStatistics {
             overhead_seconds: cost_ns.map(|ns| seconds(ns.saturating_mul(self.count))),
             waiting_seconds: None,
             ranks: None,
+            exclusive_seconds: self.exclusive_ns.map(seconds),
         }
     }
 }

@@ -1,8 +1,10 @@
 //! Statistics of spans and marks, by name and category.
 
+use super::neural::exclusive::{self, ExclusiveTimes};
 use super::span_statistics::{SpanRow, SpanStatistics};
 use super::spread::ByRank;
 use crate::filter::Selection;
+use crate::xla_names::is_thunk;
 use crate::{add, seconds};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
@@ -14,13 +16,15 @@ use taut_recording::{
 
 /// The categories whose spans can have other spans inside them. GPU work is charged to the spans of these categories
 /// around its launch.
-pub const ENCLOSING_CATEGORIES: [Category; 6] = [
+pub const ENCLOSING_CATEGORIES: [Category; 8] = [
     Category::Region,
     Category::Function,
     Category::Python,
     Category::Kokkos,
     Category::Nccl,
     Category::OpenMp,
+    Category::Operator,
+    Category::Layer,
 ];
 
 #[derive(Debug, Serialize)]
@@ -66,6 +70,7 @@ pub(crate) struct Spans {
     marks: Rows<u64>,
     /// By track.
     self_times: Vec<SelfTimes>,
+    exclusive_times: ExclusiveTimes,
     gpu_ns_by_scope: FxHashMap<ScopeId, u64>,
     pub by_rank: ByRank<(usize, Category)>,
     pub mpi_ns: FxHashMap<u32, u64>,
@@ -92,6 +97,7 @@ impl Spans {
         );
         let statistics = &mut self.spans.values[row];
         statistics.add(span, ns, nested);
+        add(&mut statistics.exclusive_ns[0], self.exclusive_times.end(span, ns, catalog));
         let Some(detail) = &span.detail else { return };
         if let Some(Link::Effect { scope: Some(scope), .. }) = detail.link {
             add(self.gpu_ns_by_scope.entry(scope).or_default(), ns);
@@ -104,7 +110,10 @@ impl Spans {
     /// Adds the collector's totals. If the spans are read as well, only the counts of untimed calls are added.
     pub fn add_totals(&mut self, selection: &Selection, are_spans_read: bool) {
         let catalog = selection.catalog;
-        for (call, totals) in catalog.calls.iter().filter(|(call, _)| selection.has_process(call.process)) {
+        let calls = catalog.calls.iter().zip(exclusive::of_calls(catalog));
+        for ((call, totals), exclusive_ns) in
+            calls.filter(|((call, _), _)| selection.has_process(call.process))
+        {
             if call.is_mark {
                 let row = self.marks.index(call.name, call.category, catalog);
                 add(&mut self.marks.values[row], totals.count);
@@ -116,7 +125,10 @@ impl Spans {
             }
             match are_spans_read {
                 true => add(&mut self.spans.values[row].untimed, totals.untimed),
-                false => self.spans.values[row].add_totals(totals, call.is_recursive, catalog),
+                false => {
+                    self.spans.values[row].add_totals(totals, call.is_recursive, catalog);
+                    add(&mut self.spans.values[row].exclusive_ns[0], exclusive_ns);
+                }
             }
         }
     }
@@ -137,20 +149,34 @@ impl Spans {
     }
 
     pub fn end_part(&mut self, catalog: &Catalog) {
+        // A scope holds names and no categories, so each category is tried. Each row comes with whether it is an operator's.
+        let rows_of = |name: StringId| {
+            let row = |category| {
+                let row = *self.spans.by_text.get(&(catalog[name].to_owned(), category))?;
+                Some((row, category == Category::Operator || is_thunk(&catalog[name])))
+            };
+            Vec::from_iter(ENCLOSING_CATEGORIES.into_iter().filter_map(row))
+        };
+        let mut by_name = FxHashMap::default();
         for (scope, ns) in self.gpu_ns_by_scope.drain() {
-            // A scope holds names and no categories, so each category is tried.
-            let keys = catalog
+            let mut rows = Vec::<(usize, bool)>::new();
+            catalog
                 .regions(scope)
-                .flat_map(|name| ENCLOSING_CATEGORIES.map(|category| (catalog[name].to_owned(), category)));
-            let rows: FxHashSet<_> = keys.filter_map(|key| self.spans.by_text.get(&key).copied()).collect();
-            rows.into_iter().for_each(|row| add(&mut self.spans.values[row].gpu_ns, ns));
+                .for_each(|name| rows.extend(&*by_name.entry(name).or_insert_with(|| rows_of(name))));
+            if let Some(&(innermost, _)) = rows.iter().find(|(_, is_operator)| *is_operator) {
+                add(&mut self.spans.values[innermost].exclusive_ns[1], ns);
+            }
+            FxHashSet::from_iter(rows)
+                .into_iter()
+                .for_each(|(row, _)| add(&mut self.spans.values[row].gpu_ns, ns));
         }
         self.by_rank.end_part(|(_, category), rank, ns| {
-            if category == Category::Mpi {
+            if [Category::Mpi, Category::Gloo].contains(&category) {
                 add(self.mpi_ns.entry(rank).or_default(), ns);
             }
         });
         self.self_times.clear();
+        self.exclusive_times = ExclusiveTimes::default();
         self.spans.in_part.clear();
         self.marks.in_part.clear();
     }
@@ -166,7 +192,7 @@ impl Spans {
             .map(|((name, category), row)| SpanRow {
                 waiting_seconds: waiting_ns
                     .get(&name)
-                    .filter(|_| category == Category::Mpi)
+                    .filter(|_| [Category::Mpi, Category::Gloo].contains(&category))
                     .copied()
                     .map(seconds),
                 ranks: self.by_rank.spread((row, category), ranks),

@@ -5,8 +5,8 @@ use crate::filter::Selection;
 use crate::seconds;
 use serde::Serialize;
 use taut_recording::{
-    Activity, Catalog, Exit, MetricId, ProcessId, Sample, Span, StackId, StackQuality, State, StringId,
-    ThreadId, TrackKind, marker,
+    Activity, Catalog, Exit, FIRST_UNFOLLOWED_TID, MetricId, ProcessId, Sample, Span, StackId, StackQuality,
+    State, StringId, ThreadId, TrackKind, marker,
 };
 
 /// From the scheduler, not from samples.
@@ -152,7 +152,7 @@ impl Threads {
             }
             let record = std::mem::take(self.record(id, catalog));
             let (count, times) = &mut sums[thread.process.0 as usize];
-            *count += 1;
+            *count += u32::from(thread.tid < FIRST_UNFOLLOWED_TID);
             *times += record.times;
             let (since, until) = record.wait;
             let is_waiting = thread.end.is_none() && record.is_blocked

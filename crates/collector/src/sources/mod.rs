@@ -12,6 +12,7 @@ pub mod perf;
 mod poller;
 pub mod proc;
 pub mod python;
+pub mod pytorch;
 pub mod sampling;
 pub mod span_measures;
 pub mod timers;

@@ -68,10 +68,13 @@ pub fn names(events: &[EventChoice]) -> Vec<String> {
 pub fn note_span_costs(config: &Config, events: usize, encoder: &mut EventEncoder) {
     /// Each traced Python call is also a native call of the interpreter.
     const PYTHON_COST_FACTOR: u64 = 3;
+    /// PyTorch takes a slower path for each operator once a callback is there.
+    const OPERATOR_COST_FACTOR: u64 = 4;
     let (ns, plain_ns) = (span_cost_ns(config, events), span_cost_ns(&Config::new(config.registry()), 0));
     for (category, ns) in [
         (Category::Function, ns),
         (Category::Mpi, ns + plain_ns / 2),
+        (Category::Operator, ns + (OPERATOR_COST_FACTOR - 1) * plain_ns),
         (Category::Python, ns + (PYTHON_COST_FACTOR - 1) * plain_ns),
     ] {
         encoder.interner.note(Definition::SpanCost { category, ns });

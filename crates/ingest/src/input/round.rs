@@ -36,7 +36,7 @@ impl Round {
 }
 
 /// What one ring held.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct RingBatch {
     pub slot: usize,
     pub pid: u32,

@@ -2,6 +2,7 @@
 
 use super::call_tree::CallTree;
 use super::function_table::FunctionTable;
+use super::pytorch::{Origins, TorchTables};
 use super::ranges::Ranges;
 use crate::joins::gpu::{Devices, GpuJoin};
 use crate::joins::messages::Transfers;
@@ -22,6 +23,7 @@ pub struct Image {
     pub call_tree: CallTree,
     pub transfers: Transfers,
     pub barriers: BarrierJoin,
+    pub origins: Origins,
 }
 
 impl Image {
@@ -33,6 +35,7 @@ impl Image {
             call_tree: CallTree::new(process),
             transfers: Transfers::new(process),
             barriers: BarrierJoin::default(),
+            origins: Origins::default(),
         }
     }
 
@@ -94,6 +97,7 @@ pub struct Tables {
     pub functions: FunctionTable,
     pub measures: SpanMeasures,
     pub names: AttributeNames,
+    pub torch: TorchTables,
     /// How many processes have given each warning.
     pub agent_warnings: FxHashMap<Vec<u8>, u32>,
     /// How many have been defined.
@@ -108,6 +112,7 @@ impl Tables {
             functions: FunctionTable::new(settings),
             measures: SpanMeasures(measures.collect()),
             names: AttributeNames::new(encoder),
+            torch: TorchTables::default(),
             agent_warnings: FxHashMap::default(),
             socket_ends: 0,
         }

@@ -23,6 +23,8 @@ struct TraceRing {
     owner: Option<RingOwner>,
     decoder: ThreadDecoder,
     long_call: LongCall,
+    /// What was drained from a [`Stop::TooEarly`] on, each piece with the number of its round.
+    held: Vec<(u64, RingBatch)>,
 }
 
 /// The state that the rings share.
@@ -125,12 +127,18 @@ pub struct SpanDecoder {
     /// By slot.
     rings: FxHashMap<usize, TraceRing>,
     shared: Shared,
+    /// How many rounds have emptied every ring.
+    full_rounds: u64,
 }
 
 impl SpanDecoder {
     pub(crate) fn new(settings: &Settings, encoder: &mut EventEncoder) -> Self {
         let (tables, random) = (Tables::new(settings, encoder), fastrand::Rng::with_seed(settings.seed));
-        Self { rings: FxHashMap::default(), shared: Shared { images: FxHashMap::default(), tables, random } }
+        Self {
+            rings: FxHashMap::default(),
+            shared: Shared { images: FxHashMap::default(), tables, random },
+            full_rounds: 0,
+        }
     }
 
     pub(crate) fn set_suspended_ns(&mut self, ns: u64) {
@@ -158,14 +166,53 @@ impl SpanDecoder {
         tracker: &mut ProcessTracker,
         encoder: &mut EventEncoder,
     ) -> bool {
-        let (ring, shared) = (self.rings.entry(batch.slot).or_default(), &mut self.shared);
+        let is_sound = !batch.is_last || self.decode_held(batch.slot, u64::MAX, tracker, encoder);
+        let held = &mut self.rings.entry(batch.slot).or_default().held;
+        if !held.is_empty() {
+            held.push((self.full_rounds, batch.clone()));
+            return true;
+        }
+        self.decode_batch(batch, !batch.is_last, tracker, encoder) && is_sound
+    }
 
+    /// Decodes what a ring has held back since before that round. What it refers to has been decoded by now, since it
+    /// was written earlier, and every ring has been emptied since.
+    fn decode_held(
+        &mut self,
+        slot: usize,
+        round: u64,
+        tracker: &mut ProcessTracker,
+        encoder: &mut EventEncoder,
+    ) -> bool {
+        let Some(TraceRing { held, .. }) = self.rings.get_mut(&slot) else { return true };
+        let due = Vec::from_iter(held.drain(..held.partition_point(|&(own, _)| own < round)));
+        due.iter().filter(|(_, batch)| !self.decode_batch(batch, false, tracker, encoder)).count() == 0
+    }
+
+    /// Call it after a round that has emptied every ring. Returns the pids of the processes that wrote garbage.
+    pub(crate) fn catch_up(&mut self, tracker: &mut ProcessTracker, encoder: &mut EventEncoder) -> Vec<u32> {
+        let holding = self.rings.iter().filter_map(|(&slot, ring)| Some((slot, ring.held.first()?.1.pid)));
+        let mut holding = Vec::from_iter(holding);
+        holding.retain(|&(slot, _)| !self.decode_held(slot, self.full_rounds, tracker, encoder));
+        self.full_rounds += 1;
+        holding.into_iter().map(|(_, pid)| pid).collect()
+    }
+
+    fn decode_batch(
+        &mut self,
+        batch: &RingBatch,
+        may_wait: bool,
+        tracker: &mut ProcessTracker,
+        encoder: &mut EventEncoder,
+    ) -> bool {
+        let (ring, shared) = (self.rings.entry(batch.slot).or_default(), &mut self.shared);
         let mut records = Records(&batch.bytes);
         let is_sound = loop {
             let stop = match ring.owner {
                 Some(owner) => ring.decoder.decode(
                     &mut records,
                     batch.ticks,
+                    may_wait,
                     &mut shared.context(owner, tracker, encoder),
                 ),
                 None => match records.next() {
@@ -174,6 +221,10 @@ impl SpanDecoder {
                     None => Stop::End,
                 },
             };
+            if matches!(stop, Stop::TooEarly) {
+                ring.held.push((self.full_rounds, RingBatch { bytes: records.0.into(), ..*batch }));
+                return true;
+            }
             let Stop::NewOwner(owner) = stop else { break matches!(stop, Stop::End) };
             shared.interrupt(ring, batch.ticks, tracker, encoder);
             ring.owner = Some(define_owner(owner, batch, &mut tracker.tasks, encoder));
@@ -255,6 +306,8 @@ impl SpanDecoder {
     /// Ends all that is still open, at the recording's `end`.
     pub(crate) fn finish(&mut self, end: u64, tracker: &mut ProcessTracker, encoder: &mut EventEncoder) {
         let calibration = tracker.calibration;
+        self.full_rounds += 1;
+        self.catch_up(tracker, encoder);
         for (_, mut ring) in self.rings.drain() {
             self.shared.interrupt(&mut ring, calibration.ticks_at(end), tracker, encoder);
         }

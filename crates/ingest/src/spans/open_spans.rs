@@ -207,6 +207,15 @@ impl OpenSpans {
         self.stack.outer.is_empty()
     }
 
+    pub fn len(&self) -> usize {
+        self.stack.outer.len()
+    }
+
+    /// Of the span that has this many under it.
+    pub fn label_at(&self, depth: usize) -> Option<Label> {
+        self.stack.iter().nth(depth + 1)?.data.label
+    }
+
     /// Outermost first.
     pub fn labels(&self) -> impl Iterator<Item = Label> {
         self.stack.iter().filter_map(|open| open.data.label)

@@ -4,27 +4,29 @@ use super::call_tree::Label;
 use super::context::{Context, Image};
 use super::fast_path::{FastPath, Messages, SpanCache, THROTTLE_CALLS};
 use super::function_table::FunctionTable;
+use super::launches::Launches;
 use super::libraries::wakeups;
 use super::open_spans::{Extra, OpenSpan, OpenSpans, SpanKind, to_span};
+use super::pytorch::TorchCalls;
 use super::wrapped_calls::WrappedCalls;
 use crate::input::PythonDecoder;
-use crate::joins::gpu::{HostCall, Launcher};
+use crate::stacks::CallingStacks;
 use taut_recording::{
-    Category, Definition, Detail, Link, Mark, RECURSIVE_ATTRIBUTE, ScopeId, StackQuality, StringId, TrackId,
-    TransferCall,
+    Category, Definition, Detail, Mark, RECURSIVE_ATTRIBUTE, StackId, StringId, TrackId, TransferCall,
 };
 use taut_wire::Ticks;
-use taut_wire::record::{self, CallKind, Message, NAME_SLOTS, Record, Records, Tag, Word, family, measure};
+use taut_wire::pytorch::Sequence;
+use taut_wire::record::{self, Message, NAME_SLOTS, Record, Records, Tag, Word, family, measure};
 
 const MAX_SAME_WARNINGS: u32 = 4;
-/// GPU work is charged to this many of the ranges that its thread has open.
-const MAX_OWN_RANGES: usize = 16;
 
 /// Why [`ThreadDecoder::decode`] returned.
 pub enum Stop {
     End,
     Garbage,
     NewOwner(record::Owner),
+    /// The next record refers to one in another ring, which may not have been decoded yet.
+    TooEarly,
 }
 
 pub struct ThreadDecoder {
@@ -32,30 +34,35 @@ pub struct ThreadDecoder {
     python: PythonDecoder,
     /// By slot, once its code has been called: its name, or none if the filters leave it out.
     python_names: Vec<Option<Option<StringId>>>,
+    calling_stacks: CallingStacks,
     wrapped: WrappedCalls,
+    torch: TorchCalls,
 
     open: OpenSpans,
     cache: SpanCache,
-    own_ranges: Vec<u64>,
+    launches: Launches,
     /// No later word has an earlier time.
     latest: Ticks,
     /// For the event that follows.
     correlation: Option<Word>,
+    has_forward_stack: bool,
     measures: Option<[u64; measure::COUNT]>,
 }
 
 impl Default for ThreadDecoder {
     fn default() -> Self {
-        let (python, python_names, open, cache, own_ranges, latest, correlation, measures) =
-            Default::default();
+        let (python, python_names, open, cache, launches, latest, correlation, measures) = Default::default();
         Self {
             names: Box::new([None; NAME_SLOTS]),
             python,
             python_names,
+            calling_stacks: CallingStacks::default(),
             wrapped: WrappedCalls::default(),
+            torch: TorchCalls::default(),
+            has_forward_stack: false,
             open,
             cache,
-            own_ranges,
+            launches,
             latest,
             correlation,
             measures,
@@ -65,10 +72,23 @@ impl Default for ThreadDecoder {
 
 impl ThreadDecoder {
     /// Decodes records until the thread's own end. `near` is a time just after all of theirs.
-    pub fn decode(&mut self, records: &mut Records, near: Ticks, context: &mut Context) -> Stop {
+    pub fn decode(
+        &mut self,
+        records: &mut Records,
+        near: Ticks,
+        may_wait: bool,
+        context: &mut Context,
+    ) -> Stop {
         loop {
-            records.0 = self.take_cached_spans(records.0, near, context);
+            let rest = self.take_cached_spans(records.0, near, context);
+            records.0 = rest;
             let taken = match records.next() {
+                Some(Record::Word(Tag::Sequence, word))
+                    if may_wait && self.torch.is_from_other_thread(Sequence::of(word)) =>
+                {
+                    records.0 = rest;
+                    return Stop::TooEarly;
+                }
                 Some(Record::Word(tag, word)) => self.word(tag, word, near, context),
                 Some(Record::Message(Message::Transfer(transfer), _)) => self.wrapped.transfer(transfer),
                 Some(Record::Message(Message::Owner(owner), _)) => return Stop::NewOwner(owner),
@@ -84,7 +104,8 @@ impl ThreadDecoder {
 
     /// The ring has passed to another thread.
     pub fn forget_thread(&mut self) {
-        self.own_ranges.clear();
+        self.launches = Launches::default();
+        self.torch.forget_thread();
         self.wrapped.forget_pending();
         self.cache.forget();
     }
@@ -92,6 +113,7 @@ impl ThreadDecoder {
     /// The call tree that the open spans and the cache refer to is gone.
     pub fn forget_call_tree(&mut self) {
         self.open = OpenSpans::default();
+        self.torch.forget_thread();
         self.cache.forget();
     }
 
@@ -106,10 +128,12 @@ impl ThreadDecoder {
     /// Returns the rest.
     fn take_cached_spans<'a>(&mut self, bytes: &'a [u8], near: Ticks, context: &mut Context) -> &'a [u8] {
         let plain_tags =
-            [Tag::Begin, Tag::End, Tag::Enter, Tag::Count, Tag::PythonEnter, Tag::Call].map(|tag| tag as u8);
+            [Tag::Begin, Tag::End, Tag::Enter, Tag::Count, Tag::PythonEnter, Tag::Call, Tag::Torch]
+                .map(|tag| tag as u8);
         let is_plain = self.measures.is_none()
             && self.correlation.is_none()
             && self.wrapped.is_plain()
+            && self.torch.is_plain()
             && bytes.first().is_some_and(|first| plain_tags.contains(&(first & 15)));
         if !is_plain || context.pauses().any_since(self.latest) {
             return bytes;
@@ -186,8 +210,18 @@ impl ThreadDecoder {
     fn word(&mut self, tag: Tag, word: Word, near: Ticks, context: &mut Context) -> Option<()> {
         let (owner, ticks) = (context.owner, word.ticks(near));
         match tag {
-            Tag::Begin | Tag::Enter | Tag::PythonEnter | Tag::Call => self.begin(word, near, context)?,
-            Tag::End => self.end(word.family(), ticks, context)?,
+            Tag::Begin | Tag::Enter | Tag::PythonEnter | Tag::Call | Tag::Torch => {
+                self.begin(word, near, context)?
+            }
+            Tag::End => {
+                if word.family() == family::OPERATOR {
+                    (0..self.torch.layers_to_end(&self.open))
+                        .try_for_each(|_| self.end(family::LAYER, ticks, context))?;
+                }
+                self.end(word.family(), ticks, context)?
+            }
+            Tag::Sequence => self.torch.sequence = Some(Sequence::of(word)),
+            Tag::PythonAgain => self.has_forward_stack = true,
             Tag::Count => self.count(word, context)?,
             Tag::Mark | Tag::Progress => {
                 let category = if tag == Tag::Mark { Category::Region } else { Category::Progress };
@@ -227,14 +261,25 @@ impl ThreadDecoder {
             self.python_names.resize(self.python_names.len().max(word.id() + 1), None);
             self.python_names[word.id()].get_or_insert_with(name);
         }
-        let (owner, is_always_so_named) = (context.owner, self.wrapped.is_plain());
-        let (family, label, start) = match word.is(Tag::Call) {
-            true => (family::WRAPPED, Some(self.wrapped.label(word.id(), context)?), word.wide_ticks(near)),
-            false => self.beginning(word, near, &context.tables.functions)?,
+        let (owner, is_always_so_named) = (context.owner, self.wrapped.is_plain() && self.torch.is_plain());
+        let (family, label, start) = if word.is(Tag::Call) {
+            (family::WRAPPED, Some(self.wrapped.label(word.id(), context)?), word.wide_ticks(near))
+        } else if word.is(Tag::Torch) {
+            let (family, label) =
+                self.torch.label(word.id(), &self.open, &mut context.tables.torch, context.encoder)?;
+            (family, Some(label), word.wide_ticks(near))
+        } else {
+            self.beginning(word, near, &context.tables.functions)?
         };
+        if let Some(sequence) = self.torch.sequence.take() {
+            self.note_sequence(sequence, start, context)?;
+        }
         let is_hidden = owner.is_helper || context.pauses().covers(start);
         let correlation = self.correlation.take().filter(|_| family == family::GPU_CALL);
-        let link = correlation.map(|correlation| self.note_gpu_call(correlation, start, is_hidden, context));
+        let link = correlation.map(|correlation| {
+            let stack = self.launching_stack(context);
+            self.launches.add_call((correlation, start, is_hidden), stack, &self.open, context)
+        });
         let (label, caller) = (label.filter(|_| !is_hidden), self.open.top().data.node);
         let node = self.open.node(label, &mut context.image.call_tree);
         self.open.begin(family, label, node, start)?;
@@ -245,6 +290,39 @@ impl ThreadDecoder {
         } else if !is_hidden && is_always_so_named {
             self.cache.learn(word, caller, family, label, node);
         }
+        Some(())
+    }
+
+    fn sent_stack(&mut self, context: &mut Context) -> Option<StackId> {
+        self.calling_stacks.stack(self.python.take_stack(), context.python, context.encoder)
+    }
+
+    /// The backward pass goes by the stack of its forward operator, whatever Python runs meanwhile.
+    fn launching_stack(&mut self, context: &mut Context) -> Option<StackId> {
+        let own = if std::mem::take(&mut self.has_forward_stack) {
+            self.torch.forward_stack
+        } else {
+            self.sent_stack(context)
+        };
+        self.torch
+            .backward_stack()
+            .map(|forward| context.python.backward_of(forward, context.encoder))
+            .or(own)
+    }
+
+    fn note_sequence(&mut self, sequence: Sequence, start: Ticks, context: &mut Context) -> Option<()> {
+        if sequence.is_backward {
+            let Image { origins, call_tree, .. } = &mut *context.image;
+            return self.torch.on_backward(
+                (sequence, start),
+                &mut self.open,
+                origins,
+                call_tree,
+                context.encoder,
+            );
+        }
+        self.torch.forward_stack = self.sent_stack(context);
+        self.torch.on_forward(sequence, &self.open, &mut context.image.origins, &context.tables.torch);
         Some(())
     }
 
@@ -307,48 +385,6 @@ impl ThreadDecoder {
         Some(())
     }
 
-    fn note_gpu_call(
-        &mut self,
-        correlation: Word,
-        ticks: Ticks,
-        is_hidden: bool,
-        context: &mut Context,
-    ) -> Link {
-        let (owner, image, encoder) = (context.owner, &mut *context.image, &mut *context.encoder);
-        self.own_ranges.retain(|&id| image.ranges.name_if_open(id).is_some());
-        let ranges = self.own_ranges.iter().filter_map(|&id| image.ranges.name_if_open(id));
-        let spans = self.open.labels().filter(|label| label.category != Category::GpuApi);
-        let labels = ranges.chain(spans.map(|label| label.name));
-        let scope = labels.fold(None::<ScopeId>, |outer, region| Some(encoder.interner.scope(outer, region)));
-        let own_stack = context
-            .python
-            .stack(&self.python.take_stack(), encoder)
-            .map(|stack| (stack, StackQuality::Whole));
-        let backward = || {
-            let caller =
-                context.python.backward_callers.get(&owner.pid).filter(|_| owner.identity.runs_backward_pass);
-            caller.map(|&stack| (stack, StackQuality::Inferred))
-        };
-        let launcher = own_stack.or_else(backward).map(|(stack, quality)| Launcher {
-            thread: owner.identity.thread,
-            stack,
-            quality,
-        });
-        let is_counted = correlation.name() == CallKind::Counted as u8;
-        let is_owed_work = correlation.name() != CallKind::Other as u8 && !is_hidden;
-        let call = HostCall {
-            track: owner.track,
-            ticks,
-            scope,
-            launcher,
-            is_hidden,
-            is_owed_work,
-            is_counted,
-            effects: 0,
-        };
-        Link::Cause { key: image.gpu.call(correlation.value() as u32, call) }
-    }
-
     #[inline(never)]
     fn message(&mut self, message: Message, text: &[u8], context: &mut Context) -> Option<()> {
         let owner = context.owner;
@@ -361,6 +397,12 @@ impl ThreadDecoder {
             | Message::CallSubject(_)
             | Message::NewCommunicator(_)
             | Message::ParallelRegion(_) => self.wrapped.message(message, text, context)?,
+            Message::TorchName(name) => {
+                self.cache.forget();
+                self.torch.define(name, text, &mut context.tables.torch, context.encoder)?
+            }
+            Message::TorchInputs(inputs) => self.torch.set_inputs(inputs, text),
+            Message::GpuGraphNode(node) => self.launches.add_graph_node(node, &self.open, context),
             Message::SyncCall(call) => wakeups::decode(call, context),
             Message::Measures(measures) => self.measures = Some(measures.values),
             Message::PythonCode(record::PythonCode { slot, .. })
@@ -375,8 +417,7 @@ impl ThreadDecoder {
                     .then(|| context.encoder.interner.string_from_bytes(text));
                 let Image { ranges, call_tree, .. } = &mut *context.image;
                 ranges.start(start.id, name, start.ticks, call_tree, context.encoder);
-                self.own_ranges.retain(|&id| ranges.name_if_open(id).is_some());
-                self.own_ranges.extend((self.own_ranges.len() < MAX_OWN_RANGES).then_some(start.id));
+                self.launches.add_range(start.id, context);
             }
             Message::RangeStop(stop) => {
                 let Image { ranges, call_tree, .. } = &mut *context.image;
@@ -411,6 +452,7 @@ impl ThreadDecoder {
     /// Ends every open span, as unfinished.
     pub fn abandon(&mut self, ticks: Ticks, context: &mut Context) {
         let owner = context.owner;
+        self.torch.forget_thread();
         let (call_tree, end) = (&mut context.image.call_tree, ticks.max(self.open.top().start));
         while let Some((ended, extra)) = self.open.end_in_turn(None, end, call_tree) {
             if let Some(span) = to_span(&ended, owner.track, end, true, extra.detail) {

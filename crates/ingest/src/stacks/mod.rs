@@ -2,6 +2,7 @@
 
 mod address_space;
 mod builder;
+mod calling_stacks;
 mod detours;
 mod interleave;
 mod live;
@@ -15,6 +16,7 @@ mod walk;
 
 pub use address_space::AddressSpace;
 pub use builder::{Stacks, Walk};
+pub use calling_stacks::CallingStacks;
 pub use live::LiveProcesses;
 pub use module::{LineRequest, Module, ModuleLoader, display_path};
 pub use python_locations::PythonLocations;

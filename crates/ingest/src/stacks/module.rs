@@ -13,6 +13,9 @@ use taut_recording::{
 };
 use taut_symbols::{Binary, Rule, SymbolTable, UnwindTable, is_spin_loop};
 
+const WRAPPING_MODULES: [&str; 2] =
+    ["taut_agent::features::wrappers::", "taut_agent::features::pytorch::layers::"];
+
 /// Go's stacks start in these, though its unwind tables do not say so.
 const GO_ROOTS: [&str; 5] =
     ["runtime.goexit", "runtime.mstart", "runtime.rt0_go", "runtime.mcall", "runtime.morestack"];
@@ -166,7 +169,9 @@ impl Module {
         Site {
             location,
             rule,
-            is_wrapper: text.trim_start_matches('<').starts_with("taut_agent::features::wrappers::"),
+            is_wrapper: WRAPPING_MODULES
+                .iter()
+                .any(|module| text.trim_start_matches('<').starts_with(module)),
         }
     }
 }

@@ -2,7 +2,9 @@
 
 use crate::input::{PythonCode, PythonStep};
 use rustc_hash::FxHashMap;
-use taut_recording::{EventEncoder, Frame, FrameKind, Location, LocationId, Module, ModuleId, StackId};
+use taut_recording::{
+    EventEncoder, Frame, FrameKind, Location, LocationId, Module, ModuleId, StackId, marker,
+};
 
 /// Past this many they are forgotten, and defined again when they recur.
 const MAX_KEPT: usize = 200_000;
@@ -12,7 +14,9 @@ pub struct PythonLocations {
     modules: FxHashMap<String, ModuleId>,
     by_instruction: FxHashMap<(u64, u32), LocationId>,
     by_line: FxHashMap<(u64, u32), LocationId>,
-    /// By pid: where a thread was last seen waiting for PyTorch's backward pass, which other threads launch.
+    backward_marker: Option<LocationId>,
+    /// By pid: where a thread was last seen waiting for PyTorch's backward pass, which other threads launch. It stands
+    /// in for the forward line in a release of PyTorch whose operators are not recorded.
     pub backward_callers: FxHashMap<u32, StackId>,
 }
 
@@ -41,7 +45,7 @@ impl PythonLocations {
     }
 
     /// A stack of Python's frames alone. None if there are none.
-    pub fn stack(&mut self, steps: &[PythonStep], encoder: &mut EventEncoder) -> Option<StackId> {
+    fn stack(&mut self, steps: &[PythonStep], encoder: &mut EventEncoder) -> Option<StackId> {
         steps.iter().rev().fold(None, |callers, step| match step {
             PythonStep::Frame { code, instruction } => {
                 let location = self.of(code, *instruction, encoder);
@@ -49,6 +53,16 @@ impl PythonLocations {
             }
             PythonStep::Entry { .. } => callers,
         })
+    }
+
+    /// The stack of the backward pass of the operator that was called from `forward`.
+    pub fn backward_of(&mut self, forward: StackId, encoder: &mut EventEncoder) -> StackId {
+        let marker = *self.backward_marker.get_or_insert_with(|| {
+            let function = encoder.interner.string(marker::BACKWARD);
+            let frames = vec![Frame { function, file: None, line: 0, kind: FrameKind::Native }];
+            encoder.interner.define(Location { module: None, address: 0, frames })
+        });
+        encoder.interner.stack(Some(forward), marker)
     }
 
     pub fn watch_for_backward(&mut self, pid: u32, steps: &[PythonStep], encoder: &mut EventEncoder) {

@@ -10,6 +10,7 @@ use super::experiment::Experiment;
 use super::gpu::{CountedKernel, Device, Energy, GpuCounter};
 use super::ids::*;
 use super::long_wait::Awaited;
+use super::neural::{Layer, Shapes};
 use super::sync_call::SocketEnd;
 use super::transfer::{Communicator, Route};
 use serde::{Deserialize, Serialize};
@@ -171,6 +172,8 @@ pub enum Definition {
     },
     /// The process has a TCP socket that listens for connections.
     Listens(ProcessId),
+    Layer(Layer),
+    Shapes(Shapes),
 }
 
 impl Definition {
@@ -297,6 +300,8 @@ pub mod marker {
     pub const UNSAMPLED: &str = "[unsampled]";
     /// Blocked time for which no stack was caught, or an address outside all known code.
     pub const UNKNOWN: &str = "[unknown]";
+    /// Between the Python stack of a forward operator and the GPU work of its backward pass.
+    pub const BACKWARD: &str = "[backward pass]";
     /// A root: the callers above could not be found.
     pub const CUT: &str = "[cut stack]";
 }

@@ -39,7 +39,8 @@ categories!(
     4 GpuCopy "gpu_copy", 5 GpuMemory "gpu_memory", 6 GpuDependency "gpu_dependency",
     7 Function "function", 8 Python "python", 9 Mpi "mpi", 10 OpenMp "openmp", 11 Thread "thread",
     12 Kokkos "kokkos", 13 Nccl "nccl", 14 Io "io", 15 Numa "numa",
-    16 Migration "migration", 17 PageFault "page_fault", 18 Paging "paging"
+    16 Migration "migration", 17 PageFault "page_fault", 18 Paging "paging",
+    19 Operator "operator", 20 Layer "layer", 21 Gloo "gloo"
 );
 
 #[derive(Clone, Debug, PartialEq)]

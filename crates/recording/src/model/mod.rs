@@ -9,6 +9,7 @@ mod gpu;
 mod ids;
 mod long_wait;
 mod names;
+mod neural;
 mod sync_call;
 mod transfer;
 
@@ -22,5 +23,6 @@ pub use gpu::*;
 pub use ids::*;
 pub use long_wait::*;
 pub use names::*;
+pub use neural::*;
 pub use sync_call::*;
 pub use transfer::*;

@@ -24,6 +24,16 @@ pub enum CommunicatorKind {
     Mpi,
     /// Its calls only queue work, so their times say nothing of when a message went.
     Nccl,
+    /// The default group of `torch.distributed`.
+    GlooWorld,
+    Gloo,
+}
+
+impl CommunicatorKind {
+    /// Whether its ranks are those of the job.
+    pub fn is_world(self) -> bool {
+        matches!(self, Self::MpiWorld | Self::GlooWorld)
+    }
 }
 
 /// Transfers that keep their order, and so are numbered alike at both ends.

@@ -54,6 +54,8 @@ pub struct Catalog {
     pub listeners: BTreeSet<ProcessId>,
     pub long_calls: BTreeMap<ThreadId, Option<Route>>,
     pub open_receives: BTreeMap<ProcessId, Vec<Route>>,
+    pub layers: Vec<Layer>,
+    pub shapes: Vec<Shapes>,
     pub warnings: Vec<String>,
     /// Events lost, by cause.
     pub losses: BTreeMap<String, u64>,
@@ -302,7 +304,8 @@ impl Catalog {
             }
             Definition::Communicator(communicator) => {
                 let process = self.processes.get_mut(communicator.process.index())?;
-                if communicator.kind == CommunicatorKind::MpiWorld && communicator.size > 1 {
+                let is_unranked = communicator.kind == CommunicatorKind::GlooWorld && process.rank.is_none();
+                if (communicator.kind == CommunicatorKind::MpiWorld || is_unranked) && communicator.size > 1 {
                     (process.rank, self.job_size) =
                         (Some(communicator.rank), self.job_size.max(communicator.size));
                 }
@@ -342,6 +345,15 @@ impl Catalog {
                 own.push((time, awaited));
             }
             Definition::Listens(process) => _ = self.listeners.insert(self.check(process)?),
+            Definition::Layer(layer) => {
+                self.check_all([layer.name, layer.class, layer.model])?;
+                self.layers.push(layer);
+            }
+            Definition::Shapes(shapes) => {
+                self.check_all([shapes.name, shapes.operator])
+                    .and(self.check_all(shapes.work.map(|work| work.element)))?;
+                self.shapes.push(shapes);
+            }
             Definition::LongCall { thread, route } => {
                 self.check_all(route.map(|route| route.communicator))?;
                 self.long_calls.insert(self.check(thread)?, route);

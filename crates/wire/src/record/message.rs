@@ -134,6 +134,8 @@ messages! {
     27 GpuWork { start: u64, end: u64, device: u32, context: u32, stream: u32, correlation: u32, graph: u32, graph_node: u64 }
     /// The call with this id has queued a kernel.
     28 GpuQueued { correlation: u32 }
+    /// A graph has a new node: a copy of `original`, or if that is 0, the work of the call that is under way.
+    29 GpuGraphNode { node: u64, original: u64 }
 
     /// Python is running. `state` is that of its oldest thread.
     30 PythonRoot { time: u64, minor: u8, code_type: u64, state: u64 }
@@ -141,6 +143,11 @@ messages! {
     31 PythonCode { slot: u32, minor: u8, first_line: u32 }
     /// Text: the next piece, as [`crate::python::Interpreter::texts`] gives it.
     32 PythonText { slot: u32, part: u8, width: u8 }
+    /// From here on, `slot` stands for an operator, or if `model` is not 0, for a layer. Text: the operator's name, or the
+    /// layer's path, its type and its model's type, each ended by a zero. Models of the same form have the same number.
+    33 TorchName { slot: u32, model: u64 }
+    /// Text: the words of the [`crate::pytorch::Input`]s of the operator that follows.
+    34 TorchInputs { count: u32 }
 
     /// From here on, `id` stands for the text.
     40 CallName { id: u32, source: Source }

@@ -40,6 +40,8 @@ tags! {
     PythonFrame = 6,
     /// Wide: like `Enter`, with the id that a [`super::CallName`] has defined.
     Call = 7,
+    /// Wide: like `Enter`, with the slot that a [`super::TorchName`] has defined.
+    Torch = 8,
 
     /// Extended: a name and the time.
     Mark = 0x0e,
@@ -55,6 +57,10 @@ tags! {
     PythonStack = 0x5e,
     /// Extended: a [`crate::wrapped::Attribute`] and its value.
     Attribute = 0x6e,
+    /// Extended: a [`crate::pytorch::Sequence`]. It precedes the start of its operator.
+    Sequence = 0x7e,
+    /// Extended: the stack of the next event is the one that came with the latest forward `Sequence`.
+    PythonAgain = 0x8e,
 }
 
 /// Which bits of a word's first byte are its tag.
@@ -71,8 +77,12 @@ pub mod family {
     pub const FUNCTION: u8 = 3;
     pub const PYTHON: u8 = 4;
     pub const WRAPPED: u8 = 5;
+    pub const OPERATOR: u8 = 6;
+    pub const LAYER: u8 = 7;
+    /// The regions of PyTorch's `record_function`.
+    pub const TORCH_REGION: u8 = 8;
     /// NVTX's default domain. Named domains share the values above it.
-    pub const NVTX: u8 = 6;
+    pub const NVTX: u8 = 9;
     pub const COUNT: u8 = 16;
 }
 

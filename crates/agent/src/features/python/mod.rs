@@ -9,6 +9,7 @@ use crate::ring::arena;
 use crate::ring::channel::Channel;
 use crate::sys::{self, Once, Text, loader};
 use crate::thread::{self, FeatureState, Place, Thread, trace};
+use core::cell::Cell;
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::{AtomicU64, Ordering};
 use libc::RTLD_DEFAULT;
@@ -16,7 +17,7 @@ use memory::{BlockBuffer, Checked, Direct};
 use stack::CodeCache;
 use taut_wire::Features;
 use taut_wire::python::{Interpreter, Memory};
-use taut_wire::record::PythonRoot;
+use taut_wire::record::{PythonRoot, Tag, Word, family};
 use taut_wire::ring::RingKind;
 
 struct Python {
@@ -35,6 +36,8 @@ struct PythonState {
     on_process_ring: CodeCache,
     buffer: BlockBuffer,
     tracer: calls::CallTracer,
+    /// While an operator of PyTorch's is open whose stack has been sent: its depth, and the frame that called it.
+    operator: Cell<(u32, u64)>,
 }
 
 // SAFETY: all zero is valid, every field is in a cell, and no other type has this place.
@@ -120,14 +123,52 @@ pub fn send_interrupted_stack(thread: &Thread) -> bool {
     true
 }
 
-/// For native code that Python has called, so the thread's Python frames cannot change.
+/// The innermost frame, for native code that Python has called. The functions below are all for such code, so the
+/// thread's frames cannot change.
+#[inline(always)]
+fn calling_frame() -> Option<u64> {
+    let (interpreter, state) = this_thread()?;
+    // SAFETY: the thread's own state is alive.
+    interpreter.current_frame(&mut unsafe { Direct::new() }, state).filter(|&frame| frame != 0)
+}
+
+/// Call it inside [`crate::thread::TraceWriter::exclusively`].
+fn put_calling_stack(thread: &Thread) -> Option<()> {
+    let (interpreter, state) = this_thread()?;
+    let (trace, codes) = (&thread.trace, &thread.feature::<PythonState>().on_trace_ring);
+    // SAFETY: the frames of this thread are whole, and keep their code alive, until this call returns.
+    let mut memory = unsafe { Direct::new() };
+    codes.send_stack(interpreter, &mut memory, state, &trace.channel, &|words| trace.room(words))
+}
+
 pub fn send_calling_stack() {
-    if let Some(((interpreter, state), thread)) = this_thread().zip(thread::existing()) {
-        let (trace, codes) = (&thread.trace, &thread.feature::<PythonState>().on_trace_ring);
-        // SAFETY: the frames of this thread are whole, and keep their code alive, until this call returns.
-        let mut memory = unsafe { Direct::new() };
-        trace.exclusively(|| {
-            codes.send_stack(interpreter, &mut memory, state, &trace.channel, &|words| trace.room(words))
+    if let Some((frame, thread)) = calling_frame().zip(thread::existing()) {
+        let trace = &thread.trace;
+        trace.exclusively(|| match thread.feature::<PythonState>().operator.get().1 == frame {
+            true => trace.room(1).then(|| trace.channel.put_word(Word::with_value(Tag::PythonAgain, 0, 0))),
+            false => put_calling_stack(&thread),
         });
+    }
+}
+
+/// Whether Python has called an operator, and its stack has not been sent for an operator around it.
+#[inline(always)]
+pub fn is_at_new_call(thread: &Thread) -> bool {
+    calling_frame().is_some_and(|frame| frame != thread.feature::<PythonState>().operator.get().1)
+}
+
+/// For an operator that is about to begin. Call it inside [`crate::thread::TraceWriter::exclusively`]. Returns whether
+/// the stack was sent, with room for three more words.
+pub fn send_operator_stack(thread: &Thread) -> bool {
+    let frame = put_calling_stack(thread).filter(|()| thread.trace.room(3)).and_then(|()| calling_frame());
+    let depth = thread.trace.depth(family::OPERATOR).get().wrapping_add(1);
+    frame.map(|frame| thread.feature::<PythonState>().operator.set((depth, frame))).is_some()
+}
+
+#[inline(always)]
+pub fn on_operator_end(thread: &Thread) {
+    let operator = &thread.feature::<PythonState>().operator;
+    if thread.trace.depth(family::OPERATOR).get() < operator.get().0 {
+        operator.take();
     }
 }

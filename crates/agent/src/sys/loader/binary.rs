@@ -10,6 +10,9 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Rela, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD, dl_phdr_info};
 use taut_wire::arch::PAGE_BYTES;
 
+/// The tag of a binary's table of strings, in its dynamic section.
+const STRINGS: usize = 5;
+
 /// A program or library that stays loaded for `'a`. [`find_binary`] ensures that by holding the loader's lock.
 pub struct Binary<'a> {
     bias: usize,
@@ -84,16 +87,31 @@ impl<'a> Binary<'a> {
         self.segments(PT_LOAD).reduce(|first, next| first.start..next.end).unwrap_or(0..0)
     }
 
-    fn dynamic(&self, wanted: usize) -> Option<usize> {
-        let section = self.segments(PT_DYNAMIC).next()?;
+    /// The values that the dynamic section has for a tag.
+    fn dynamic_values(&self, wanted: usize) -> impl Iterator<Item = usize> {
         // SAFETY: the section is mapped, and is pairs of a tag and a value.
-        let entries: &[[usize; 2]] =
-            unsafe { core::slice::from_raw_parts(section.start as *const _, section.len() / 16) };
-        entries
-            .iter()
+        let entries = |section: Range<usize>| unsafe {
+            core::slice::from_raw_parts(section.start as *const [usize; 2], section.len() / 16)
+        };
+        let all = self.segments(PT_DYNAMIC).next().map(entries).unwrap_or_default();
+        all.iter()
             .take_while(|[tag, _]| *tag != 0)
-            .find(|[tag, _]| *tag == wanted)
+            .filter(move |[tag, _]| *tag == wanted)
             .map(|[_, value]| *value)
+    }
+
+    fn dynamic(&self, tag: usize) -> Option<usize> {
+        self.dynamic_values(tag).next()
+    }
+
+    /// Whether the binary names this library as a dependency.
+    pub fn needs(&self, library: &CStr) -> bool {
+        const NEEDED: usize = 1;
+        self.dynamic_address(STRINGS).is_some_and(|strings| {
+            // SAFETY: the value is the place of a name in the table of strings.
+            self.dynamic_values(NEEDED)
+                .any(|name| unsafe { c_string((strings + name) as *const _) } == Some(library))
+        })
     }
 
     /// glibc adds the bias to most addresses in the dynamic section, and musl to none.
@@ -103,7 +121,6 @@ impl<'a> Binary<'a> {
 
     pub fn symbols(&self) -> Option<Symbols<'a>> {
         const HASH: usize = 4;
-        const STRINGS: usize = 5;
         const SYMBOLS: usize = 6;
         const GNU_HASH: usize = 0x6fff_fef5;
         const VERSIONS: usize = 0x6fff_fff0;

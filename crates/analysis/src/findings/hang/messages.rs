@@ -98,6 +98,8 @@ impl<'a> Messages<'a> {
         let size = self.collectives.get(&key).map_or(0, BTreeMap::len);
         match self.kinds.get(&key) {
             Some(CommunicatorKind::MpiWorld) => "MPI_COMM_WORLD".into(),
+            Some(CommunicatorKind::GlooWorld) => "the default group".into(),
+            Some(CommunicatorKind::Gloo) => format!("a group of {size} ranks"),
             Some(CommunicatorKind::Nccl) => format!("an NCCL communicator of {size} ranks"),
             _ => format!("a communicator of {size} ranks"),
         }

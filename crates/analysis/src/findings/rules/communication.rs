@@ -25,6 +25,7 @@ pub fn is_transfer((name, category): &(String, Category)) -> bool {
         Category::Mpi => {
             !["MPI_Init", "MPI_Finalize", "MPI_File"].iter().any(|start| name.starts_with(start))
         }
+        Category::Gloo => true,
         Category::GpuKernel => name.starts_with("nccl"),
         _ => false,
     }

@@ -1,29 +1,26 @@
-//! A function, a library call, a kernel, a file of a build or a stage of a pipeline that takes much of the time.
+//! A function, a library call, a file of a build or a stage of a pipeline that takes much of the time.
 
-use super::{Rule, Totals};
+use super::{Rule, Totals, hot_operators, optimizer};
 use crate::findings::critical::Critical;
 use crate::findings::finding::{Finding, Kind, Proposal};
 use crate::findings::tally::{Tally, call_of, heaviest, name_of, ranked};
 use crate::findings::view::Sited;
 use crate::findings::view::View;
-use crate::replay::{Change, Target};
 use crate::sites::{RoutineId, Site, Sites};
 use crate::words::{self, time_of_ns};
 use rustc_hash::FxHashMap;
-use taut_recording::{Category, program_name};
+use taut_recording::program_name;
 
 /// What is left of its time in the replay.
-const HALF: f64 = 0.5;
+pub const HALF: f64 = 0.5;
 /// Less has too few samples.
-const SHORTEST_NS: f64 = 10e6;
-const CANDIDATES: usize = 4;
+pub const SHORTEST_NS: f64 = 10e6;
+pub const CANDIDATES: usize = 4;
 
 #[derive(Default)]
 pub struct HotCode {
     code: Tally,
     programs: FxHashMap<Program, f64>,
-    /// By name.
-    kernels: FxHashMap<String, Kernel>,
 }
 
 /// Processes whose functions are not the user's to work on.
@@ -33,15 +30,6 @@ enum Program {
     Stage(String),
     /// Its samples have no name at all.
     Unnamed(String),
-}
-
-#[derive(Default)]
-struct Kernel {
-    critical_ns: f64,
-    total_ns: f64,
-    count: u64,
-    is_copy: bool,
-    launchers: Tally,
 }
 
 /// A function with the library calls that it makes, or one line of it.
@@ -71,15 +59,25 @@ fn program(view: &View, own: Sited) -> Option<Program> {
     }
 }
 
+/// Whether a sample is of work that no rule on PyTorch's operators or its optimizer speaks of.
+fn plain_code<'a>(view: &'a View) -> impl Fn(&Sited) -> bool + 'a {
+    let is_unfused = optimizer::unfused(view).is_some();
+    move |own| {
+        own.is_work()
+            && hot_operators::operator_of(own, view).is_none()
+            && !(is_unfused && own.site.is_optimizer)
+    }
+}
+
 impl Rule for HotCode {
     fn observe(&mut self, view: &View, critical: &Critical) {
-        for (own, ns) in critical.samples().filter(|(own, _)| own.is_work()) {
+        let is_plain = plain_code(view);
+        for (own, ns) in critical.samples().filter(|(own, _)| is_plain(own)) {
             match program(view, own) {
                 Some(program) => *self.programs.entry(program).or_default() += ns,
                 None => self.code.add(own.site, ns),
             }
         }
-        self.observe_kernels(view, critical);
     }
 
     fn propose(&self, totals: &Totals) -> Vec<Proposal> {
@@ -95,50 +93,13 @@ impl Rule for HotCode {
             .filter(|(_, ns)| is_notable(*ns))
             .filter(is_a_part)
             .map(|(program, ns)| (ns, of_program(program, ns, totals)));
-        let kernels = self.kernels.iter().filter(|(_, kernel)| is_notable(kernel.critical_ns));
-        let kernels = kernels.map(|(name, kernel)| (kernel.critical_ns, of_kernel(name, kernel, totals)));
-        let mut all = Vec::from_iter(code.chain(programs).chain(kernels));
+        let mut all = Vec::from_iter(code.chain(programs));
         all.sort_by(|a, b| b.0.total_cmp(&a.0));
         all.into_iter().take(CANDIDATES).map(|(_, proposal)| proposal).collect()
     }
 }
 
 impl HotCode {
-    fn observe_kernels(&mut self, view: &View, critical: &Critical) {
-        let (graph, labels) = (&view.segment.graph, &view.segment.names.labels.all);
-        let mut by_label = FxHashMap::<u32, (f64, f64, u64)>::default();
-        for lane in view.streams() {
-            let spans = &view.segment.contents[lane].spans;
-            for span in spans {
-                let sums = by_label.entry(span.label).or_default();
-                (sums.1, sums.2) = (sums.1 + (span.end - span.start) as f64, sums.2 + 1);
-            }
-            for (node, ns) in critical.nodes_of(lane).filter(|&(node, _)| graph.nodes[node].is_work) {
-                let span = spans.get(spans.partition_point(|span| span.end < graph.nodes[node].time));
-                span.inspect(|span| by_label.entry(span.label).or_default().0 += ns);
-            }
-        }
-        for (label, (critical_ns, total_ns, count)) in by_label {
-            let (name, category) = &labels[label as usize];
-            if !name.starts_with("nccl") {
-                let own = self.kernels.entry(name.clone()).or_default();
-                (own.critical_ns, own.total_ns, own.count) =
-                    (own.critical_ns + critical_ns, own.total_ns + total_ns, own.count + count);
-                own.is_copy = *category == Category::GpuCopy;
-            }
-        }
-        for (lane, contents) in view.segment.contents.iter().enumerate() {
-            for (&stack, &ns) in &contents.launched {
-                let leaf =
-                    view.catalog(lane).frames(stack).next().map(|frame| &view.catalog(lane)[frame.function]);
-                let site = view.sites[view.sites.of(contents.part, stack)];
-                leaf.and_then(|name| self.kernels.get_mut(name))
-                    .into_iter()
-                    .for_each(|own| own.launchers.add(Site { call: None, ..site }, ns as f64));
-            }
-        }
-    }
-
     /// A function goes by one line if that line's library call has most of its time. So does each line of Python's top
     /// level. The heaviest comes first.
     fn topics(&self, sites: &Sites) -> Vec<(Topic, f64)> {
@@ -193,7 +154,8 @@ impl HotCode {
         let finding =
             Finding::new(Kind::HotCode, title, evidence + ".", remedy).at(Some(site), sites).about(name);
         let halve = move |view: &View| {
-            view.change(|own| if own.is_work() && topic.has(&own.site) { HALF } else { 1.0 })
+            let is_plain = plain_code(view);
+            view.change(|own| if is_plain(&own) && topic.has(&own.site) { HALF } else { 1.0 })
         };
         Proposal { explains: vec![topic.routine], ..Proposal::new(finding, halve) }
     }
@@ -219,25 +181,4 @@ fn of_program(wanted: Program, ns: f64, totals: &Totals) -> Proposal {
             |own| if own.is_work() && program(view, own).as_ref() == Some(&wanted) { HALF } else { 1.0 },
         )
     })
-}
-
-fn of_kernel(name: &str, kernel: &Kernel, totals: &Totals) -> Proposal {
-    let (what, remedy) = match kernel.is_copy {
-        true => ("GPU's", "Copy half as much, or from pinned memory"),
-        false => ("kernel", "Make it twice as fast; `--gpu-counters all` shows what limits it"),
-    };
-    let title = format!("The {what} `{name}` takes {}.", totals.share(kernel.critical_ns));
-    let mean = time_of_ns(kernel.total_ns / kernel.count as f64);
-    let evidence =
-        format!("It runs {}, for {mean} on average.", words::counted(kernel.count as usize, "time", "times"));
-    let finding = Finding::new(Kind::HotCode, title, evidence, remedy)
-        .at(kernel.launchers.top_line(), totals.sites)
-        .about(name);
-    let (finding, name) =
-        (Finding { function: finding.function.or(Some(name.into())), ..finding }, name.to_owned());
-    let halve = move |view: &View| -> Change {
-        let chosen = view.segment.names.labels.all.iter().map(|(own, _)| *own == name).collect();
-        view.segment.change(&[(Target::Spans(chosen), HALF)])
-    };
-    Proposal::new(finding, halve)
 }

@@ -4,11 +4,14 @@ use super::gpu_activity::{GpuUse, is_gpu_wait, launching};
 use super::{Rule, Totals};
 use crate::findings::critical::Critical;
 use crate::findings::finding::{Finding, Kind, Proposal};
-use crate::findings::tally::Tally;
+use crate::findings::tally::{Tally, ranked};
 use crate::findings::view::View;
 use crate::intervals::{is_within, total_ns};
 use crate::replay::Change;
-use crate::words::time_of_ns;
+use crate::torch_names;
+use crate::words::{self, time_of_ns};
+use rustc_hash::FxHashMap;
+use taut_recording::Category;
 
 /// About what the host spends on each node of a graph that it launches.
 const GRAPH_NODE_NS: f64 = 300.0;
@@ -22,6 +25,40 @@ pub struct LaunchBound {
     launchers: Tally,
     launching_ns: f64,
     critical_ns: f64,
+    /// By type: the host's time in layers, without that in the layers inside them.
+    layers: FxHashMap<String, f64>,
+}
+
+impl LaunchBound {
+    fn observe_layers(&mut self, view: &View, lane: usize) {
+        let (catalog, is_layer) = (view.catalog(lane), view.labels_where(Category::Layer, |_| true));
+        let (mut ended, mut by_label) = (Vec::<(u64, u64)>::new(), FxHashMap::<u32, u64>::default());
+        for span in view.segment.contents[lane].spans.iter().filter(|span| is_layer[span.label as usize]) {
+            let inside_ns: u64 = std::iter::from_fn(|| ended.pop_if(|(start, _)| *start >= span.start))
+                .map(|(_, ns)| ns)
+                .sum();
+            *by_label.entry(span.label).or_default() += (span.end - span.start).saturating_sub(inside_ns);
+            ended.push((span.start, span.end - span.start));
+        }
+        let classes = FxHashMap::from_iter(
+            catalog.layers.iter().map(|layer| (&catalog[layer.name], &catalog[layer.class])),
+        );
+        for (label, ns) in by_label {
+            let class = classes.get(torch_names::layer(view.label(label)).0);
+            class.inspect(|&&class| *self.layers.entry(class.into()).or_default() += ns as f64);
+        }
+    }
+
+    fn costliest_layers(&self) -> String {
+        let all = ranked(self.layers.iter().map(|(class, &ns)| (class, ns)));
+        let each = all.iter().take(2).filter(|(_, ns)| *ns >= self.launching_ns / 20.0);
+        match words::listed(
+            each.map(|(class, ns)| format!("`{class}` ({})", words::share(*ns, self.launching_ns.max(*ns)))),
+        ) {
+            none if none.is_empty() => none,
+            layers => format!(" The costliest layers on the host are {layers}."),
+        }
+    }
 }
 
 impl Rule for LaunchBound {
@@ -38,6 +75,7 @@ impl Rule for LaunchBound {
             if seen.insert((view.part(lane), view.segment.processes[lane])) {
                 self.launching_ns += total_ns(stretches) as f64;
             }
+            self.observe_layers(view, lane);
             let is_launching =
                 |node: usize| !is_gpu_wait(view, node) && is_within(stretches, graph.nodes[node].time);
             self.critical_ns += critical
@@ -62,8 +100,9 @@ impl Rule for LaunchBound {
             [self.gpu.work_ns, self.launching_ns].map(|ns| ns / self.gpu.launches.max(1) as f64);
         let (kernel, host) = (time_of_ns(kernel_ns), time_of_ns(host_ns));
         let evidence = format!(
-            "{} Kernels average {kernel}, and the host takes {host} for each.",
-            self.gpu.sentence(totals)
+            "{} Kernels average {kernel}, and the host takes {host} for each.{}",
+            self.gpu.sentence(totals),
+            self.costliest_layers()
         );
         let remedy = "Capture the step as a graph, compile it, or give each kernel more work";
         let finding = Finding::new(Kind::LaunchBound, "The GPU waits for launches.".into(), evidence, remedy);

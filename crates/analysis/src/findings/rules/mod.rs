@@ -7,11 +7,16 @@ pub mod communication;
 mod gpu_activity;
 mod groups;
 mod hot_code;
+mod hot_kernels;
+mod hot_operators;
 mod imbalance;
 mod io;
 mod launch_bound;
+mod loader;
 mod locks;
+mod optimizer;
 mod oversubscription;
+pub mod recompiling;
 mod serial_phase;
 pub mod start_up;
 mod starved_gpu;
@@ -58,6 +63,11 @@ pub trait Rule {
 pub fn all() -> Vec<Box<dyn Rule>> {
     vec![
         Box::<hot_code::HotCode>::default(),
+        Box::<hot_operators::HotOperators>::default(),
+        Box::<hot_kernels::HotKernels>::default(),
+        Box::<optimizer::UnfusedOptimizer>::default(),
+        Box::<loader::SlowLoader>::default(),
+        Box::<recompiling::Recompiling>::default(),
         Box::<launch_bound::LaunchBound>::default(),
         Box::<starved_gpu::StarvedGpu>::default(),
         Box::<synchronisation::Synchronisation>::default(),

@@ -1,10 +1,11 @@
 //! Imports, loading and compiling, as one finding.
 
+use super::recompiling::is_recompiling;
 use super::{Rule, Totals};
 use crate::findings::critical::Critical;
 use crate::findings::finding::{Finding, Kind, Proposal};
 use crate::findings::tally::{Tally, location_of};
-use crate::findings::view::View;
+use crate::findings::view::{Sited, View};
 use crate::sites::{Sites, StartUpKind};
 use crate::words::{self, time_of_ns};
 
@@ -13,21 +14,29 @@ pub const SHORTEST_NS: f64 = 200e6;
 
 /// Where the critical time goes.
 #[derive(Default)]
-pub struct StartUpTime(Tally);
+pub struct StartUpTime {
+    sites: Tally,
+    /// All that it observes lies before the steady part, and so is start-up whatever it does.
+    is_before_steps: bool,
+}
 
 impl StartUpTime {
+    pub fn before_steps() -> Self {
+        Self { sites: Tally::default(), is_before_steps: true }
+    }
+
     pub fn ns_of(&self, kind: StartUpKind) -> f64 {
-        self.0.only(|site| site.start_up == Some(kind)).total()
+        self.sites.only(|site| site.start_up == Some(kind)).total()
     }
 
     pub fn known_ns(&self) -> f64 {
-        self.0.only(|site| site.start_up.is_some()).total()
+        self.sites.only(|site| site.start_up.is_some()).total()
     }
 
-    /// `with_rest`: all that was observed is start-up, whatever it does.
-    pub fn finding(&self, all_ns: f64, run_ns: f64, with_rest: bool, sites: &Sites) -> Finding {
+    pub fn finding(&self, all_ns: f64, run_ns: f64, sites: &Sites) -> Finding {
         use StartUpKind::*;
-        let rest = self.0.only(|site| site.start_up.is_none() && with_rest);
+        let with_rest = self.is_before_steps;
+        let rest = self.sites.only(|site| site.start_up.is_none() && with_rest);
         let other = rest
             .top()
             .map(|top| (location_of(&top, sites), rest.only(|site| site.routine() == top.routine()).total()));
@@ -52,25 +61,29 @@ impl StartUpTime {
             .map(|parts| format!(", with {parts}"));
         let evidence = format!("That is {}{}.", time_of_ns(all_ns), evidence.unwrap_or_default());
         let title = format!("Start-up takes {} of the run.", words::share(all_ns, run_ns));
-        let site = self.0.only(|site| site.is_users && (site.start_up.is_some() || with_rest)).top_line();
+        let site = self.sites.only(|site| site.is_users && (site.start_up.is_some() || with_rest)).top_line();
         Finding::new(Kind::StartUp, title, evidence, remedy).at(site, sites)
     }
 }
 
 impl Rule for StartUpTime {
-    fn observe(&mut self, _: &View, critical: &Critical) {
-        critical.samples().for_each(|(own, ns)| self.0.add(own.site, ns));
+    fn observe(&mut self, view: &View, critical: &Critical) {
+        let is_own = |own: &Sited| self.is_before_steps || !is_recompiling(own, view);
+        critical.samples().filter(|(own, _)| is_own(own)).for_each(|(own, ns)| self.sites.add(own.site, ns));
     }
 
     fn propose(&self, totals: &Totals) -> Vec<Proposal> {
         let ns = self.known_ns();
         let finding = (ns >= SHORTEST_NS && totals.is_notable(ns))
-            .then(|| self.finding(ns, totals.whole_ns, false, totals.sites));
+            .then(|| self.finding(ns, totals.whole_ns, totals.sites));
         // What was imported is also torn down at the end, where no Python frame is left.
         let at_best =
             |view: &View| view.without(|own| own.site.start_up.is_some() || own.site.place.is_none());
-        let proposal =
-            |finding| Proposal::new(finding, |view| view.without(|own| own.site.start_up.is_some()));
+        let proposal = |finding| {
+            Proposal::new(finding, |view| {
+                view.without(|own| own.site.start_up.is_some() && !is_recompiling(&own, view))
+            })
+        };
         Vec::from_iter(
             finding.map(|finding| Proposal { at_best: Some(Box::new(at_best)), ..proposal(finding) }),
         )

@@ -1,6 +1,7 @@
 //! The GPU idles while the host waits for input or prepares it, in any process.
 
 use super::gpu_activity::{GpuUse, gpu_waits, is_gpu_wait, launching};
+use super::loader::{Loading, MORE_WORKERS};
 use super::{Rule, Totals};
 use crate::findings::critical::Critical;
 use crate::findings::finding::{Finding, Kind, Proposal};
@@ -19,6 +20,7 @@ pub struct StarvedGpu {
     /// The part of that which is in threads that launch nothing.
     in_workers_ns: f64,
     by_rank: Vec<(u32, f64)>,
+    loading: Loading,
 }
 
 impl Rule for StarvedGpu {
@@ -27,6 +29,7 @@ impl Rule for StarvedGpu {
             return;
         }
         self.gpu.observe(view);
+        self.loading.observe(view);
         let (launching, mut by_rank) = (launching(view), std::mem::take(&mut self.by_rank));
         let ancestors =
             FxHashSet::from_iter(view.threads().filter(|&lane| launching[lane].is_some()).flat_map(|lane| {
@@ -68,6 +71,7 @@ impl Rule for StarvedGpu {
             ),
             false => ("The thread that feeds it", "Do that work ahead in other threads, or on the GPU"),
         };
+        let remedy = if self.loading.ns >= all_ns / 2.0 { MORE_WORKERS } else { remedy };
         let call = Some(call_of(&site, sites)).filter(|call| *call != name_of(&site, sites));
         let call = call.map(|call| format!(", most of all in {call}")).unwrap_or_default();
         let leaders = self.causes.leaders(totals.whole_ns, sites);

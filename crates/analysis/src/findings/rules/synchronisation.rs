@@ -4,10 +4,11 @@ use super::gpu_activity::{GpuUse, gpu_waits, is_gpu_wait, launching};
 use super::{Rule, Totals};
 use crate::findings::critical::Critical;
 use crate::findings::finding::{Finding, Kind, Proposal};
-use crate::findings::tally::{Tally, call_of, location_of};
+use crate::findings::tally::{Tally, call_of, location_of, ranked};
 use crate::findings::view::View;
 use crate::replay::Change;
 use crate::sites::WaitKind;
+use crate::torch_names;
 
 const FEWEST_WAITS: usize = 5;
 
@@ -17,6 +18,30 @@ pub struct Synchronisation {
     waits: Tally,
     count: usize,
     waited_ns: f64,
+    /// By the operator of PyTorch's that waited, and what for.
+    operators: Vec<((String, Cause), f64)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Cause {
+    /// A number, as with `.item()`, `print` or an `if`.
+    ReadBack,
+    /// A copy to the GPU. It waits for the stream unless it is from pinned memory and does not block.
+    Upload,
+    Other,
+}
+
+fn operator_of(view: &View, lane: usize, node: usize, uploads: &[u64]) -> Option<(String, Cause)> {
+    let span = view.operator_at(lane, view.segment.graph.stretch(node).0 + 1)?.span;
+    let name = torch_names::operator(view.label(span.label));
+    let has_upload =
+        uploads.get(uploads.partition_point(|&time| time < span.start)).is_some_and(|&time| time <= span.end);
+    let cause = match name {
+        "aten::item" | "aten::is_nonzero" | "aten::_local_scalar_dense" => Cause::ReadBack,
+        _ if has_upload => Cause::Upload,
+        _ => Cause::Other,
+    };
+    Some((name.into(), cause))
 }
 
 impl Rule for Synchronisation {
@@ -31,6 +56,14 @@ impl Rule for Synchronisation {
             self.count += waits.len();
             // The driver's threads follow the GPU too, and hold nobody up.
             let waits = if launches.is_some() { &waits[..] } else { &[] };
+            let uploads =
+                view.launches(lane).filter(|&(_, label, _)| view.label(label) == "copy host to device");
+            let mut uploads = Vec::from_iter(uploads.map(|(time, ..)| time));
+            uploads.sort_unstable();
+            let operators = waits
+                .iter()
+                .filter_map(|&node| Some((operator_of(view, lane, node, &uploads)?, view.length(node))));
+            self.operators = ranked(operators.chain(std::mem::take(&mut self.operators)));
             let inside =
                 waits.iter().flat_map(|&node| view.samples_in(lane, view.segment.graph.stretch(node)));
             // A framework may wait on a thread of its own, while the user's thread waits for that one.
@@ -51,7 +84,13 @@ impl Rule for Synchronisation {
             return Vec::new();
         }
         let (site, sites) = (self.waits.top_line(), totals.sites);
-        let call = site.map(|site| format!(" in {}", call_of(&site, sites))).unwrap_or_default();
+        let operator = self
+            .operators
+            .first()
+            .filter(|(_, ns)| *ns >= self.waited_ns / 2.0)
+            .map(|(operator, _)| operator);
+        let call = operator.map(|(name, _)| format!("`{name}`")).or(site.map(|site| call_of(&site, sites)));
+        let call = call.map(|call| format!(" in {call}")).unwrap_or_default();
         let others = self.waits.only(|own| own.is_users && Some(own.place) != site.map(|site| site.place));
         let other = others.top_line().filter(|_| others.total() >= self.waits.total() / 10.0);
         let evidence = format!(
@@ -63,7 +102,15 @@ impl Rule for Synchronisation {
                 .unwrap_or_default()
         );
         let title = "A wait for the GPU keeps the host from running ahead.".into();
-        let remedy = "Read results back less often, and copy from pinned memory without blocking";
+        let remedy = match operator.map(|&(_, cause)| cause) {
+            Some(Cause::ReadBack) => {
+                "Keep the value on the GPU, and call `.item()` or print it only now and then"
+            }
+            Some(Cause::Upload) => {
+                "Copy with `non_blocking=True` from pinned memory, as the DataLoader's `pin_memory` gives"
+            }
+            _ => "Read results back less often, and copy from pinned memory without blocking",
+        };
         let finding = Finding::new(Kind::Synchronisation, title, evidence, remedy).at(site, sites);
         vec![Proposal { fills_gpu: true, ..Proposal::new(finding, without_waits) }]
     }

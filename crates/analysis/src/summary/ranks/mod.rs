@@ -14,7 +14,7 @@ use crate::seconds;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::collections::BTreeMap;
-use taut_recording::Recording;
+use taut_recording::{Category, Recording};
 
 #[derive(Debug, Serialize)]
 pub struct Job {
@@ -29,6 +29,8 @@ pub struct Job {
     pub linked_messages: u64,
     /// Sends and receives whose partner is not in the recording.
     pub unlinked_transfers: u64,
+    /// What the fields that speak of MPI are about: "MPI" or "Gloo".
+    pub library: &'static str,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -47,7 +49,7 @@ pub struct RankRow {
     pub other_seconds: f64,
     /// How long other ranks waited for this rank.
     pub caused_waiting_seconds: f64,
-    /// In how many collectives of MPI or NCCL this rank arrived last.
+    /// In how many collectives of MPI, Gloo or NCCL this rank arrived last.
     pub last_arrivals: u64,
 }
 
@@ -72,6 +74,13 @@ const SPREAD_TIMES: [(&str, TimeOfRank); 8] = [
     ("other", |rank| rank.other_seconds),
     ("caused_waiting", |rank| rank.caused_waiting_seconds),
 ];
+
+fn uses_only_gloo(recording: &Recording) -> bool {
+    let has = |category| {
+        recording.parts.iter().flat_map(|part| &part.catalog.calls).any(|(call, _)| call.category == category)
+    };
+    has(Category::Gloo) && !has(Category::Mpi)
+}
 
 impl Job {
     pub fn uses_mpi(&self) -> bool {
@@ -133,6 +142,7 @@ impl Job {
                 .collect(),
             linked_messages: waits.linked,
             unlinked_transfers: waits.unlinked,
+            library: if uses_only_gloo(recording) { "Gloo" } else { "MPI" },
         })
     }
 }

@@ -24,7 +24,7 @@ pub fn overlaps_ns(part: &Part, selection: &Selection, end: u64) -> Result<FxHas
         let mut calls = FxHashMap::<u32, Vec<(u64, u64)>>::default();
         part.read(window, &|_| (), |event| {
             if let Event::Span(span) = event
-                && span.category == Category::Mpi
+                && [Category::Mpi, Category::Gloo].contains(&span.category)
                 && selection.has_work(span.track, None)
                 && let Some(rank) = catalog[catalog[span.track].process].rank
             {

@@ -11,8 +11,8 @@ pub use schema::TABLES;
 use schema::TableId;
 use taut_analysis::job::Links;
 use taut_recording::{
-    BYTES_ATTRIBUTE, Catalog, Detail, Event, Frame, Link, ProcessId, STACK_ATTRIBUTE, StackId, ThreadId,
-    TrackId,
+    BYTES_ATTRIBUTE, Catalog, Category, Detail, Event, Frame, Link, ProcessId, STACK_ATTRIBUTE, StackId,
+    StringId, ThreadId, TrackId,
 };
 
 /// A `Name` lives as long as the recording, so a sink can intern it. A `Text` lives only for its row.
@@ -71,9 +71,18 @@ fn fill<'a>(
     request.caveats().iter().try_for_each(|note| sink.row(TableId::Notes, None, &[Text(note)]))?;
     for (index, part) in request.parts() {
         let catalog = &part.catalog;
-        let mut rows =
-            Rows { catalog, index, wanted, sink: &mut *sink, stacks: FxHashSet::default(), result: Ok(()) };
+        let span_names = catalog.calls.iter().map(|(call, _)| (call.name, call.category)).collect();
+        let mut rows = Rows {
+            catalog,
+            index,
+            wanted,
+            sink: &mut *sink,
+            stacks: FxHashSet::default(),
+            span_names,
+            result: Ok(()),
+        };
         rows.processes_and_threads(request);
+        rows.layers();
         if wants(&[
             TableId::Spans,
             TableId::Marks,
@@ -163,6 +172,7 @@ struct Rows<'a, 'b, S> {
     sink: &'b mut S,
     /// The stacks that have been written. Each rank gets the frames of its own samples.
     stacks: FxHashSet<(Option<u32>, StackId)>,
+    span_names: FxHashSet<(StringId, Category)>,
     result: Result<(), Error>,
 }
 
@@ -238,6 +248,24 @@ impl<'a, S: Sink<'a>> Rows<'a, '_, S> {
         id
     }
 
+    /// The innermost operator and layer that GPU work was launched in.
+    fn launchers(&self, detail: Option<&Detail>) -> [Cell<'a, 'a>; 2] {
+        let Some(Link::Effect { scope: Some(scope), .. }) = detail.and_then(|detail| detail.link) else {
+            return [Cell::Null; 2];
+        };
+        [Category::Operator, Category::Layer].map(|category| {
+            let found = self.catalog.regions(scope).find(|&name| self.span_names.contains(&(name, category)));
+            found.map_or(Cell::Null, |name| Name(&self.catalog[name]))
+        })
+    }
+
+    fn layers(&mut self) {
+        for layer in &self.catalog.layers {
+            let cells = [layer.name, layer.class, layer.model].map(|text| Text(&self.catalog[text]));
+            self.put(TableId::Layers, self.catalog.own_rank, &cells);
+        }
+    }
+
     /// An event's bytes, its link, and its attributes as JSON.
     fn details(
         &mut self,
@@ -273,6 +301,7 @@ impl<'a, S: Sink<'a>> Rows<'a, '_, S> {
                     Name(span.category.name()),
                     attributes.as_deref().map_or(Cell::Null, Text),
                 );
+                let [operator, layer] = self.launchers(span.detail.as_deref());
                 let [start, duration, depth, unfinished] =
                     [span.start, span.end - span.start, span.depth.into(), span.is_unfinished.into()]
                         .map(integer);
@@ -281,7 +310,7 @@ impl<'a, S: Sink<'a>> Rows<'a, '_, S> {
                     rank,
                     &[
                         pid, tid, device, stream, name, category, start, duration, depth, unfinished, bytes,
-                        link, attributes, upid, utid,
+                        link, attributes, upid, utid, operator, layer,
                     ],
                 );
             }

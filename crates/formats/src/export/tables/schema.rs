@@ -29,8 +29,9 @@ tables! {
     Spans "spans" (
         pid Integer, tid Integer, device Integer, stream Integer, name Name, category Name, start_ns Integer,
         duration_ns Integer, depth Integer, unfinished Integer, bytes Integer, link Integer, attributes Text,
-        upid Integer, utid Integer
+        upid Integer, utid Integer, operator Name, layer Name
     )
+    Layers "layers" (name Text, type Text, model Text)
     Marks "marks" (
         pid Integer, tid Integer, name Name, category Name, time_ns Integer, link Integer, attributes Text,
         upid Integer, utid Integer

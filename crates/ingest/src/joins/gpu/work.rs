@@ -1,6 +1,7 @@
 //! Work on GPUs, joined to the host calls that asked for it. Nothing here knows a vendor.
 
 use super::devices::{DeviceNumbering, Devices, Launcher};
+use super::graphs::Graphs;
 use super::paging::Paging;
 use super::readings::Readings;
 use crate::time::{SECOND, TscCalibration};
@@ -43,9 +44,9 @@ pub struct GpuJoin {
     calls: FxHashMap<u32, HostCall>,
     call_order: VecDeque<u32>,
     never_reported: u64,
-    /// Work read before its call was, from another ring: of this round, and of the round before.
-    early: Vec<(Message, Vec<u8>)>,
-    retries: Vec<(Message, Vec<u8>)>,
+    /// Work read before its call was, from another ring: of this round, and of the two rounds before.
+    early: [Vec<(Message, Vec<u8>)>; 3],
+    pub graphs: Graphs,
     numbering: DeviceNumbering,
     streams: FxHashMap<(u32, u32), TrackId>,
     memory: Memory,
@@ -82,8 +83,8 @@ impl GpuJoin {
             calls: FxHashMap::default(),
             call_order: VecDeque::new(),
             never_reported: 0,
-            early: Vec::new(),
-            retries: Vec::new(),
+            early: Default::default(),
+            graphs: Graphs::default(),
             numbering: DeviceNumbering::new(pid),
             streams: FxHashMap::default(),
             memory: Memory::new(process),
@@ -112,7 +113,7 @@ impl GpuJoin {
         encoder: &mut EventEncoder,
     ) -> Option<()> {
         if correlation_of(&message).is_some_and(|correlation| !self.calls.contains_key(&correlation)) {
-            self.early.push((message, text.into()));
+            self.early[0].push((message, text.into()));
             return Some(());
         }
         self.write(message, text, devices, encoder)
@@ -124,7 +125,8 @@ impl GpuJoin {
         devices: &mut Devices,
         encoder: &mut EventEncoder,
     ) {
-        for (message, text) in std::mem::replace(&mut self.retries, std::mem::take(&mut self.early)) {
+        self.early.rotate_right(1);
+        for (message, text) in std::mem::take(&mut self.early[0]) {
             self.write(message, &text, devices, encoder);
         }
         let old = calibration.ticks_at(calibration.latest.monotonic.saturating_sub(CALL_MEMORY_NS));
@@ -141,7 +143,7 @@ impl GpuJoin {
     }
 
     pub fn finish(mut self, devices: &mut Devices, encoder: &mut EventEncoder) {
-        for (message, text) in [std::mem::take(&mut self.retries), std::mem::take(&mut self.early)].concat() {
+        for (message, text) in std::mem::take(&mut self.early).into_iter().rev().flatten() {
             self.write(message, &text, devices, encoder);
         }
         self.forget_calls(|_, _| true);
@@ -297,8 +299,7 @@ impl GpuJoin {
         devices: &mut Devices,
         encoder: &mut EventEncoder,
     ) {
-        let link = self.link(work.correlation);
-        let mut launcher = None;
+        let (mut link, mut launcher) = (self.link(work.correlation), None);
         if let Some(call) = self.calls.get_mut(&work.correlation) {
             (call.effects, call.is_owed_work, launcher) = (call.effects + 1, false, call.launcher);
             if call.is_hidden {
@@ -307,6 +308,20 @@ impl GpuJoin {
         }
         if work.start == 0 || work.end < work.start {
             return encoder.interner.lose("GPU work that had not ended when its process did", 1);
+        }
+        if let Some(capture) = self.graphs.capture_of(work.graph_node).filter(|_| work.graph != 0) {
+            if let Some(Link::Effect { scope, .. }) = &mut link {
+                *scope = capture
+                    .spans
+                    .iter()
+                    .fold(*scope, |outer, &name| Some(encoder.interner.scope(outer, name)));
+            }
+            let thread = launcher.or(capture.launcher).map(|own| own.thread);
+            launcher = capture
+                .launcher
+                .zip(thread)
+                .map(|(captured, thread)| Launcher { thread, ..captured })
+                .or(launcher);
         }
         launcher.inspect(|&launcher| devices.charge(launcher, name, work, encoder));
         if work.graph != 0 {

@@ -44,8 +44,10 @@ impl Communicators {
             && members.size > HASHED_MEMBERS
             && origin.is_some();
         let key = if is_partly_hashed { FxBuildHasher.hash_one((members.key, origin)) } else { members.key };
-        let name =
-            if members.scope == wrapped::CommunicatorKind::MpiWorld { 0 } else { 1 + (key % 999_999) as u32 };
+        let name = match members.scope {
+            wrapped::CommunicatorKind::MpiWorld | wrapped::CommunicatorKind::GlooWorld => 0,
+            _ => 1 + (key % 999_999) as u32,
+        };
         if members.handle != 0 {
             self.short_names.insert(members.handle, (name, 0));
         }
@@ -87,6 +89,8 @@ impl Communicators {
             wrapped::CommunicatorKind::MpiWorld => CommunicatorKind::MpiWorld,
             wrapped::CommunicatorKind::Mpi => CommunicatorKind::Mpi,
             wrapped::CommunicatorKind::Nccl => CommunicatorKind::Nccl,
+            wrapped::CommunicatorKind::GlooWorld => CommunicatorKind::GlooWorld,
+            wrapped::CommunicatorKind::Gloo => CommunicatorKind::Gloo,
         };
         if members.handle != 0 {
             let NewCommunicator { rank, size, side, .. } = *members;

@@ -1,6 +1,7 @@
 //! The sources whose spans come from the agent's wrappers of other libraries.
 
 mod files;
+mod gloo;
 mod kokkos;
 mod locks;
 mod mpi;
@@ -22,6 +23,7 @@ const SOURCES: [&WrappedSource; Source::ALL.len()] = [
     &threads::SOURCE,
     &kokkos::SOURCE,
     &nccl::SOURCE,
+    &gloo::SOURCE,
     &locks::SOURCE,
     &files::SOURCE,
     &numa::SOURCE,

@@ -6,6 +6,7 @@
 use super::counters::{self, LaunchMode};
 use super::cupti::{self, CallbackData, Cupti, SUCCESS};
 use super::dependencies::{self, Dependency};
+use super::graphs;
 use crate::features::gpu::managed;
 use crate::features::{pauses, python, regions};
 use crate::ring::arena;
@@ -88,6 +89,8 @@ pub fn subscribe(cupti: &Cupti) -> Result<(), &'static str> {
         );
     }
     SUBSCRIBER.store(subscriber, Ordering::Release);
+    // SAFETY: the subscriber is CUPTI's own handle.
+    unsafe { graphs::watch(cupti, subscriber) };
     for (id, role) in (0..).zip(&ROLES) {
         let mut name = null();
         // SAFETY: CUPTI returns a static string for an id that it knows.
@@ -112,6 +115,10 @@ pub fn unsubscribe(cupti: &Cupti) {
 }
 
 unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, call: *const c_void) {
+    if domain == graphs::RESOURCE_DOMAIN {
+        // SAFETY: the data is of that domain.
+        unsafe { graphs::on_resource(id, call, OPEN_CAPTURES.load(Ordering::Relaxed) > 0) };
+    }
     // SAFETY: in the driver's domain, CUPTI passes its callback data.
     let Some(call) = (unsafe { call.cast::<CallbackData>().as_ref() }).filter(|_| domain == DRIVER_DOMAIN)
     else {

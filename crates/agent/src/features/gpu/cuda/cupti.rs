@@ -68,6 +68,7 @@ interface! {
     next_record = c"cuptiActivityGetNextRecord" (*mut u8, usize, &mut *const u8);
     dropped_records = c"cuptiActivityGetNumDroppedRecords" (*mut c_void, u32, &mut usize);
     device_id = c"cuptiGetDeviceId" (*const c_void, &mut u32);
+    graph_node_id = c"cuptiGetGraphNodeId" (*const c_void, &mut u64);
     watch_pages = c"cuptiActivityConfigureUnifiedMemoryCounter" (*mut [u32; 4], u32);
     stream_id = c"cuptiGetStreamIdEx" (*const c_void, *mut c_void, u8, &mut u32);
 }

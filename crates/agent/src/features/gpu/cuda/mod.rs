@@ -10,6 +10,7 @@ mod counters;
 mod cupti;
 mod dependencies;
 mod flusher;
+mod graphs;
 mod handover;
 
 use crate::ring::arena;

@@ -3,6 +3,7 @@
 
 #[cfg(feature = "on-request")]
 mod files;
+mod gloo;
 mod kokkos;
 #[cfg(feature = "on-request")]
 mod locks;
@@ -22,6 +23,7 @@ pub const SOURCES: &[WrappedSource] = &[
     mpi::SOURCE,
     kokkos::SOURCE,
     nccl::SOURCE,
+    gloo::SOURCE,
     #[cfg(feature = "on-request")]
     files::SOURCE,
     #[cfg(feature = "on-request")]

@@ -1,0 +1,77 @@
+//! An operator of PyTorch's, or a node of its backward pass, that takes much of the host's time.
+
+use super::hot_code::{CANDIDATES, HALF, SHORTEST_NS};
+use super::{Rule, Totals};
+use crate::findings::critical::Critical;
+use crate::findings::finding::{Finding, Kind, Proposal};
+use crate::findings::model_tally::ModelTally;
+use crate::findings::tally::{Tally, ranked};
+use crate::findings::view::{Sited, View};
+use crate::replay::{Operator, Target};
+use crate::torch_names;
+use crate::words::time_of_ns;
+use rustc_hash::FxHashMap;
+use taut_recording::Category;
+
+/// By the operator's name.
+#[derive(Default)]
+pub struct HotOperators(FxHashMap<String, Calls>);
+
+#[derive(Default)]
+struct Calls {
+    sites: Tally,
+    model: ModelTally,
+    is_backward: bool,
+}
+
+/// The optimizer's many small operators are left to count as its one call.
+pub fn operator_of<'a>(own: &Sited, view: &View<'a>) -> Option<&'a Operator> {
+    view.operator_at(own.lane, own.sample.time).filter(|_| !own.site.is_optimizer)
+}
+
+impl Rule for HotOperators {
+    fn observe(&mut self, view: &View, critical: &Critical) {
+        for (own, ns) in critical.samples().filter(|(own, _)| own.is_work()) {
+            let Some(operator) = operator_of(&own, view) else { continue };
+            let calls =
+                self.0.entry(torch_names::operator(view.label(operator.span.label)).into()).or_default();
+            calls.sites.add(own.site, ns);
+            calls.model.add(operator, ns, view);
+            calls.is_backward |= operator.forward.is_some();
+        }
+    }
+
+    fn propose(&self, totals: &Totals) -> Vec<Proposal> {
+        let all = ranked(self.0.iter().map(|(name, calls)| (name, calls.sites.total())));
+        let notable =
+            all.into_iter().take(CANDIDATES).filter(|&(_, ns)| totals.is_notable(ns) && ns >= SHORTEST_NS);
+        notable.map(|(name, ns)| self.0[name].propose(name.clone(), ns, totals)).collect()
+    }
+}
+
+impl Calls {
+    fn propose(&self, name: String, ns: f64, totals: &Totals) -> Proposal {
+        let (title, line) = match self.is_backward {
+            true => (
+                format!("The backward pass's `{name}` takes {}.", totals.share(ns)),
+                " The line is that of its forward operator.",
+            ),
+            false => (format!("The operator `{name}` takes {}.", totals.share(ns)), ""),
+        };
+        let layers =
+            self.model.layers(ns).map(|layers| format!(", most of all for {layers}")).unwrap_or_default();
+        let evidence = format!("It runs for {} on the host{layers}.{line}", time_of_ns(ns));
+        let site = self.sites.top_line();
+        let finding = Finding::new(Kind::HotCode, title, evidence, "Give it half the work")
+            .at(site, totals.sites)
+            .about(&name);
+        let halve = move |view: &View| {
+            let chosen = view.labels_where(Category::Operator, |own| torch_names::operator(own) == name);
+            view.segment.change(&[(Target::Spans(chosen), HALF)])
+        };
+        Proposal {
+            explains: site.and_then(|site| site.routine()).into_iter().collect(),
+            ..Proposal::new(finding, halve)
+        }
+    }
+}
