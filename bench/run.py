@@ -15,6 +15,7 @@ from findings import closing, findings, findings_gpu
 from gpu import pytorch
 from harness import ROOT, Bench, Command, ratios, show, spread
 from held_out import predictions_held_out
+from operators import operators
 from predictions import cores, predictions, predictions_gpu, steadiness, wakeups_cost
 from ranks import lammps, many_ranks, mpi_calls
 from reading import exports, view
@@ -148,6 +149,7 @@ OTHERS = [
     exports,
     view,
     pytorch,
+    operators,
     causal,
     causal_waits,
     causal_timers,

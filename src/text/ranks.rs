@@ -115,7 +115,8 @@ fn each_rank(out: &mut Printer, job: &Job, rows: usize) {
         };
         ranks.sort_by(|a, b| weight(b).partial_cmp(&weight(a)).unwrap_or(std::cmp::Ordering::Equal));
     }
-    let of_mpi = ["Outside MPI", "Waiting", "Transfer", "Other MPI", "Waited for"];
+    let [outside, other] = ["Outside", "Other"].map(|word| format!("{word} {}", job.library));
+    let of_mpi = [&outside, "Waiting", "Transfer", &other, "Waited for"];
     let shown = if job.uses_mpi() { of_mpi.len() } else { 0 };
     let headings = ["Rank", "Wall", "CPU"]
         .into_iter()

@@ -198,8 +198,8 @@ class PyTorch(unittest.TestCase):
             span["total_seconds"] for span in summary["spans"] if span["category"] in ("gpu_kernel", "gpu_copy")
         )
         self.assertGreater(sum(row["gpu_seconds"] for row in by_text.values()), 0.97 * whole)
-        self.assertGreater(by_text["loss.backward()"]["sampled_seconds"], by_text["optimizer.step()"]["gpu_seconds"])
-        self.assertEqual(by_text["loss = model(batch).float().square().mean()"]["sampled_seconds"], 0)
+        self.assertGreater(by_text["loss = model(batch).float().square().mean()"]["gpu_seconds"], 0.7 * whole)
+        self.assertEqual(sum(row["sampled_seconds"] for row in by_text.values()), 0)
         subprocess.run([TAUT, "report", path], check=True)
 
     def test_h26_torch_compile_makes_the_same_graphs_and_each_replayed_kernel_has_its_line(self):
@@ -224,6 +224,39 @@ class PyTorch(unittest.TestCase):
         summary = report(path)
         self.assertTrue(any("torch.profiler" in warning for warning in summary["warnings"]), summary["warnings"])
         self.assertGreater(summary["gpus"][0]["kernels"], 20 * 100)
+
+
+class Models(unittest.TestCase):
+    PROGRAM = (sys.executable, ROOT / "tests/gpu/models.py")
+
+    def measured(self, model):
+        """The report of the measured steps, and the time of their GPU work."""
+        path, _ = record(model, [*self.PROGRAM, model])
+        summary = report(path, "--from", str(spans(report(path), "region")["measured"]["first_start_seconds"]))
+        work = [span for span in summary["spans"] if span["category"] in ("gpu_kernel", "gpu_copy")]
+        return summary, sum(span["total_seconds"] for span in work)
+
+    def test_operators_agree_with_torch_profiler_and_kernels_have_an_operator_and_a_layer(self):
+        for model in ("gpt2_decoding", "gpt2_training", "resnet", "compiled"):
+            with self.subTest(model):
+                theirs = json.loads(subprocess.check_output([*self.PROGRAM, model, "--torch-profiler"]))
+                summary, whole = self.measured(model)
+                ours = {row["name"]: row for row in summary["operators"]}
+                for name, (count, seconds) in theirs.items():
+                    self.assertEqual(ours[name]["count"], count, name)
+                    if seconds > 0.02 * whole:
+                        self.assertAlmostEqual(ours[name]["self_gpu_seconds"] / seconds, 1, delta=0.02, msg=name)
+                self.assertGreater(sum(row["self_gpu_seconds"] for row in ours.values()), 0.98 * whole)
+                models = [row for row in summary["layers"] if row["name"] == row["model"]]
+                in_layers = sum(row["gpu_seconds"] + row["backward_gpu_seconds"] for row in models)
+                # The rest is the loss, the optimizer and the choice of the next token.
+                self.assertGreater(in_layers, 0.85 * whole)
+
+    def test_a_replayed_kernel_keeps_its_layer(self):
+        summary, whole = self.measured("captured")
+        layers = {row["name"]: row["gpu_seconds"] for row in summary["layers"]}
+        self.assertAlmostEqual(layers["Sequential"] / whole, 1, delta=0.02)
+        self.assertGreater(layers["0"], layers["1"])
 
 
 class Torchrun(unittest.TestCase):

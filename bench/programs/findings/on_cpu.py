@@ -9,7 +9,7 @@ import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 IS_MENDED = len(sys.argv) > 2
 
@@ -140,6 +140,57 @@ def straggler() -> float:
 
 def lone_barrier() -> float:
     return distributed((10, 10), not IS_MENDED)
+
+
+def train(model: Any, optimizer: Any, batches: Any) -> float:
+    start = time.perf_counter()
+    for batch in batches:
+        model(batch).square().mean().backward()  # fault: lengths
+        optimizer.step()  # fault: optimizer
+        optimizer.zero_grad()
+    return time.perf_counter() - start
+
+
+def perceptron(width: int) -> Any:
+    import torch
+
+    torch.set_num_threads(1)
+    return torch.nn.Sequential(*(torch.nn.Linear(width, width) for _ in range(6)))
+
+
+def optimizer() -> float:
+    import torch
+
+    model = perceptron(768)
+    return train(model, torch.optim.AdamW(model.parameters(), fused=IS_MENDED), [torch.randn(64, 768)] * 100)
+
+
+class Noise:
+    def __len__(self) -> int:
+        return 6400
+
+    def __getitem__(self, index: int) -> Any:
+        import torch
+
+        return torch.randn(16, 512).sort().values.mean(0)  # fault: batches
+
+
+def batches() -> float:
+    import torch
+
+    model, data = perceptron(512), cast(Any, Noise())
+    loader = torch.utils.data.DataLoader(data, batch_size=64, num_workers=2 * IS_MENDED)
+    return train(model, torch.optim.SGD(model.parameters(), lr=1e-3), loader)
+
+
+def lengths() -> float:
+    import torch
+
+    model = perceptron(512)
+    compiled = torch.compile(model, backend="aot_eager", dynamic=IS_MENDED)
+    compiled(torch.randn(60, 512)).sum().backward()
+    inputs = (torch.randn(60 + step // 20, 512) for step in range(140))
+    return train(compiled, torch.optim.SGD(model.parameters(), lr=1e-3), inputs)
 
 
 def training() -> None:

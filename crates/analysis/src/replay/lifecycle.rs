@@ -321,7 +321,12 @@ impl<'b> Lifecycle<'_, 'b> {
             let is_cut_off = self.own_end(lane).is_none() && self.info(lane).start < self.plan.window.to;
             // A launcher that is cut off has only passed its children's output on.
             let is_launcher = is_cut_off && parents.contains(&self.info(lane).process);
-            let is_needed = is_root && !is_launcher || is_cut_off && lane == first && self.is_busy(lane);
+            // Its ranks are then the run, even if they mostly sleep.
+            let process = &self.events.catalog[self.info(lane).process];
+            let is_rank =
+                process.rank.is_some() && process.parent.is_some_and(|parent| parents.contains(&parent));
+            let is_needed =
+                is_root && !is_launcher || is_cut_off && lane == first && (is_rank || self.is_busy(lane));
             let contact =
                 self.last_contact(lane, exit.unwrap_or(u64::MAX)).filter(|_| is_cut_off).map(Point::inferred);
             of_run.extend(

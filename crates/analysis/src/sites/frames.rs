@@ -234,6 +234,8 @@ impl Names<'_> {
             ),
             (Gpu, is_of_gpu),
             (Signal, self.function.starts_with("_queue_SimpleQueue_get")),
+            // Python 3.10 sleeps in `select`.
+            (Sleep, starts_with_any(self.function, &["time_sleep", "pysleep"])),
             (
                 Barrier,
                 starts_with_any(

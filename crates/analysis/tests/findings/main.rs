@@ -1,6 +1,7 @@
 //! Findings of made-up recordings, whose faults and gains are exact. `tests/taut` has those of real programs.
 
 mod process;
+mod pytorch;
 
 use process::{MICROSECOND, MILLISECOND, Program};
 use std::path::Path;

@@ -35,7 +35,7 @@ impl Program {
         let process = writer.interner.define(Process { pid, parent: None, start: 0 });
         let kind =
             TrackKind::Thread(writer.interner.define(Thread { process, tid: pid, index: 0, start: 0 }));
-        let device = writer.interner.define(Device { name: "made up".into(), uuid: pid.to_string() });
+        let device = writer.interner.define(Device { name: "NVIDIA H100".into(), uuid: pid.to_string() });
         let track = |kind| writer.interner.define(Track { process, kind, clock: Clock::Ticks });
         let (thread, stream) = (track(kind), track(TrackKind::Stream { device, context: 1, stream: 1 }));
         Self { writer, process, thread, stream, now: 0, sampled_until: 0, gpu_free_at: 0, calls: 0 }
@@ -96,11 +96,22 @@ impl Program {
         Link::Effect { key, index: 0, track: self.thread, caused_at, scope: None }
     }
 
+    /// A span around what `inside` does.
+    pub fn within(&mut self, span: (&str, Category), inside: impl FnOnce(&mut Self)) {
+        let start = self.now;
+        inside(self);
+        self.span(self.thread, span, (start, self.now), None);
+    }
+
     pub fn launch(&mut self, kernel: &str, at: (&str, u32), ns: u64) {
+        self.queue((kernel, Category::GpuKernel), at, ns);
+    }
+
+    pub fn queue(&mut self, work: (&str, Category), at: (&str, u32), ns: u64) {
         let start = (self.now + LATENCY_NS).max(self.gpu_free_at + MICROSECOND);
         let link = self.call(("cuLaunchKernel", Category::GpuApi), at, 3 * MICROSECOND);
         self.gpu_free_at = start + ns;
-        self.span(self.stream, (kernel, Category::GpuKernel), (start, start + ns), Some(link));
+        self.span(self.stream, work, (start, start + ns), Some(link));
     }
 
     pub fn synchronise(&mut self, at: (&str, u32)) {

@@ -5,6 +5,7 @@
 mod joins;
 mod lifecycle;
 mod pauses;
+mod pytorch;
 mod sampling;
 mod scheduling;
 mod snapshot;
