@@ -1,6 +1,6 @@
 """The faulty programs of the benchmark of findings, each with its mended twin."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness import ROOT
 from predictions import PYTHON, TORCH_PYTHON
@@ -24,6 +24,8 @@ class Fault:
     words: str | None = None
     # A line of shell that runs beside the program, outside the recording.
     beside: str | None = None
+    # How the finding's title starts, if its remedy is not that of its whole kind.
+    title: str = ""
 
 
 def named(command: str, name: str, kind: str, is_packaged: bool = True) -> Fault:
@@ -80,9 +82,9 @@ ON_CPU = [
     python("full_pipe", "hang"),
     python("straggler", "imbalance", TORCHRUN),
     python("lone_barrier", "hang", TORCHRUN),
-    python("optimizer", "hot_code", TORCH_PYTHON),
+    replace(python("optimizer", "hot_code", TORCH_PYTHON), title="The optimizer is not fused"),
     python("batches", "serial_phase", TORCH_PYTHON),
-    python("lengths", "start_up", TORCH_PYTHON),
+    replace(python("lengths", "start_up", TORCH_PYTHON), title="Compiling again"),
     Fault("lammps", "imbalance", LAMMPS, f"{LAMMPS} -var mended 1", words="PairLJCut::compute"),
     Fault("long_file", "serial_phase", f"{BUILD} -j2 short long.o", f"{BUILD} -j2 long.o short", words="long.c"),
     Fault("one_job", "serial_phase", f"{BUILD} short", f"{BUILD} -j2 short", words="one at a time"),

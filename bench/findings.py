@@ -86,9 +86,13 @@ def report(bench: Bench, name: str) -> Any:
     return json.loads(bench.run([bench.taut, "report", f"{name}.rec", "--json"]))
 
 
+def is_of_kind(fault: Fault, finding: Any) -> bool:
+    return bool(finding["kind"] == fault.kind and finding["title"].startswith(fault.title))
+
+
 def is_right(fault: Fault, finding: Any) -> bool:
-    if finding["kind"] != fault.kind or fault.words:
-        return bool(finding["kind"] == fault.kind and str(fault.words) in json.dumps(finding))
+    if not is_of_kind(fault, finding) or fault.words:
+        return bool(is_of_kind(fault, finding) and str(fault.words) in json.dumps(finding))
     source = SOURCES / str(finding["file"]).rsplit("/", 1)[-1]
     line = source.read_text().splitlines()[finding["line"] - 1] if source.is_file() else ""
     return fault.name in line.partition("fault: ")[2].split(", ")
@@ -100,16 +104,16 @@ def judge(bench: Bench, fault: Fault, truth: Truth | None) -> tuple[bool, bool |
     first = next(iter(found), {"kind": None, "file": None, "line": None})
     # Every program has some hot code, so there it is the same diagnosis only in the same place.
     repeats = any(
-        is_right(fault, finding) if fault.kind == "hot_code" else finding["kind"] == fault.kind
+        is_right(fault, finding) if fault.kind == "hot_code" else is_of_kind(fault, finding)
         for finding in report(bench, f"{fault.name}-mended")["findings"]
     )
     figure = f"{first['kind']} at {str(first['file']).rsplit('/', 1)[-1]}:{first['line']}"
     figure += "" if is_right(fault, first) else " (WRONG)"
-    own, is_near = next((finding for finding in found if finding["kind"] == fault.kind), None), None
+    own, is_near = next((finding for finding in found if is_of_kind(fault, finding)), None), None
     if truth:
         # The twin of hot code leaves it out, where the finding halves it.
         gain = truth.of_loop if own and own["gain_of"] == "steps" else truth.of_run
-        gain /= 2 if fault.kind == "hot_code" else 1
+        gain /= 2 if fault.kind == "hot_code" and not fault.title else 1
         is_near = bool(own and (abs(own["gain"] - gain) <= 5 or own["low"] <= gain <= own["high"]))
         figure += f"; {own['gain']:.1f}% ({own['low']:.1f} to {own['high']:.1f})" if own else ""
         figure += f" for a true {gain:.1f}%" + ("" if is_near else " (MISSED)")

@@ -7,7 +7,7 @@ use std::time::Duration;
 use taut_analysis::findings::Diagnosis;
 use taut_analysis::{Filter, Summary};
 use taut_collector::Share;
-use taut_recording::{Recording, Window};
+use taut_recording::{Category, Recording, Window};
 
 /// Counted from the program's end. The rest of a second is for printing and for ending.
 const BUDGET: Duration = Duration::from_millis(850);
@@ -15,6 +15,8 @@ const BUDGET: Duration = Duration::from_millis(850);
 const SUMMARISED_BYTES: u64 = 8 << 20;
 /// A replay of this many events, or of this many stacks and threads, takes well under 100 MB.
 const DIAGNOSED_EVENTS: u64 = 400_000;
+/// The span of an operator or a layer waits for nothing, so this many take the memory of one other event.
+const MODEL_SPANS_PER_EVENT: u64 = 3;
 const DIAGNOSED_DEFINITIONS: usize = 150_000;
 /// A larger job's parts are not opened while it ends.
 const DIAGNOSED_RANKS: u32 = 32;
@@ -33,7 +35,11 @@ fn is_small(recording: &Recording) -> bool {
     let events: u64 = recording.parts.iter().flat_map(|part| part.chunk_ends()).map(|(_, count)| count).sum();
     let definitions: usize =
         recording.parts.iter().map(|part| part.catalog.stacks.len() + 10 * part.catalog.threads.len()).sum();
-    events <= DIAGNOSED_EVENTS && definitions <= DIAGNOSED_DEFINITIONS
+    let calls = recording.parts.iter().flat_map(|part| &part.catalog.calls);
+    let of_model = calls.filter(|(call, _)| [Category::Operator, Category::Layer].contains(&call.category));
+    let model_spans = of_model.fold(0, |sum, (_, totals)| totals.count.saturating_add(sum)).min(events);
+    events - model_spans + model_spans / MODEL_SPANS_PER_EVENT <= DIAGNOSED_EVENTS
+        && definitions <= DIAGNOSED_DEFINITIONS
 }
 
 /// Sends the summary, and then the findings.

@@ -108,6 +108,20 @@ fn sleeping_is_io_and_importing_is_start_up() {
 }
 
 #[test]
+fn a_wait_for_no_descriptors_is_a_sleep() {
+    let dir = TestDir::with(&[]);
+    dir.prepare(r#"printf 'import os, select\nselect.select([], [], [], 0.4)\nselect.select(os.pipe()[:1], [], [], 0.4)\n' > waits.py"#);
+    for options in ["", "--sampler timer"] {
+        dir.record(options, "/usr/bin/python3 waits.py");
+        let lines = dir.query(
+            "select distinct line from frames where file glob '*waits.py'
+             and stack in (select stack from frames where function = '[sleep]')",
+        );
+        assert_eq!(lines, json!([[2]]), "{options}");
+    }
+}
+
+#[test]
 fn a_build_names_the_file_that_should_start_first() {
     let (_alone, dir) = (TestDir::alone(), dir_with_sources());
     let build = |order: &str| dir.record("", &format!("sh -c 'rm -f *.o; make -rs -f files.mk -j2 {order}'"));

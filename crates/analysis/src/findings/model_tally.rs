@@ -28,7 +28,14 @@ impl ModelTally {
         let name = || (torch_names::operator(view.label(operator.span.label)).into(), 0.0);
         self.operators.entry(operator.span.label).or_insert_with(name).1 += ns;
         if let Some(label) = operator.layer {
-            let name = || (torch_names::folded(torch_names::layer(view.label(label)).0), 0.0);
+            // Stars alone, as the layers of a plain `Sequential` would have, say nothing.
+            let path = torch_names::layer(view.label(label)).0;
+            let name = || {
+                (
+                    if path.contains(char::is_alphabetic) { torch_names::folded(path) } else { path.into() },
+                    0.0,
+                )
+            };
             self.layers.entry(label).or_insert_with(name).1 += ns;
         }
     }

@@ -167,13 +167,24 @@ impl<Factor: Fn(usize, bool) -> f64> Simulation<'_, Factor> {
                         self.complete(node);
                     }
                 }
-            } else if let Some(&lock) = self.contended_locks.first() {
-                // Only some critical sections are known, so a holder may now wait for a thread that wants its lock.
-                self.hand_over(lock, None);
-            } else {
+            } else if self.break_deadlock().is_none() {
                 return;
             }
         }
+    }
+
+    /// Only some critical sections are known, so a holder may now wait for a thread that wants its lock. That shows only
+    /// once all other threads have run on as far as they can, so the clock goes back to when the lock was asked for.
+    fn break_deadlock(&mut self) -> Option<()> {
+        let asked = |&lock: &u32| {
+            Some((self.timing.times[*self.locks[lock as usize].waiting.front()? as usize], lock))
+        };
+        let (time, lock) =
+            self.contended_locks.iter().filter_map(asked).min_by(|a, b| a.0.total_cmp(&b.0))?;
+        self.now = time;
+        self.groups.iter_mut().for_each(|group| group.updated = time);
+        self.hand_over(lock, None);
+        Some(())
     }
 
     fn schedule(&mut self, node: u32, time: f64) {
@@ -295,5 +306,35 @@ impl<Factor: Fn(usize, bool) -> f64> Simulation<'_, Factor> {
         if self.locks[id as usize].waiting.is_empty() {
             self.contended_locks.remove(&id);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::guesses::Reading;
+    use super::super::plan::{Plan, Point, Section, TimeKind};
+    use super::super::timing::Starts;
+    use super::*;
+    use taut_recording::Window;
+
+    #[test]
+    fn a_holder_that_waits_for_a_thread_that_wants_its_lock_does_not_wait_for_all_others() {
+        let mut plan = Plan { window: Window { from: 0, to: 100 }, ..Plan::default() };
+        let [holder, waiter, other] = [100; 3].map(|end| plan.add_lane(end));
+        for (lane, start, end) in [(holder, 10, 40), (waiter, 15, 20)] {
+            let section = plan.add_section(Section { lock: 0, release: Some(Point { lane, time: end }) });
+            plan.instant(Point { lane, time: start }, None).unwrap().section = Some(section);
+        }
+        plan.call(holder, (20, 30), TimeKind::Cpu, &[Point { lane: waiter, time: 30 }.known()]);
+        plan.settle();
+        plan.barrier(&[holder, waiter, other].map(|lane| Point { lane, time: 100 }.known()));
+        let graph = Graph::of(plan);
+        let cores =
+            Cores { counts: Vec::new(), uses: vec![CoreUse::None; graph.nodes.len()], are_scarce: false };
+        let scenario =
+            Scenario { factor: |_, _| 1.0, reading: Reading::LIKELY, freed: &[], starts: &Starts::default() };
+        let sharing = Sharing { contention: 1.0, uses_pools: false };
+        let timing = simulate(&graph, &Successors::of(&graph), &cores, sharing, &scenario).unwrap();
+        assert_eq!(timing.times[graph.last() as usize], 100.0);
     }
 }

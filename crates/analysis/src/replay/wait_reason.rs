@@ -1,7 +1,7 @@
 //! What a thread waits for, going by its stack.
 
 use crate::system_code::{is_system_function, is_system_library};
-use taut_recording::{Catalog, LocationId, StackId};
+use taut_recording::{Catalog, LocationId, StackId, marker};
 
 const SYSTEM_FRAMES: usize = 6;
 
@@ -27,7 +27,7 @@ pub enum Reason {
 impl Reason {
     pub fn of(stack: StackId, catalog: &Catalog) -> Self {
         const WORDS: [(Reason, &[&str]); 7] = [
-            (Reason::Timer, &["nanosleep", "usleep"]),
+            (Reason::Timer, &["nanosleep", "usleep", marker::SLEEP]),
             (Reason::Child, &["wait4", "waitpid", "waitid", "sigsuspend"]),
             (Reason::Poll, &["poll", "select"]),
             (Reason::Timed, &["timedwait", "clockwait", "timeout"]),

@@ -4,7 +4,7 @@ use crate::system_code::{
     is_python_library, is_runtime, is_system_function, is_system_library, starts_with_any,
 };
 use serde::Serialize;
-use taut_recording::{AGENT_FILE_PREFIX, Catalog, Frame, FrameKind, Location};
+use taut_recording::{AGENT_FILE_PREFIX, Catalog, Frame, FrameKind, Location, marker};
 
 /// Whose code a frame is. A stack's place is its innermost frame of the highest origin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -234,8 +234,7 @@ impl Names<'_> {
             ),
             (Gpu, is_of_gpu),
             (Signal, self.function.starts_with("_queue_SimpleQueue_get")),
-            // Python 3.10 sleeps in `select`.
-            (Sleep, starts_with_any(self.function, &["time_sleep", "pysleep"])),
+            (Sleep, self.function == marker::SLEEP),
             (
                 Barrier,
                 starts_with_any(

@@ -47,7 +47,10 @@ pub fn blocked_registers(pid: u32, tid: u32) -> io::Result<Option<Registers>> {
     let mut last = line.split_whitespace().rev().map(hexadecimal);
     let pointers =
         last.next().flatten().zip(last.next().flatten()).filter(|&(instruction, _)| instruction != 0);
-    Ok(pointers.map(|(instruction, stack)| Registers::from_pointers(instruction, stack)))
+    let argument = last.next_back().and(last.next_back()).flatten();
+    Ok(pointers.map(|(instruction, stack)| {
+        Registers::from_pointers(instruction, stack).with_first_argument(argument)
+    }))
 }
 
 /// The system call in which a thread waits, and its first four arguments.

@@ -2,7 +2,7 @@
 
 use super::address_space::{AddressSpace, Region};
 use super::live::{LiveProcesses, ProcessMemory};
-use super::module::{LineRequest, ModuleLoader};
+use super::module::{LineRequest, ModuleLoader, Role};
 use super::outer_frames::{LARGE_FRAME_BYTES, OuterFrames, Place};
 use super::python_locations::PythonLocations;
 use super::python_runtime::PythonRuntime;
@@ -24,6 +24,8 @@ use taut_symbols::Registers;
 const LATE_PYTHON_NS: u64 = 50 * MILLISECOND;
 /// How much deeper the native stack may have become by then.
 const LATE_GROWTH_BYTES: u64 = 64 << 10;
+/// From glibc 2.41 on, a call that can be cancelled enters the kernel through three more functions.
+const SYSTEM_CALL_FRAMES: usize = 4;
 
 pub struct Walk {
     pub stack: StackId,
@@ -33,11 +35,21 @@ pub struct Walk {
     pub met_unknown_code: bool,
 }
 
+impl Walk {
+    fn ending_in(self, marker: Option<LocationId>, encoder: &EventEncoder) -> Self {
+        Self {
+            stack: marker.map_or(self.stack, |leaf| encoder.interner.stack(Some(self.stack), leaf)),
+            ..self
+        }
+    }
+}
+
 pub struct Markers {
     pub kernel: LocationId,
     pub unsampled: LocationId,
     pub unknown: LocationId,
     cut: LocationId,
+    sleep: LocationId,
 }
 
 pub struct Stacks {
@@ -64,8 +76,8 @@ impl Stacks {
         live: Box<dyn LiveProcesses>,
         encoder: &mut EventEncoder,
     ) -> Self {
-        let [kernel, unsampled, unknown, cut] =
-            [marker::KERNEL, marker::UNSAMPLED, marker::UNKNOWN, marker::CUT].map(|name| {
+        let [kernel, unsampled, unknown, cut, sleep] =
+            [marker::KERNEL, marker::UNSAMPLED, marker::UNKNOWN, marker::CUT, marker::SLEEP].map(|name| {
                 let frames = vec![Frame {
                     function: encoder.interner.string(name),
                     file: None,
@@ -74,7 +86,7 @@ impl Stacks {
                 }];
                 encoder.interner.define(Location { module: None, address: 0, frames })
             });
-        let markers = Markers { kernel, unsampled, unknown, cut };
+        let markers = Markers { kernel, unsampled, unknown, cut, sleep };
         Self {
             loader,
             live,
@@ -191,14 +203,15 @@ impl Stacks {
             .then(|| self.read_late_python((pid, tid), time, space, &mut ending));
         let python = late.as_deref().or(sample.python.as_deref()).unwrap_or_default();
         let walk = self.define(pid, ending, python, space, encoder);
-        Walk {
-            stack: if sample.in_kernel {
-                encoder.interner.stack(Some(walk.stack), self.markers.kernel)
-            } else {
-                walk.stack
-            },
-            ..walk
-        }
+        let marker =
+            if sample.in_kernel { Some(self.markers.kernel) } else { self.sleep_marker(sample.registers) };
+        walk.ending_in(marker, encoder)
+    }
+
+    /// Python before 3.11, and much older C, sleep by waiting for no descriptors. The kernel keeps a call's arguments.
+    fn sleep_marker(&self, registers: Option<Registers>) -> Option<LocationId> {
+        let is_in_poll = || self.frames.iter().take(SYSTEM_CALL_FRAMES).any(|frame| frame.role == Role::Poll);
+        (registers?.first_argument() == Some(0) && is_in_poll()).then_some(self.markers.sleep)
     }
 
     pub fn walk_waiting(
@@ -212,6 +225,7 @@ impl Stacks {
         let ending = self.walk(pid, space, &[], registers, encoder);
         let python = self.read_python(pid, space, registers.stack_pointer(), &ending);
         self.define(pid, ending, &python, space, encoder)
+            .ending_in(self.sleep_marker(Some(registers)), encoder)
     }
 
     /// `copy` is the stack from its pointer up. If it is empty, all is read from the living process.
@@ -243,12 +257,12 @@ impl Stacks {
                 stack_pointer: 0,
                 function: None,
                 is_interpreter: false,
-                is_wrapper: false,
+                role: Role::Other,
             });
         }
         // A wrapper shows only where the time is its own.
         let mut is_leaf = true;
-        self.frames.retain(|frame| std::mem::take(&mut is_leaf) || !frame.is_wrapper);
+        self.frames.retain(|frame| std::mem::take(&mut is_leaf) || frame.role != Role::Wrapper);
         let (stack, quality) = match python.iter().any(|step| matches!(step, PythonStep::Frame { .. })) {
             true => self.define_with_python(pid, ending.quality, python, encoder),
             false => self.define_native(ending.quality, &space.outer_frames, encoder),

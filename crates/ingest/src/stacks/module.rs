@@ -58,8 +58,28 @@ struct Tables {
 pub struct Site {
     pub location: LocationId,
     pub rule: Rule,
-    /// It is the agent's, between a call of the program and the library that it wraps.
-    pub is_wrapper: bool,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Other,
+    /// The agent's, between a call of the program and the library that it wraps.
+    Wrapper,
+    /// `select` or `poll`, which only sleep if their first argument is zero.
+    Poll,
+}
+
+impl Role {
+    fn of(function: &str) -> Self {
+        if WRAPPING_MODULES.iter().any(|module| function.trim_start_matches('<').starts_with(module)) {
+            Self::Wrapper
+        } else if ["select", "pselect", "poll", "ppoll"].contains(&function.trim_start_matches('_')) {
+            Self::Poll
+        } else {
+            Self::Other
+        }
+    }
 }
 
 impl Module {
@@ -166,13 +186,7 @@ impl Module {
                 has_symbol: name.is_ok(),
             });
         }
-        Site {
-            location,
-            rule,
-            is_wrapper: WRAPPING_MODULES
-                .iter()
-                .any(|module| text.trim_start_matches('<').starts_with(module)),
-        }
+        Site { location, rule, role: Role::of(text) }
     }
 }
 

@@ -4,7 +4,7 @@
 //! walk guesses; the guessed part is kept only if it leads all the way to a root.
 
 use super::address_space::{AddressSpace, Region};
-use super::module::LineRequest;
+use super::module::{LineRequest, Role};
 use super::outer_frames::Place;
 use super::sampled_stack::SampledStack;
 use taut_recording::{EventEncoder, LocationId, StackQuality};
@@ -32,7 +32,7 @@ pub struct NativeFrame {
     /// Where it starts in the process, if that is known.
     pub function: Option<u64>,
     pub is_interpreter: bool,
-    pub is_wrapper: bool,
+    pub role: Role,
 }
 
 impl NativeFrame {
@@ -70,7 +70,7 @@ impl<'a> Walker<'a> {
             // A return address may lie past the end of the function that made the call.
             let address = registers.instruction_pointer().wrapping_sub(u64::from(!was_interrupted));
             let Some(region) = self.space.find(address) else { break true };
-            let ((location, is_wrapper), start, mut step) = self.step(region, address, &registers);
+            let ((location, role), start, mut step) = self.step(region, address, &registers);
             let (function, is_interpreter) =
                 (start.map(|start| start.wrapping_add(region.bias)), region.module.is_interpreter);
             self.frames.push(NativeFrame {
@@ -78,7 +78,7 @@ impl<'a> Walker<'a> {
                 stack_pointer: registers.stack_pointer(),
                 function,
                 is_interpreter,
-                is_wrapper,
+                role,
             });
             let callee = Callee { region, start };
             if matches!(step, Step::NoRule | Step::NeedsFramePointer { .. }) || self.memory.is_late() {
@@ -134,10 +134,10 @@ impl<'a> Walker<'a> {
         region: &Region,
         address: u64,
         registers: &Registers,
-    ) -> ((LocationId, bool), Option<u64>, Step) {
+    ) -> ((LocationId, Role), Option<u64>, Step) {
         region.module.with_site(address.wrapping_sub(region.bias), self.line_requests, self.encoder, |site| {
             (
-                (site.location, site.is_wrapper),
+                (site.location, site.role),
                 site.rule.function_start,
                 site.rule.step(registers, &mut self.memory),
             )

@@ -296,6 +296,8 @@ pub enum FrameKind {
 pub mod marker {
     /// A leaf: time in the kernel. With no caller, it is time that no sample could see.
     pub const KERNEL: &str = "[kernel]";
+    /// A leaf: `select` or `poll` was given no descriptors, so it waits only for its timeout.
+    pub const SLEEP: &str = "[sleep]";
     /// CPU time that is known, and that no sample stands for.
     pub const UNSAMPLED: &str = "[unsampled]";
     /// Blocked time for which no stack was caught, or an address outside all known code.

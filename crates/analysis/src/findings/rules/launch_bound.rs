@@ -32,20 +32,20 @@ pub struct LaunchBound {
 impl LaunchBound {
     fn observe_layers(&mut self, view: &View, lane: usize) {
         let (catalog, is_layer) = (view.catalog(lane), view.labels_where(Category::Layer, |_| true));
-        let (mut ended, mut by_label) = (Vec::<(u64, u64)>::new(), FxHashMap::<u32, u64>::default());
+        let (mut open, mut by_label) = (Vec::<(u64, u32)>::new(), FxHashMap::<u32, f64>::default());
         for span in view.segment.contents[lane].spans.iter().filter(|span| is_layer[span.label as usize]) {
-            let inside_ns: u64 = std::iter::from_fn(|| ended.pop_if(|(start, _)| *start >= span.start))
-                .map(|(_, ns)| ns)
-                .sum();
-            *by_label.entry(span.label).or_default() += (span.end - span.start).saturating_sub(inside_ns);
-            ended.push((span.start, span.end - span.start));
+            let ns = (span.end - span.start) as f64;
+            while open.pop_if(|(end, _)| *end <= span.start).is_some() {}
+            open.last().inspect(|&&(_, outer)| *by_label.entry(outer).or_default() -= ns);
+            *by_label.entry(span.label).or_default() += ns;
+            open.push((span.end, span.label));
         }
         let classes = FxHashMap::from_iter(
             catalog.layers.iter().map(|layer| (&catalog[layer.name], &catalog[layer.class])),
         );
         for (label, ns) in by_label {
             let class = classes.get(torch_names::layer(view.label(label)).0);
-            class.inspect(|&&class| *self.layers.entry(class.into()).or_default() += ns as f64);
+            class.inspect(|&&class| *self.layers.entry(class.into()).or_default() += ns);
         }
     }
 

@@ -5,6 +5,7 @@ mod spin;
 pub(crate) use spin::{SPIN_LOOP_BYTES, is_spin_loop};
 
 // DWARF's numbers for the registers.
+const FIRST_ARGUMENT: u16 = 5;
 pub(crate) const FRAME_POINTER: u16 = 6;
 pub(crate) const STACK_POINTER: u16 = 7;
 pub(crate) const RETURN_ADDRESS: u16 = 16;
@@ -54,6 +55,15 @@ impl Registers {
     #[inline]
     pub fn stack_pointer(&self) -> u64 {
         self.values[usize::from(STACK_POINTER)]
+    }
+
+    pub fn first_argument(&self) -> Option<u64> {
+        self.get(FIRST_ARGUMENT)
+    }
+
+    pub fn with_first_argument(mut self, value: Option<u64>) -> Self {
+        self.set(FIRST_ARGUMENT, value);
+        self
     }
 
     pub fn frame_pointer(&self) -> Option<u64> {
