@@ -141,7 +141,8 @@ def gpu():
 
 def rank(number):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.distributed.init_process_group("gloo", "file://" + os.path.abspath("store"), rank=number, world_size=2)
+    store = "file://" + os.path.abspath(f"store.{os.getppid()}")
+    torch.distributed.init_process_group("gloo", store, rank=number, world_size=2)
     own = [torch.distributed.new_group([member]) for member in range(2)][number]
     torch.distributed.barrier(group=own)
     model = nn.parallel.DistributedDataParallel(Net())

@@ -1,7 +1,7 @@
 //! The first screen of MPI jobs, Python programs, builds and servers.
 
 use crate::findings::{SOURCES, assert_at_fault, assert_diagnosed, finding, hang_of};
-use crate::harness::TestDir;
+use crate::harness::{SAMPLERS, TestDir};
 use serde_json::json;
 
 const MPIRUN: &str =
@@ -111,7 +111,7 @@ fn sleeping_is_io_and_importing_is_start_up() {
 fn a_wait_for_no_descriptors_is_a_sleep() {
     let dir = TestDir::with(&[]);
     dir.prepare(r#"printf 'import os, select\nselect.select([], [], [], 0.4)\nselect.select(os.pipe()[:1], [], [], 0.4)\n' > waits.py"#);
-    for options in ["", "--sampler timer"] {
+    for options in SAMPLERS {
         dir.record(options, "/usr/bin/python3 waits.py");
         let lines = dir.query(
             "select distinct line from frames where file glob '*waits.py'
