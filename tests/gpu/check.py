@@ -43,7 +43,9 @@ class Cuda(unittest.TestCase):
             self.assertEqual(marks[name], 1, name)
         [memory] = (metric for metric in summary["metrics"] if metric["name"] == "GPU 0 memory")
         self.assertAlmostEqual(memory["max"], 64 << 20, delta=1 << 20)
-        self.assertEqual(summary["processes"][0]["threads"], sum(row["name"] != "[not followed]" for row in summary["threads"]))
+        self.assertEqual(
+            summary["processes"][0]["threads"], sum(row["name"] != "[not followed]" for row in summary["threads"])
+        )
 
     def test_cuda_profiler_start_and_stop_choose_the_kernels(self):
         summary = report(record("profiled", [KERNELS, "profiled"], options=["--start-paused"])[0])

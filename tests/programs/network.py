@@ -6,12 +6,14 @@ import ctypes
 import json
 import os
 import pickle
+import subprocess
 import sys
 import threading
 import time
 import weakref
 
 import torch
+import torch.utils.checkpoint
 from torch import nn
 
 torch.set_num_threads(1)
@@ -56,11 +58,30 @@ def training():
 
 def other_thread():
     """As on a GPU, a thread that ran no forward operator runs the backward pass."""
+    helper = threading.Thread(target=torch.ones(2).neg)
+    helper.start()
+    helper.join()
     model = Net()
     losses = [model(torch.ones(4, 8)).sum() for _ in range(10)]  # LOSSES
     thread = threading.Thread(target=lambda: [loss.backward() for loss in losses])
     thread.start()
     thread.join()
+
+
+def checkpoints():
+    model = Net()
+    for is_reentrant in (False, True):
+        torch.utils.checkpoint.checkpoint(
+            model, torch.ones(8, requires_grad=True), use_reentrant=is_reentrant
+        ).backward()
+
+
+def closure():
+    """Nearly all of the optimizer's step is its closure."""
+    model, x = Net(256), torch.ones(1024, 256)
+    optimizer = torch.optim.Adam(model.head.parameters())
+    for _ in range(30):
+        optimizer.step(lambda: model(x).sum().backward())
 
 
 def names():
@@ -78,6 +99,9 @@ def names():
         model(torch.ones(5))
     except RuntimeError:
         model(x)
+    # A slice borrows layers, and two models differ only deep inside.
+    first[:1](x), first(x)
+    Net(2, 2)(x)
     # The program sees no difference.
     assert type(nn.Module.__call__) is type(names)
     copy.deepcopy(pickle.loads(pickle.dumps(model)))
@@ -95,6 +119,11 @@ def shapes():
     query = torch.ones(2, 3, 16, 8, requires_grad=True)
     nn.functional.scaled_dot_product_attention(query, query, query, is_causal=True).sum().backward()
     torch.ones(1, 2, 1, 2, 1, 2, 3).neg()
+    # Autograd still takes a gradient over, in place of copying it.
+    leaf, addresses = torch.ones(4, requires_grad=True), []
+    leaf.register_hook(lambda gradient: addresses.append(gradient.data_ptr()))
+    (leaf * 2).sum().backward()
+    assert addresses == [leaf.grad.data_ptr()]
 
 
 def compiled():
@@ -177,6 +206,14 @@ class Slow(torch.utils.data.Dataset):
 
 def loader():
     train(Net(), torch.utils.data.DataLoader(Slow(), num_workers=int(sys.argv[2])))
+
+
+def compilers():
+    """As Inductor does, it runs a compiler before its first step."""
+    model = Net()
+    for _ in range(3):
+        subprocess.run(["g++", "-fsyntax-only", "-xc++", "-include", "regex", os.devnull], check=True)
+    train(model, [torch.ones(8)] * 10)
 
 
 def recompiling():

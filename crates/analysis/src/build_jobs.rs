@@ -1,6 +1,6 @@
 //! The jobs of a build. Each is a tree of processes, and goes by the file that it works on.
 
-use taut_recording::{Catalog, ProcessId, program_name};
+use taut_recording::{Catalog, Category, ProcessId, program_name};
 
 /// These start one job for each file.
 const RUNNERS: [&str; 8] = ["make", "gmake", "ninja", "samu", "cargo", "scons", "xargs", "parallel"];
@@ -16,6 +16,8 @@ pub struct BuildJob {
     pub name: String,
     /// Its time is a compiler's, whose functions no user would work on.
     pub is_compiling: bool,
+    /// PyTorch started it to compile a model, so it is start-up and no part of a build.
+    pub is_just_in_time: bool,
     pub start: u64,
     pub end: u64,
 }
@@ -57,10 +59,15 @@ impl BuildJobs {
         for (place, parent) in (0..processes.len()).rev().filter_map(|place| Some((place, parent(place)?))) {
             has_runner[parent] |= has_runner[place];
         }
+        let mut is_in_model = vec![false; processes.len()];
+        for (call, _) in catalog.calls.iter().filter(|(call, _)| call.category == Category::Operator) {
+            is_in_model[call.process.0 as usize] = true;
+        }
         let mut jobs = Self { all: Vec::new(), places: Vec::new() };
         for (place, process) in processes.iter().enumerate() {
             let is_compiling = is_compiler(&programs[place]);
             let name = || subject(catalog.text(process.command)).unwrap_or_else(|| programs[place].clone());
+            is_in_model[place] |= parent(place).is_some_and(|parent| is_in_model[parent]);
             let mut own = parent(place).and_then(|parent| jobs.places[parent]);
             match own.map(|own| &mut jobs.all[own]) {
                 Some(job) if is_compiling && !job.is_compiling => {
@@ -70,7 +77,8 @@ impl BuildJobs {
                     let (start, end) =
                         (process.start, process.end.unwrap_or(catalog.end()).max(process.start));
                     own = Some(jobs.all.len());
-                    jobs.all.push(BuildJob { name: name(), is_compiling, start, end });
+                    let is_just_in_time = is_in_model[place];
+                    jobs.all.push(BuildJob { name: name(), is_compiling, is_just_in_time, start, end });
                 }
                 _ => {}
             }

@@ -15,6 +15,8 @@ const OBJECT_LENGTH: usize = 16;
 const BYTES_DATA: u64 = 32;
 const STRING_STATE: usize = 32;
 const GENERATOR_FLAGS: u32 = 0x20 | 0x80 | 0x200;
+/// A thread's state holds the last link of its chain of calls within this many bytes.
+const STATE_BYTES: u64 = 360;
 const OWNED_BY_GENERATOR: u8 = 1;
 
 pub trait Memory {
@@ -40,6 +42,13 @@ fn word_at(bytes: &[u8], offset: usize) -> Option<u64> {
 #[inline(always)]
 fn int_at(bytes: &[u8], offset: usize) -> Option<u32> {
     bytes.get(offset..)?.first_chunk().copied().map(u32::from_ne_bytes)
+}
+
+/// `next` is never given 0, which ends a chain.
+#[inline(always)]
+fn chain_length(first: u64, mut next: impl FnMut(u64) -> Option<u64>) -> usize {
+    let chain = core::iter::successors((first != 0).then_some(first), |&at| next(at).filter(|&at| at != 0));
+    chain.take(MAX_FRAMES).count()
 }
 
 /// How the frames that one native call of the interpreter runs are told from those of the next.
@@ -206,18 +215,21 @@ impl Interpreter {
             Entries::Chained { head, .. } => memory.word(state.wrapping_add(head))?,
             Entries::Marked { .. } => 0,
         };
+        // Python 3.10 leaves the last link's own pointer unset.
+        let next_link =
+            |memory: &mut M, link: u64, previous: u64| match link.wrapping_sub(state) < STATE_BYTES {
+                true => Some(0),
+                false => memory.word(link.wrapping_add(previous)),
+            };
         // A frame and its link are not added or removed at the same instant, so they are paired from the outside.
         let mut unlinked_frames = 0;
         if let Entries::Chained { previous, flag: None, .. } = layout.entries {
-            let mut length = |first: u64, next: u64| {
-                let chain = core::iter::successors(Some(first), |&at| memory.word(at.wrapping_add(next)));
-                chain.take_while(|&at| at != 0).take(MAX_FRAMES).count()
-            };
+            let frames = chain_length(frame, |at| memory.word(at.wrapping_add(layout.frame_previous as u64)));
             // The last link is the thread's own, and stands for no call.
-            let (frames, links) = (length(frame, layout.frame_previous as u64), length(link, previous));
+            let links = chain_length(link, |at| next_link(memory, at, previous));
             unlinked_frames = usize::from(frames == links && frames < MAX_FRAMES);
             if links == frames + 2 {
-                link = memory.word(link.wrapping_add(previous))?;
+                link = next_link(memory, link, previous)?;
             }
         }
         let length = layout.frame_owner.map_or(layout.frame_position + 8, |owner| owner + 1);
@@ -245,7 +257,7 @@ impl Interpreter {
                 && depth >= unlinked_frames
             {
                 visit(memory, Step::Entry { address: link })?;
-                link = memory.word(link.wrapping_add(previous))?;
+                link = next_link(memory, link, previous)?;
             }
             frame = word_at(fields, layout.frame_previous)?;
         }

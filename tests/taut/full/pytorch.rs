@@ -157,8 +157,30 @@ fn layers_and_operators_reach_each_view() {
 #[test]
 fn the_backward_pass_on_another_thread_finds_its_forward_operators() {
     let dir = TestDir::with(&[]);
-    newest(&dir, "other_thread");
-    assert_backward_pass_is_charged(&dir, "LOSSES");
+    for python in pythons(&dir) {
+        // A new thread's state then starts out full of bad pointers.
+        record(&dir, "", &format!("env MALLOC_PERTURB_=90 {python}"), "other_thread");
+        assert_backward_pass_is_charged(&dir, "LOSSES");
+    }
+}
+
+#[test]
+fn what_checkpointing_computes_again_is_part_of_the_backward_pass() {
+    let dir = TestDir::with(&[]);
+    assert_eq!(newest(&dir, "checkpoints").of("layers", "blocks.1.act", "count"), 2.0);
+    // In each of the two ways, the layer runs again and then has one node.
+    assert_eq!(dir.query("select count(*) from spans where name = 'blocks.1.act (backward)'"), json!([[4]]));
+}
+
+#[test]
+fn the_passes_in_a_closure_are_not_the_optimizers() {
+    let report = newest(&TestDir::with(&[]), "closure");
+    let seconds = |name| {
+        let mut times = report["phases"]["times"].as_array().unwrap().iter();
+        times.find(|own| own["name"] == name).unwrap()["host_seconds"].as_f64().unwrap()
+    };
+    assert!(seconds("optimizer") < seconds("backward"), "{}", report["phases"]);
+    assert_eq!(found(&report, "The optimizer is not fused"), None);
 }
 
 #[test]
@@ -167,14 +189,23 @@ fn layers_keep_their_names_as_models_change_and_the_program_sees_no_difference()
     for python in pythons(&dir) {
         let (report, _) = record(&dir, "", &python, "names");
         let expected = json!([
-            ["0", "Linear", 1],
-            ["1", "ReLU", 2],
+            ["0", "Linear", 3],
+            ["1", "ReLU", 4],
             ["ELU", "ELU", 50],
             ["GELU", "GELU", 50],
             ["Net", "Net", 4],
-            ["Sequential", "Sequential", 1],
+            ["Net#2", "Net", 1],
+            ["Net#2.blocks.0", "Block", 1],
+            ["Net#2.blocks.0.act", "Tanh", 1],
+            ["Net#2.blocks.0.linear", "Linear", 1],
+            ["Net#2.blocks.1", "Block", 1],
+            ["Net#2.blocks.1.act", "Tanh", 1],
+            ["Net#2.blocks.1.linear", "Linear", 1],
+            ["Net#2.head", "Linear", 1],
+            ["Sequential", "Sequential", 2],
             ["Sequential#2", "Sequential", 1],
             ["Sequential#2.0", "Tanh", 1],
+            ["Sequential#3", "Sequential", 1],
             ["blocks.0", "Block", 4],
             ["blocks.0.act", "Tanh", 3],
             ["blocks.0.linear", "Linear", 4],
@@ -324,4 +355,13 @@ fn common_faults_are_found_at_their_lines_and_not_in_their_twins() {
         assert_eq!(found(&report, title), Some(line_of(&dir, comment).into()), "{}", report["findings"]);
         assert_eq!(found(&newest(&dir, mended), title), None);
     }
+}
+
+#[test]
+fn a_models_compilers_are_start_up_and_even_workers_are_not_uneven() {
+    let dir = TestDir::with(&[]);
+    let report = newest(&dir, "compilers");
+    assert!(report.number("/start_up/compiling_seconds") > 0.1, "{}", report["start_up"]);
+    assert_eq!(found(&report, "The jobs run one at a time"), None);
+    assert_eq!(found(&newest(&dir, "loader 2"), "The work is spread unevenly"), None);
 }

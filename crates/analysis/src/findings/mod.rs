@@ -220,8 +220,8 @@ fn before_steps(run: &mut Run, steps: &Steps, sites: &mut Sites) -> (Option<Star
 
 /// Whether the steps are what the run is about. If other work takes longer, that would go unjudged.
 fn are_judged(steps: &Steps, start_up_ns: f64, run: &Run) -> bool {
-    let (steady_ns, is_telling) =
-        (steps.length_ns() as f64, run.has_gpu_work || run.has_ranks || steps.counted_by == Source::Progress);
+    let is_marked = matches!(steps.counted_by, Source::Progress | Source::Optimizer | Source::Model);
+    let (steady_ns, is_telling) = (steps.length_ns() as f64, run.has_ranks || is_marked);
     let rest_ns = run.length_ns() - steady_ns - start_up_ns;
     steady_ns
         >= rest_ns

@@ -34,7 +34,7 @@ impl Tally {
     }
 
     pub fn total(&self) -> f64 {
-        self.0.values().sum()
+        self.0.values().fold(0.0, |sum, ns| sum + ns)
     }
 
     pub fn only(&self, is_wanted: impl Fn(&Site) -> bool) -> Self {

@@ -3,7 +3,7 @@
 use super::run::Run;
 use crate::intervals::union;
 use crate::replay::{Change, NO_PROFILE, Operator, Owner, Sample, Segment};
-use crate::sites::{RoutineId, Site, SiteId, Sites};
+use crate::sites::{RoutineId, Site, SiteId, Sites, StartUpKind};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use taut_recording::{Catalog, Category, ProcessInfo, ThreadId};
@@ -18,6 +18,8 @@ pub struct View<'a> {
     lent: Vec<Vec<Option<SiteId>>>,
     /// By lane: the thread that it works for, if it has none of the user's code.
     lenders: Vec<Option<usize>>,
+    /// By lane: the start-up that all of its samples are.
+    start_ups: Vec<Option<StartUpKind>>,
 }
 
 /// A sample that stands for work, or for a wait on nothing that was recorded.
@@ -68,8 +70,19 @@ impl<'a> View<'a> {
                 .collect()
         });
         let lenders = vec![None; segment.contents.len()];
-        let mut view =
-            Self { segment, run, sites, of_samples: of_samples.collect(), lent: lent.collect(), lenders };
+        let start_ups = segment.contents.iter().zip(&segment.processes).map(|(lane, &process)| {
+            let job = run.build_job(lane.part, process).filter(|job| job.is_just_in_time && job.is_compiling);
+            job.map(|_| StartUpKind::Compiling)
+        });
+        let mut view = Self {
+            segment,
+            run,
+            sites,
+            of_samples: of_samples.collect(),
+            lent: lent.collect(),
+            lenders,
+            start_ups: start_ups.collect(),
+        };
         view.lend_sites();
         view
     }
@@ -200,6 +213,7 @@ impl<'a> View<'a> {
     fn sited(&self, lane: usize, index: usize) -> Sited<'a> {
         let sample = &self.segment.contents[lane].samples[index];
         let own = self.sites[self.of_samples[lane][index]];
+        let own = Site { start_up: self.start_ups[lane].or(own.start_up), ..own };
         let lent = |Site { place, call, caller, .. }| Site { place, call, caller, is_users: true, ..own };
         let site = self.lent[lane][index].map_or(own, |id| lent(self.sites[id]));
         Sited { lane, index, sample, site, routine: own.routine() }
@@ -211,8 +225,19 @@ impl<'a> View<'a> {
     }
 
     pub fn samples(&self, lane: usize) -> impl Iterator<Item = Sited<'a>> {
+        self.samples_with_waits_in(lane, None)
+    }
+
+    /// Also the waits in that function, of which the replay may take some for polling.
+    pub fn samples_with_waits_in(
+        &self,
+        lane: usize,
+        routine: Option<RoutineId>,
+    ) -> impl Iterator<Item = Sited<'a>> {
         let profiles = &self.segment.profiles.of_samples[lane];
-        self.all_samples(lane).filter(|own| profiles[own.index] != NO_PROFILE)
+        let is_wait_there =
+            move |own: &Sited| own.sample.is_blocked && routine.is_some() && own.routine == routine;
+        self.all_samples(lane).filter(move |own| profiles[own.index] != NO_PROFILE || is_wait_there(own))
     }
 
     fn places_in(&self, lane: usize, (start, end): (u64, u64)) -> Range<usize> {

@@ -92,6 +92,8 @@ pub struct Traits {
     pub is_wrapper: bool,
     pub is_collecting_garbage: bool,
     pub is_optimizer: bool,
+    /// It starts a forward or a backward pass of PyTorch's, which an optimizer's closure may do.
+    pub runs_pass: bool,
     /// As the root of a stack, it shows that the thread is not its process's first.
     pub starts_thread: bool,
     /// A pool's threads run it while they wait for work.
@@ -325,7 +327,11 @@ impl Names<'_> {
             "<lambda>",
         ];
         match self.is_python {
-            true => OF_PYTHON.contains(&self.method()) || self.function.contains("<locals>"),
+            true => {
+                OF_PYTHON.contains(&self.method())
+                    || self.function.contains("<locals>")
+                    || self.file.ends_with("/torch/utils/_contextlib.py")
+            }
             false => starts_with_any(
                 self.function,
                 &["pybind11::", "nanobind::", "__Pyx_", "GOMP_parallel", "__kmp"],
@@ -367,6 +373,8 @@ impl Traits {
             is_interpreter,
             is_wrapper: is_interpreter || names.is_wrapper() || module.starts_with(AGENT_FILE_PREFIX),
             is_collecting_garbage: starts_with_any(function, &COLLECTORS),
+            runs_pass: names.is_python_in("/torch/autograd/", &["backward"])
+                || names.is_python_in("/torch/nn/modules/module.py", &["_call_impl"]),
             is_optimizer: names.is_python_in("/torch/optim/", &["step"]),
             starts_thread,
             is_pool_loop: starts_with_any(module, &["libgomp", "libomp", "libiomp"])

@@ -127,7 +127,7 @@ impl Reading {
         }
         self.is_in_thread.get_or_insert(traits.starts_thread);
         self.is_collecting_garbage |= traits.is_collecting_garbage;
-        self.is_optimizer |= traits.is_optimizer;
+        self.is_optimizer = traits.is_optimizer || self.is_optimizer && !traits.runs_pass;
     }
 }
 

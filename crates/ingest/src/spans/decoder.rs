@@ -256,6 +256,8 @@ impl SpanDecoder {
         shared
             .images
             .values_mut()
+            // The calls that early work waits for may be in rings that this round has left alone.
+            .filter(|_| emptied_since > 0)
             .for_each(|image| image.gpu.end_round(calibration, &mut shared.tables.devices, encoder));
         self.write_pending(calibration.ticks_at(emptied_since.saturating_sub(QUIET_NS)), encoder);
     }

@@ -9,7 +9,7 @@ use taut_wire::hash::{fingerprint, mix};
 
 /// The largest mixtures of experts have about 100,000 modules.
 const SLOTS: usize = 1 << 18;
-const WAYS: usize = 8;
+const WAYS: usize = 32;
 const MAX_DEPTH: u32 = 48;
 const PATH_BYTES: usize = 384;
 
@@ -20,6 +20,8 @@ struct Layer {
     kept: Cell<Option<(Weak, Bytes)>>,
     key: Cell<u64>,
     model: Cell<u64>,
+    /// The address of its model.
+    root: Cell<usize>,
     /// The walk that named it last. A module that is in a model twice keeps its first path.
     walk: Cell<u32>,
     /// How many modules that have no path have been called inside it.
@@ -76,6 +78,7 @@ struct Walk<'a> {
     gil: Gil,
     table: &'a Table,
     number: u32,
+    root: usize,
     model: u64,
     model_type: &'a [u8],
     path: Text<PATH_BYTES>,
@@ -87,19 +90,40 @@ fn children<'a>(gil: Gil, module: Object) -> impl Iterator<Item = (&'a [u8], Obj
     all.filter(|(_, child)| child.type_name() != b"NoneType")
 }
 
+/// A hash of the names and classes of a module and of all modules inside it.
+fn form(gil: Gil, module: Object, depth: u32, visits_left: &Cell<usize>) -> u64 {
+    let visited = children(gil, module).take_while(|_| depth < MAX_DEPTH && visits_left.get() > 0);
+    visited.fold(fingerprint(module.type_name()), |hash, (name, child)| {
+        visits_left.set(visits_left.get().saturating_sub(1));
+        mix([hash, fingerprint(name), form(gil, child, depth + 1, visits_left), 0])
+    })
+}
+
 impl Walk<'_> {
     fn name_model(gil: Gil, table: &Table, root: Object) -> Option<()> {
-        let form = children(gil, root).fold(fingerprint(root.type_name()), |hash, (name, child)| {
-            mix([hash, fingerprint(name), fingerprint(child.type_name()), 0])
-        });
+        let known = table.find(root.address()).map(|known| known.model.get());
+        let model = known.unwrap_or_else(|| form(gil, root, 0, &Cell::new(SLOTS)) | 1);
         table.walks.set(table.walks.get().wrapping_add(1));
         let (number, model_type, path) = (table.walks.get(), root.type_name(), Text::of(&[]));
-        Walk { gil, table, number, model: form | 1, model_type, path, visits_left: SLOTS }.visit(root, 0)
+        Walk { gil, table, number, root: root.address(), model, model_type, path, visits_left: SLOTS }
+            .visit(root, 0)
+    }
+
+    /// Whether it has its path from this walk, or from a living model that is no part of this one. A slice of a
+    /// `Sequential` is a new module each time, and must not take the layers that it borrows.
+    fn has_path(&self, module: Object) -> bool {
+        self.table.find(module.address()).is_some_and(|known| {
+            let root = Some(known.root.get()).filter(|&root| root != module.address());
+            known.walk.get() == self.number
+                || root
+                    .and_then(|root| self.table.find(root))
+                    .is_some_and(|root| root.walk.get() != self.number)
+        })
     }
 
     fn visit(&mut self, module: Object, depth: u32) -> Option<()> {
         self.visits_left = self.visits_left.checked_sub(1)?;
-        if self.table.find(module.address()).is_some_and(|known| known.walk.get() == self.number) {
+        if self.has_path(module) {
             return Some(());
         }
         self.name(module)?;
@@ -125,6 +149,7 @@ impl Walk<'_> {
         layer.address.set(module.address());
         layer.key.set(mix([fingerprint(text.as_bytes()), self.model, 0, 0]));
         layer.model.set(self.model);
+        layer.root.set(self.root);
         layer.walk.set(self.number);
         Some(())
     }
@@ -136,7 +161,7 @@ fn name_new(gil: Gil, table: &Table, module: Object, outermost: usize) -> Option
     if let Some(model) = table.find(outermost) {
         model.strangers.set(model.strangers.get().wrapping_add(1));
         if model.strangers.get().is_power_of_two() {
-            Walk::name_model(gil, table, model.module()?);
+            Walk::name_model(gil, table, table.find(model.root.get()).unwrap_or(model).module()?);
         }
     }
     table.find(module.address()).or_else(|| {

@@ -81,13 +81,12 @@ pub fn subscribe() {
         let name = next_definition(c"_ZNK2at14RecordFunction4nameEv")?;
         let add = next_definition(c"_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE")?;
         let wants_shapes = arena::records(Features::PYTORCH_SHAPES);
-        let wanted = [FUNCTION, BACKWARD_FUNCTION, TORCHSCRIPT_FUNCTION, USER_SCOPE];
-        let callback = Callback {
+        let callback = |wanted: &[u8], needs_inputs| Callback {
             start: on_start,
             end: on_end,
             probability: 1.0,
             scopes: core::array::from_fn(|scope| wanted.contains(&(scope as u8))),
-            needs_inputs: wants_shapes,
+            needs_inputs,
             needs_outputs: false,
             needs_ids: false,
         };
@@ -95,7 +94,10 @@ pub fn subscribe() {
         unsafe {
             let name = core::mem::transmute::<usize, extern "C" fn(Record) -> *const c_char>(name);
             SUBSCRIPTION.set(Subscription { layout: layout::current()?, name, wants_shapes })?;
-            Some(core::mem::transmute::<usize, extern "C" fn(Callback) -> u64>(add)(callback))
+            let add = core::mem::transmute::<usize, extern "C" fn(Callback) -> u64>(add);
+            add(callback(&[FUNCTION, TORCHSCRIPT_FUNCTION, USER_SCOPE], wants_shapes));
+            // PyTorch would hold on to a node's inputs, and so have to copy each gradient.
+            Some(add(callback(&[BACKWARD_FUNCTION], false)))
         }
     };
     if subscribed().is_none() {

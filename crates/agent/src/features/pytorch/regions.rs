@@ -17,6 +17,8 @@ unsafe impl FeatureState for OpenRegions {
 }
 
 pub fn begin(thread: &Thread, record: usize, name: &CStr) {
+    // An open region with the same record has ended on another thread.
+    end(thread, record);
     match thread.feature::<OpenRegions>().0.get(thread.trace.depth(TORCH_REGION).get() as usize) {
         Some(place) => {
             place.set(record);

@@ -9,8 +9,10 @@ use serde::Serialize;
 use std::collections::BTreeMap;
 use taut_recording::{BACKWARD_NODE, Category, ProcessId};
 
-/// A moment in several phases counts for the first of them. So communication has only the time that no work covers.
-const NAMES: [&str; 5] = ["loading", "optimizer", "backward", "forward", "communication"];
+/// A moment in several phases counts for the first of them. So communication has only the time that no work covers, and
+/// the optimizer has not the passes that its closure runs.
+const NAMES: [&str; 5] = ["loading", "backward", "forward", "optimizer", "communication"];
+const BACKWARD: usize = 1;
 const COMMUNICATION: usize = 4;
 /// The engine's own time between two nodes belongs to the backward pass.
 const NODE_GAP_NS: u64 = 200_000;
@@ -57,9 +59,9 @@ fn merged(stretches: impl IntoIterator<Item = (u64, u64)>) -> Vec<(u64, u64)> {
 fn labels(view: &View) -> [Vec<bool>; NAMES.len()] {
     [
         view.labels_where(Category::Region, |name| name.starts_with(LOADER)),
-        view.labels_where(Category::Region, |name| name.starts_with(OPTIMIZER)),
         view.labels_where(Category::Operator, |name| name.starts_with(BACKWARD_NODE)),
         view.labels_where(Category::Layer, |name| !torch_names::layer(name).1),
+        view.labels_where(Category::Region, |name| name.starts_with(OPTIMIZER)),
         view.labels_where(Category::Gloo, |_| true),
     ]
 }
@@ -69,7 +71,7 @@ impl Sums {
         let mut phases = labels
             .each_ref()
             .map(|chosen| merged(lanes.iter().flat_map(|&lane| view.stretches_of(lane, chosen))));
-        phases[2]
+        phases[BACKWARD]
             .dedup_by(|next, before| (next.0 - before.1 < NODE_GAP_NS).then(|| before.1 = next.1).is_some());
         let (mut transfers, mut gpu_work) = (Vec::new(), Vec::new());
         for (time, label, stretch) in lanes.iter().flat_map(|&lane| view.launches(lane)) {
@@ -132,7 +134,7 @@ impl PhaseTimes {
             (sums.transfer_ns > 0).then(|| 100.0 * (1.0 - sums.exposed_ns as f64 / sums.transfer_ns as f64));
         Some(Phases {
             rank: sums.rank,
-            times: [0, 3, 2, 1, COMMUNICATION, NAMES.len()].map(phase).into(),
+            times: [0, 2, BACKWARD, 3, COMMUNICATION, NAMES.len()].map(phase).into(),
             overlap_percent,
         })
     }

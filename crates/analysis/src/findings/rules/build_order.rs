@@ -45,7 +45,11 @@ impl Rule for BuildOrder {
 
     fn propose(&self, totals: &Totals) -> Vec<Proposal> {
         let (jobs, window) = (&totals.run.build_jobs[0].all, totals.run.window);
-        if jobs.len() < FEWEST_JOBS || self.cores < 2 || totals.run.has_ranks {
+        if jobs.len() < FEWEST_JOBS
+            || self.cores < 2
+            || totals.run.has_ranks
+            || jobs.iter().all(|job| job.is_just_in_time)
+        {
             return Vec::new();
         }
         let load = Load::of(jobs.iter().map(|job| (job.start, job.end)));

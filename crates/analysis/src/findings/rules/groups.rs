@@ -4,7 +4,7 @@ use crate::findings::load::Load;
 use crate::findings::tally::heaviest;
 use crate::findings::view::{Sited, View};
 use crate::intervals::{is_within, union};
-use crate::sites::WaitKind;
+use crate::sites::{RoutineId, WaitKind};
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 
@@ -23,6 +23,8 @@ pub struct Group {
     pub members: Vec<Vec<usize>>,
     /// When the members should all be at work. In order.
     pub stretches: Vec<(u64, u64)>,
+    /// The function that workers have in common.
+    routine: Option<RoutineId>,
 }
 
 /// A sleep or a read of its own holds a member up as work does.
@@ -36,16 +38,17 @@ pub fn holds_up(own: &Sited) -> bool {
 }
 
 impl Group {
+    /// The samples of a member's share of the work.
+    pub fn work<'a>(&'a self, view: &'a View, lane: usize) -> impl Iterator<Item = Sited<'a>> {
+        let samples = view.samples_with_waits_in(lane, self.routine);
+        samples.filter(|own| holds_up(own) && is_within(&self.stretches, own.sample.time))
+    }
+
     /// Threads that only ever take turns are held back by something else than their shares of the work.
     pub fn works_at_once(&self, view: &View) -> bool {
         const FEWEST_SAMPLES: usize = 8;
         let load = Load::of_work(view, self.members.iter().map(|lanes| lanes[0]));
-        let work = |lanes: &Vec<usize>| {
-            Vec::from_iter(
-                view.samples(lanes[0])
-                    .filter(|own| holds_up(own) && is_within(&self.stretches, own.sample.time)),
-            )
-        };
+        let work = |lanes: &Vec<usize>| Vec::from_iter(self.work(view, lanes[0]));
         let mut shares = Vec::from_iter(self.members.iter().map(work));
         shares.sort_by_key(Vec::len);
         let Some((longest, others)) = shares.split_last() else { return false };
@@ -86,6 +89,7 @@ fn ranks(view: &View) -> Option<Group> {
         kind: GroupKind::Ranks,
         members,
         stretches: vec![(start, end)],
+        routine: None,
     })
 }
 
@@ -99,6 +103,7 @@ fn teams(view: &View) -> Vec<Group> {
             kind: GroupKind::Team,
             members,
             stretches: union(stretches.into_iter()),
+            routine: None,
         })
     };
     view.threads().filter_map(team).collect()
@@ -107,18 +112,21 @@ fn teams(view: &View) -> Vec<Group> {
 fn workers(view: &View, lanes: impl Iterator<Item = usize>) -> Vec<Group> {
     let mut alike = BTreeMap::<_, Vec<(u64, u64, usize)>>::new();
     for lane in lanes {
-        let work = || view.samples(lane).filter(holds_up);
-        let Some((routine, _)) = heaviest(work().filter_map(|own| Some((own.routine?, own.weight())))) else {
+        let work = view.samples(lane).filter(holds_up);
+        let Some((routine, _)) = heaviest(work.filter_map(|own| Some((own.routine?, own.weight())))) else {
             continue;
         };
-        let in_it = || work().filter(|own| own.routine == Some(routine));
+        let in_it = || {
+            view.samples_with_waits_in(lane, Some(routine))
+                .filter(|own| holds_up(own) && own.routine == Some(routine))
+        };
         let start = in_it().next().map_or(0, |own| own.sample.time.saturating_sub(own.sample.weight));
         let (process, end) = (view.process(lane), in_it().last().map_or(0, |own| own.sample.time));
         let key = (view.part(lane), process.rank, view.catalog(lane).text(process.command), routine);
         alike.entry(key).or_default().push((start, end, lane));
     }
     let mut groups = Vec::new();
-    for mut all in alike.into_values() {
+    for ((.., routine), mut all) in alike {
         all.sort_unstable();
         let mut rest = &all[..];
         while let [(start, first_end, _), ..] = *rest {
@@ -131,6 +139,7 @@ fn workers(view: &View, lanes: impl Iterator<Item = usize>) -> Vec<Group> {
                 kind: GroupKind::Workers,
                 members,
                 stretches: vec![(start, end)],
+                routine: Some(routine),
             }));
         }
     }

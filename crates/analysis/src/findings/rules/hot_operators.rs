@@ -60,7 +60,7 @@ impl Calls {
         };
         let layers =
             self.model.layers(ns).map(|layers| format!(", most of all for {layers}")).unwrap_or_default();
-        let evidence = format!("It runs for {} on the host{layers}.{line}", time_of_ns(ns));
+        let evidence = format!("It holds the run up for {} on the host{layers}.{line}", time_of_ns(ns));
         let site = self.sites.top_line();
         let finding = Finding::new(Kind::HotCode, title, evidence, "Give it half the work")
             .at(site, totals.sites)

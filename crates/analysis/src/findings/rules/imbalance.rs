@@ -50,17 +50,13 @@ fn key(group: &Group, own: &Sited) -> Option<RoutineId> {
     own.site.routine().filter(|_| group.kind != GroupKind::Team)
 }
 
-fn work<'a>(view: &'a View, group: &'a Group, lane: usize) -> impl Iterator<Item = Sited<'a>> {
-    view.samples(lane).filter(|own| holds_up(own) && is_within(&group.stretches, own.sample.time))
-}
-
 /// Work can only move into time that the others spend waiting.
 fn evened(view: &View, group: &Group) -> Evened {
     let (graph, count) = (&view.segment.graph, group.members.len() as f64);
     let (mut means, mut busy_ns) = (FxHashMap::<_, f64>::default(), 0.0);
     let times = Vec::from_iter(group.members.iter().map(|lanes| {
         let (mut own, mut inside) = (FxHashMap::<_, (f64, f64)>::default(), Overlaps::new(&group.stretches));
-        for sample in work(view, group, lanes[0]) {
+        for sample in group.work(view, lanes[0]) {
             let sums = own.entry(key(group, &sample)).or_default();
             // A wait is timed, and not sampled.
             *sums = (
@@ -120,7 +116,7 @@ impl Rule for Imbalance {
             surplus.members = surplus.members.max(group.members.len());
             for (lanes, factors) in group.members.iter().zip(&evened.factors) {
                 let mut own_ns = 0.0;
-                for own in work(view, &group, lanes[0]) {
+                for own in group.work(view, lanes[0]) {
                     let ns = own.weight()
                         * factors.get(&key(&group, &own)).map_or(0.0, |factor| (1.0 - factor).max(0.0));
                     surplus.sites.add(own.site, ns);

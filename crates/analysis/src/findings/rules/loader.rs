@@ -25,7 +25,7 @@ pub struct Loading {
 pub struct SlowLoader {
     loading: Loading,
     sites: Tally,
-    /// Of the host with the most.
+    /// Of the host of the thread that waits longest.
     cpu_ns: f64,
     cores: usize,
 }

@@ -104,7 +104,10 @@ impl TorchCalls {
     ) -> Option<(u8, Label)> {
         let Named { label, ref text } = *self.names.get(slot)?.as_ref()?;
         if label.category == Category::Layer {
-            return Some((family::LAYER, label));
+            // What checkpointing computes again is a cost of the backward pass.
+            let is_in_node = open.labels().any(|own| self.node_names.contains(&own.name));
+            let name = tables.models.backward_name(label.name).filter(|_| is_in_node).unwrap_or(label.name);
+            return Some((family::LAYER, Label { name, ..label }));
         }
         let Some((count, words)) = self.inputs.take() else { return Some((family::OPERATOR, label)) };
         self.shaped.retain(|&(depth, _, name)| open.label_at(depth).is_some_and(|own| own.name == name));
@@ -123,12 +126,11 @@ impl TorchCalls {
         tables: &TorchTables,
     ) {
         self.thread = Some(sequence.thread);
-        let layers = open.labels().filter(|label| label.category == Category::Layer);
-        origins.add(
-            sequence,
-            layers.filter_map(|label| tables.models.backward_name(label.name)),
-            self.forward_stack,
-        );
+        // The layers of a node that runs a forward pass stay open during the backward pass of that.
+        let of_nodes = self.nodes.iter().map(|node| node.layers).sum();
+        let layers = open.labels().filter(|label| label.category == Category::Layer).skip(of_nodes);
+        let names = layers.map(|label| tables.models.backward_name(label.name).unwrap_or(label.name));
+        origins.add(sequence, names, self.forward_stack);
     }
 
     /// Opens the spans of the node's layers. They last until the span around the node ends, since that also adds up
