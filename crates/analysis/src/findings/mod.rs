@@ -221,15 +221,13 @@ fn before_steps(run: &mut Run, steps: &Steps, sites: &mut Sites) -> (Option<Star
 /// Whether the steps are what the run is about. If other work takes longer, that would go unjudged.
 fn are_judged(steps: &Steps, start_up_ns: f64, run: &Run) -> bool {
     let is_marked = matches!(steps.counted_by, Source::Progress | Source::Optimizer | Source::Model);
-    let (steady_ns, is_telling) = (steps.length_ns() as f64, run.has_ranks || is_marked);
-    let rest_ns = run.length_ns() - steady_ns - start_up_ns;
-    steady_ns
-        >= rest_ns
-            / if run.has_gpu_work {
-                50.0
-            } else if is_telling {
-                2.0
-            } else {
-                1.0
-            }
+    // A loop on a GPU, or a marked one on several ranks, stands for a far longer one.
+    let weight = match (run.has_ranks, is_marked) {
+        _ if run.has_gpu_work => 50.0,
+        (true, true) => 10.0,
+        (false, false) => 1.0,
+        _ => 2.0,
+    };
+    let steady_ns = steps.length_ns() as f64;
+    weight * steady_ns >= run.length_ns() - steady_ns - start_up_ns
 }

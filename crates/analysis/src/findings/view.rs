@@ -158,7 +158,9 @@ impl<'a> View<'a> {
             contents[lane].handed.iter().filter(move |&&(_, other, _)| streams.contains(&(other as usize)));
         handed.filter_map(move |&(time, other, stretch)| {
             let spans = &contents[other as usize].spans;
-            Some((time, spans.get(spans.partition_point(|span| span.end < stretch.1))?.label, stretch))
+            // The stretch that was handed over starts when the stream fell idle.
+            let span = spans.get(spans.partition_point(|span| span.end < stretch.1))?;
+            Some((time, span.label, (span.start, span.end)))
         })
     }
 

@@ -53,7 +53,9 @@ fn float32_products_get_their_remedy_only_without_tensor_cores() {
             }
             program.synchronise(("main", 3));
         });
-        assert_first(&diagnosis, Kind::HotCode, "`aten::linear` (100%), in `blocks.*.up` (100%)", remedy);
+        for evidence in ["Most is for `aten::linear`", "in `blocks.*.up`"] {
+            assert_first(&diagnosis, Kind::HotCode, evidence, remedy);
+        }
     }
 }
 
@@ -83,7 +85,7 @@ fn a_launch_bound_model_names_its_costliest_layers_and_is_counted_in_its_calls()
 fn a_step_divides_into_phases_on_the_host_and_on_the_gpu() {
     let node = format!("{BACKWARD_NODE}MmBackward0");
     let phases = [
-        (("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__", Category::Region), 10, 0),
+        (("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__", Category::Region), 14, 0),
         (("Net", Category::Layer), 2, 1),
         ((&*node, Category::Operator), 4, 3),
         (("Optimizer.step#SGD.step", Category::Region), 4, 2),
@@ -101,7 +103,7 @@ fn a_step_divides_into_phases_on_the_host_and_on_the_gpu() {
     let times = diagnosis.phases.as_ref().unwrap().times.iter();
     let times = times.map(|phase| (phase.name, per_step(phase.host_seconds), per_step(phase.gpu_seconds)));
     let expected = [
-        ("loading", 10, 0),
+        ("loading", 14, 0),
         ("forward", 2, 1),
         ("backward", 4, 3),
         ("optimizer", 4, 2),
