@@ -128,6 +128,11 @@ impl<'a> View<'a> {
         }
     }
 
+    /// The optimizer's many small operators are left to count as its one call.
+    pub fn operator_of(&self, own: &Sited) -> Option<&'a Operator> {
+        self.operator_at(own.lane, own.sample.time).filter(|_| !own.site.is_optimizer)
+    }
+
     /// The outermost operator that a thread is in, or that it works for.
     pub fn operator_at(&self, lane: usize, time: u64) -> Option<&'a Operator> {
         let at = |lane: usize| self.segment.contents[lane].operators.at(time);

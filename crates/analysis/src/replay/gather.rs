@@ -1,6 +1,6 @@
 //! One pass over a part, which keeps what the replay needs.
 
-use super::names::{Labels, Names};
+use super::names::{Labelled, Labels, Names};
 use super::operators::Operators;
 use super::plan::{LaneId, Plan, Point};
 use super::wait_reason::Reason;
@@ -22,13 +22,6 @@ const POLLING_GAP_NS: u64 = 2_000;
 /// A thread's states follow each other, but may start this much after it does.
 pub const GAP_NS: u64 = 20_000_000;
 const INTERRUPTION_NS: u64 = 300_000;
-
-#[derive(Clone, Copy)]
-pub struct Labelled {
-    pub start: u64,
-    pub end: u64,
-    pub label: u32,
-}
 
 #[derive(Clone, Copy)]
 pub struct Sample {

@@ -5,6 +5,14 @@ use crate::call_tree::{CallTree, StackImporter};
 use rustc_hash::FxHashMap;
 use taut_recording::{Category, ProcessId, Recording, StackId, program_name};
 
+/// A span, with its place in [`Labels`].
+#[derive(Clone, Copy)]
+pub struct Labelled {
+    pub start: u64,
+    pub end: u64,
+    pub label: u32,
+}
+
 /// The names and categories of spans.
 #[derive(Default)]
 pub struct Labels {

@@ -1,6 +1,6 @@
 //! The operators that a thread's Python code calls, and the nodes of the backward pass that it runs.
 
-use super::gather::Labelled;
+use super::names::Labelled;
 use taut_recording::StackId;
 
 #[derive(Clone, Copy)]

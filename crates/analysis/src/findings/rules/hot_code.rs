@@ -1,6 +1,6 @@
 //! A function, a library call, a file of a build or a stage of a pipeline that takes much of the time.
 
-use super::{Rule, Totals, hot_operators, optimizer};
+use super::{Rule, Totals, optimizer};
 use crate::findings::critical::Critical;
 use crate::findings::finding::{Finding, Kind, Proposal};
 use crate::findings::tally::{Tally, call_of, heaviest, name_of, ranked};
@@ -62,11 +62,7 @@ fn program(view: &View, own: Sited) -> Option<Program> {
 /// Whether a sample is of work that no rule on PyTorch's operators or its optimizer speaks of.
 fn plain_code<'a>(view: &'a View) -> impl Fn(&Sited) -> bool + 'a {
     let is_unfused = optimizer::unfused(view).is_some();
-    move |own| {
-        own.is_work()
-            && hot_operators::operator_of(own, view).is_none()
-            && !(is_unfused && own.site.is_optimizer)
-    }
+    move |own| own.is_work() && view.operator_of(own).is_none() && !(is_unfused && own.site.is_optimizer)
 }
 
 impl Rule for HotCode {

@@ -6,8 +6,8 @@ use crate::findings::critical::Critical;
 use crate::findings::finding::{Finding, Kind, Proposal};
 use crate::findings::model_tally::ModelTally;
 use crate::findings::tally::{Tally, ranked};
-use crate::findings::view::{Sited, View};
-use crate::replay::{Operator, Target};
+use crate::findings::view::View;
+use crate::replay::Target;
 use crate::torch_names;
 use crate::words::time_of_ns;
 use rustc_hash::FxHashMap;
@@ -24,15 +24,10 @@ struct Calls {
     is_backward: bool,
 }
 
-/// The optimizer's many small operators are left to count as its one call.
-pub fn operator_of<'a>(own: &Sited, view: &View<'a>) -> Option<&'a Operator> {
-    view.operator_at(own.lane, own.sample.time).filter(|_| !own.site.is_optimizer)
-}
-
 impl Rule for HotOperators {
     fn observe(&mut self, view: &View, critical: &Critical) {
         for (own, ns) in critical.samples().filter(|(own, _)| own.is_work()) {
-            let Some(operator) = operator_of(&own, view) else { continue };
+            let Some(operator) = view.operator_of(&own) else { continue };
             let calls =
                 self.0.entry(torch_names::operator(view.label(operator.span.label)).into()).or_default();
             calls.sites.add(own.site, ns);
