@@ -496,3 +496,31 @@ fn a_thread_wakes_another_on_its_way_into_a_wait() {
     rank.finish(2);
     assert_predicts(&mut replay(&folder, Window::default()), &[(&[("work", 50.0)], 1.5)]);
 }
+
+#[test]
+fn a_late_timeout_that_was_also_seen_waiting_for_a_core_counts_once() {
+    use Activity::{Blocked, Runnable, Running};
+    const MILLISECOND: u64 = UNIT / 1000;
+    let folder = TempDir::new().unwrap();
+    let mut rank = Rank::new(&folder, 0);
+    for round in 0..10 {
+        let at = |ms: u64| (100 * round + ms) * MILLISECOND;
+        for (activity, from, to) in [(Running, 0, 10), (Blocked, 10, 20), (Runnable, 20, 100)] {
+            let (thread, start, end) = (ThreadId(0), at(from), at(to));
+            rank.writer.events.state(&State { thread, start, end, activity, cpu: 0, is_estimated: true });
+        }
+        rank.writer.events.sync_call(&SyncCall {
+            track: rank.thread,
+            operation: SyncOperation::Timeout,
+            object: SyncObject { kind: ObjectKind::Address, number: 8 },
+            amount: 10 * MILLISECOND,
+            start: at(10),
+            end: at(100),
+        });
+    }
+    rank.finish(1);
+    let recording = Recording::open(folder.path()).unwrap();
+    let diagnosis = taut_analysis::findings::Diagnosis::of(&recording, Window::default(), &|_| ()).unwrap();
+    let evidence = Vec::from_iter(diagnosis.findings.iter().map(|finding| &finding.evidence));
+    assert!(evidence.iter().any(|text| text.contains("no core for 80%")), "{evidence:?}");
+}

@@ -4,6 +4,7 @@ use super::gather::{Contents, Events, Role, ThreadEvents};
 use super::guesses::Guess;
 use super::plan::{LaneId, Plan, PlannedLane, Point, SectionId, TimeKind};
 use super::wait_reason::Reason;
+use crate::intervals::union;
 use std::collections::BTreeMap;
 use taut_recording::{ObjectKind, SyncCall, SyncOperation};
 
@@ -94,7 +95,7 @@ fn blocked_by_calls(thread: &ThreadEvents) -> Vec<(u64, u64)> {
     };
     all.extend(Vec::from_iter(thread.blocked.iter().filter(is_apart).copied()));
     all.sort_unstable();
-    crate::intervals::union(all.into_iter())
+    union(all.into_iter())
 }
 
 /// Stacks are sampled, so a pause with neither a call nor a stack is taken to be like most others of its length.
@@ -162,7 +163,9 @@ pub fn find(plan: &Plan, contents: &mut [Contents], events: &mut Events) -> Vec<
             let is_late = call.operation == SyncOperation::Timeout && call.amount > 0 && due < pause.end;
             contents[lane].preempted.extend(is_late.then_some((due, pause.end)));
         }
+        // A late timeout may have been seen as a wait for a core too.
         contents[lane].preempted.sort_unstable();
+        contents[lane].preempted = union(contents[lane].preempted.iter().copied());
         contents[lane].blocked.clone_from(&thread.blocked);
         all
     };
