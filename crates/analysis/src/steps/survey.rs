@@ -233,11 +233,35 @@ impl Reader<'_> {
         all.retain(|(owner, steps)| {
             steps.counted_by < Source::Waits || self.cpu_ns[*owner as usize] >= most_ns / WORKING_SHARE
         });
-        let longest_ns = all.iter().map(|(_, steps)| steps.length_ns()).max().unwrap_or(0);
-        all.retain(|(_, steps)| steps.length_ns() >= longest_ns / 2);
-        let best = all
-            .into_iter()
-            .min_by_key(|(owner, steps)| (steps.counted_by, std::cmp::Reverse(steps.length_ns()), *owner));
-        Survey { steps: best.map(|(_, steps)| steps), server: None, has_gpu_work }
+        Survey { steps: most_telling(all), server: None, has_gpu_work }
+    }
+}
+
+/// `all` has each sequence's owner and steps.
+fn most_telling(mut all: Vec<(u32, Steps)>) -> Option<Steps> {
+    // Waits and samples may recur by chance, and for longer than a short training loop lasts.
+    if all.iter().any(|(_, steps)| steps.counted_by == Source::Optimizer) {
+        all.retain(|(_, steps)| steps.counted_by < Source::Waits);
+    }
+    let longest_ns = all.iter().map(|(_, steps)| steps.length_ns()).max()?;
+    all.retain(|(_, steps)| steps.length_ns() >= longest_ns / 2);
+    let rank =
+        |(owner, steps): &(u32, Steps)| (steps.counted_by, std::cmp::Reverse(steps.length_ns()), *owner);
+    all.into_iter().min_by_key(rank).map(|(_, steps)| steps)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_longer_pattern_of_waits_does_not_replace_the_optimizers_steps() {
+        let steps = |(source, ns): (Source, u64)| {
+            (0, Steps::of(source, (0..20).map(|step| step * ns).collect(), None).unwrap())
+        };
+        let chosen = |short| {
+            most_telling([(short, 1000), (Source::Waits, 9000)].map(steps).into()).unwrap().counted_by
+        };
+        assert_eq!([Source::Optimizer, Source::Kernels].map(chosen), [Source::Optimizer, Source::Waits]);
     }
 }
