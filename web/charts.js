@@ -1,10 +1,11 @@
-// Charts: the curves of gain, the ranks' times, and the communication matrix.
+// Charts: the curves of gain, the ranks' times, memory over time, and the communication matrix.
 
 import { html, note, sentence, svg } from "./dom.js";
 import { bytes, count, roundStep, seconds } from "./format.js";
 
 /** @import { Row } from "./table.js" */
 /** @typedef {{ranks_per_cell: number, side: number, cells: [number, number, number, number][]}} Matrix */
+/** @typedef {{from_seconds: number, to_seconds: number, names: string[], bytes: number[][]}} MemoryChart */
 
 /** @param {number} x @param {number} y @param {string} anchor @param {string} text */
 const label = (x, y, anchor, text) => svg("text", { x, y, "text-anchor": anchor }, [text]);
@@ -100,6 +101,34 @@ export function rankChart(ranks) {
   return html("figure", { class: "wide", style: "max-width:900px" }, [
     picture(760, 260, "Each rank's time", [...bars, ...labelled, ...scale]),
     html("figcaption", { class: "faint" }, ["Each rank's time:", ...keys]),
+  ]);
+}
+
+const LINE_COLOURS = ["#5b9be6", "#e8833a", "#4fb286", "#c678dd", "#e5c04b", "#e06c75", "#56b6c2"];
+const OTHER_LINES_COLOUR = "#9aa3b2";
+
+/** Each line's live bytes, stacked. @param {MemoryChart} chart @param {string} title */
+export function memoryChart({ from_seconds: from, to_seconds: to, names, bytes: slices }, title) {
+  const tops = slices.map((slice) => slice.map((_, line) => slice.slice(0, line + 1).reduce((sum, own) => sum + own)));
+  const highest = Math.max(1, ...tops.map((slice) => slice[slice.length - 1]));
+  const x = (/** @type {number} */ slice) => 70 + (680 * slice) / slices.length;
+  const y = (/** @type {number} */ live) => 200 - (190 * live) / highest;
+  const edge = (/** @type {number} */ line) =>
+    tops.flatMap((slice, place) => [place, place + 1].map((side) => `${x(side)},${y(slice[line] ?? 0)}`));
+  const colour = (/** @type {number} */ line) => (line + 1 < names.length ? LINE_COLOURS[line] : OTHER_LINES_COLOUR);
+  const areas = names.map((name, line) =>
+    svg("polygon", { fill: colour(line), points: [...edge(line), ...edge(line - 1).reverse()].join(" ") }, [
+      svg("title", {}, [`${name}: up to ${bytes(Math.max(...slices.map((slice) => slice[line])))}`]),
+    ]),
+  );
+  const scales = [0, 0.5, 1].flatMap((share) => [
+    label(64, y(share * highest) + 4, "end", bytes(share * highest)),
+    label(x(share * slices.length), 216, share < 1 ? "middle" : "end", seconds(from + share * (to - from))),
+  ]);
+  const keys = names.map((name, line) => html("span", { class: "key", style: `--colour:${colour(line)}` }, [name]));
+  return html("figure", { class: "wide", style: "max-width:900px" }, [
+    picture(760, 222, title, [...areas, ...scales]),
+    html("figcaption", { class: "faint" }, [`${title}:`, ...keys]),
   ]);
 }
 

@@ -1,15 +1,15 @@
 // The flame graph, with callers above their callees.
 
 import { button, html, note, searchBox, section } from "./dom.js";
-import { count, nanoseconds, percent, scatter } from "./format.js";
+import { bytes, count, nanoseconds, percent, scatter } from "./format.js";
 
-/** @typedef {{metric: string, is_time: boolean, names: string[], frames: [number, number, number][]}} Flame */
+/** @typedef {{metric: string, unit: "ns" | "bytes" | "count", names: string[], frames: [number, number, number][]}} Flame */
 /** @typedef {{name: string, weight: number, left: number, depth: number, parent?: Frame, children: Frame[]}} Frame */
 
 const FRAME_HEIGHT = 20;
 const NARROWEST_SHARE = 0.002;
 /** @type {Record<string, [string, number]>} The title and the hue. */
-const METRICS = { cpu: ["CPU", 14], blocked: ["Blocked", 196], gpu: ["GPU", 100] };
+const METRICS = { cpu: ["CPU", 14], blocked: ["Blocked", 196], gpu: ["GPU", 100], memory: ["Memory at the peak", 280], "memory-end": ["At the end", 280], "memory-allocated": ["Allocated", 280], "gpu-memory": ["GPU memory at the peak", 130] };
 /** The user's choices, which outlast a change of the range. */
 const flameChoice = { metric: "cpu", wanted: "" };
 
@@ -52,7 +52,7 @@ export function flameSection(flames) {
   const [graph, found] = [html("div", { class: "flame" }), html("span", { class: "faint", role: "status" })];
   /** @param {number} weight */
   const amount = (weight) =>
-    `${(flame.is_time ? nanoseconds : count)(weight)}, ${percent((100 * weight) / frames[0].weight)}`;
+    `${{ ns: nanoseconds, bytes, count }[flame.unit](weight)}, ${percent((100 * weight) / frames[0].weight)}`;
 
   /** @param {Frame} frame */
   function zoom(frame) {

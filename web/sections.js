@@ -1,15 +1,15 @@
 // The parts of the page that show a summary. Each is left out if the recording has nothing for it.
 
-import { gainCharts, matrixChart, rankChart } from "./charts.js";
+import { gainCharts, matrixChart, memoryChart, rankChart } from "./charts.js";
 import { html, note, section, sentence } from "./dom.js";
 import { flameSection } from "./flame.js";
 import { bytes, count, percent, quantity, seconds } from "./format.js";
 import { table } from "./table.js";
 
-/** @import { Matrix } from "./charts.js" */
+/** @import { Matrix, MemoryChart } from "./charts.js" */
 /** @import { Flame } from "./flame.js" */
 /** @import { Column, Row } from "./table.js" */
-/** @typedef {{findings: string[], advice: string[], path: import("./paint.js").Path, notes: string[], flames: Flame[], matrix: Matrix | null, omitted: Record<string, number>, summary: Row}} Content */
+/** @typedef {{findings: string[], advice: string[], path: import("./paint.js").Path, notes: string[], flames: Flame[], matrix: Matrix | null, memory_charts: (MemoryChart | null)[], omitted: Record<string, number>, summary: Row}} Content */
 
 const DRAWN_CURVES = 12;
 
@@ -24,6 +24,8 @@ export function findingsSection({ findings, notes, summary }) {
     ["cores busy", summary.cpu_seconds > 0 && (summary.cpu_seconds / summary.wall_seconds).toFixed(1)],
     ["GPU busy", summary.gpus.length > 0 && seconds(overGpus("busy_seconds"))],
     ["kernels", summary.gpus.length > 0 && count(overGpus("kernels"))],
+    ["peak memory", summary.memory.resident_peak_bytes && bytes(summary.memory.resident_peak_bytes)],
+    ["peak GPU memory", summary.memory.gpu && bytes(summary.memory.gpu.peak_bytes)],
     ["ranks", summary.job && count(summary.job.ranks.length)],
     [
       "exit status",
@@ -69,11 +71,19 @@ const TRAFFIC = [
 
 /** @param {Row} row */
 const sourceLine = (row) => `${row.file}:${row.line}`;
+/** @type {Column[]} */
+const MEMORY_LINES = [
+  ["At the peak", "peak_bytes", bytes],
+  ["At the end", "end_bytes", bytes],
+  ["Allocated", "allocated_bytes", bytes],
+  ["Line", (row) => row.line && sourceLine(row), "name"],
+  ["Function", "function", "name"],
+];
 /** @param {Row} row */
 const siteOf = (row) => row.site?.place ?? "[other memory]";
 
 /** @param {Content} content */
-export function summarySections({ advice, flames, matrix, omitted, summary }) {
+export function summarySections({ advice, flames, matrix, memory_charts: charts, omitted, summary }) {
   /** @param {string} title @param {string} path @param {Column[]} columns @param {(row: Row) => boolean} isShown */
   const list = (title, path, columns, isShown = () => true) =>
     table(
@@ -161,6 +171,13 @@ export function summarySections({ advice, flames, matrix, omitted, summary }) {
         ["In", "call", "name"],
         ["Called by", (row) => row.caller?.name, "name"],
       ]),
+    ]),
+    group("Memory", [
+      charts[0] && memoryChart(charts[0], "The heap over time"),
+      list("The heap, by line", "memory.host.lines", MEMORY_LINES),
+      charts[1] && memoryChart(charts[1], "GPU memory over time"),
+      list("GPU memory, by line", "memory.gpu.lines", MEMORY_LINES),
+      list("GPU memory, by layer", "memory.gpu.layers", [...MEMORY_LINES.slice(0, 3), ["Layer", "name", "name"]]),
     ]),
     group("Spans", [
       list(

@@ -8,6 +8,7 @@ fn main() {
     build("TAUT_AGENT_LIBRARY", "");
     build("TAUT_CAUSAL_AGENT_LIBRARY", "causal");
     build("TAUT_ON_REQUEST_AGENT_LIBRARY", "on-request");
+    build("TAUT_HEAP_AGENT_LIBRARY", "heap");
     build_rocm_tool();
     for input in ["../agent", "../vendors", "../wire", "../../Cargo.toml", "../../Cargo.lock"] {
         println!("cargo::rerun-if-changed={input}");

@@ -49,9 +49,11 @@ fn analyse(
 ) -> Option<()> {
     let summary = (recording.untallied_bytes() <= SUMMARISED_BYTES)
         .then(|| Summary::of(recording, &Filter::default(), &|_| ()).ok());
-    results.send((summary?, None)).ok()?;
-    let diagnosis =
-        is_small(recording).then(|| Diagnosis::of(recording, Window::default(), &|_| ()).unwrap_or_default());
+    results.send((summary.flatten(), None)).ok()?;
+    let diagnosis = match is_small(recording) && recording.untallied_bytes() <= SUMMARISED_BYTES {
+        true => Some(Diagnosis::of(recording, Window::default(), &|_| ()).unwrap_or_default()),
+        false => Diagnosis::of_death(recording),
+    };
     results.send((None, diagnosis)).ok()
 }
 

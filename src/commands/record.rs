@@ -25,6 +25,9 @@ pub struct Arguments {
     /// Sample on this CPU event in place of the clock
     #[arg(long, value_name = "EVENT[:PERIOD]")]
     sample_on: Option<EventChoice>,
+    /// Also sample the host's heap, to see which lines hold the memory
+    #[arg(long, conflicts_with = "pid")]
+    memory: bool,
     #[command(flatten)]
     launch: Launch,
     #[command(flatten)]
@@ -48,6 +51,7 @@ pub fn record(arguments: Arguments) -> Result<Finished, Error> {
     let (mut launch, tracing) = (arguments.launch, Tracing::from(arguments.tracing));
     let is_quiet = launch.quiet;
     launch.set.extend(arguments.freq.map(|hz| format!("sampling.freq={hz}")));
+    launch.enable.extend(arguments.memory.then(|| "heap".into()));
     arguments.window.translate(&mut launch.set);
     arguments.gpu_counters.translate(&mut launch.enable, &mut launch.set);
     let (pids, cpu_events, trigger) = (arguments.pid, arguments.cpu_events, arguments.sample_on);

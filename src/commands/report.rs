@@ -27,7 +27,7 @@ pub struct Arguments {
     #[arg(short, long, requires = "html")]
     force: bool,
     /// Show what sets the wall time
-    #[arg(long, conflicts_with_all = ["process", "thread", "tree", "callers", "calls", "layers", "coverage", "lines", "threads", "ranks", "metrics", "gpu_counters", "unified_memory"])]
+    #[arg(long, conflicts_with_all = ["process", "thread", "tree", "callers", "calls", "layers", "memory", "coverage", "lines", "threads", "ranks", "metrics", "gpu_counters", "unified_memory"])]
     critical_path: bool,
     /// Show the call tree
     #[arg(long, groups = ["view", "weighed"])]
@@ -41,6 +41,9 @@ pub struct Arguments {
     /// Show the tree of a neural network's layers
     #[arg(long, group = "view")]
     layers: bool,
+    /// Show which lines held the host's heap and the GPU's memory
+    #[arg(long, group = "view")]
+    memory: bool,
     /// Show which functions ran, in a recording made with --coverage
     #[arg(long, group = "view")]
     coverage: bool,
@@ -65,7 +68,7 @@ pub struct Arguments {
     /// Show every table, with this many rows; 0 shows all [default: what is notable, on one screen]
     #[arg(short = 'n', long, value_name = "ROWS", conflicts_with_all = ["tree", "callers", "calls", "layers"])]
     top: Option<usize>,
-    /// The weight in --tree, --callers and --lines: cpu, blocked, gpu, or a recorded CPU event [default: what was sampled]
+    /// The weight in --tree, --callers and --lines: cpu, blocked, gpu, memory (live at the peak), memory-end, memory-allocated, gpu-memory, or a recorded CPU event [default: what was sampled]
     #[arg(long, value_name = "NAME", requires = "weighed")]
     metric: Option<String>,
     /// Leave out branches of --tree, --callers, --calls and --layers below this share
@@ -87,6 +90,7 @@ impl Arguments {
             self.tree,
             self.calls,
             self.layers,
+            self.memory,
             self.coverage,
             self.lines,
             self.threads,
@@ -173,6 +177,8 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         text::span_tree(&mut out, &summary, arguments.min_percent);
     } else if arguments.layers {
         text::layers(&mut out, &summary, arguments.min_percent);
+    } else if arguments.memory {
+        text::memory(&mut out, &summary, rows);
     } else if arguments.coverage {
         text::coverage(&mut out, &summary, rows);
     } else if arguments.lines {

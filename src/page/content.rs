@@ -4,13 +4,16 @@ use crate::text::{self, Printer};
 use serde::Serialize;
 use std::collections::{BTreeMap, HashMap};
 use taut_analysis::replay::CriticalPath;
-use taut_analysis::summary::{Matrix, Summary};
+use taut_analysis::summary::{Matrix, MemoryChart, PoolTable, Summary};
 use taut_analysis::{CallTree, Measure};
+use taut_recording::{Error, Recording};
 
 const MAX_ROWS: usize = 3000;
 const MAX_FRAMES: usize = 30_000;
 const MAX_STRETCHES: usize = 30_000;
 const MATRIX_SIDE: u32 = 128;
+const CHART_LINES: usize = 7;
+const CHART_SLICES: usize = 340;
 
 #[derive(Serialize)]
 pub struct Content {
@@ -19,6 +22,8 @@ pub struct Content {
     notes: Vec<String>,
     flames: Vec<Flame>,
     matrix: Option<Matrix>,
+    /// Of the host's heap and of the GPU.
+    memory_charts: [Option<MemoryChart>; 2],
     /// A sentence for each opportunity on the critical path.
     advice: Vec<String>,
     /// The critical path in order: the key of each stretch's lane, its start and its length.
@@ -31,7 +36,8 @@ pub struct Content {
 #[derive(Default, Serialize)]
 struct Flame {
     metric: String,
-    is_time: bool,
+    /// `ns`, `bytes` or `count`.
+    unit: &'static str,
     names: Vec<String>,
     /// Each frame's depth, the index of its name, and its weight with its callees. A frame's callees follow it.
     frames: Vec<(usize, usize, u64)>,
@@ -40,8 +46,12 @@ struct Flame {
 impl Flame {
     fn of(tree: &CallTree, measure: Measure) -> Self {
         let (totals, mut indices) = (tree.totals(measure), HashMap::new());
-        let mut flame =
-            Self { metric: tree.name(measure).into(), is_time: measure.is_time(), ..Self::default() };
+        let unit = match () {
+            _ if measure.is_time() => "ns",
+            _ if measure.is_bytes() => "bytes",
+            _ => "count",
+        };
+        let mut flame = Self { metric: tree.name(measure).into(), unit, ..Self::default() };
         let mut weights = totals.clone();
         let too_light = if weights.len() > MAX_FRAMES {
             *weights.select_nth_unstable_by(MAX_FRAMES, |a, b| b.cmp(a)).1
@@ -71,7 +81,7 @@ impl Flame {
             .enumerate()
             .map(|(index, span)| (span.name.clone(), (0, index, (span.total_seconds * 1e9) as u64)))
             .unzip();
-        Self { metric: summary.tree.name(Measure::GPU).into(), is_time: true, names, frames }
+        Self { metric: summary.tree.name(Measure::GPU).into(), unit: "ns", names, frames }
     }
 }
 
@@ -89,7 +99,17 @@ fn shorten_path(path: &mut CriticalPath) -> Vec<(String, u64, u64)> {
 }
 
 impl Content {
-    pub fn of(mut summary: Summary) -> Self {
+    pub fn of(mut summary: Summary, recording: &Recording) -> Result<Self, Error> {
+        let chart = |table: &Option<PoolTable>| {
+            table
+                .as_ref()
+                .map(|table| table.chart(&summary.memory, recording, CHART_LINES, CHART_SLICES))
+                .transpose()
+        };
+        let memory_charts = [chart(&summary.memory.host)?, chart(&summary.memory.gpu)?];
+        for table in summary.memory.host.iter_mut().chain(&mut summary.memory.gpu) {
+            table.lines.truncate(MAX_ROWS);
+        }
         let flame = |(measure, _)| match Flame::of(&summary.tree, measure) {
             flame if flame.frames.is_empty() && measure == Measure::GPU => Flame::of_kernels(&summary),
             flame => flame,
@@ -137,6 +157,6 @@ impl Content {
         let advice =
             summary.critical_path.iter().flat_map(|path| &path.opportunities).map(text::advice).collect();
         let path = summary.critical_path.as_mut().map(shorten_path).unwrap_or_default();
-        Self { findings, notes, flames, matrix, advice, path, omitted, summary }
+        Ok(Self { findings, notes, flames, matrix, memory_charts, advice, path, omitted, summary })
     }
 }

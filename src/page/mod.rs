@@ -120,7 +120,7 @@ pub fn as_file(
         title,
         from: window.from,
         to: window.to,
-        content: Content::of(summary),
+        content: Content::of(summary, recording)?,
         preview_every: 1,
         overview,
     }))

@@ -138,8 +138,9 @@ impl<'a> Viewer<'a> {
         let path = Replay::if_quick(self.recording, window)
             .and_then(|mut replay| replay.critical_path(OPPORTUNITIES).ok());
         let diagnosis = path.as_ref().and_then(|_| Diagnosis::of(self.recording, window, &|_| ()).ok());
+        let diagnosis = diagnosis.or_else(|| Diagnosis::of_death(self.recording));
         let summary = summary.with_critical_path(path).with_diagnosis(diagnosis);
-        Ok(Content::of(summary))
+        Ok(Content::of(summary, self.recording)?)
     }
 
     fn answer(&self, route: &str, query: &str) -> anyhow::Result<String> {

@@ -3,7 +3,7 @@
 use super::Printer;
 use super::findings::findings;
 use super::status::{gpus, totals};
-use super::units::{count, counted};
+use super::units::{bytes, count, counted};
 use std::path::Path;
 use taut_analysis::Summary;
 
@@ -38,6 +38,12 @@ pub fn closing_lines(out: &mut Printer, summary: &Summary, path: &Path, is_diagn
                 "counted function",
                 "counted functions"
             )
+        ));
+    }
+    if let Some(heap) = &summary.memory.host {
+        out.line(&format!(
+            "the heap peaked at {}; `taut report --memory` shows its lines",
+            bytes(heap.bytes.peak_bytes as f64)
         ));
     }
     let next = if is_diagnosed { "see more with" } else { "for the findings, run" };

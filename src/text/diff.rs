@@ -44,6 +44,8 @@ pub fn diff(out: &mut Printer, comparison: &Comparison, limit: Option<usize>) {
             relative(wall)
         ));
     }
+    super::memory::peak_changes(out, &comparison.memory);
+    super::memory::function_changes(out, &comparison.memory, limit);
     let rows = || comparison.changes.iter().filter(|change| change.kind != "run");
     let shown = || rows().filter(|change| limit.is_none() || change.verdict != Verdict::Noise);
     let cells = |change: &Change| {

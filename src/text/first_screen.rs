@@ -1,9 +1,9 @@
 //! The default report: the findings, and as much of the tables as then fits one screen.
 
-use super::Printer;
 use super::findings::findings;
 use super::status::{footer, header};
-use super::tables::sections;
+use super::tables::{Section, sections};
+use super::{Printer, memory};
 use std::path::Path;
 use taut_analysis::Summary;
 use taut_analysis::findings::Kind;
@@ -21,7 +21,12 @@ pub fn first_screen(summary: &Summary, path: &Path) -> String {
     findings(&mut top, &summary.diagnosis, FINDINGS, true);
     // The tables of a hang would only show it again.
     let is_hung = summary.diagnosis.findings.iter().any(|finding| finding.kind == Kind::Hang);
-    let sections = if is_hung { Vec::new() } else { sections(summary, true) };
+    let is_out_of_memory = summary.diagnosis.findings.iter().any(|finding| finding.kind == Kind::OutOfMemory);
+    let sections: Vec<Section> = match (is_hung, is_out_of_memory) {
+        (true, _) => Vec::new(),
+        (_, true) => vec![Box::new(|out, rows| memory::tables(out, &summary.memory, rows))],
+        _ => sections(summary, true),
+    };
     let screen = |(tables, rows): (usize, usize)| {
         let mut out = top.clone();
         sections[..tables].iter().for_each(|section| section(&mut out, rows));

@@ -74,6 +74,7 @@ pub fn header(out: &mut Printer, summary: &Summary, path: &Path) {
     out.line(&format!("{}{processes}, {threads}, {}{state}", ranks.unwrap_or_default(), ending(summary)));
     out.line(&totals(summary));
     gpus(out, summary);
+    super::memory::totals(out, summary);
 }
 
 pub fn footer(out: &mut Printer, summary: &Summary, is_first_screen: bool) {

@@ -3,7 +3,7 @@
 use super::coverage::coverage_by_module;
 use super::units::{count, percent, time};
 use super::{
-    Printer, Table, activities, gpu_counters, neural, ranks, spans, unified_memory, waiting_threads,
+    Printer, Table, activities, gpu_counters, memory, neural, ranks, spans, unified_memory, waiting_threads,
 };
 use taut_analysis::Measure;
 use taut_analysis::summary::{FunctionRow, LockThread, SpanRow, Summary};
@@ -89,6 +89,7 @@ pub fn sections(summary: &Summary, is_brief: bool) -> Vec<Section<'_>> {
                 .iter()
                 .for_each(|job| ranks::job_overview(out, job, !is_brief || summary.diagnosis.scope.is_none()))
         }),
+        Box::new(move |out, rows| memory::overview(out, &summary.memory, rows, is_brief)),
         Box::new(|out, _| activities::efficiencies(out, &summary.diagnosis)),
         Box::new(|out, rows| activities::stages(out, &summary.diagnosis, rows.max(4))),
         Box::new(move |out, rows| neural::operators(out, summary, rows, is_brief)),

@@ -2,17 +2,7 @@
 
 use taut_analysis::Measure;
 use taut_analysis::words::three_figures;
-pub use taut_analysis::words::{count, counted, time};
-
-pub fn bytes(count: f64) -> String {
-    match [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")]
-        .iter()
-        .find(|(unit, _)| count >= unit * 0.9995)
-    {
-        Some((unit, name)) => format!("{} {name}", three_figures(count / unit)),
-        None => format!("{count:.0} B"),
-    }
-}
+pub use taut_analysis::words::{bytes, count, counted, time};
 
 /// Formats a value in any unit that a metric or a counter has.
 pub fn quantity(value: f64, unit: &str) -> String {
@@ -29,7 +19,11 @@ pub fn quantity(value: f64, unit: &str) -> String {
 }
 
 pub fn amount(weight: u64, measure: Measure) -> String {
-    if measure.is_time() { time(weight as f64 / 1e9) } else { count(weight) }
+    match () {
+        _ if measure.is_time() => time(weight as f64 / 1e9),
+        _ if measure.is_bytes() => bytes(weight as f64),
+        _ => count(weight),
+    }
 }
 
 pub fn percent(part: f64, whole: f64) -> String {

@@ -4,6 +4,7 @@
 
 use crate::add;
 use crate::error::NoMatch;
+use crate::memory::METRICS;
 use crate::system_code::is_python_library;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
@@ -33,8 +34,14 @@ impl Measure {
     pub const CPU: Self = Self(0);
     pub const BLOCKED: Self = Self(1);
     pub const GPU: Self = Self(2);
+    /// In the order of [`METRICS`].
+    pub(crate) const OF_MEMORY: [Self; METRICS.len()] = [Self(3), Self(4), Self(5), Self(6)];
 
-    /// Whether the weights are nanoseconds, as opposed to counts of events.
+    pub fn is_bytes(self) -> bool {
+        Self::OF_MEMORY.contains(&self)
+    }
+
+    /// Whether the weights are nanoseconds, as opposed to bytes or counts of events.
     pub fn is_time(self) -> bool {
         self == Self::CPU || self == Self::BLOCKED || self == Self::GPU
     }
@@ -63,7 +70,11 @@ impl Default for CallTree {
             function_ids: FxHashMap::default(),
             nodes: Vec::new(),
             node_ids: FxHashMap::default(),
-            measures: ["cpu", "blocked", GPU_METRIC].map(|name| (name.into(), Vec::new())).into(),
+            measures: ["cpu", "blocked", GPU_METRIC]
+                .into_iter()
+                .chain(METRICS)
+                .map(|name| (name.into(), Vec::new()))
+                .collect(),
             sampled_measure: Measure::CPU,
         }
     }
@@ -73,7 +84,8 @@ impl CallTree {
     /// The measure called `name`. With no name, the measure that triggered the samples: CPU time, or a CPU event.
     pub fn measure(&self, name: Option<&str>) -> Result<Measure, NoMatch> {
         let Some(name) = name else { return Ok(self.sampled_measure) };
-        let is_there = |&measure: &Measure| measure != Measure::GPU || self.sum(measure) > 0.0;
+        let is_there =
+            |&measure: &Measure| measure != Measure::GPU && !measure.is_bytes() || self.sum(measure) > 0.0;
         let known = || {
             Vec::from_iter(self.measures().filter(|(measure, _)| is_there(measure)).map(|(_, name)| name))
                 .join(", ")
@@ -250,6 +262,16 @@ impl CallTree {
             self.nodes.push(node);
             NodeId(self.nodes.len() - 1)
         })
+    }
+
+    /// For a weight that has no stack.
+    pub(crate) fn add_root(&mut self, marker: &str) -> NodeId {
+        let function = self.add_function(Function {
+            name: marker.into(),
+            module: String::new(),
+            is_python_library: false,
+        });
+        self.add_node(None, function)
     }
 
     pub(crate) fn add_weight(&mut self, node: NodeId, measure: Measure, weight: u64) {

@@ -23,7 +23,7 @@ pub enum NoMatch {
         "the recording has only totals, which cannot be narrowed by thread or time. Record without --summary-only"
     )]
     OnlyTotals,
-    #[error("the recording has no metric `{name}`. It has {known}")]
+    #[error("the recording has no metric `{name}`. It has {known}{}", if name.starts_with("memory") { ". Record with --memory" } else { "" })]
     Metric { name: String, known: String },
     #[error("no region or other span is named `{name}`. {hint}")]
     Span { name: String, hint: String },

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | [`summary`] | Where the time went: every table of the report |
 //! | [`findings`] | What is wrong, where, and what mending it would gain |
+//! | [`memory`] | Which stacks held the memory, and when |
 //! | [`steps`] | The steady part of a run, and its steps |
 //! | [`sites`] | What a stack means to a user |
 //! | [`torch_names`], `xla_names` | What the names of PyTorch's and JAX's spans mean |
@@ -20,11 +21,13 @@ mod build_jobs;
 mod call_tree;
 pub mod causal;
 pub mod diff;
+mod ending;
 mod error;
 mod filter;
 pub mod findings;
 mod intervals;
 pub mod job;
+pub mod memory;
 pub mod remarks;
 pub mod replay;
 pub mod sites;

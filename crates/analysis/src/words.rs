@@ -19,6 +19,24 @@ pub fn time(seconds: f64) -> String {
     }
 }
 
+/// As [`time`], but in minutes, hours or days where those suit.
+pub(crate) fn long_time(seconds: f64) -> String {
+    let unit = [(86_400.0, "days"), (3600.0, "hours"), (60.0, "minutes")]
+        .into_iter()
+        .find(|(unit, _)| seconds >= 2.0 * unit);
+    unit.map_or_else(|| time(seconds), |(unit, name)| format!("{:.0} {name}", seconds / unit))
+}
+
+pub fn bytes(count: f64) -> String {
+    match [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")]
+        .iter()
+        .find(|(unit, _)| count >= unit * 0.9995)
+    {
+        Some((unit, name)) => format!("{} {name}", three_figures(count / unit)),
+        None => format!("{count:.0} B"),
+    }
+}
+
 pub fn count(number: u64) -> String {
     let digits = number.to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();

@@ -2,8 +2,8 @@
 //! reference page all come from these lists.
 
 use crate::sources::{
-    StartPoller, agent, annotations, arguments, debug_info, gpu, metrics, patch_server, perf, proc, python,
-    pytorch, sampling, span_measures, timers,
+    StartPoller, agent, annotations, arguments, debug_info, gpu, memory, metrics, patch_server, perf, proc,
+    python, pytorch, sampling, span_measures, timers,
 };
 use taut_config::{Component, Registry, window};
 
@@ -22,12 +22,15 @@ const GROUPS: Groups = &[
         &perf::CPU_COUNTERS,
         &metrics::PROCESS,
         &metrics::SYSTEM,
+        &memory::JOB,
         &agent::COMPONENT,
+        &memory::HEAP,
         &annotations::REGIONS,
         &annotations::ROCTX,
         &annotations::NVTX,
         &gpu::CUDA,
         &gpu::ROCM,
+        &memory::GPU,
         &gpu::COUNTERS,
         &gpu::SAMPLING,
         &gpu::TELEMETRY,
@@ -72,6 +75,7 @@ const fn flatten<const COUNT: usize>(mut groups: Groups) -> [&'static Component;
 pub const POLLERS: &[(&Component, StartPoller)] = &[
     (&metrics::PROCESS, metrics::start_process_poller),
     (&metrics::SYSTEM, metrics::start_system_poller),
+    (&memory::JOB, memory::start_poller),
     (&gpu::SAMPLING, gpu::start_counter_sampling),
     (&gpu::TELEMETRY, gpu::start_telemetry),
 ];

@@ -66,6 +66,7 @@ impl Ingest {
                 .for_each(|pid| self.warn_of_corruption(pid, encoder));
         }
         self.spans.end_round(emptied_since, &mut self.tracker, encoder);
+        self.tracker.advance_memory(emptied_since, encoder);
         self.spans.forget_ended(decoded_until, &mut self.tracker, encoder);
         round.corrupt_pids.iter().for_each(|&pid| self.warn_of_corruption(pid, encoder));
         encoder.interner.lose(
@@ -89,6 +90,7 @@ impl Ingest {
     pub fn finish(&mut self, end: RunEnd, is_alive: impl Fn(u32) -> bool, encoder: &mut EventEncoder) {
         self.tracker.finish(end, is_alive, encoder);
         self.spans.finish(end.time, &mut self.tracker, encoder);
+        self.tracker.advance_memory(u64::MAX, encoder);
     }
 
     fn warn_of_corruption(&mut self, pid: u32, encoder: &mut EventEncoder) {

@@ -10,6 +10,7 @@
 //! | [`time`] | Nanoseconds and ticks |
 //! | [`input`] | What the sources deliver |
 //! | [`gauges`] | Quantities that change over time |
+//! | `memory` | Allocations and frees, summed by stack |
 //! | [`stacks`] | From registers and stack bytes to named call stacks |
 //! | [`thread_times`] | One thread's states, and the stacks that account for them |
 //! | [`process`] | The processes and threads of the program, and pauses of the recording |
@@ -26,6 +27,7 @@ pub mod gauges;
 mod ingest;
 pub mod input;
 mod joins;
+mod memory;
 pub mod process;
 mod samples;
 mod schedule;

@@ -1,6 +1,7 @@
 //! Unwinding each sample and writing it, or deferring it until its code is known.
 
 use crate::input::{MemoryEvent, PythonStep, StackSample};
+use crate::memory::{MemoryChange, MemoryTracker};
 use crate::process::{DeferredSample, Tasks};
 use crate::schedule::Scheduler;
 use crate::settings::Settings;
@@ -8,6 +9,7 @@ use crate::stacks::{Stacks, Walk};
 use crate::thread_times::{CpuSample, Sampler};
 use rustc_hash::{FxHashMap, FxHashSet};
 use taut_recording::{EventEncoder, LocationId, MetricId, Sample};
+use taut_wire::record::allocation;
 
 const MAX_DEFERRED_SAMPLES: usize = 256;
 
@@ -39,6 +41,7 @@ pub struct SampleWriter<'a> {
     pub tasks: &'a mut Tasks,
     pub stacks: &'a mut Stacks,
     pub scheduler: &'a mut Scheduler,
+    pub memory: &'a mut MemoryTracker,
 }
 
 impl SampleWriter<'_> {
@@ -71,7 +74,7 @@ impl SampleWriter<'_> {
             }
         }
         let times = &mut thread.times;
-        if times.is_paused() && !matches!(sample.memory_event, Some(MemoryEvent::Allocation { .. })) {
+        if times.is_paused() && !matches!(sample.memory_event, Some(MemoryEvent::Allocation(_))) {
             return;
         }
         if let Some(sampler) = sampler {
@@ -158,7 +161,7 @@ impl SampleWriter<'_> {
     fn write_sample(
         &mut self,
         deferred: &DeferredSample,
-        &Walk { stack, quality, .. }: &Walk,
+        &Walk { stack, quality, is_for_tensors, .. }: &Walk,
         encoder: &mut EventEncoder,
     ) {
         let (&DeferredSample { pid, tid, sampler, time, .. }, sample) = (deferred, &deferred.sample);
@@ -168,8 +171,14 @@ impl SampleWriter<'_> {
             return;
         };
         let weight = sample.weight;
-        if let Some(memory_event) = sample.memory_event {
-            process.memory_events.write(process.id, time, memory_event, stack, encoder);
+        match sample.memory_event {
+            Some(MemoryEvent::Allocation(block)) if block.kind != allocation::MANAGED => self.memory.add(
+                time,
+                process.id,
+                MemoryChange::Allocated { block, stack: Some(stack), is_for_tensors },
+            ),
+            Some(memory_event) => process.memory_events.write(process.id, time, memory_event, stack, encoder),
+            None => {}
         }
         if let Some(metric) = sample.event.map(|event| self.state.event_metrics[event]) {
             encoder.sample(&Sample { thread: thread.id, time, stack, metric, weight, quality });

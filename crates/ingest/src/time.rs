@@ -24,6 +24,11 @@ impl TscCalibration {
         Ticks::from_raw(self.latest.ticks.saturating_add_signed(offset as i64))
     }
 
+    pub fn time_at(&self, ticks: Ticks) -> u64 {
+        let offset = ticks.raw().wrapping_sub(self.latest.ticks) as i64 as f64 / self.ticks_per_ns();
+        self.latest.monotonic.saturating_add_signed(offset as i64)
+    }
+
     pub fn length_in_ns(&self, length: Ticks) -> f64 {
         length.raw() as f64 / self.ticks_per_ns()
     }

@@ -20,7 +20,7 @@ pub const ARENA_VARIABLE: &CStr = c"TAUT_ARENA";
 pub const ASAN_FLAG: &str = "verify_asan_link_order=0";
 
 /// Changes with any layout in this crate, so that a stray agent from another build stays out.
-pub const MAGIC: u64 = u64::from_le_bytes(*b"tautwir6");
+pub const MAGIC: u64 = u64::from_le_bytes(*b"tautwir7");
 
 /// How many CPU events a span can carry.
 pub const SPAN_COUNTERS: usize = 4;

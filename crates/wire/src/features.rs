@@ -51,6 +51,8 @@ features! {
     GPU_COUNTERS,
     GPU_SAMPLING,
     UNIFIED_MEMORY,
+    GPU_MEMORY,
+    HEAP,
 }
 
 const _: () = assert!(Bit::FIRST_FREE as usize + Source::ALL.len() <= u64::BITS as usize);

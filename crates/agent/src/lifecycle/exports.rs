@@ -56,6 +56,8 @@ pub fn hide_absent() {
         binary.imports().filter(is_falsely_bound).for_each(|import| unsafe { binary.rebind(&import, 0) });
         None::<()>
     });
+    #[cfg(feature = "heap")]
+    crate::features::heap::bypass_nested_wrappers(&exports);
     if is_musl {
         late_binding::wrap_new_under_musl();
     }
@@ -73,11 +75,18 @@ extern "C" fn __gmon_start__() {
         let is_caller = |binary: &Binary| binary.range().contains(&caller) && !binary.is_agent();
         let prepare = |binary: &Binary| {
             late_binding::wrap_new(binary, &exports);
+            pytorch::watch_tensors(binary);
             pytorch::Dependent::of(binary)
         };
         if let Some(dependent) = find_binary(|binary| is_caller(binary).then(|| prepare(binary))).flatten() {
             super::on_load();
             crate::sys::keeping_errno(|| dependent.on_load(caller));
+        }
+        // Constructors allocate, and most of them run before the agent's. libc's sets the environment.
+        #[cfg(feature = "heap")]
+        if crate::sys::Environment::current().get(taut_wire::control::ARENA_VARIABLE).is_some() {
+            super::on_load();
+            crate::sys::keeping_errno(|| crate::features::heap::on_binary_load(caller));
         }
     }
     pass_entry_to!(entered)

@@ -56,6 +56,8 @@ extern "C" fn on_load() {
             crate::features::causal::on_process_start();
             python::on_process_start();
             sampling::on_process_start();
+            #[cfg(feature = "heap")]
+            crate::features::heap::on_process_start();
             // SAFETY: this runs once, at the latest just before the process makes its second thread.
             unsafe { functions::on_process_start() };
         }

@@ -1,6 +1,7 @@
-//! The start and the end of a thread. Thread creation is wrapped so that each new thread starts its timer.
+//! The start and the end of a thread. Thread creation is wrapped so that each new thread knows its stack, and starts its timer.
 
 use crate::features::{annotations, pauses, sampling, wrappers};
+use crate::ring::arena;
 use crate::sys::loader::Next;
 use crate::sys::pthread::{CREATE_THREAD, Create, Routine};
 use crate::sys::{self, Stack, memory};
@@ -8,12 +9,17 @@ use crate::thread::{self, Thread};
 use core::ffi::{c_int, c_void};
 use core::ptr::null;
 use libc::{pthread_attr_t, pthread_t};
+use taut_wire::Features;
 use taut_wire::arch::PAGE_BYTES;
 
 struct ThreadStart {
     routine: Routine,
     argument: *mut c_void,
     stack_bytes: usize,
+}
+
+fn sends_own_stacks() -> bool {
+    sampling::has_timers() || arena::is_known_to_record(Features::HEAP)
 }
 
 #[unsafe(no_mangle)]
@@ -40,17 +46,17 @@ unsafe fn create_timed(
     routine: Routine,
     argument: *mut c_void,
 ) -> c_int {
-    let start = if sampling::has_timers() { memory::map_zeroed(size_of::<ThreadStart>()) } else { None };
+    let start = if sends_own_stacks() { memory::map_zeroed(size_of::<ThreadStart>()) } else { None };
     // SAFETY: the program's own call, passed on. `start` is fresh memory that `run_timed` takes over.
     unsafe {
         let Some(start) = start else { return create(handle, attributes, routine, argument) };
         start.cast().write(ThreadStart { routine, argument, stack_bytes: stack_bytes(attributes) });
-        sampling::install_handler();
+        sampling::has_timers().then(sampling::install_handler);
         let error = create(handle, attributes, run_timed, start.as_ptr());
         if error != 0 {
             memory::unmap(start.as_ptr(), size_of::<ThreadStart>());
         }
-        sampling::install_handler();
+        sampling::has_timers().then(sampling::install_handler);
         error
     }
 }
@@ -65,7 +71,7 @@ unsafe extern "C" fn thrd_create(handle: *mut pthread_t, routine: Routine, argum
     super::on_load();
     // SAFETY: the program's own call, passed on. glibc's two kinds of thread are the same.
     unsafe {
-        match sampling::has_timers() {
+        match sends_own_stacks() {
             true => THRD_ERROR * c_int::from(pthread_create(handle, null(), routine, argument) != 0),
             false => CREATE.get().map_or(THRD_ERROR, |create| create(handle, routine, argument)),
         }
@@ -94,7 +100,10 @@ unsafe extern "C" fn run_timed(start: *mut c_void) -> *mut c_void {
         // glibc puts the thread's descriptor, less than two pages, at the top of its stack.
         let top = libc::pthread_self() as usize;
         let stack = Stack::new((top + 2 * PAGE_BYTES).saturating_sub(stack_bytes)..top);
-        sys::keeping_errno(|| sampling::start_thread(stack));
+        stack.remember();
+        if sampling::has_timers() {
+            sys::keeping_errno(|| sampling::start_thread(stack));
+        }
         routine(argument)
     }
 }

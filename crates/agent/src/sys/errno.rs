@@ -12,6 +12,12 @@ pub fn as_libc_returns(result: i64) -> i64 {
     -1
 }
 
+#[cfg(feature = "heap")]
+pub fn errno() -> c_int {
+    // SAFETY: libc gives each thread a valid `errno` for its whole life.
+    unsafe { *libc::__errno_location() }
+}
+
 pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: libc gives each thread a valid `errno` for its whole life.
     unsafe {

@@ -17,14 +17,16 @@ mod text;
 mod time;
 
 pub use environment::Environment;
+#[cfg(feature = "heap")]
+pub use errno::errno;
 pub use errno::{as_libc_returns, keeping_errno};
 #[cfg(feature = "on-request")]
 pub use file::path_of;
 pub use file::{File, is_inaccessible, read_link};
 pub use once::Once;
 pub use process::{
-    at_exit, detect_pid_namespace, is_in_pid_namespace, is_own_process, limit, note_first_process,
-    note_new_process, note_pid_namespace, parent_pid, pid, thread_usage, tid,
+    at_exit, detect_pid_namespace, is_in_pid_namespace, is_own_process, note_first_process, note_new_process,
+    note_pid_namespace, parent_pid, pid, thread_usage, tid,
 };
 pub use stack::{Stack, is_on_signal_stack};
 pub use text::{Text, c_string, parse_decimal};

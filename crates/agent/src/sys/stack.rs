@@ -1,8 +1,8 @@
 //! The bounds of a thread's stack, and reading the frames on it.
 
-use super::seccomp;
 use super::syscall::syscall;
-use crate::arch::Interrupted;
+use super::{loader, process, seccomp};
+use crate::arch::{Interrupted, StackBottomSlot, StackTopSlot};
 use core::marker::PhantomData;
 use core::ops::Range;
 use core::ptr::null_mut;
@@ -25,6 +25,29 @@ impl Stack {
     /// Whenever this thread's stack pointer lies in `range`, the memory from there to the range's end is readable.
     pub unsafe fn new(range: Range<usize>) -> Self {
         Self { bottom: range.start, top: range.end, own_thread: PhantomData }
+    }
+
+    /// Call it on the process's first thread.
+    pub fn of_first_thread() -> Option<Self> {
+        // SAFETY: glibc alone has this variable, and points it at the top of the first thread's frames.
+        let top = unsafe { loader::function::<&usize>(libc::RTLD_DEFAULT, c"__libc_stack_end") }?;
+        let top = top.next_multiple_of(PAGE_BYTES);
+        let size = process::limit(libc::RLIMIT_STACK).unwrap_or(8 << 20).min(128 << 20) as usize;
+        // SAFETY: the kernel keeps other mappings this far from the first stack, which is mapped up to its top.
+        Some(unsafe { Self::new(top.saturating_sub(size)..top) })
+    }
+
+    /// Keeps the bounds for [`Self::remembered`], also in the child of a fork.
+    pub fn remember(self) {
+        // SAFETY: nothing reads through the slots, and the bounds are this thread's.
+        unsafe {
+            StackBottomSlot::set(self.bottom as _);
+            StackTopSlot::set(self.top as _);
+        }
+    }
+
+    pub fn remembered() -> Self {
+        Self { bottom: StackBottomSlot::get() as _, top: StackTopSlot::get() as _, own_thread: PhantomData }
     }
 
     /// Asks libc, which may allocate to find out. So a signal handler must not call this function.

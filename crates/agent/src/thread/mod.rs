@@ -12,6 +12,6 @@ pub use feature_storage::{FeatureState, Place};
 pub use names::Name;
 pub use state::{
     CurrentThread, Thread, claim_rings_ahead, current, current_if_safe, current_or_count_lost,
-    detach_for_good, existing, forget_parent, release, watch_exits,
+    detach_for_good, existing, forget_parent, release, watch_exits, with_any_state,
 };
 pub use trace_writer::TraceWriter;

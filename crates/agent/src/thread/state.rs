@@ -102,20 +102,42 @@ pub fn current_if_safe() -> Option<CurrentThread> {
     existing().filter(|thread| thread.trace.channel.slot().is_some()).or_else(|| is_safe().then(current)?)
 }
 
+/// Runs `write` with the thread's state. A thread that has given up its state at its end borrows one, since its last
+/// destructors free memory too.
+#[inline(always)]
+pub fn with_any_state(write: impl FnOnce(&Thread)) {
+    let own = existing();
+    let is_borrowed = own.is_none() && !EndedSlot::get().is_null();
+    let Some(thread) = own.or_else(|| if is_borrowed { take_state() } else { current_if_safe() }) else {
+        return count_lost_without_ring();
+    };
+    write(&thread);
+    if is_borrowed {
+        thread.trace.reset();
+        // SAFETY: this is the only handle.
+        unsafe { release(thread) };
+    }
+}
+
 #[cold]
 fn adopt() -> Option<CurrentThread> {
+    let (thread, key) = (take_state()?, EXIT_KEY.load(Ordering::Acquire));
+    if key != NO_KEY {
+        // SAFETY: the key exists. It was made early, so it is among libc's first keys, which need no allocation.
+        unsafe { libc::pthread_setspecific(key, thread.0.as_ptr().cast()) };
+    }
+    Some(thread)
+}
+
+#[cold]
+fn take_state() -> Option<CurrentThread> {
     (!IS_CLOSED.load(Ordering::Relaxed)).then_some(())?;
     let spare = SPARES.iter().find_map(|spare| NonNull::new(spare.swap(null_mut(), Ordering::Acquire)));
     let state = spare.or_else(map_state)?;
-    let key = EXIT_KEY.load(Ordering::Acquire);
-    // SAFETY: the state is valid, and this thread's alone until `detach`. The key exists. It was made early, so it
-    // is among libc's first keys, which need no allocation.
+    // SAFETY: the state is valid, and this thread's alone until `detach`.
     unsafe {
         state.as_ref().identity.install();
         StateSlot::set(state.as_ptr().cast());
-        if key != NO_KEY {
-            libc::pthread_setspecific(key, state.as_ptr().cast());
-        }
     }
     Some(CurrentThread(state))
 }

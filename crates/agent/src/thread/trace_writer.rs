@@ -93,6 +93,19 @@ impl TraceWriter {
         has_room
     }
 
+    /// For a frequent message that must not be dropped. It leaves the fast path open.
+    #[inline(always)]
+    pub fn send_or_count_lost(&self, fields: &impl Fields) {
+        if !self.channel.put_message_fast(fields) {
+            if self.exclusively(|| self.send(fields, &[], 0)) != Some(true) {
+                self.channel.count_lost();
+            }
+            if self.nonlocal_exit.get() == Ticks::ZERO {
+                self.enable_fast_path();
+            }
+        }
+    }
+
     /// Sends a message that is not worth waiting for the collector. Returns whether it was sent.
     #[inline(always)]
     pub fn send_without_waiting(&self, fields: &impl Fields) -> bool {

@@ -1,8 +1,10 @@
 //! What changed between two recordings, and whether chance could explain it.
 
 mod comparability;
+mod memory;
 
 pub use comparability::why_not_comparable;
+pub use memory::MemoryChange;
 
 use crate::call_tree::Measure;
 use crate::findings::Finding;
@@ -30,6 +32,7 @@ pub struct Comparison {
     pub step_seconds: Option<[f64; 2]>,
     /// The largest significant change comes first, and the changes within the noise come last.
     pub changes: Vec<Change>,
+    pub memory: Vec<MemoryChange>,
     pub warnings: Vec<String>,
 }
 
@@ -172,6 +175,7 @@ impl Comparison {
             new_findings: only_in(after, before),
             step_seconds: steps.map(|(before, after)| [before.median_seconds, after.median_seconds]),
             changes,
+            memory: memory::changes(&before.memory, &after.memory),
             warnings: comparability::warnings(before, after),
         }
     }

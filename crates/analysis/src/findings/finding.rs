@@ -21,6 +21,8 @@ pub enum Kind {
     Io,
     StartUp,
     Hang,
+    OutOfMemory,
+    MemoryGrowth,
 }
 
 /// What a gain is a share of.

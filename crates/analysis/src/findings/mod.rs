@@ -4,7 +4,7 @@
 //! |---|---|
 //! | [`run`], [`view`], [`critical`], [`load`] | What a rule sees |
 //! | [`finding`], [`tally`], [`model_tally`] | What it says |
-//! | [`rules`], [`hang`] | The diagnoses |
+//! | [`rules`], [`hang`], [`memory`] | The diagnoses |
 //! | [`gains`], [`ranking`] | Replaying their remedies, and choosing among them |
 //! | [`figures`] | What the first screen says beside them |
 
@@ -14,6 +14,7 @@ mod finding;
 mod gains;
 mod hang;
 mod load;
+mod memory;
 mod model_tally;
 mod ranking;
 mod rules;
@@ -24,9 +25,11 @@ mod view;
 pub use figures::{Efficiencies, Phase, Phases, Stage};
 pub use finding::{Finding, Kind, Scope};
 
+use crate::filter::Filter;
+use crate::memory::Usage;
 use crate::replay::{self, Error, Replay};
 use crate::sites::{Sites, StartUpKind};
-use crate::steps::{Source, Steps, survey};
+use crate::steps::{Source, Steps, Survey, survey};
 use critical::Critical;
 use figures::{MpiTimes, OwnCost, PhaseTimes, SlowStepTimes, StageTimes};
 use rules::{Rule, Totals, recompiling, start_up};
@@ -101,6 +104,37 @@ impl Diagnosis {
     pub fn of(recording: &Recording, window: Window, progress: Progress) -> Result<Self, Error> {
         let (window, bytes) = (replay::check(recording, window)?, recording.event_bytes().max(1) as f64);
         let found = survey(recording, window, &|read| progress(0.2 * read as f64 / bytes))?;
+        let usage = Usage::of(recording, &Filter { window, ..Filter::default() })?;
+        let growth = memory::growth(recording, &usage, found.steps.as_ref())?;
+        if let Some(death) = memory::out_of_memory(recording, &usage) {
+            let findings =
+                [death].into_iter().chain(growth.into_iter().map(|(finding, _)| finding)).collect();
+            return Ok(Self {
+                findings,
+                steps: found.steps.map(|steps| Steps { slow: None, ..steps }),
+                ..Self::default()
+            });
+        }
+        let mut diagnosis = Self::of_time(recording, window, found, progress)?;
+        for (finding, is_urgent) in growth.into_iter().rev() {
+            let hangs = diagnosis.findings.iter().take_while(|finding| finding.kind == Kind::Hang).count();
+            diagnosis.findings.insert(if is_urgent { hangs } else { diagnosis.findings.len() }, finding);
+        }
+        Ok(diagnosis)
+    }
+
+    /// All that can be said quickly of a recording of any size. None unless the run died for want of memory.
+    pub fn of_death(recording: &Recording) -> Option<Self> {
+        let death = memory::out_of_memory(recording, &Usage::of(recording, &Filter::default()).ok()?)?;
+        Some(Self { findings: vec![death], ..Self::default() })
+    }
+
+    fn of_time(
+        recording: &Recording,
+        window: Window,
+        found: Survey,
+        progress: Progress,
+    ) -> Result<Self, Error> {
         let (mut sites, mut diagnosis) = (Sites::default(), Self { steps: found.steps, ..Self::default() });
         if let Some(hang) = hang::find(recording, window, diagnosis.steps.as_ref(), &mut sites)? {
             let steps = diagnosis.steps.map(|steps| Steps { slow: None, ..steps });

@@ -10,7 +10,7 @@ mod survey;
 
 pub use server::Server;
 pub(crate) use server::paired_sockets;
-pub use survey::survey;
+pub use survey::{Survey, survey};
 
 use crate::{median, seconds};
 use serde::Serialize;
@@ -68,6 +68,9 @@ pub struct Steps {
     pub slow: Option<SlowSteps>,
     #[serde(skip)]
     pub(crate) window: Window,
+    /// How many steps lie in that window.
+    #[serde(skip)]
+    pub(crate) steady_count: u64,
     /// When the third step began. The first two may each compile a model.
     #[serde(skip)]
     pub(crate) third_start: Option<u64>,
@@ -130,6 +133,7 @@ impl Steps {
         Some(Self {
             slow,
             slow_stretches,
+            steady_count: (lengths.len() - first) as u64,
             third_start: Some(marks[2]),
             ..Self::even(counted_by, count as u64, window, usual)
         })
@@ -146,6 +150,7 @@ impl Steps {
             counted_by,
             slow,
             window,
+            steady_count: count,
             third_start,
             slow_stretches,
         }
@@ -154,7 +159,13 @@ impl Steps {
     /// Adds steps that were only counted.
     fn with_later(self, (count, last): (u64, u64)) -> Self {
         let window = Window { to: self.window.to.max(last), ..self.window };
-        Self { count: self.count + count, to_seconds: seconds(window.to), window, ..self }
+        Self {
+            count: self.count + count,
+            steady_count: self.steady_count + count,
+            to_seconds: seconds(window.to),
+            window,
+            ..self
+        }
     }
 
     pub(crate) fn length_ns(&self) -> u64 {

@@ -8,6 +8,7 @@ mod coverage;
 mod gpu;
 mod locks;
 mod meanings;
+mod memory;
 mod neural;
 mod ranks;
 mod sample_correction;
@@ -27,6 +28,7 @@ pub use gpu::energy::EnergyRow;
 pub use gpu::python_lines::GpuLineRow;
 pub use locks::{LockRow, LockThread};
 pub use meanings::ActivityRow;
+pub use memory::{GpuPeak, Memory, MemoryChart, PoolTable};
 pub use neural::{LayerBlock, LayerRow, OperatorRow, ShapeRow, layer_tree};
 pub use ranks::{Job, Matrix, MessageRow, RankRow};
 pub use sample_correction::{SampleBalance, SampleCorrections, clip_sample};
@@ -42,10 +44,12 @@ pub use unified_memory::{
 
 use crate::call_tree::CallTree;
 use crate::causal::{Curve, curves};
+use crate::ending::exit_of;
 use crate::error::Error;
 use crate::filter::Filter;
 use crate::findings::Diagnosis;
 use crate::job::{self, ClockRow};
+use crate::memory::Usage;
 use crate::replay::CriticalPath;
 use crate::seconds;
 use aggregates::Aggregates;
@@ -99,6 +103,7 @@ pub struct Summary {
     pub coverage: Vec<CoverageRow>,
     pub gpu_lines: Vec<GpuLineRow>,
     pub gpus: Vec<GpuRow>,
+    pub memory: Memory,
     pub gpu_counters: Vec<KernelCountersRow>,
     pub energy: Vec<EnergyRow>,
     pub cpu_events: Vec<EventRow>,
@@ -140,7 +145,11 @@ impl Summary {
             let aggregates = Aggregates::read(recording, filter, progress);
             (aggregates, waits.map(|waits| waits.join().expect("matching does not panic")).transpose())
         });
-        Ok(Self::new(recording, filter.window, aggregates?, waits?.unwrap_or_default()))
+        let (mut aggregates, usage) = (aggregates?, Usage::of(recording, filter)?);
+        aggregates.samples.add_memory(&usage, recording);
+        let is_whole_run = filter.processes.is_empty() && filter.fits_totals();
+        let memory = Memory::of(usage, recording, is_whole_run);
+        Ok(Self { memory, ..Self::new(recording, filter.window, aggregates, waits?.unwrap_or_default()) })
     }
 
     pub fn with_critical_path(self, critical_path: Option<CriticalPath>) -> Self {
@@ -175,7 +184,7 @@ impl Summary {
         let launch =
             catalogs().filter_map(|catalog| Some(catalog.processes.first()?.start)).min().unwrap_or(0);
         let wall_ns = window.clip(launch, recording.end()).map_or(0, |(from, to)| to.saturating_sub(from));
-        let exit = exit(recording);
+        let exit = exit_of(recording);
         let losses: Vec<_> = recording
             .losses()
             .into_iter()
@@ -232,6 +241,7 @@ impl Summary {
             coverage: coverage(recording),
             gpu_lines: samples.gpu_lines.finish(),
             gpus: gpus.finish(wall_ns),
+            memory: Memory::default(),
             metrics: counters.rows,
             causal: curves(&recording.experiments()),
             job,
@@ -243,17 +253,6 @@ impl Summary {
             tree: samples.tree,
         }
     }
-}
-
-/// How the program ended. A job ends as its first rank to fail does.
-fn exit(recording: &Recording) -> Option<Exit> {
-    let catalogs = || recording.parts.iter().map(|part| &part.catalog);
-    let outcomes_of_ranks = catalogs().filter_map(|catalog| catalog.own_rank.and(catalog.outcome.as_ref()));
-    let failure = outcomes_of_ranks
-        .filter(|outcome| ![Exit::Status(0), Exit::Unknown].contains(&outcome.exit))
-        .min_by_key(|outcome| outcome.end);
-    let has_ended = catalogs().all(|catalog| catalog.own_rank.is_none() || catalog.outcome.is_some());
-    failure.or(recording.parts[0].catalog.outcome.as_ref().filter(|_| has_ended)).map(|outcome| outcome.exit)
 }
 
 fn overhead(recording: &Recording) -> Option<Overhead> {

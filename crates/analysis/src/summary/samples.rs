@@ -6,13 +6,14 @@ use super::sample_correction::{SampleCorrections, clip_sample};
 use super::spread::{ByRank, Spread};
 use crate::call_tree::{CallTree, Function, FunctionId, Measure, NodeId, StackImporter};
 use crate::filter::Selection;
+use crate::memory::{Lines, Usage};
 use crate::system_code::{is_system_function, is_system_library};
 use crate::{add, seconds};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use taut_recording::{
-    Frame, GPU_METRIC, LocationId, MetricId, ProcessId, Sample, StackId, StackQuality, marker,
+    Frame, GPU_METRIC, LocationId, MetricId, ProcessId, Recording, Sample, StackId, StackQuality, marker,
 };
 
 #[derive(Debug, Serialize)]
@@ -168,11 +169,40 @@ impl Samples {
         }
     }
 
+    /// Adds the weights of the metrics of memory to the tree, and to the lines of the user's code.
+    pub fn add_memory(&mut self, usage: &Usage, recording: &Recording) {
+        let (weights, mut lines) = (Vec::from_iter(usage.weights()), Lines::default());
+        for of_part in weights.chunk_by(|a, b| a.0.part == b.0.part) {
+            let mut importer = StackImporter::new(&recording.parts[of_part[0].0.part as usize].catalog);
+            for (own, weights) in of_part {
+                let node = match own.site.stack {
+                    Some(stack) => importer.node(stack, &mut self.tree),
+                    None => self.tree.add_root(marker::UNKNOWN),
+                };
+                let number = lines.number(own.part, own.site, recording);
+                let line = &lines.all[number];
+                let mut sums = line.file.clone().map(|file| {
+                    self.lines.entry((file, line.line.unwrap_or(0), line.function.clone())).or_default()
+                });
+                for (measure, &weight) in Measure::OF_MEMORY.into_iter().zip(weights) {
+                    self.tree.add_weight(node, measure, weight);
+                    if let Some(sums) = &mut sums {
+                        sums.resize(sums.len().max(measure.0 + 1), 0);
+                        add(&mut sums[measure.0], weight);
+                    }
+                }
+            }
+        }
+    }
+
     pub fn functions(&self, ranks: &[u32]) -> Vec<FunctionRow> {
         let weights = self.tree.by_function();
         let row = |(id, function): (FunctionId, &Function)| {
             let of = |measure: Measure| weights[measure.0][id.0];
-            let events = self.tree.measures().filter(|&(measure, _)| !measure.is_time() && of(measure).1 > 0);
+            let events = self
+                .tree
+                .measures()
+                .filter(|&(measure, _)| !measure.is_time() && !measure.is_bytes() && of(measure).1 > 0);
             FunctionRow {
                 function: function.clone(),
                 ranks: self.by_rank.spread(id, ranks),
@@ -189,7 +219,14 @@ impl Samples {
         };
         // A GPU kernel is the leaf of the Python stack that launched it, and gets no row as a function.
         let is_code = |row: &FunctionRow| !row.function.module.is_empty() || row.gpu_seconds == 0.0;
-        let mut rows: Vec<_> = self.tree.functions().map(row).filter(is_code).collect();
+        let only_allocates = |id: FunctionId| {
+            let has = |is_bytes| {
+                self.tree.measures().any(|(own, _)| own.is_bytes() == is_bytes && weights[own.0][id.0].1 > 0)
+            };
+            has(true) && !has(false)
+        };
+        let mut rows: Vec<_> =
+            self.tree.functions().filter(|&(id, _)| !only_allocates(id)).map(row).filter(is_code).collect();
         rows.sort_by(|a, b| {
             let by_time =
                 b.self_seconds.total_cmp(&a.self_seconds).then(b.total_seconds.total_cmp(&a.total_seconds));

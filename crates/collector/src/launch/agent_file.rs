@@ -16,6 +16,9 @@ static CAUSAL_AGENT: &[u8] = include_bytes!(env!("TAUT_CAUSAL_AGENT_LIBRARY"));
 /// It also has the wrappers of the sources that are off by default.
 static ON_REQUEST_AGENT: &[u8] = include_bytes!(env!("TAUT_ON_REQUEST_AGENT_LIBRARY"));
 
+/// It has those and the wrappers of allocators.
+static HEAP_AGENT: &[u8] = include_bytes!(env!("TAUT_HEAP_AGENT_LIBRARY"));
+
 static ROCM_TOOL: &[u8] = include_bytes!(env!("TAUT_ROCM_TOOL_LIBRARY"));
 
 #[derive(Clone, Copy)]
@@ -23,6 +26,7 @@ pub enum AgentBuild {
     Plain,
     Causal,
     OnRequest,
+    Heap,
 }
 
 const FOLDER_VARIABLE: &str = "TAUT_CACHE_DIR";
@@ -34,6 +38,7 @@ pub fn agent_path(build: AgentBuild) -> Result<PathBuf, String> {
         AgentBuild::Plain => PLAIN_AGENT,
         AgentBuild::Causal => CAUSAL_AGENT,
         AgentBuild::OnRequest => ON_REQUEST_AGENT,
+        AgentBuild::Heap => HEAP_AGENT,
     };
     let folders = match path_variable(FOLDER_VARIABLE) {
         Some(chosen) => vec![chosen],

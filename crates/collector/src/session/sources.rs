@@ -6,7 +6,7 @@ use crate::launch::{AgentBuild, ProcessTree, agent_path};
 use crate::os::{host_name, tick_ns};
 use crate::registry::COMPONENTS;
 use crate::sources::perf::{EventChoice, Perf, Plan};
-use crate::sources::{agent, gpu, patch_server, perf, proc, python, sampling, span_measures, timers};
+use crate::sources::{agent, gpu, memory, patch_server, perf, proc, python, sampling, span_measures, timers};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -106,6 +106,7 @@ impl Sources {
             );
         }
         let build = match needs_on_request_agent(&config) {
+            _ if config.is_on(&memory::HEAP) => AgentBuild::Heap,
             true => AgentBuild::OnRequest,
             false if is_causal => AgentBuild::Causal,
             false => AgentBuild::Plain,

@@ -5,6 +5,7 @@ pub mod annotations;
 pub mod arguments;
 pub mod debug_info;
 pub mod gpu;
+pub mod memory;
 pub mod metrics;
 mod module_cache;
 pub mod patch_server;

@@ -3,7 +3,7 @@
 use super::{Contents, Error, Format, Request, Writer, cut};
 use crate::printable;
 use std::io::Write;
-use taut_analysis::{Filter, NodeId, Summary};
+use taut_analysis::{NodeId, Summary};
 
 pub const FORMAT: Format = Format {
     name: "folded",
@@ -17,15 +17,7 @@ fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
     if !request.cut.has(cut::SAMPLE) {
         return Err(Error::NoSamples);
     }
-    let catalogs = request.parts().map(|(_, part)| &part.catalog).filter(|_| !request.cut.ranks.is_empty());
-    let ranks =
-        catalogs.flat_map(|catalog| request.processes(catalog).filter_map(|process| catalog[process].rank));
-    let filter = Filter {
-        processes: ranks.map(|rank| format!("rank {rank}")).collect(),
-        threads: Vec::new(),
-        window: request.cut.window,
-    };
-    let tree = Summary::of(request.recording, &filter, request.progress)?.tree;
+    let tree = Summary::of(request.recording, &request.filter(), request.progress)?.tree;
     let measure = tree.measure(request.metric).map_err(taut_analysis::Error::from)?;
     let unit = if measure.is_time() { 1000 } else { 1 };
     // The format has no comments, but every reader passes over a stack of no weight.

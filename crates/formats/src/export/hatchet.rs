@@ -79,7 +79,8 @@ fn branch(
 }
 
 fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
-    let metric = request.metric.map(|name| stacks::chosen_metric(request, name)).transpose()?;
+    let known = Vec::from_iter(stacks::metrics(request).into_iter().map(|metric| &*metric.name));
+    let metric = request.metric.map(|name| stacks::chosen_metric(&known, name)).transpose()?;
     let mut metrics = request.parts().flat_map(|(_, part)| &part.catalog.metrics);
     let is_time = metrics.all(|own| Some(&*own.name) != metric || own.unit == "ns");
     // `--min-duration` applies to a whole branch here, and not to each span.

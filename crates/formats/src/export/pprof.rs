@@ -6,7 +6,8 @@ use flate2::write::GzEncoder;
 use prost::Message;
 use rustc_hash::FxHashMap;
 use std::io::Write;
-use taut_recording::{Catalog, Frame, LocationId, ModuleId, ThreadId};
+use taut_analysis::memory::METRICS;
+use taut_recording::{Catalog, Frame, LocationId, ModuleId, ProcessId, ThreadId};
 
 pub const FORMAT: Format = Format {
     name: "pprof",
@@ -80,19 +81,29 @@ struct Builder {
 fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
     let (mut builder, mut metrics) = (Builder::default(), Vec::<&str>::new());
     builder.string("");
-    for metric in request.parts().flat_map(|(_, part)| &part.catalog.metrics) {
-        if !metrics.contains(&&*metric.name) {
-            metrics.push(&metric.name);
-            let (name, unit) = (
-                builder.string(&metric.name),
-                builder.string(if metric.unit == "ns" { "nanoseconds" } else { "count" }),
-            );
-            builder.profile.sample_type.push(ValueType { name, unit });
-        }
+    let usage = request.memory()?;
+    let memory = Vec::from_iter(usage.weights());
+    let has_weight = |&place: &usize| memory.iter().any(|(_, weights)| weights[place] > 0);
+    let (of_samples, of_memory) =
+        (stacks::metrics(request), Vec::from_iter((0..METRICS.len()).filter(has_weight)));
+    let types =
+        of_samples.iter().map(|own| (&*own.name, if own.unit == "ns" { "nanoseconds" } else { "count" }));
+    for (name, unit) in types.chain(of_memory.iter().map(|&place| (METRICS[place], "bytes"))) {
+        metrics.push(name);
+        let (name, unit) = (builder.string(name), builder.string(unit));
+        builder.profile.sample_type.push(ValueType { name, unit });
     }
-    for (_, part) in request.parts() {
+    for (index, part) in request.parts() {
         let catalog = &part.catalog;
         builder.locations.clear();
+        for (own, weights) in memory.iter().filter(|(own, _)| own.part == index) {
+            let bytes = of_memory.iter().map(|&place| weights[place].min(i64::MAX as u64));
+            let value = std::iter::repeat_n(0, of_samples.len()).chain(bytes).collect();
+            let locations = own.site.stack.into_iter().flat_map(|stack| catalog.unwind(stack));
+            let location_id = locations.map(|location| builder.location(location, catalog)).collect();
+            let label = builder.labels(own.site.process, None, catalog);
+            builder.profile.sample.push(Sample { location_id, value, label });
+        }
         for ((thread, stack, metric), (weight, _)) in stacks::weights(request, part)? {
             let value = metrics
                 .iter()
@@ -100,7 +111,7 @@ fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
                 .collect();
             let location_id =
                 catalog.unwind(stack).map(|location| builder.location(location, catalog)).collect();
-            let label = builder.labels(thread, catalog);
+            let label = builder.labels(catalog[thread].process, Some(thread), catalog);
             builder.profile.sample.push(Sample { location_id, value, label });
         }
     }
@@ -109,7 +120,8 @@ fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
     }
     let profile = Profile {
         comment: request.caveats().iter().map(|caveat| builder.string(caveat)).collect(),
-        default_sample_type: builder.string(stacks::chosen_metric(request, request.metric.unwrap_or("cpu"))?),
+        default_sample_type: builder
+            .string(stacks::chosen_metric(&metrics, request.metric.unwrap_or("cpu"))?),
         time_nanos: request.recording.parts[0].catalog.run.start.realtime + request.cut.window.from,
         duration_nanos: request.recording.end().min(request.cut.window.to) - request.cut.window.from,
         ..builder.profile
@@ -127,12 +139,15 @@ impl Builder {
         })
     }
 
-    fn labels(&mut self, thread: ThreadId, catalog: &Catalog) -> Vec<Label> {
-        let (thread, process) = (&catalog[thread], &catalog[catalog[thread].process]);
-        let numbers = [("pid", Some(process.pid)), ("tid", Some(thread.tid)), ("rank", process.rank)];
+    fn labels(&mut self, process: ProcessId, thread: Option<ThreadId>, catalog: &Catalog) -> Vec<Label> {
+        let (thread, process) = (thread.map(|thread| &catalog[thread]), &catalog[process]);
+        let numbers =
+            [("pid", Some(process.pid)), ("tid", thread.map(|thread| thread.tid)), ("rank", process.rank)];
         let labels = numbers.into_iter().filter_map(|(key, number)| Some((key, number?.to_string())));
-        let name =
-            thread.name.map(|name| ("thread", catalog[name].to_owned())).filter(|(_, name)| !name.is_empty());
+        let name = thread
+            .and_then(|thread| thread.name)
+            .map(|name| ("thread", catalog[name].to_owned()))
+            .filter(|(_, name)| !name.is_empty());
         labels
             .chain(name)
             .map(|(key, text)| Label { key: self.string(key), text: self.string(&text) })

@@ -3,6 +3,8 @@
 use super::cut::{COUNTER, Cut, MESSAGE, SAMPLE, STATE};
 use super::error::Error;
 use rustc_hash::FxHashMap;
+use taut_analysis::Filter;
+use taut_analysis::memory::Usage;
 use taut_analysis::summary::{SampleBalance, SampleCorrections, clip_sample};
 use taut_recording::{
     Catalog, Category, Event, Part, ProcessId, Progress, Recording, Sample, State, Transfer, Window,
@@ -77,6 +79,23 @@ impl<'a> Request<'a> {
         (0..catalog.processes.len() as u32)
             .map(ProcessId)
             .filter(|&process| self.cut.has_process(process, catalog))
+    }
+
+    /// The cut's ranks and window, for an analysis.
+    pub(crate) fn filter(&self) -> Filter {
+        let catalogs = self.parts().map(|(_, part)| &part.catalog).filter(|_| !self.cut.ranks.is_empty());
+        let ranks =
+            catalogs.flat_map(|catalog| self.processes(catalog).filter_map(|process| catalog[process].rank));
+        Filter {
+            processes: ranks.map(|rank| format!("rank {rank}")).collect(),
+            threads: Vec::new(),
+            window: self.cut.window,
+        }
+    }
+
+    /// Memory by stack goes with the samples.
+    pub(crate) fn memory(&self) -> Result<Usage, Error> {
+        Ok(if self.cut.has(SAMPLE) { Usage::of(self.recording, &self.filter())? } else { Usage::default() })
     }
 
     pub(crate) fn needs_timeline(&self) -> Result<(), Error> {

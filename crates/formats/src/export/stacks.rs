@@ -3,7 +3,7 @@
 use super::{Error, Request};
 use rustc_hash::FxHashMap;
 use taut_analysis::NoMatch;
-use taut_recording::{Catalog, Event, Frame, MetricId, Part, StackId, ThreadId};
+use taut_recording::{Catalog, Event, Frame, Metric, MetricId, Part, StackId, ThreadId};
 
 /// For each thread, stack and metric: the weight, and the number of samples.
 pub type Weights = Vec<((ThreadId, StackId, MetricId), (u64, u64))>;
@@ -57,12 +57,17 @@ pub fn frames(stack: StackId, catalog: &Catalog) -> impl Iterator<Item = (&Frame
     })
 }
 
-/// The name of the `wanted` metric, as the recording spells it.
-pub fn chosen_metric<'a>(request: &Request<'a>, wanted: &str) -> Result<&'a str, Error> {
-    let mut known = Vec::new();
+/// The metrics of samples, each name once.
+pub fn metrics<'a>(request: &Request<'a>) -> Vec<&'a Metric> {
+    let mut known = Vec::<&Metric>::new();
     for metric in request.parts().flat_map(|(_, part)| &part.catalog.metrics) {
-        known.extend((!known.contains(&&*metric.name)).then_some(&*metric.name));
+        known.extend(known.iter().all(|own| own.name != metric.name).then_some(metric));
     }
+    known
+}
+
+/// The name of the `wanted` metric, as the recording spells it.
+pub fn chosen_metric<'a>(known: &[&'a str], wanted: &str) -> Result<&'a str, Error> {
     let missing = || {
         taut_analysis::Error::from(NoMatch::Metric { name: wanted.into(), known: known.join(", ") }).into()
     };

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use taut_recording::{StackId, StackQuality};
 use taut_symbols::{FileOffset, Registers};
 use taut_wire::maps;
-use taut_wire::record::{PauseRequest, PythonRoot, ReturnSite, Stubs};
+use taut_wire::record::{Block, Freed, PauseRequest, PythonRoot, ReturnSite, Stubs};
 
 pub struct Observation {
     pub time: u64,
@@ -129,9 +129,7 @@ pub enum Observed {
     WindowEdge {
         closes: bool,
     },
-    Freed {
-        address: u64,
-    },
+    Freed(Freed),
 }
 
 pub struct AttachedProcess {
@@ -161,7 +159,7 @@ pub struct SchedStat {
 #[derive(Clone, Copy)]
 pub enum MemoryEvent {
     Fault { address: u64, count: u64 },
-    Allocation { address: u64, bytes: u64 },
+    Allocation(Block),
 }
 
 /// Executable memory.

@@ -67,19 +67,12 @@ impl ProcessRingDecoder {
                         Observed::Sampled(Box::new(StackSample { event, weight, in_kernel, ..own })),
                     );
                 }
-                Record::Message(
-                    Message::Allocated(Allocated { tid, time, address, bytes, registers }),
-                    stack,
-                ) => {
-                    let (memory_event, own) = (
-                        Some(MemoryEvent::Allocation { address, bytes }),
-                        self.own_sample(batch.slot, registers, stack),
-                    );
+                Record::Message(Message::Allocated(Allocated { tid, time, block, registers }), stack) => {
+                    let (memory_event, own) =
+                        (Some(MemoryEvent::Allocation(block)), self.own_sample(batch.slot, registers, stack));
                     push(time, tid, Observed::Sampled(Box::new(StackSample { memory_event, ..own })));
                 }
-                Record::Message(Message::Freed(freed), _) => {
-                    push(freed.time, pid, Observed::Freed { address: freed.address })
-                }
+                Record::Message(Message::Freed(freed), _) => push(freed.time, pid, Observed::Freed(freed)),
                 Record::Message(Message::Maps(piece), text) => {
                     let (begun, listing) = self.partial_maps.entry(batch.slot).or_default();
                     if std::mem::replace(begun, piece.time) != piece.time || listing.len() > MAX_MAPS_BYTES {

@@ -6,6 +6,7 @@ use taut_recording::{
     ADDRESS_ATTRIBUTE, BYTES_ATTRIBUTE, Category, Clock, Detail, EventEncoder, Mark, ProcessId,
     STACK_ATTRIBUTE, StackId, Track, TrackId, TrackKind, paging,
 };
+use taut_wire::record::{Block, allocation};
 
 /// Of one process.
 #[derive(Default)]
@@ -17,7 +18,7 @@ pub struct MemoryEventWriter {
 impl MemoryEventWriter {
     /// Its stack may have to wait for a listing of the code, so it is written later.
     pub fn expect(&mut self, memory_event: MemoryEvent) {
-        if let MemoryEvent::Allocation { address, .. } = memory_event {
+        if let MemoryEvent::Allocation(Block { kind: allocation::MANAGED, address, .. }) = memory_event {
             self.living.insert(address);
         }
     }
@@ -34,7 +35,7 @@ impl MemoryEventWriter {
             MemoryEvent::Fault { address, count } => {
                 (("sampled host fault", Category::PageFault), address, (paging::COUNT, count))
             }
-            MemoryEvent::Allocation { address, bytes } => {
+            MemoryEvent::Allocation(Block { address, bytes, .. }) => {
                 ((paging::ALLOCATION, Category::Paging), address, (BYTES_ATTRIBUTE, bytes))
             }
         };

@@ -35,7 +35,7 @@ pub struct Process {
     pub parent: Option<ProcessId>,
     /// The kernel took its perf events away at an `exec`, or killed it just then. Polling it will tell which.
     pub may_be_detached: bool,
-    image_start: u64,
+    pub image_start: u64,
     threads_made: u32,
     pub name: String,
 }

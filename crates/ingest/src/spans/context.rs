@@ -7,6 +7,7 @@ use super::ranges::Ranges;
 use crate::joins::gpu::{Devices, GpuJoin};
 use crate::joins::messages::Transfers;
 use crate::joins::openmp::BarrierJoin;
+use crate::memory::MemoryTracker;
 use crate::process::{PauseIntervals, RingOwner, Tasks};
 use crate::settings::Settings;
 use crate::stacks::PythonLocations;
@@ -126,6 +127,7 @@ pub struct Context<'a> {
     pub tables: &'a mut Tables,
     pub tasks: &'a Tasks,
     pub python: &'a mut PythonLocations,
+    pub memory: &'a mut MemoryTracker,
     pub calibration: TscCalibration,
     pub encoder: &'a mut EventEncoder,
 }

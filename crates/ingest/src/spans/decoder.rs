@@ -49,6 +49,7 @@ impl Shared {
             tables: &mut self.tables,
             tasks: &tracker.tasks,
             python: &mut tracker.stacks.python,
+            memory: &mut tracker.memory,
             calibration: tracker.calibration,
             encoder,
         }

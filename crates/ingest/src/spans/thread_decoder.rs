@@ -35,6 +35,7 @@ pub struct ThreadDecoder {
     /// By slot, once its code has been called: its name, or none if the filters leave it out.
     python_names: Vec<Option<Option<StringId>>>,
     calling_stacks: CallingStacks,
+    last_stack: Option<StackId>,
     wrapped: WrappedCalls,
     torch: TorchCalls,
 
@@ -45,7 +46,7 @@ pub struct ThreadDecoder {
     latest: Ticks,
     /// For the event that follows.
     correlation: Option<Word>,
-    has_forward_stack: bool,
+    has_same_stack: bool,
     measures: Option<[u64; measure::COUNT]>,
 }
 
@@ -59,7 +60,8 @@ impl Default for ThreadDecoder {
             calling_stacks: CallingStacks::default(),
             wrapped: WrappedCalls::default(),
             torch: TorchCalls::default(),
-            has_forward_stack: false,
+            has_same_stack: false,
+            last_stack: None,
             open,
             cache,
             launches,
@@ -221,7 +223,7 @@ impl ThreadDecoder {
                 self.end(word.family(), ticks, context)?
             }
             Tag::Sequence => self.torch.sequence = Some(Sequence::of(word)),
-            Tag::PythonAgain => self.has_forward_stack = true,
+            Tag::PythonAgain => self.has_same_stack = true,
             Tag::Count => self.count(word, context)?,
             Tag::Mark | Tag::Progress => {
                 let category = if tag == Tag::Mark { Category::Region } else { Category::Progress };
@@ -294,20 +296,34 @@ impl ThreadDecoder {
     }
 
     fn sent_stack(&mut self, context: &mut Context) -> Option<StackId> {
-        self.calling_stacks.stack(self.python.take_stack(), context.python, context.encoder)
+        if std::mem::take(&mut self.has_same_stack) {
+            return self.last_stack;
+        }
+        let stack = self.calling_stacks.stack(self.python.take_stack(), context.python, context.encoder);
+        stack.inspect(|&stack| self.last_stack = Some(stack))
     }
 
     /// The backward pass goes by the stack of its forward operator, whatever Python runs meanwhile.
     fn launching_stack(&mut self, context: &mut Context) -> Option<StackId> {
-        let own = if std::mem::take(&mut self.has_forward_stack) {
-            self.torch.forward_stack
-        } else {
-            self.sent_stack(context)
-        };
+        let own = self.sent_stack(context);
         self.torch
             .backward_stack()
             .map(|forward| context.python.backward_of(forward, context.encoder))
             .or(own)
+    }
+
+    fn note_tensor(&mut self, tensor: record::TorchTensor, context: &mut Context) {
+        let (mut stack, mut layer) = (None, None);
+        if tensor.bytes > 0 {
+            stack = self.launching_stack(context);
+            layer = self
+                .open
+                .labels()
+                .filter(|label| label.category == Category::Layer)
+                .last()
+                .map(|label| label.name);
+        }
+        context.memory.add_tensor(context.owner.identity.process, tensor, stack, layer);
     }
 
     fn note_sequence(&mut self, sequence: Sequence, start: Ticks, context: &mut Context) -> Option<()> {
@@ -321,8 +337,13 @@ impl ThreadDecoder {
                 context.encoder,
             );
         }
-        self.torch.forward_stack = self.sent_stack(context);
-        self.torch.on_forward(sequence, &self.open, &mut context.image.origins, &context.tables.torch);
+        let stack = self.sent_stack(context);
+        self.torch.on_forward(
+            (sequence, stack),
+            &self.open,
+            &mut context.image.origins,
+            &context.tables.torch,
+        );
         Some(())
     }
 
@@ -402,6 +423,7 @@ impl ThreadDecoder {
                 self.torch.define(name, text, &mut context.tables.torch, context.encoder)?
             }
             Message::TorchInputs(inputs) => self.torch.set_inputs(inputs, text),
+            Message::TorchTensor(tensor) => self.note_tensor(tensor, context),
             Message::GpuGraphNode(node) => self.launches.add_graph_node(node, &self.open, context),
             Message::SyncCall(call) => wakeups::decode(call, context),
             Message::Measures(measures) => self.measures = Some(measures.values),

@@ -9,7 +9,7 @@ use super::python_runtime::PythonRuntime;
 use super::sampled_stack::SampledStack;
 use super::walk::{NativeFrame, WalkEnd, Walker};
 use super::{interleave, python_discovery};
-use crate::input::{Mapping, PythonStep, StackSample};
+use crate::input::{Mapping, MemoryEvent, PythonStep, StackSample};
 use crate::settings::Settings;
 use crate::time::MILLISECOND;
 use rustc_hash::FxHashMap;
@@ -33,6 +33,8 @@ pub struct Walk {
     pub leaf: Option<LocationId>,
     pub quality: StackQuality,
     pub met_unknown_code: bool,
+    /// It passes through PyTorch's caching allocator.
+    pub is_for_tensors: bool,
 }
 
 impl Walk {
@@ -196,7 +198,11 @@ impl Stacks {
                 leaf: None,
                 quality: StackQuality::Absent,
                 met_unknown_code: ending.met_unknown_code,
+                is_for_tensors: false,
             };
+        }
+        if matches!(sample.memory_event, Some(MemoryEvent::Allocation(_))) {
+            self.frames.retain(|frame| frame.role != Role::Wrapper);
         }
         let late = self
             .reads_python_from_outside
@@ -273,6 +279,7 @@ impl Stacks {
             leaf: Some(self.frames[0].location),
             quality,
             met_unknown_code: ending.met_unknown_code,
+            is_for_tensors: self.frames.iter().any(|frame| frame.role == Role::TensorAllocator),
         }
     }
 

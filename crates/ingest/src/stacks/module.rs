@@ -13,8 +13,13 @@ use taut_recording::{
 };
 use taut_symbols::{Binary, Rule, SymbolTable, UnwindTable, is_spin_loop};
 
-const WRAPPING_MODULES: [&str; 2] =
-    ["taut_agent::features::wrappers::", "taut_agent::features::pytorch::layers::"];
+const WRAPPING_MODULES: [&str; 5] = [
+    "taut_agent::features::wrappers::",
+    "taut_agent::features::allocations::",
+    "taut_agent::features::heap::",
+    "taut_agent::features::gpu::memory::",
+    "taut_agent::features::pytorch::layers::",
+];
 
 /// Go's stacks start in these, though its unwind tables do not say so.
 const GO_ROOTS: [&str; 5] =
@@ -68,11 +73,15 @@ pub enum Role {
     Wrapper,
     /// `select` or `poll`, which only sleep if their first argument is zero.
     Poll,
+    /// In the library of PyTorch's caching allocator.
+    TensorAllocator,
 }
 
 impl Role {
-    fn of(function: &str) -> Self {
-        if WRAPPING_MODULES.iter().any(|module| function.trim_start_matches('<').starts_with(module)) {
+    fn of(function: &str, binary: &Path) -> Self {
+        if binary.ends_with("libc10_cuda.so") || binary.ends_with("libc10_hip.so") {
+            Self::TensorAllocator
+        } else if WRAPPING_MODULES.iter().any(|module| function.trim_start_matches('<').starts_with(module)) {
             Self::Wrapper
         } else if ["select", "pselect", "poll", "ppoll"].contains(&function.trim_start_matches('_')) {
             Self::Poll
@@ -186,7 +195,7 @@ impl Module {
                 has_symbol: name.is_ok(),
             });
         }
-        Site { location, rule, role: Role::of(text) }
+        Site { location, rule, role: Role::of(text, &self.path) }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The starts and ends of threads and processes, and which of them perf events follow.
 
 use super::ProcessTracker;
+use crate::memory::MemoryChange;
 use crate::process::{PauseCause, Process};
 use crate::settings::{SchedulerSource, Settings};
 use std::collections::BTreeSet;
@@ -147,6 +148,7 @@ impl ProcessTracker {
         self.sample_writer().write_deferred(pid, encoder);
         let process = self.tasks.process(pid, None, time, encoder).id;
         self.pause_or_resume(PauseCause::Exec(process), time, encoder);
+        self.memory.add(time, process, MemoryChange::ImageEnd);
         let others = self.tasks.exec(pid, time, encoder);
         let thread = self.tasks.thread(pid, pid, time, encoder);
         thread.own_events = 0;
@@ -196,6 +198,7 @@ impl ProcessTracker {
         let last = self.scheduler.close_thread(&mut self.tasks, tid, time, cpu_ns, encoder);
         let Some(process) = self.tasks.end_thread(tid, time, encoder) else { return };
         self.stacks.python.backward_callers.remove(&pid);
+        self.memory.add(time, process.id, MemoryChange::ImageEnd);
         self.pause_or_resume(PauseCause::Exit(process.id), time, encoder);
         if let Some(last) = last {
             self.scheduler.begin_exit(pid, &process, last, time);

@@ -7,6 +7,7 @@ mod start;
 pub use queries::ProcRequests;
 
 use crate::input::{Observation, Observed, PerfRing, RunEnd};
+use crate::memory::{MemoryChange, MemoryTracker};
 use crate::process::{PauseCause, PauseController, Tasks};
 use crate::samples::{SampleState, SampleWriter};
 use crate::schedule::Scheduler;
@@ -22,6 +23,7 @@ pub struct ProcessTracker {
     pub tasks: Tasks,
     pub stacks: Stacks,
     pub calibration: TscCalibration,
+    pub(crate) memory: MemoryTracker,
     scheduler: Scheduler,
     samples: SampleState,
     lifecycle: Lifecycle,
@@ -41,6 +43,7 @@ impl ProcessTracker {
             tasks: Tasks::new(settings.expects_agent, pauses),
             stacks,
             calibration: TscCalibration { start, latest: start },
+            memory: MemoryTracker::new(start.monotonic),
             scheduler: Scheduler::new(settings, MarkerStacks { kernel, unsampled, unknown }),
             samples: SampleState::new(settings),
             lifecycle: Lifecycle::new(settings),
@@ -69,6 +72,14 @@ impl ProcessTracker {
         self.scheduler.checkpoint(&mut self.tasks, self.watermark, encoder);
     }
 
+    /// All rings have been decoded up to `horizon`. But an allocation may still be waiting for a listing of its code.
+    pub(crate) fn advance_memory(&mut self, horizon: u64, encoder: &mut EventEncoder) {
+        let deferred = self.tasks.processes.values().flat_map(|process| &process.deferred);
+        let waiting =
+            deferred.filter(|own| own.sample.memory_event.is_some()).map(|own| own.time.saturating_sub(1));
+        self.memory.advance(waiting.fold(horizon, u64::min), self.calibration, encoder);
+    }
+
     pub(crate) fn open_waits(&self) -> impl Iterator<Item = Event> {
         self.scheduler.open_waits(&self.tasks, self.watermark)
     }
@@ -85,8 +96,8 @@ impl ProcessTracker {
     }
 
     fn sample_writer(&mut self) -> SampleWriter<'_> {
-        let Self { samples: state, tasks, stacks, scheduler, .. } = self;
-        SampleWriter { state, tasks, stacks, scheduler }
+        let Self { samples: state, tasks, stacks, scheduler, memory, .. } = self;
+        SampleWriter { state, tasks, stacks, scheduler, memory }
     }
 
     fn pause_or_resume(&mut self, cause: PauseCause, time: u64, encoder: &mut EventEncoder) {
@@ -182,9 +193,10 @@ impl ProcessTracker {
                 self.sample_writer().take_burst_sample(pid, tid, time, &sample, encoder)
             }
             Observed::SampleSkipped => scheduler.skip_sample(tasks, tid, time, encoder),
-            Observed::Freed { address } => {
-                let process = tasks.process(pid, None, time, encoder);
-                process.memory_events.free(process.id, time, address, encoder);
+            Observed::Freed(freed) => {
+                let Some(process) = tasks.processes.get_mut(&pid) else { return };
+                process.memory_events.free(process.id, time, freed.address, encoder);
+                self.memory.add(time, process.id, MemoryChange::Freed(freed));
             }
 
             Observed::Mapped(mapping) => {

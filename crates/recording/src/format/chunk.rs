@@ -41,6 +41,7 @@ pub enum ChunkKind {
     TalliedSpans,
     Transfers,
     SyncCalls,
+    Memory,
 }
 
 /// The earliest and latest time in a chunk. Empty when reversed.

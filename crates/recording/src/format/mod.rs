@@ -3,6 +3,7 @@
 pub mod chunk;
 pub mod chunk_reader;
 pub mod events;
+pub mod memory;
 pub mod part_header;
 pub mod sync_calls;
 pub mod transfers;

@@ -10,6 +10,7 @@ use super::experiment::Experiment;
 use super::gpu::{CountedKernel, Device, Energy, GpuCounter};
 use super::ids::*;
 use super::long_wait::Awaited;
+use super::memory::{MemoryLimit, MemorySite};
 use super::neural::{Layer, Shapes};
 use super::sync_call::SocketEnd;
 use super::transfer::{Communicator, Route};
@@ -37,7 +38,7 @@ macro_rules! entities {
 entities!(
     String StringId, Process ProcessId, Thread ThreadId, Device DeviceId, Track TrackId, Module ModuleId,
     Location LocationId, Stack StackId, Scope ScopeId, Metric MetricId, Series SeriesId, Call CallId,
-    Communicator CommunicatorId, Route RouteId, GpuCounter GpuCounterId
+    Communicator CommunicatorId, Route RouteId, GpuCounter GpuCounterId, MemorySite MemorySiteId
 );
 
 /// Times are `CLOCK_MONOTONIC` in nanoseconds.
@@ -174,6 +175,16 @@ pub enum Definition {
     Listens(ProcessId),
     Layer(Layer),
     Shapes(Shapes),
+    MemorySite(MemorySite),
+    MemoryLimit {
+        limit: MemoryLimit,
+        bytes: u64,
+    },
+    /// Since the collector last looked, the kernel has killed a process of the job's control group for want of memory.
+    /// With no such group, the process may be any on the host.
+    OutOfMemoryKill {
+        time: u64,
+    },
 }
 
 impl Definition {

@@ -31,7 +31,7 @@ macro_rules! ids {
 
 ids!(
     0 StringId, 1 ProcessId, 2 ThreadId, 3 DeviceId, 4 TrackId, 5 ModuleId, 6 LocationId, 7 StackId, 8 ScopeId,
-    9 MetricId, 10 SeriesId, 11 CallId, 12 CommunicatorId, 13 RouteId, 14 GpuCounterId
+    9 MetricId, 10 SeriesId, 11 CallId, 12 CommunicatorId, 13 RouteId, 14 GpuCounterId, 15 MemorySiteId
 );
 
 impl MetricId {

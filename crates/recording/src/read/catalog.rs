@@ -56,6 +56,9 @@ pub struct Catalog {
     pub open_receives: BTreeMap<ProcessId, Vec<Route>>,
     pub layers: Vec<Layer>,
     pub shapes: Vec<Shapes>,
+    pub memory_sites: Vec<MemorySite>,
+    pub memory_limits: BTreeMap<MemoryLimit, u64>,
+    pub out_of_memory_kills: Vec<u64>,
     pub warnings: Vec<String>,
     /// Events lost, by cause.
     pub losses: BTreeMap<String, u64>,
@@ -118,7 +121,8 @@ tables!(
     StringId strings str, ProcessId processes ProcessInfo, ThreadId threads ThreadInfo, DeviceId devices Device,
     TrackId tracks Track, ModuleId modules Module, LocationId locations Location, StackId stacks Stack,
     ScopeId scopes Scope, MetricId metrics Metric, SeriesId series Series, CallId calls (Call, Totals),
-    CommunicatorId communicators Communicator, RouteId routes Route, GpuCounterId gpu_counters GpuCounter
+    CommunicatorId communicators Communicator, RouteId routes Route, GpuCounterId gpu_counters GpuCounter,
+    MemorySiteId memory_sites MemorySite
 );
 
 impl Module {
@@ -344,6 +348,17 @@ impl Catalog {
                 own.drain(..own.len().saturating_sub(KEPT_LONG_WAITS));
                 own.push((time, awaited));
             }
+            Definition::MemorySite(site) => {
+                self.check(site.process).and(self.check_all(site.stack)).and(self.check_all(site.layer))?;
+                self.memory_sites.push(site);
+            }
+            Definition::MemoryLimit { limit, bytes } => {
+                if let MemoryLimit::AddressSpace(process) | MemoryLimit::Gpu(process, _) = limit {
+                    self.check(process)?;
+                }
+                self.memory_limits.insert(limit, bytes);
+            }
+            Definition::OutOfMemoryKill { time } => self.out_of_memory_kills.push(self.at(time)),
             Definition::Listens(process) => _ = self.listeners.insert(self.check(process)?),
             Definition::Layer(layer) => {
                 self.check_all([layer.name, layer.class, layer.model])?;
@@ -403,6 +418,7 @@ impl Catalog {
             [&mut totals.first_start, &mut totals.last_end].into_iter().for_each(&mut apply);
         }
         self.long_waits.values_mut().flatten().for_each(|(time, _)| apply(time));
+        self.out_of_memory_kills.iter_mut().for_each(&mut apply);
         for experiment in &mut self.experiments {
             [&mut experiment.start, &mut experiment.end].into_iter().for_each(&mut apply);
         }
@@ -430,6 +446,14 @@ impl Catalog {
     pub(crate) fn place_sync_call(&self, call: SyncCall) -> Option<SyncCall> {
         let [start, end] = [call.start, call.end].map(|ticks| self.timeline.place(Clock::Ticks, ticks));
         Some(SyncCall { track: self.check(call.track)?, start, end: end.max(start), ..call })
+    }
+
+    pub(crate) fn place_snapshot(&self, snapshot: MemorySnapshot) -> Option<MemorySnapshot> {
+        self.check_all(snapshot.levels.iter().map(|level| level.site))?;
+        if let SnapshotCause::Failure { site, .. } = snapshot.cause {
+            self.check(site)?;
+        }
+        Some(MemorySnapshot { time: self.at(snapshot.time), ..snapshot })
     }
 
     pub(crate) fn lose(&mut self, cause: String, count: u64) {

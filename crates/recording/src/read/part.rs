@@ -8,8 +8,8 @@ use crate::format::chunk::{ChunkKind, Extent, FILE_HEADER_BYTES, Header};
 use crate::format::chunk_reader::{ChunkReader, LocatedChunk};
 use crate::format::events::{ChunkDecoder, blank_event};
 use crate::format::part_header::PartHeader;
-use crate::format::sync_calls;
-use crate::model::{Clock, Definition, Event, SyncCall};
+use crate::format::{memory, sync_calls};
+use crate::model::{Clock, Definition, Event, MemorySnapshot, SyncCall};
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
@@ -51,6 +51,7 @@ pub struct Part {
     chunks: Vec<LocatedChunk>,
     pub(crate) transfer_chunks: Vec<LocatedChunk>,
     sync_chunks: Vec<LocatedChunk>,
+    memory_chunks: Vec<LocatedChunk>,
 }
 
 impl Part {
@@ -117,6 +118,18 @@ impl Part {
                 let call = call.and_then(|call| self.catalog.place_sync_call(call)).ok_or_else(malformed)?;
                 window.clip(call.start, call.end).inspect(|_| visit(call));
             }
+        }
+        Ok(())
+    }
+
+    /// Passes `visit` every snapshot of memory, in the order written.
+    pub fn read_memory(&self, mut visit: impl FnMut(&MemorySnapshot)) -> Result<(), Error> {
+        let failed = |cause| Error::Read { path: self.path.clone(), cause };
+        let mut source = self.source().map_err(failed)?;
+        for chunk in &self.memory_chunks {
+            let each = |snapshot| self.catalog.place_snapshot(snapshot).map(|snapshot| visit(&snapshot));
+            let read = source.plain(chunk).map_err(failed)?.and_then(|bytes| memory::decode(bytes, each));
+            read.ok_or_else(|| failed(io::Error::other(format!("bad events at byte {}", chunk.offset))))?;
         }
         Ok(())
     }
@@ -198,6 +211,7 @@ impl PartFile {
             chunks: Vec::new(),
             transfer_chunks: Vec::new(),
             sync_chunks: Vec::new(),
+            memory_chunks: Vec::new(),
         };
         let length = part.scan().map_err(|cause| Error::Read { path: self.path.clone(), cause })?;
         part.catalog.place_totals();
@@ -253,6 +267,7 @@ impl Part {
                 ChunkKind::Events | ChunkKind::TalliedSpans => self.chunks.push(chunk),
                 ChunkKind::Transfers => self.transfer_chunks.push(chunk),
                 ChunkKind::SyncCalls => self.sync_chunks.push(chunk),
+                ChunkKind::Memory => self.memory_chunks.push(chunk),
                 ChunkKind::OpenSpans => open_spans = Some(chunk),
             }
             offset = next_offset;

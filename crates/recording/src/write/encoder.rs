@@ -4,9 +4,12 @@ use super::interner::Interner;
 use super::running_sums::RunningSums;
 use crate::format::chunk::{Chunk, ChunkKind};
 use crate::format::events::{ChunkEncoder, SpanRun};
+use crate::format::memory::SnapshotEncoder;
 use crate::format::sync_calls::SyncCallEncoder;
 use crate::format::transfers::TransferEncoder;
-use crate::model::{Clock, Counter, Event, Mark, Sample, Span, State, StringId, SyncCall, TrackId, Transfer};
+use crate::model::{
+    Clock, Counter, Event, Mark, MemorySnapshot, Sample, Span, State, StringId, SyncCall, TrackId, Transfer,
+};
 
 /// Readers need the spans of a track, and the transfers of a process, in order. So each must go through one encoder.
 pub struct EventEncoder {
@@ -17,6 +20,7 @@ pub struct EventEncoder {
     tallied: ChunkEncoder,
     transfers: TransferEncoder,
     sync_calls: SyncCallEncoder,
+    memory: SnapshotEncoder,
     /// Set if the part is to have only totals.
     sums: Option<RunningSums>,
 }
@@ -32,9 +36,9 @@ fn take_chunk(kind: ChunkKind, encoder: &mut ChunkEncoder) -> Chunk {
 
 impl EventEncoder {
     pub(super) fn new(interner: Interner, keeps_events: bool) -> Self {
-        let (track_clocks, events, tallied, transfers, sync_calls) = Default::default();
+        let (track_clocks, events, tallied, transfers, sync_calls, memory) = Default::default();
         let sums = (!keeps_events).then(RunningSums::default);
-        Self { interner, track_clocks, events, tallied, transfers, sync_calls, sums }
+        Self { interner, track_clocks, events, tallied, transfers, sync_calls, memory, sums }
     }
 
     /// If not, samples and states are summed until each flush, and no tallied span is written.
@@ -90,6 +94,11 @@ impl EventEncoder {
         self.sync_calls.put(call);
     }
 
+    /// The changes of one pool of memory are written in the order of their times.
+    pub fn memory(&mut self, snapshot: &MemorySnapshot) {
+        self.memory.put(snapshot);
+    }
+
     pub fn mark(&mut self, mark: &Mark) {
         let clock = self.clock_of(mark.track);
         self.events.mark(mark, clock);
@@ -118,6 +127,7 @@ impl EventEncoder {
             + self.tallied.bytes.len()
             + self.transfers.pending_bytes()
             + self.sync_calls.bytes.len()
+            + self.memory.bytes.len()
     }
 
     /// Ends the chunks that are under way.
@@ -127,6 +137,7 @@ impl EventEncoder {
             take_chunk(ChunkKind::Events, &mut self.events),
             take_chunk(ChunkKind::TalliedSpans, &mut self.tallied),
             self.sync_calls.take_chunk(),
+            self.memory.take_chunk(),
         ];
         chunks.extend(self.transfers.take_chunks());
         EncodedEvents(chunks)

@@ -3,7 +3,8 @@
 use super::appender::Appender;
 use crate::format::chunk::{Chunk, ChunkKind, FILE_HEADER_BYTES};
 use crate::format::chunk_reader::ChunkReader;
-use crate::model::{Definition, Run, SyncPoint};
+use crate::format::memory::{self, SnapshotEncoder};
+use crate::model::{Definition, MemoryLevel, MemorySnapshot, Run, SnapshotCause, SyncPoint};
 use std::collections::BTreeMap;
 use std::fs::{self, OpenOptions};
 use std::io;
@@ -77,7 +78,8 @@ impl Trim {
 
     fn copy(&self, path: &Path, appender: &mut Appender) -> io::Result<()> {
         let (mut source, mut definitions) = (ChunkReader::open(path)?, KeptDefinitions::default());
-        let (mut offset, mut events) = (FILE_HEADER_BYTES as u64, Vec::new());
+        let (mut offset, mut events, mut live) = (FILE_HEADER_BYTES as u64, Vec::new(), BTreeMap::new());
+        let mut keeps_memory = false;
         while let Some(chunk) = source.locate(offset)? {
             offset = chunk.next_offset();
             let contents = chunk.header.contents;
@@ -86,11 +88,38 @@ impl Trim {
                 if definitions.kept.len() >= JOINED_BYTES {
                     appender.append(&[Chunk::definitions(std::mem::take(&mut definitions.kept))])?;
                 }
+            } else if chunk.header.kind == ChunkKind::Memory {
+                keeps_memory |= contents.nanoseconds.1 > self.start.monotonic;
+                if keeps_memory {
+                    events.push(chunk);
+                    continue;
+                }
+                let keep = |snapshot: MemorySnapshot| {
+                    let levels =
+                        snapshot.levels.into_iter().filter(|_| snapshot.cause == SnapshotCause::Change);
+                    live.extend(levels.map(|level| (level.site, level.live_bytes)));
+                    Some(())
+                };
+                source
+                    .plain(&chunk)?
+                    .and_then(|bytes| memory::decode(bytes, keep))
+                    .ok_or(io::ErrorKind::InvalidData)?;
             } else if contents.nanoseconds.1 > self.start.monotonic || contents.ticks.1 > self.start.ticks {
                 events.push(chunk);
             }
         }
-        appender.append(&[definitions.finish()])?;
+        // A level holds until the next, so the last ones that were cut off are still true at the new start.
+        live.retain(|_, bytes| *bytes > 0);
+        let levels = Vec::from_iter(live.into_iter().map(|(site, live_bytes)| MemoryLevel {
+            site,
+            live_bytes,
+            allocated_bytes: 0,
+        }));
+        let mut memory = SnapshotEncoder::default();
+        if !levels.is_empty() {
+            memory.put(&MemorySnapshot { time: self.start.monotonic, cause: SnapshotCause::Change, levels });
+        }
+        appender.append(&[definitions.finish(), memory.take_chunk()])?;
         events.iter().try_for_each(|chunk| appender.write(&source.whole(chunk)?))
     }
 }

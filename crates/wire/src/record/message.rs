@@ -30,6 +30,20 @@ pub mod measure {
     pub const ABSENT: u64 = u64::MAX;
 }
 
+/// The kinds of [`Allocated`] and [`Freed`].
+pub mod allocation {
+    pub const MANAGED: u8 = 0;
+    /// A free of this kind may also be of managed memory.
+    pub const DEVICE: u8 = 1;
+    pub const HEAP: u8 = 2;
+    /// Anonymous memory from `mmap`. A free of this kind is of any mapping.
+    pub const MAPPING: u8 = 3;
+    /// Address space that an allocator hands out bit by bit.
+    pub const RESERVATION: u8 = 4;
+    /// The result of `mremap`, which is of the same kind as the mapping that it replaces.
+    pub const REMAPPING: u8 = 5;
+}
+
 /// What a call to a GPU driver leads to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -117,7 +131,7 @@ messages! {
     18 PauseRequest { time: u64, ticks: Ticks, kind: u8 }
 
     /// Text: the device's name, if it is known. With 0 for its first word, the UUID is the id that AMD's driver gives.
-    20 GpuDevice { device: u32, uuid: [u64; 2] }
+    20 GpuDevice { device: u32, uuid: [u64; 2], memory_bytes: u64 }
     /// Text: the kernel's symbol.
     21 GpuKernel { work: GpuWork, grid: [u32; 3], block: [u32; 3], registers: u32, shared_bytes: u32 }
     /// A copy or a fill. Text: its name.
@@ -148,6 +162,8 @@ messages! {
     33 TorchName { slot: u32, model: u64 }
     /// Text: the words of the [`crate::pytorch::Input`]s of the operator that follows.
     34 TorchInputs { count: u32 }
+    /// PyTorch's allocator has handed out a block, or with `bytes` at 0 has taken it back. A failure has the address 0.
+    35 TorchTensor { ticks: Ticks, device: u32, address: u64, bytes: u64, reserved: u64, is_at_exit: u8 }
 
     /// From here on, `id` stands for the text.
     40 CallName { id: u32, source: Source }
@@ -172,20 +188,28 @@ messages! {
     54 CudaPaging { kind: u32, flags: u32, source: u32, destination: u32, start: u64, end: u64, address: u64, value: u64 }
     /// Text: the next piece of a device's stream of events.
     55 KfdLines { time: u64, device: u32, was_full: u8 }
-    /// Of managed memory. Text: the stack, as in a [`Sample`].
-    56 Allocated { tid: u32, time: u64, address: u64, bytes: u64, registers: RegisterValues }
-    57 Freed { time: u64, address: u64 }
+    /// Text: the stack, as in a [`Sample`].
+    56 Allocated { tid: u32, time: u64, block: Block, registers: RegisterValues }
+    /// With `bytes` at 0, of the whole block at that address. `is_at_exit` is set once Python is shutting down.
+    57 Freed { time: u64, kind: u8, address: u64, bytes: u64, is_at_exit: u8 }
+    /// Part of [`Allocated`]. A failure has the address 0. A sampled block stands for `weight` bytes.
+    58 Block { kind: u8, device: u32, address: u64, bytes: u64, weight: u64, replaces: [u64; 2] }
 }
 
-impl Field for GpuWork {
-    const WORDS: usize = <Self as Fields>::WORDS;
-    fn write(&self, put: &mut impl FnMut(u64)) {
-        Fields::write(self, put);
-    }
-    fn read(next: &mut impl FnMut() -> u64) -> Self {
-        Fields::read(next)
-    }
+macro_rules! parts_of_messages {
+    ($($name:ident),*) => {$(
+        impl Field for $name {
+            const WORDS: usize = <Self as Fields>::WORDS;
+            fn write(&self, put: &mut impl FnMut(u64)) {
+                Fields::write(self, put);
+            }
+            fn read(next: &mut impl FnMut() -> u64) -> Self {
+                Fields::read(next)
+            }
+        }
+    )*};
 }
+parts_of_messages!(GpuWork, Block);
 
 /// Stands for no stream in [`GpuDependency`], where 0 is no event.
 pub const NO_STREAM: u32 = u32::MAX;

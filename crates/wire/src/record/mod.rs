@@ -5,7 +5,7 @@
 //! | Narrow word | `tag:4, family:4, name:8, ticks:48` | The begin and end of a span | 2 tags |
 //! | Wide word | `tag:4, id:20, value:40` | Frequent events with a large id | 6 tags |
 //! | Extended word | `tag:8, name:8, value:48` | Other events of one word | 9 of 16 tags |
-//! | Message | `15:8, kind:8, 0:16, text length:32`, then fields and text | Everything else | 44 of 256 kinds |
+//! | Message | `15:8, kind:8, 0:16, text length:32`, then fields and text | Everything else | 46 of 256 kinds |
 //!
 //! So there is room for 7 more extended words and over 200 messages. The four-bit tags 9 to 13 are free as well, and each
 //! could be a wide word or open 16 more extended ones. Tag 0 stays invalid, so that zeroed memory is no record.
@@ -17,6 +17,7 @@ pub use message::*;
 pub use word::*;
 
 #[derive(Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "a record is matched where it is read")]
 pub enum Record<'a> {
     Word(Tag, Word),
     Message(Message, &'a [u8]),

@@ -14,4 +14,7 @@ pub use memory::{WIDE_BYTES, equal_bytes, prefetch_for_write};
 pub use signal::{Interrupted, KernelSigaction, own_registers};
 pub(crate) use syscall::watch_system_calls;
 pub use syscall::{AUDIT_ARCH, access_call, readlink_call, system_call};
-pub use tls::{EndedSlot, IdentitySlot, StateSlot};
+pub use tls::{
+    EndedSlot, HipDeviceSlot, IdentitySlot, SAMPLER_BYTES, StackBottomSlot, StackTopSlot, StateSlot,
+    sampler_storage,
+};

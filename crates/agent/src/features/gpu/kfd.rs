@@ -94,7 +94,7 @@ fn read_events(helper: &HelperThread) {
     let mut streams = [const { None }; MAX_DEVICES];
     let mut polled = [libc::pollfd { fd: -1, events: libc::POLLIN, revents: 0 }; MAX_DEVICES];
     for ((device, gpu), (stream, polled)) in (0..).zip(gpu_ids()).zip(streams.iter_mut().zip(&mut polled)) {
-        trace::message(&GpuDevice { device, uuid: [0, gpu.into()] }, &[]);
+        trace::message(&GpuDevice { device, uuid: [0, gpu.into()], memory_bytes: 0 }, &[]);
         *stream = open_stream(&driver, gpu);
         polled.fd = stream.as_ref().map_or(-1, sys::File::descriptor);
     }

@@ -3,7 +3,7 @@
 mod counters;
 mod cuda;
 mod kfd;
-mod managed;
+mod memory;
 mod rocm;
 
 use super::wrappers::LibrarySymbols;

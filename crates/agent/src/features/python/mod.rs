@@ -10,8 +10,8 @@ use crate::ring::channel::Channel;
 use crate::sys::{self, Once, Text, loader};
 use crate::thread::{self, FeatureState, Place, Thread, trace};
 use core::cell::Cell;
-use core::ffi::{CStr, c_char};
-use core::sync::atomic::{AtomicU64, Ordering};
+use core::ffi::{CStr, c_char, c_int};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use libc::RTLD_DEFAULT;
 use memory::{BlockBuffer, Checked, Direct};
 use stack::CodeCache;
@@ -24,11 +24,15 @@ struct Python {
     interpreter: Interpreter,
     /// `PyGILState_GetThisThreadState`, which only reads a thread-specific value.
     thread_state: extern "C" fn() -> u64,
+    is_initialised: extern "C" fn() -> c_int,
 }
 
 static PYTHON: Once<Python> = Once::new();
 /// The thread state that the collector was last told of.
 static ROOT: AtomicU64 = AtomicU64::new(0);
+static HAS_RUN: AtomicBool = AtomicBool::new(false);
+/// Only then can one operator need its stack several times.
+static USES_GPU: AtomicBool = AtomicBool::new(false);
 
 /// What a thread keeps. All zero is a thread that has sent nothing.
 struct PythonState {
@@ -36,8 +40,19 @@ struct PythonState {
     on_process_ring: CodeCache,
     buffer: BlockBuffer,
     tracer: calls::CallTracer,
-    /// While an operator of PyTorch's is open whose stack has been sent: its depth, and the frame that called it.
-    operator: Cell<(u32, u64)>,
+    /// The open operator of PyTorch's that Python has called last.
+    call: Cell<Call>,
+    /// The same among those that the backward pass refers to.
+    origin: Cell<Call>,
+    /// The latest stack on the trace ring is that of `call`.
+    has_sent_call: Cell<bool>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Call {
+    /// How many operators are open, with this one.
+    depth: u32,
+    frame: u64,
 }
 
 // SAFETY: all zero is valid, every field is in a cell, and no other type has this place.
@@ -86,7 +101,27 @@ fn find(version: &CStr) -> Option<Python> {
                 loader::function(RTLD_DEFAULT, c"PyCode_Type")?,
             )?,
             thread_state: loader::function(RTLD_DEFAULT, c"PyGILState_GetThisThreadState")?,
+            is_initialised: loader::function(RTLD_DEFAULT, c"Py_IsInitialized")?,
         })
+    }
+}
+
+/// Whether the interpreter has begun to free all its objects. The program's own end came just before.
+#[inline(always)]
+pub fn is_shutting_down() -> bool {
+    HAS_RUN.load(Ordering::Relaxed) && !is_running()
+}
+
+#[inline(always)]
+fn is_running() -> bool {
+    PYTHON.get().is_some_and(|python| (python.is_initialised)() != 0)
+}
+
+/// Call it at each allocation that is recorded, so that [`is_shutting_down`] can tell the end from the start.
+#[inline(always)]
+pub fn note_if_running() {
+    if !HAS_RUN.load(Ordering::Relaxed) && is_running() {
+        HAS_RUN.store(true, Ordering::Relaxed);
     }
 }
 
@@ -132,43 +167,61 @@ fn calling_frame() -> Option<u64> {
     interpreter.current_frame(&mut unsafe { Direct::new() }, state).filter(|&frame| frame != 0)
 }
 
-/// Call it inside [`crate::thread::TraceWriter::exclusively`].
-fn put_calling_stack(thread: &Thread) -> Option<()> {
-    let (interpreter, state) = this_thread()?;
-    let (trace, codes) = (&thread.trace, &thread.feature::<PythonState>().on_trace_ring);
-    // SAFETY: the frames of this thread are whole, and keep their code alive, until this call returns.
-    let mut memory = unsafe { Direct::new() };
-    codes.send_stack(interpreter, &mut memory, state, &trace.channel, &|words| trace.room(words))
+/// Call it inside [`crate::thread::TraceWriter::exclusively`]. `frame` is the innermost one.
+fn put_calling_stack(thread: &Thread, frame: u64) -> Option<()> {
+    let (trace, python) = (&thread.trace, thread.feature::<PythonState>());
+    let is_of_call = python.call.get().frame == frame;
+    if python.has_sent_call.replace(false) && is_of_call {
+        trace.room(1).then(|| trace.channel.put_word(Word::with_value(Tag::PythonAgain, 0, 0)))?;
+    } else {
+        let (interpreter, state) = this_thread()?;
+        // SAFETY: the frames of this thread are whole, and keep their code alive, until this call returns.
+        let (mut memory, room) = (unsafe { Direct::new() }, |words| trace.room(words));
+        python.on_trace_ring.send_stack(interpreter, &mut memory, state, &trace.channel, &room)?;
+    }
+    python.has_sent_call.set(is_of_call);
+    Some(())
 }
 
+/// For a launch, a copy or the allocation of a tensor.
 pub fn send_calling_stack() {
     if let Some((frame, thread)) = calling_frame().zip(thread::existing()) {
-        let trace = &thread.trace;
-        trace.exclusively(|| match thread.feature::<PythonState>().operator.get().1 == frame {
-            true => trace.room(1).then(|| trace.channel.put_word(Word::with_value(Tag::PythonAgain, 0, 0))),
-            false => put_calling_stack(&thread),
-        });
+        if !USES_GPU.load(Ordering::Relaxed) {
+            USES_GPU.store(true, Ordering::Relaxed);
+        }
+        thread.trace.exclusively(|| put_calling_stack(&thread, frame));
     }
 }
 
-/// Whether Python has called an operator, and its stack has not been sent for an operator around it.
+/// Call it before an operator begins. For one that the backward pass may refer to, it returns the frame that called
+/// it, unless an operator around it has that frame too.
 #[inline(always)]
-pub fn is_at_new_call(thread: &Thread) -> bool {
-    calling_frame().is_some_and(|frame| frame != thread.feature::<PythonState>().operator.get().1)
+pub fn on_operator_start(thread: &Thread, may_be_origin: bool) -> Option<u64> {
+    let (python, depth) = (thread.feature::<PythonState>(), thread.trace.depth(family::OPERATOR).get());
+    let frame = (may_be_origin || USES_GPU.load(Ordering::Relaxed)).then(calling_frame)??;
+    if frame != python.call.get().frame {
+        python.call.set(Call { depth: depth.wrapping_add(1), frame });
+        python.has_sent_call.set(false);
+    }
+    (may_be_origin && frame != python.origin.get().frame).then_some(frame)
 }
 
-/// For an operator that is about to begin. Call it inside [`crate::thread::TraceWriter::exclusively`]. Returns whether
-/// the stack was sent, with room for three more words.
-pub fn send_operator_stack(thread: &Thread) -> bool {
-    let frame = put_calling_stack(thread).filter(|()| thread.trace.room(3)).and_then(|()| calling_frame());
-    let depth = thread.trace.depth(family::OPERATOR).get().wrapping_add(1);
-    frame.map(|frame| thread.feature::<PythonState>().operator.set((depth, frame))).is_some()
+/// For the frame that [`on_operator_start`] has returned. Call it inside [`crate::thread::TraceWriter::exclusively`].
+/// Returns whether the stack was sent, with room for three more words.
+pub fn send_operator_stack(thread: &Thread, frame: u64) -> bool {
+    let is_sent = put_calling_stack(thread, frame).is_some() && thread.trace.room(3);
+    if is_sent {
+        let depth = thread.trace.depth(family::OPERATOR).get().wrapping_add(1);
+        thread.feature::<PythonState>().origin.set(Call { depth, frame });
+    }
+    is_sent
 }
 
 #[inline(always)]
 pub fn on_operator_end(thread: &Thread) {
-    let operator = &thread.feature::<PythonState>().operator;
-    if thread.trace.depth(family::OPERATOR).get() < operator.get().0 {
-        operator.take();
-    }
+    let (python, depth) = (thread.feature::<PythonState>(), thread.trace.depth(family::OPERATOR).get());
+    [&python.call, &python.origin]
+        .into_iter()
+        .filter(|call| depth < call.get().depth)
+        .for_each(|call| _ = call.take());
 }

@@ -1,4 +1,4 @@
-//! PyTorch: its operators, the layers of a model, and the numbers that tie the backward pass to them.
+//! PyTorch: its operators, the layers of a model, the numbers that tie the backward pass to them, and tensors on GPUs.
 //!
 //! The interfaces are private to PyTorch, so nothing is touched in a release that [`layout`] does not know.
 
@@ -10,8 +10,10 @@ mod names;
 mod operators;
 mod python_api;
 mod regions;
+mod tensors;
 
 pub use layout::{Layout, current as layout};
+pub use tensors::watch as watch_tensors;
 
 use crate::ring::arena;
 use crate::sys::Text;
@@ -57,7 +59,7 @@ impl Dependent {
 
 fn warn_of(version: &[u8]) {
     let mut text = Text::<256>::of(&[b"PyTorch ", version]);
-    text.push(b" has no operators, layers or Gloo collectives in the recording. Taut knows its releases 2.");
+    text.push(b" has no operators, layers, tensors or Gloo collectives in the recording. Taut knows its releases 2.");
     text.push_decimal(*layout::KNOWN.start());
     text.push(b" to 2.");
     text.push_decimal(*layout::KNOWN.end());

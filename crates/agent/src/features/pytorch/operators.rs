@@ -130,7 +130,8 @@ impl Subscription {
         let name = Name { key: fingerprint(text) | 1, model: 0, text };
         // The operators inside a forward operator belong to the same line and layer.
         let sequence = record.sequence(is_backward, self.layout);
-        let sequence = sequence.filter(|_| is_backward || python::is_at_new_call(thread));
+        let caller = python::on_operator_start(thread, sequence.is_some() && !is_backward);
+        let sequence = sequence.filter(|_| is_backward || caller.is_some());
         if sequence.is_none() && !self.wants_shapes {
             return names::begin(thread, OPERATOR, name);
         }
@@ -141,7 +142,7 @@ impl Subscription {
                 unsafe { inputs::send(trace, record.field(self.layout.inputs), self.layout) };
             }
             if let Some(sequence) = sequence
-                && (is_backward || python::send_operator_stack(thread))
+                && caller.is_none_or(|frame| python::send_operator_stack(thread, frame))
                 && trace.room(3)
             {
                 trace.channel.put_word(sequence.word());

@@ -21,26 +21,20 @@ pub use timer::stop_thread;
 
 use crate::ring::identity;
 use crate::ring::loss::count_lost_without_ring;
-use crate::sys::{self, Stack, loader, omissions};
+use crate::sys::{self, Stack, omissions};
 use crate::thread;
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
 use mode::TIMED_PID;
-use taut_wire::arch::PAGE_BYTES;
 use taut_wire::loss::Omission;
 use taut_wire::record::ThreadStart;
 use timer::Timer;
-
-static MAIN_STACK_TOP: AtomicUsize = AtomicUsize::new(0);
 
 pub fn on_process_start() {
     if !mode::wants_timers() || !signal::may_take_signals() {
         return;
     }
-    // SAFETY: glibc alone has this variable, and points it at the top of the first thread's frames.
-    let Some(top) = (unsafe { loader::function::<&usize>(libc::RTLD_DEFAULT, c"__libc_stack_end") }) else {
-        return;
-    };
-    MAIN_STACK_TOP.store(top.next_multiple_of(PAGE_BYTES), Relaxed);
+    let Some(stack) = Stack::of_first_thread() else { return };
+    stack.remember();
     install_handler();
     start_first_thread();
     maps::send();
@@ -50,10 +44,7 @@ pub fn on_process_start() {
 pub fn start_first_thread() {
     TIMED_PID.store(sys::pid(), Relaxed);
     maps::forget_stacks_sent();
-    let size = sys::limit(libc::RLIMIT_STACK).unwrap_or(8 << 20).min(128 << 20) as usize;
-    let top = MAIN_STACK_TOP.load(Relaxed);
-    // SAFETY: the kernel keeps other mappings this far from the first stack, which is mapped up to its top.
-    start_thread(unsafe { Stack::new(top.saturating_sub(size)..top) });
+    start_thread(Stack::remembered());
 }
 
 pub fn start_thread(stack: Stack) {

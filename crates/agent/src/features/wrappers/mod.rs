@@ -20,16 +20,6 @@ macro_rules! wrapper {
     };
 }
 
-/// A C string made of literals.
-macro_rules! symbol {
-    ($($part:expr),*) => {
-        match core::ffi::CStr::from_bytes_until_nul(concat!($($part),*, "\0").as_bytes()) {
-            Ok(symbol) => symbol,
-            Err(_) => c"",
-        }
-    };
-}
-
 mod arguments;
 mod library_copies;
 mod source;

@@ -115,7 +115,12 @@ impl<'a> NextEnvironment<'a> {
                 [others.and_then(|others| change(PRELOAD, others)), None, cuda, rocm, nvtx, kokkos];
         } else {
             let (options, flag) = (self.get(ASAN).unwrap_or_default(), ASAN_FLAG.as_bytes());
-            self.changes[0] = change(PRELOAD, [preload, path]).filter(|_| others.is_none());
+            // The wrappers of an allocator must come before a preloaded allocator. The loader skips a second mention.
+            let is_too_late = cfg!(feature = "heap") && others.is_none_or(|[before, _]| !before.is_empty());
+            self.changes[0] = match is_too_late {
+                true => change(PRELOAD, [path, preload]),
+                false => change(PRELOAD, [preload, path]).filter(|_| others.is_none()),
+            };
             self.changes[1] = change(ASAN, [options, flag]).filter(|_| around(options, flag).is_none());
         }
     }

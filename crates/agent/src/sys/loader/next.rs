@@ -56,6 +56,12 @@ impl Real {
         Self(AtomicUsize::new(0))
     }
 
+    #[cfg(feature = "heap")]
+    #[inline(always)]
+    pub fn known(&self) -> Option<usize> {
+        Some(self.0.load(Ordering::Relaxed)).filter(|&address| address != 0)
+    }
+
     #[inline(always)]
     pub fn get_or(&self, find: impl FnOnce() -> Option<usize>) -> Option<usize> {
         #[cold]

@@ -98,6 +98,11 @@ impl<'a> Symbol<'a> {
 }
 
 impl Hashed<'_> {
+    #[cfg(feature = "heap")]
+    pub fn name(&self) -> &CStr {
+        self.symbol.name()
+    }
+
     pub fn starts_with_any(&self, starts: &[&[u8]]) -> bool {
         self.symbol.starts_with_any(starts)
     }

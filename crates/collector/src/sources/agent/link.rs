@@ -2,6 +2,7 @@
 
 use super::arena::Arena;
 use super::server::Server;
+use crate::sources::memory;
 use crate::sources::patch_server::PatchMailbox;
 use std::env;
 use std::ffi::{CStr, OsStr};
@@ -88,11 +89,16 @@ impl<'a> AgentLink<'a> {
 /// Returns a warning for each variable of the user's own that keeps a source from working.
 fn preload(command: &mut Command, agent: &Path, config: &Config) -> Vec<String> {
     let agent = agent.display().to_string();
-    let appended = |name, value: &str| {
-        let present = env::var_os(name).filter(|present| !present.is_empty());
-        (name, Vec::from_iter(present.into_iter().chain([value.into()])).join(OsStr::new(":")))
+    let with = |name, value: &str, is_first: bool| {
+        let mut all = Vec::from_iter(env::var_os(name).filter(|present| !present.is_empty()));
+        all.insert(if is_first { 0 } else { all.len() }, value.into());
+        (name, all.join(OsStr::new(":")))
     };
-    command.envs([appended("LD_PRELOAD", &agent), appended("ASAN_OPTIONS", ASAN_FLAG)]);
+    // The wrappers of an allocator must come before a preloaded allocator.
+    command.envs([
+        with("LD_PRELOAD", &agent, config.is_on(&memory::HEAP)),
+        with("ASAN_OPTIONS", ASAN_FLAG, false),
+    ]);
     let mut warnings = Vec::new();
     for component in config.on() {
         for (name, value) in (component.environment)(config, &agent) {

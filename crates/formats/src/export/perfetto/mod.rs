@@ -1,5 +1,7 @@
 //! Perfetto's native trace format. Packets go out in the recording's order; the reader sorts them.
 
+mod callstacks;
+mod heaps;
 mod messages;
 mod profile;
 mod proto;
@@ -43,7 +45,7 @@ fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
             (stream.named_track("Taut: losses and warnings", 0), sequence.named(&caveat, "warning"));
         sequence.slice(track, (0, request.recording.end()), event, &mut stream);
     }
-    let (links, path) = (Links::of(request.recording), critical_path(request));
+    let (links, path, memory) = (Links::of(request.recording), critical_path(request), request.memory()?);
     let whole_path = (!path.is_empty()).then(|| stream.named_track("Critical path", 0));
     for (index, part) in request.parts() {
         let mut writer = PartWriter {
@@ -60,6 +62,7 @@ fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
         };
         request.read(part, |event| writer.event(event))?;
         request.read_transfers(part, |transfer| writer.message(transfer, index, &links))?;
+        writer.heaps(&memory, index);
         request.counted_kernels(&part.catalog).for_each(|counted| writer.counted(counted));
         for (stretch, track) in
             path.iter().filter(|stretch| stretch.part == index).zip(whole_path.into_iter().cycle())

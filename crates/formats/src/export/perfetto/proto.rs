@@ -4,11 +4,13 @@ use crate::export::protobuf::messages;
 
 messages! {
     TracePacket {
+        "6" clock_snapshot: [message, optional, boxed] Option<Box<ClockSnapshot>>,
         "8" timestamp: [uint64, optional] Option<u64>,
         "10" trusted_packet_sequence_id: [uint32] u32,
         "11" track_event: [message, optional] Option<TrackEvent>,
         "12" interned_data: [message, optional, boxed] Option<Box<InternedData>>,
         "13" sequence_flags: [uint32] u32,
+        "37" profile_packet: [message, optional, boxed] Option<Box<ProfilePacket>>,
         "59" trace_packet_defaults: [message, optional, boxed] Option<Box<TracePacketDefaults>>,
         "60" track_descriptor: [message, optional, boxed] Option<Box<TrackDescriptor>>,
         "66" perf_sample: [message, optional] Option<PerfSample>,
@@ -85,6 +87,28 @@ messages! {
         "4" callstack_iid: [uint64] u64,
         "5" cpu_mode: [uint32] u32,
     }
+    ProfilePacket {
+        "5" process_dumps: [message, repeated] Vec<ProcessHeapSamples>,
+        "7" index: [uint64, optional] Option<u64>,
+    }
+    ProcessHeapSamples {
+        "1" pid: [uint64] u64,
+        "2" samples: [message, repeated] Vec<HeapSample>,
+        "9" timestamp: [uint64] u64,
+        "11" heap_name: [string] String,
+    }
+    HeapSample {
+        "1" callstack_id: [uint64] u64,
+        "2" self_allocated: [uint64] u64,
+        "5" alloc_count: [uint64] u64,
+    }
+    ClockSnapshot {
+        "1" clocks: [message, repeated] Vec<Clock>,
+    }
+    Clock {
+        "1" clock_id: [uint32] u32,
+        "2" timestamp: [uint64, optional] Option<u64>,
+    }
     TracePacketDefaults {
         "12" perf_sample_defaults: [message, optional] Option<PerfSampleDefaults>,
     }
@@ -106,6 +130,8 @@ pub mod kind {
 
 pub const STATE_CLEARED: u32 = 1;
 pub const NEEDS_STATE: u32 = 2;
+/// The clock of a dump of the heap, and that of the trace.
+pub const CLOCKS: [u32; 2] = [4, 6];
 pub const USER_MODE: u32 = 2;
 /// The field of `Trace` that holds each packet.
 pub const PACKET_FIELD: u32 = 1;

@@ -1,5 +1,6 @@
 //! A recording as rows of tables, for SQLite and Parquet.
 
+mod memory;
 pub mod parquet;
 mod schema;
 pub mod sqlite;
@@ -68,6 +69,8 @@ fn fill<'a>(
     let wants = |kinds: &[TableId]| kinds.iter().any(|&kind| wanted[kind as usize]);
     let links = wants(&[TableId::Messages]).then(|| Links::of(request.recording));
     request.needs_timeline()?;
+    let usage =
+        wants(&[TableId::Memory, TableId::Frames]).then(|| request.memory()).transpose()?.unwrap_or_default();
     request.caveats().iter().try_for_each(|note| sink.row(TableId::Notes, None, &[Text(note)]))?;
     for (index, part) in request.parts() {
         let catalog = &part.catalog;
@@ -83,6 +86,7 @@ fn fill<'a>(
         };
         rows.processes_and_threads(request);
         rows.layers();
+        rows.memory(&usage, request.recording);
         if wants(&[
             TableId::Spans,
             TableId::Marks,

@@ -53,6 +53,10 @@ tables! {
         pid Integer, device Integer, kernel Name, start_ns Integer, duration_ns Integer, counter Name, unit Name, value Real,
         upid Integer
     )
+    Memory "memory" (
+        pid Integer, kind Name, device Integer, function Text, file Text, line Integer, layer Name, peak_bytes Integer,
+        end_bytes Integer, allocated_bytes Integer, stack Integer, upid Integer
+    )
     Processes "processes" (pid Integer, host Name, command Text, start_ns Integer, end_ns Integer, upid Integer)
     Threads "threads" (pid Integer, tid Integer, name Text, start_ns Integer, end_ns Integer, upid Integer, utid Integer)
     Notes "notes" (note Text)

@@ -58,7 +58,7 @@ impl DeviceNumbering {
 
     pub fn name(
         &mut self,
-        GpuDevice { device, uuid }: GpuDevice,
+        GpuDevice { device, uuid, .. }: GpuDevice,
         name: &[u8],
         devices: &mut Devices,
         encoder: &mut EventEncoder,

@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use taut_gpu::memory::{self, Allocation, Memory};
 use taut_recording::{
-    BYTES_ATTRIBUTE, Category, Clock, CountedKernel, DEPENDENCY_ATTRIBUTES, Detail, EventEncoder,
-    GRAPH_ATTRIBUTE, Link, Mark, ProcessId, ScopeId, Span, StringId, Track, TrackId, TrackKind,
+    BYTES_ATTRIBUTE, Category, Clock, CountedKernel, DEPENDENCY_ATTRIBUTES, Definition, Detail, EventEncoder,
+    GRAPH_ATTRIBUTE, Link, Mark, MemoryLimit, ProcessId, ScopeId, Span, StringId, Track, TrackId, TrackKind,
 };
 use taut_symbols::demangle;
 use taut_wire::Ticks;
@@ -159,7 +159,13 @@ impl GpuJoin {
         encoder: &mut EventEncoder,
     ) -> Option<()> {
         match message {
-            Message::GpuDevice(device) => self.numbering.name(device, text, devices, encoder),
+            Message::GpuDevice(device) => {
+                if device.memory_bytes > 0 {
+                    let limit = MemoryLimit::Gpu(self.process, device.device);
+                    encoder.interner.note(Definition::MemoryLimit { limit, bytes: device.memory_bytes });
+                }
+                self.numbering.name(device, text, devices, encoder)
+            }
             Message::GpuKernel(kernel)
                 if kernel.work.start == 0 && self.is_counted(kernel.work.correlation) =>
             {

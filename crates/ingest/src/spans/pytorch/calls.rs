@@ -36,8 +36,6 @@ pub struct TorchCalls {
     inputs: Option<(u32, Vec<u8>)>,
     /// PyTorch's number for this thread.
     thread: Option<u16>,
-    /// The stack of the latest forward operator.
-    pub forward_stack: Option<StackId>,
     /// Outermost first. Checkpointing runs one backward pass inside another.
     nodes: Vec<Node>,
     last_origin: Option<Origin>,
@@ -120,7 +118,7 @@ impl TorchCalls {
 
     pub fn on_forward(
         &mut self,
-        sequence: Sequence,
+        (sequence, stack): (Sequence, Option<StackId>),
         open: &OpenSpans,
         origins: &mut Origins,
         tables: &TorchTables,
@@ -130,7 +128,7 @@ impl TorchCalls {
         let of_nodes = self.nodes.iter().map(|node| node.layers).sum();
         let layers = open.labels().filter(|label| label.category == Category::Layer).skip(of_nodes);
         let names = layers.map(|label| tables.models.backward_name(label.name).unwrap_or(label.name));
-        origins.add(sequence, names, self.forward_stack);
+        origins.add(sequence, names, stack);
     }
 
     /// Opens the spans of the node's layers. They last until the span around the node ends, since that also adds up

@@ -164,7 +164,9 @@ impl ActivityRecord {
                 kind::MEMORY => self.send_allocation(),
                 kind::PAGING => self.send_paging(),
                 kind::DEVICE => {
-                    trace::message(&GpuDevice { device: self.at(112), uuid: self.at(120) }, self.text(136))
+                    let device =
+                        GpuDevice { device: self.at(112), uuid: self.at(120), memory_bytes: self.at(16) };
+                    trace::message(&device, self.text(136))
                 }
                 _ => {}
             }

@@ -7,7 +7,7 @@ use super::counters::{self, LaunchMode};
 use super::cupti::{self, CallbackData, Cupti, SUCCESS};
 use super::dependencies::{self, Dependency};
 use super::graphs;
-use crate::features::gpu::managed;
+use crate::features::gpu::memory::{self, Allocator};
 use crate::features::{pauses, python, regions};
 use crate::ring::arena;
 use crate::thread::{Name, trace};
@@ -18,6 +18,7 @@ use taut_wire::Features;
 use taut_wire::record::{CallKind, GpuNoWork, family, pause_request};
 
 const DRIVER_DOMAIN: u32 = 1;
+const OUT_OF_MEMORY: i32 = 2;
 /// Above the highest callback id, which is near 850 in CUDA 13.
 const CALLBACK_IDS: usize = 2048;
 
@@ -27,8 +28,9 @@ enum DriverRole {
     Launch,
     LaunchMany,
     Transfer,
-    AllocateManaged,
+    Allocate(Allocator),
     Free,
+    Unmap,
     BeginCapture,
     EndCapture,
     PauseRequest(u8),
@@ -36,7 +38,7 @@ enum DriverRole {
 
 /// Calls are matched by the start of their name, which covers the `_v2`, `_ptsz` and `Async` forms of any version.
 /// The first match counts.
-static TRACED: [(&str, DriverRole); 32] = [
+static TRACED: [(&str, DriverRole); 37] = [
     ("cuLaunchCooperativeKernelMultiDevice", DriverRole::LaunchMany),
     ("cuLaunchKernel", DriverRole::Launch),
     ("cuLaunchCooperativeKernel", DriverRole::Launch),
@@ -48,16 +50,21 @@ static TRACED: [(&str, DriverRole); 32] = [
     ("cuMemcpy", DriverRole::Transfer),
     ("cuMemset", DriverRole::Transfer),
     ("cuMemPrefetch", DriverRole::Plain),
-    ("cuMemAllocManaged", DriverRole::AllocateManaged),
+    ("cuMemAllocManaged", DriverRole::Allocate(Allocator::Managed)),
+    ("cuMemAlloc_v2", DriverRole::Allocate(Allocator::Linear)),
+    ("cuMemAllocPitch_v2", DriverRole::Allocate(Allocator::Pitched)),
+    ("cuMemAllocAsync", DriverRole::Allocate(Allocator::Pool)),
+    ("cuMemAllocFromPoolAsync", DriverRole::Allocate(Allocator::Pool)),
     ("cuMemAlloc", DriverRole::Plain),
     ("cuMemFree", DriverRole::Free),
     ("cuMemHostAlloc", DriverRole::Plain),
     ("cuMemHostRegister", DriverRole::Plain),
     ("cuMemHostUnregister", DriverRole::Plain),
-    ("cuMemCreate", DriverRole::Plain),
+    ("cuMemCreate", DriverRole::Allocate(Allocator::Physical)),
     ("cuMemRelease", DriverRole::Plain),
-    ("cuMemMap", DriverRole::Plain),
-    ("cuMemUnmap", DriverRole::Plain),
+    ("cuMemMapArray", DriverRole::Plain),
+    ("cuMemMap", DriverRole::Allocate(Allocator::Mapping)),
+    ("cuMemUnmap", DriverRole::Unmap),
     ("cuCtxSynchronize", DriverRole::Orders(dependencies::HOST_FOR_CONTEXT)),
     ("cuStreamSynchronize", DriverRole::Orders(dependencies::HOST_FOR_STREAM)),
     ("cuEventSynchronize", DriverRole::Orders(dependencies::HOST_FOR_EVENT)),
@@ -130,6 +137,13 @@ unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, call: *const 
     unsafe { if call.is_exit == 0 { on_entry(call, role) } else { on_exit(call, role) } }
 }
 
+fn device_of(call: &CallbackData) -> u32 {
+    let mut device = 0;
+    // SAFETY: the context is null, which stands for the current one, or is CUPTI's own handle.
+    cupti::loaded().map(|cupti| unsafe { (cupti.device_id)(call.context, &mut device) });
+    device
+}
+
 fn counts(role: &DriverRole) -> bool {
     matches!(role, DriverRole::Launch | DriverRole::LaunchMany) && COUNTS_LAUNCHES.load(Ordering::Relaxed)
 }
@@ -162,7 +176,8 @@ unsafe fn on_entry(call: &CallbackData, role: &DriverRole) {
             DriverRole::Launch | DriverRole::LaunchMany | DriverRole::Transfer => {
                 python::send_calling_stack()
             }
-            DriverRole::Free => managed::note_free(call.parameters.cast::<u64>().read()),
+            DriverRole::Free => memory::note_free([call.parameters.cast::<u64>().read(), 0]),
+            DriverRole::Unmap => memory::note_free(call.parameters.cast::<[u64; 2]>().read()),
             _ => {}
         }
         regions::begin_gpu_call(Name::new(call.function_name), kind, call.correlation);
@@ -186,8 +201,8 @@ unsafe fn on_exit(call: &CallbackData, role: &DriverRole) {
         // SAFETY: the caller's promise.
         DriverRole::Orders(dependency) if !has_failed => unsafe { dependency.send(call) },
         // SAFETY: the caller's promise.
-        DriverRole::AllocateManaged if !has_failed => unsafe {
-            managed::note_allocation(call.parameters.cast())
+        DriverRole::Allocate(allocator) if !has_failed || result == Some(&OUT_OF_MEMORY) => unsafe {
+            memory::note_allocation(*allocator, call.parameters.cast(), device_of(call), has_failed)
         },
         DriverRole::BeginCapture if !has_failed => _ = OPEN_CAPTURES.fetch_add(1, Ordering::Relaxed),
         DriverRole::PauseRequest(kind) => pauses::send(*kind),

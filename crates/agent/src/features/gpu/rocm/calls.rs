@@ -2,7 +2,8 @@
 
 use super::kernels::{self, Dispatch};
 use super::{Tool, markers};
-use crate::features::gpu::managed;
+use crate::arch::HipDeviceSlot;
+use crate::features::gpu::memory::{self, Allocator};
 use crate::features::{python, regions, wrappers};
 use crate::ring::arena;
 use crate::sys::Environment;
@@ -39,12 +40,14 @@ const OPERATIONS: usize = 1024;
 enum HipRole {
     Plain,
     Work,
-    AllocateManaged,
+    Allocate(Allocator),
     Free,
+    /// It gets no span.
+    SetDevice,
 }
 
 /// Calls are matched by the start of their name. The first match counts.
-static TRACED: [(&str, HipRole); 35] = [
+static TRACED: [(&str, HipRole); 44] = [
     ("hipLaunch", HipRole::Work),
     ("hipExtLaunch", HipRole::Work),
     ("hipDrvLaunch", HipRole::Work),
@@ -55,10 +58,19 @@ static TRACED: [(&str, HipRole); 35] = [
     ("hipMemcpy", HipRole::Work),
     ("hipDrvMemcpy", HipRole::Work),
     ("hipMemset", HipRole::Work),
-    ("hipMallocManaged", HipRole::AllocateManaged),
     ("hipFree", HipRole::Free),
-    ("hipMalloc", HipRole::Plain),
-    ("hipExtMalloc", HipRole::Plain),
+    ("hipMallocManaged", HipRole::Allocate(Allocator::Managed)),
+    ("hipMallocPitch", HipRole::Allocate(Allocator::Pitched)),
+    ("hipMallocAsync", HipRole::Allocate(Allocator::Pool)),
+    ("hipMallocFromPoolAsync", HipRole::Allocate(Allocator::Pool)),
+    ("hipMallocHost", HipRole::Plain),
+    ("hipMallocArray", HipRole::Plain),
+    ("hipMallocMipmappedArray", HipRole::Plain),
+    ("hipMalloc3D", HipRole::Plain),
+    ("hipMalloc", HipRole::Allocate(Allocator::Linear)),
+    ("hipExtMalloc", HipRole::Allocate(Allocator::Linear)),
+    ("hipSetDeviceFlags", HipRole::Plain),
+    ("hipSetDevice", HipRole::SetDevice),
     ("hipHostMalloc", HipRole::Plain),
     ("hipHostFree", HipRole::Plain),
     ("hipHostRegister", HipRole::Plain),
@@ -195,21 +207,25 @@ unsafe fn on_call(kind: u32, operation: u32, entry: Option<u32>, arguments: *con
         if *is_open != 0 {
             regions::end(family::GPU_CALL);
         }
-        if role == HipRole::AllocateManaged {
-            // SAFETY: the caller's promise.
-            unsafe { managed::note_allocation(arguments) };
+        if let HipRole::Allocate(allocator) = role {
+            // SAFETY: the caller's promise. Where the result lies depends on the version, but a failure leaves no address.
+            unsafe { memory::note_allocation(allocator, arguments, HipDeviceSlot::get() as u32, false) };
         }
         return;
     };
     // The agent's own wrapper has RCCL's call already, with its bytes, unless the program looked the function up
     // itself.
     let is_wrapped = kind == kind::RCCL && wrappers::is_in_nccl_call();
-    *is_open = (!is_wrapped).into();
+    *is_open = (!is_wrapped && role != HipRole::SetDevice).into();
     match role {
         _ if is_wrapped => return,
         HipRole::Work => python::send_calling_stack(),
         // SAFETY: the caller's promise.
-        HipRole::Free => managed::note_free(unsafe { arguments.read() } as u64),
+        HipRole::Free => memory::note_free([unsafe { arguments.read() } as u64, 0]),
+        // SAFETY: the caller's promise, and nothing reads through the slot.
+        HipRole::SetDevice => {
+            return unsafe { HipDeviceSlot::set(arguments.cast::<u32>().read() as usize as _) };
+        }
         _ => {}
     }
     // SAFETY: the SDK's names are static strings.

@@ -163,7 +163,10 @@ fn start() -> Result<(), Status> {
 }
 
 fn introduce(gpu: &Gpu) {
-    trace::message(&GpuDevice { device: gpu.number, uuid: [0, gpu.id] }, gpu.name.to_bytes());
+    trace::message(
+        &GpuDevice { device: gpu.number, uuid: [0, gpu.id], memory_bytes: 0 },
+        gpu.name.to_bytes(),
+    );
 }
 
 fn flush() {

@@ -1,0 +1,118 @@
+//! The wrappers of `mmap`, `mremap` and `munmap`. Any part of a mapping can be unmapped, so the collector hears of every
+//! call, and keeps the ranges.
+
+use super::blocks;
+use crate::features::allocations::{self, Sampler};
+use crate::sys;
+use crate::sys::loader::{Real, next_definition};
+use core::ffi::{CStr, c_int};
+use taut_wire::record::{Block, allocation};
+
+const FAILED: usize = usize::MAX;
+
+static MAP: (&CStr, Real) = (c"mmap", Real::unknown());
+static MAP_64: (&CStr, Real) = (c"mmap64", Real::unknown());
+static REMAP: (&CStr, Real) = (c"mremap", Real::unknown());
+static UNMAP: (&CStr, Real) = (c"munmap", Real::unknown());
+
+pub fn maps(name: &CStr) -> bool {
+    [MAP.0, MAP_64.0, REMAP.0].contains(&name)
+}
+
+fn address_of((name, real): &(&CStr, Real)) -> Option<usize> {
+    real.get_or(|| next_definition(name))
+}
+
+pub fn resolve_real_functions() {
+    [&MAP, &MAP_64, &REMAP, &UNMAP].into_iter().for_each(|function| _ = address_of(function));
+}
+
+/// # Safety
+/// The arguments start with the function's own.
+unsafe fn call(function: &(&CStr, Real), [a, b, c, d, e, f]: [usize; 6]) -> usize {
+    type Any = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
+    // SAFETY: the caller's promise. A function ignores the arguments that it does not have.
+    address_of(function)
+        .map_or(FAILED, |real| unsafe { core::mem::transmute::<usize, Any>(real)(a, b, c, d, e, f) })
+}
+
+fn is_watching() -> bool {
+    blocks::is_on() && !Sampler::with(Sampler::is_nested)
+}
+
+fn note_mapping(kind: u8, address: usize, bytes: usize, replaces: [u64; 2]) {
+    let (stream, block) =
+        (Sampler::stream_of(bytes), Block { kind, bytes: bytes as u64, replaces, ..Block::default() });
+    Sampler::with(|sampler| {
+        let block = match address {
+            FAILED if kind == allocation::RESERVATION || sys::errno() != libc::ENOMEM => return,
+            FAILED => Block { weight: block.bytes, ..block },
+            _ => Block { address: address as u64, weight: sampler.weigh(stream, bytes), ..block },
+        };
+        sampler.take_sample(stream, || allocations::send_block(block));
+    });
+}
+
+fn note_unmapping(address: usize, bytes: usize, time: u64) {
+    if bytes > 0 {
+        allocations::send_free(allocation::MAPPING, [address as u64, bytes as u64], time);
+    }
+}
+
+/// # Safety
+/// The arguments are those of `mmap`.
+#[inline(always)]
+unsafe fn map(function: &(&CStr, Real), arguments @ [_, bytes, access, flags, ..]: [usize; 6]) -> usize {
+    let has = |flag: c_int| flags as c_int & flag != 0;
+    let start = (is_watching() && has(libc::MAP_FIXED)).then(sys::monotonic_ns);
+    // SAFETY: the program's own call, passed on.
+    let address = unsafe { call(function, arguments) };
+    start.filter(|_| address != FAILED).inspect(|&time| note_unmapping(address, bytes, time));
+    if is_watching() && has(libc::MAP_ANONYMOUS) {
+        let is_usable = access as c_int & libc::PROT_WRITE != 0 && !has(libc::MAP_NORESERVE);
+        note_mapping(
+            if is_usable { allocation::MAPPING } else { allocation::RESERVATION },
+            address,
+            bytes,
+            [0; 2],
+        );
+    }
+    address
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mmap(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> usize {
+    // SAFETY: the program's own arguments.
+    unsafe { map(&MAP, [a, b, c, d, e, f]) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mmap64(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> usize {
+    // SAFETY: the program's own arguments.
+    unsafe { map(&MAP_64, [a, b, c, d, e, f]) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mremap(
+    old: usize,
+    old_bytes: usize,
+    bytes: usize,
+    flags: usize,
+    wanted: usize,
+) -> usize {
+    // SAFETY: the program's own call, passed on.
+    let address = unsafe { call(&REMAP, [old, old_bytes, bytes, flags, wanted, 0]) };
+    if is_watching() && address != FAILED {
+        note_mapping(allocation::REMAPPING, address, bytes, [old as u64, old_bytes as u64]);
+    }
+    address
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn munmap(address: usize, bytes: usize) -> c_int {
+    let start = is_watching().then(sys::monotonic_ns);
+    // SAFETY: the program's own call, passed on.
+    let result = unsafe { call(&UNMAP, [address, bytes, 0, 0, 0, 0]) } as c_int;
+    start.filter(|_| result == 0).inspect(|&time| note_unmapping(address, bytes, time));
+    result
+}

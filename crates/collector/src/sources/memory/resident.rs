@@ -1,0 +1,153 @@
+//! The resident memory of all the program's processes together, and its limits.
+//!
+//! Forked workers and ranks share pages, so their sizes do not add up. The kernel can say each process's share, but has
+//! to walk its page tables for that. So the shares are read seldom, and in between each process's growth counts as its own.
+
+use super::cgroup::{self, Cgroup};
+use crate::os::clock;
+use crate::sources::poller::Poller;
+use procfs::process::{LimitValue, Process, StatM};
+use procfs::{Current, FromRead, Meminfo};
+use rustc_hash::FxHashMap;
+use rustix::time::ClockId;
+use taut_config::Config;
+use taut_ingest::process::Tasks;
+use taut_recording::{
+    Definition, EventEncoder, MemoryKind, MemoryLevel, MemoryLimit, MemorySite, MemorySiteId, MemorySnapshot,
+    ProcessId, SnapshotCause,
+};
+
+const INTERVAL_MS: u64 = 100;
+/// Reading shares is held to one part in this many of a CPU.
+const SHARES_DIVISOR: u64 = 200;
+/// A smaller process's shared pages and limits are not worth reading.
+const NOTABLE_BYTES: u64 = 32 << 20;
+/// A change of less than one part in this many is not written.
+const CHANGE_DIVISOR: u64 = 500;
+
+struct Member {
+    pid: u32,
+    resident: u64,
+    /// The part of that which other processes account for.
+    shared: u64,
+    image_start: u64,
+    has_limit: bool,
+}
+
+#[derive(Default)]
+struct Resident {
+    is_rank: bool,
+    /// Set at the first sight of a process.
+    site: Option<MemorySiteId>,
+    cgroup: Option<Cgroup>,
+    kills: Option<u64>,
+    members: FxHashMap<ProcessId, Member>,
+    shares_due: u64,
+    written: u64,
+}
+
+pub fn start_poller(_: &Config, is_rank: bool) -> Option<Box<dyn Poller>> {
+    Some(Box::new(Resident { is_rank, ..Resident::default() }))
+}
+
+fn proportional_bytes(pid: u32) -> Option<u64> {
+    let rollup = Process::new(pid as i32).ok()?.smaps_rollup().ok()?;
+    rollup.memory_map_rollup.0.first()?.extension.map.get("Pss").copied()
+}
+
+fn address_space_limit(pid: u32) -> Option<u64> {
+    let limit = Process::new(pid as i32).ok()?.limits().ok()?.max_address_space.soft_limit;
+    if let LimitValue::Value(bytes) = limit { Some(bytes) } else { None }
+}
+
+impl Resident {
+    fn start(&mut self, pid: u32, process: ProcessId, encoder: &mut EventEncoder) {
+        self.cgroup = Cgroup::of(pid).or_else(|| Cgroup::of(std::process::id()));
+        self.kills = cgroup::kills(self.cgroup.as_ref());
+        let host = Meminfo::current().ok().map(|memory| (MemoryLimit::Host, memory.mem_total));
+        let own = self
+            .cgroup
+            .as_ref()
+            .and_then(Cgroup::limit)
+            .map(|(bytes, inode)| (MemoryLimit::Cgroup { inode }, bytes));
+        for (limit, bytes) in host.into_iter().chain(own) {
+            encoder.interner.note(Definition::MemoryLimit { limit, bytes });
+        }
+        let site = MemorySite { process, kind: MemoryKind::Resident, stack: None, layer: None };
+        self.site = Some(encoder.interner.define(site));
+    }
+
+    fn read_sizes(&mut self, tasks: &Tasks, encoder: &mut EventEncoder) {
+        let mut earlier = std::mem::take(&mut self.members);
+        for (&pid, process) in &tasks.processes {
+            let Ok(sizes) = StatM::from_file(format!("/proc/{pid}/statm")) else { continue };
+            let (resident, image_start) = (sizes.resident * procfs::page_size(), process.image_start);
+            let known = earlier.remove(&process.id).filter(|known| known.image_start == image_start);
+            // A fork starts with its parent's pages.
+            let is_fork = process.parent.is_some() && image_start == process.start;
+            let shared = if is_fork { resident } else { 0 };
+            let mut member = known.unwrap_or(Member { pid, resident, shared, image_start, has_limit: false });
+            member.resident = resident;
+            if resident >= NOTABLE_BYTES && !std::mem::replace(&mut member.has_limit, true) {
+                let limit = MemoryLimit::AddressSpace(process.id);
+                address_space_limit(pid)
+                    .inspect(|&bytes| encoder.interner.note(Definition::MemoryLimit { limit, bytes }));
+            }
+            self.members.insert(process.id, member);
+        }
+    }
+
+    fn read_shares(&mut self, now: u64) {
+        let cpu_before = clock::read(ClockId::ThreadCPUTime);
+        let notable =
+            Vec::from_iter(self.members.values_mut().filter(|member| member.resident >= NOTABLE_BYTES));
+        let is_alone = notable.len() == 1 && !self.is_rank;
+        for member in notable {
+            if is_alone {
+                member.shared = 0;
+            } else if now >= self.shares_due {
+                proportional_bytes(member.pid)
+                    .inspect(|&own| member.shared = member.resident.saturating_sub(own));
+            }
+        }
+        if now >= self.shares_due {
+            self.shares_due = now + (clock::read(ClockId::ThreadCPUTime) - cpu_before) * SHARES_DIVISOR;
+        }
+    }
+
+    fn write(&mut self, time: u64, live_bytes: u64, encoder: &mut EventEncoder) {
+        let Some(site) = self.site else { return };
+        if live_bytes.abs_diff(self.written) > self.written / CHANGE_DIVISOR {
+            let levels = vec![MemoryLevel { site, live_bytes, allocated_bytes: 0 }];
+            encoder.memory(&MemorySnapshot { time, cause: SnapshotCause::Change, levels });
+            self.written = live_bytes;
+        }
+        let kills = cgroup::kills(self.cgroup.as_ref());
+        if self.kills.is_some() && kills > self.kills {
+            encoder.interner.note(Definition::OutOfMemoryKill { time });
+            self.kills = kills;
+        }
+    }
+}
+
+impl Poller for Resident {
+    fn interval_ms(&self) -> u64 {
+        INTERVAL_MS
+    }
+
+    fn poll(&mut self, now: u64, tasks: &Tasks, encoder: &mut EventEncoder) {
+        let first = tasks.processes.iter().min_by_key(|(_, process)| process.id);
+        if let Some((&pid, process)) = first.filter(|_| self.site.is_none()) {
+            self.start(pid, process.id, encoder);
+        }
+        self.read_sizes(tasks, encoder);
+        self.read_shares(now);
+        let own = self.members.values().map(|member| member.resident.saturating_sub(member.shared));
+        let largest = self.members.values().map(|member| member.resident).max().filter(|_| !self.is_rank);
+        self.write(now, own.sum::<u64>().max(largest.unwrap_or(0)), encoder);
+    }
+
+    fn finish(&mut self, encoder: &mut EventEncoder) {
+        self.write(clock::now(), self.written, encoder);
+    }
+}
