@@ -23,8 +23,8 @@ class Bench:
     folder: Path
     rounds: int
 
-    def run(self, command: Command) -> str:
-        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, errors="replace", timeout=600)
+    def run(self, command: Command, limit: int = 600) -> str:
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, errors="replace", timeout=limit)
         if done.returncode != 0:
             sys.exit(f"{command[0]} ended with status {done.returncode}:\n{done.stderr}")
         return done.stdout

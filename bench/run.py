@@ -15,6 +15,7 @@ from findings import closing, findings, findings_gpu
 from gpu import pytorch
 from harness import ROOT, Bench, Command, ratios, show, spread
 from held_out import predictions_held_out
+from memory import heap_cost, heap_length, heap_lines, tensors
 from operators import operators
 from predictions import cores, predictions, predictions_gpu, steadiness, wakeups_cost
 from ranks import lammps, many_ranks, mpi_calls
@@ -150,6 +151,10 @@ OTHERS = [
     view,
     pytorch,
     operators,
+    heap_cost,
+    heap_lines,
+    heap_length,
+    tensors,
     causal,
     causal_waits,
     causal_timers,

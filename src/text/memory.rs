@@ -3,6 +3,7 @@
 use super::units::{bytes, percent, time};
 use super::{Printer, Table};
 use taut_analysis::diff::MemoryChange;
+use taut_analysis::memory::Bytes;
 use taut_analysis::summary::{GpuPeak, Memory, PoolTable, Summary};
 
 const ROWS: usize = 15;
@@ -11,6 +12,8 @@ const LARGE_BYTES: u64 = 2_000_000_000;
 const LARGE_SHARE: f64 = 0.25;
 /// On the first screen, a line with less of the peak is left out. So is a smaller change in a comparison.
 const NOTABLE_SHARE: f64 = 0.02;
+/// A line with less is a sample or two, and is shown only if all rows are asked for.
+const LEAST_SHARE: f64 = 0.002;
 /// A GPU's table is on the first screen if it has this share of the GPU's memory.
 const NOTABLE_GPU_SHARE: f64 = 0.5;
 /// Code, stacks and an allocator's slack explain this much resident memory beside the heap, or as much again.
@@ -33,8 +36,8 @@ pub fn totals(out: &mut Printer, summary: &Summary) {
         let is_large = peak >= LARGE_BYTES && memory.gpu.is_none()
             || memory.limit.is_some_and(|limit| peak as f64 >= LARGE_SHARE * limit.bytes as f64);
         let is_sampled = summary.components.iter().any(|name| name == "heap");
-        let hint = if is_large && !is_sampled { ". Record with --memory to see its lines" } else { "" };
-        out.paragraph(&format!("memory {} at its peak{limit}{hint}", size(peak)));
+        let hint = if is_large && !is_sampled { "; --memory records its lines" } else { "" };
+        out.paragraph(&format!("resident memory {} at its peak{limit}{hint}", size(peak)));
     }
     if let Some(gpu) = memory.gpus.first() {
         let capacity = gpu.capacity_bytes.map(|own| format!(", of {}", size(own))).unwrap_or_default();
@@ -46,10 +49,21 @@ pub fn totals(out: &mut Printer, summary: &Summary) {
 }
 
 fn lines(out: &mut Printer, table: &PoolTable, rows: usize, is_brief: bool) {
+    let least_share = match () {
+        _ if is_brief => NOTABLE_SHARE,
+        _ if rows == usize::MAX => 0.0,
+        _ => LEAST_SHARE,
+    };
     let (whole, what) =
         (table.bytes.peak_bytes as f64, if table.gpu.is_some() { "<GPU memory" } else { "<Heap" });
-    let shown =
-        table.lines.iter().filter(|row| !is_brief || row.bytes.peak_bytes as f64 >= NOTABLE_SHARE * whole);
+    let is_notable = |own: Bytes| {
+        own.peak_bytes as f64 >= least_share * whole
+            || !is_brief && {
+                let churn = least_share * table.bytes.allocated_bytes as f64;
+                own.end_bytes as f64 >= least_share * whole || own.allocated_bytes as f64 >= churn
+            }
+    };
+    let shown = table.lines.iter().filter(|row| is_notable(row.bytes));
     let headings =
         ["At the peak", "Share", "At the end", "Allocated", &format!("{what}, by line"), "<Function"];
     out.top(Table::new(headings), shown.collect(), rows, |row| {
@@ -86,14 +100,25 @@ fn introduction(table: &PoolTable, summary: &Summary) -> String {
     let tensors = table.gpu.as_ref().map(|gpu| gpu.tensor_peak_bytes).filter(|&own| own > 0);
     let tensors = tensors.map(|own| format!(" Tensors alone peaked at {}.", size(own))).unwrap_or_default();
     let at = time(table.peak_seconds);
+    let ends = if table.bytes.end_bytes > table.bytes.peak_bytes {
+        "as its processes ended, one after another"
+    } else {
+        "at the end"
+    };
     format!(
-        "{name} had {peak} live at its peak, at {at}, and {end} at the end. {allocated} were allocated in all.{tensors}"
+        "{name} had {peak} live at its peak, at {at}, and {end} {ends}. {allocated} were allocated in all.{tensors}"
     )
 }
 
-/// Says so if the lines explain little of the resident memory.
+/// Says so if the heap is far from the resident memory.
 fn rest(memory: &Memory) -> Option<String> {
     let (table, resident) = (memory.host.as_ref()?, memory.resident_peak_bytes?);
+    if table.bytes.peak_bytes > resident + resident / 10 {
+        return Some(
+            "The heap is larger than the resident memory, since a page is resident only once it is used."
+                .into(),
+        );
+    }
     let rest = resident
         .checked_sub(table.bytes.peak_bytes)
         .filter(|&rest| rest > USUAL_REST_BYTES.max(table.bytes.peak_bytes))?;
@@ -147,7 +172,7 @@ fn title_of(kind: &str) -> &'static str {
     match kind {
         "host" => "heap",
         "gpu" => "GPU memory",
-        _ => "memory",
+        _ => "resident memory",
     }
 }
 

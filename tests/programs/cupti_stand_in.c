@@ -36,7 +36,8 @@ static pthread_cond_t flushed = PTHREAD_COND_INITIALIZER;
     X(cuLaunchKernel) X(cuGraphLaunch) X(cuMemcpyHtoD_v2) X(cuMemcpyPeer) X(cuMemsetD8_v2)              \
     X(cuMemAlloc_v2) X(cuEventRecord) X(cuStreamWaitEvent_ptsz) X(cuStreamSynchronize) X(cuCtxGetDevice) \
     X(cuMemAllocManaged) X(cuMemFree_v2) X(cuProfilerStart) X(cuProfilerStop)                           \
-    X(cuStreamBeginCapture_v2) X(cuStreamEndCapture)
+    X(cuStreamBeginCapture_v2) X(cuStreamEndCapture) X(cuMemAllocPitch_v2) X(cuMemAllocAsync)            \
+    X(cuMemFreeAsync) X(cuMemCreate) X(cuMemMap) X(cuMemUnmap) X(cuMemAllocHost_v2)
 #define ID(name) CUPTI_DRIVER_TRACE_CBID_##name
 #define OK CUPTI_SUCCESS
 
@@ -148,7 +149,8 @@ void stand_in_profile(int is_on) { call(is_on ? ID(cuProfilerStart) : ID(cuProfi
 
 void stand_in_start(void) {
     REQUIRE(((int (*)(void))dlsym(dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_NOW), "InitializeInjection"))());
-    emit((Record){.device = {.kind = CUPTI_ACTIVITY_KIND_DEVICE, .id = 2, .uuid.bytes = {0x12, [15] = 0x34}, .name = "Stand-in"}});
+    emit((Record){.device = {.kind = CUPTI_ACTIVITY_KIND_DEVICE, .id = 2, .uuid.bytes = {0x12, [15] = 0x34}, .name = "Stand-in",
+        .globalMemorySize = 4000000000}});
 }
 
 /* The device's clock is a little behind, so the kernel seems to start before its launch. */
@@ -215,7 +217,7 @@ void stand_in_backward(void) { pthread_join(start(backward_pass, 0), 0); }
 
 void stand_in_the_rest(void) {
     call(ID(cuLaunchKernel), 0, CUDA_ERROR_INVALID_VALUE);
-    call(ID(cuMemAlloc_v2), 0, CUDA_SUCCESS);
+    call(ID(cuMemAlloc_v2), &(cuMemAlloc_v2_params){.dptr = &(CUdeviceptr){0x7000}, .bytesize = 4096}, CUDA_SUCCESS);
     emit((Record){.memory = {.kind = CUPTI_ACTIVITY_KIND_MEMORY2, .correlationId = correlation, .deviceId = 2,
         .memoryOperationType = CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_ALLOCATION, .memoryKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE,
         .address = 0x7000, .bytes = 4096, .timestamp = now()}});
@@ -230,6 +232,43 @@ void stand_in_the_rest(void) {
     call(ID(cuEventRecord), &(cuEventRecord_params){.hEvent = (CUevent)555, .hStream = (CUstream)(21 * 16)}, CUDA_SUCCESS);
     call(ID(cuStreamWaitEvent_ptsz), &(cuStreamWaitEvent_ptsz_params){.hEvent = (CUevent)555}, CUDA_SUCCESS);
     call(ID(cuStreamSynchronize), &(cuStreamSynchronize_params){0}, CUDA_SUCCESS);
+}
+
+static CUdeviceptr next_address(size_t bytes) {
+    static CUdeviceptr next = 1ul << 40;
+    return (next += bytes) - bytes;
+}
+
+/* It fails at 500 MB or more but for one segment of 1 GB, and then leaves the address as it was. */
+APART cudaError_t cudaMalloc(void **address, size_t bytes) {
+    CUresult result = bytes >= 5e8 && bytes != 1e9 ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+    if (!result) *address = (void *)next_address(bytes);
+    call(ID(cuMemAlloc_v2), &(cuMemAlloc_v2_params){.dptr = (CUdeviceptr *)address, .bytesize = bytes}, result);
+    return (cudaError_t)result;
+}
+
+cudaError_t cudaFree(void *address) {
+    return call(ID(cuMemFree_v2), &(cuMemFree_v2_params){.dptr = (CUdeviceptr)address}, CUDA_SUCCESS), cudaSuccess;
+}
+
+/* Leaves 1, 2 and 4 MB on the device, by three other ways to allocate. */
+APART void stand_in_allocate_otherwise(void) {
+    CUdeviceptr address = next_address(1000000);
+    call(ID(cuMemAllocPitch_v2), &(cuMemAllocPitch_v2_params){&address, &(size_t){1000}, 900, 1000, 4}, CUDA_SUCCESS);
+    for (int turn = 0; turn < 2; turn++) {
+        address = next_address(2000000);
+        call(ID(cuMemAllocAsync), &(cuMemAllocAsync_params){.dptr = &address, .bytesize = 2000000}, CUDA_SUCCESS);
+        if (turn == 0) call(ID(cuMemFreeAsync), &(cuMemFreeAsync_params){.dptr = address}, CUDA_SUCCESS);
+    }
+    CUmemAllocationProp where = {.location.type = CU_MEM_LOCATION_TYPE_DEVICE};
+    address = next_address(12000000);
+    for (CUmemGenericAllocationHandle handle = 1; handle <= 3; handle++) {
+        /* The third handle is a peer's. */
+        if (handle < 3) call(ID(cuMemCreate), &(cuMemCreate_params){&handle, 4000000, &where}, CUDA_SUCCESS);
+        call(ID(cuMemMap), &(cuMemMap_params){address + (handle - 1) * 4000000, 4000000, 0, handle}, CUDA_SUCCESS);
+    }
+    call(ID(cuMemUnmap), &(cuMemUnmap_params){address, 4000000}, CUDA_SUCCESS);
+    call(ID(cuMemAllocHost_v2), &(cuMemAllocHost_v2_params){(void **)&address, 8000000}, CUDA_SUCCESS);
 }
 
 #define PAGES(what, ...)                                                                                  \

@@ -4,7 +4,17 @@
 void stand_in_start(void), stand_in_launch(void), stand_in_graph(void), stand_in_the_rest(void), stand_in_hold_back(void),
     stand_in_backward(void), stand_in_capture(void), stand_in_page(void *), stand_in_profile(int);
 int cudaMallocManaged(void **, size_t, unsigned);
+int cudaMalloc(void **, size_t), cudaFree(void *);
+void stand_in_allocate_otherwise(void);
 int cuptiSubscribe(void **, void (*)(void), void *);
+
+APART static void grids(void) {
+    void *grid;
+    for (int turn = 0; turn < 4; turn++) {
+        cudaMalloc(&grid, 300000000); /* HOLDS */
+        if (turn == 0) cudaFree(grid);
+    }
+}
 
 int main(int count, char **arguments) {
     void *subscriber, *grid;
@@ -25,6 +35,7 @@ int main(int count, char **arguments) {
     if (SCENARIO("paging")) cudaMallocManaged(&grid, 1 << 20, 1), stand_in_page(grid);
     if (SCENARIO("profiled")) stand_in_profile(1), stand_in_launch(), stand_in_launch(), stand_in_profile(0), stand_in_launch();
     if (SCENARIO("captured")) stand_in_capture(), taut_begin("replays"), stand_in_graph(), stand_in_graph(), taut_end();
+    if (SCENARIO("memory")) return stand_in_allocate_otherwise(), grids(), cudaMalloc(&grid, 500000000);
     if (SCENARIO("_exit")) _exit(0);
     if (SCENARIO("kill")) stand_in_hold_back(), stand_in_launch(), stand_in_launch(), raise(SIGKILL);
     if (SCENARIO("own-profiler")) {

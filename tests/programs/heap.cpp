@@ -30,9 +30,7 @@ static Node *link(void *memory, Node *list) {
 #define FREE_ALL(list, release) \
     for (Node *next; list; list = next) next = list->next, release(list)
 
-static void *map(size_t bytes, int flags = 0) {
-    return mmap(0, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
-}
+#define map(bytes, ...) mmap(0, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS __VA_OPT__(|) __VA_ARGS__, -1, 0)
 
 APART void temporary() { free(sink = malloc(300)); }
 
@@ -121,6 +119,12 @@ static void workers() {
     while (wait(0) > 0) {}
 }
 
+/* Two ranks hold their blocks at once. Each opens the other's pipe. */
+static void together() {
+    sink = worker_100();
+    for (const char *pipe : {"0", "1"}) close(open(pipe, strcmp(pipe, getenv("PMI_RANK")) ? O_RDONLY : O_WRONLY));
+}
+
 static pthread_key_t key;
 static std::atomic<bool> is_over;
 
@@ -185,6 +189,7 @@ static void steps(int count, bool leaks) {
 int main(int count, char **arguments) {
     if (SCENARIO("lines")) lines();
     if (SCENARIO("workers")) workers();
+    if (SCENARIO("together")) together();
     if (SCENARIO("hazards")) hazards();
     if (SCENARIO("leaks")) steps(40, true);
     if (SCENARIO("mended")) steps(40, false);

@@ -208,6 +208,40 @@ def loader():
     train(Net(), torch.utils.data.DataLoader(Slow(), num_workers=int(sys.argv[2])))
 
 
+def tensors():
+    """Allocates from the stand-in for PyTorch's allocator. Each step keeps 10 MB, until there is no more."""
+    ctypes.PyDLL("./libcupti.so.13").stand_in_start()
+    ctypes.CDLL(f"{torch.__path__[0]}/lib/libc10.so", ctypes.RTLD_GLOBAL)
+    allocator = ctypes.PyDLL("./libc10_cuda.so")
+    allocate, free = allocator.stand_in_allocate, allocator.stand_in_free
+    allocate.restype, free.argtypes = ctypes.c_void_p, [ctypes.c_void_p, ctypes.c_int64]
+
+    class Saving(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.block = allocate(100_000_000) or sys.exit(1)  # ACTIVATION
+            return x.clone()
+
+        @staticmethod
+        def backward(context, gradient):
+            free(allocate(30_000_000) or sys.exit(1), 30_000_000)
+            free(context.block, 100_000_000)
+            return gradient
+
+    class Layer(nn.Module):
+        def forward(self, x):
+            return Saving.apply(x)  # NODE
+
+    model, x = nn.Sequential(Layer(), Layer()), torch.ones(2, requires_grad=True)
+    optimizer = torch.optim.SGD([x], lr=0.1)
+    for _ in range(20 if IS_MENDED else 1000):
+        model(x).sum().backward()
+        optimizer.step()
+        kept = allocate(10_000_000)  # KEPT
+        if IS_MENDED:
+            free(kept, 10_000_000)
+
+
 def compilers():
     """As Inductor does, it runs a compiler before its first step."""
     model = Net()

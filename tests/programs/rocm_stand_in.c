@@ -5,7 +5,7 @@
 
 enum { OK, FAILED, LOCKED = 16, TOO_MANY = 38 };
 enum { COPY_RECORD = 10, KERNEL_RECORD = 11, ALLOCATION_RECORD = VERSION >= 10000 ? 16 : 17 };
-enum { GET_DEVICE, LAUNCH, MEMCPY, MALLOC, MALLOC_MANAGED, FREE };
+enum { GET_DEVICE, LAUNCH, MEMCPY, MALLOC, MALLOC_MANAGED, FREE, SET_DEVICE };
 #define COUNT(array) (sizeof array / sizeof *array)
 
 #if VERSION < 10000
@@ -17,8 +17,8 @@ enum { GET_DEVICE, LAUNCH, MEMCPY, MALLOC, MALLOC_MANAGED, FREE };
 #define rocprofiler_sample_device_counting_service rocprofiler_sample_agent_profile_counting_service
 #endif
 
-static const char *OPERATIONS[15][6] = {
-    [HIP] = {"hipGetDevice", "hipLaunchKernel", "hipMemcpy", "hipMalloc", "hipMallocManaged", "hipFree"},
+static const char *OPERATIONS[15][7] = {
+    [HIP] = {"hipGetDevice", "hipLaunchKernel", "hipMemcpy", "hipMalloc", "hipMallocManaged", "hipFree", "hipSetDevice"},
     [HSA_AMD] = {"hsa_amd_pointer_info", "hsa_amd_memory_async_copy"},
     [SCRATCH] = {"SCRATCH_MEMORY_NONE", "SCRATCH_MEMORY_ALLOC"},
     [RCCL] = {VERSION >= 500 ? "ncclAllReduce" : 0},
@@ -110,7 +110,7 @@ int rocprofiler_query_buffer_tracing_kind_name(int kind, const char **name, uint
 }
 
 int rocprofiler_query_callback_tracing_kind_operation_name(int kind, int operation, const char **name, uint64_t *length) {
-    return operation < 6 && OPERATIONS[kind][operation] ? (*name = OPERATIONS[kind][operation], OK) : FAILED;
+    return operation < 7 && OPERATIONS[kind][operation] ? (*name = OPERATIONS[kind][operation], OK) : FAILED;
 }
 
 int rocprofiler_query_available_agents(int version, int (*callback)(int, const Agent **, size_t, void *), size_t size, void *data) {
@@ -218,6 +218,8 @@ void hipMallocManaged(void **address, size_t bytes) {
     TRACE(HIP, MALLOC_MANAGED, *address = (void *)0x7f0000000000, {(uintptr_t)address, bytes});
 }
 
+void hipSetDevice(int device) { TRACE(HIP, SET_DEVICE, , {device}); }
+void hipMalloc(void **address, size_t bytes) { TRACE(HIP, MALLOC, *address = (void *)0x9000, {(uintptr_t)address, bytes}); }
 void hipFree(void *address) { TRACE(HIP, FREE, , {(uintptr_t)address}); }
 
 static void allocation(uint64_t id, int operation, Id agent, uint64_t bytes) {

@@ -11,7 +11,7 @@
 int hsa_init(void);
 uint64_t stand_in_now(void);
 void stand_in_launch(int, uint64_t), stand_in_the_rest(void), stand_in_hold_back(void), stand_in_wait_for_samples(uint64_t);
-void hipMallocManaged(void **, size_t), hipFree(void *);
+void hipMallocManaged(void **, size_t), hipFree(void *), hipSetDevice(int), hipMalloc(void **, size_t);
 
 static const struct sockaddr_un STREAMS = {AF_UNIX, "streams"};
 static int has_driver;
@@ -94,6 +94,12 @@ int main(int count, char **arguments) {
     stand_in_launch(0, 1000000);
     taut_end();
     stand_in_the_rest();
+    if (SCENARIO("memory")) {
+        void *block;
+        hipSetDevice(1);
+        hipMalloc(&block, 5000000); /* HOLDS */
+        hipFree(block);
+    }
     if (SCENARIO("sample")) stand_in_wait_for_samples(3);
     if (SCENARIO("_exit")) _exit(0);
     if (SCENARIO("kill")) stand_in_hold_back(), stand_in_launch(1, 1000), raise(SIGKILL);

@@ -22,6 +22,7 @@ mod import;
 mod install;
 mod launchers;
 mod loss;
+mod memory;
 mod other_users;
 mod page;
 mod parts;

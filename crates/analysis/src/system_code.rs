@@ -28,7 +28,8 @@ pub fn is_runtime(name: &str, module: &str) -> bool {
         || [COMPILER_RUNTIMES, GPU_RUNTIMES, OTHER_RUNTIMES]
             .iter()
             .any(|starts| starts_with_any(module, starts))
-        || name.starts_with("libcudart_")
+        // CUDA's runtime is usually linked into the program.
+        || ["libcudart_", "cudaMalloc", "hipMalloc"].iter().any(|part| name.contains(part))
 }
 
 /// Whether a Python file is installed, or is generated as the program runs.

@@ -21,6 +21,7 @@ mod install;
 mod launchers;
 mod libraries;
 mod loss;
+mod memory;
 mod mpi;
 mod other_users;
 mod page;

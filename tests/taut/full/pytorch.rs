@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
 /// Oldest first.
-fn pythons(dir: &TestDir) -> Vec<String> {
+pub fn pythons(dir: &TestDir) -> Vec<String> {
     dir.prepare(r#"cp "$ROOT/tests/programs/network.py" ."#);
     if let Ok(chosen) = std::env::var("TEST_PYTORCH") {
         return chosen.split(':').map(Into::into).collect();

@@ -105,8 +105,9 @@ impl Diagnosis {
         let (window, bytes) = (replay::check(recording, window)?, recording.event_bytes().max(1) as f64);
         let found = survey(recording, window, &|read| progress(0.2 * read as f64 / bytes))?;
         let usage = Usage::of(recording, &Filter { window, ..Filter::default() })?;
-        let growth = memory::growth(recording, &usage, found.steps.as_ref())?;
-        if let Some(death) = memory::out_of_memory(recording, &usage) {
+        let death = memory::out_of_memory(recording, &usage);
+        let growth = memory::growth(recording, &usage, found.steps.as_ref(), death.is_some())?;
+        if let Some(death) = death {
             let findings =
                 [death].into_iter().chain(growth.into_iter().map(|(finding, _)| finding)).collect();
             return Ok(Self {

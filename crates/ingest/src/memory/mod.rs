@@ -79,6 +79,7 @@ struct Pools {
     all: BTreeMap<PoolKey, Pool>,
     /// The latest failure of each process, until it is written.
     failures: BTreeMap<ProcessId, MemorySnapshot>,
+    has_new_peak: bool,
 }
 
 fn levels(live: impl IntoIterator<Item = (Site, u64)>) -> Vec<MemoryLevel> {
@@ -89,7 +90,9 @@ fn levels(live: impl IntoIterator<Item = (Site, u64)>) -> Vec<MemoryLevel> {
 
 impl Pools {
     fn change(&mut self, site: Site, time: u64, added: u64, removed: u64) {
-        self.all.entry(pool_of(site)).or_default().change(site, time, added, removed);
+        let pool = self.all.entry(pool_of(site)).or_default();
+        pool.change(site, time, added, removed);
+        self.has_new_peak |= pool.has_new_peak();
     }
 
     fn free(&mut self, blocks: impl IntoIterator<Item = Block>, time: u64) {
@@ -161,19 +164,20 @@ impl MemoryTracker {
         pending.sort_by_key(|&(time, ..)| time);
         for (time, process, change) in pending.drain(..pending.partition_point(|&(time, ..)| time <= horizon))
         {
-            if time >= self.due {
+            if time >= self.due || self.pools.has_new_peak {
                 self.write(time, encoder);
             }
             self.apply(time, process, change, encoder);
         }
         self.pending = pending;
-        if horizon >= self.due || self.pools.all.values().any(Pool::has_new_peak) {
+        if horizon >= self.due || self.pools.has_new_peak {
             self.write(horizon, encoder);
         }
     }
 
     fn write(&mut self, now: u64, encoder: &mut EventEncoder) {
         let mut count: u64 = self.pools.all.values_mut().map(|pool| pool.write(encoder)).sum();
+        self.pools.has_new_peak = false;
         for failure in std::mem::take(&mut self.pools.failures).into_values() {
             count += failure.levels.len() as u64;
             encoder.memory(&failure);

@@ -9,8 +9,9 @@ use taut_recording::{
     SeriesId, SnapshotCause,
 };
 
-/// A peak that is higher than all written ones by one part in this many is written at once.
+/// A peak that is higher than all written ones by one part in this many, and by this much, is written at once.
 const NEW_PEAK_DIVISOR: u64 = 20;
+const NEW_PEAK_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Site {
@@ -37,6 +38,7 @@ pub struct Pool {
     time: u64,
     /// The highest total since the last write, its time and its number.
     peak: (u64, u64, u64),
+    written_total: u64,
     highest_written: u64,
     /// The written bytes of each process and kind, which also make a counter.
     counters: FxHashMap<(ProcessId, MemoryKind), (Option<SeriesId>, u64)>,
@@ -78,7 +80,10 @@ impl Pool {
     }
 
     pub fn has_new_peak(&self) -> bool {
-        self.peak.0 > self.highest_written.saturating_add(self.highest_written / NEW_PEAK_DIVISOR)
+        self.peak.0
+            > self
+                .highest_written
+                .saturating_add((self.highest_written / NEW_PEAK_DIVISOR).max(NEW_PEAK_BYTES))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -97,7 +102,11 @@ impl Pool {
     pub fn write(&mut self, encoder: &mut EventEncoder) -> u64 {
         let (highest, peak_time, number) = self.peak;
         let at_peak = |level: &Level| if level.at_peak.1 == number { level.at_peak.0 } else { level.live };
-        let count = if highest > self.total { self.write_levels(peak_time, at_peak, encoder) } else { 0 };
+        let count = if highest > self.total.max(self.written_total) {
+            self.write_levels(peak_time, at_peak, encoder)
+        } else {
+            0
+        };
         let count = count + self.write_levels(self.time, |level| level.live, encoder);
         for site in self.changed.drain(..) {
             let is_empty = self.levels.get_mut(&site).is_some_and(|level| {
@@ -106,6 +115,7 @@ impl Pool {
             });
             is_empty.then(|| self.levels.remove(&site));
         }
+        self.written_total = self.total;
         (self.peak, self.highest_written) =
             ((self.total, self.time, number + 1), self.highest_written.max(highest));
         count

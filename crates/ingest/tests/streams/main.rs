@@ -4,6 +4,7 @@
 
 mod joins;
 mod lifecycle;
+mod memory;
 mod pauses;
 mod pytorch;
 mod sampling;

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use taut_recording::{
-    Catalog, Event, Link, MetricId, Part, Recording, Span, TrackId, TrackKind, Transfer, Way, Window,
+    Catalog, Event, Link, MetricId, Part, Recording, SnapshotCause, Span, TrackId, TrackKind, Transfer, Way,
+    Window,
 };
 
 pub struct Snapshot {
@@ -24,6 +25,24 @@ impl Snapshot {
 
     pub fn catalog(&self) -> &Catalog {
         &self.part.catalog
+    }
+
+    /// The bytes in use after each change that was written, and all that were allocated.
+    pub fn memory(&self) -> (Vec<u64>, u64) {
+        let (mut live, mut totals, mut allocated) = (BTreeMap::new(), Vec::new(), 0);
+        let read = self.part.read_memory(|snapshot| {
+            if snapshot.cause == SnapshotCause::Change {
+                let levels =
+                    snapshot.levels.iter().filter(|level| self.catalog()[level.site].kind.is_in_use());
+                live.extend(
+                    levels
+                        .inspect(|level| allocated += level.allocated_bytes)
+                        .map(|level| (level.site, level.live_bytes)),
+                );
+                totals.push(live.values().sum());
+            }
+        });
+        read.map(|()| (totals, allocated)).unwrap()
     }
 
     /// Those of every thread that had the id, in order. An estimated state has a tilde.

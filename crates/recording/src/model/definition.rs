@@ -185,6 +185,11 @@ pub enum Definition {
     OutOfMemoryKill {
         time: u64,
     },
+    /// When it was last seen, the process had mapped this much, which is about all that its limit allows.
+    AddressSpaceFull {
+        process: ProcessId,
+        bytes: u64,
+    },
 }
 
 impl Definition {

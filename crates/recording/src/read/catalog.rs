@@ -59,6 +59,7 @@ pub struct Catalog {
     pub memory_sites: Vec<MemorySite>,
     pub memory_limits: BTreeMap<MemoryLimit, u64>,
     pub out_of_memory_kills: Vec<u64>,
+    pub full_address_spaces: Vec<(ProcessId, u64)>,
     pub warnings: Vec<String>,
     /// Events lost, by cause.
     pub losses: BTreeMap<String, u64>,
@@ -359,6 +360,9 @@ impl Catalog {
                 self.memory_limits.insert(limit, bytes);
             }
             Definition::OutOfMemoryKill { time } => self.out_of_memory_kills.push(self.at(time)),
+            Definition::AddressSpaceFull { process, bytes } => {
+                self.full_address_spaces.push((self.check(process)?, bytes))
+            }
             Definition::Listens(process) => _ = self.listeners.insert(self.check(process)?),
             Definition::Layer(layer) => {
                 self.check_all([layer.name, layer.class, layer.model])?;

@@ -99,12 +99,3 @@ pub fn reallocate(old: usize, bytes: usize, real: impl FnOnce() -> usize) -> usi
     }
     allocated(new, bytes)
 }
-
-/// For a call that [`Sampler::skips`] has counted.
-#[inline(always)]
-pub fn unless_failed(address: usize, bytes: usize) -> usize {
-    if address == 0 {
-        note_allocation(address, bytes);
-    }
-    address
-}

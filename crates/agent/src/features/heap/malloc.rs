@@ -1,17 +1,10 @@
 //! The wrappers of `malloc` and its family, of `new` and `delete`, and of the functions that jemalloc, tcmalloc and
-//! mimalloc add to them. All take only integers and pointers, so one signature passes on the arguments of any of them.
+//! mimalloc add to them.
 
 use super::blocks;
+use super::wrapped::Wrapped;
 use crate::features::allocations::Sampler;
-use crate::sys::loader::{Real, next_definition};
 use core::ffi::{CStr, c_int};
-
-type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize) -> usize;
-
-struct Wrapped {
-    name: &'static CStr,
-    real: Real,
-}
 
 /// The arguments whose product is the size.
 type Size = &'static [usize];
@@ -27,21 +20,13 @@ enum Role {
 }
 
 impl Wrapped {
-    #[inline(always)]
-    fn real(&self) -> Option<Function> {
-        // SAFETY: a function ignores the arguments that it does not have.
-        self.real
-            .get_or(|| next_definition(self.name))
-            .map(|real| unsafe { core::mem::transmute::<usize, Function>(real) })
-    }
-
     /// # Safety
     /// The function has this role, and the arguments start with its own.
     #[inline(always)]
     unsafe fn call(&self, role: Role, arguments @ [a, b, c, d, e]: [usize; 5]) -> usize {
         let Some(real) = self.real() else { return 0 };
         // SAFETY: the program's own call, passed on.
-        let call = || unsafe { real(a, b, c, d, e) };
+        let call = || unsafe { real(a, b, c, d, e, 0) };
         match role {
             Role::Free => {
                 blocks::note_free(a);
@@ -63,22 +48,19 @@ impl Wrapped {
         }
     }
 
-    /// As [`Self::call`], if that has nothing to do but to call the real function.
+    /// As [`Self::call`], if it can jump to the real function. So the failure of a small block goes unseen. The collector
+    /// sees the process at its limit then.
     ///
     /// # Safety
     /// As for [`Self::call`].
     #[inline(always)]
     unsafe fn call_fast(&self, role: Role, arguments @ [a, b, c, d, e]: [usize; 5]) -> Option<usize> {
-        // SAFETY: as in `real`.
-        let real = unsafe { core::mem::transmute::<usize, Function>(self.real.known()?) };
+        let real = self.real_if_known()?;
         // SAFETY: the program's own call, passed on.
-        let call = || unsafe { real(a, b, c, d, e) };
+        let call = || unsafe { real(a, b, c, d, e, 0) };
         match role {
             Role::Free => (!blocks::may_be_sampled(a)).then(call),
-            Role::Allocate(size) => {
-                let bytes = bytes(size, arguments);
-                Sampler::with(|sampler| sampler.skips(bytes)).then(|| blocks::unless_failed(call(), bytes))
-            }
+            Role::Allocate(size) => Sampler::with(|sampler| sampler.skips(bytes(size, arguments))).then(call),
             _ => None,
         }
     }
@@ -94,7 +76,7 @@ macro_rules! wrappers {
     ($(#[$doc:meta])* $list:ident: $($role:expr => [$($symbol:literal),+],)+) => {
         $(#[$doc])*
         static $list: &[&Wrapped] = &[$($({
-            static WRAPPED: Wrapped = Wrapped { name: symbol!($symbol), real: Real::unknown() };
+            static WRAPPED: Wrapped = Wrapped::new(symbol!($symbol));
             #[inline(never)]
             unsafe extern "C" fn slow(a: usize, b: usize, c: usize, d: usize, e: usize) -> usize {
                 // SAFETY: the table gives the function's role.

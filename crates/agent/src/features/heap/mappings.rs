@@ -2,38 +2,32 @@
 //! call, and keeps the ranges.
 
 use super::blocks;
+use super::wrapped::Wrapped;
 use crate::features::allocations::{self, Sampler};
 use crate::sys;
-use crate::sys::loader::{Real, next_definition};
 use core::ffi::{CStr, c_int};
 use taut_wire::record::{Block, allocation};
 
 const FAILED: usize = usize::MAX;
 
-static MAP: (&CStr, Real) = (c"mmap", Real::unknown());
-static MAP_64: (&CStr, Real) = (c"mmap64", Real::unknown());
-static REMAP: (&CStr, Real) = (c"mremap", Real::unknown());
-static UNMAP: (&CStr, Real) = (c"munmap", Real::unknown());
+static MAP: Wrapped = Wrapped::new(c"mmap");
+static MAP_64: Wrapped = Wrapped::new(c"mmap64");
+static REMAP: Wrapped = Wrapped::new(c"mremap");
+static UNMAP: Wrapped = Wrapped::new(c"munmap");
 
 pub fn maps(name: &CStr) -> bool {
-    [MAP.0, MAP_64.0, REMAP.0].contains(&name)
-}
-
-fn address_of((name, real): &(&CStr, Real)) -> Option<usize> {
-    real.get_or(|| next_definition(name))
+    [MAP.name, MAP_64.name, REMAP.name].contains(&name)
 }
 
 pub fn resolve_real_functions() {
-    [&MAP, &MAP_64, &REMAP, &UNMAP].into_iter().for_each(|function| _ = address_of(function));
+    [&MAP, &MAP_64, &REMAP, &UNMAP].into_iter().for_each(|function| _ = function.real());
 }
 
 /// # Safety
 /// The arguments start with the function's own.
-unsafe fn call(function: &(&CStr, Real), [a, b, c, d, e, f]: [usize; 6]) -> usize {
-    type Any = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
-    // SAFETY: the caller's promise. A function ignores the arguments that it does not have.
-    address_of(function)
-        .map_or(FAILED, |real| unsafe { core::mem::transmute::<usize, Any>(real)(a, b, c, d, e, f) })
+unsafe fn call(function: &Wrapped, [a, b, c, d, e, f]: [usize; 6]) -> usize {
+    // SAFETY: the caller's promise.
+    function.real().map_or(FAILED, |real| unsafe { real(a, b, c, d, e, f) })
 }
 
 fn is_watching() -> bool {
@@ -62,7 +56,7 @@ fn note_unmapping(address: usize, bytes: usize, time: u64) {
 /// # Safety
 /// The arguments are those of `mmap`.
 #[inline(always)]
-unsafe fn map(function: &(&CStr, Real), arguments @ [_, bytes, access, flags, ..]: [usize; 6]) -> usize {
+unsafe fn map(function: &Wrapped, arguments @ [_, bytes, access, flags, ..]: [usize; 6]) -> usize {
     let has = |flag: c_int| flags as c_int & flag != 0;
     let start = (is_watching() && has(libc::MAP_FIXED)).then(sys::monotonic_ns);
     // SAFETY: the program's own call, passed on.

@@ -8,6 +8,7 @@ mod blocks;
 mod malloc;
 mod mappings;
 mod pymalloc;
+mod wrapped;
 
 use crate::ring::arena;
 use crate::sys::Stack;
@@ -65,7 +66,6 @@ pub fn bypass_nested_wrappers(exports: &Symbols) {
 }
 
 pub fn on_process_start() {
-    // A lookup takes the loader's lock, which a fork may leave held.
     malloc::resolve_real_functions();
     mappings::resolve_real_functions();
     if !arena::records(Features::HEAP) {

@@ -68,6 +68,13 @@ impl<'a> Binary<'a> {
         Self { bias: start.addr(), headers, path: c"" }
     }
 
+    /// # Safety
+    /// The headers describe parts of a binary that stays loaded for `'a`.
+    #[cfg(feature = "heap")]
+    pub(super) unsafe fn with_headers(bias: usize, headers: &'a [Elf64_Phdr]) -> Self {
+        Self { bias, headers, path: c"" }
+    }
+
     pub fn path(&self) -> &'a CStr {
         self.path
     }

@@ -2,12 +2,16 @@
 
 mod agent;
 mod binary;
+#[cfg(feature = "heap")]
+mod link_map;
 mod next;
 mod scope;
 mod symbols;
 
 pub use agent::{agent_folder, agent_path};
 pub use binary::{Binary, Import, find_binary, is_agent};
+#[cfg(feature = "heap")]
+pub use link_map::early_definition;
 pub use next::{Next, Real, next_definition};
 pub use scope::Scope;
 pub use symbols::{SymbolName, Symbols};

@@ -5,7 +5,7 @@
 use crate::findings::finding::{Finding, Kind};
 use crate::memory::{Bytes, History, Limit, Lines, Pool, PoolKind, SiteUsage, Slices, Usage};
 use crate::steps::{Source, Steps};
-use crate::words::{bytes, count, time};
+use crate::words::{bytes, count, long_time, time};
 use taut_recording::{Error, Recording, Window};
 
 const QUARTERS: usize = 4;
@@ -41,7 +41,7 @@ fn window_of(pool: &Pool, steps: Option<&Steps>, recording: &Recording, usage: &
 /// The finding, and whether it comes before those about time.
 fn in_pool(
     number: usize,
-    steps: Option<&Steps>,
+    (steps, has_died): (Option<&Steps>, bool),
     recording: &Recording,
     usage: &Usage,
 ) -> Result<Option<(Finding, bool)>, Error> {
@@ -64,11 +64,14 @@ fn in_pool(
     let growing = (0..sums.len())
         .filter(stays)
         .filter_map(|line| Some((line, rate(levels(&|all| all[line]), window)?)));
-    let (Some((line, own_rate)), Some(total_rate)) =
-        (growing.max_by(|a, b| a.1.total_cmp(&b.1)), rate(totals, window))
+    let (growing, net_rate) = (Vec::from_iter(growing), rate(totals, window));
+    let Some((&(line, own_rate), net_rate)) = growing.iter().max_by(|a, b| a.1.total_cmp(&b.1)).zip(net_rate)
     else {
         return Ok(None);
     };
+    // The net rate also has the noise of all other lines. It is far lower if memory only moves between lines.
+    let total_rate: f64 = growing.iter().map(|&(_, rate)| rate).sum();
+    let total_rate = if net_rate < total_rate / 2.0 { net_rate } else { total_rate };
     let (is_resident, length_ns) = (pool.kind == PoolKind::Resident, (window.to - window.from) as f64);
     let is_marked = steps.is_some_and(|steps| steps.counted_by <= Source::Optimizer);
     let least = (totals[0] as f64 * if is_marked { LEAST_SHARE } else { LEAST_UNMARKED_SHARE })
@@ -91,13 +94,12 @@ fn in_pool(
     let mut evidence = format!("It grew by {} in {}", bytes(total_rate * length_ns), time(length_ns / 1e9));
     if !is_resident {
         let (place, own) = (lines.all[line].describe(), bytes(own_rate * unit_ns));
-        evidence += &format!(". What {place} allocates and stays alive adds {own} a {unit}");
+        evidence += &format!(". Of what {place} allocates, {own} a {unit} stays alive");
     }
-    if let Some((limit, ns)) = left {
+    if let Some((limit, ns)) = left.filter(|_| !has_died) {
         let more =
             steps.map(|_| format!("{} more {unit}s, or ", count((ns / unit_ns) as u64))).unwrap_or_default();
-        evidence +=
-            &format!(". It would reach {} in {more}{}", limit.describe(), crate::words::long_time(ns / 1e9));
+        evidence += &format!(". It would reach {} in {more}{}", limit.describe(), long_time(ns / 1e9));
     }
     let (what, remedy) = match pool.kind {
         PoolKind::Resident => ("Memory", "Record with --memory to see which line holds it"),
@@ -125,8 +127,11 @@ pub fn growth(
     recording: &Recording,
     usage: &Usage,
     steps: Option<&Steps>,
+    has_died: bool,
 ) -> Result<Vec<(Finding, bool)>, Error> {
-    let of = |kind| usage.fullest(kind).map_or(Ok(None), |pool| in_pool(pool, steps, recording, usage));
+    let of = |kind| {
+        usage.fullest(kind).map_or(Ok(None), |pool| in_pool(pool, (steps, has_died), recording, usage))
+    };
     let host = match usage.fullest(PoolKind::Heap) {
         Some(_) => of(PoolKind::Heap)?,
         None => of(PoolKind::Resident)?,

@@ -31,15 +31,18 @@ fn catalog_of(part: u32, recording: &Recording) -> &Catalog {
     &recording.parts[part as usize].catalog
 }
 
+fn has_failed(recording: &Recording) -> bool {
+    exit_of(recording).is_some_and(|exit| ![Exit::Status(0), Exit::Unknown].contains(&exit))
+}
+
 /// On the host, programs also ask for more than they need in order to learn what they can get.
 fn is_fatal(failure: &Failure, recording: &Recording) -> bool {
     let catalog = catalog_of(failure.part, recording);
     let live = failure.live.iter().fold(0, |sum, level| level.live_bytes.saturating_add(sum));
     let ends_soon =
         catalog[failure.site.process].end.unwrap_or(catalog.end()) <= failure.time + 10 * NOTICE_NS;
-    let has_failed = exit_of(recording).is_none_or(|exit| ![Exit::Status(0), Exit::Unknown].contains(&exit));
     failure.later_bytes <= LAST_BYTES.max(live / 10)
-        && (failure.site.kind.gpu().is_some() || has_failed && ends_soon)
+        && (failure.site.kind.gpu().is_some() || has_failed(recording) && ends_soon)
 }
 
 fn of_failure(failure: &Failure, recording: &Recording, lines: &mut Lines) -> Death {
@@ -55,7 +58,8 @@ fn of_failure(failure: &Failure, recording: &Recording, lines: &mut Lines) -> De
     // A request that dwarfs all that is live is itself the fault.
     let request = (failure.bytes as f64 > sum(&live)).then_some((failure.part, failure.site, 0));
     Death {
-        title: gpu.map_or("The run ran out of memory.".into(), |gpu| format!("GPU {gpu} ran out of memory.")),
+        title: gpu
+            .map_or("The program ran out of memory.".into(), |gpu| format!("GPU {gpu} ran out of memory.")),
         evidence: format!(
             "With {} in use, {place} asked for {asked} and failed.{}",
             bytes(sum(&live)),
@@ -76,8 +80,11 @@ fn victim(recording: &Recording, usage: &Usage) -> Option<(u32, ProcessId)> {
     let was_killed =
         [Some(Exit::Signal(SIGKILL)), Some(Exit::Status(128 + SIGKILL))].contains(&exit_of(recording));
     (0..).zip(&recording.parts).filter(|_| is_large || was_killed).find_map(|(part, own)| {
-        let kills =
-            own.catalog.out_of_memory_kills.iter().filter(|&&time| usage.window.clip(time, time).is_some());
+        let kills = own
+            .catalog
+            .out_of_memory_kills
+            .iter()
+            .filter(|&&time| usage.window.clip(time.saturating_sub(NOTICE_NS), time).is_some());
         let ends = (0..)
             .map(ProcessId)
             .zip(&own.catalog.processes)
@@ -89,16 +96,28 @@ fn victim(recording: &Recording, usage: &Usage) -> Option<(u32, ProcessId)> {
     })
 }
 
-fn of_kill(recording: &Recording, usage: &Usage) -> Option<Death> {
+/// A process that failed with no room left to map, with what it had mapped.
+fn full_address_space(recording: &Recording, usage: &Usage) -> Option<(u32, ProcessId, u64)> {
+    let parts =
+        (0..).zip(&recording.parts).filter(|_| has_failed(recording) && usage.window.to >= recording.end());
+    parts
+        .filter_map(|(part, own)| {
+            own.catalog.full_address_spaces.first().map(|&(process, bytes)| (part, process, bytes))
+        })
+        .next()
+}
+
+fn of_limit(recording: &Recording, usage: &Usage) -> Option<Death> {
     let resident = usage.fullest(PoolKind::Resident).map(|pool| &usage.pools[pool]);
     let limit = resident.and_then(|pool| Limit::of(pool, recording));
     let is_full = resident.zip(limit).is_some_and(|(pool, limit)| {
         pool.peak_bytes as f64 >= FULL_SHARE * limit.bytes as f64
             && pool.peak_time + NOTICE_NS >= recording.end()
     });
-    let victim = victim(recording, usage);
+    let (victim, full) = (victim(recording, usage), full_address_space(recording, usage));
     let title = match victim {
-        Some(_) => "The kernel killed the run for want of memory.",
+        Some(_) => "The kernel killed the program for want of memory.",
+        None if full.is_some() => "The program failed with its memory at its limit.",
         None if is_full && exit_of(recording).is_none() => {
             "The recording stops with the job's memory at its limit."
         }
@@ -107,7 +126,10 @@ fn of_kill(recording: &Recording, usage: &Usage) -> Option<Death> {
     let heap = usage.fullest(PoolKind::Heap).into_iter().flat_map(|pool| usage.sites_in(pool));
     let evidence = resident.map(|pool| {
         let of = limit.map(|limit| format!(", of {}", limit.describe())).unwrap_or_default();
-        format!("It was last seen with {} resident{of}.", bytes(pool.peak_bytes as f64))
+        let (seen, what) = full
+            .filter(|_| victim.is_none())
+            .map_or((pool.peak_bytes, "resident"), |(.., own)| (own, "mapped"));
+        format!("It was last seen with {} {what}{of}.", bytes(seen as f64))
     });
     Some(Death {
         title: title.into(),
@@ -116,7 +138,9 @@ fn of_kill(recording: &Recording, usage: &Usage) -> Option<Death> {
             .filter(|own| own.site.kind.is_in_use())
             .map(|own| (own.part, own.site, own.bytes.peak_bytes))
             .collect(),
-        rank: victim.and_then(|(part, process)| catalog_of(part, recording)[process].rank),
+        rank: victim
+            .or(full.map(|(part, process, _)| (part, process)))
+            .and_then(|(part, process)| catalog_of(part, recording)[process].rank),
         is_on_gpu: false,
     })
 }
@@ -130,7 +154,7 @@ pub fn out_of_memory(recording: &Recording, usage: &Usage) -> Option<Finding> {
         .min_by_key(|failure| failure.time);
     let death = failure
         .map(|failure| of_failure(failure, recording, &mut lines))
-        .or_else(|| of_kill(recording, usage))?;
+        .or_else(|| of_limit(recording, usage))?;
     for &(part, site, live) in &death.live {
         add(by_line.entry(lines.number(part, site, recording)).or_default(), live);
     }
@@ -146,9 +170,8 @@ pub fn out_of_memory(recording: &Recording, usage: &Usage) -> Option<Finding> {
             )
         },
     );
-    let holders = Some(listed(named))
-        .filter(|all| !all.is_empty())
-        .map(|all| format!("What was live came from {all}. "));
+    let holders =
+        Some(listed(named)).filter(|all| !all.is_empty()).map(|all| format!("It is held by {all}. "));
     let remedy = match (held.first(), death.is_on_gpu) {
         (None, _) => "Record with --memory to see which lines hold the memory",
         (Some((_, 0)), _) => "Ask for less at once",

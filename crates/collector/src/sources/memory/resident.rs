@@ -22,16 +22,48 @@ const INTERVAL_MS: u64 = 100;
 const SHARES_DIVISOR: u64 = 200;
 /// A smaller process's shared pages and limits are not worth reading.
 const NOTABLE_BYTES: u64 = 32 << 20;
+/// Within one part in this many of its limit, an address space is full.
+const FULL_DIVISOR: u64 = 20;
 /// A change of less than one part in this many is not written.
 const CHANGE_DIVISOR: u64 = 500;
 
+#[derive(Default)]
 struct Member {
     pid: u32,
     resident: u64,
     /// The part of that which other processes account for.
     shared: u64,
     image_start: u64,
-    has_limit: bool,
+    /// Its address space, and how much that has grown since the reading before.
+    mapped: u64,
+    growth: u64,
+    /// Its limit on that, and how much it had mapped when the limit was read.
+    limit: (Option<u64>, u64),
+}
+
+impl Member {
+    /// A program may set its limit at any time, so it is read again as the process grows.
+    fn update(&mut self, id: ProcessId, sizes: &StatM, encoder: &EventEncoder) {
+        let mapped = sizes.size * procfs::page_size();
+        self.growth = if self.mapped == 0 { 0 } else { mapped.saturating_sub(self.mapped) };
+        (self.resident, self.mapped) = (sizes.resident * procfs::page_size(), mapped);
+        if self.resident >= NOTABLE_BYTES && mapped > self.limit.1 + self.limit.1 / 8 {
+            let limit = address_space_limit(self.pid);
+            if let Some(bytes) = limit.filter(|_| limit != self.limit.0) {
+                encoder
+                    .interner
+                    .note(Definition::MemoryLimit { limit: MemoryLimit::AddressSpace(id), bytes });
+            }
+            self.limit = (limit, mapped);
+        }
+    }
+
+    /// For a process that has ended. It went on growing for up to one interval.
+    fn note_if_full(&self, process: ProcessId, encoder: &EventEncoder) {
+        if self.limit.0.is_some_and(|limit| self.mapped + 2 * self.growth >= limit - limit / FULL_DIVISOR) {
+            encoder.interner.note(Definition::AddressSpaceFull { process, bytes: self.mapped });
+        }
+    }
 }
 
 #[derive(Default)]
@@ -80,21 +112,18 @@ impl Resident {
     fn read_sizes(&mut self, tasks: &Tasks, encoder: &mut EventEncoder) {
         let mut earlier = std::mem::take(&mut self.members);
         for (&pid, process) in &tasks.processes {
-            let Ok(sizes) = StatM::from_file(format!("/proc/{pid}/statm")) else { continue };
-            let (resident, image_start) = (sizes.resident * procfs::page_size(), process.image_start);
+            // A process that is ending has no memory any more.
+            let sizes = StatM::from_file(format!("/proc/{pid}/statm")).ok().filter(|sizes| sizes.size > 0);
+            let (Some(sizes), image_start) = (sizes, process.image_start) else { continue };
             let known = earlier.remove(&process.id).filter(|known| known.image_start == image_start);
             // A fork starts with its parent's pages.
             let is_fork = process.parent.is_some() && image_start == process.start;
-            let shared = if is_fork { resident } else { 0 };
-            let mut member = known.unwrap_or(Member { pid, resident, shared, image_start, has_limit: false });
-            member.resident = resident;
-            if resident >= NOTABLE_BYTES && !std::mem::replace(&mut member.has_limit, true) {
-                let limit = MemoryLimit::AddressSpace(process.id);
-                address_space_limit(pid)
-                    .inspect(|&bytes| encoder.interner.note(Definition::MemoryLimit { limit, bytes }));
-            }
+            let shared = if is_fork { sizes.resident * procfs::page_size() } else { 0 };
+            let mut member = known.unwrap_or(Member { pid, shared, image_start, ..Member::default() });
+            member.update(process.id, &sizes, encoder);
             self.members.insert(process.id, member);
         }
+        earlier.iter().for_each(|(&id, member)| member.note_if_full(id, encoder));
     }
 
     fn read_shares(&mut self, now: u64) {
@@ -148,6 +177,7 @@ impl Poller for Resident {
     }
 
     fn finish(&mut self, encoder: &mut EventEncoder) {
+        self.members.iter().for_each(|(&id, member)| member.note_if_full(id, encoder));
         self.write(clock::now(), self.written, encoder);
     }
 }

@@ -222,8 +222,8 @@ unsafe fn on_call(kind: u32, operation: u32, entry: Option<u32>, arguments: *con
         HipRole::Work => python::send_calling_stack(),
         // SAFETY: the caller's promise.
         HipRole::Free => memory::note_free([unsafe { arguments.read() } as u64, 0]),
-        // SAFETY: the caller's promise, and nothing reads through the slot.
         HipRole::SetDevice => {
+            // SAFETY: the caller's promise, and nothing reads through the slot.
             return unsafe { HipDeviceSlot::set(arguments.cast::<u32>().read() as usize as _) };
         }
         _ => {}
