@@ -31,7 +31,7 @@ fn shares_hold_with_six_hundred_busy_threads_on_two_cores() {
 fn threads_of_half_a_millisecond_and_their_creator_have_their_shares() {
     let (dir, _alone) = (TestDir::with(&["costs.c"]), TestDir::alone());
     for sampler in SAMPLERS {
-        let printed = dir.run(&format!("taut record -fo r.rec {sampler} -- costs short 5000"));
+        let printed = dir.run(&format!("taut record -fo r.rec {sampler} -- costs short 10000"));
         assert_true_shares(&dir.report(""), &printed, ["heavy", "light"]);
     }
 }

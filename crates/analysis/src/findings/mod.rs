@@ -256,9 +256,10 @@ fn before_steps(run: &mut Run, steps: &Steps, sites: &mut Sites) -> (Option<Star
 /// Whether the steps are what the run is about. If other work takes longer, that would go unjudged.
 fn are_judged(steps: &Steps, start_up_ns: f64, run: &Run) -> bool {
     let is_marked = matches!(steps.counted_by, Source::Progress | Source::Optimizer | Source::Model);
-    // A loop on a GPU, or a marked one on several ranks, stands for a far longer one.
+    // A loop on a GPU, one that trains a model, or a marked one on several ranks, stands for a far longer one.
     let weight = match (run.has_ranks, is_marked) {
         _ if run.has_gpu_work => 50.0,
+        _ if steps.counted_by == Source::Optimizer => 10.0,
         (true, true) => 10.0,
         (false, false) => 1.0,
         _ => 2.0,
