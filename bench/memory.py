@@ -92,8 +92,12 @@ def tensors(bench: Bench) -> None:
     theirs = json.loads(bench.run(bench.record([*python, script, "peak"], "-q")))
     ours = bench.report()["memory"]["gpu"]
     show(f"The peak of tensors, over max_memory_allocated{remark}", f"{ours['tensor_peak_bytes'] / theirs['peak']:.4f}")
-    top = [(row["line"], round(row["peak_bytes"] / 1e6)) for row in ours["lines"][:5]]
-    show("The top lines and their MB", f"{top}; the snapshot {[(line, round(size / 1e6)) for line, size in theirs['lines'][:5]]}")
+    # PyTorch's snapshot has no line for the tensors of the backward pass, which Taut gives to their forward lines.
+    question = "select line, sum(peak_bytes) as bytes from memory where coalesce(layer, '') not like '%(backward)' "
+    rows = bench.run([bench.taut, "query", "bench.rec", question + "group by 1 order by 2 desc limit 5", "--json"])
+    top = [[row["line"], row["bytes"]] for row in json.loads(rows)]
+    their_top = [row for row in theirs["lines"] if row[0] != 0][:5]
+    show("The top five lines and their bytes", "as in the snapshot" if top == their_top else f"{top}; {their_top}")
     program: Command = [*python, script, "cost"]
     without = bench.record(program, "-q", "--disable", "gpu-memory")
     results = bench.compare_printed({"bare": program, "without": without, "with": bench.record(program, "-q")})

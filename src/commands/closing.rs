@@ -42,18 +42,17 @@ fn is_small(recording: &Recording) -> bool {
         && definitions <= DIAGNOSED_DEFINITIONS
 }
 
-/// Sends the summary, and then the findings.
+/// Sends the summary with a death for want of memory, and then all findings.
 fn analyse(
     recording: &Recording,
     results: &mpsc::Sender<(Option<Summary>, Option<Diagnosis>)>,
 ) -> Option<()> {
     let summary = (recording.untallied_bytes() <= SUMMARISED_BYTES)
         .then(|| Summary::of(recording, &Filter::default(), &|_| ()).ok());
-    results.send((summary.flatten(), None)).ok()?;
-    let diagnosis = match is_small(recording) && recording.untallied_bytes() <= SUMMARISED_BYTES {
-        true => Some(Diagnosis::of(recording, Window::default(), &|_| ()).unwrap_or_default()),
-        false => Diagnosis::of_death(recording),
-    };
+    results.send((summary.flatten(), Diagnosis::of_death(recording))).ok()?;
+    let is_quick = is_small(recording) && recording.untallied_bytes() <= SUMMARISED_BYTES;
+    let diagnosis =
+        is_quick.then(|| Diagnosis::of(recording, Window::default(), &|_| ()).unwrap_or_default());
     results.send((None, diagnosis)).ok()
 }
 
@@ -66,7 +65,7 @@ fn within(
     // Where no thread can be started, the sender is dropped and there are no results.
     let _ = std::thread::Builder::new().spawn(move || analyse(&open()?, &sender));
     let each = std::iter::from_fn(|| results.recv_timeout(time.saturating_sub(start.elapsed())).ok());
-    each.take(2).fold((None, None), |all, next| (all.0.or(next.0), all.1.or(next.1)))
+    each.take(2).fold((None, None), |all, next| (all.0.or(next.0), next.1.or(all.1)))
 }
 
 fn printer() -> Printer {

@@ -36,7 +36,7 @@ pub fn totals(out: &mut Printer, summary: &Summary) {
         let is_large = peak >= LARGE_BYTES && memory.gpu.is_none()
             || memory.limit.is_some_and(|limit| peak as f64 >= LARGE_SHARE * limit.bytes as f64);
         let is_sampled = summary.components.iter().any(|name| name == "heap");
-        let hint = if is_large && !is_sampled { "; --memory records its lines" } else { "" };
+        let hint = if is_large && !is_sampled { ". Add --memory to see where" } else { "" };
         out.paragraph(&format!("resident memory {} at its peak{limit}{hint}", size(peak)));
     }
     if let Some(gpu) = memory.gpus.first() {
@@ -86,6 +86,7 @@ pub fn overview(out: &mut Printer, memory: &Memory, rows: usize, is_brief: bool)
     };
     let gpu = memory.gpu.iter().filter(|table| !is_brief || table.gpu.as_ref().is_some_and(is_full));
     memory.host.iter().chain(gpu).for_each(|table| lines(out, table, rows, is_brief));
+    rest(memory).inspect(|text| out.paragraph(text));
 }
 
 fn introduction(table: &PoolTable, summary: &Summary) -> String {

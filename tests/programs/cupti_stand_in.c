@@ -37,7 +37,7 @@ static pthread_cond_t flushed = PTHREAD_COND_INITIALIZER;
     X(cuMemAlloc_v2) X(cuEventRecord) X(cuStreamWaitEvent_ptsz) X(cuStreamSynchronize) X(cuCtxGetDevice) \
     X(cuMemAllocManaged) X(cuMemFree_v2) X(cuProfilerStart) X(cuProfilerStop)                           \
     X(cuStreamBeginCapture_v2) X(cuStreamEndCapture) X(cuMemAllocPitch_v2) X(cuMemAllocAsync)            \
-    X(cuMemFreeAsync) X(cuMemCreate) X(cuMemMap) X(cuMemUnmap) X(cuMemAllocHost_v2)
+    X(cuMemFreeAsync) X(cuMemCreate) X(cuMemMap) X(cuMemUnmap) X(cuMemAllocHost_v2) X(cuDevicePrimaryCtxReset_v2)
 #define ID(name) CUPTI_DRIVER_TRACE_CBID_##name
 #define OK CUPTI_SUCCESS
 
@@ -251,16 +251,17 @@ cudaError_t cudaFree(void *address) {
     return call(ID(cuMemFree_v2), &(cuMemFree_v2_params){.dptr = (CUdeviceptr)address}, CUDA_SUCCESS), cudaSuccess;
 }
 
-/* Leaves 1, 2 and 4 MB on the device, by three other ways to allocate. */
+/* Resets the device, and leaves 1, 2 and 4 MB on it, by three other ways to allocate. */
 APART void stand_in_allocate_otherwise(void) {
     CUdeviceptr address = next_address(1000000);
+    call(ID(cuDevicePrimaryCtxReset_v2), &(cuDevicePrimaryCtxReset_v2_params){2}, CUDA_SUCCESS);
     call(ID(cuMemAllocPitch_v2), &(cuMemAllocPitch_v2_params){&address, &(size_t){1000}, 900, 1000, 4}, CUDA_SUCCESS);
     for (int turn = 0; turn < 2; turn++) {
         address = next_address(2000000);
         call(ID(cuMemAllocAsync), &(cuMemAllocAsync_params){.dptr = &address, .bytesize = 2000000}, CUDA_SUCCESS);
         if (turn == 0) call(ID(cuMemFreeAsync), &(cuMemFreeAsync_params){.dptr = address}, CUDA_SUCCESS);
     }
-    CUmemAllocationProp where = {.location.type = CU_MEM_LOCATION_TYPE_DEVICE};
+    CUmemAllocationProp where = {.location = {CU_MEM_LOCATION_TYPE_DEVICE, 2}};
     address = next_address(12000000);
     for (CUmemGenericAllocationHandle handle = 1; handle <= 3; handle++) {
         /* The third handle is a peer's. */

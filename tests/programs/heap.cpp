@@ -125,6 +125,28 @@ static void together() {
     for (const char *pipe : {"0", "1"}) close(open(pipe, strcmp(pipe, getenv("PMI_RANK")) ? O_RDONLY : O_WRONLY));
 }
 
+APART void *first_50() { return malloc(50000); }
+APART void *second_50() { return malloc(50000); }
+
+static void siblings() {
+    for (int child = 0; child < 1000; child++) {
+        if (fork() == 0) sink = first_50(), sink = second_50(), _exit(0);
+        wait(0);
+    }
+}
+
+APART void *freed_elsewhere() { return malloc(MB); }
+
+/* Neither way to free finds the wrapper by itself. */
+static void detours() {
+    void *plugin = dlopen("./freeing.so", RTLD_LAZY | RTLD_DEEPBIND);
+    for (void *found : {dlsym(dlopen("libc.so.6", RTLD_LAZY), "free"), dlsym(plugin, "release")}) {
+        std::vector<void *> blocks(50);
+        for (void *&block : blocks) block = freed_elsewhere();
+        for (void *block : blocks) reinterpret_cast<void (*)(void *)>(found)(block);
+    }
+}
+
 static pthread_key_t key;
 static std::atomic<bool> is_over;
 
@@ -190,6 +212,10 @@ int main(int count, char **arguments) {
     if (SCENARIO("lines")) lines();
     if (SCENARIO("workers")) workers();
     if (SCENARIO("together")) together();
+    if (SCENARIO("siblings")) siblings();
+    if (SCENARIO("detours")) detours();
+    if (SCENARIO("gives-up")) return steps(10, false), sink = map(900 * MB), nap(300), 1;
+    if (SCENARIO("overruns")) sink = malloc(24), static_cast<volatile char *>(sink)[24] = 1, free(sink);
     if (SCENARIO("hazards")) hazards();
     if (SCENARIO("leaks")) steps(40, true);
     if (SCENARIO("mended")) steps(40, false);

@@ -88,7 +88,7 @@ fn each_line_has_what_it_held_at_the_peak_and_at_the_end() {
 
     let report = dir.record("", "heap lines");
     assert_eq!(report["memory"]["host"], Value::Null);
-    assert!(dir.refusal("taut report r.rec --tree --metric memory").contains("Record with --memory"));
+    assert!(dir.refusal("taut report r.rec --tree --metric memory").contains("record --memory"));
 }
 
 #[test]
@@ -108,6 +108,31 @@ fn forked_workers_add_up_and_their_shared_pages_count_once() {
         dir.query("select max(pid) from memory where peak_bytes = 100000000")[0][0]
     ));
     assert_eq!(["parent_200", "worker_100"].map(|function| at_peak(&worker, function)), [0.0, 100.0]);
+}
+
+#[test]
+fn the_children_of_one_process_draw_different_samples() {
+    let report = TestDir::with(&["heap.cpp"]).record(&format!("--memory {NO_DROPS}"), "heap siblings");
+    for function in ["first_50", "second_50"] {
+        assert_near(bytes_of(&report, "host", function, "allocated_bytes"), 50.0 * MB, SAMPLED);
+    }
+}
+
+#[test]
+fn a_free_through_dlsym_or_a_deep_binding_is_seen() {
+    let dir = TestDir::with(&["heap.cpp"]);
+    dir.prepare("echo 'void free(void *); void release(void *block) { free(block); }' | cc -xc -shared -fPIC -o freeing.so -");
+    let report = dir.record(&format!("--memory {NO_DROPS}"), "heap detours");
+    let bytes =
+        ["allocated_bytes", "end_bytes"].map(|key| bytes_of(&report, "host", "freed_elsewhere", key) / MB);
+    assert_eq!(bytes, [100.0, 0.0]);
+}
+
+#[test]
+fn glibcs_debugging_allocator_still_checks() {
+    let dir = TestDir::with(&["heap.cpp"]);
+    let checked = "env LD_PRELOAD=libc_malloc_debug.so.0 MALLOC_CHECK_=3 heap overruns";
+    assert!(dir.refusal(&format!("taut record --memory -- {checked}")).contains("invalid pointer"));
 }
 
 #[track_caller]
@@ -161,6 +186,9 @@ fn a_failed_allocation_leads_with_the_line_that_held_the_memory() {
     );
     assert!(report["findings"][0]["evidence"].to_string().contains(&format!("heap.cpp:{work} in `work")));
     assert_eq!(report["memory"]["limit"], json!({"bytes": 409_600_000, "kind": "address_space"}));
+
+    dir.refusal("taut record -fo r.rec -- bash -c 'ulimit -v 2000000; heap gives-up'");
+    assert_eq!(findings(&dir.report("")), json!([]));
 }
 
 /// A file stands in for the kernel's count of its kills.

@@ -23,7 +23,7 @@ pub enum NoMatch {
         "the recording has only totals, which cannot be narrowed by thread or time. Record without --summary-only"
     )]
     OnlyTotals,
-    #[error("the recording has no metric `{name}`. It has {known}{}", if name.starts_with("memory") { ". Record with --memory" } else { "" })]
+    #[error("the recording has no metric `{name}`. It has {known}{}", if name.starts_with("memory") { ". The metrics of memory need `record --memory`, and a report or an export as folded or pprof" } else { "" })]
     Metric { name: String, known: String },
     #[error("no region or other span is named `{name}`. {hint}")]
     Span { name: String, hint: String },

@@ -117,7 +117,7 @@ fn each_way_to_allocate_on_a_gpu_counts_and_a_failure_names_the_holder() {
         dir.refusal("taut record -fo r.rec -- user memory");
         let report = dir.report("");
         let at_peak = |function| bytes_of(&report, "gpu", function, "peak_bytes") / MB;
-        assert_eq!(["grids", "main"].map(at_peak), [900.0, 7.004096]);
+        assert_eq!(["grids", "main"].map(at_peak), [900.0, 7.0]);
         assert_eq!(findings(&report), json!([["out_of_memory", line_in(&dir, "cupti_user.c", "HOLDS")]]));
         assert_eq!(
             report.columns("/memory/gpus", &["device", "capacity_bytes"]),

@@ -34,7 +34,8 @@ fn wrapper_of(name: SymbolName, exports: &Symbols) -> Option<usize> {
 fn wrap_imports(binary: &Binary, has_run: bool, exports: &Symbols) {
     let real_dlsym = libc::dlsym as *const () as usize;
     // A program that is not position-independent can make its own import the address of `dlsym` for all.
-    let wraps_dlsym = HAS_LATE_LIBRARY.load(Relaxed) && !binary.range().contains(&real_dlsym);
+    let wraps_dlsym =
+        (HAS_LATE_LIBRARY.load(Relaxed) || cfg!(feature = "heap")) && !binary.range().contains(&real_dlsym);
     let wrapper = |import: &Import| {
         if libraries().any(|library| import.starts_with_any(library.prefixes)) {
             return wrapper_of(SymbolName::new(import.symbol()), exports);
@@ -75,12 +76,22 @@ extern "C" fn look_up() {
         let [handle, symbol, ..] = entry.registers;
         // SAFETY: `dlsym` takes a string.
         let (caller, symbol) = unsafe { (entry.return_address(), CStr::from_ptr(symbol as *const _)) };
+        // SAFETY: these are the program's arguments.
+        #[cfg(feature = "heap")]
+        if let Some(wrapper) = unsafe { crate::features::heap::answer_for(handle, symbol) } {
+            return wrapper;
+        }
         let is_in_sight = |_: &usize| {
             Scope::is_global(handle as _) && Scope::NEXT.find(symbol).is_some()
                 || handle == libc::RTLD_DEFAULT.addr() && Scope::is_around(caller, symbol)
         };
-        let wrapper =
-            Binary::agent().symbols().and_then(|exports| wrapper_of(SymbolName::new(symbol), &exports));
+        let exports = Binary::agent().symbols();
+        let is_of_library = libraries()
+            .flat_map(|library| library.prefixes)
+            .any(|start| symbol.to_bytes().starts_with(start));
+        let wrapper = exports
+            .filter(|_| is_of_library)
+            .and_then(|exports| wrapper_of(SymbolName::new(symbol), &exports));
         wrapper.filter(is_in_sight).unwrap_or(0)
     }
     answer_or_jump_to!(entered, libc::dlsym)

@@ -9,7 +9,7 @@ mod seccomp_filters;
 mod threads;
 
 use crate::features::sampling::fallback;
-use crate::features::{functions, gpu, python, sampling, wrappers};
+use crate::features::{allocations, functions, gpu, python, sampling, wrappers};
 use crate::ring::{arena, identity};
 use crate::sys::loader::{self, Next};
 use crate::sys::{self, Environment, File, seccomp};
@@ -93,6 +93,7 @@ fn watch_forks() {
 extern "C" fn in_forked_child() {
     sys::note_new_process();
     thread::forget_parent();
+    allocations::Sampler::with(allocations::Sampler::forget_parent);
     if sampling::has_timers() {
         if let Some(thread) = thread::current().filter(|_| sampling::is_sampling()) {
             thread

@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 pub struct MemoryChange {
     /// `resident`, `host` or `gpu`.
     pub kind: &'static str,
-    /// None for the whole. Lines move when code is edited, so a function is compared as one.
+    /// None for the whole. Lines move when code is edited, so a function is compared as one. Python's top
+    /// level goes by its lines.
     pub function: Option<String>,
     pub file: Option<String>,
     /// Live at each run's peak.
@@ -22,18 +23,14 @@ fn by_function(kind: &'static str, tables: [&PoolTable; 2]) -> Vec<MemoryChange>
     for (side, table) in tables.into_iter().enumerate() {
         for row in table.lines.iter().filter(|row| row.bytes.peak_bytes > 0) {
             let Line { function, file, .. } = &row.line;
+            let function = row.line.place().filter(|_| function.starts_with('<')).unwrap_or(function.clone());
             let name = file.as_ref().and_then(|file| file.rsplit('/').next());
             crate::add(&mut all.entry((function, name)).or_default()[side], row.bytes.peak_bytes);
         }
     }
-    let change =
-        |((function, file), [before_bytes, after_bytes]): ((&String, Option<&str>), [u64; 2])| MemoryChange {
-            kind,
-            function: Some(function.clone()),
-            file: file.map(Into::into),
-            before_bytes,
-            after_bytes,
-        };
+    let change = |((function, file), [before_bytes, after_bytes]): ((String, Option<&str>), [u64; 2])| {
+        MemoryChange { kind, function: Some(function), file: file.map(Into::into), before_bytes, after_bytes }
+    };
     let mut changes = Vec::from_iter(all.into_iter().map(change));
     changes.sort_by_key(|change| std::cmp::Reverse(change.after_bytes.abs_diff(change.before_bytes)));
     changes

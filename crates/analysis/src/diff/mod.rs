@@ -7,7 +7,7 @@ pub use comparability::why_not_comparable;
 pub use memory::MemoryChange;
 
 use crate::call_tree::Measure;
-use crate::findings::Finding;
+use crate::findings::{Finding, Kind};
 use crate::summary::{SpanRow, Summary};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -162,6 +162,8 @@ impl Comparison {
         let only_in = |own: &Summary, other: &Summary| {
             let is_judged = other.diagnosis.scope.is_some() || !other.diagnosis.findings.is_empty();
             let is_own = |finding: &&Finding| {
+                let is_seen_alike = own.memory.host.is_some() == other.memory.host.is_some();
+                let is_judged = is_judged && (is_seen_alike || finding.kind != Kind::MemoryGrowth);
                 is_judged && !other.diagnosis.findings.iter().any(|other| other.is_like(finding))
             };
             // Small pieces of hot code come and go by chance.

@@ -107,19 +107,20 @@ impl Diagnosis {
         let usage = Usage::of(recording, &Filter { window, ..Filter::default() })?;
         let death = memory::out_of_memory(recording, &usage);
         let growth = memory::growth(recording, &usage, found.steps.as_ref(), death.is_some())?;
-        if let Some(death) = death {
-            let findings =
-                [death].into_iter().chain(growth.into_iter().map(|(finding, _)| finding)).collect();
-            return Ok(Self {
-                findings,
-                steps: found.steps.map(|steps| Steps { slow: None, ..steps }),
-                ..Self::default()
-            });
-        }
-        let mut diagnosis = Self::of_time(recording, window, found, progress)?;
+        // A run that dies early may have too little to replay.
+        let mut diagnosis = Self::of_time(recording, window, found, progress)
+            .or_else(|error| death.as_ref().map(|_| Self::default()).ok_or(error))?;
         for (finding, is_urgent) in growth.into_iter().rev() {
-            let hangs = diagnosis.findings.iter().take_while(|finding| finding.kind == Kind::Hang).count();
-            diagnosis.findings.insert(if is_urgent { hangs } else { diagnosis.findings.len() }, finding);
+            let may_pass = |own: &Finding| {
+                own.kind != Kind::Hang && (is_urgent || [Kind::HotCode, Kind::StartUp].contains(&own.kind))
+            };
+            let place = diagnosis.findings.iter().take_while(|own| !may_pass(own)).count();
+            diagnosis.findings.insert(place, finding);
+        }
+        if let Some(death) = death {
+            // Start-up is most of a run that dies early.
+            diagnosis.findings.retain(|finding| finding.kind != Kind::StartUp);
+            diagnosis.findings.insert(0, death);
         }
         Ok(diagnosis)
     }

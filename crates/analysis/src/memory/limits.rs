@@ -22,15 +22,17 @@ pub struct Limit {
 }
 
 impl Limit {
-    /// The lowest of those on a host. Ranks may each have a control group of their own.
-    pub fn on_host(host: &str, recording: &Recording) -> Option<Self> {
+    /// The lowest of those on a host where the job has `used` bytes. Ranks may each have a control group of their own.
+    pub fn on_host(host: &str, used: u64, recording: &Recording) -> Option<Self> {
         let catalogs =
             recording.parts.iter().map(|part| &part.catalog).filter(|catalog| catalog.run.host == host);
         let (mut groups, mut all) = (BTreeMap::new(), Vec::new());
         for (&limit, &bytes) in catalogs.flat_map(|catalog| &catalog.memory_limits) {
             match limit {
                 MemoryLimit::Host => all.push(Self { bytes, kind: LimitKind::Host }),
-                MemoryLimit::AddressSpace(_) => all.push(Self { bytes, kind: LimitKind::AddressSpace }),
+                // It holds for each process alone.
+                MemoryLimit::AddressSpace if bytes < used => {}
+                MemoryLimit::AddressSpace => all.push(Self { bytes, kind: LimitKind::AddressSpace }),
                 MemoryLimit::Cgroup { inode } => _ = groups.insert(inode, bytes),
                 MemoryLimit::Gpu(..) => {}
             }
@@ -43,7 +45,9 @@ impl Limit {
     }
 
     pub fn of(pool: &Pool, recording: &Recording) -> Option<Self> {
-        let Some((part, process, gpu)) = pool.gpu else { return Self::on_host(&pool.host, recording) };
+        let Some((part, process, gpu)) = pool.gpu else {
+            return Self::on_host(&pool.host, pool.peak_bytes, recording);
+        };
         let bytes =
             *recording.parts[part as usize].catalog.memory_limits.get(&MemoryLimit::Gpu(process, gpu))?;
         Some(Self { bytes, kind: LimitKind::Gpu })

@@ -58,14 +58,18 @@ pub struct Failure {
     pub live: Vec<MemoryLevel>,
     /// How much the process allocated there afterwards.
     pub later_bytes: u64,
+    /// When its program ended, which for Python is well before its process does.
+    pub program_end: Option<u64>,
 }
 
 #[derive(Default)]
 pub struct Usage {
     pub window: Window,
     pub pools: Vec<Pool>,
-    /// Those that have any bytes.
-    pub sites: Vec<SiteUsage>,
+    /// Those that have any bytes, part by part.
+    sites: Vec<SiteUsage>,
+    /// By pool: the places of its sites.
+    places: Vec<Vec<usize>>,
     /// The last of each process.
     pub failures: Vec<Failure>,
     /// By part and site: its pool, if the filter selects it.
@@ -101,6 +105,8 @@ impl Usage {
         for ((part, own), peaks) in (0..).zip(&recording.parts).zip(peaks) {
             usage.add_part(part, own, &peaks)?;
         }
+        usage.places.resize(usage.pools.len(), Vec::new());
+        usage.sites.iter().enumerate().for_each(|(place, own)| usage.places[own.pool].push(place));
         Ok(usage)
     }
 
@@ -123,10 +129,11 @@ impl Usage {
                 let is_later = |failure: &&mut Failure| {
                     (failure.site.process, failure.site.kind.gpu()) == (site.process, site.kind.gpu())
                 };
-                failures
-                    .iter_mut()
-                    .filter(is_later)
-                    .for_each(|own| add(&mut own.later_bytes, level.allocated_bytes));
+                for own in failures.iter_mut().filter(is_later) {
+                    add(&mut own.later_bytes, level.allocated_bytes);
+                    own.program_end =
+                        own.program_end.or((snapshot.cause == SnapshotCause::End).then_some(snapshot.time));
+                }
             }
             if let SnapshotCause::Failure { site, bytes } = snapshot.cause
                 && pools[site.0 as usize].is_some()
@@ -134,7 +141,7 @@ impl Usage {
             {
                 let (site, time, live) = (catalog[site], snapshot.time, snapshot.levels.clone());
                 failures.retain(|earlier| earlier.site.process != site.process);
-                failures.push(Failure { part, site, time, bytes, live, later_bytes: 0 });
+                failures.push(Failure { part, site, time, bytes, live, later_bytes: 0, program_end: None });
             }
         })?;
         for (((id, mut bytes), pool), live) in (0..).map(MemorySiteId).zip(all).zip(pools).zip(last) {
@@ -154,7 +161,12 @@ impl Usage {
     }
 
     pub fn sites_in(&self, pool: usize) -> impl Iterator<Item = &SiteUsage> {
-        self.sites.iter().filter(move |own| own.pool == pool)
+        self.places[pool].iter().map(|&place| &self.sites[place])
+    }
+
+    pub fn sites_of(&self, part: u32) -> &[SiteUsage] {
+        &self.sites[self.sites.partition_point(|own| own.part < part)
+            ..self.sites.partition_point(|own| own.part <= part)]
     }
 
     /// The stacks of the fullest host and of the fullest GPU, with their bytes under each name of [`METRICS`].

@@ -29,6 +29,8 @@ pub struct Pool {
     pub tensor_peak_bytes: u64,
     /// When it was first used.
     pub start: u64,
+    /// When it first had under half of its peak again.
+    pub released: Option<u64>,
 }
 
 #[derive(Default)]
@@ -61,6 +63,7 @@ impl PoolNumbers {
                     peak_time: 0,
                     tensor_peak_bytes: 0,
                     start,
+                    released: None,
                 });
                 self.pools.len() - 1
             }))
@@ -69,14 +72,37 @@ impl PoolNumbers {
     }
 }
 
-/// What one snapshot has added to a pool.
+/// What one snapshot has added to a pool: in all, and in tensors.
 #[derive(Clone, Copy)]
 struct Change {
     time: u64,
-    part: usize,
-    snapshot: usize,
-    bytes: i128,
-    tensor_bytes: i128,
+    part: u32,
+    snapshot: u32,
+    bytes: [i64; 2],
+}
+
+impl Pool {
+    /// Returns the changes up to the peak.
+    fn find_peak(&mut self, mut changes: Vec<Change>, window: Window) -> Vec<Change> {
+        changes.sort_by_key(|change| change.time);
+        let (mut totals, mut length) = ([0u64; 2], 0);
+        for (place, change) in changes.iter().enumerate() {
+            totals = [0, 1].map(|own| totals[own].saturating_add_signed(change.bytes[own]));
+            let ([total, tensors], time) = (totals, change.time.max(window.from));
+            self.start = self.start.min(time);
+            // A total holds until the next change, so the last one before the window counts too.
+            if changes.get(place + 1).is_none_or(|next| next.time > window.from) {
+                self.tensor_peak_bytes = self.tensor_peak_bytes.max(tensors);
+                if total > self.peak_bytes {
+                    (self.peak_bytes, self.peak_time, self.released, length) = (total, time, None, place + 1);
+                } else if total < self.peak_bytes / 2 {
+                    self.released.get_or_insert(time);
+                }
+            }
+        }
+        changes.truncate(length);
+        changes
+    }
 }
 
 /// Returns, by part and pool, how many of the part's snapshots come before the pool's peak or make it.
@@ -86,43 +112,32 @@ pub(super) fn find_peaks(
     recording: &Recording,
     window: Window,
 ) -> Result<Vec<Vec<usize>>, Error> {
-    let mut changes = vec![Vec::<Change>::new(); pools.len()];
-    for (part, (own, numbers)) in recording.parts.iter().zip(numbers).enumerate() {
+    let (mut changes, mut counts) =
+        (vec![Vec::<Change>::new(); pools.len()], vec![vec![0; pools.len()]; numbers.len()]);
+    let mut last_parts = vec![0; pools.len()];
+    (0..).zip(numbers).for_each(|(part, own)| own.iter().flatten().for_each(|&pool| last_parts[pool] = part));
+    for (part, (own, numbers)) in (0..).zip(recording.parts.iter().zip(numbers)) {
         replay(own, window, |snapshot, all, live| {
             for level in all.levels.iter().filter(|_| all.cause == SnapshotCause::Change) {
-                let (site, kind) = (level.site.0 as usize, own.catalog[level.site].kind);
+                let (site, kind, snapshot) =
+                    (level.site.0 as usize, own.catalog[level.site].kind, snapshot as u32);
                 let Some(changes) = numbers[site].filter(|_| kind.is_in_use()).map(|pool| &mut changes[pool])
                 else {
                     continue;
                 };
                 if changes.last().is_none_or(|last| (last.part, last.snapshot) != (part, snapshot)) {
-                    changes.push(Change { time: all.time, part, snapshot, bytes: 0, tensor_bytes: 0 });
+                    changes.push(Change { time: all.time, part, snapshot, bytes: [0; 2] });
                 }
-                let (last, bytes) =
-                    (changes.len() - 1, i128::from(level.live_bytes) - i128::from(live[site]));
-                changes[last].bytes += bytes;
-                changes[last].tensor_bytes += if matches!(kind, MemoryKind::Tensor(_)) { bytes } else { 0 };
+                let (last, more) = (changes.len() - 1, level.live_bytes.wrapping_sub(live[site]) as i64);
+                let sums = &mut changes[last].bytes[..1 + usize::from(matches!(kind, MemoryKind::Tensor(_)))];
+                sums.iter_mut().for_each(|sum| *sum = sum.wrapping_add(more));
             }
         })?;
-    }
-    let mut counts = vec![vec![0; pools.len()]; numbers.len()];
-    for (number, (pool, mut changes)) in pools.iter_mut().zip(changes).enumerate() {
-        changes.sort_by_key(|change| change.time);
-        let (mut totals, mut length) = ([0; 2], 0);
-        for (place, change) in changes.iter().enumerate() {
-            totals = [totals[0] + change.bytes, totals[1] + change.tensor_bytes];
-            let [total, tensors] = totals.map(|bytes| bytes.clamp(0, u64::MAX.into()) as u64);
-            pool.start = pool.start.min(change.time.max(window.from));
-            // A total holds until the next change, so the last one before the window counts too.
-            if changes.get(place + 1).is_none_or(|next| next.time > window.from) {
-                pool.tensor_peak_bytes = pool.tensor_peak_bytes.max(tensors);
-                if total > pool.peak_bytes {
-                    (pool.peak_bytes, pool.peak_time, length) =
-                        (total, change.time.max(window.from), place + 1);
-                }
+        for (number, pool) in pools.iter_mut().enumerate().filter(|&(number, _)| last_parts[number] == part) {
+            for change in pool.find_peak(std::mem::take(&mut changes[number]), window) {
+                counts[change.part as usize][number] = change.snapshot as usize + 1;
             }
         }
-        changes[..length].iter().for_each(|change| counts[change.part][number] = change.snapshot + 1);
     }
     Ok(counts)
 }

@@ -175,14 +175,16 @@ impl Memory {
             recording.parts.iter().filter_map(|part| part.catalog.outcome.as_ref()).filter(|_| is_whole_run);
         let peaks =
             outcomes.map(|outcome| outcome.peak_memory_bytes).chain(polled.map(|pool| pool.peak_bytes));
+        let peak = peaks.max().filter(|&bytes| bytes > 0);
         let table = |kind| usage.fullest(kind).map(|pool| PoolTable::of(pool, &usage, recording));
         let mut gpus =
             Vec::from_iter((0..usage.pools.len()).filter_map(|pool| gpu_peak(pool, &usage, recording)));
         gpus.sort_by_key(|gpu| Reverse(gpu.used_peak_bytes));
         Self {
-            resident_peak_bytes: peaks.max().filter(|&bytes| bytes > 0),
+            resident_peak_bytes: peak,
             limit: Limit::on_host(
                 polled.map_or(&recording.parts[0].catalog.run.host, |pool| &pool.host),
+                peak.unwrap_or(0),
                 recording,
             ),
             host: table(PoolKind::Heap),

@@ -3,6 +3,7 @@
 use super::pool::Site;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
+use taut_recording::MemoryKind;
 
 #[derive(Clone, Copy)]
 pub struct Block {
@@ -33,6 +34,12 @@ impl Ranges {
     /// The caller has cut out what was there.
     pub fn insert(&mut self, address: u64, block: Block) {
         self.0.insert(address, block);
+    }
+
+    pub fn remove_all(&mut self, kind: MemoryKind) -> impl Iterator<Item = Block> {
+        self.0
+            .extract_if(.., move |_, block| block.site.is_some_and(|site| site.kind == kind))
+            .map(|(_, block)| block)
     }
 
     /// Returns the parts that were in the range at `time`. With `bytes` at 0, the range is the block that starts there.

@@ -288,6 +288,9 @@ impl InImage<'_> {
             allocation::MAPPING => {
                 self.pools.free(image.mappings.cut(address, whole_pages(bytes), time), time)
             }
+            allocation::WHOLE_DEVICE => {
+                self.pools.free(image.on_devices.remove_all(MemoryKind::Device(address as u32)), time)
+            }
             _ if image.heap.get(&address).is_some_and(|block| block.since > time) => {}
             _ => self.pools.free(image.heap.remove(&address), time),
         }

@@ -189,6 +189,7 @@ pub enum Definition {
     AddressSpaceFull {
         process: ProcessId,
         bytes: u64,
+        limit: u64,
     },
 }
 

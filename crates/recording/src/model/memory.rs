@@ -72,6 +72,7 @@ pub enum MemoryLimit {
     Cgroup {
         inode: u64,
     },
-    AddressSpace(ProcessId),
+    /// That of the largest process so far, in place of any given before.
+    AddressSpace,
     Gpu(ProcessId, u32),
 }

@@ -59,7 +59,8 @@ pub struct Catalog {
     pub memory_sites: Vec<MemorySite>,
     pub memory_limits: BTreeMap<MemoryLimit, u64>,
     pub out_of_memory_kills: Vec<u64>,
-    pub full_address_spaces: Vec<(ProcessId, u64)>,
+    /// Each with the bytes mapped, and its limit.
+    pub full_address_spaces: Vec<(ProcessId, [u64; 2])>,
     pub warnings: Vec<String>,
     /// Events lost, by cause.
     pub losses: BTreeMap<String, u64>,
@@ -354,14 +355,14 @@ impl Catalog {
                 self.memory_sites.push(site);
             }
             Definition::MemoryLimit { limit, bytes } => {
-                if let MemoryLimit::AddressSpace(process) | MemoryLimit::Gpu(process, _) = limit {
+                if let MemoryLimit::Gpu(process, _) = limit {
                     self.check(process)?;
                 }
                 self.memory_limits.insert(limit, bytes);
             }
             Definition::OutOfMemoryKill { time } => self.out_of_memory_kills.push(self.at(time)),
-            Definition::AddressSpaceFull { process, bytes } => {
-                self.full_address_spaces.push((self.check(process)?, bytes))
+            Definition::AddressSpaceFull { process, bytes, limit } => {
+                self.full_address_spaces.push((self.check(process)?, [bytes, limit]))
             }
             Definition::Listens(process) => _ = self.listeners.insert(self.check(process)?),
             Definition::Layer(layer) => {

@@ -42,6 +42,8 @@ pub mod allocation {
     pub const RESERVATION: u8 = 4;
     /// The result of `mremap`, which is of the same kind as the mapping that it replaces.
     pub const REMAPPING: u8 = 5;
+    /// A free of all that is on the device with the number in its address.
+    pub const WHOLE_DEVICE: u8 = 6;
 }
 
 /// What a call to a GPU driver leads to.

@@ -65,6 +65,12 @@ impl Sampler {
         self.intervals.get(stream as usize).unwrap_or(first)
     }
 
+    /// For the child of a fork, which would otherwise draw the same bytes as all its siblings.
+    pub fn forget_parent(&self) {
+        self.random.take();
+        self.intervals.iter().for_each(|own| _ = (own.countdown.take(), own.bytes.take(), own.rest.take()));
+    }
+
     fn draw_below(&self, limit: i64) -> i64 {
         let state = if self.random.get() == 0 { sys::monotonic_ns() } else { self.random.get() };
         self.random.set(state.wrapping_add(0x9e37_79b9_7f4a_7c15));

@@ -28,11 +28,20 @@ pub enum Allocator {
     Mapping,
 }
 
-/// The block's address, which is 0 for a failure, and its size.
+fn on_device(handle: usize, device: u32) -> usize {
+    handle ^ (device as usize) << 56
+}
+
+/// The block's address, which is 0 for a failure, and its size. A mapping may be of another device than the current one.
 ///
 /// # Safety
 /// As for [`note_allocation`].
-unsafe fn block_of(allocator: Allocator, arguments: *const usize, has_failed: bool) -> Option<[usize; 2]> {
+unsafe fn block_of(
+    allocator: Allocator,
+    arguments: *const usize,
+    own_device: &mut u32,
+    has_failed: bool,
+) -> Option<[usize; 2]> {
     const ON_DEVICE: u32 = 1;
     // SAFETY: the caller's promise.
     unsafe {
@@ -43,15 +52,17 @@ unsafe fn block_of(allocator: Allocator, arguments: *const usize, has_failed: bo
             Allocator::Managed | Allocator::Linear | Allocator::Pool => Some([result(0)?, argument(1)]),
             Allocator::Pitched => Some([result(0)?, result(1)?.max(argument(2)).saturating_mul(argument(3))]),
             Allocator::Physical => {
-                let &[.., location] = (argument(2) as *const [u32; 3]).as_ref()?;
+                let &[.., location, device] = (argument(2) as *const [u32; 4]).as_ref()?;
                 (location == ON_DEVICE).then_some(())?;
                 if !has_failed {
-                    UNMAPPED.insert(result(0)?);
+                    UNMAPPED.insert(on_device(result(0)?, device));
                 }
                 has_failed.then_some([0, argument(1)])
             }
             Allocator::Mapping => {
-                (!has_failed && UNMAPPED.remove(argument(3))).then(|| [argument(0), argument(1)])
+                let is_its = |&own: &u32| !has_failed && UNMAPPED.remove(on_device(argument(3), own));
+                *own_device = (0..super::MAX_DEVICES as u32).find(is_its)?;
+                Some([argument(0), argument(1)])
             }
         }
     }
@@ -60,13 +71,19 @@ unsafe fn block_of(allocator: Allocator, arguments: *const usize, has_failed: bo
 /// # Safety
 /// `arguments` are those of a call of this allocator that has just returned.
 #[inline(never)]
-pub unsafe fn note_allocation(allocator: Allocator, arguments: *const usize, device: u32, has_failed: bool) {
+pub unsafe fn note_allocation(
+    allocator: Allocator,
+    arguments: *const usize,
+    mut device: u32,
+    has_failed: bool,
+) {
     let (feature, kind) = match allocator {
         Allocator::Managed => (Features::UNIFIED_MEMORY, allocation::MANAGED),
         _ => (Features::GPU_MEMORY, allocation::DEVICE),
     };
     // SAFETY: the caller's promise.
-    let found = arena::records(feature).then(|| unsafe { block_of(allocator, arguments, has_failed) });
+    let found =
+        arena::records(feature).then(|| unsafe { block_of(allocator, arguments, &mut device, has_failed) });
     let Some([address, bytes]) = found.flatten().filter(|&[_, bytes]| bytes > 0) else { return };
     HAS_ANY.store(true, Ordering::Relaxed);
     if Stack::remembered().range().is_empty() {
@@ -82,6 +99,13 @@ pub unsafe fn note_allocation(allocator: Allocator, arguments: *const usize, dev
         Allocator::Managed if address == 0 => {}
         _ => allocations::send_block(Block { weight: block.bytes, ..block }),
     });
+}
+
+/// For the end of a context, which frees all that it has.
+pub fn note_reset(device: u32) {
+    if HAS_ANY.load(Ordering::Relaxed) {
+        allocations::send_free(allocation::WHOLE_DEVICE, [device.into(), 0], sys::monotonic_ns());
+    }
 }
 
 /// The address may be of any kind of memory. A size of 0 stands for the whole block.

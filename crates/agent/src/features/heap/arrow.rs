@@ -1,7 +1,8 @@
 //! The memory pools of Apache Arrow, in which pandas keeps its strings. Their allocators are linked into Arrow's library,
 //! where no wrapper reaches them. So the agent replaces three virtual methods of each pool.
 
-use super::{blocks, bypass, defines, mappings};
+use super::bindings::{bypass, defines};
+use super::{blocks, mappings};
 use crate::sys::Once;
 use crate::sys::loader::{find_binary, next_definition};
 use core::ffi::CStr;

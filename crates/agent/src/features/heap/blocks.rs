@@ -39,6 +39,8 @@ pub fn may_be_sampled(address: usize) -> bool {
 }
 
 fn remember(address: usize) -> bool {
+    // An earlier block at the address may have been freed unseen.
+    forget(address);
     let has_room = SAMPLED.insert(address);
     if has_room {
         let _ = count_of(address).fetch_update(Relaxed, Relaxed, |count| count.checked_add(1));

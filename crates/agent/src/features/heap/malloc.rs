@@ -139,6 +139,10 @@ pub fn is_wrapped(name: &CStr) -> bool {
     lists(DIRECT, name) || lists(LAYERED, name)
 }
 
+pub fn real_of(name: &CStr) -> Option<usize> {
+    DIRECT.iter().find_map(|wrapped| wrapped.real_if_named(name))
+}
+
 pub fn resolve_real_functions() {
     DIRECT.iter().chain(LAYERED).for_each(|wrapped| _ = wrapped.real());
 }

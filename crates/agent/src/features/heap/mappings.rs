@@ -14,13 +14,18 @@ static MAP: Wrapped = Wrapped::new(c"mmap");
 static MAP_64: Wrapped = Wrapped::new(c"mmap64");
 static REMAP: Wrapped = Wrapped::new(c"mremap");
 static UNMAP: Wrapped = Wrapped::new(c"munmap");
+static ALL: [&Wrapped; 4] = [&MAP, &MAP_64, &REMAP, &UNMAP];
 
 pub fn maps(name: &CStr) -> bool {
     [MAP.name, MAP_64.name, REMAP.name].contains(&name)
 }
 
+pub fn real_of(name: &CStr) -> Option<usize> {
+    ALL.iter().find_map(|wrapped| wrapped.real_if_named(name))
+}
+
 pub fn resolve_real_functions() {
-    [&MAP, &MAP_64, &REMAP, &UNMAP].into_iter().for_each(|function| _ = function.real());
+    ALL.iter().for_each(|function| _ = function.real());
 }
 
 /// # Safety

@@ -1,69 +1,21 @@
 //! Sampling the host's heap. Only the agent's `heap` build has these wrappers.
-//!
-//! Each block must count once, though allocators call each other. So the wrappers that would only see a call on its
-//! way to another wrapper are taken out of the way at the start.
 
 mod arrow;
+mod bindings;
 mod blocks;
 mod malloc;
 mod mappings;
 mod pymalloc;
 mod wrapped;
 
+pub use bindings::{answer_for, bypass_nested_wrappers};
+
 use crate::ring::arena;
 use crate::sys::Stack;
-use crate::sys::loader::{Binary, SymbolName, Symbols, find_binary, is_agent, next_definition};
+use crate::sys::loader::find_binary;
 use crate::thread::trace;
-use core::ffi::CStr;
+use bindings::{defines, program_defines};
 use taut_wire::Features;
-
-fn defines(binary: &Binary, name: &CStr) -> bool {
-    binary.symbols().is_some_and(|symbols| symbols.defines(SymbolName::new(name)))
-}
-
-/// Whether it is a library such as jemalloc.
-fn is_allocator(binary: &Binary) -> bool {
-    let name = binary.path().to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-    let allocates = defines(binary, c"malloc") || name.windows(6).any(|word| word == b"malloc");
-    allocates && !name.is_empty() && !binary.is_agent() && !defines(binary, c"__libc_start_main")
-}
-
-/// Binds the chosen imports to the real functions.
-fn bypass(binary: &Binary, is_chosen: impl Fn(&CStr) -> bool) {
-    for import in binary.imports().filter(|import| import.target() != 0 && is_chosen(import.symbol())) {
-        let is_wrapped = is_agent(import.target()) || binary.range().contains(&import.target());
-        if let Some(real) = next_definition(import.symbol()).filter(|_| is_wrapped) {
-            // SAFETY: without the agent, the loader would have found this function.
-            unsafe { binary.rebind(&import, real) };
-        }
-    }
-}
-
-/// Call it once, before any constructor has run if possible.
-pub fn bypass_nested_wrappers(exports: &Symbols) {
-    let is_in_allocator =
-        |real| find_binary(|binary| binary.range().contains(&real).then(|| is_allocator(binary)));
-    // libstdc++'s `new` calls `malloc`, and jemalloc's does not.
-    let hide = || {
-        for export in exports.hashed().filter(|export| malloc::may_call_malloc(export.name())) {
-            if next_definition(export.name()).and_then(is_in_allocator) == Some(false) {
-                // SAFETY: the table is writable meanwhile.
-                unsafe { export.hide() };
-            }
-        }
-    };
-    Binary::agent().while_writable(exports.hashes(), hide);
-    let program_defines = |name: &CStr| find_binary(|program| Some(defines(program, name))) == Some(true);
-    find_binary(|binary| {
-        let is_allocator = is_allocator(binary);
-        let is_nested = |name: &CStr| match is_allocator {
-            true => mappings::maps(name) || malloc::is_wrapped(name) && defines(binary, name),
-            false => malloc::may_call_malloc(name) && exports.hidden(SymbolName::new(name)).is_some(),
-        };
-        bypass(binary, |name| is_nested(name) && !program_defines(name));
-        None::<()>
-    });
-}
 
 pub fn on_process_start() {
     malloc::resolve_real_functions();
@@ -75,7 +27,7 @@ pub fn on_process_start() {
     if find_binary(|binary| defines(binary, c"__sanitizer_get_allocated_size").then_some(())).is_some() {
         return trace::warn(b"its heap is not sampled, since a sanitizer has replaced the allocator");
     }
-    if find_binary(|program| Some(defines(program, c"malloc"))) == Some(true) {
+    if program_defines(c"malloc") {
         trace::warn(b"it has its own malloc, so its heap shows only as the mappings of that allocator");
     }
     Stack::of_first_thread().unwrap_or_default().remember();
@@ -86,6 +38,7 @@ pub fn on_process_start() {
 /// `code` lies in a binary whose constructors are about to run.
 pub fn on_binary_load(code: usize) {
     if blocks::is_on() {
+        find_binary(|binary| binary.range().contains(&code).then(|| bindings::wrap_deep_bindings(binary)));
         arrow::on_binary_load(code);
     }
 }

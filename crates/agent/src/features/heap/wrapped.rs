@@ -22,6 +22,10 @@ impl Wrapped {
         self.real.known().map(|real| unsafe { core::mem::transmute::<usize, Function>(real) })
     }
 
+    pub fn real_if_named(&self, name: &CStr) -> Option<usize> {
+        self.real.known().filter(|_| self.name == name)
+    }
+
     /// Call it for each function before the process has a second thread.
     #[inline(always)]
     pub fn real(&self) -> Option<Function> {

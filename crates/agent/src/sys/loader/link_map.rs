@@ -41,7 +41,7 @@ fn first() -> Option<&'static LinkMap> {
     }
 }
 
-/// As [`next_definition`].
+/// As [`next_definition`], but a binary's old version of the function counts too.
 ///
 /// # Safety
 /// No binary is unloaded meanwhile.
@@ -55,7 +55,7 @@ pub unsafe fn early_definition(name: &CStr) -> Option<usize> {
             let (p_vaddr, p_memsz) =
                 (map.dynamic.addr().wrapping_sub(map.bias) as u64, size_of_val(entries(map.dynamic)) as u64);
             let header = [Elf64_Phdr { p_type: PT_DYNAMIC, p_vaddr, p_memsz, ..core::mem::zeroed() }];
-            Binary::with_headers(map.bias, &header).symbols()?.definition(SymbolName::new(name))
+            Binary::with_headers(map.bias, &header).symbols()?.any_definition(SymbolName::new(name))
         };
         found.map(|found| if found.is_indirect { next_definition(name) } else { Some(found.bytes.start) })
     })?

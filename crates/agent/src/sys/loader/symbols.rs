@@ -207,6 +207,16 @@ impl<'a> Symbols<'a> {
 
     /// The current version of a symbol that the binary defines.
     pub fn definition(&self, name: SymbolName) -> Option<Definition> {
+        self.versioned_definition(name, false)
+    }
+
+    /// As [`Self::definition`], or else an old version. glibc's debugging allocator has only those.
+    #[cfg(feature = "heap")]
+    pub fn any_definition(&self, name: SymbolName) -> Option<Definition> {
+        self.definition(name).or_else(|| self.versioned_definition(name, true))
+    }
+
+    fn versioned_definition(&self, name: SymbolName, may_be_old: bool) -> Option<Definition> {
         const OLD_VERSION: u16 = 0x8000;
         const INDIRECT_FUNCTION: u8 = 10;
         let matches = |symbol: Symbol| {
@@ -214,7 +224,9 @@ impl<'a> Symbols<'a> {
                 (core::ptr::from_ref(symbol.entry).addr() - self.entries.addr()) / size_of::<Elf64_Sym>();
             // SAFETY: the table of versions has an entry for each symbol.
             symbol.is_definition_of(name.text)
-                && (self.versions.is_null() || unsafe { self.versions.add(index).read() } & OLD_VERSION == 0)
+                && (may_be_old
+                    || self.versions.is_null()
+                    || unsafe { self.versions.add(index).read() } & OLD_VERSION == 0)
         };
         let index = match self.gnu() {
             Some(gnu) => {

@@ -2,11 +2,14 @@
 //!
 //! A step's own blocks come and go, so the measure is the least that a line has live in each quarter of the steps.
 
+use crate::add;
+use crate::ending::exit_of;
 use crate::findings::finding::{Finding, Kind};
-use crate::memory::{Bytes, History, Limit, Lines, Pool, PoolKind, SiteUsage, Slices, Usage};
+use crate::memory::{History, Limit, Line, Lines, Pool, PoolKind, SiteUsage, Slices, Usage};
 use crate::steps::{Source, Steps};
-use crate::words::{bytes, count, long_time, time};
-use taut_recording::{Error, Recording, Window};
+use crate::words::{bytes, count, long_time, ranks, time};
+use std::collections::BTreeMap;
+use taut_recording::{Error, Exit, Recording, Window};
 
 const QUARTERS: usize = 4;
 /// Less growth is not worth a word. An allocator's own growth blurs resident memory.
@@ -18,8 +21,6 @@ const LEAST_SHARE: f64 = 0.01;
 const LEAST_UNMARKED_SHARE: f64 = 0.1;
 /// A run with no steps must grow for this long.
 const SHORTEST_NS: u64 = 500_000_000;
-/// Growth whose line is not known comes first only if the limit is within this many times the steps' length.
-const NEAR: f64 = 10.0;
 
 /// The bytes a nanosecond, if the amount rises in each quarter.
 fn rate(levels: [u64; QUARTERS + 1], window: Window) -> Option<f64> {
@@ -28,9 +29,9 @@ fn rate(levels: [u64; QUARTERS + 1], window: Window) -> Option<f64> {
     is_steady.then(|| each * QUARTERS as f64 / (window.to - window.from) as f64)
 }
 
-/// With no steps, the second half of the way to a peak at the run's end.
+/// With no steps, the second half of the way to a peak that came just before the end.
 fn window_of(pool: &Pool, steps: Option<&Steps>, recording: &Recording, usage: &Usage) -> Option<Window> {
-    let end = recording.end().min(usage.window.to);
+    let end = pool.released.unwrap_or(recording.end().min(usage.window.to));
     let window = Window { from: pool.start.midpoint(pool.peak_time), to: pool.peak_time };
     let is_judged = pool.kind != PoolKind::Resident
         && window.to.saturating_sub(window.from) >= SHORTEST_NS
@@ -38,103 +39,144 @@ fn window_of(pool: &Pool, steps: Option<&Steps>, recording: &Recording, usage: &
     steps.map(|steps| steps.window).filter(|window| window.to > window.from).or(is_judged.then_some(window))
 }
 
-/// The finding, and whether it comes before those about time.
-fn in_pool(
-    number: usize,
-    (steps, has_died): (Option<&Steps>, bool),
-    recording: &Recording,
-    usage: &Usage,
-) -> Result<Option<(Finding, bool)>, Error> {
-    let (pool, mut lines, mut sums) = (&usage.pools[number], Lines::default(), Vec::<Bytes>::new());
-    let Some(window) = window_of(pool, steps, recording, usage) else { return Ok(None) };
-    for own in usage.sites_in(number).filter(|own| own.site.kind.is_in_use()) {
-        let line = lines.number(own.part, own.site, recording);
-        sums.resize(lines.all.len(), Bytes::default());
-        sums[line] += own.bytes;
-    }
-    let line_of = |own: &SiteUsage| lines.number(own.part, own.site, recording);
-    let history =
-        History::of((recording, usage), number, Slices { window, count: QUARTERS }, sums.len(), line_of)?;
-    let levels = |of: &dyn Fn(&[u64]) -> u64| {
-        std::array::from_fn(|quarter| of(history.lowest.get(quarter).unwrap_or(&history.last)))
-    };
-    let totals: [u64; QUARTERS + 1] = levels(&|all| all.iter().fold(0, |sum, own| own.saturating_add(sum)));
-    // What a run with no steps builds up and then frees is no leak.
-    let stays = |&line: &usize| steps.is_some() || sums[line].end_bytes >= sums[line].peak_bytes / 2;
-    let growing = (0..sums.len())
-        .filter(stays)
-        .filter_map(|line| Some((line, rate(levels(&|all| all[line]), window)?)));
-    let (growing, net_rate) = (Vec::from_iter(growing), rate(totals, window));
-    let Some((&(line, own_rate), net_rate)) = growing.iter().max_by(|a, b| a.1.total_cmp(&b.1)).zip(net_rate)
-    else {
-        return Ok(None);
-    };
-    // The net rate also has the noise of all other lines. It is far lower if memory only moves between lines.
-    let total_rate: f64 = growing.iter().map(|&(_, rate)| rate).sum();
-    let total_rate = if net_rate < total_rate / 2.0 { net_rate } else { total_rate };
-    let (is_resident, length_ns) = (pool.kind == PoolKind::Resident, (window.to - window.from) as f64);
-    let is_marked = steps.is_some_and(|steps| steps.counted_by <= Source::Optimizer);
-    let least = (totals[0] as f64 * if is_marked { LEAST_SHARE } else { LEAST_UNMARKED_SHARE })
-        .max(if is_resident { LEAST_RESIDENT_BYTES } else { LEAST_BYTES });
-    if total_rate * length_ns < least || own_rate < total_rate / 20.0 {
-        return Ok(None);
-    }
-
-    let (unit_ns, unit) = match steps {
-        Some(steps) if steps.counted_by == Source::Requests => {
-            (length_ns / steps.steady_count.max(1) as f64, "request")
-        }
-        Some(steps) => (length_ns / steps.steady_count.max(1) as f64, "step"),
-        None => (1e9, "second"),
-    };
-    let used = |own: &&Pool| own.kind == PoolKind::Resident && own.host == pool.host && pool.gpu.is_none();
-    let used = usage.pools.iter().find(used).map_or(0, |own| own.peak_bytes).max(pool.peak_bytes);
-    let left =
-        Limit::of(pool, recording).map(|limit| (limit, limit.bytes.saturating_sub(used) as f64 / total_rate));
-    let mut evidence = format!("It grew by {} in {}", bytes(total_rate * length_ns), time(length_ns / 1e9));
-    if !is_resident {
-        let (place, own) = (lines.all[line].describe(), bytes(own_rate * unit_ns));
-        evidence += &format!(". Of what {place} allocates, {own} a {unit} stays alive");
-    }
-    if let Some((limit, ns)) = left.filter(|_| !has_died) {
-        let more =
-            steps.map(|_| format!("{} more {unit}s, or ", count((ns / unit_ns) as u64))).unwrap_or_default();
-        evidence += &format!(". It would reach {} in {more}{}", limit.describe(), long_time(ns / 1e9));
-    }
-    let (what, remedy) = match pool.kind {
-        PoolKind::Resident => ("Memory", "Record with --memory to see which line holds it"),
-        PoolKind::Heap => ("Memory", "Free it, or bound the list or the cache that keeps it"),
-        PoolKind::Gpu if pool.tensor_peak_bytes == 0 => {
-            ("GPU memory", "Free it, or allocate it once and use it again")
-        }
-        PoolKind::Gpu => (
-            "GPU memory",
-            "Drop what refers to those tensors. Keep a loss as loss.item(), and an output as output.detach().cpu()",
-        ),
-    };
-    let title = format!("{what} grows by {} a {unit}.", bytes(total_rate * unit_ns));
-    let finding = Finding::new(Kind::MemoryGrowth, title, evidence + ".", remedy);
-    let rank = pool.gpu.and_then(|(part, process, _)| recording.parts[part as usize].catalog[process].rank);
-    let finding = Finding { ranks: Vec::from_iter(rank), ..finding };
-    Ok(Some(match is_resident {
-        true => (finding, left.is_some_and(|(_, ns)| ns < NEAR * length_ns)),
-        false => (finding.at_line(&lines.all[line], what), true),
-    }))
+/// How a pool grows in a window. The rates are in bytes a nanosecond.
+struct Growth {
+    window: Window,
+    rate: f64,
+    /// The line that grows fastest, its rate, and the ranks that have most of its memory if not all do.
+    line: Line,
+    line_rate: f64,
+    ranks: Vec<u32>,
 }
 
-/// At most one for the GPUs and one for the host, each with whether it comes before the findings about time.
+fn ranks_with_most(by_rank: &BTreeMap<u32, u64>, recording: &Recording) -> Vec<u32> {
+    let most = by_rank.values().copied().max().unwrap_or(0);
+    let ranks =
+        Vec::from_iter(by_rank.iter().filter(|&(_, &bytes)| bytes >= most / 4).map(|(&rank, _)| rank));
+    if ranks.len() < recording.ranks().len() { ranks } else { Vec::new() }
+}
+
+impl Growth {
+    fn of(
+        number: usize,
+        steps: Option<&Steps>,
+        recording: &Recording,
+        usage: &Usage,
+    ) -> Result<Option<Self>, Error> {
+        let (pool, mut lines, mut by_rank) =
+            (&usage.pools[number], Lines::default(), BTreeMap::<_, BTreeMap<_, _>>::new());
+        let Some(window) = window_of(pool, steps, recording, usage) else { return Ok(None) };
+        for own in usage.sites_in(number).filter(|own| own.site.kind.is_in_use()) {
+            let ranks = by_rank.entry(lines.number(own.part, own.site, recording)).or_default();
+            let rank = recording.parts[own.part as usize].catalog[own.site.process].rank;
+            rank.inspect(|&rank| add(ranks.entry(rank).or_default(), own.bytes.peak_bytes));
+        }
+        let line_of = |own: &SiteUsage| lines.number(own.part, own.site, recording);
+        let history = History::of(
+            (recording, usage),
+            number,
+            Slices { window, count: QUARTERS },
+            by_rank.len(),
+            line_of,
+        )?;
+        let levels = |of: &dyn Fn(&[u64]) -> u64| {
+            std::array::from_fn(|quarter| of(history.lowest.get(quarter).unwrap_or(&history.last)))
+        };
+        let totals: [u64; QUARTERS + 1] =
+            levels(&|all| all.iter().fold(0, |sum, own| own.saturating_add(sum)));
+        let growing = Vec::from_iter(
+            (0..by_rank.len()).filter_map(|line| Some((line, rate(levels(&|all| all[line]), window)?))),
+        );
+        let Some((&(line, line_rate), net_rate)) =
+            growing.iter().max_by(|a, b| a.1.total_cmp(&b.1)).zip(rate(totals, window))
+        else {
+            return Ok(None);
+        };
+        // The net rate also has the noise of all other lines. It is far lower if memory only moves between lines.
+        let rate: f64 = growing.iter().map(|&(_, rate)| rate).sum();
+        let rate = if net_rate < rate / 2.0 { net_rate } else { rate };
+        let is_marked = steps.is_some_and(|steps| steps.counted_by <= Source::Optimizer);
+        let least = (totals[0] as f64 * if is_marked { LEAST_SHARE } else { LEAST_UNMARKED_SHARE })
+            .max(if pool.kind == PoolKind::Resident { LEAST_RESIDENT_BYTES } else { LEAST_BYTES });
+        let is_notable = rate * (window.to - window.from) as f64 >= least && line_rate >= rate / 20.0;
+        let ranks = ranks_with_most(&by_rank[&line], recording);
+        Ok(is_notable.then(|| Self { window, rate, line: lines.all.swap_remove(line), line_rate, ranks }))
+    }
+
+    /// `goes_on` is false if it is pointless to say when the limit would be reached.
+    fn finding(
+        self,
+        pool: &Pool,
+        (steps, goes_on): (Option<&Steps>, bool),
+        recording: &Recording,
+        usage: &Usage,
+    ) -> Finding {
+        let length_ns = (self.window.to - self.window.from) as f64;
+        let (unit_ns, unit) = steps.map_or((1e9, "second"), |steps| {
+            (
+                length_ns / steps.steady_count.max(1) as f64,
+                if steps.counted_by == Source::Requests { "request" } else { "step" },
+            )
+        });
+        let mut evidence =
+            format!("It grew by {} in {}", bytes(self.rate * length_ns), time(length_ns / 1e9));
+        if !self.ranks.is_empty() {
+            evidence += &format!(", in {}", ranks(self.ranks.iter().copied()));
+        }
+        if pool.kind != PoolKind::Resident {
+            let (place, own) = (self.line.describe(), bytes(self.line_rate * unit_ns));
+            evidence += &format!(". Of what {place} allocates, {own} a {unit} stays alive");
+        }
+        if let Some(limit) = Limit::of(pool, recording).filter(|_| goes_on) {
+            let is_resident =
+                |own: &&Pool| own.kind == PoolKind::Resident && own.host == pool.host && pool.gpu.is_none();
+            let used =
+                usage.pools.iter().find(is_resident).map_or(0, |own| own.peak_bytes).max(pool.peak_bytes);
+            let ns = limit.bytes.saturating_sub(used) as f64 / self.rate;
+            let more = steps
+                .map(|_| format!("{} more {unit}s, or ", count((ns / unit_ns) as u64)))
+                .unwrap_or_default();
+            evidence += &format!(". It would reach {} in {more}{}", limit.describe(), long_time(ns / 1e9));
+        }
+        let remedy = match pool.kind {
+            PoolKind::Resident if usage.fullest(PoolKind::Heap).is_some() => {
+                "It is not in the heap that Taut sees. Look at libraries with allocators of their own"
+            }
+            PoolKind::Resident => "Record with --memory to see which line holds it",
+            PoolKind::Heap => {
+                "If it is not needed later, free it, or bound the list or the cache that keeps it"
+            }
+            PoolKind::Gpu if pool.tensor_peak_bytes == 0 => "Free it, or allocate it once and use it again",
+            PoolKind::Gpu => {
+                "Drop what refers to those tensors. Keep a loss as loss.item(), and an output as output.detach().cpu()"
+            }
+        };
+        let what = if pool.kind == PoolKind::Gpu { "GPU memory" } else { "Memory" };
+        let title = format!("{what} grows by {} a {unit}.", bytes(self.rate * unit_ns));
+        let finding =
+            Finding { ranks: self.ranks, ..Finding::new(Kind::MemoryGrowth, title, evidence + ".", remedy) }
+                .about(what);
+        if pool.kind == PoolKind::Resident { finding } else { finding.at_line(&self.line) }
+    }
+}
+
+/// At most one for the GPUs and one for the host, each with whether it comes before the faults of time. Growth with no
+/// line does not, and nor does that of a run that has no steps and has come to its end.
 pub fn growth(
     recording: &Recording,
     usage: &Usage,
     steps: Option<&Steps>,
     has_died: bool,
 ) -> Result<Vec<(Finding, bool)>, Error> {
-    let of = |kind| {
-        usage.fullest(kind).map_or(Ok(None), |pool| in_pool(pool, (steps, has_died), recording, usage))
+    let could_go_on = steps.is_some() || exit_of(recording) != Some(Exit::Status(0));
+    let of = |kind| -> Result<_, Error> {
+        let Some(number) = usage.fullest(kind) else { return Ok(None) };
+        let finding = |growth: Growth| {
+            growth.finding(&usage.pools[number], (steps, could_go_on && !has_died), recording, usage)
+        };
+        Ok(Growth::of(number, steps, recording, usage)?
+            .map(|growth| (finding(growth), could_go_on && kind != PoolKind::Resident)))
     };
-    let host = match usage.fullest(PoolKind::Heap) {
-        Some(_) => of(PoolKind::Heap)?,
-        None => of(PoolKind::Resident)?,
-    };
+    let host = of(PoolKind::Heap)?.map_or_else(|| of(PoolKind::Resident), |found| Ok(Some(found)))?;
     Ok(of(PoolKind::Gpu)?.into_iter().chain(host).collect())
 }

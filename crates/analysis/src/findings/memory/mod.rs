@@ -10,9 +10,8 @@ use super::finding::Finding;
 use crate::memory::Line;
 
 impl Finding {
-    fn at_line(self, line: &Line, subject: &str) -> Self {
-        let subject = format!("{subject} {} {}", line.function, line.file.as_deref().unwrap_or_default());
+    fn at_line(self, line: &Line) -> Self {
         let function = Some(line.function.clone()).filter(|name| !name.starts_with('<'));
-        Self { function, file: line.file.clone(), line: line.line, subject, ..self }
+        Self { function, file: line.file.clone(), line: line.line, ..self }
     }
 }

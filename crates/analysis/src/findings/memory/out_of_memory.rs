@@ -3,14 +3,18 @@
 use crate::add;
 use crate::ending::exit_of;
 use crate::findings::finding::{Finding, Kind};
-use crate::memory::{Failure, Limit, Lines, PoolKind, Usage};
+use crate::memory::{Failure, Limit, LimitKind, Lines, PoolKind, Usage};
 use crate::words::{bytes, listed, share};
 use std::collections::BTreeMap;
 use taut_recording::{Catalog, Exit, MemorySite, ProcessId, Recording};
 
 const SECOND: u64 = 1_000_000_000;
-/// A kill is noticed this soon, and a process that has failed to allocate takes up to ten times as long to end.
+/// A kill is noticed this soon.
 const NOTICE_NS: u64 = 2 * SECOND;
+/// How long a program takes to end once it has failed.
+const ENDING_NS: u64 = 20 * SECOND;
+/// A program that catches a failure in order to exit does so within this long, and a nanosecond for each byte that it frees.
+const GIVING_UP_NS: u64 = SECOND / 2;
 /// A program that allocates more after a failure has recovered from it, unless that is little beside what it holds.
 const LAST_BYTES: u64 = 32 << 20;
 /// A recording that breaks off this close to the limit was killed with its job.
@@ -31,18 +35,30 @@ fn catalog_of(part: u32, recording: &Recording) -> &Catalog {
     &recording.parts[part as usize].catalog
 }
 
-fn has_failed(recording: &Recording) -> bool {
+/// Only the status of the whole run is known, so a process is taken to have failed if the run failed right after it ended.
+fn has_failed(part: u32, process: ProcessId, recording: &Recording) -> bool {
+    let catalog = catalog_of(part, recording);
     exit_of(recording).is_some_and(|exit| ![Exit::Status(0), Exit::Unknown].contains(&exit))
+        && catalog[process].end.is_some_and(|end| end + ENDING_NS >= catalog.end())
 }
 
 /// On the host, programs also ask for more than they need in order to learn what they can get.
 fn is_fatal(failure: &Failure, recording: &Recording) -> bool {
-    let catalog = catalog_of(failure.part, recording);
-    let live = failure.live.iter().fold(0, |sum, level| level.live_bytes.saturating_add(sum));
-    let ends_soon =
-        catalog[failure.site.process].end.unwrap_or(catalog.end()) <= failure.time + 10 * NOTICE_NS;
-    failure.later_bytes <= LAST_BYTES.max(live / 10)
-        && (failure.site.kind.gpu().is_some() || has_failed(recording) && ends_soon)
+    let (process, live) = (
+        failure.site.process,
+        failure.live.iter().fold(0, |sum, level| level.live_bytes.saturating_add(sum)),
+    );
+    let has_stopped = failure.later_bytes <= LAST_BYTES.max(live / 10);
+    let end = failure.program_end.or(catalog_of(failure.part, recording)[process].end);
+    let ends_within = |ns: u64| end.is_some_and(|end| end.saturating_sub(failure.time) <= ns);
+    // A program that aborts may first read its debug information for a backtrace, or dump its core.
+    let has_crashed = matches!(exit_of(recording), Some(Exit::Signal(_) | Exit::Status(129..)));
+    match failure.site.kind.gpu() {
+        Some(_) => has_stopped,
+        None if !has_failed(failure.part, process, recording) => false,
+        None if has_crashed => ends_within(2 * SECOND) || has_stopped && ends_within(ENDING_NS),
+        None => has_stopped && ends_within(GIVING_UP_NS.saturating_add(live)),
+    }
 }
 
 fn of_failure(failure: &Failure, recording: &Recording, lines: &mut Lines) -> Death {
@@ -58,8 +74,9 @@ fn of_failure(failure: &Failure, recording: &Recording, lines: &mut Lines) -> De
     // A request that dwarfs all that is live is itself the fault.
     let request = (failure.bytes as f64 > sum(&live)).then_some((failure.part, failure.site, 0));
     Death {
-        title: gpu
-            .map_or("The program ran out of memory.".into(), |gpu| format!("GPU {gpu} ran out of memory.")),
+        title: gpu.map_or("The program ran out of memory, and then failed.".into(), |gpu| {
+            format!("GPU {gpu} ran out of memory.")
+        }),
         evidence: format!(
             "With {} in use, {place} asked for {asked} and failed.{}",
             bytes(sum(&live)),
@@ -79,32 +96,33 @@ fn victim(recording: &Recording, usage: &Usage) -> Option<(u32, ProcessId)> {
     });
     let was_killed =
         [Some(Exit::Signal(SIGKILL)), Some(Exit::Status(128 + SIGKILL))].contains(&exit_of(recording));
-    (0..).zip(&recording.parts).filter(|_| is_large || was_killed).find_map(|(part, own)| {
-        let kills = own
-            .catalog
-            .out_of_memory_kills
-            .iter()
-            .filter(|&&time| usage.window.clip(time.saturating_sub(NOTICE_NS), time).is_some());
-        let ends = (0..)
-            .map(ProcessId)
-            .zip(&own.catalog.processes)
-            .filter_map(|(id, process)| Some((process.end?, id)));
-        let kill = *kills.min()?;
-        ends.filter(|&(end, _)| end.abs_diff(kill) < NOTICE_NS)
-            .min_by_key(|&(end, _)| end.abs_diff(kill))
-            .map(|(_, id)| (part, id))
-    })
+    (0..)
+        .zip(&recording.parts)
+        .filter(|_| was_killed || is_large && exit_of(recording) != Some(Exit::Status(0)))
+        .find_map(|(part, own)| {
+            let kills = own
+                .catalog
+                .out_of_memory_kills
+                .iter()
+                .filter(|&&time| usage.window.clip(time.saturating_sub(NOTICE_NS), time).is_some());
+            let ends = (0..)
+                .map(ProcessId)
+                .zip(&own.catalog.processes)
+                .filter_map(|(id, process)| Some((process.end?, id)));
+            let kill = *kills.min()?;
+            ends.filter(|&(end, _)| end.abs_diff(kill) < NOTICE_NS)
+                .min_by_key(|&(end, _)| end.abs_diff(kill))
+                .map(|(_, id)| (part, id))
+        })
 }
 
-/// A process that failed with no room left to map, with what it had mapped.
-fn full_address_space(recording: &Recording, usage: &Usage) -> Option<(u32, ProcessId, u64)> {
-    let parts =
-        (0..).zip(&recording.parts).filter(|_| has_failed(recording) && usage.window.to >= recording.end());
-    parts
-        .filter_map(|(part, own)| {
-            own.catalog.full_address_spaces.first().map(|&(process, bytes)| (part, process, bytes))
-        })
-        .next()
+/// A process that failed with no room left to map, with what it had mapped and its limit.
+fn full_address_space(recording: &Recording, usage: &Usage) -> Option<(u32, ProcessId, [u64; 2])> {
+    let parts = (0..).zip(&recording.parts).filter(|_| usage.window.to >= recording.end());
+    let mut all = parts.flat_map(|(part, own)| {
+        own.catalog.full_address_spaces.iter().map(move |&(process, bytes)| (part, process, bytes))
+    });
+    all.find(|&(part, process, _)| has_failed(part, process, recording))
 }
 
 fn of_limit(recording: &Recording, usage: &Usage) -> Option<Death> {
@@ -124,11 +142,14 @@ fn of_limit(recording: &Recording, usage: &Usage) -> Option<Death> {
         None => return None,
     };
     let heap = usage.fullest(PoolKind::Heap).into_iter().flat_map(|pool| usage.sites_in(pool));
-    let evidence = resident.map(|pool| {
+    let seen = match full.filter(|_| victim.is_none()) {
+        Some((.., [mapped, limit])) => {
+            Some((mapped, "mapped", Some(Limit { bytes: limit, kind: LimitKind::AddressSpace })))
+        }
+        None => resident.map(|pool| (pool.peak_bytes, "resident", limit)),
+    };
+    let evidence = seen.map(|(seen, what, limit)| {
         let of = limit.map(|limit| format!(", of {}", limit.describe())).unwrap_or_default();
-        let (seen, what) = full
-            .filter(|_| victim.is_none())
-            .map_or((pool.peak_bytes, "resident"), |(.., own)| (own, "mapped"));
         format!("It was last seen with {} {what}{of}.", bytes(seen as f64))
     });
     Some(Death {
@@ -170,11 +191,12 @@ pub fn out_of_memory(recording: &Recording, usage: &Usage) -> Option<Finding> {
             )
         },
     );
-    let holders =
-        Some(listed(named)).filter(|all| !all.is_empty()).map(|all| format!("It is held by {all}. "));
+    let holders = Some(listed(named))
+        .filter(|all| !all.is_empty())
+        .map(|all| format!("The memory in use came from {all}. "));
     let remedy = match (held.first(), death.is_on_gpu) {
         (None, _) => "Record with --memory to see which lines hold the memory",
-        (Some((_, 0)), _) => "Ask for less at once",
+        (Some((_, 0)), _) => "Make that block smaller, or work on the data in pieces",
         (_, true) => {
             "Keep less of that alive. If it is all needed, use a smaller batch or activation checkpointing"
         }
@@ -186,7 +208,7 @@ pub fn out_of_memory(recording: &Recording, usage: &Usage) -> Option<Finding> {
         ..Finding::new(Kind::OutOfMemory, death.title, evidence, remedy)
     };
     Some(match held.first() {
-        Some(&(number, _)) => finding.at_line(&lines.all[number], "").about(""),
+        Some(&(number, _)) => finding.at_line(&lines.all[number]),
         None => finding,
     })
 }

@@ -23,7 +23,7 @@ const SHARES_DIVISOR: u64 = 200;
 /// A smaller process's shared pages and limits are not worth reading.
 const NOTABLE_BYTES: u64 = 32 << 20;
 /// Within one part in this many of its limit, an address space is full.
-const FULL_DIVISOR: u64 = 20;
+const FULL_DIVISOR: u64 = 10;
 /// A change of less than one part in this many is not written.
 const CHANGE_DIVISOR: u64 = 500;
 
@@ -34,34 +34,30 @@ struct Member {
     /// The part of that which other processes account for.
     shared: u64,
     image_start: u64,
-    /// Its address space, and how much that has grown since the reading before.
+    /// Its address space, and how much that grew in each of the last two intervals.
     mapped: u64,
-    growth: u64,
+    growth: [u64; 2],
     /// Its limit on that, and how much it had mapped when the limit was read.
-    limit: (Option<u64>, u64),
+    limit: Option<u64>,
+    mapped_at_limit: u64,
 }
 
 impl Member {
     /// A program may set its limit at any time, so it is read again as the process grows.
-    fn update(&mut self, id: ProcessId, sizes: &StatM, encoder: &EventEncoder) {
+    fn update(&mut self, sizes: &StatM) {
         let mapped = sizes.size * procfs::page_size();
-        self.growth = if self.mapped == 0 { 0 } else { mapped.saturating_sub(self.mapped) };
+        self.growth = [self.growth[1], if self.mapped == 0 { 0 } else { mapped.saturating_sub(self.mapped) }];
         (self.resident, self.mapped) = (sizes.resident * procfs::page_size(), mapped);
-        if self.resident >= NOTABLE_BYTES && mapped > self.limit.1 + self.limit.1 / 8 {
-            let limit = address_space_limit(self.pid);
-            if let Some(bytes) = limit.filter(|_| limit != self.limit.0) {
-                encoder
-                    .interner
-                    .note(Definition::MemoryLimit { limit: MemoryLimit::AddressSpace(id), bytes });
-            }
-            self.limit = (limit, mapped);
+        if self.resident >= NOTABLE_BYTES && mapped > self.mapped_at_limit + self.mapped_at_limit / 8 {
+            (self.limit, self.mapped_at_limit) = (address_space_limit(self.pid), mapped);
         }
     }
 
-    /// For a process that has ended. It went on growing for up to one interval.
+    /// For a process that has ended. If it grew steadily, it went on for up to one interval.
     fn note_if_full(&self, process: ProcessId, encoder: &EventEncoder) {
-        if self.limit.0.is_some_and(|limit| self.mapped + 2 * self.growth >= limit - limit / FULL_DIVISOR) {
-            encoder.interner.note(Definition::AddressSpaceFull { process, bytes: self.mapped });
+        let reach = self.mapped + self.growth[0].min(self.growth[1]).min(self.mapped / 4);
+        if let Some(limit) = self.limit.filter(|limit| reach >= limit - limit / FULL_DIVISOR) {
+            encoder.interner.note(Definition::AddressSpaceFull { process, bytes: self.mapped, limit });
         }
     }
 }
@@ -76,6 +72,8 @@ struct Resident {
     members: FxHashMap<ProcessId, Member>,
     shares_due: u64,
     written: u64,
+    /// The most that one process has had resident, and that process's limit on its address space.
+    largest: (u64, Option<u64>),
 }
 
 pub fn start_poller(_: &Config, is_rank: bool) -> Option<Box<dyn Poller>> {
@@ -102,7 +100,9 @@ impl Resident {
             .as_ref()
             .and_then(Cgroup::limit)
             .map(|(bytes, inode)| (MemoryLimit::Cgroup { inode }, bytes));
-        for (limit, bytes) in host.into_iter().chain(own) {
+        self.largest = (NOTABLE_BYTES, address_space_limit(std::process::id()));
+        let inherited = self.largest.1.map(|bytes| (MemoryLimit::AddressSpace, bytes));
+        for (limit, bytes) in host.into_iter().chain(own).chain(inherited) {
             encoder.interner.note(Definition::MemoryLimit { limit, bytes });
         }
         let site = MemorySite { process, kind: MemoryKind::Resident, stack: None, layer: None };
@@ -120,10 +120,17 @@ impl Resident {
             let is_fork = process.parent.is_some() && image_start == process.start;
             let shared = if is_fork { sizes.resident * procfs::page_size() } else { 0 };
             let mut member = known.unwrap_or(Member { pid, shared, image_start, ..Member::default() });
-            member.update(process.id, &sizes, encoder);
+            member.update(&sizes);
             self.members.insert(process.id, member);
         }
         earlier.iter().for_each(|(&id, member)| member.note_if_full(id, encoder));
+        let largest = self.members.values().max_by_key(|member| member.resident);
+        if let Some(member) = largest.filter(|member| member.resident > self.largest.0)
+            && std::mem::replace(&mut self.largest, (member.resident, member.limit)).1 != member.limit
+        {
+            let bytes = member.limit.unwrap_or(u64::MAX);
+            encoder.interner.note(Definition::MemoryLimit { limit: MemoryLimit::AddressSpace, bytes });
+        }
     }
 
     fn read_shares(&mut self, now: u64) {

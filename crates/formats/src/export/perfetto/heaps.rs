@@ -10,7 +10,7 @@ use taut_recording::{StackId, ThreadId};
 impl PartWriter<'_, '_> {
     pub(super) fn heaps(&mut self, usage: &Usage, part: u32) {
         let mut dumps = BTreeMap::<_, BTreeMap<StackId, u64>>::new();
-        for own in usage.sites.iter().filter(|own| own.part == part && own.site.kind.is_in_use()) {
+        for own in usage.sites_of(part).iter().filter(|own| own.site.kind.is_in_use()) {
             if let Some(stack) = own.site.stack.filter(|_| own.bytes.peak_bytes > 0) {
                 let bytes = dumps.entry((own.site.process, own.pool)).or_default().entry(stack).or_default();
                 *bytes = bytes.saturating_add(own.bytes.peak_bytes);

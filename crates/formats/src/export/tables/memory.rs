@@ -8,7 +8,7 @@ use taut_recording::{MemoryKind, Recording};
 impl<'a, S: Sink<'a>> Rows<'a, '_, S> {
     pub(super) fn memory(&mut self, usage: &Usage, recording: &Recording) {
         let (mut lines, part, catalog) = (Lines::default(), self.index, self.catalog);
-        for own in usage.sites.iter().filter(|own| own.part == part) {
+        for own in usage.sites_of(part) {
             let kind = match own.site.kind {
                 MemoryKind::Heap => "heap",
                 MemoryKind::Tensor(_) => "tensor",

@@ -31,6 +31,8 @@ enum DriverRole {
     Allocate(Allocator),
     Free,
     Unmap,
+    ResetDevice,
+    DestroyContext,
     BeginCapture,
     EndCapture,
     PauseRequest(u8),
@@ -38,7 +40,7 @@ enum DriverRole {
 
 /// Calls are matched by the start of their name, which covers the `_v2`, `_ptsz` and `Async` forms of any version.
 /// The first match counts.
-static TRACED: [(&str, DriverRole); 37] = [
+static TRACED: [(&str, DriverRole); 39] = [
     ("cuLaunchCooperativeKernelMultiDevice", DriverRole::LaunchMany),
     ("cuLaunchKernel", DriverRole::Launch),
     ("cuLaunchCooperativeKernel", DriverRole::Launch),
@@ -73,6 +75,8 @@ static TRACED: [(&str, DriverRole); 37] = [
     ("cuEventRecord", DriverRole::Orders(dependencies::RECORD_EVENT)),
     ("cuCtxCreate", DriverRole::Plain),
     ("cuDevicePrimaryCtxRetain", DriverRole::Plain),
+    ("cuDevicePrimaryCtxReset", DriverRole::ResetDevice),
+    ("cuCtxDestroy", DriverRole::DestroyContext),
     ("cuModuleLoad", DriverRole::Plain),
     ("cuProfilerStart", DriverRole::PauseRequest(pause_request::RESUME)),
     ("cuProfilerStop", DriverRole::PauseRequest(pause_request::PAUSE)),
@@ -137,10 +141,12 @@ unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, call: *const 
     unsafe { if call.is_exit == 0 { on_entry(call, role) } else { on_exit(call, role) } }
 }
 
-fn device_of(call: &CallbackData) -> u32 {
+/// # Safety
+/// The context is null, which stands for the current one, or is a handle of the driver's.
+unsafe fn device_of(context: *const c_void) -> u32 {
     let mut device = 0;
-    // SAFETY: the context is null, which stands for the current one, or is CUPTI's own handle.
-    cupti::loaded().map(|cupti| unsafe { (cupti.device_id)(call.context, &mut device) });
+    // SAFETY: the caller's promise.
+    cupti::loaded().map(|cupti| unsafe { (cupti.device_id)(context, &mut device) });
     device
 }
 
@@ -177,6 +183,10 @@ unsafe fn on_entry(call: &CallbackData, role: &DriverRole) {
                 python::send_calling_stack()
             }
             DriverRole::Free => memory::note_free([call.parameters.cast::<u64>().read(), 0]),
+            DriverRole::ResetDevice => memory::note_reset(call.parameters.cast::<u32>().read()),
+            DriverRole::DestroyContext => {
+                memory::note_reset(device_of(call.parameters.cast::<*const c_void>().read()))
+            }
             DriverRole::Unmap => memory::note_free(call.parameters.cast::<[u64; 2]>().read()),
             _ => {}
         }
@@ -202,7 +212,7 @@ unsafe fn on_exit(call: &CallbackData, role: &DriverRole) {
         DriverRole::Orders(dependency) if !has_failed => unsafe { dependency.send(call) },
         // SAFETY: the caller's promise.
         DriverRole::Allocate(allocator) if !has_failed || result == Some(&OUT_OF_MEMORY) => unsafe {
-            memory::note_allocation(*allocator, call.parameters.cast(), device_of(call), has_failed)
+            memory::note_allocation(*allocator, call.parameters.cast(), device_of(call.context), has_failed)
         },
         DriverRole::BeginCapture if !has_failed => _ = OPEN_CAPTURES.fetch_add(1, Ordering::Relaxed),
         DriverRole::PauseRequest(kind) => pauses::send(*kind),
