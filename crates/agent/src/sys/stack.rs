@@ -75,9 +75,16 @@ impl Stack {
     /// # Safety
     /// `stack_pointer` is that of a frame of this thread, which stays intact for `'a`.
     pub unsafe fn bytes_above<'a>(self, stack_pointer: usize) -> &'a [u8] {
+        // SAFETY: the caller's promise.
+        unsafe { self.frames_above(stack_pointer, MAX_COPY_BYTES) }
+    }
+
+    /// # Safety
+    /// As for [`Self::bytes_above`].
+    unsafe fn frames_above<'a>(self, stack_pointer: usize, most_bytes: usize) -> &'a [u8] {
         let is_inside = self.range().contains(&stack_pointer);
         let end = if is_inside { self.top } else { stack_pointer.next_multiple_of(PAGE_BYTES) };
-        let length = (end - stack_pointer).min(MAX_COPY_BYTES);
+        let length = (end - stack_pointer).min(most_bytes);
         // SAFETY: the caller's promise, and the promise made to `new`.
         unsafe { core::slice::from_raw_parts(stack_pointer as *const u8, length) }
     }
@@ -86,6 +93,12 @@ impl Stack {
     pub fn interrupted_bytes<'a>(self, at: &Interrupted<'a>) -> &'a [u8] {
         // SAFETY: the interrupted frames do not change while the handler runs.
         unsafe { self.bytes_above(at.stack_pointer()) }
+    }
+
+    /// As [`Self::interrupted_bytes`], however many they are.
+    pub fn interrupted_frames<'a>(self, at: &Interrupted<'a>) -> &'a [u8] {
+        // SAFETY: the interrupted frames do not change while the handler runs.
+        unsafe { self.frames_above(at.stack_pointer(), usize::MAX) }
     }
 
     /// Reads a word of the interrupted frames. None if `address` lies outside them.

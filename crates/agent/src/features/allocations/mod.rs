@@ -19,7 +19,7 @@ use taut_wire::record::{Allocated, Block, Fields, Freed};
 fn send(message: &impl Fields, stack: &[u8], thread: &thread::Thread) {
     let write = || {
         if !stack.is_empty() {
-            python::send_interrupted_stack(thread);
+            python::send_interrupted_stack(thread, stack);
         }
         thread.process_ring.send(message, stack);
     };

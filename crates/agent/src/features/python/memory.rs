@@ -8,7 +8,8 @@ use taut_wire::arch::PAGE_BYTES;
 use taut_wire::loss::Omission;
 use taut_wire::python::Memory;
 
-const BLOCK_BYTES: usize = 1024;
+/// One each for frames, code objects, their names and the thread's state.
+const KEPT_PAGES: usize = 4;
 
 pub struct Direct(());
 
@@ -30,20 +31,52 @@ impl Memory for Direct {
     }
 }
 
-/// Room for a copy, since a signal handler should not take much of the stack.
-pub struct BlockBuffer(Cell<[u8; BLOCK_BYTES]>);
+/// Room for copies of pages, since a signal handler should not take much of the stack.
+pub struct PageBuffers([Cell<[u8; PAGE_BYTES]>; KEPT_PAGES]);
 
-/// Reads through the kernel, so that a wild pointer is an error and no crash. Frames lie together, so it
-/// reads a block at a time.
+/// Reads through the kernel, so that a wild pointer is an error and no crash. Frames lie together, so it reads a page
+/// at a time, and keeps those that were used last.
 pub struct Checked<'a> {
     pid: u32,
-    buffer: &'a BlockBuffer,
-    block_start: u64,
+    /// The thread's native frames, which need no check.
+    native_frames: &'a [u8],
+    /// Each buffer with the address of its page, the latest used first.
+    pages: [(u64, &'a Cell<[u8; PAGE_BYTES]>); KEPT_PAGES],
 }
 
 impl<'a> Checked<'a> {
-    pub fn new(buffer: &'a BlockBuffer) -> Self {
-        Self { pid: sys::pid(), buffer, block_start: u64::MAX }
+    const NO_PAGE: u64 = u64::MAX;
+
+    pub fn new(buffers: &'a PageBuffers, native_frames: &'a [u8]) -> Self {
+        Self {
+            pid: sys::pid(),
+            native_frames,
+            pages: buffers.0.each_ref().map(|buffer| (Self::NO_PAGE, buffer)),
+        }
+    }
+
+    #[inline(always)]
+    fn page(&mut self, address: u64) -> Option<&[u8; PAGE_BYTES]> {
+        if self.pages[0].0 != address {
+            self.bring_first(address)?;
+        }
+        // SAFETY: only `bring_first` writes the buffer, and nothing else uses the thread's buffers meanwhile.
+        Some(unsafe { &*self.pages[0].1.as_ptr() })
+    }
+
+    fn bring_first(&mut self, address: u64) -> Option<()> {
+        let mut moved = self.pages[0];
+        for place in self.pages.iter_mut().skip(1) {
+            moved = core::mem::replace(place, moved);
+            if moved.0 == address {
+                break;
+            }
+        }
+        // SAFETY: the buffer holds a page.
+        let is_there = moved.0 == address
+            || unsafe { self.copy(address, moved.1.as_ptr().cast(), PAGE_BYTES) }.is_some();
+        self.pages[0] = (if is_there { address } else { Self::NO_PAGE }, moved.1);
+        is_there.then_some(())
     }
 
     /// # Safety
@@ -62,19 +95,17 @@ impl<'a> Checked<'a> {
 }
 
 impl Memory for Checked<'_> {
-    fn read(&mut self, address: u64, into: &mut [u8]) -> Option<()> {
-        let (offset, block) = (address as usize % BLOCK_BYTES, self.buffer.0.as_ptr());
-        // SAFETY: each copy has its room, and nothing else uses the thread's buffer during a signal.
-        unsafe {
-            if offset + into.len() > BLOCK_BYTES {
-                return self.copy(address, into.as_mut_ptr(), into.len());
-            }
-            let start = address - offset as u64;
-            if core::mem::replace(&mut self.block_start, u64::MAX) != start {
-                self.copy(start, block.cast(), BLOCK_BYTES)?;
-            }
-            self.block_start = start;
-            into.iter_mut().zip((*block).iter().skip(offset)).for_each(|(place, &byte)| *place = byte);
+    #[inline(always)]
+    fn read(&mut self, mut address: u64, mut into: &mut [u8]) -> Option<()> {
+        while !into.is_empty() {
+            let (native, offset) = (self.native_frames, address as usize % PAGE_BYTES);
+            let from = match native.get((address as usize).wrapping_sub(native.as_ptr().addr())..) {
+                Some(above @ [_, ..]) => above,
+                _ => self.page(address - offset as u64)?.get(offset..)?,
+            };
+            let (piece, rest) = into.split_at_mut_checked(from.len().min(into.len()))?;
+            piece.iter_mut().zip(from).for_each(|(place, &byte)| *place = byte);
+            (address, into) = (address.wrapping_add(piece.len() as u64), rest);
         }
         Some(())
     }

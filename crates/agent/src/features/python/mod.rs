@@ -13,7 +13,7 @@ use core::cell::Cell;
 use core::ffi::{CStr, c_char, c_int};
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use libc::RTLD_DEFAULT;
-use memory::{BlockBuffer, Checked, Direct};
+use memory::{Checked, Direct, PageBuffers};
 use stack::CodeCache;
 use taut_wire::Features;
 use taut_wire::python::{Interpreter, Memory};
@@ -38,7 +38,7 @@ static USES_GPU: AtomicBool = AtomicBool::new(false);
 struct PythonState {
     on_trace_ring: CodeCache,
     on_process_ring: CodeCache,
-    buffer: BlockBuffer,
+    buffers: PageBuffers,
     tracer: calls::CallTracer,
     /// The open operator of PyTorch's that Python has called last.
     call: Cell<Call>,
@@ -143,11 +143,11 @@ pub fn send_root(channel: &Channel) {
 }
 
 /// For a signal handler, which may have interrupted the interpreter anywhere. Returns whether the thread runs
-/// Python.
-pub fn send_interrupted_stack(thread: &Thread) -> bool {
+/// Python. `native_frames` is as much of the thread's own stack as is known to be in use.
+pub fn send_interrupted_stack(thread: &Thread, native_frames: &[u8]) -> bool {
     let Some((interpreter, state)) = this_thread() else { return false };
     let (channel, python) = (&thread.process_ring, thread.feature::<PythonState>());
-    let mut memory = Checked::new(&python.buffer);
+    let mut memory = Checked::new(&python.buffers, native_frames);
     // A security policy may forbid the checked read, and then the thread is left to the usual samples.
     if memory.word(state).is_none() {
         return false;

@@ -7,8 +7,11 @@ use taut_wire::python::{CODE_SLOTS, Code, Interpreter, Memory, Step};
 use taut_wire::record::{Fields, PythonCode, PythonText, Tag, Word, message_words};
 
 const RECENT_FRAMES: usize = 512;
+/// No two frames lie closer.
+const FRAME_BYTES: usize = 64;
+const READ_CODES: usize = 64;
 /// A new code object can get the address of a freed one, so a frame's code is read again after this many stacks.
-const RECENT_STACKS: u32 = 8;
+const RECENT_STACKS: u64 = 8;
 /// A key may lie in any of this many slots in a row.
 const WAYS: usize = 4;
 
@@ -18,10 +21,13 @@ pub type Room<'a> = &'a dyn Fn(u64) -> bool;
 pub struct CodeCache {
     keys: [Cell<u64>; CODE_SLOTS],
     evictions: Cell<usize>,
-    stacks_sent: Cell<u32>,
+    stacks_sent: Cell<u64>,
     /// Outer frames stay as they are, so the key of their code need not be read again. Each entry is a frame's
     /// hash and that key.
     recent: [Cell<(u64, u64)>; RECENT_FRAMES],
+    /// A recursion repeats its code objects, and none can be freed while a stack is read. Each entry is an address,
+    /// the number of the stack for which it was read, and the key.
+    read: [Cell<(u64, u64, u64)>; READ_CODES],
 }
 
 fn send<F: Fields>(fields: &F, text: &[u8], channel: &Channel, room: Room) -> Option<()> {
@@ -67,6 +73,27 @@ impl CodeCache {
         Some(slot)
     }
 
+    /// The key and the slot of the code at `address`, in the stack that is being sent.
+    #[inline(always)]
+    fn identify(
+        &self,
+        python: &Interpreter,
+        memory: &mut impl Memory,
+        address: u64,
+        channel: &Channel,
+        room: Room,
+    ) -> Option<(u64, u32)> {
+        let read = self.read.get((mix([address, 0, 0, 0]) >> 40) as usize % READ_CODES)?;
+        let ((known, stack, key), sent) = (read.get(), self.stacks_sent.get());
+        if let Some(slot) = (known == address && stack == sent).then(|| self.slot(key)).flatten() {
+            return Some((key, slot));
+        }
+        let code = python.code(memory, address)?;
+        read.set((address, sent, code.key()));
+        let slot = self.slot(code.key()).or_else(|| self.introduce(python, memory, &code, channel, room))?;
+        Some((code.key(), slot))
+    }
+
     /// A stack that cannot be read or written whole is left without its last word, and so is ignored.
     pub fn send_stack<M: Memory>(
         &self,
@@ -85,20 +112,20 @@ impl CodeCache {
                 Step::Frame { frame, code, instruction } => (frame, code, instruction),
             };
             let hash = mix([frame, address, instruction.into(), 0]);
-            let recent = self.recent.get((hash >> 40) as usize % RECENT_FRAMES)?;
+            let recent = self.recent.get(frame as usize / FRAME_BYTES % RECENT_FRAMES)?;
             let slot = match Some(recent.get())
                 .filter(|recent| recent.0 == hash && sent.wrapping_add(steps) % RECENT_STACKS != 0)
                 .and_then(|(_, key)| self.slot(key))
             {
                 Some(slot) => slot,
                 None => {
-                    let code = python.code(memory, address)?;
-                    recent.set((hash, code.key()));
-                    self.slot(code.key()).or_else(|| self.introduce(python, memory, &code, channel, room))?
+                    let (key, slot) = self.identify(python, memory, address, channel, room)?;
+                    recent.set((hash, key));
+                    slot
                 }
             };
             put(Word::wide(Tag::PythonFrame, slot, instruction.into()))
         })?;
-        put(Word::with_value(Tag::PythonStack, 0, steps.into()))
+        put(Word::with_value(Tag::PythonStack, 0, steps))
     }
 }

@@ -17,6 +17,11 @@ use taut_wire::record::{Sample, ThreadEnd};
 
 /// A thread that has used less CPU time than this counts as short.
 const YOUNG_NS: u64 = 20_000_000;
+/// Samples that take longer than this are spaced out, by a rest of so many times their cost.
+const COSTLY_SAMPLE_NS: u64 = 50_000;
+const REST_PER_COST: u64 = 24;
+/// After a much longer rest, the collector would conclude that the thread has lost its timer.
+const LONGEST_REST_NS: u64 = 25_000_000;
 
 /// What raised a signal.
 #[derive(Clone, Copy)]
@@ -43,6 +48,7 @@ pub struct Timer {
     cpu_ns_started: Cell<u64>,
     cpu_ns_sampled: Cell<u64>,
     rests_until: Cell<u64>,
+    last_cost_ns: Cell<u64>,
     stack: Cell<Stack>,
     /// The thread has sent Python frames, so the collector now ignores the kernel's samples of it.
     is_python: Cell<bool>,
@@ -121,14 +127,19 @@ impl Timer {
         self.triggers.close();
     }
 
-    /// A very deep stack can take longer to read than the period, and the program would then never run. So after a
-    /// sample, the thread skips samples for as long as that one took. The next sample carries their weight.
+    /// A very deep stack takes long to read, even longer than the period. So after a sample the thread skips samples,
+    /// at least for as long as that one took. The samples around a rest stand for it.
     fn unless_resting(&self, sample: impl FnOnce()) {
         let start = sys::monotonic_ns();
         if start >= self.rests_until.get() {
             sample();
             let end = sys::monotonic_ns();
-            self.rests_until.set(end.wrapping_add(end.wrapping_sub(start)));
+            let cost_ns = end.wrapping_sub(start);
+            // One slow sample may only have been preempted.
+            let steady_ns = cost_ns.min(self.last_cost_ns.replace(cost_ns));
+            let rest_ns =
+                if steady_ns > COSTLY_SAMPLE_NS { steady_ns.saturating_mul(REST_PER_COST) } else { 0 };
+            self.rests_until.set(end.wrapping_add(rest_ns.min(LONGEST_REST_NS).max(cost_ns)));
         }
     }
 
@@ -173,7 +184,10 @@ impl Timer {
             return;
         }
         let time = sys::monotonic_ns();
-        if python::send_interrupted_stack(thread) && !self.is_python.replace(true) && !is_sampling() {
+        if python::send_interrupted_stack(thread, self.stack.get().interrupted_frames(at))
+            && !self.is_python.replace(true)
+            && !is_sampling()
+        {
             self.triggers.open_all();
         }
         // In a process with Python, the collector divides the time of all short threads by such samples.
