@@ -9,7 +9,7 @@ from pathlib import Path
 from harness import ROOT, Bench, Command, ratios, show, spread
 from predictions import PYTHON, TORCH_PYTHON
 
-PROGRAMS = ROOT / "bench/programs/memory"
+PROGRAMS = ROOT / "bench/programs/allocations"
 ETL = PROGRAMS / "etl.py"
 
 # What each line of a file had live at memray's high-water mark.
@@ -55,7 +55,10 @@ def heap_lines(bench: Bench) -> None:
         if true_bytes := truth.get(text.rpartition("# ")[2]):
             ours, peer = spread(own.get(number, 0) / true_bytes for own in found), theirs.get(str(number), 0)
             kind = text.rpartition("# ")[2].lower()
-            show(f"A line that holds {true_bytes / 1e6:.0f} MB ({kind}), over that", f"{ours}; memray {peer / true_bytes:.3f}")
+            show(
+                f"A line that holds {true_bytes / 1e6:.0f} MB ({kind}), over that",
+                f"{ours}; memray {peer / true_bytes:.3f}",
+            )
 
 
 def heap_length(bench: Bench) -> None:
@@ -66,7 +69,10 @@ def heap_length(bench: Bench) -> None:
         report = bench.report("--process", "stacks")
         figure = f"{report['memory']['host']['allocated_bytes'] / 1e12:.1f} TB allocated; "
         figure += f"a recording of {bench.recording_bytes() / 1e6:.1f} MB; "
-        show(f"{seconds} s of allocations", figure + f"the collector {report['overhead']['collector_peak_bytes'] / 1e6:.0f} MB")
+        show(
+            f"{seconds} s of allocations",
+            figure + f"the collector {report['overhead']['collector_peak_bytes'] / 1e6:.0f} MB",
+        )
 
 
 def cuda_python(bench: Bench) -> tuple[str, Command]:

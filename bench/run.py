@@ -20,9 +20,9 @@ from operators import operators
 from predictions import cores, predictions, predictions_gpu, steadiness, wakeups_cost
 from ranks import lammps, many_ranks, mpi_calls
 from reading import exports, view
-from scale import busy_threads, soak, ten_times
+from scale import busy_threads, distinct, short_processes, soak, ten_times
 from totals import totals
-from tracing import calls, python_calls, python_sampling, start_up
+from tracing import calls, python_calls, python_depth, python_sampling, start_up
 from whatif import critical_path, whatif_gpu, whatif_pytorch, whatif_ranks, whatif_threads
 
 
@@ -143,6 +143,7 @@ OTHERS = [
     calls,
     start_up,
     python_sampling,
+    python_depth,
     python_calls,
     mpi_calls,
     lammps,
@@ -175,6 +176,8 @@ OTHERS = [
     whatif_pytorch,
     critical_path,
     busy_threads,
+    distinct,
+    short_processes,
     ten_times,
     soak,
 ]

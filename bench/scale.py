@@ -67,6 +67,36 @@ def ten_times(bench: Bench) -> None:
         show(f"{name}, 100 million", f"{seconds:.1f} s, {megabytes:.0f} MB")
 
 
+def distinct(bench: Bench) -> None:
+    program = bench.build("distinct")
+    cases = {
+        "a million names": bench.record([program, "names", "1000000"]),
+        "100,000 stacks": bench.record([program, "stacks", "10"], "--freq=10000"),
+    }
+    for name, record in cases.items():
+        readers = ["report bench.rec", "report bench.rec --json", "report bench.rec -f --html out.html"]
+        readers.append("diff bench.rec bench.rec")
+        exports = {"firefox", *EXPORTS} - ({"hatchet"} if "stacks" in name else {"pprof", "folded"})
+        readers.extend(f"export bench.rec --format {export} -fo out.{export}" for export in sorted(exports))
+        commands: list[Command] = [[bench.taut, *reader.split()] for reader in readers]
+        for command in [record, *commands]:
+            seconds, megabytes = bench.cost(command)
+            show(f"{name}: {' '.join(map(str, command[1:5]))}", f"{seconds:.1f} s, {megabytes:.0f} MB")
+
+
+def short_processes(bench: Bench) -> None:
+    program: Command = [bench.build("spawn"), "2000"]
+    agent = bench.run(bench.record(["printenv", "LD_PRELOAD"])).strip()
+    commands: dict[str, Command] = {
+        "taut record": bench.record(program, "-q"),
+        "taut record --disable agent": bench.record(program, "-q", "--disable=agent"),
+        "the agent alone, recording nothing": ["env", f"LD_PRELOAD={agent}", *program],
+    }
+    results = bench.compare_printed({"bare": program, **commands})
+    for name in commands:
+        show(f"Processes of {median(results['bare']):.0f} us, under {name}", spread(ratios(results, name), 2))
+
+
 def resident_megabytes(pid: int) -> float:
     return int(Path(f"/proc/{pid}/status").read_text().split("VmRSS:")[1].split()[0]) / 1e3
 

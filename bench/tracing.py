@@ -90,6 +90,13 @@ def python_sampling(bench: Bench) -> None:
     show("py-spy at 1 kHz", spread(ratios(results, "py-spy")))
 
 
+def python_depth(bench: Bench) -> None:
+    for depth in (10, 300, 900):
+        program: Command = [PYTHON, PURE, "loop", "5000000", str(depth)]
+        results = bench.compare_printed({"bare": program, "taut": bench.record(program, "-q")})
+        show(f"Slowdown of Python at {depth} frames", spread(ratios(results, "taut"), 2))
+
+
 def python_calls(bench: Bench) -> None:
     count = 1_000_000
     program: Command = [PYTHON, PURE, "calls", str(count)]

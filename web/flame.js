@@ -9,7 +9,15 @@ import { bytes, count, nanoseconds, percent, scatter } from "./format.js";
 const FRAME_HEIGHT = 20;
 const NARROWEST_SHARE = 0.002;
 /** @type {Record<string, [string, number]>} The title and the hue. */
-const METRICS = { cpu: ["CPU", 14], blocked: ["Blocked", 196], gpu: ["GPU", 100], memory: ["Memory at the peak", 280], "memory-end": ["At the end", 280], "memory-allocated": ["Allocated", 280], "gpu-memory": ["GPU memory at the peak", 130] };
+const METRICS = {
+  cpu: ["CPU", 14],
+  blocked: ["Blocked", 196],
+  gpu: ["GPU", 100],
+  memory: ["Memory at the peak", 280],
+  "memory-end": ["At the end", 280],
+  "memory-allocated": ["Allocated", 280],
+  "gpu-memory": ["GPU memory at the peak", 130],
+};
 /** The user's choices, which outlast a change of the range. */
 const flameChoice = { metric: "cpu", wanted: "" };
 

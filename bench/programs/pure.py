@@ -1,4 +1,4 @@
-"""Pure Python, 30 frames deep: `pure.py loop|calls COUNT` prints the nanoseconds for each turn."""
+"""Pure Python: `pure.py loop COUNT [DEPTH]` or `pure.py calls COUNT` prints the nanoseconds for each turn."""
 
 import sys
 import time
@@ -22,5 +22,5 @@ def loop(count: int, depth: int = 30) -> None:
 
 
 start = time.perf_counter()
-{"loop": loop, "calls": calls}[sys.argv[1]](int(sys.argv[2]))  # type: ignore[operator]
+{"loop": loop, "calls": calls}[sys.argv[1]](*map(int, sys.argv[2:]))  # type: ignore[operator]
 print((time.perf_counter() - start) * 1e9 / int(sys.argv[2]))

@@ -13,6 +13,9 @@ use taut_recording::{Category, Recording, Window};
 const BUDGET: Duration = Duration::from_millis(850);
 /// A larger recording is not read back at all.
 const SUMMARISED_BYTES: u64 = 8 << 20;
+/// Nor is one with more stacks, where a call path counts as several.
+const SUMMARISED_STACKS: usize = 1_000_000;
+const STACKS_PER_CALL_PATH: usize = 6;
 /// A replay of this many events, or of this many stacks and threads, takes well under 100 MB.
 const DIAGNOSED_EVENTS: u64 = 400_000;
 /// The span of an operator or a layer waits for nothing, so this many take the memory of one other event.
@@ -31,6 +34,11 @@ fn time_left(recording: &Recording) -> Duration {
     (end + BUDGET).saturating_sub(Duration::new(now.tv_sec as u64, now.tv_nsec as u32)).min(BUDGET)
 }
 
+fn stacks_and_call_paths(recording: &Recording) -> usize {
+    let catalogs = recording.parts.iter().map(|part| &part.catalog);
+    catalogs.map(|catalog| catalog.stacks.len() + STACKS_PER_CALL_PATH * catalog.calls.len()).sum()
+}
+
 fn is_small(recording: &Recording) -> bool {
     let events: u64 = recording.parts.iter().flat_map(|part| part.chunk_ends()).map(|(_, count)| count).sum();
     let definitions: usize =
@@ -47,10 +55,11 @@ fn analyse(
     recording: &Recording,
     results: &mpsc::Sender<(Option<Summary>, Option<Diagnosis>)>,
 ) -> Option<()> {
-    let summary = (recording.untallied_bytes() <= SUMMARISED_BYTES)
-        .then(|| Summary::of(recording, &Filter::default(), &|_| ()).ok());
+    let is_read = recording.untallied_bytes() <= SUMMARISED_BYTES
+        && stacks_and_call_paths(recording) <= SUMMARISED_STACKS;
+    let summary = is_read.then(|| Summary::of(recording, &Filter::default(), &|_| ()).ok());
     results.send((summary.flatten(), Diagnosis::of_death(recording))).ok()?;
-    let is_quick = is_small(recording) && recording.untallied_bytes() <= SUMMARISED_BYTES;
+    let is_quick = is_read && is_small(recording);
     let diagnosis =
         is_quick.then(|| Diagnosis::of(recording, Window::default(), &|_| ()).unwrap_or_default());
     results.send((None, diagnosis)).ok()

@@ -126,6 +126,8 @@ fn summarise(arguments: &Arguments, recording: &Recording, filter: &Filter) -> a
         let replay = scope.spawn(replay);
         let summary = Summary::of(recording, filter, &|bytes| meter.advance(bytes / 4))?;
         let (path, diagnosis) = replay.join().expect("a replay does not panic")?;
+        let summary =
+            if arguments.json || arguments.calls { summary.with_calls(recording, filter) } else { summary };
         Ok(summary.with_critical_path(path).with_diagnosis(diagnosis))
     })
 }

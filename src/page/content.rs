@@ -58,9 +58,7 @@ impl Flame {
         } else {
             0
         };
-        for (node, depth) in
-            tree.depth_first(&totals).into_iter().filter(|(node, _)| totals[node.0] > too_light)
-        {
+        for (node, depth) in tree.depth_first(&totals).filter(|(node, _)| totals[node.0] > too_light) {
             let index = *indices.entry(&tree.function(node).name).or_insert_with_key(|name| {
                 flame.names.push(format!("{name:.2000}"));
                 flame.names.len() - 1
@@ -153,7 +151,7 @@ impl Content {
             unified_memory.bouncing,
             unified_memory.host_fault_sites
         );
-        (summary.calls, summary.coverage, summary.metrics) = Default::default();
+        (summary.coverage, summary.metrics) = Default::default();
         let advice =
             summary.critical_path.iter().flat_map(|path| &path.opportunities).map(text::advice).collect();
         let path = summary.critical_path.as_mut().map(shorten_path).unwrap_or_default();

@@ -87,7 +87,7 @@ pub fn ranks(out: &mut Printer, summary: &Summary, rows: Option<usize>) {
     each_rank(out, job, rows.unwrap_or(16));
     let functions =
         summary.functions.iter().filter_map(|row| Some((&row.function.name, row.ranks.as_ref()?)));
-    let spans = summary.spans.iter().filter_map(|row| Some((&row.name, row.ranks.as_ref()?)));
+    let spans = summary.spans.iter().filter_map(|row| Some((&row.name, row.ranks.as_deref()?)));
     for (title, spreads) in
         [("<Function, by self CPU", Vec::from_iter(functions)), ("<Span", Vec::from_iter(spans))]
     {

@@ -36,8 +36,8 @@ pub fn callers(
 fn draw(out: &mut Printer, tree: &CallTree, measure: Measure, min_percent: f64, own_heading: Option<&str>) {
     let totals = tree.totals(measure);
     let whole = tree.sum(measure);
-    let mut shown = tree.depth_first(&totals);
-    shown.retain(|(node, _)| totals[node.0] > 0 && totals[node.0] as f64 * 100.0 >= whole * min_percent);
+    let is_shown = |total: u64| total > 0 && total as f64 * 100.0 >= whole * min_percent;
+    let shown = Vec::from_iter(tree.depth_first(&totals).filter(|(node, _)| is_shown(totals[node.0])));
     out.gap();
     if shown.is_empty() {
         return out.line(&format!(

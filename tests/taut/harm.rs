@@ -72,7 +72,9 @@ fn each_signal_reaches_the_program_once() {
 
 #[test]
 fn the_agent_cannot_panic_and_needs_only_libc() {
-    let builds = HashSet::from(["record", "causal", "record --enable locks"].map(assert_agent_is_plain));
+    let builds = HashSet::from(
+        ["record", "causal", "record --enable locks", "record --memory"].map(assert_agent_is_plain),
+    );
     let embedded = std::fs::read_to_string(repository("crates/collector/build.rs")).unwrap();
     assert_eq!(builds.len(), embedded.matches("AGENT_LIBRARY\"").count(), "a build is not checked");
 }

@@ -5,9 +5,11 @@
 use crate::add;
 use crate::error::NoMatch;
 use crate::memory::METRICS;
+use crate::numbering::{Children, Numbering};
 use crate::system_code::is_python_library;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
+use std::num::NonZeroU32;
 use taut_recording::{Catalog, FrameKind, GPU_METRIC, LocationId, Module, StackId};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -49,15 +51,14 @@ impl Measure {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Node {
-    parent: Option<NodeId>,
-    function: FunctionId,
+    /// One more than its number, or 0 for none.
+    parent: u32,
+    function: u32,
 }
 
 pub struct CallTree {
-    functions: Vec<Function>,
-    function_ids: FxHashMap<Function, FunctionId>,
-    nodes: Vec<Node>,
-    node_ids: FxHashMap<Node, NodeId>,
+    functions: Numbering<Function>,
+    nodes: Numbering<Node>,
     /// Each measure's name, and the weight of each node without its callees.
     measures: Vec<(String, Vec<u64>)>,
     pub(crate) sampled_measure: Measure,
@@ -66,10 +67,8 @@ pub struct CallTree {
 impl Default for CallTree {
     fn default() -> Self {
         Self {
-            functions: Vec::new(),
-            function_ids: FxHashMap::default(),
-            nodes: Vec::new(),
-            node_ids: FxHashMap::default(),
+            functions: Numbering::default(),
+            nodes: Numbering::default(),
             measures: ["cpu", "blocked", GPU_METRIC]
                 .into_iter()
                 .chain(METRICS)
@@ -116,7 +115,7 @@ impl CallTree {
     }
 
     pub fn function(&self, node: NodeId) -> &Function {
-        &self.functions[self.nodes[node.0].function.0]
+        &self.functions[self.function_id(node).0]
     }
 
     pub(crate) fn function_with_id(&self, id: FunctionId) -> &Function {
@@ -124,11 +123,11 @@ impl CallTree {
     }
 
     pub(crate) fn function_id(&self, node: NodeId) -> FunctionId {
-        self.nodes[node.0].function
+        FunctionId(self.nodes[node.0].function as usize)
     }
 
     pub fn parent(&self, node: NodeId) -> Option<NodeId> {
-        self.nodes[node.0].parent
+        (self.nodes[node.0].parent as usize).checked_sub(1).map(NodeId)
     }
 
     /// The node and its callers, innermost first.
@@ -155,21 +154,19 @@ impl CallTree {
         totals
     }
 
-    /// Every node with its depth, parents before their children, and heavier siblings first.
-    pub fn depth_first(&self, totals: &[u64]) -> Vec<(NodeId, usize)> {
-        let mut children = vec![Vec::new(); self.nodes.len() + 1];
-        let mut by_weight: Vec<_> = self.nodes().collect();
-        by_weight.sort_by_key(|node| totals[node.0]);
-        by_weight
-            .into_iter()
-            .for_each(|node| children[self.parent(node).map_or(0, |parent| parent.0 + 1)].push(node));
-        let mut to_visit: Vec<_> = children[0].iter().map(|&root| (root, 0)).collect();
-        let next = || {
-            let (node, depth) = to_visit.pop()?;
-            to_visit.extend(children[node.0 + 1].iter().map(|&child| (child, depth + 1)));
-            Some((node, depth))
-        };
-        std::iter::from_fn(next).collect()
+    /// Every node with its depth, parents before their children, and siblings with larger `totals` first.
+    pub fn depth_first(&self, totals: &[u64]) -> impl Iterator<Item = (NodeId, usize)> {
+        let children =
+            Children::new(self.nodes.len(), |node| self.parent(NodeId(node)).map(|parent| parent.0));
+        let (mut to_visit, mut visited) = (Vec::new(), None::<(NodeId, usize)>);
+        std::iter::from_fn(move || {
+            let (first, depth) = (to_visit.len(), visited.map_or(0, |(_, depth)| depth + 1));
+            to_visit.extend(children.of(visited.map(|(node, _)| node.0)).map(|child| (NodeId(child), depth)));
+            to_visit[first..].sort_by_key(|(node, _)| totals.get(node.0));
+            visited = to_visit.pop();
+            visited
+        })
+        .fuse()
     }
 
     /// The nodes whose function is not among their own callers. Their totals count recursion once.
@@ -177,29 +174,27 @@ impl CallTree {
         let (mut path, mut times_on_path) = (Vec::<FunctionId>::new(), vec![0u32; self.functions.len()]);
         let is_outermost = |&(node, depth): &(NodeId, usize)| {
             path.drain(depth..).for_each(|left| times_on_path[left.0] -= 1);
-            let function = self.nodes[node.0].function;
+            let function = self.function_id(node);
             path.push(function);
             times_on_path[function.0] += 1;
             times_on_path[function.0] == 1
         };
-        self.depth_first(&vec![0; self.nodes.len()])
-            .into_iter()
-            .filter(is_outermost)
-            .map(|(node, _)| node)
-            .collect()
+        self.depth_first(&[]).filter(is_outermost).map(|(node, _)| node).collect()
     }
 
     /// For each measure, each function's weight without and with its callees.
     pub(crate) fn by_function(&self) -> Vec<Vec<(u64, u64)>> {
         let outermost = self.outermost_calls();
         let of_measure = |(measure, _)| {
-            let (mut weights, totals) = (vec![(0, 0); self.functions.len()], self.totals(measure));
+            let mut weights = vec![(0, 0); self.functions.len()];
+            if self.sum(measure) == 0.0 {
+                return weights;
+            }
+            let totals = self.totals(measure);
             self.nodes().for_each(|node| {
-                add(&mut weights[self.nodes[node.0].function.0].0, self.own_weight(node, measure))
+                add(&mut weights[self.function_id(node).0].0, self.own_weight(node, measure))
             });
-            outermost
-                .iter()
-                .for_each(|node| add(&mut weights[self.nodes[node.0].function.0].1, totals[node.0]));
+            outermost.iter().for_each(|&node| add(&mut weights[self.function_id(node).0].1, totals[node.0]));
             weights
         };
         self.measures().map(of_measure).collect()
@@ -226,10 +221,12 @@ impl CallTree {
         let mut inverted = Self::default();
         let totals: Vec<_> = self
             .measures()
-            .map(|(measure, name)| (inverted.add_measure(name), self.totals(measure)))
+            .map(|(measure, name)| (inverted.add_measure(name), measure))
+            .filter(|&(_, measure)| self.sum(measure) > 0.0)
+            .map(|(own, measure)| (own, self.totals(measure)))
             .collect();
         for call in
-            self.outermost_calls().into_iter().filter(|node| functions.contains(&self.nodes[node.0].function))
+            self.outermost_calls().into_iter().filter(|node| functions.contains(&self.function_id(*node)))
         {
             let step = |parent, node| {
                 let function = inverted.add_function(self.function(node).clone());
@@ -251,17 +248,12 @@ impl CallTree {
     }
 
     fn add_function(&mut self, function: Function) -> FunctionId {
-        *self.function_ids.entry(function).or_insert_with_key(|function| {
-            self.functions.push(function.clone());
-            FunctionId(self.functions.len() - 1)
-        })
+        FunctionId(self.functions.number(function))
     }
 
     pub(crate) fn add_node(&mut self, parent: Option<NodeId>, function: FunctionId) -> NodeId {
-        *self.node_ids.entry(Node { parent, function }).or_insert_with_key(|&node| {
-            self.nodes.push(node);
-            NodeId(self.nodes.len() - 1)
-        })
+        let parent = parent.map_or(0, |parent| parent.0 as u32 + 1);
+        NodeId(self.nodes.number(Node { parent, function: function.0 as u32 }))
     }
 
     /// For a weight that has no stack.
@@ -276,7 +268,7 @@ impl CallTree {
 
     pub(crate) fn add_weight(&mut self, node: NodeId, measure: Measure, weight: u64) {
         let weights = &mut self.measures[measure.0].1;
-        weights.resize(self.nodes.len(), 0);
+        weights.resize(weights.len().max(node.0 + 1), 0);
         add(&mut weights[node.0], weight);
     }
 }
@@ -293,7 +285,8 @@ fn short_name(module: &Module) -> &str {
 /// Adds the stacks of one part to a tree, and remembers the node of each.
 pub(crate) struct StackImporter<'a> {
     catalog: &'a Catalog,
-    nodes: Vec<Option<NodeId>>,
+    /// By stack: one more than the number of its node.
+    nodes: Vec<Option<NonZeroU32>>,
     functions: FxHashMap<LocationId, Vec<FunctionId>>,
 }
 
@@ -304,7 +297,9 @@ impl<'a> StackImporter<'a> {
 
     pub fn node(&mut self, stack: StackId, tree: &mut CallTree) -> NodeId {
         let catalog = self.catalog;
-        let known = |nodes: &[Option<NodeId>], stack: StackId| nodes[stack.0 as usize];
+        let known = |nodes: &[Option<NonZeroU32>], stack: StackId| {
+            nodes[stack.0 as usize].map(|node| NodeId(node.get() as usize - 1))
+        };
         let outward = std::iter::successors(Some(stack), |&stack| catalog[stack].callers);
         let new: Vec<_> = outward.take_while(|&stack| known(&self.nodes, stack).is_none()).collect();
         for &stack in new.iter().rev() {
@@ -321,8 +316,9 @@ impl<'a> StackImporter<'a> {
                     .collect()
             });
             let callers = catalog[stack].callers.and_then(|callers| known(&self.nodes, callers));
-            self.nodes[stack.0 as usize] =
+            let node =
                 functions.iter().fold(callers, |parent, &function| Some(tree.add_node(parent, function)));
+            self.nodes[stack.0 as usize] = node.and_then(|node| NonZeroU32::new(node.0 as u32 + 1));
         }
         known(&self.nodes, stack).expect("a location has at least one frame")
     }

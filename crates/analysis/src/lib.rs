@@ -28,6 +28,7 @@ pub mod findings;
 mod intervals;
 pub mod job;
 pub mod memory;
+pub mod numbering;
 pub mod remarks;
 pub mod replay;
 pub mod sites;

@@ -11,6 +11,7 @@ use taut_recording::Correction;
 /// Linux lets each clock be steered by 500 parts in a million.
 const MAX_DRIFT: f64 = 1e-3;
 const SWEEPS: usize = 24;
+const RELAXATION_STEPS: usize = 20_000_000;
 
 /// A time, and a value there.
 type Point = (f64, f64);
@@ -172,6 +173,48 @@ fn bounds(neighbours: &Neighbours, known: impl Fn(usize) -> Option<(Line, f64)>)
     Bounds { ceiling, floor }
 }
 
+/// Fitting one host at a time can stall where several must move together. So each message that seems to arrive before
+/// it was sent pushes the lines of its two hosts apart, until none is left: the relaxation method of Agmon and Motzkin.
+/// None if all are in order already, or if no straight lines put them so.
+fn put_in_order(lines: &[Line], neighbours: &[Neighbours], end: f64) -> Option<Vec<Line>> {
+    let mut messages = Vec::new();
+    for (to, own) in neighbours.iter().enumerate() {
+        for &(from, _, delays) in own.iter().filter(|&&(from, is_receiver, _)| is_receiver && from != to) {
+            messages.extend(delays.0.iter().map(|&(received, delay)| (from, to, received, delay)));
+        }
+    }
+    // A host's line turns about the middle of its own messages.
+    let mut spans = vec![(end, 0f64); lines.len()];
+    for &(from, to, received, delay) in &messages {
+        for (host, time) in [(from, received - delay), (to, received)] {
+            spans[host] = (spans[host].0.min(time), spans[host].1.max(time));
+        }
+    }
+    let mut lines = lines.to_vec();
+    for pass in 0..RELAXATION_STEPS.checked_div(messages.len())? {
+        let mut is_ordered = true;
+        for &(from, to, received, delay) in &messages {
+            let early = lines[from].at(received - delay) - lines[to].at(received) - delay;
+            if early <= 0.0 {
+                continue;
+            }
+            is_ordered = false;
+            for (host, time, sign) in [(from, received - delay, -1.0), (to, received, 1.0)] {
+                let (first, last) = spans[host];
+                let (middle, reach) = ((first + last) / 2.0, ((last - first) / 2.0).max(1.0));
+                let lever = (time - middle) / reach;
+                let push = sign * (early + 1.0) / (1.0 + lever * lever) * f64::from(host != 0);
+                let drift = (lines[host].drift + push * lever / reach).clamp(-MAX_DRIFT, MAX_DRIFT);
+                lines[host] = Line { offset: lines[host].at(middle) + push - drift * middle, drift };
+            }
+        }
+        if is_ordered {
+            return (pass > 0).then_some(lines);
+        }
+    }
+    None
+}
+
 /// `delays` are by sender and receiver. Host 0 is the reference.
 pub fn corrections(hosts: usize, delays: FxHashMap<(usize, usize), Delays>, end: u64) -> Vec<Correction> {
     let (end, mut neighbours) = (end as f64, vec![Neighbours::new(); hosts]);
@@ -197,8 +240,15 @@ pub fn corrections(hosts: usize, delays: FxHashMap<(usize, usize), Delays>, end:
         }
     }
     let mut lines: Vec<_> = lines.into_iter().map(Option::unwrap_or_default).collect();
-    for &host in order.iter().cycle().take(SWEEPS * order.len()) {
-        lines[host] = bounds(&neighbours[host], |other| Some((lines[other], 0.0))).fit(false, end);
+    let centre = |lines: &mut [Line]| {
+        for &host in order.iter().cycle().take(SWEEPS * order.len()) {
+            lines[host] = bounds(&neighbours[host], |other| Some((lines[other], 0.0))).fit(false, end);
+        }
+    };
+    centre(&mut lines);
+    if let Some(ordered) = put_in_order(&lines, &neighbours, end) {
+        lines = ordered;
+        centre(&mut lines);
     }
     let mut errors = vec![None; hosts];
     errors[0] = Some(0.0);
@@ -251,6 +301,37 @@ mod tests {
         for (correction, off) in (0..8).flat_map(|seed| simulate(&chain_with_shortcuts, 5, seed)) {
             let bound = correction.error_ns.unwrap() as f64;
             assert!(off <= bound + 2.0 && bound < 15e3, "{off} {bound}");
+        }
+    }
+
+    /// Two short bursts round a ring, with a barrier between, on a machine whose ranks wait for a CPU.
+    #[test]
+    fn h20_few_and_slow_messages_are_put_in_order() {
+        let clocks = [(0.0, 0.0), (7e9, 300e-6), (4e7, -200e-6), (9e5, 0.0)];
+        let read = |host: usize, time: f64| (time + clocks[host].0 + clocks[host].1 * time) as u64;
+        for seed in 0..60 {
+            let (mut random, mut messages) = (fastrand::Rng::with_seed(seed), Vec::new());
+            let ring = [0.3e9, 1.2e9].into_iter().flat_map(|start| {
+                (0..80).map(move |step| (step % 4, (step + 1) % 4, start + 2e4 * step as f64, 1e4))
+            });
+            let barrier = (1..4).flat_map(|other| [(0, other, 0.6e9, 3e8), (other, 0, 0.6e9, 3e8)]);
+            for (from, to, time, longest) in ring.chain(barrier) {
+                messages.push((
+                    from,
+                    read(from, time),
+                    to,
+                    read(to, time + 500.0 + longest * random.f64().powi(4)),
+                ));
+            }
+            let mut delays = FxHashMap::<_, Delays>::default();
+            messages.iter().for_each(|&(from, sent, to, received)| {
+                delays.entry((from, to)).or_default().add(sent, received)
+            });
+            let found = corrections(4, delays, 8_500_000_000);
+            let early = messages
+                .iter()
+                .filter(|&&(from, sent, to, received)| found[from].apply(sent) > found[to].apply(received));
+            assert_eq!(early.count(), 0, "seed {seed}");
         }
     }
 

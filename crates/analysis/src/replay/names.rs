@@ -2,6 +2,7 @@
 
 use crate::build_jobs::BuildJobs;
 use crate::call_tree::{CallTree, StackImporter};
+use crate::numbering::Numbering;
 use rustc_hash::FxHashMap;
 use taut_recording::{Category, ProcessId, Recording, StackId, program_name};
 
@@ -16,16 +17,12 @@ pub struct Labelled {
 /// The names and categories of spans.
 #[derive(Default)]
 pub struct Labels {
-    pub all: Vec<(String, Category)>,
-    numbers: FxHashMap<(String, Category), u32>,
+    pub all: Numbering<(String, Category)>,
 }
 
 impl Labels {
     pub fn number(&mut self, name: &str, category: Category) -> u32 {
-        *self.numbers.entry((name.into(), category)).or_insert_with_key(|key| {
-            self.all.push(key.clone());
-            self.all.len() as u32 - 1
-        })
+        self.all.number((name.into(), category)) as u32
     }
 }
 

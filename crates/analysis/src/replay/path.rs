@@ -207,24 +207,21 @@ impl Segment<'_> {
 
     /// For each stack, the function that a user would hold responsible: an import, or the innermost of their own Python,
     /// or else the innermost that has a name and is no part of a runtime.
-    fn owners(&self) -> Vec<FunctionId> {
-        let mut owners = Vec::<(u8, FunctionId)>::new();
-        for node in self.names.tree.nodes() {
-            let function = self.names.tree.function(node);
-            let rank = match function {
-                _ if function.name == PYTHONS_IMPORTS => 4,
-                _ if is_python(function) && !function.is_python_library => 3,
-                _ if is_runtime(&function.name, &function.module) => 0,
-                _ => 1 + u8::from(!function.name.contains("+0x")),
-            };
-            let callers = self.names.tree.parent(node).map(|NodeId(parent)| owners[parent]);
-            owners.push(
-                callers
-                    .filter(|&(theirs, _)| theirs > rank)
-                    .unwrap_or((rank, self.names.tree.function_id(node))),
-            );
+    fn owners(&self) -> Vec<u32> {
+        let rank = |(_, function): (FunctionId, &Function)| match function {
+            _ if function.name == PYTHONS_IMPORTS => 4,
+            _ if is_python(function) && !function.is_python_library => 3,
+            _ if is_runtime(&function.name, &function.module) => 0,
+            _ => 1 + u8::from(!function.name.contains("+0x")),
+        };
+        let (tree, mut owners) = (&self.names.tree, Vec::<u32>::new());
+        let ranks = Vec::from_iter(tree.functions().map(rank));
+        for node in tree.nodes() {
+            let (own, callers) =
+                (tree.function_id(node).0, tree.parent(node).map(|NodeId(parent)| owners[parent]));
+            owners.push(callers.filter(|&theirs| ranks[theirs as usize] > ranks[own]).unwrap_or(own as u32));
         }
-        owners.into_iter().map(|(_, function)| function).collect()
+        owners
     }
 
     /// By part and process: when its GPUs were busy.
@@ -273,8 +270,10 @@ impl Segment<'_> {
             {
                 let [on_path, total] = profiles[profile as usize]
                     .map(|ns| ns * sample.weight.max(1) as f64 / self.profiles.weights[profile as usize]);
-                let (sums, own) =
-                    (&mut stacks[sample.stack as usize], &mut functions[owners[sample.stack as usize].0]);
+                let (sums, own) = (
+                    &mut stacks[sample.stack as usize],
+                    &mut functions[owners[sample.stack as usize] as usize],
+                );
                 *sums = [sums[0] + on_path, sums[1] + total];
                 own.own_on_path += on_path;
                 own.own_cpu += if sample.is_blocked { 0.0 } else { sample.weight as f64 };

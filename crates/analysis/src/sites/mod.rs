@@ -7,10 +7,12 @@ mod frames;
 
 pub use frames::{PYTHONS_IMPORTS, StartUpKind, WaitKind};
 
+use crate::numbering::Numbering;
 use crate::system_code::is_spinning;
 use crate::torch_names::operator_of_binding;
 use frames::{Origin, Traits};
 use rustc_hash::FxHashMap;
+use std::num::NonZeroU32;
 use taut_recording::{Catalog, Frame, FrameKind, LocationId, StackId, marker};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -70,7 +72,7 @@ impl Site {
 type FrameId = (LocationId, usize);
 
 /// What the frames from a stack's root up to some frame say.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 struct Reading {
     place: Option<(Origin, FrameId)>,
     call: Option<FrameId>,
@@ -153,20 +155,48 @@ fn routine_name<'a>(frame: &Frame, catalog: &'a Catalog) -> &'a str {
 
 #[derive(Default)]
 struct OfPart {
-    /// By stack.
-    readings: Vec<Option<Reading>>,
-    sites: Vec<Option<SiteId>>,
+    readings: Numbering<Reading>,
+    /// By stack: one more than the number of its reading.
+    of_stacks: Vec<Option<NonZeroU32>>,
+    /// The reading that results where a location is entered from one with that reading.
+    entered: FxHashMap<(Option<NonZeroU32>, LocationId), Option<NonZeroU32>>,
+    sites: FxHashMap<StackId, SiteId>,
     traits: FxHashMap<LocationId, Vec<Traits>>,
     routines: FxHashMap<FrameId, RoutineId>,
+}
+
+impl OfPart {
+    fn reading(&self, number: Option<NonZeroU32>) -> Reading {
+        number.map(|number| self.readings[number.get() as usize - 1]).unwrap_or_default()
+    }
+
+    fn enter(
+        &mut self,
+        callers: Option<NonZeroU32>,
+        id: LocationId,
+        catalog: &Catalog,
+    ) -> Option<NonZeroU32> {
+        if let Some(&known) = self.entered.get(&(callers, id)) {
+            return known;
+        }
+        let (mut reading, location) = (self.reading(callers), &catalog[id]);
+        let of_frames = || location.frames.iter().map(|frame| Traits::of(frame, location, catalog)).collect();
+        let traits = self.traits.entry(id).or_insert_with(of_frames);
+        for (place, (frame, &traits)) in location.frames.iter().zip(&*traits).enumerate() {
+            reading.enter((id, place), frame, traits, catalog);
+        }
+        *self
+            .entered
+            .entry((callers, id))
+            .or_insert(NonZeroU32::new(self.readings.number(reading) as u32 + 1))
+    }
 }
 
 /// The numbers hold across parts.
 #[derive(Default)]
 pub struct Sites {
-    all: Vec<Site>,
-    numbers: FxHashMap<Site, SiteId>,
-    routines: Vec<Routine>,
-    routine_numbers: FxHashMap<Routine, RoutineId>,
+    all: Numbering<Site>,
+    routines: Numbering<Routine>,
     parts: FxHashMap<u32, OfPart>,
 }
 
@@ -189,14 +219,13 @@ impl std::ops::Index<RoutineId> for Sites {
 impl Sites {
     /// Works out a stack, if that has not been done.
     pub fn add(&mut self, part: u32, stack: StackId, catalog: &Catalog) -> SiteId {
-        let own = self.parts.entry(part).or_default();
-        own.sites.resize(catalog.stacks.len(), None);
-        own.sites[stack.0 as usize].unwrap_or_else(|| self.work_out(part, stack, catalog))
+        let known = self.parts.get(&part).and_then(|own| own.sites.get(&stack).copied());
+        known.unwrap_or_else(|| self.work_out(part, stack, catalog))
     }
 
     /// Of a stack that has been added.
     pub fn of(&self, part: u32, stack: StackId) -> SiteId {
-        self.parts[&part].sites[stack.0 as usize].expect("the stack has been added")
+        self.parts[&part].sites[&stack]
     }
 
     /// Frees what is kept for a part, whose stacks must then be added anew.
@@ -206,24 +235,14 @@ impl Sites {
 
     fn work_out(&mut self, part: u32, stack: StackId, catalog: &Catalog) -> SiteId {
         let own = self.parts.entry(part).or_default();
-        own.readings.resize(catalog.stacks.len(), None);
+        own.of_stacks.resize(catalog.stacks.len(), None);
         let outward = std::iter::successors(Some(stack), |&stack| catalog[stack].callers);
-        let new = Vec::from_iter(outward.take_while(|stack| own.readings[stack.0 as usize].is_none()));
+        let new = Vec::from_iter(outward.take_while(|stack| own.of_stacks[stack.0 as usize].is_none()));
         for &stack in new.iter().rev() {
-            let (id, callers) = (catalog[stack].location, catalog[stack].callers);
-            let mut reading =
-                callers.and_then(|callers| own.readings[callers.0 as usize]).unwrap_or_default();
-            let location = &catalog[id];
-            let of_frames =
-                || location.frames.iter().map(|frame| Traits::of(frame, location, catalog)).collect();
-            for (place, (frame, &traits)) in
-                location.frames.iter().zip(&*own.traits.entry(id).or_insert_with(of_frames)).enumerate()
-            {
-                reading.enter((id, place), frame, traits, catalog);
-            }
-            own.readings[stack.0 as usize] = Some(reading);
+            let callers = catalog[stack].callers.and_then(|callers| own.of_stacks[callers.0 as usize]);
+            own.of_stacks[stack.0 as usize] = own.enter(callers, catalog[stack].location, catalog);
         }
-        let reading = own.readings[stack.0 as usize].unwrap_or_default();
+        let reading = own.reading(own.of_stacks[stack.0 as usize]);
         let is_users = reading.place.is_some_and(|(origin, _)| origin == Origin::User);
         let wait =
             reading.primitive.filter(|&kind| kind == WaitKind::Gil).or(reading.purpose).or(reading.primitive);
@@ -242,11 +261,8 @@ impl Sites {
             is_collecting_garbage: reading.is_collecting_garbage,
             is_optimizer: reading.is_optimizer,
         };
-        let id = *self.numbers.entry(site).or_insert_with(|| {
-            self.all.push(site);
-            SiteId(self.all.len() as u32 - 1)
-        });
-        self.parts.entry(part).or_default().sites[stack.0 as usize] = Some(id);
+        let id = SiteId(self.all.number(site) as u32);
+        self.parts.entry(part).or_default().sites.insert(stack, id);
         id
     }
 
@@ -261,10 +277,7 @@ impl Sites {
                 file,
                 module: module.into(),
             };
-            *self.routine_numbers.entry(routine).or_insert_with_key(|routine| {
-                self.routines.push(routine.clone());
-                RoutineId(self.routines.len() as u32 - 1)
-            })
+            RoutineId(self.routines.number(routine) as u32)
         };
         Place {
             routine: *self.parts.entry(part).or_default().routines.entry(id).or_insert_with(number),

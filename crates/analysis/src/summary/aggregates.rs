@@ -7,7 +7,6 @@ use super::gpu::counters::GpuCounters;
 use super::locks::{self, Locks};
 use super::sample_correction::SampleBalance;
 use super::samples::Samples;
-use super::span_tree::SpanTree;
 use super::spans::{ENCLOSING_CATEGORIES, Spans};
 use super::threads::Threads;
 use super::unified_memory::UnifiedMemoryTotals;
@@ -21,7 +20,6 @@ pub struct Aggregates {
     pub samples: Samples,
     balance: SampleBalance,
     pub spans: Spans,
-    pub span_tree: SpanTree,
     pub threads: Threads,
     pub gpus: Gpus,
     pub gpu_counters: GpuCounters,
@@ -50,7 +48,6 @@ impl Aggregates {
         if uses_totals { part.read_untallied(progress, add) } else { part.read(window, progress, add) }?;
         if filter.fits_totals() {
             self.spans.add_totals(&selection, !uses_totals);
-            self.span_tree.add_part(&selection);
         }
         self.samples.end_part(&std::mem::take(&mut self.balance).finish(catalog), &selection);
         self.spans.end_part(catalog);

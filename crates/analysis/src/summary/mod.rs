@@ -95,7 +95,7 @@ pub struct Summary {
     pub cpu_activities: Vec<ActivityRow>,
     pub blocked_activities: Vec<ActivityRow>,
     pub spans: Vec<SpanRow>,
-    /// The tree of spans. Empty under a filter by thread or time.
+    /// The tree of spans, once [`Self::with_calls`] has added it. Empty under a filter by thread or time.
     pub calls: Vec<CallRow>,
     pub operators: Vec<OperatorRow>,
     pub layers: Vec<LayerRow>,
@@ -152,6 +152,11 @@ impl Summary {
         Ok(Self { memory, ..Self::new(recording, filter.window, aggregates, waits?.unwrap_or_default()) })
     }
 
+    /// The tree of spans is as large as the rest of a summary, and is seldom shown.
+    pub fn with_calls(self, recording: &Recording, filter: &Filter) -> Self {
+        Self { calls: span_tree::span_tree(recording, filter), ..self }
+    }
+
     pub fn with_critical_path(self, critical_path: Option<CriticalPath>) -> Self {
         Self { critical_path, ..self }
     }
@@ -170,7 +175,6 @@ impl Summary {
         let Aggregates {
             mut samples,
             spans,
-            span_tree,
             threads,
             gpus,
             gpu_counters,
@@ -236,7 +240,7 @@ impl Summary {
             operators: neural::operators(&spans, recording),
             layers: neural::layers(&spans, recording),
             spans,
-            calls: span_tree.finish(),
+            calls: Vec::new(),
             marks,
             coverage: coverage(recording),
             gpu_lines: samples.gpu_lines.finish(),

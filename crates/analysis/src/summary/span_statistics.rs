@@ -42,7 +42,7 @@ pub struct SpanRow {
     pub waiting_seconds: Option<f64>,
     /// The spread of the total, if there are several ranks.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub ranks: Option<Spread>,
+    pub ranks: Option<Box<Spread>>,
     /// Of an operator: the time on the host and on the GPU that no operator inside it has.
     #[serde(skip)]
     pub(crate) exclusive_seconds: [f64; 2],

@@ -1,10 +1,10 @@
 //! The tree of spans, from the collectors' totals, merged by call path across processes and parts.
 
 use super::span_statistics::{SpanRow, SpanStatistics};
-use crate::filter::Selection;
-use rustc_hash::FxHashMap;
+use crate::filter::Filter;
+use crate::numbering::{Numbering, freeing};
 use serde::Serialize;
-use taut_recording::Category;
+use taut_recording::Recording;
 
 /// The spans of one name that lie directly inside the spans of the parent row.
 #[derive(Debug, Serialize)]
@@ -15,40 +15,22 @@ pub struct CallRow {
     pub spans: SpanRow,
 }
 
-/// The parent, the name and the category.
-type NodeKey = (Option<usize>, String, Category);
-
-#[derive(Default)]
-pub(crate) struct SpanTree {
-    nodes: Vec<(NodeKey, SpanStatistics)>,
-    indices: FxHashMap<NodeKey, usize>,
-}
-
-impl SpanTree {
-    pub fn add_part(&mut self, selection: &Selection) {
-        let (catalog, mut indices) = (selection.catalog, Vec::<Option<usize>>::new());
+pub(super) fn span_tree(recording: &Recording, filter: &Filter) -> Vec<CallRow> {
+    // A node is its parent, its name and its category.
+    let (mut nodes, mut statistics) = (Numbering::default(), Vec::new());
+    for catalog in recording.parts.iter().map(|part| &part.catalog).filter(|_| filter.fits_totals()) {
+        let (selection, mut indices) = (filter.select(catalog), Vec::<Option<usize>>::new());
         for (call, totals) in &catalog.calls {
             let index = (selection.has_process(call.process) && !call.is_mark).then(|| {
-                let key = (
-                    call.caller.and_then(|caller| indices[caller.0 as usize]),
-                    catalog[call.name].into(),
-                    call.category,
-                );
-                *self.indices.entry(key).or_insert_with_key(|key| {
-                    self.nodes.push((key.clone(), SpanStatistics::default()));
-                    self.nodes.len() - 1
-                })
+                let parent = call.caller.and_then(|caller| indices[caller.0 as usize]);
+                nodes.number((parent, &catalog[call.name], call.category))
             });
-            index.inspect(|&index| self.nodes[index].1.add_totals(totals, false, catalog));
+            statistics.resize_with(nodes.len(), SpanStatistics::default);
+            index.inspect(|&index| statistics[index].add_totals(totals, false, catalog));
             indices.push(index);
         }
     }
-
-    pub fn finish(self) -> Vec<CallRow> {
-        let row = |((parent, name, category), statistics): (NodeKey, SpanStatistics)| CallRow {
-            parent,
-            spans: statistics.row(name, category, None),
-        };
-        self.nodes.into_iter().map(row).collect()
-    }
+    let all = freeing(nodes.into_values()).zip(freeing(statistics));
+    all.map(|((parent, name, category), own)| CallRow { parent, spans: own.row(name.into(), category, None) })
+        .collect()
 }

@@ -4,6 +4,7 @@ use super::neural::exclusive::{self, ExclusiveTimes};
 use super::span_statistics::{SpanRow, SpanStatistics};
 use super::spread::ByRank;
 use crate::filter::Selection;
+use crate::numbering::{Numbering, freeing};
 use crate::xla_names::is_thunk;
 use crate::{add, seconds};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -38,7 +39,7 @@ pub struct MarkRow {
 #[derive(Default)]
 struct Rows<T> {
     values: Vec<T>,
-    by_text: BTreeMap<(String, Category), usize>,
+    names: Numbering<(String, Category)>,
     /// A cache by the current part's string ids: the category that the name last came with, and the row.
     in_part: Vec<Option<(Category, u32)>>,
 }
@@ -54,13 +55,16 @@ impl<T: Default> Rows<T> {
 
     #[cold]
     fn index_by_text(&mut self, name: StringId, category: Category, catalog: &Catalog) -> usize {
-        let row = *self.by_text.entry((catalog[name].into(), category)).or_insert_with(|| {
-            self.values.push(T::default());
-            self.values.len() - 1
-        });
+        let row = self.names.number((catalog[name].into(), category));
+        self.values.resize_with(self.names.len(), T::default);
         self.in_part.resize(catalog.strings.len(), None);
         self.in_part[name.0 as usize] = Some((category, row as u32));
         row
+    }
+
+    /// Each row's index, name, category and value.
+    fn finish(self) -> impl Iterator<Item = (usize, ((String, Category), T))> {
+        freeing(self.names.into_values()).zip(freeing(self.values)).enumerate()
     }
 }
 
@@ -152,7 +156,7 @@ impl Spans {
         // A scope holds names and no categories, so each category is tried. Each row comes with whether it is an operator's.
         let rows_of = |name: StringId| {
             let row = |category| {
-                let row = *self.spans.by_text.get(&(catalog[name].to_owned(), category))?;
+                let row = self.spans.names.find(&(catalog[name].to_owned(), category))?;
                 Some((row, category == Category::Operator || is_thunk(&catalog[name])))
             };
             Vec::from_iter(ENCLOSING_CATEGORIES.into_iter().filter_map(row))
@@ -187,26 +191,30 @@ impl Spans {
         ranks: &[u32],
         waiting_ns: &FxHashMap<String, u64>,
     ) -> (Vec<SpanRow>, Vec<MarkRow>) {
-        let seen = self.spans.by_text.into_iter().filter(|&(_, row)| !self.spans.values[row].is_empty());
+        let seen = self.spans.finish().filter(|(_, (_, statistics))| !statistics.is_empty());
         let mut spans: Vec<_> = seen
-            .map(|((name, category), row)| SpanRow {
+            .map(|(row, ((name, category), statistics))| SpanRow {
                 waiting_seconds: waiting_ns
                     .get(&name)
                     .filter(|_| [Category::Mpi, Category::Gloo].contains(&category))
                     .copied()
                     .map(seconds),
-                ranks: self.by_rank.spread((row, category), ranks),
-                ..self.spans.values[row].row(name, category, costs_ns.get(&category).copied())
+                ranks: self.by_rank.spread((row, category), ranks).map(Box::new),
+                ..statistics.row(name, category, costs_ns.get(&category).copied())
             })
             .collect();
-        spans.sort_by(|a, b| b.total_seconds.total_cmp(&a.total_seconds));
-        let mark = |((name, category), row): ((String, Category), usize)| MarkRow {
+        spans.sort_unstable_by(|a, b| {
+            b.total_seconds
+                .total_cmp(&a.total_seconds)
+                .then_with(|| (&a.name, a.category).cmp(&(&b.name, b.category)))
+        });
+        let marks = self.marks.finish().map(|(_, ((name, category), count))| MarkRow {
             name,
             category: category.name(),
-            count: self.marks.values[row],
-        };
-        let mut marks: Vec<_> = self.marks.by_text.into_iter().map(mark).collect();
-        marks.sort_by_key(|mark| std::cmp::Reverse(mark.count));
+            count,
+        });
+        let mut marks = Vec::from_iter(marks);
+        marks.sort_unstable_by(|a, b| (b.count, &a.name, a.category).cmp(&(a.count, &b.name, b.category)));
         (spans, marks)
     }
 }

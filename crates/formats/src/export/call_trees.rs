@@ -3,7 +3,9 @@
 use super::{Error, Request, stacks};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
+use taut_analysis::numbering::{Children, Numbering};
 use taut_recording::nesting::SpanStack;
 use taut_recording::{Catalog, Category, Event, Part, ProcessId, Span, StringId, ThreadId, TrackKind};
 
@@ -37,17 +39,21 @@ pub struct Sums {
     pub extremes: Option<(f64, f64)>,
 }
 
+/// A name, and its category or module.
+pub type Label<'a> = (&'a str, &'a str);
+
+/// Nodes go by their numbers. `None` is the root.
 #[derive(Default)]
-pub struct Tree {
-    /// The first node is the root.
-    pub nodes: Vec<(Sums, Children)>,
+pub struct Tree<'a> {
+    labels: Numbering<Label<'a>>,
+    /// One more than the parent's number, and the label's number.
+    nodes: Numbering<(u32, u32)>,
+    sums: Vec<Sums>,
+    children: OnceCell<Children>,
 }
 
-/// The index of each child, by its name and its category or module.
-pub type Children = BTreeMap<(String, String), usize>;
-
-pub struct Trees {
-    pub by_owner: BTreeMap<TreeOwner, Tree>,
+pub struct Trees<'a> {
+    pub by_owner: BTreeMap<TreeOwner, Tree<'a>>,
     keeps_threads_apart: bool,
 }
 
@@ -91,29 +97,63 @@ impl Sums {
     }
 }
 
-impl Tree {
-    /// The nodes along a path from the root, which are made if they are missing.
-    fn path<'a>(&mut self, labels: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<usize> {
-        self.nodes.resize_with(self.nodes.len().max(1), Default::default);
-        let mut node = 0;
-        let step = |(name, place): (&str, &str)| {
-            let next = self.nodes.len();
-            node = *self.nodes[node].1.entry((name.into(), place.into())).or_insert(next);
-            self.nodes.extend((node == next).then(Default::default));
-            node
-        };
-        labels.take(MAX_DEPTH + 1).map(step).collect()
+fn node_key(parent: Option<usize>, label: usize) -> (u32, u32) {
+    (parent.map_or(0, |parent| parent as u32 + 1), label as u32)
+}
+
+impl<'a> Tree<'a> {
+    pub fn is_empty(&self) -> bool {
+        self.nodes.is_empty()
     }
 
-    fn add<'a>(&mut self, labels: impl Iterator<Item = (&'a str, &'a str)>, sums: Sums) {
+    pub fn sums(&self, node: usize) -> Sums {
+        self.sums.get(node).copied().unwrap_or_default()
+    }
+
+    pub fn label(&self, node: usize) -> Label<'a> {
+        self.labels[self.nodes[node].1 as usize]
+    }
+
+    /// In the order of their labels.
+    pub fn children(&self, node: Option<usize>) -> Vec<usize> {
+        let all = || Children::new(self.nodes.len(), |node| (self.nodes[node].0 as usize).checked_sub(1));
+        let mut children = Vec::from_iter(self.children.get_or_init(all).of(node));
+        children.sort_unstable_by_key(|&child| self.label(child));
+        children
+    }
+
+    pub fn child(&self, parent: Option<usize>, label: Label<'a>) -> Option<usize> {
+        self.nodes.find(&node_key(parent, self.labels.find(&label)?))
+    }
+
+    pub(super) fn add_child(&mut self, parent: Option<usize>, label: Label<'a>) -> usize {
+        self.children.take();
+        self.nodes.number(node_key(parent, self.labels.number(label)))
+    }
+
+    /// The nodes along a path from the root, which are made if they are missing.
+    fn path(&mut self, labels: impl Iterator<Item = Label<'a>>) -> Vec<usize> {
+        let mut node = None;
+        let path = labels
+            .take(MAX_DEPTH + 1)
+            .map(|label| {
+                let child = self.add_child(node, label);
+                *node.insert(child)
+            })
+            .collect();
+        self.sums.resize(self.nodes.len(), Sums::default());
+        path
+    }
+
+    fn add(&mut self, labels: impl Iterator<Item = Label<'a>>, sums: Sums) {
         if let Some(&node) = self.path(labels).last() {
-            self.nodes[node].0.add(sums);
+            self.sums[node].add(sums);
         }
     }
 }
 
-impl Trees {
-    pub fn of(request: &Request, weight: Weight, keeps_threads_apart: bool) -> Result<Self, Error> {
+impl<'a> Trees<'a> {
+    pub fn of(request: &Request<'a>, weight: Weight, keeps_threads_apart: bool) -> Result<Self, Error> {
         let mut trees = Self { by_owner: BTreeMap::new(), keeps_threads_apart };
         for (_, part) in request.parts() {
             match weight {
@@ -127,7 +167,7 @@ impl Trees {
         Ok(trees)
     }
 
-    fn tree(&mut self, process: ProcessId, thread: Option<ThreadId>, catalog: &Catalog) -> &mut Tree {
+    fn tree(&mut self, process: ProcessId, thread: Option<ThreadId>, catalog: &Catalog) -> &mut Tree<'a> {
         let thread = (catalog[process].pid, thread.map_or(0, |thread| catalog[thread].index));
         let owner =
             TreeOwner { rank: catalog[process].rank, thread: self.keeps_threads_apart.then_some(thread) };
@@ -135,7 +175,12 @@ impl Trees {
     }
 }
 
-fn add_samples(request: &Request, part: &Part, metrics: &[&str], trees: &mut Trees) -> Result<(), Error> {
+fn add_samples<'a>(
+    request: &Request,
+    part: &'a Part,
+    metrics: &[&str],
+    trees: &mut Trees<'a>,
+) -> Result<(), Error> {
     let catalog = &part.catalog;
     for ((thread, stack, _), (weight, count)) in stacks::weights(request, part)?
         .into_iter()
@@ -146,13 +191,13 @@ fn add_samples(request: &Request, part: &Part, metrics: &[&str], trees: &mut Tre
             .collect();
         let tree = trees.tree(catalog[thread].process, Some(thread), catalog);
         for node in tree.path(frames.into_iter().rev()) {
-            tree.nodes[node].0.add(Sums { count, total: weight as f64, ..Sums::default() });
+            tree.sums[node].add(Sums { count, total: weight as f64, ..Sums::default() });
         }
     }
     Ok(())
 }
 
-fn add_totals(request: &Request, catalog: &Catalog, trees: &mut Trees) {
+fn add_totals<'a>(request: &Request, catalog: &'a Catalog, trees: &mut Trees<'a>) {
     let is_chosen = |call: &taut_recording::Call| !call.is_mark && request.cut.has(call.category.name());
     for (call, totals) in catalog
         .calls
@@ -170,8 +215,7 @@ fn add_totals(request: &Request, catalog: &Catalog, trees: &mut Trees) {
 /// Call paths, built from the inside out, since a span is read after the spans inside it.
 #[derive(Default)]
 struct Paths {
-    all: Vec<Path>,
-    indices: FxHashMap<Path, usize>,
+    all: Numbering<Path>,
     /// By track. Each open span carries the sums of the paths that start at its ended children.
     open: FxHashMap<u32, SpanStack<FxHashMap<usize, Sums>>>,
 }
@@ -198,17 +242,18 @@ impl Paths {
             let length = inner.map_or(1, |inner| self.all[inner].length + 1);
             if length <= MAX_DEPTH {
                 let path = Path { name: span.name, category: span.category, inner, length };
-                let index = *self.indices.entry(path).or_insert_with(|| {
-                    self.all.push(path);
-                    self.all.len() - 1
-                });
-                parent.data.entry(index).or_default().add(sums);
+                parent.data.entry(self.all.number(path)).or_default().add(sums);
             }
         }
     }
 }
 
-fn add_spans(request: &Request, part: &Part, weight: Weight, trees: &mut Trees) -> Result<(), Error> {
+fn add_spans<'a>(
+    request: &Request,
+    part: &'a Part,
+    weight: Weight,
+    trees: &mut Trees<'a>,
+) -> Result<(), Error> {
     let (catalog, mut paths) = (&part.catalog, Paths::default());
     request.read(part, |event| {
         if let Event::Span(span) = event {

@@ -34,7 +34,7 @@ fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
     {
         own[parent.0] = own[parent.0].saturating_sub(totals[node.0]);
     }
-    for (node, depth) in tree.depth_first(&totals).into_iter().filter(|&(node, _)| is_kept(node)) {
+    for (node, depth) in tree.depth_first(&totals).filter(|&(node, _)| is_kept(node)) {
         ends.truncate(depth);
         path.truncate(ends.last().copied().unwrap_or(0));
         path.extend([if depth > 0 { ";" } else { "" }, &frame(&tree.function(node).name)]);

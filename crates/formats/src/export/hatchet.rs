@@ -1,7 +1,8 @@
 //! timemory's JSON call tree, which Hatchet reads. It is the tree of spans, or with a metric the tree of samples.
 
-use super::call_trees::{MAX_DEPTH, Tree, TreeOwner, Trees, Weight};
+use super::call_trees::{MAX_DEPTH, Sums, Tree, TreeOwner, Trees, Weight};
 use super::{Contents, Error, Format, Request, Writer, stacks};
+use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -23,59 +24,70 @@ struct Component<'a> {
     #[serde(flatten)]
     about: Value,
     #[serde(flatten)]
-    trees: BTreeMap<&'a str, LazyTrees<'a>>,
+    trees: BTreeMap<&'a str, Vec<[Branch<'a>; 1]>>,
 }
 
-/// The trees of these ranks, built one at a time as they are written.
-struct LazyTrees<'a>(&'a [Option<u32>], &'a dyn Fn(Option<u32>) -> Value);
-
-impl Serialize for LazyTrees<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.iter().copied().map(self.1))
+/// Adds the paths below `node` to `shape`, below `place`. Hatchet fails if one rank has a node that another lacks, so
+/// every rank is written with the paths of all ranks, filled with zeros.
+fn add_shape<'a>(
+    (shape, place): (&mut Tree<'a>, Option<usize>),
+    (tree, node): (&Tree<'a>, Option<usize>),
+    (depth, min_total): (usize, f64),
+) {
+    for child in tree.children(node) {
+        if depth < MAX_DEPTH && tree.sums(child).total >= min_total {
+            let inner = shape.add_child(place, tree.label(child));
+            add_shape((shape, Some(inner)), (tree, Some(child)), (depth + 1, min_total));
+        }
     }
 }
 
-/// Adds the tree's paths to `shape`. Hatchet fails if one rank has a node that another lacks, so every rank is written
-/// with the paths of all ranks, filled with zeros.
-fn add_shape(shape: &mut Tree, place: usize, tree: &Tree, node: usize, (depth, min_total): (usize, f64)) {
-    let children = tree.nodes.get(node).into_iter().flat_map(|(_, children)| children);
-    for (label, &child) in
-        children.filter(|&(_, &child)| depth < MAX_DEPTH && tree.nodes[child].0.total >= min_total)
-    {
-        let next = shape.nodes.len();
-        let inner = *shape.nodes[place].1.entry(label.clone()).or_insert(next);
-        shape.nodes.extend((inner == next).then(Default::default));
-        add_shape(shape, inner, tree, child, (depth + 1, min_total));
-    }
-}
-
-/// `node` is an index into the shape, and `found` is the index of the same path in the rank's tree.
-fn branch(
-    (shape, node): (&Tree, usize),
-    (tree, found): (&Tree, Option<usize>),
-    prefix: String,
+/// A node of the shape with all below it, as one rank has it. Its JSON is made only as it is written.
+#[derive(Clone, Copy)]
+struct Branch<'a> {
+    shape: &'a Tree<'a>,
+    node: Option<usize>,
+    /// None for a rank that has no tree.
+    tree: Option<&'a Tree<'a>>,
+    /// The node with the same path in that tree, if it has one.
+    found: Option<Option<usize>>,
     depth: usize,
     unit: f64,
-) -> Value {
-    let sums_at = |place: Option<usize>| place.map(|place| tree.nodes[place].0).unwrap_or_default();
-    let children = || {
-        shape.nodes[node].1.iter().map(|(label, &child)| {
-            (label, child, found.and_then(|found| tree.nodes[found].1.get(label).copied()))
-        })
-    };
-    let sums = sums_at(found);
-    let own = sums.less(children().map(|(.., found)| sums_at(found).total).sum());
-    // Hatchet would split a bare name at a colon or a slash.
-    let children = children().map(|((name, place), child, found)| {
-        branch((shape, child), (tree, found), format!("[{name}][{place}]"), depth + 1, unit)
-    });
-    json!({
-        "node": {
-            "hash": node, "prefix": prefix, "tid": [0], "pid": [0], "depth": depth, "is_dummy": false,
-            "inclusive": sums.json(unit), "exclusive": own.json(unit),
-        },
-        "children": Vec::from_iter(children),
-    })
+}
+
+impl Branch<'_> {
+    fn sums(&self) -> Sums {
+        self.tree.zip(self.found.flatten()).map(|(tree, node)| tree.sums(node)).unwrap_or_default()
+    }
+
+    fn child(&self, child: usize) -> Self {
+        let found =
+            self.tree.zip(self.found).and_then(|(tree, node)| tree.child(node, self.shape.label(child)));
+        Self { node: Some(child), found: found.map(Some), depth: self.depth + 1, ..*self }
+    }
+}
+
+impl Serialize for Branch<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.tree.is_none() {
+            return json!({"node": {"hash": 0}, "children": []}).serialize(serializer);
+        }
+        let children =
+            Vec::from_iter(self.shape.children(self.node).into_iter().map(|child| self.child(child)));
+        let own = self.sums().less(children.iter().map(|child| child.sums().total).sum());
+        // Hatchet would split a bare name at a colon or a slash.
+        let prefix =
+            self.node.map(|node| self.shape.label(node)).map(|(name, place)| format!("[{name}][{place}]"));
+        let node = json!({
+            "hash": self.node.map_or(0, |node| node + 1), "prefix": prefix.unwrap_or_default(), "tid": [0], "pid": [0],
+            "depth": self.depth, "is_dummy": false,
+            "inclusive": self.sums().json(self.unit), "exclusive": own.json(self.unit),
+        });
+        let mut branch = serializer.serialize_map(Some(2))?;
+        branch.serialize_entry("node", &node)?;
+        branch.serialize_entry("children", &children)?;
+        branch.end()
+    }
 }
 
 fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
@@ -92,15 +104,14 @@ fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
         return Err(if metric.is_some() { Error::NoSamples } else { Error::NoSpans });
     }
     let (unit, min_total) = if is_time { (1e9, request.cut.min_ns as f64) } else { (1.0, 0.0) };
-    let mut shape = Tree { nodes: vec![Default::default()] };
+    let mut shape = Tree::default();
     let is_written = |owner: &TreeOwner| owner.rank.is_some() == last_rank.is_some();
     for (_, tree) in trees.iter().filter(|(owner, _)| is_written(owner)) {
-        add_shape(&mut shape, 0, tree, 0, (0, min_total));
+        add_shape((&mut shape, None), (tree, None), (0, min_total));
     }
-    let tree = |rank| match trees.get(&TreeOwner { rank, thread: None }).filter(|tree| !tree.nodes.is_empty())
-    {
-        Some(tree) => json!([branch((&shape, 0), (tree, Some(0)), String::new(), 0, unit)]),
-        None => json!([{"node": {"hash": 0}, "children": []}]),
+    let root = |rank| {
+        let tree = trees.get(&TreeOwner { rank, thread: None }).filter(|tree| !tree.is_empty());
+        [Branch { shape: &shape, node: None, tree, found: Some(None), depth: 0, unit }]
     };
     let id = metric.map_or("wall_clock".into(), |name| {
         if name == "cpu" { "cpu_clock".into() } else { name.replace('-', "_") }
@@ -115,7 +126,8 @@ fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
     });
     let ranks: Vec<_> = last_rank.map_or(vec![None], |last| (0..=last).map(Some).collect());
     let key = if last_rank.is_some() { "mpi" } else { "graph" };
-    let component = Component { about, trees: BTreeMap::from([(key, LazyTrees(&ranks, &tree))]) };
+    let component =
+        Component { about, trees: BTreeMap::from([(key, ranks.into_iter().map(root).collect())]) };
     let file = BTreeMap::from([("timemory", BTreeMap::from([(&id, component)]))]);
     Ok(serde_json::to_writer(output, &file).map_err(std::io::Error::from)?)
 }

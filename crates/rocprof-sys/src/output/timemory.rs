@@ -42,19 +42,18 @@ impl Node {
     }
 
     /// The heaviest first.
-    fn children_of(tree: &Tree, node: usize) -> Vec<Self> {
-        let child = |((name, _), &child): (&(String, String), &usize)| Self {
-            children: Self::children_of(tree, child),
-            ..Self::leaf(name, tree.nodes[child].0)
+    fn children_of(tree: &Tree, node: Option<usize>) -> Vec<Self> {
+        let child = |child| Self {
+            children: Self::children_of(tree, Some(child)),
+            ..Self::leaf(tree.label(child).0, tree.sums(child))
         };
-        let mut children =
-            Vec::from_iter(tree.nodes.get(node).into_iter().flat_map(|(_, children)| children).map(child));
+        let mut children = Vec::from_iter(tree.children(node).into_iter().map(child));
         children.sort_by(|a, b| b.sums.total.total_cmp(&a.sums.total));
         children
     }
 
     pub fn roots(trees: &Trees) -> BTreeMap<TreeOwner, Vec<Self>> {
-        trees.by_owner.iter().map(|(&owner, tree)| (owner, Self::children_of(tree, 0))).collect()
+        trees.by_owner.iter().map(|(&owner, tree)| (owner, Self::children_of(tree, None))).collect()
     }
 
     fn add_to(&self, nodes: &mut Vec<Self>, has_sums: bool) {

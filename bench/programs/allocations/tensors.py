@@ -1,7 +1,7 @@
 """Runs a small transformer on the GPU. No value is read back, so it also runs where kernels do nothing.
 
-With `peak` it trains, and prints PyTorch's own peak and what each line of this file held then. With `cost` it prints the
-seconds of a launch-bound step.
+With `peak` it trains, and prints PyTorch's own peak and what each line of this file held then. With `cost` it prints
+the seconds of a launch-bound step.
 """
 
 import json

@@ -13,7 +13,9 @@ start = time.perf_counter()
 random = np.random.default_rng(1)
 orders = pd.DataFrame({"user": random.integers(0, 200_000, ROWS), "amount": random.random(ROWS)})
 features = random.random((ROWS, 12))  # ARRAY
-orders["label"] = "a customer of the online shop, who is known to us by the number " + orders["user"].astype(str)  # ARROW
+orders["label"] = "a customer of the online shop, who is known to us by the number " + orders["user"].astype(
+    str
+)  # ARROW
 tags = [{"kind": 0} for _ in range(ROWS)]  # OBJECTS
 means = orders.groupby("user")["amount"].mean().rename("mean").reset_index()
 totals = orders.merge(means, on="user").sort_values("amount").groupby("label")["mean"].sum()
