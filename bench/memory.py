@@ -103,7 +103,12 @@ def tensors(bench: Bench) -> None:
     rows = bench.run([bench.taut, "query", "bench.rec", question + "group by 1 order by 2 desc limit 5", "--json"])
     top = [[row["line"], row["bytes"]] for row in json.loads(rows)]
     their_top = [row for row in theirs["lines"] if row[0] != 0][:5]
-    show("The top five lines and their bytes", "as in the snapshot" if top == their_top else f"{top}; {their_top}")
+    if [line for line, _ in top] == [line for line, _ in their_top]:
+        # The snapshot has the sizes that were asked for, and Taut those of the blocks, as the peak does.
+        excess = max(100 * (own / other - 1) for (_, own), (_, other) in zip(top, their_top, strict=True))
+        show("The top five lines", f"as in the snapshot, with at most {excess:.1f}% more bytes")
+    else:
+        show("The top five lines", f"{top}; in the snapshot {their_top}")
     program: Command = [*python, script, "cost"]
     without = bench.record(program, "-q", "--disable", "gpu-memory")
     results = bench.compare_printed({"bare": program, "without": without, "with": bench.record(program, "-q")})

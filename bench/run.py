@@ -20,7 +20,7 @@ from operators import operators
 from predictions import cores, predictions, predictions_gpu, steadiness, wakeups_cost
 from ranks import lammps, many_ranks, mpi_calls
 from reading import exports, view
-from scale import busy_threads, distinct, short_processes, soak, ten_times
+from scale import busy_threads, distinct, short_processes, soak, switches, ten_times
 from totals import totals
 from tracing import calls, python_calls, python_depth, python_sampling, start_up
 from whatif import critical_path, whatif_gpu, whatif_pytorch, whatif_ranks, whatif_threads
@@ -178,6 +178,7 @@ OTHERS = [
     busy_threads,
     distinct,
     short_processes,
+    switches,
     ten_times,
     soak,
 ]

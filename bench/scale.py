@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from harness import Bench, Command, ratios, show, spread
+from harness import ROOT, Bench, Command, ratios, show, spread
 from ranks import simulate
 from reading import record_regions
 
@@ -95,6 +95,17 @@ def short_processes(bench: Bench) -> None:
     results = bench.compare_printed({"bare": program, **commands})
     for name in commands:
         show(f"Processes of {median(results['bare']):.0f} us, under {name}", spread(ratios(results, name), 2))
+
+
+def switches(bench: Bench) -> None:
+    turns, core = 300_000, str(min(os.sched_getaffinity(0)))
+    bench.run(["gcc", "-O2", "-pthread", ROOT / "tests/programs/costs.c", "-o", "costs"])
+    program: Command = ["taskset", "-c", core, "./costs", "storm", str(turns)]
+    perf: Command = ["perf", "record", "-qN", "--no-bpf-event", "--switch-events", "-F", "1000", "--", *program]
+    results = bench.compare_timed({"bare": program, "taut": bench.record(program, "-q"), "perf": perf})
+    figure = f"{spread(ratios(results, 'taut'), 2)}; perf {spread(ratios(results, 'perf'), 2)}"
+    show(f"Slowdown at {2 * turns / median(results['bare']):,.0f} switches a second", figure)
+    show("Bytes on disk for each switch", f"{bench.recording_bytes() / (2 * turns):.1f}")
 
 
 def resident_megabytes(pid: int) -> float:
