@@ -208,6 +208,18 @@ static void steps(int count, bool leaks) {
     }
 }
 
+/* Each step touches 5 MB more, of a buffer that doubles or that has its whole size from the start. */
+static void fills(size_t reserved) {
+    std::vector<char> log;
+    log.reserve(reserved);
+    for (int step = 0; step < 60; step++) {
+        taut_begin("step");
+        log.resize(log.size() + 5 * MB, 1); /* BUFFER */
+        sink = log.data(), nap(50);
+        taut_end();
+    }
+}
+
 int main(int count, char **arguments) {
     if (SCENARIO("lines")) lines();
     if (SCENARIO("workers")) workers();
@@ -219,6 +231,8 @@ int main(int count, char **arguments) {
     if (SCENARIO("hazards")) hazards();
     if (SCENARIO("leaks")) steps(40, true);
     if (SCENARIO("mended")) steps(40, false);
+    if (SCENARIO("doubles")) fills(20 * MB);
+    if (SCENARIO("fills")) fills(300 * MB);
     if (SCENARIO("dies")) steps(1000, true);
     if (SCENARIO("waits")) steps(20, true), say("ready"), pause();
     if (SCENARIO("sanitized")) free(sink = malloc(MB)), delete[] new char[MB], pthread_join(start(load, (is_over = true, nullptr)), 0);

@@ -118,6 +118,20 @@ def deep():
     print(descend(50_000 if sys.version_info >= (3, 11) else 5000), fibonacci(15))
 
 
+def rung(depth):
+    return [Step(), rung][depth % 10 > 0](depth - 1) if depth else spin(0.3)
+
+
+class Step:
+    def __call__(self, depth):
+        return rung(depth)
+
+
+def ladder():
+    """Its frames cross many pages, and every tenth call is made from native code."""
+    rung(700)
+
+
 def compiled():
     library = ctypes.PyDLL("./evaluator.so")
 

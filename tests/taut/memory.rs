@@ -174,6 +174,14 @@ fn a_leak_is_named_with_its_bytes_a_step_and_its_twin_is_not() {
 }
 
 #[test]
+fn a_buffer_that_doubles_is_a_leak_at_its_line_and_one_that_is_only_filled_is_none() {
+    let dir = TestDir::with(&["heap.cpp"]);
+    let doubles = findings(&dir.record("--memory", "heap doubles"));
+    assert_eq!(doubles, json!([["memory_growth", line_in(&dir, "heap.cpp", "BUFFER")]]));
+    assert_eq!(findings(&dir.record("--memory", "heap fills")), json!([]));
+}
+
+#[test]
 fn a_failed_allocation_leads_with_the_line_that_held_the_memory() {
     let (dir, command) = (TestDir::with(&["heap.cpp"]), "bash -c 'ulimit -v 400000; heap dies'");
     let closing = dir.refusal(&format!("taut record -fo r.rec --memory -- {command}"));

@@ -56,6 +56,20 @@ fn samples_and_waits_have_names_files_and_lines_in_every_version() {
 }
 
 #[test]
+fn a_deep_stack_has_every_frame_in_every_version() {
+    let dir = dir_with_python();
+    for python in interpreters(&dir) {
+        dir.record("", &format!("{python} snake.py ladder"));
+        let folded = dir.run("taut export r.rec --format folded -o -");
+        let stacks = Vec::from_iter(folded.lines().filter(|line| line.contains(";spin")));
+        let is_whole = |stack: &&str| {
+            [";ladder;", ";rung", "__call__;"].map(|frame| stack.matches(frame).count()) == [1, 701, 70]
+        };
+        assert!(!stacks.is_empty() && stacks.iter().all(is_whole), "{python}: {stacks:?}");
+    }
+}
+
+#[test]
 fn h26_the_programs_own_frame_evaluator_sees_every_frame() {
     let dir = dir_with_python();
     dir.build("gcc", "evaluator.c", "-shared -fPIC -o evaluator.so");

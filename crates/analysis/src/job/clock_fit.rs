@@ -175,8 +175,8 @@ fn bounds(neighbours: &Neighbours, known: impl Fn(usize) -> Option<(Line, f64)>)
 
 /// Fitting one host at a time can stall where several must move together. So each message that seems to arrive before
 /// it was sent pushes the lines of its two hosts apart, until none is left: the relaxation method of Agmon and Motzkin.
-/// None if all are in order already, or if no straight lines put them so.
-fn put_in_order(lines: &[Line], neighbours: &[Neighbours], end: f64) -> Option<Vec<Line>> {
+/// Only the `free` hosts move. None if all are in order already, or if [`RELAXATION_STEPS`] do not put them so.
+fn put_in_order(lines: &[Line], free: &[usize], neighbours: &[Neighbours], end: f64) -> Option<Vec<Line>> {
     let mut messages = Vec::new();
     for (to, own) in neighbours.iter().enumerate() {
         for &(from, _, delays) in own.iter().filter(|&&(from, is_receiver, _)| is_receiver && from != to) {
@@ -190,7 +190,8 @@ fn put_in_order(lines: &[Line], neighbours: &[Neighbours], end: f64) -> Option<V
             spans[host] = (spans[host].0.min(time), spans[host].1.max(time));
         }
     }
-    let mut lines = lines.to_vec();
+    let (mut lines, mut is_free) = (lines.to_vec(), vec![false; lines.len()]);
+    free.iter().for_each(|&host| is_free[host] = true);
     for pass in 0..RELAXATION_STEPS.checked_div(messages.len())? {
         let mut is_ordered = true;
         for &(from, to, received, delay) in &messages {
@@ -199,11 +200,15 @@ fn put_in_order(lines: &[Line], neighbours: &[Neighbours], end: f64) -> Option<V
                 continue;
             }
             is_ordered = false;
-            for (host, time, sign) in [(from, received - delay, -1.0), (to, received, 1.0)] {
+            let sides = [(from, received - delay, -1.0), (to, received, 1.0)].map(|(host, time, sign)| {
                 let (first, last) = spans[host];
                 let (middle, reach) = ((first + last) / 2.0, ((last - first) / 2.0).max(1.0));
-                let lever = (time - middle) / reach;
-                let push = sign * (early + 1.0) / (1.0 + lever * lever) * f64::from(host != 0);
+                (host, sign * f64::from(is_free[host]), middle, reach, (time - middle) / reach)
+            });
+            let norm: f64 =
+                sides.iter().map(|&(_, sign, .., lever)| sign * sign * (1.0 + lever * lever)).sum();
+            for (host, sign, middle, reach, lever) in sides {
+                let push = sign * 2.0 * (early + 1.0) / norm;
                 let drift = (lines[host].drift + push * lever / reach).clamp(-MAX_DRIFT, MAX_DRIFT);
                 lines[host] = Line { offset: lines[host].at(middle) + push - drift * middle, drift };
             }
@@ -246,7 +251,7 @@ pub fn corrections(hosts: usize, delays: FxHashMap<(usize, usize), Delays>, end:
         }
     };
     centre(&mut lines);
-    if let Some(ordered) = put_in_order(&lines, &neighbours, end) {
+    if let Some(ordered) = put_in_order(&lines, &order, &neighbours, end) {
         lines = ordered;
         centre(&mut lines);
     }

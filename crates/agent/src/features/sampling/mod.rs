@@ -11,6 +11,7 @@
 pub mod fallback;
 pub mod maps;
 mod mode;
+mod pacing;
 mod signal;
 mod timer;
 mod triggers;

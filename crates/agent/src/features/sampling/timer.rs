@@ -2,6 +2,7 @@
 
 use super::maps;
 use super::mode::{SIGNAL, is_sampling, period_ns, signal_period_ns};
+use super::pacing::Pacing;
 use super::triggers::Triggers;
 use crate::arch::Interrupted;
 use crate::features::python;
@@ -17,11 +18,6 @@ use taut_wire::record::{Sample, ThreadEnd};
 
 /// A thread that has used less CPU time than this counts as short.
 const YOUNG_NS: u64 = 20_000_000;
-/// Samples that take longer than this are spaced out, by a rest of so many times their cost.
-const COSTLY_SAMPLE_NS: u64 = 50_000;
-const REST_PER_COST: u64 = 24;
-/// After a much longer rest, the collector would conclude that the thread has lost its timer.
-const LONGEST_REST_NS: u64 = 25_000_000;
 
 /// What raised a signal.
 #[derive(Clone, Copy)]
@@ -47,8 +43,7 @@ pub struct Timer {
     tid: Cell<u32>,
     cpu_ns_started: Cell<u64>,
     cpu_ns_sampled: Cell<u64>,
-    rests_until: Cell<u64>,
-    last_cost_ns: Cell<u64>,
+    pacing: Pacing,
     stack: Cell<Stack>,
     /// The thread has sent Python frames, so the collector now ignores the kernel's samples of it.
     is_python: Cell<bool>,
@@ -86,8 +81,9 @@ impl Timer {
 
     pub fn on_signal(&self, thread: &Thread, at: &Interrupted, source: SignalSource) {
         if self.tid.get() != 0 && (is_sampling() || python::is_present()) {
-            source.descriptor().inspect(|&descriptor| self.triggers.count(descriptor));
-            self.unless_resting(|| _ = thread.process_ring.exclusively(|| self.sample(thread, at, source)));
+            let is_of_event = source.descriptor().is_some_and(|descriptor| self.triggers.count(descriptor));
+            let sample = || thread.process_ring.exclusively(|| self.sample(thread, at, source)).flatten();
+            self.pacing.unless_resting(is_of_event, sample);
         }
     }
 
@@ -127,22 +123,6 @@ impl Timer {
         self.triggers.close();
     }
 
-    /// A very deep stack takes long to read, even longer than the period. So after a sample the thread skips samples,
-    /// at least for as long as that one took. The samples around a rest stand for it.
-    fn unless_resting(&self, sample: impl FnOnce()) {
-        let start = sys::monotonic_ns();
-        if start >= self.rests_until.get() {
-            sample();
-            let end = sys::monotonic_ns();
-            let cost_ns = end.wrapping_sub(start);
-            // One slow sample may only have been preempted.
-            let steady_ns = cost_ns.min(self.last_cost_ns.replace(cost_ns));
-            let rest_ns =
-                if steady_ns > COSTLY_SAMPLE_NS { steady_ns.saturating_mul(REST_PER_COST) } else { 0 };
-            self.rests_until.set(end.wrapping_add(rest_ns.min(LONGEST_REST_NS).max(cost_ns)));
-        }
-    }
-
     fn stop(&self, thread: &Thread) {
         let tid = self.tid.replace(0);
         if tid == 0 {
@@ -177,11 +157,12 @@ impl Timer {
         (!self.triggers.has_clock() || at.in_system_call).then_some((None, elapsed))
     }
 
-    fn sample(&self, thread: &Thread, at: &Interrupted, source: SignalSource) {
-        let Some((event, weight)) = self.weigh(at, source) else { return };
+    /// None if no sample was sent.
+    fn sample(&self, thread: &Thread, at: &Interrupted, source: SignalSource) -> Option<()> {
+        let (event, weight) = self.weigh(at, source)?;
         let is_wanted = event.is_some() || period_ns() > 0;
         if !is_wanted && self.is_python.get() {
-            return;
+            return None;
         }
         let time = sys::monotonic_ns();
         if python::send_interrupted_stack(thread, self.stack.get().interrupted_frames(at))
@@ -193,12 +174,13 @@ impl Timer {
         // In a process with Python, the collector divides the time of all short threads by such samples.
         let is_young = self.cpu_ns_sampled.get().saturating_sub(self.cpu_ns_started.get()) < YOUNG_NS;
         if !is_wanted || !(self.is_python.get() || is_sampling() || is_young && python::is_present()) {
-            return;
+            return None;
         }
         let (tid, in_system_call) = (self.tid.get(), at.in_system_call.into());
         let event_plus_one = event.map_or(0, |event| event.wrapping_add(1));
         let sample = Sample { tid, time, event_plus_one, weight, in_system_call, registers: *at.registers() };
         maps::note_stack_sent();
         thread.process_ring.send(&sample, self.stack.get().interrupted_bytes(at));
+        Some(())
     }
 }

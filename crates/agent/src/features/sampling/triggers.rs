@@ -69,10 +69,11 @@ impl Triggers {
             .find(|(_, event)| event.period.get() > 0 && event.descriptor.get() == descriptor)
     }
 
-    /// Call it for each signal, even for a signal that leads to no sample.
-    pub fn count(&self, descriptor: c_int) {
+    /// Call it for each signal, even for a signal that leads to no sample. False for the clock.
+    pub fn count(&self, descriptor: c_int) -> bool {
         self.find(descriptor)
-            .inspect(|(_, event)| event.count.set(event.count.get().wrapping_add(event.period.get())));
+            .inspect(|(_, event)| event.count.set(event.count.get().wrapping_add(event.period.get())))
+            .is_some()
     }
 
     /// The event's index and what it has counted, or none for the clock.

@@ -42,6 +42,7 @@ fn window_of(pool: &Pool, steps: Option<&Steps>, recording: &Recording, usage: &
 /// How a pool grows in a window. The rates are in bytes a nanosecond.
 struct Growth {
     window: Window,
+    first_bytes: u64,
     rate: f64,
     /// The line that grows fastest, its rate, and the ranks that have most of its memory if not all do.
     line: Line,
@@ -56,17 +57,18 @@ fn ranks_with_most(by_rank: &BTreeMap<u32, u64>, recording: &Recording) -> Vec<u
     if ranks.len() < recording.ranks().len() { ranks } else { Vec::new() }
 }
 
-impl Growth {
-    fn of(
-        number: usize,
-        steps: Option<&Steps>,
-        recording: &Recording,
-        usage: &Usage,
-    ) -> Result<Option<Self>, Error> {
-        let (pool, mut lines, mut by_rank) =
-            (&usage.pools[number], Lines::default(), BTreeMap::<_, BTreeMap<_, _>>::new());
-        let Some(window) = window_of(pool, steps, recording, usage) else { return Ok(None) };
-        for own in usage.sites_in(number).filter(|own| own.site.kind.is_in_use()) {
+/// The least that each line of a pool has live in each quarter of a window, and what it has at the end.
+struct Trend {
+    lines: Lines,
+    /// By line and rank: the bytes at the peak.
+    by_rank: BTreeMap<usize, BTreeMap<u32, u64>>,
+    history: History,
+}
+
+impl Trend {
+    fn of(pool: usize, window: Window, recording: &Recording, usage: &Usage) -> Result<Self, Error> {
+        let (mut lines, mut by_rank) = (Lines::default(), BTreeMap::<_, BTreeMap<_, _>>::new());
+        for own in usage.sites_in(pool).filter(|own| own.site.kind.is_in_use()) {
             let ranks = by_rank.entry(lines.number(own.part, own.site, recording)).or_default();
             let rank = recording.parts[own.part as usize].catalog[own.site.process].rank;
             rank.inspect(|&rank| add(ranks.entry(rank).or_default(), own.bytes.peak_bytes));
@@ -74,18 +76,50 @@ impl Growth {
         let line_of = |own: &SiteUsage| lines.number(own.part, own.site, recording);
         let history = History::of(
             (recording, usage),
-            number,
+            pool,
             Slices { window, count: QUARTERS },
             by_rank.len(),
             line_of,
         )?;
-        let levels = |of: &dyn Fn(&[u64]) -> u64| {
-            std::array::from_fn(|quarter| of(history.lowest.get(quarter).unwrap_or(&history.last)))
-        };
-        let totals: [u64; QUARTERS + 1] =
-            levels(&|all| all.iter().fold(0, |sum, own| own.saturating_add(sum)));
+        Ok(Self { lines, by_rank, history })
+    }
+
+    fn levels(&self, of: impl Fn(&[u64]) -> u64) -> [u64; QUARTERS + 1] {
+        std::array::from_fn(|quarter| of(self.history.lowest.get(quarter).unwrap_or(&self.history.last)))
+    }
+
+    fn totals(&self) -> [u64; QUARTERS + 1] {
+        self.levels(|all| all.iter().fold(0, |sum, own| own.saturating_add(sum)))
+    }
+
+    fn line(mut self, line: usize, recording: &Recording) -> (Line, Vec<u32>) {
+        (self.lines.all.swap_remove(line), ranks_with_most(&self.by_rank[&line], recording))
+    }
+}
+
+/// What the heap says of resident memory that grows.
+enum Explanation {
+    /// A buffer is replaced by a larger one now and then, and filled in between.
+    Buffer(Growth),
+    /// Blocks that were allocated before are being filled.
+    Filling,
+    Unseen(Growth),
+}
+
+impl Growth {
+    fn of(
+        number: usize,
+        steps: Option<&Steps>,
+        recording: &Recording,
+        usage: &Usage,
+    ) -> Result<Option<Self>, Error> {
+        let pool = &usage.pools[number];
+        let Some(window) = window_of(pool, steps, recording, usage) else { return Ok(None) };
+        let trend = Trend::of(number, window, recording, usage)?;
+        let totals = trend.totals();
         let growing = Vec::from_iter(
-            (0..by_rank.len()).filter_map(|line| Some((line, rate(levels(&|all| all[line]), window)?))),
+            (0..trend.by_rank.len())
+                .filter_map(|line| Some((line, rate(trend.levels(|all| all[line]), window)?))),
         );
         let Some((&(line, line_rate), net_rate)) =
             growing.iter().max_by(|a, b| a.1.total_cmp(&b.1)).zip(rate(totals, window))
@@ -99,8 +133,25 @@ impl Growth {
         let least = (totals[0] as f64 * if is_marked { LEAST_SHARE } else { LEAST_UNMARKED_SHARE })
             .max(if pool.kind == PoolKind::Resident { LEAST_RESIDENT_BYTES } else { LEAST_BYTES });
         let is_notable = rate * (window.to - window.from) as f64 >= least && line_rate >= rate / 20.0;
-        let ranks = ranks_with_most(&by_rank[&line], recording);
-        Ok(is_notable.then(|| Self { window, rate, line: lines.all.swap_remove(line), line_rate, ranks }))
+        let (line, ranks) = trend.line(line, recording);
+        Ok(is_notable.then_some(Self { window, first_bytes: totals[0], rate, line, line_rate, ranks }))
+    }
+
+    /// For the growth of resident memory.
+    fn explain(self, heap: Trend, recording: &Recording) -> Explanation {
+        let half = (self.rate * (self.window.to - self.window.from) as f64 / 2.0) as u64;
+        let rise = |line: usize| {
+            let levels = heap.levels(|all| all[line]);
+            (levels[QUARTERS - 1].max(levels[QUARTERS]).saturating_sub(levels[0]), line)
+        };
+        match (0..heap.by_rank.len()).map(rise).max() {
+            Some((bytes, line)) if bytes >= half => {
+                let (line, ranks) = heap.line(line, recording);
+                Explanation::Buffer(Self { line, ranks, line_rate: self.rate, ..self })
+            }
+            _ if heap.totals()[1] >= self.first_bytes.saturating_add(half) => Explanation::Filling,
+            _ => Explanation::Unseen(self),
+        }
     }
 
     /// `goes_on` is false if it is pointless to say when the limit would be reached.
@@ -118,8 +169,9 @@ impl Growth {
                 if steps.counted_by == Source::Requests { "request" } else { "step" },
             )
         });
+        let part = if steps.is_some() { "" } else { "the last " };
         let mut evidence =
-            format!("It grew by {} in {}", bytes(self.rate * length_ns), time(length_ns / 1e9));
+            format!("It grew by {} in {part}{}", bytes(self.rate * length_ns), time(length_ns / 1e9));
         if !self.ranks.is_empty() {
             evidence += &format!(", in {}", ranks(self.ranks.iter().copied()));
         }
@@ -170,13 +222,26 @@ pub fn growth(
 ) -> Result<Vec<(Finding, bool)>, Error> {
     let could_go_on = steps.is_some() || exit_of(recording) != Some(Exit::Status(0));
     let of = |kind| -> Result<_, Error> {
-        let Some(number) = usage.fullest(kind) else { return Ok(None) };
-        let finding = |growth: Growth| {
-            growth.finding(&usage.pools[number], (steps, could_go_on && !has_died), recording, usage)
-        };
-        Ok(Growth::of(number, steps, recording, usage)?
-            .map(|growth| (finding(growth), could_go_on && kind != PoolKind::Resident)))
+        let Some(pool) = usage.fullest(kind) else { return Ok(None) };
+        Ok(Growth::of(pool, steps, recording, usage)?.map(|growth| (pool, growth)))
     };
-    let host = of(PoolKind::Heap)?.map_or_else(|| of(PoolKind::Resident), |found| Ok(Some(found)))?;
-    Ok(of(PoolKind::Gpu)?.into_iter().chain(host).collect())
+    let of_resident = || -> Result<_, Error> {
+        let (resident, growth, heap) = match (of(PoolKind::Resident)?, usage.fullest(PoolKind::Heap)) {
+            (Some((resident, growth)), Some(heap)) => (resident, growth, heap),
+            (found, _) => return Ok(found),
+        };
+        let trend = Trend::of(heap, growth.window, recording, usage)?;
+        Ok(match growth.explain(trend, recording) {
+            Explanation::Buffer(growth) => Some((heap, growth)),
+            Explanation::Filling => None,
+            Explanation::Unseen(growth) => Some((resident, growth)),
+        })
+    };
+    let host = of(PoolKind::Heap)?.map_or_else(of_resident, |found| Ok(Some(found)))?;
+    let finding = |(pool, growth): (usize, Growth)| {
+        let pool = &usage.pools[pool];
+        let finding = growth.finding(pool, (steps, could_go_on && !has_died), recording, usage);
+        (finding, could_go_on && pool.kind != PoolKind::Resident)
+    };
+    Ok(of(PoolKind::Gpu)?.into_iter().chain(host).map(finding).collect())
 }

@@ -53,8 +53,11 @@ impl Calls {
             ),
             false => (format!("The operator `{name}` takes {}.", totals.share(ns)), ""),
         };
-        let layers =
-            self.model.layers(ns).map(|layers| format!(", most of all for {layers}")).unwrap_or_default();
+        let layers = self
+            .model
+            .layers(ns)
+            .map(|layers| format!(", most of all in the model's {layers}"))
+            .unwrap_or_default();
         let evidence = format!("It holds the run up for {} on the host{layers}.{line}", time_of_ns(ns));
         let site = self.sites.top_line();
         let finding = Finding::new(Kind::HotCode, title, evidence, "Give it half the work")

@@ -55,6 +55,11 @@ impl Io {
             WaitKind::Write => {
                 ("The program waits for its output to be taken.", "Write less, or in the background")
             }
+            // An event loop waits for both in the same call.
+            WaitKind::Poll => (
+                "The program waits for a peer outside the job, or for a timer.",
+                "Ask less often, or have several requests under way",
+            ),
             _ => (
                 "The program waits for a peer outside the job.",
                 "Ask less often, or have several requests under way",

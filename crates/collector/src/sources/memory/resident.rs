@@ -24,6 +24,8 @@ const SHARES_DIVISOR: u64 = 200;
 const NOTABLE_BYTES: u64 = 32 << 20;
 /// Within one part in this many of its limit, an address space is full.
 const FULL_DIVISOR: u64 = 10;
+/// A process that has failed frees its memory, and then ends within this many intervals.
+const ENDING_INTERVALS: u32 = 2;
 /// A change of less than one part in this many is not written.
 const CHANGE_DIVISOR: u64 = 500;
 
@@ -40,12 +42,20 @@ struct Member {
     /// Its limit on that, and how much it had mapped when the limit was read.
     limit: Option<u64>,
     mapped_at_limit: u64,
+    /// What it had mapped when it was last full, and in how many intervals since then it has not shrunk.
+    last_full: Option<(u64, u32)>,
 }
 
 impl Member {
     /// A program may set its limit at any time, so it is read again as the process grows.
     fn update(&mut self, sizes: &StatM) {
         let mapped = sizes.size * procfs::page_size();
+        let has_shrunk = mapped < self.mapped;
+        self.last_full = self.last_full.map(|(bytes, intervals)| (bytes, intervals + u32::from(!has_shrunk)));
+        self.last_full.take_if(|&mut (_, intervals)| intervals > ENDING_INTERVALS);
+        if has_shrunk && self.last_full.is_none() && self.is_full() {
+            self.last_full = Some((self.mapped, 0));
+        }
         self.growth = [self.growth[1], if self.mapped == 0 { 0 } else { mapped.saturating_sub(self.mapped) }];
         (self.resident, self.mapped) = (sizes.resident * procfs::page_size(), mapped);
         if self.resident >= NOTABLE_BYTES && mapped > self.mapped_at_limit + self.mapped_at_limit / 8 {
@@ -53,11 +63,17 @@ impl Member {
         }
     }
 
-    /// For a process that has ended. If it grew steadily, it went on for up to one interval.
-    fn note_if_full(&self, process: ProcessId, encoder: &EventEncoder) {
+    /// If it has grown steadily, it goes on for up to one interval.
+    fn is_full(&self) -> bool {
         let reach = self.mapped + self.growth[0].min(self.growth[1]).min(self.mapped / 4);
-        if let Some(limit) = self.limit.filter(|limit| reach >= limit - limit / FULL_DIVISOR) {
-            encoder.interner.note(Definition::AddressSpaceFull { process, bytes: self.mapped, limit });
+        self.limit.is_some_and(|limit| reach >= limit - limit / FULL_DIVISOR)
+    }
+
+    /// For a process that has ended.
+    fn note_if_full(&self, process: ProcessId, encoder: &EventEncoder) {
+        let bytes = self.last_full.map(|(bytes, _)| bytes).or(self.is_full().then_some(self.mapped));
+        if let Some((bytes, limit)) = bytes.zip(self.limit) {
+            encoder.interner.note(Definition::AddressSpaceFull { process, bytes, limit });
         }
     }
 }
@@ -186,5 +202,25 @@ impl Poller for Resident {
     fn finish(&mut self, encoder: &mut EventEncoder) {
         self.members.iter().for_each(|(&id, member)| member.note_if_full(id, encoder));
         self.write(clock::now(), self.written, encoder);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether a process that is seen at these percentages of its limit, and then ends, ended for being full.
+    fn ends_full(percentages: &[u64]) -> bool {
+        let mut member = Member { limit: Some(100 * procfs::page_size()), ..Member::default() };
+        for size in percentages {
+            member.update(&StatM::from_read(format!("{size} 1 0 0 0 0 0").as_bytes()).unwrap());
+        }
+        member.last_full.is_some() || member.is_full()
+    }
+
+    #[test]
+    fn a_process_that_frees_its_memory_as_it_fails_was_full_and_one_that_recovers_was_not() {
+        assert!(ends_full(&[50, 97, 97]) && ends_full(&[50, 97, 97, 80, 60, 30, 5, 5]));
+        assert!(!ends_full(&[50, 97, 20, 20, 20, 20]) && !ends_full(&[50, 51, 52, 30]));
     }
 }
