@@ -118,8 +118,14 @@ def deep():
     print(descend(50_000 if sys.version_info >= (3, 11) else 5000), fibonacci(15))
 
 
+def ground():
+    end = time.thread_time() + 0.3
+    while time.thread_time() < end:
+        pass
+
+
 def rung(depth):
-    return [Step(), rung][depth % 10 > 0](depth - 1) if depth else spin(0.3)
+    return [Step(), rung][depth % 10 > 0](depth - 1) if depth else ground()
 
 
 class Step:

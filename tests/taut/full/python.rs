@@ -61,7 +61,7 @@ fn a_deep_stack_has_every_frame_in_every_version() {
     for python in interpreters(&dir) {
         dir.record("", &format!("{python} snake.py ladder"));
         let folded = dir.run("taut export r.rec --format folded -o -");
-        let stacks = Vec::from_iter(folded.lines().filter(|line| line.contains(";spin")));
+        let stacks = Vec::from_iter(folded.lines().filter(|line| line.contains(";ground")));
         let is_whole = |stack: &&str| {
             [";ladder;", ";rung", "__call__;"].map(|frame| stack.matches(frame).count()) == [1, 701, 70]
         };
