@@ -10,7 +10,7 @@ mod usage;
 
 pub use host_leader::HostLeader;
 pub use limits::{address_space_limit, raise_open_file_limit, tune_allocator};
-pub use other_process::{is_alive, read_cpu_clock, read_process, tick_ns};
+pub use other_process::{is_alive, read_cpu_clock, read_process, task_id, tick_ns};
 pub use proc_files::{
     blocked_call, blocked_registers, command_line_of, executable_mappings, sched_stat, thread_stat,
 };

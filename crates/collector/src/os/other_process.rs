@@ -35,7 +35,22 @@ pub fn read_process(pid: u32, address: u64, into: &mut [u8]) -> usize {
     unsafe { libc::process_vm_readv(pid as i32, &here, 1, &there, 1, 0) }.max(0) as usize
 }
 
+/// None for a number that no process or thread can have. The program can write any number into its rings.
+pub fn task_id(number: u32) -> Option<Pid> {
+    Pid::from_raw(number.try_into().ok()?)
+}
+
 pub fn is_alive(pid: u32) -> bool {
-    Pid::from_raw(pid as i32 & i32::MAX)
-        .is_some_and(|pid| test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
+    task_id(pid).is_some_and(|pid| test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_beyond_the_kernels_range_is_no_task() {
+        let own = std::process::id();
+        assert_eq!([own, own | 1 << 31, u32::MAX, 0].map(is_alive), [true, false, false, false]);
+    }
 }

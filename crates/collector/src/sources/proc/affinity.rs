@@ -1,7 +1,8 @@
 //! Which CPUs the program's threads may use. A replay shares those among the threads.
 
+use crate::os::task_id;
 use rustc_hash::FxHashMap;
-use rustix::thread::{CpuSet, Pid, sched_getaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity};
 use taut_ingest::process::Tasks;
 use taut_ingest::time::MILLISECOND;
 use taut_recording::{Definition, EventEncoder, ThreadId};
@@ -38,7 +39,7 @@ impl AffinityPoller {
             self.to_visit.extend(tasks.threads.keys());
         }
         for tid in self.to_visit.drain(self.to_visit.len().saturating_sub(THREADS_PER_POLL)..) {
-            let found = Pid::from_raw(tid as i32).and_then(|pid| sched_getaffinity(Some(pid)).ok());
+            let found = task_id(tid).and_then(|pid| sched_getaffinity(Some(pid)).ok());
             let Some((thread, set)) = tasks.threads.get(&tid).zip(found) else { continue };
             if self.written.get(&tid).map(|(_, set)| set).or(self.inherited.as_ref()) != Some(&set) {
                 define(Some(thread.id), &set, encoder);
