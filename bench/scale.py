@@ -28,7 +28,7 @@ def busy_threads(bench: Bench) -> None:
         losses.append(max(report["lost_events"], threads * calls - kept))
         return each
 
-    for steps, calls in ((600, 1_000_000), (150, 3_000_000), (0, 5_000_000)):
+    for steps, calls in ((600, 1_000_000), (150, 3_000_000), (40, 10_000_000), (0, 5_000_000)):
         command: Command = [program, str(threads), str(calls), str(steps)]
         losses.clear()
         results = bench.interleave({"bare": partial(bench.printed, command), "taut": partial(recorded, command, calls)})

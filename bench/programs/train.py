@@ -1,26 +1,32 @@
-"""A training step that is bound by kernel launches. Prints its result as a line of JSON."""
+"""Steps of PyTorch on a GPU. Prints each result as a line of JSON."""
 
 import argparse
 import collections
+import functools
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
+Step = Callable[[], None]
 
-def make_step() -> Callable[[], None]:
+
+def training(sequences: int = 16, next_batch: Callable[[], torch.Tensor] | None = None) -> Step:
+    """With 16 sequences it is bound by its launches."""
     torch.manual_seed(0)
     layer = torch.nn.TransformerEncoderLayer(d_model=512, nhead=8, batch_first=True)
     model = torch.nn.TransformerEncoder(layer, num_layers=6).to("cuda", torch.bfloat16)
     optimizer = torch.optim.AdamW(model.parameters())
-    batch = torch.randn(16, 256, 512, device="cuda", dtype=torch.bfloat16)
+    batch = torch.randn(sequences, 256, 512, device="cuda", dtype=torch.bfloat16)
 
     def step() -> None:
         with torch.cuda.nvtx.range("step"):
             optimizer.zero_grad()
-            loss = model(batch).float().square().mean()
+            loss = model(next_batch() if next_batch else batch).float().square().mean()
             loss.backward()
             optimizer.step()
             torch.cuda.synchronize()
@@ -28,7 +34,43 @@ def make_step() -> Callable[[], None]:
     return step
 
 
-def timed(step: Callable[[], None], steps: int) -> float:
+def decoding() -> Step:
+    """Eight tokens of GPT-2."""
+    import transformers
+
+    with torch.device("cuda"):
+        model: Any = transformers.GPT2LMHeadModel(transformers.GPT2Config())
+        model, prompt = model.half().eval(), torch.arange(12)[None]
+    return lambda: model.generate(prompt, min_new_tokens=8, max_new_tokens=8, pad_token_id=0)
+
+
+def noisy(spare_cores: int) -> Step:
+    """The loop of examples/training.py, whose OpenMP threads prepare each batch."""
+    data = torch.randn(256, 256, 512)
+
+    def next_batch() -> torch.Tensor:
+        torch.set_num_threads(len(os.sched_getaffinity(0)) - spare_cores)
+        batch = data[torch.randint(len(data), (32,))]
+        return (batch + 0.1 * torch.randn_like(batch)).to("cuda", torch.bfloat16)
+
+    return training(32, next_batch)
+
+
+@functools.cache
+def warm_step(name: str) -> Step:
+    makers: dict[str, Callable[[], Step]] = {
+        "training": training,
+        "decoding": decoding,
+        "kernels": lambda: training(512),
+        "full": lambda: noisy(0),
+        "spare": lambda: noisy(1),
+    }
+    step = makers[name]()
+    timed(step, 20 if name == "training" else 3)
+    return step
+
+
+def timed(step: Step, steps: int) -> float:
     """The mean, so that a profiler's occasional work counts too."""
     start = time.perf_counter()
     for _ in range(steps):
@@ -36,7 +78,7 @@ def timed(step: Callable[[], None], steps: int) -> float:
     return (time.perf_counter() - start) / steps
 
 
-def profiled(step: Callable[[], None], steps: int) -> dict[str, list[float]]:
+def profiled(step: Step, steps: int) -> dict[str, list[float]]:
     """Each kernel's count and seconds, according to torch.profiler."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         timed(step, steps)
@@ -52,13 +94,13 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--torch-profiler", action="store_true")
-    parser.add_argument("--turns", action="store_true", help="time the steps again for each line of input")
+    parser.add_argument("--turns", action="store_true", help="each line of input names a step and how many to time")
     options = parser.parse_args()
-    step = make_step()
-    timed(step, 20)
-    for _ in sys.stdin if options.turns else ["once"]:
+    for line in sys.stdin if options.turns else [f"training {options.steps}"]:
+        name, count = line.split()
+        step = warm_step(name)
         with torch.cuda.nvtx.range("measured"):
-            result = (profiled if options.torch_profiler else timed)(step, options.steps)
+            result = (profiled if options.torch_profiler else timed)(step, int(count))
         print(json.dumps({"result": result}), flush=True)
 
 

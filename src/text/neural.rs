@@ -59,7 +59,7 @@ pub fn arithmetic(out: &mut Printer, summary: &Summary, rows: usize) {
     let of_peak = |share: Option<f64>| share.map(|share| format!(" ({share:.0}%)")).unwrap_or_default();
     let has_peaks = all.iter().any(|(_, shape)| shape.percent_of_peak_bytes.is_some());
     let rates = if has_peaks { ["GFLOP/s (of peak)", "Bytes/s (of peak)"] } else { ["GFLOP/s", "Bytes/s"] };
-    let table = Table::new([["Host", "GPU"][side], "Count", rates[0], rates[1], "<Operator and shapes"]);
+    let table = Table::new([["Host", "GPU"][side], "Count", rates[0], rates[1], "<Operator", "<Shapes"]);
     out.top(table, all, rows, |(name, shape)| {
         let gigaflops = shape.flops_per_second.unwrap_or(0.0) / 1e9;
         let gigaflops = if gigaflops < 1000.0 { three_figures(gigaflops) } else { count(gigaflops as u64) };
@@ -68,9 +68,20 @@ pub fn arithmetic(out: &mut Printer, summary: &Summary, rows: usize) {
             count(shape.count),
             gigaflops + &of_peak(shape.percent_of_peak_flops),
             bytes(shape.bytes_per_second.unwrap_or(0.0)) + &of_peak(shape.percent_of_peak_bytes),
-            format!("{name}{}", shape.arguments),
+            name.trim_start_matches("aten::").into(),
+            shapes(&shape.arguments),
         ]
     });
+}
+
+/// With no brackets around them, and with a type only where it changes, since the line is short.
+fn shapes(arguments: &str) -> String {
+    let mut last_type = "";
+    let each = arguments.trim_matches(['(', ')']).split(", ").map(|argument| {
+        let (element, sizes) = argument.split_at(argument.find('[').unwrap_or(0));
+        if std::mem::replace(&mut last_type, element) == element { sizes } else { argument }
+    });
+    Vec::from_iter(each).join(" ")
 }
 
 fn class(block: &LayerBlock) -> String {

@@ -26,11 +26,19 @@ pub fn totals(summary: &Summary) -> String {
     if summary.processes.is_empty() || summary.imported {
         return format!("wall {}", time(wall));
     }
-    let cores = times.cpu_seconds / wall.max(1e-9);
+    let cores = times.cpu_seconds / summary.recorded_seconds.max(1e-9);
     let [wall, cpu, blocked, runnable] =
         [wall, times.cpu_seconds, times.blocked_seconds - summary.idle_seconds, times.runnable_seconds]
             .map(time);
-    format!("wall {wall}, CPU {cpu} ({cores:.1} cores), blocked {blocked}, waiting for a CPU {runnable}")
+    let wall = match summary.recorded_stretches.len() {
+        0 => format!("{wall},"),
+        stretches => format!(
+            "{wall}. To keep to --overhead, {} was recorded, in {stretches} {}. All totals are of that time:",
+            time(summary.recorded_seconds),
+            if stretches == 1 { "stretch" } else { "stretches" }
+        ),
+    };
+    format!("wall {wall} CPU {cpu} ({cores:.1} cores), blocked {blocked}, waiting for a CPU {runnable}")
 }
 
 fn gpu_totals(gpu: &GpuRow) -> String {

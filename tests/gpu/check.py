@@ -7,6 +7,7 @@ import subprocess
 import sys
 import unittest
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from statistics import mean
 
 from harness import FOLDER, ROOT, SCRATCH, TAUT, record, report, spans
@@ -17,7 +18,7 @@ TRAIN = [sys.executable, ROOT / "bench/programs/train.py", "--steps", "50"]
 
 def setUpModule():
     source = ROOT / "tests/gpu/kernels.cu"
-    subprocess.run(["nvcc", "-arch=native", "-I", ROOT / "include", source, "-o", KERNELS], check=True)
+    subprocess.run(["nvcc", "-arch=native", "-g", "-I", ROOT / "include", source, "-o", KERNELS], check=True)
 
 
 class Cuda(unittest.TestCase):
@@ -231,17 +232,28 @@ class PyTorch(unittest.TestCase):
 class Models(unittest.TestCase):
     PROGRAM = (sys.executable, ROOT / "tests/gpu/models.py")
 
+    COMPARED = ("gpt2_decoding", "gpt2_training", "resnet", "compiled")
+
+    @classmethod
+    def setUpClass(cls):
+        with ThreadPoolExecutor(16) as pool:
+            cls.ours = {
+                model: pool.submit(record, model, [*cls.PROGRAM, model]) for model in (*cls.COMPARED, "captured")
+            }
+            profiled = {model: [*cls.PROGRAM, model, "--torch-profiler"] for model in cls.COMPARED}
+            cls.theirs = {model: pool.submit(subprocess.check_output, command) for model, command in profiled.items()}
+
     def measured(self, model):
         """The report of the measured steps, and the time of their GPU work."""
-        path, _ = record(model, [*self.PROGRAM, model])
+        path, _ = self.ours[model].result()
         summary = report(path, "--from", str(spans(report(path), "region")["measured"]["first_start_seconds"]))
         work = [span for span in summary["spans"] if span["category"] in ("gpu_kernel", "gpu_copy")]
         return summary, sum(span["total_seconds"] for span in work)
 
     def test_operators_agree_with_torch_profiler_and_kernels_have_an_operator_and_a_layer(self):
-        for model in ("gpt2_decoding", "gpt2_training", "resnet", "compiled"):
+        for model in self.COMPARED:
             with self.subTest(model):
-                theirs = json.loads(subprocess.check_output([*self.PROGRAM, model, "--torch-profiler"]))
+                theirs = json.loads(self.theirs[model].result())
                 summary, whole = self.measured(model)
                 ours = {row["name"]: row for row in summary["operators"]}
                 for name, (count, seconds) in theirs.items():
@@ -259,6 +271,54 @@ class Models(unittest.TestCase):
         layers = {row["name"]: row["gpu_seconds"] for row in summary["layers"]}
         self.assertAlmostEqual(layers["Sequential"] / whole, 1, delta=0.02)
         self.assertGreater(layers["0"], layers["1"])
+
+
+class Jax(unittest.TestCase):
+    def test_kernels_in_a_graph_have_their_operation_and_their_scope(self):
+        summary = report(record("scopes", [sys.executable, ROOT / "tests/gpu/scopes.py"])[0])
+        layers = {row["name"]: row["gpu_seconds"] for row in summary["layers"]}
+        self.assertAlmostEqual(layers["encoder"] / layers["decoder"], 3, delta=0.3)
+        self.assertEqual(max(summary["operators"], key=lambda row: row["self_gpu_seconds"])["name"], "dot_general")
+
+
+class Memory(unittest.TestCase):
+    LEAKING = ROOT / "tests/gpu/leaking.py"
+
+    def assert_names_the_leak(self, finding, kind):
+        self.assertEqual(finding["kind"], kind)
+        self.assertIn("history.append", self.LEAKING.read_text().splitlines()[finding["line"] - 1])
+
+    def test_the_drivers_allocations_have_their_lines(self):
+        summary = report(record("memory", [KERNELS, "memory"], status=1)[0])
+        lines = [(row["peak_bytes"] >> 20, row["end_bytes"] >> 20) for row in summary["memory"]["gpu"]["lines"]]
+        self.assertEqual(lines[:3], [(150, 0), (100, 100), (50, 0)])
+        self.assertEqual(summary["findings"][0]["kind"], "out_of_memory")
+
+    def test_a_leak_of_tensors_is_named_with_each_of_pytorchs_allocators(self):
+        for setting in ("expandable_segments:False", "expandable_segments:True", "backend:cudaMallocAsync"):
+            with self.subTest(setting):
+                command = ["env", f"PYTORCH_CUDA_ALLOC_CONF={setting}", sys.executable, self.LEAKING, "60"]
+                path, peak = record("leak", command)
+                summary = report(path)
+                self.assert_names_the_leak(summary["findings"][0], "memory_growth")
+                gpu = summary["memory"]["gpu"]
+                self.assertEqual(gpu["tensor_peak_bytes"], 0 if "Async" in setting else int(peak))
+                own = [row["allocated_bytes"] for row in gpu["lines"] if row["file"] == str(self.LEAKING)]
+                self.assertGreater(sum(own), 0.99 * gpu["allocated_bytes"])
+
+    def test_running_out_names_the_line_that_held_the_memory(self):
+        summary = report(record("full", [sys.executable, self.LEAKING, "600"], status=1)[0])
+        self.assert_names_the_leak(summary["findings"][0], "out_of_memory")
+
+
+class Budget(unittest.TestCase):
+    def test_captures_and_replays_give_the_same_results_while_cupti_comes_and_goes(self):
+        path, output = record("budget", [sys.executable, ROOT / "tests/gpu/capturing.py"], options=["--overhead", "15"])
+        summary = report(path)
+        self.assertEqual((output, summary["lost_events"]), (b"right\n", 0))
+        self.assertGreater(len(summary["recorded_stretches"]), 3)
+        late = report(path, "--from", str(summary["recorded_stretches"][-2][0]))
+        self.assertGreater(late["gpus"][0]["kernels"], spans(late, "gpu_api")["cuLaunchKernel"]["count"])
 
 
 class Torchrun(unittest.TestCase):

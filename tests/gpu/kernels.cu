@@ -119,11 +119,25 @@ static void profiled() {
     }
 }
 
+// Holds 300 MiB at the peak and 100 MiB at the end. The last allocation fails.
+static int memory() {
+    void *kept, *scratch, *pooled, *huge;
+    CHECK(cudaMalloc(&kept, 100 << 20));
+    for (int i = 0; i < 3; i++) {
+        CHECK(cudaMalloc(&scratch, 150 << 20));
+        CHECK(cudaMallocAsync(&pooled, 50 << 20, 0));
+        CHECK(cudaFreeAsync(pooled, 0));
+        CHECK(cudaFree(scratch));
+    }
+    return cudaMalloc(&huge, 1L << 42) != cudaSuccess;
+}
+
 int main(int, char **arguments) {
     const std::string scenario = arguments[1];
     cudaStream_t first, second;
     CHECK(cudaStreamCreate(&first));
     CHECK(cudaStreamCreate(&second));
+    if (scenario == "memory") return memory();
     if (scenario == "known") known(first, second);
     if (scenario == "idle") around_idle(first);
     if (scenario == "kill" || scenario == "_exit") steady();

@@ -1,6 +1,7 @@
 """Runs ten steps of a model inside a region. With `--torch-profiler` it prints each operator's count and GPU time."""
 
 import collections
+import fcntl
 import json
 import sys
 
@@ -62,15 +63,21 @@ def run(step, count):
     torch.cuda.synchronize()
 
 
+# Several of these programs start at once. Kernels that share the GPU take longer, so the measured steps have it alone.
+turn = open(__file__)  # noqa: SIM115
+fcntl.flock(turn, fcntl.LOCK_SH)
 torch.manual_seed(1)
 step = globals()[sys.argv[1]]()
 run(step, 3)
+fcntl.flock(turn, fcntl.LOCK_EX)
 if "--torch-profiler" in sys.argv:
     with torch.profiler.profile() as profile:
         run(step, 10)
+    turn.close()
     counts = collections.Counter(event.name() for event in profile.profiler.kineto_results.events())
     rows = (row for row in profile.key_averages() if row.key.startswith("aten::"))
     print(json.dumps({row.key: (counts[row.key], row.self_device_time_total / 1e6) for row in rows}))
 else:
     with torch.cuda.nvtx.range("measured"):
         run(step, 10)
+    turn.close()

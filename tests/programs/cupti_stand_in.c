@@ -10,6 +10,7 @@ static CUpti_BuffersCallbackCompleteFunc complete;
 static CUpti_TimestampCallbackFunc now;
 static char is_call_on[CUPTI_DRIVER_TRACE_CBID_SIZE], is_kind_on[CUPTI_ACTIVITY_KIND_COUNT];
 static uint32_t correlation;
+static _Atomic int finalised;
 static char is_resource_on[CUPTI_CBID_RESOURCE_SIZE];
 /* A node's handle is its id. Those of a captured graph count from 1, and those of its instance follow them. */
 static uintptr_t is_capturing, nodes;
@@ -51,6 +52,13 @@ CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
     memset(is_call_on, 0, sizeof is_call_on);
     memset(is_resource_on, 0, sizeof is_resource_on);
     return callback = 0, OK;
+}
+
+/* As the real one, it ends the subscription and counts calls anew. */
+CUptiResult cuptiFinalize(void) {
+    REQUIRE(!is_capturing && pending_count == 0);
+    memset(is_kind_on, 0, sizeof is_kind_on);
+    return request = 0, correlation = 0, finalised++, cuptiUnsubscribe(0);
 }
 
 CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle handle, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
@@ -159,6 +167,13 @@ void stand_in_launch(void) {
     call(ID(cuCtxGetDevice), 0, CUDA_SUCCESS);
     call(ID(cuLaunchKernel), 0, CUDA_SUCCESS);
     if (!is_capturing) kernel("_Z5scalePfi", was_counted ? 0 : too_early, was_counted ? 0 : 1000, 0);
+}
+
+/* Returns how often the tool has finalised CUPTI, or -1 while it traces kernels. */
+int stand_in_wait(void) {
+    call(ID(cuStreamSynchronize), &(cuStreamSynchronize_params){0}, CUDA_SUCCESS);
+    cuptiActivityFlushAll(0);
+    return is_kind_on[CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL] ? -1 : finalised;
 }
 
 /* Waits for the tool's own next flush, and lets no later one through. */

@@ -16,9 +16,23 @@ APART static void grids(void) {
     }
 }
 
+/* Steps of 20 launches, until CUPTI has been finalised twice. Prints how many. */
+static int steps(void) {
+    int count = 0, stand_in_wait(void);
+    for (int finalised = 0; finalised < 2; count++) {
+        taut_begin("step");
+        for (int i = 0; i < 20; i++) stand_in_launch();
+        nap(1);
+        finalised = stand_in_wait();
+        taut_end();
+    }
+    return printf("%d\n", count) < 0;
+}
+
 int main(int count, char **arguments) {
     void *subscriber, *grid;
     stand_in_start();
+    if (SCENARIO("steps")) return steps();
     taut_begin("outer");
     for (int i = 0; i < 4; i++) {
         taut_begin("inner");

@@ -2,6 +2,8 @@
 //!
 //! Such a range is named like `Thunk:#name=jit(step)/transpose(jvp(Net))/Dense_0/dot_general,hlo_op=custom-call.1#`.
 
+use taut_recording::XLA_THUNK;
+
 #[derive(Debug, PartialEq)]
 pub struct Thunk<'a> {
     pub operation: &'a str,
@@ -11,7 +13,7 @@ pub struct Thunk<'a> {
 }
 
 pub fn is_thunk(range: &str) -> bool {
-    range.starts_with("Thunk:#")
+    range.starts_with(XLA_THUNK)
 }
 
 /// The scope inside transformations such as `jvp(…)`. None for the name of a compiled function.
@@ -30,7 +32,7 @@ fn ends_in_operation(last: &str, instruction: &str) -> bool {
 
 impl<'a> Thunk<'a> {
     pub fn of(range: &'a str) -> Option<Self> {
-        let fields = range.strip_prefix("Thunk:#")?.trim_end_matches('#');
+        let fields = range.strip_prefix(XLA_THUNK)?.trim_end_matches('#');
         let (name, rest) = fields.split_once("hlo_op=")?;
         let name = name.strip_prefix("name=").unwrap_or_default().trim_end_matches(',');
         let instruction =

@@ -48,3 +48,11 @@ pub fn truth(text: &str) -> Option<bool> {
 pub fn items(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
+
+/// With or without a percent sign. What is never suspended can itself take nearly the least.
+pub fn overhead_percent(text: &str) -> Result<f64, &'static str> {
+    let percent = text.trim().trim_end_matches('%').trim_end().parse().ok();
+    percent
+        .filter(|percent| (1.0..=100.0).contains(percent))
+        .ok_or("give a percentage from 1 to 100, such as 3")
+}

@@ -9,7 +9,7 @@ use taut_wire::control::CHOSEN_REGIONS;
 pub const COMPONENT: Component = Component {
     name: "window",
     summary: "Recording only a part of a run. Disabled, it ignores the pauses that the program asks for",
-    settings: &[DELAY, DURATION, KEEP_LAST, START_PAUSED, ONLY_IN, RANKS],
+    settings: &[DELAY, DURATION, KEEP_LAST, START_PAUSED, ONLY_IN, RANKS, OVERHEAD],
     ..Component::BLANK
 };
 
@@ -22,6 +22,7 @@ const DURATION: Setting = text("window.duration", "As --duration");
 const KEEP_LAST: Setting = text("window.keep-last", "As --keep-last");
 const ONLY_IN: Setting = text("window.only-in", "As --only-in");
 const RANKS: Setting = text("window.ranks", "As --ranks");
+pub const OVERHEAD: Setting = text("window.overhead", "As --overhead");
 const START_PAUSED: Setting = Setting {
     key: "window.start-paused",
     default: "0",
@@ -39,6 +40,12 @@ pub struct Window {
     pub ignores_pauses: bool,
     pub regions: Vec<String>,
     pub ranks: Vec<RangeInclusive<u32>>,
+    /// By how much the program may be slowed.
+    pub overhead_percent: Option<f64>,
+}
+
+pub fn overhead_percent(config: &Config) -> Result<Option<f64>, &'static str> {
+    Some(config.text(&OVERHEAD)).filter(|text| !text.is_empty()).map(units::overhead_percent).transpose()
 }
 
 impl Window {
@@ -61,6 +68,7 @@ impl Window {
             ignores_pauses: !config.is_on(&COMPONENT),
             regions: units::items(config.text(&ONLY_IN)).map(Into::into).collect(),
             ranks: ranks.map_err(|why| refuse(&RANKS, why))?,
+            overhead_percent: overhead_percent(config).map_err(|why| refuse(&OVERHEAD, why))?,
         };
         if window.regions.len() > CHOSEN_REGIONS {
             Err(refuse(&ONLY_IN, &format!("name at most {CHOSEN_REGIONS} regions")))

@@ -2,7 +2,7 @@
 
 use crate::input::{PatchPlan, RingBatch, Round, RunEnd};
 use crate::settings::Settings;
-use crate::spans::SpanDecoder;
+use crate::spans::{SpanDecoder, SpanJob};
 use crate::stacks::{LiveProcesses, ModuleLoader, Stacks};
 use crate::tracker::ProcessTracker;
 use rustc_hash::FxHashSet;
@@ -45,6 +45,16 @@ impl Ingest {
         self.spans.set_suspended_ns(round.suspended_ns);
         self.tracker.observe(std::mem::take(&mut round.observations));
         self.tracker.advance(round.watermark, encoder);
+    }
+
+    /// Decodes most of a flood of spans, in jobs that `run` may give to several threads.
+    pub fn decode_floods(
+        &mut self,
+        round: &mut Round,
+        run: impl FnOnce(&mut [SpanJob]),
+        encoder: &mut EventEncoder,
+    ) {
+        self.spans.decode_floods(&mut round.traces, run, &mut self.tracker, encoder);
     }
 
     /// Call it for each of the round's traces.

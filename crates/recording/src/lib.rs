@@ -26,4 +26,4 @@ pub use model::*;
 pub use read::*;
 pub use secrets::{command_line, mask_arguments, mask_text};
 pub use suggest::near_matches;
-pub use write::{EncodedEvents, EventEncoder, Interner, Trim, Writer};
+pub use write::{EventEncoder, Interner, Trim, Writer};

@@ -123,7 +123,7 @@ fn workers_encode_at_once_and_share_one_numbering() {
     let process = writer.interner.define(Process { pid: 1, parent: None, start: 0 });
     let (sender, receiver) = std::sync::mpsc::channel();
     for tid in 0..WORKERS {
-        let (mut encoder, sender) = (writer.new_encoder(), sender.clone());
+        let (mut encoder, sender) = (writer.events.for_worker(), sender.clone());
         std::thread::spawn(move || {
             let thread = encoder.interner.define(Thread { process, tid, index: tid, start: 0 });
             let kind = TrackKind::Thread(thread);
@@ -142,14 +142,16 @@ fn workers_encode_at_once_and_share_one_numbering() {
                     detail: None,
                 });
                 if end % 500 == 0 {
-                    sender.send(encoder.take_encoded()).unwrap();
+                    let next = encoder.for_worker();
+                    encoder.compress_tallied();
+                    sender.send(std::mem::replace(&mut encoder, next)).unwrap();
                 }
             }
         });
     }
     drop(sender);
     for (time, encoded) in (1..).zip(receiver) {
-        writer.append(encoded);
+        writer.events.append(encoded);
         writer.flush(at(time), []);
     }
     writer.finish(at(SPANS)).unwrap();

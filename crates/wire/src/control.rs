@@ -20,7 +20,7 @@ pub const ARENA_VARIABLE: &CStr = c"TAUT_ARENA";
 pub const ASAN_FLAG: &str = "verify_asan_link_order=0";
 
 /// Changes with any layout in this crate, so that a stray agent from another build stays out.
-pub const MAGIC: u64 = u64::from_le_bytes(*b"tautwir7");
+pub const MAGIC: u64 = u64::from_le_bytes(*b"tautwir8");
 
 /// How many CPU events a span can carry.
 pub const SPAN_COUNTERS: usize = 4;
@@ -69,6 +69,8 @@ pub enum Request {
     Record = 1,
     /// The recording is over: hand in what is buffered, and cost nothing from now on.
     Detach = 2,
+    /// Leave out what costs most, until the next `Record`.
+    Suspend = 3,
 }
 
 impl Control {

@@ -53,6 +53,8 @@ features! {
     UNIFIED_MEMORY,
     GPU_MEMORY,
     HEAP,
+    /// The collector may ask for [`crate::control::Request::Suspend`].
+    BUDGET,
 }
 
 const _: () = assert!(Bit::FIRST_FREE as usize + Source::ALL.len() <= u64::BITS as usize);

@@ -24,6 +24,13 @@ pub struct Arguments {
     /// Record only these ranks, such as 0,8-15
     #[arg(long, value_name = "LIST", value_parser = ranks, alias = "rank")]
     ranks: Vec<String>,
+    /// Slow the program by at most this many percent, by recording only stretches of it if need be
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    overhead: Option<String>,
+}
+
+fn percent(text: &str) -> Result<String, &'static str> {
+    units::overhead_percent(text).map(|_| text.into())
 }
 
 fn time(text: &str) -> Result<String, &'static str> {
@@ -45,6 +52,7 @@ impl Arguments {
             ("start-paused", self.start_paused.then(|| "1".into())),
             ("only-in", list(self.only_in)),
             ("ranks", list(self.ranks)),
+            ("overhead", self.overhead),
         ];
         set.extend(values.into_iter().filter_map(|(name, value)| Some(format!("window.{name}={}", value?))));
     }

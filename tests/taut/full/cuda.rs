@@ -158,3 +158,24 @@ fn gpu_time_is_charged_to_the_python_line_that_launched_it() {
             .contains("<module>;gpu;launch;scale(float*, int) 3")
     );
 }
+
+#[test]
+fn a_budget_suspends_cupti_and_the_recorded_steps_are_whole() {
+    let dir = dir_with_cupti("13.0");
+    let steps: f64 = dir.run("taut record -qfo r.rec --overhead 5 -- user steps").trim().parse().unwrap();
+    let report = dir.report("");
+    report.assert_clean();
+    let (stretches, recorded) =
+        (report["recorded_stretches"].as_array().unwrap().len() as f64, report.number("/steps/count"));
+    assert!(
+        stretches >= 2.0
+            && recorded < steps
+            && report.number("/recorded_seconds") < report.number("/wall_seconds")
+    );
+    assert!((report.count("scale(float*, int)") as f64 / 20.0 - recorded).abs() <= stretches);
+    assert_eq!(report.count("scale(float*, int)"), report.count("cuLaunchKernel"));
+    let reused =
+        dir.query("select link from spans where category = 'gpu_kernel' group by 1 having count(*) > 1");
+    assert_eq!(reused, json!([]));
+    assert!(dir.run("taut report r.rec").contains("To keep to --overhead"));
+}

@@ -110,8 +110,7 @@ fn sleeping_is_io_and_importing_is_start_up() {
 #[test]
 fn a_wait_for_no_descriptors_is_a_sleep() {
     let dir = TestDir::with(&[]);
-    // The collector learns where Python's frames are from a thread's first sample, so the program works first.
-    dir.prepare(r#"printf 'import os, select; sum(range(10**7))\nselect.select([], [], [], 0.4)\nselect.select(os.pipe()[:1], [], [], 0.4)\n' > waits.py"#);
+    dir.prepare(r#"printf 'import os, select\nselect.select([], [], [], 0.4)\nselect.select(os.pipe()[:1], [], [], 0.4)\n' > waits.py"#);
     for options in SAMPLERS {
         dir.record(options, "/usr/bin/python3 waits.py");
         let lines = dir.query(

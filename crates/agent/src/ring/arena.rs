@@ -6,7 +6,7 @@ use crate::sys::{self, Environment, File, Once, Text, omissions, seccomp};
 use core::ffi::{CStr, c_void};
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use taut_wire::control::{ARENA_VARIABLE, Control, Layout, MAGIC};
+use taut_wire::control::{ARENA_VARIABLE, Control, Layout, MAGIC, Request};
 use taut_wire::loss::RingFailure;
 use taut_wire::ring::{Ring, RingKind, Slot, state};
 use taut_wire::socket::{Answer, split_name, topic};
@@ -78,6 +78,18 @@ pub fn experiment() -> Option<&'static taut_wire::causal::SharedExperiment> {
 
 pub fn is_detached() -> bool {
     get().is_none_or(|arena| arena.control.is_detached())
+}
+
+#[inline(always)]
+pub fn has_budget() -> bool {
+    is_known_to_record(Features::BUDGET)
+}
+
+/// Whether the costliest sources are to be left out for now.
+#[inline(always)]
+pub fn is_suspended() -> bool {
+    let asks = |arena: &Arena| arena.control.request.load(Ordering::Relaxed) == Request::Suspend as u32;
+    has_budget() && ARENA.get().is_some_and(asks)
 }
 
 /// Once the collector has left, every entry point returns at its first check.

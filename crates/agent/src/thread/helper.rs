@@ -91,6 +91,12 @@ impl HelperThread {
     }
 }
 
+/// For a helper thread that has carried out the collector's request.
+pub fn acknowledge(request: Request) {
+    let slot = state::existing().and_then(|thread| thread.trace.channel.slot());
+    slot.inspect(|slot| slot.acknowledged.store(request as u32, Ordering::Release));
+}
+
 unsafe extern "C" fn run(helper: *mut c_void) -> *mut c_void {
     // SAFETY: `start` passes a static `HelperThread`.
     let helper = unsafe { &*helper.cast::<HelperThread>() };
@@ -98,13 +104,6 @@ unsafe extern "C" fn run(helper: *mut c_void) -> *mut c_void {
     unsafe { syscall!(SYS_prctl, libc::PR_SET_NAME, helper.name.as_ptr()) };
     if let Some(thread) = state::current() {
         thread.trace.introduce_as_helper();
-        let acknowledge = |request: Request| {
-            thread
-                .trace
-                .channel
-                .slot()
-                .inspect(|slot| slot.acknowledged.store(request as u32, Ordering::Release));
-        };
         acknowledge(Request::Record);
         (helper.work)(helper);
         acknowledge(Request::Detach);

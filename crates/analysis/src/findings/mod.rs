@@ -35,7 +35,7 @@ use figures::{MpiTimes, OwnCost, PhaseTimes, SlowStepTimes, StageTimes};
 use rules::{Rule, Totals, recompiling, start_up};
 use run::Run;
 use serde::Serialize;
-use taut_recording::{Recording, Window};
+use taut_recording::{Catalog, Recording, Window};
 use view::View;
 
 /// The default is that of a recording that cannot be replayed.
@@ -106,7 +106,9 @@ impl Diagnosis {
         let found = survey(recording, window, &|read| progress(0.2 * read as f64 / bytes))?;
         let usage = Usage::of(recording, &Filter { window, ..Filter::default() })?;
         let death = memory::out_of_memory(recording, &usage);
-        let growth = memory::growth(recording, &usage, found.steps.as_ref(), death.is_some())?;
+        // Memory is also recorded while the steps are not.
+        let steps = found.steps.as_ref().filter(|_| recording.parts[0].catalog.suspensions.is_empty());
+        let growth = memory::growth(recording, &usage, steps, death.is_some())?;
         // A run that dies early may have too little to replay.
         let mut diagnosis = Self::of_time(recording, window, found, progress)
             .or_else(|error| death.as_ref().map(|_| Self::default()).ok_or(error))?;
@@ -142,6 +144,9 @@ impl Diagnosis {
             let steps = diagnosis.steps.map(|steps| Steps { slow: None, ..steps });
             return Ok(Self { findings: vec![hang], steps, ..Self::default() });
         }
+        let catalog = &recording.parts[0].catalog;
+        let stretch = judged_stretch(catalog, window, diagnosis.steps.as_ref());
+        let (has_start, window) = (stretch.from == window.from, stretch);
         let (mut run, mut scope) = (Run::of(recording, window, found.has_gpu_work), Scope::Run);
         let mut start_up = Vec::new();
         run.third_step = diagnosis.steps.as_ref().and_then(|steps| steps.third_start);
@@ -149,7 +154,10 @@ impl Diagnosis {
             if server.is_idle {
                 return Ok(Self { is_idle_server: true, ..diagnosis });
             }
-            (run.server, run.window, scope) = (Some(server), *window, Scope::Requests);
+            (run.server, run.window, scope) =
+                (Some(server), judged_stretch(catalog, *window, None), Scope::Requests);
+        } else if let Some(steps) = diagnosis.steps.as_ref().filter(|_| !has_start) {
+            (run.window, scope) = (steps.window, Scope::Steps);
         } else if let Some(steps) = &diagnosis.steps {
             let (figures, findings, known_ns) = before_steps(&mut run, steps, &mut sites);
             diagnosis.start_up = figures;
@@ -226,6 +234,14 @@ impl Diagnosis {
             (ranking::best_first(proposals), Some(scope), replay.cautions());
         Ok(())
     }
+}
+
+/// Of the stretches between suspensions, the one with the steps, or else the longest.
+fn judged_stretch(catalog: &Catalog, window: Window, steps: Option<&Steps>) -> Window {
+    let has_steps = |from, to| steps.is_some_and(|steps| (from..to).contains(&steps.on_host.from));
+    let best =
+        catalog.recorded(window.from, window.to).max_by_key(|&(from, to)| (has_steps(from, to), to - from));
+    best.map_or(window, |(from, to)| Window { from, to })
 }
 
 /// The figures of the start-up, its findings, and how much of it is imports, loading and compiling.

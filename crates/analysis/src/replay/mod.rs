@@ -279,7 +279,10 @@ impl<'a> Replay<'a> {
                 "the recording is incomplete, so this is of the part that it has".into(),
             ),
             (
-                recording.losses().values().any(|&count| count > 0),
+                recording
+                    .losses()
+                    .iter()
+                    .any(|(cause, &count)| count > 0 && !cause.starts_with(taut_recording::LOST_SAMPLES)),
                 "events were lost, so some dependencies may be missing".into(),
             ),
             (

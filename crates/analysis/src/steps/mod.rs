@@ -68,6 +68,9 @@ pub struct Steps {
     pub slow: Option<SlowSteps>,
     #[serde(skip)]
     pub(crate) window: Window,
+    /// When the host made those steps. It may run far ahead of a GPU.
+    #[serde(skip)]
+    pub(crate) on_host: Window,
     /// How many steps lie in that window.
     #[serde(skip)]
     pub(crate) steady_count: u64,
@@ -150,6 +153,7 @@ impl Steps {
             counted_by,
             slow,
             window,
+            on_host: window,
             steady_count: count,
             third_start,
             slow_stretches,
@@ -164,6 +168,7 @@ impl Steps {
             steady_count: self.steady_count + count,
             to_seconds: seconds(window.to),
             window,
+            on_host: Window { to: self.on_host.to.max(last), ..self.on_host },
             ..self
         }
     }

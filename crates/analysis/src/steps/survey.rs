@@ -229,7 +229,7 @@ impl Reader<'_> {
             return Survey { steps: None, server: Some((server, self.window)), has_gpu_work };
         }
         let most_ns = self.cpu_ns.iter().copied().max().unwrap_or(0);
-        let mut all = self.sequences.finish();
+        let mut all = self.sequences.finish(catalog);
         all.retain(|(owner, steps)| {
             steps.counted_by < Source::Waits || self.cpu_ns[*owner as usize] >= most_ns / WORKING_SHARE
         });
@@ -242,6 +242,20 @@ fn most_telling(mut all: Vec<(u32, Steps)>) -> Option<Steps> {
     // Waits and samples may recur by chance, and for longer than a short training loop lasts.
     if all.iter().any(|(_, steps)| steps.counted_by == Source::Optimizer) {
         all.retain(|(_, steps)| steps.counted_by < Source::Waits);
+    }
+    // A host that runs ahead has ended its steps long before the GPU has. The same steps are then timed on the GPU.
+    let on_host = all.iter().filter(|(_, steps)| steps.counted_by < Source::Kernels);
+    if let Some((source, count, ns)) =
+        on_host.map(|(_, own)| (own.counted_by, own.count, own.length_ns())).min()
+    {
+        let is_behind = |(_, own): &(u32, Steps)| {
+            own.counted_by == Source::Kernels
+                && own.count.abs_diff(count) <= 1
+                && own.length_ns() > ns + ns / 5
+        };
+        if let Some(place) = all.iter().position(is_behind) {
+            (all[place].1.counted_by, all[place].1.count) = (source, count);
+        }
     }
     let longest_ns = all.iter().map(|(_, steps)| steps.length_ns()).max()?;
     all.retain(|(_, steps)| steps.length_ns() >= longest_ns / 2);

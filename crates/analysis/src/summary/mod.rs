@@ -75,6 +75,10 @@ pub struct Summary {
     pub exit_status: Option<i32>,
     pub exit_signal: Option<i32>,
     pub wall_seconds: f64,
+    /// Less than the wall time if `--overhead` has paused the recording. All totals are of this time.
+    pub recorded_seconds: f64,
+    /// The start and the end of each stretch that was recorded. Empty if there was no such pause.
+    pub recorded_stretches: Vec<[f64; 2]>,
     #[serde(flatten)]
     pub times: Times,
     /// The part of the blocked time in which a pool's thread, a shell or a launcher had nothing to do.
@@ -187,7 +191,9 @@ impl Summary {
         let catalogs = || recording.parts.iter().map(|part| &part.catalog);
         let launch =
             catalogs().filter_map(|catalog| Some(catalog.processes.first()?.start)).min().unwrap_or(0);
-        let wall_ns = window.clip(launch, recording.end()).map_or(0, |(from, to)| to.saturating_sub(from));
+        let (from, to) = window.clip(launch, recording.end()).unwrap_or_default();
+        let wall_ns = to.saturating_sub(from);
+        let (recorded_ns, stretches) = (first.recorded_ns(from, to), first.recorded(from, to));
         let exit = exit_of(recording);
         let losses: Vec<_> = recording
             .losses()
@@ -214,6 +220,11 @@ impl Summary {
             exit_signal: exit
                 .and_then(|exit| if let Exit::Signal(signal) = exit { Some(signal) } else { None }),
             wall_seconds: seconds(wall_ns),
+            recorded_seconds: seconds(recorded_ns),
+            recorded_stretches: stretches
+                .filter(|_| recorded_ns < wall_ns)
+                .map(|(from, to)| [from, to].map(seconds))
+                .collect(),
             times,
             idle_seconds: idle_seconds.min(times.blocked_seconds),
             diagnosis: Diagnosis::default(),
@@ -244,7 +255,7 @@ impl Summary {
             marks,
             coverage: coverage(recording),
             gpu_lines: samples.gpu_lines.finish(),
-            gpus: gpus.finish(wall_ns),
+            gpus: gpus.finish(recorded_ns, first),
             memory: Memory::default(),
             metrics: counters.rows,
             causal: curves(&recording.experiments()),

@@ -72,7 +72,7 @@ pub(crate) struct SpanStatistics {
 
 impl SpanStatistics {
     pub fn is_empty(&self) -> bool {
-        self.count == 0 && self.untimed == 0
+        self.count == 0 && self.untimed == 0 && self.gpu_ns == 0
     }
 
     #[inline]

@@ -12,7 +12,7 @@ use serde::Serialize;
 use std::collections::BTreeMap;
 use taut_recording::nesting::{NestedTime, SelfTimes};
 use taut_recording::{
-    Catalog, Category, Link, Mark, RECURSIVE_ATTRIBUTE, ScopeId, Span, StringId, TrackKind,
+    Call, Catalog, Category, Link, Mark, RECURSIVE_ATTRIBUTE, ScopeId, Span, StringId, TrackKind,
 };
 
 /// The categories whose spans can have other spans inside them. GPU work is charged to the spans of these categories
@@ -153,6 +153,13 @@ impl Spans {
     }
 
     pub fn end_part(&mut self, catalog: &Catalog) {
+        // A graph replays the work of operators and layers that may have run before the window.
+        let is_of_model = |call: &&Call| {
+            [Category::Operator, Category::Layer].contains(&call.category) || is_thunk(&catalog[call.name])
+        };
+        let calls =
+            catalog.calls.iter().map(|(call, _)| call).take_while(|_| !self.gpu_ns_by_scope.is_empty());
+        calls.filter(is_of_model).for_each(|call| _ = self.spans.index(call.name, call.category, catalog));
         // A scope holds names and no categories, so each category is tried. Each row comes with whether it is an operator's.
         let rows_of = |name: StringId| {
             let row = |category| {

@@ -22,6 +22,24 @@ const THINNING_BACKLOG_BYTES: usize = 16 << 20;
 /// The agents' rings are left sooner, since their writers can wait and the kernel cannot.
 const MAX_TRACE_BACKLOG_BYTES: usize = 8 << 20;
 
+/// The bytes that wait to be recorded: of observations, and of traces.
+#[derive(Default)]
+pub struct Backlog([AtomicUsize; 2]);
+
+impl Backlog {
+    fn bytes(&self) -> [usize; 2] {
+        self.0.each_ref().map(|bytes| bytes.load(Ordering::Relaxed))
+    }
+
+    fn add(&self, bytes: [usize; 2]) {
+        self.0.iter().zip(bytes).for_each(|(own, bytes)| _ = own.fetch_add(bytes, Ordering::Relaxed));
+    }
+
+    pub fn remove(&self, bytes: [usize; 2]) {
+        self.0.iter().zip(bytes).for_each(|(own, bytes)| _ = own.fetch_sub(bytes, Ordering::Relaxed));
+    }
+}
+
 pub struct Drain<'a> {
     arena: &'a Arena,
     rings: Rings<'a>,
@@ -33,11 +51,13 @@ pub struct Drain<'a> {
     last_late_round: u64,
     /// Samples are completed from the living process, so they must be fresh.
     pub is_urgent: bool,
-    backlog: &'a AtomicUsize,
+    backlog: &'a Backlog,
+    /// Of the latest round that had traces. One such round may wait while another is recorded.
+    trace_bytes: usize,
 }
 
 impl<'a> Drain<'a> {
-    pub fn new(arena: &'a Arena, perf: Option<Perf>, backlog: &'a AtomicUsize) -> Self {
+    pub fn new(arena: &'a Arena, perf: Option<Perf>, backlog: &'a Backlog) -> Self {
         let process_rings = ProcessRingDecoder::default();
         Self {
             arena,
@@ -49,6 +69,7 @@ impl<'a> Drain<'a> {
             last_late_round: 0,
             is_urgent: false,
             backlog,
+            trace_bytes: 0,
         }
     }
 
@@ -66,11 +87,13 @@ impl<'a> Drain<'a> {
 
     pub fn is_backed_up(&self) -> bool {
         let is_in_burst = self.perf.as_ref().and_then(Perf::deadline).is_some();
-        self.backlog.load(Ordering::Relaxed) > MAX_BACKLOG_BYTES && !is_in_burst
+        self.backlog.bytes()[0] > MAX_BACKLOG_BYTES && !is_in_burst
     }
 
     pub fn round(&mut self, is_last: bool) -> Round {
-        let has_skipped_traces = !is_last && self.backlog.load(Ordering::Relaxed) > MAX_TRACE_BACKLOG_BYTES;
+        let [observation_bytes, trace_bytes] = self.backlog.bytes();
+        let most_bytes = MAX_TRACE_BACKLOG_BYTES + self.trace_bytes.min(4 * MAX_TRACE_BACKLOG_BYTES);
+        let has_skipped_traces = !is_last && observation_bytes + trace_bytes > most_bytes;
         let mut round = Round {
             has_skipped_traces,
             losses: self.arena.take_losses().into(),
@@ -80,9 +103,10 @@ impl<'a> Drain<'a> {
         if !has_skipped_traces {
             self.rings.drain(RingKind::Trace, |batch| {
                 round.add_ring_counters(&batch);
-                round.bytes += batch.bytes.len();
+                round.bytes[1] += batch.bytes.len();
                 round.traces.push(batch);
             });
+            self.trace_bytes = round.bytes[1];
         }
         round.watermark = clock::now();
         if round.watermark - self.last_round > LATE_NS {
@@ -90,7 +114,7 @@ impl<'a> Drain<'a> {
         }
         if let Some(perf) = &mut self.perf {
             let longest_ns = if self.is_urgent { MILLISECOND } else { LONGEST_PAUSE_NS };
-            let excess = self.backlog.load(Ordering::Relaxed).saturating_sub(THINNING_BACKLOG_BYTES);
+            let excess = observation_bytes.saturating_sub(THINNING_BACKLOG_BYTES);
             let kept_share =
                 if is_last { 1.0 } else { 1.0 - excess as f64 / (2 * THINNING_BACKLOG_BYTES) as f64 };
             let fullest = perf.drain(&mut round.observations, kept_share);
@@ -106,10 +130,11 @@ impl<'a> Drain<'a> {
             self.process_rings.observe(&mut batch, clock::now(), &mut round.observations);
             round.add_ring_counters(&batch);
         });
+        self.perf.iter_mut().filter(|_| !is_last).for_each(|perf| perf.steer_clock(&mut round.observations));
         // After the kernel's records, so that a ring closes only in a round after its thread's end.
         self.rings.reap(round.watermark);
-        round.bytes += round.observations.iter().map(Observation::bytes).sum::<usize>();
-        self.backlog.fetch_add(round.bytes, Ordering::Relaxed);
+        round.bytes[0] = round.observations.iter().map(Observation::bytes).sum::<usize>();
+        self.backlog.add(round.bytes);
         self.last_round = clock::now();
         round
     }

@@ -1,12 +1,12 @@
 //! Emptying the rings until the program has ended, or the recording's time is up.
 
-use super::drain::Drain;
+use super::drain::{Backlog, Drain};
 use super::standby::{LATE_NS, Standby};
 use crate::launch::Ending;
 use crate::os::clock;
 use crate::sources::agent::Arena;
 use crate::sources::perf::Perf;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Mutex, OnceLock};
 use taut_ingest::input::{Observation, Round};
@@ -26,14 +26,14 @@ pub struct DrainLoop<'a> {
 
 impl DrainLoop<'_> {
     pub fn follow(&self, perf: Option<Perf>, mut take: impl FnMut(Round)) -> (Ending, Option<Perf>) {
-        let (backlog, (rounds, queue)) = (AtomicUsize::new(0), channel());
+        let (backlog, (rounds, queue)) = (Backlog::default(), channel());
         std::thread::scope(|scope| {
             let drain = || self.drain_until_end(Drain::new(self.arena, perf, &backlog), rounds);
             let drain = std::thread::Builder::new().name("taut-drain".into()).spawn_scoped(scope, drain);
             for round in queue {
                 let bytes = round.bytes;
                 take(round);
-                backlog.fetch_sub(bytes, Ordering::Relaxed);
+                backlog.remove(bytes);
             }
             drain.expect("a thread can be started").join().expect("the draining thread does not panic")
         })

@@ -1,5 +1,6 @@
 //! Turns rounds into the recording, and sees to it that the file is never far behind the program.
 
+use super::decoders::Decoders;
 use super::trimmer::Trimmer;
 use crate::launch::Ending;
 use crate::os::{clock, is_alive};
@@ -37,6 +38,7 @@ pub struct Recorder {
     proc_poller: ProcPoller,
     pollers: Pollers,
     trimmer: Trimmer,
+    decoders: Decoders,
     last_checkpoint: u64,
     totals_due: u64,
 }
@@ -63,6 +65,7 @@ impl Recorder {
             proc_poller,
             pollers,
             trimmer,
+            decoders: Decoders::default(),
             last_checkpoint,
             totals_due: 0,
         }
@@ -77,6 +80,7 @@ impl Recorder {
         self.ingest.begin_round(&mut round, now, encoder);
         self.lines.exchange(std::mem::take(&mut self.ingest.tracker.stacks.line_requests), &encoder.interner);
         self.proc_poller.poll(&mut self.ingest.tracker, encoder);
+        self.ingest.decode_floods(&mut round, |jobs| self.decoders.run(jobs), encoder);
         for batch in &round.traces {
             self.ingest.decode(batch, &mut self.writer.events);
             if let Some(patches) = &self.patches {

@@ -91,6 +91,9 @@ fn check_window(window: &Window, options: &Options, rank: Option<&Rank>) -> Resu
     };
     Err(Error::Usage(if window.kept_ns.is_some() && options.tracing.is_summary_only {
         "--keep-last keeps events, and --summary-only none. Leave one of the two out".into()
+    } else if window.overhead_percent.is_some() && options.tracing.is_summary_only {
+        "--overhead records stretches of events, and --summary-only keeps none. Leave one of the two out"
+            .into()
     } else if window.needs_program() && !options.pids.is_empty() {
         "--start-paused and --only-in need a launch under Taut. With --pid, use --delay and --duration".into()
     } else if let Some(rank) = rank.filter(lacks_all) {

@@ -9,13 +9,14 @@ use crate::error::Error;
 use crate::launch;
 use crate::launch::{Ending, Keyboard, ProcessTree};
 use crate::os::clock;
-use crate::pipeline::{DrainLoop, PatchLink, Recorder, Trimmer};
+use crate::pipeline::{Budget, DrainLoop, PatchLink, Recorder, Trimmer, Turn};
 use crate::registry::POLLERS;
 use crate::sources::agent::{AgentLink, Arena};
 use crate::sources::debug_info::SourceLines;
 use crate::sources::patch_server::PatchMailbox;
 use crate::sources::proc::{HostProcesses, observe_attached};
 use crate::sources::{ModuleCache, Pollers, patch_server, span_measures};
+use rustix::time::ClockId;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -25,7 +26,9 @@ use std::sync::{Arc, OnceLock};
 use taut_ingest::input::{Observation, Observed, Round};
 use taut_ingest::{Ingest, Settings};
 use taut_recording::{Destination, Exit, MetricId, Writer};
+use taut_wire::Features;
 use taut_wire::causal::SAMPLE_PERIOD_NS;
+use taut_wire::control::Request;
 
 /// The program, once it has been started or attached to.
 #[derive(Clone, Copy)]
@@ -42,6 +45,7 @@ struct RunRecorder<'a> {
     mailbox: Option<Arc<PatchMailbox>>,
     agent_link: Option<AgentLink<'a>>,
     runner: Option<ExperimentRunner<'a>>,
+    budget: Option<Budget>,
 }
 
 impl Session<'_, '_> {
@@ -69,6 +73,7 @@ impl Session<'_, '_> {
             if self.causal.is_some() { SAMPLE_PERIOD_NS } else { sources.period_ns.unwrap_or(0) };
         let arena = Arena::create(&sources.config, timer_period_ns, &sources.events, &self.window.regions)?;
         arena.allow_fallback_timers(&self.options.config);
+        arena.control().features.add(Features::BUDGET.only_if(self.window.overhead_percent.is_some()));
         Ok(arena)
     }
 
@@ -105,7 +110,9 @@ impl Session<'_, '_> {
         let (lines, trimmer) =
             (SourceLines::new(config, self.rank.as_ref()), Trimmer::new(&self.window, start.monotonic));
         let recorder = Recorder::new(writer, ingest, lines, patches, pollers, trimmer);
-        Ok((part, RunRecorder { recorder, sources, event_metrics, mailbox, agent_link: None, runner: None }))
+        let budget = self.window.overhead_percent.map(|percent| Budget::new(percent, start.realtime));
+        let (agent_link, runner) = (None, None);
+        Ok((part, RunRecorder { recorder, sources, event_metrics, mailbox, agent_link, runner, budget }))
     }
 
     fn launch<'a>(&self, run: &mut RunRecorder<'a>, arena: &'a Arena) -> Result<Program, Error> {
@@ -210,6 +217,7 @@ impl RunRecorder<'_> {
                 self.recorder.writer.interner.warn(warning);
             }
             self.take(round);
+            self.keep_to_budget(drain_loop.arena);
             let mut processes = self.recorder.ingest.tracker.tasks.processes.values();
             let reads_python_late = is_attached && processes.any(|process| process.space.python.is_some());
             drain_loop.is_urgent.store(reads_python_late, Ordering::Relaxed);
@@ -221,6 +229,18 @@ impl RunRecorder<'_> {
         }
         self.recorder.close(&ending);
         ending
+    }
+
+    fn keep_to_budget(&mut self, arena: &Arena) {
+        let (Some(budget), ingest) = (&mut self.budget, &mut self.recorder.ingest) else { return };
+        let (now, take_cost_ns) =
+            (clock::read(ClockId::Realtime), || ingest.spans.take_suspendable_cost_ns());
+        let Some(turn) = budget.step(now, || arena.is_acknowledged(), take_cost_ns) else { return };
+        if turn != Turn::Resume {
+            let what = Observed::Suspension { begins: turn == Turn::Suspend };
+            ingest.tracker.observe([Observation { time: clock::now(), pid: 0, tid: 0, what }]);
+        }
+        arena.request(if turn == Turn::Suspend { Request::Suspend } else { Request::Record });
     }
 
     fn take(&mut self, round: Round) {

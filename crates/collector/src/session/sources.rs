@@ -31,6 +31,8 @@ pub struct Sources {
 
 /// Enough to find the candidates of experiments. The agent's own checks, at 1 kHz, come on top.
 const CAUSAL_HZ: u32 = 250;
+/// In a virtual machine a sample can cost 100 us. At this rate, sampling then takes a third of a budget of overhead.
+const HZ_PER_PERCENT: f64 = 33.0;
 
 /// A little longer than asked. A round period falls into step with work that is paced by a clock, and then
 /// samples the same part of it every time.
@@ -50,6 +52,7 @@ fn leave_out_unsupported(
         is_attached,
         is_causal,
         is_summary_only: tracing.is_summary_only,
+        has_budget: !is_causal && config.is_set(&window::OVERHEAD),
         traces_native_functions: tracing.selection.wants_native(),
         traces_python_functions: !tracing.selection.python_functions.is_empty(),
     };
@@ -131,8 +134,13 @@ impl Sources {
         if config.is_on(&span_measures::SPAN_EVENTS) && events.is_empty() {
             warnings.push("span-counters has nothing to count. Name events with --cpu-events".into());
         }
-        let is_sparse = is_causal && !config.is_set(&sampling::FREQUENCY);
-        let frequency = if is_sparse { CAUSAL_HZ } else { config.number(&sampling::FREQUENCY) as u32 };
+        let frequency = match (config.number(&sampling::FREQUENCY) as u32, window::overhead_percent(&config))
+        {
+            (asked, _) if config.is_set(&sampling::FREQUENCY) => asked,
+            _ if is_causal => CAUSAL_HZ,
+            (usual, Ok(Some(percent))) => usual.min((percent * HZ_PER_PERCENT) as u32),
+            (usual, _) => usual,
+        };
         let period_ns = config.is_on(&sampling::SAMPLING).then_some(period_ns(frequency));
         let mut sources = Self { config, perf: None, period_ns, events, agent, warnings, host_leadership };
         sources.choose_sampler(options.trigger.is_some(), is_causal, rank, tree);
@@ -149,11 +157,16 @@ impl Sources {
         let config = &mut self.config;
         let wants_perf = config.is_on(&perf::COMPONENT) && !config.is_asked_for(&timers::COMPONENT);
         let local_ranks = rank.map_or(0, |rank| rank.local_size.unwrap_or(rank.size));
+        let is_usual_rate = !config.is_set(&sampling::FREQUENCY)
+            && !config.is_set(&window::OVERHEAD)
+            && config.number(&python::FULL_RATE) == 0;
         let open = |clock_period_ns| {
             // Bursts would disturb experiments, and in an attached run take descriptors for every thread.
             let has_bursts = !is_causal && tree.is_none();
-            let mut perf =
-                Perf::open(config, &Plan { clock_period_ns, events: &self.events, has_bursts, local_ranks })?;
+            let has_slow_clock = has_bursts && is_usual_rate;
+            let plan =
+                Plan { clock_period_ns, events: &self.events, has_bursts, has_slow_clock, local_ranks };
+            let mut perf = Perf::open(config, &plan)?;
             tree.map_or(Ok(()), |tree| perf.attach(tree)).map(|()| perf)
         };
         // A trigger that this machine lacks leaves the clock in place.

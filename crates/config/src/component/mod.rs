@@ -45,6 +45,7 @@ pub struct RunMode<'a> {
     pub is_attached: bool,
     pub is_causal: bool,
     pub is_summary_only: bool,
+    pub has_budget: bool,
     pub traces_native_functions: bool,
     pub traces_python_functions: bool,
 }
@@ -52,6 +53,11 @@ impl RunMode<'_> {
     /// For a component whose events have no totals.
     pub fn needs_events(&self) -> Option<&'static str> {
         self.is_summary_only.then_some("--summary-only keeps none of its events")
+    }
+
+    /// For a component that cannot be suspended, or whose totals would be wrong with gaps.
+    pub fn needs_whole_run(&self) -> Option<&'static str> {
+        self.has_budget.then_some("--overhead records only parts of a run")
     }
 
     pub fn needs_plain_run(&self) -> Option<&'static str> {

@@ -86,6 +86,10 @@ pub enum Observed {
         latest_end: u64,
     },
     BurstEnd,
+    /// From now on the clock has this period.
+    ClockChange {
+        period_ns: u64,
+    },
     /// What `/proc` says of a thread that has no switch records.
     Polled {
         totals: SchedStat,
@@ -128,6 +132,10 @@ pub enum Observed {
     /// The chosen window of time begins or ends.
     WindowEdge {
         closes: bool,
+    },
+    /// A pause for the budget of overhead begins or ends.
+    Suspension {
+        begins: bool,
     },
     Freed(Freed),
 }

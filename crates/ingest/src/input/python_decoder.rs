@@ -3,7 +3,7 @@
 use super::python_code::{PythonCode, PythonStep};
 use std::sync::Arc;
 use taut_wire::python::{CODE_SLOTS, MAX_FRAMES};
-use taut_wire::record::{Message, Tag, Word};
+use taut_wire::record::{KEPT_FRAMES_SHIFT, Message, Tag, Word};
 
 #[derive(Default)]
 pub struct PythonDecoder {
@@ -47,7 +47,8 @@ impl PythonDecoder {
             }
             Tag::PythonEntry => self.steps.push(PythonStep::Entry { address: word.value() }),
             Tag::PythonStack => {
-                self.steps.drain(..self.steps.len().checked_sub(word.value() as usize)?);
+                self.steps
+                    .drain(..self.steps.len().checked_sub(word.value() as usize % (1 << KEPT_FRAMES_SHIFT))?);
                 self.is_whole = true;
             }
             _ => return None,

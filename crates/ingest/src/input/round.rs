@@ -23,8 +23,8 @@ pub struct Round {
     pub corrupt_pids: Vec<u32>,
     /// How far the boot clock is ahead of the monotonic one.
     pub suspended_ns: u64,
-    /// Roughly the memory that the round takes.
-    pub bytes: usize,
+    /// Roughly the memory that the observations take, and the traces.
+    pub bytes: [usize; 2],
 }
 
 impl Round {

@@ -27,12 +27,25 @@ const PERIOD_NS: [u64; 2] = [10 * MILLISECOND, 250 * MILLISECOND];
 /// Past this many, an image's sites are forgotten, and defined again if they recur.
 const MAX_SITES: usize = 400_000;
 
+/// What a thread's spans say of an allocation.
+#[derive(Clone, Copy, Default)]
+pub struct Origin {
+    /// Of the forward operator, in a backward pass.
+    pub stack: Option<StackId>,
+    pub layer: Option<StringId>,
+}
+
 pub enum MemoryChange {
     Allocated {
         block: record::Block,
         stack: Option<StackId>,
         /// PyTorch's caching allocator asked for it.
         is_for_tensors: bool,
+    },
+    /// The block of GPU memory that comes next at this address is for a model.
+    Requested {
+        address: u64,
+        origin: Origin,
     },
     Freed(Freed),
     Tensor {
@@ -58,6 +71,8 @@ struct Image {
     tensors: Blocks,
     mappings: Ranges,
     on_devices: Ranges,
+    /// By address.
+    requests: FxHashMap<u64, Origin>,
     /// By GPU: the bytes in tensors, and those that PyTorch's allocator has cached.
     allocators: FxHashMap<u32, [u64; 2]>,
     has_tensors: bool,
@@ -199,7 +214,7 @@ impl MemoryTracker {
             | MemoryChange::Tensor { tensor: TorchTensor { is_at_exit, .. }, .. } => is_at_exit != 0,
             MemoryChange::ImageEnd if !self.images.contains_key(&process) => return,
             MemoryChange::ImageEnd => true,
-            MemoryChange::Allocated { .. } => false,
+            MemoryChange::Allocated { .. } | MemoryChange::Requested { .. } => false,
         };
         let (image, pools) = (self.images.entry(process).or_default(), &mut self.pools);
         if is_end && !std::mem::replace(&mut image.has_written_end, true) {
@@ -212,7 +227,11 @@ impl MemoryTracker {
         let mut own = InImage { image, pools, process, time, encoder };
         match change {
             MemoryChange::Allocated { is_for_tensors: true, block, .. }
-                if block.kind == allocation::DEVICE && own.image.has_tensors => {}
+                if block.kind == allocation::DEVICE && own.image.has_tensors =>
+            {
+                own.image.requests.remove(&block.address);
+            }
+            MemoryChange::Requested { address, origin } => _ = own.image.requests.insert(address, origin),
             MemoryChange::Allocated { block, stack, .. } => own.allocate(block, stack),
             MemoryChange::Freed(freed) => own.free(freed),
             MemoryChange::Tensor { tensor, stack, layer } => own.tensor(tensor, stack, layer),
@@ -261,7 +280,9 @@ impl InImage<'_> {
             }
             _ => MemoryKind::Heap,
         };
-        let site = (weight > 0).then(|| self.site(kind, stack, None));
+        let origin = (new.kind == allocation::DEVICE).then(|| self.image.requests.remove(&address));
+        let origin = origin.flatten().unwrap_or_default();
+        let site = (weight > 0).then(|| self.site(kind, origin.stack.or(stack), origin.layer));
         if address == 0 {
             return site.into_iter().for_each(|site| self.pools.fail(site, bytes, time));
         }

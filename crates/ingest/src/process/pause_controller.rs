@@ -1,7 +1,7 @@
 //! Decides which processes are recorded at each moment.
 //!
-//! Four things can pause a process: the chosen window of time, the chosen regions, the chosen ranks, and the program's
-//! own calls to pause and resume.
+//! Five things can pause a process: the chosen window of time, the chosen regions, the chosen ranks, the budget of
+//! overhead, and the program's own calls to pause and resume.
 
 use super::pause_intervals::PauseIntervals;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -15,6 +15,9 @@ use taut_wire::record::pause_request;
 pub enum PauseCause {
     WindowEdge {
         closes: bool,
+    },
+    Suspension {
+        begins: bool,
     },
     /// `kind` is one of [`pause_request`].
     Request {
@@ -50,6 +53,7 @@ pub struct PauseController {
     window: Window,
     /// Before the delay is over, or after the duration.
     is_outside_window: bool,
+    is_suspended: bool,
     /// Ids rise with time, so parents come before their children.
     living: BTreeMap<ProcessId, ProcessState>,
     /// How many chosen regions each process has open. Never 0.
@@ -111,6 +115,10 @@ impl PauseController {
             PauseCause::WindowEdge { closes } => {
                 std::mem::replace(&mut self.is_outside_window, closes) != closes
             }
+            PauseCause::Suspension { begins } => {
+                interner.note(Definition::Suspension { time, begins });
+                std::mem::replace(&mut self.is_suspended, begins) != begins
+            }
             PauseCause::Request { process, kind } => self.take_request(process, kind),
             PauseCause::Rank { process, rank } => self.take_rank(process, rank, interner),
             PauseCause::Exec(process) => self.leave_all_regions(process),
@@ -127,7 +135,11 @@ impl PauseController {
         // A shell or a launcher never resumes, and a replay needs to see what it waits for.
         let is_paused =
             state.has_asked_to_pause.unwrap_or(self.window.starts_paused && self.resumed.is_empty());
-        self.is_outside_window || is_outside_regions || is_paused || state.is_unchosen_rank
+        self.is_outside_window
+            || self.is_suspended
+            || is_outside_regions
+            || is_paused
+            || state.is_unchosen_rank
     }
 
     /// This and the next two return whether any process may have to be paused or resumed.
@@ -184,7 +196,7 @@ impl PauseController {
             Vec::from_iter(living.filter(|&(process, _, is_paused)| is_paused != self.of(process).goes_on()));
         for &(process, state, is_paused) in &changed {
             if is_paused {
-                self.has_gaps |= !self.is_outside_window && !state.is_unchosen_rank;
+                self.has_gaps |= !self.is_outside_window && !self.is_suspended && !state.is_unchosen_rank;
                 self.begin_pause(process, ticks);
             } else {
                 self.opened = self.opened.or(self.window.starts_closed().then_some(time));

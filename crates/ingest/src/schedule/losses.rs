@@ -4,12 +4,14 @@ use super::Scheduler;
 use crate::input::PerfRing;
 use crate::process::Tasks;
 use std::ops::Range;
-use taut_recording::EventEncoder;
+use taut_recording::{EventEncoder, LOST_SAMPLES};
 
 impl Scheduler {
     pub fn note_loss(&self, count: u64, ring_kind: PerfRing, encoder: &mut EventEncoder) {
         let cause = match ring_kind {
-            PerfRing::Samples => "samples that the kernel dropped (raise `ulimit -l`, or lower --freq)",
+            PerfRing::Samples => {
+                &format!("{LOST_SAMPLES} the kernel dropped (raise `ulimit -l`, or lower --freq)")
+            }
             PerfRing::Lifecycle => {
                 "context switches and records of processes that the kernel dropped (raise `ulimit -l`)"
             }
@@ -52,6 +54,15 @@ impl Scheduler {
         }
     }
 
+    /// What had run of the old clock's timers brings no sample.
+    pub fn change_clock(&mut self, tasks: &mut Tasks, period_ns: u64, time: u64, encoder: &mut EventEncoder) {
+        for times in tasks.threads.values_mut().map(|thread| &mut thread.times) {
+            times.count_until(times.known_until(time), &mut self.accounting, encoder);
+            times.cpu_time.miss(u64::MAX);
+        }
+        self.accounting.period_ns = Some(period_ns);
+    }
+
     pub fn skip_sample(&mut self, tasks: &mut Tasks, tid: u32, time: u64, encoder: &mut EventEncoder) {
         self.skipped_samples += 1;
         if let Some(times) = tasks.threads.get_mut(&tid).map(|thread| &mut thread.times) {
@@ -62,7 +73,7 @@ impl Scheduler {
 
     pub(super) fn note_skipped_samples(&mut self, encoder: &mut EventEncoder) {
         encoder.interner.lose(
-            "samples that Taut had too little CPU time for (the others weigh for them)",
+            &format!("{LOST_SAMPLES} Taut had too little CPU time for (the others weigh for them)"),
             std::mem::take(&mut self.skipped_samples),
         );
     }

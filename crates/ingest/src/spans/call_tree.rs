@@ -28,6 +28,7 @@ pub struct Label {
     pub category: Category,
 }
 
+#[derive(Clone)]
 pub struct CallSums {
     pub count: u64,
     total: Ticks,
@@ -65,7 +66,7 @@ fn key(caller: NodeId, label: Label, flags: u64) -> u64 {
 }
 
 impl CallSums {
-    const NONE: Self = Self {
+    pub const NONE: Self = Self {
         count: 0,
         total: Ticks::ZERO,
         children: Ticks::ZERO,
@@ -89,6 +90,17 @@ impl CallSums {
         (self.first_start, self.last_end) = (self.first_start.min(start), self.last_end.max(end));
         self.squares = self.squares.wrapping_add(u128::from(length.raw()).pow(2));
         length
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.count += other.count;
+        self.total += other.total;
+        self.children += other.children;
+        (self.min, self.max) = (self.min.min(other.min), self.max.max(other.max));
+        (self.first_start, self.last_end) =
+            (self.first_start.min(other.first_start), self.last_end.max(other.last_end));
+        self.squares = self.squares.wrapping_add(other.squares);
+        self.untimed += other.untimed;
     }
 
     /// There is at least one span.
@@ -159,6 +171,23 @@ impl CallTree {
     #[inline(always)]
     pub fn sums(&mut self, node: NodeId) -> &mut CallSums {
         &mut self.sums[node.0 as usize]
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.sums.len()
+    }
+
+    /// `others` are by node.
+    pub fn add_sums(&mut self, others: &[CallSums]) {
+        self.sums.iter_mut().zip(others).for_each(|(own, other)| own.merge(other));
+    }
+
+    /// Each node's category, and how many spans it has had.
+    pub fn counts(&self) -> impl Iterator<Item = (Category, u64)> {
+        self.descriptions
+            .iter()
+            .zip(&self.sums)
+            .filter_map(|(own, sums)| Some((own.label?.category, sums.count)))
     }
 
     pub fn is_recursive(&self, node: NodeId) -> bool {

@@ -12,7 +12,7 @@ use crate::process::{PauseIntervals, RingOwner, Tasks};
 use crate::settings::Settings;
 use crate::stacks::PythonLocations;
 use crate::time::TscCalibration;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use taut_recording::{BYTES_ATTRIBUTE, EventEncoder, MEASURE_PREFIX, StringId};
 use taut_wire::Ticks;
 use taut_wire::record::measure;
@@ -25,6 +25,8 @@ pub struct Image {
     pub transfers: Transfers,
     pub barriers: BarrierJoin,
     pub origins: Origins,
+    /// The part of the cost of its spans that the budget of overhead has been told of.
+    pub taken_cost_ns: u64,
 }
 
 impl Image {
@@ -37,6 +39,7 @@ impl Image {
             transfers: Transfers::new(process),
             barriers: BarrierJoin::default(),
             origins: Origins::default(),
+            taken_cost_ns: 0,
         }
     }
 
@@ -99,6 +102,8 @@ pub struct Tables {
     pub measures: SpanMeasures,
     pub names: AttributeNames,
     pub torch: TorchTables,
+    /// The names of XLA's ranges around the pieces of a compiled program.
+    pub thunks: FxHashSet<StringId>,
     /// How many processes have given each warning.
     pub agent_warnings: FxHashMap<Vec<u8>, u32>,
     /// How many have been defined.
@@ -114,6 +119,7 @@ impl Tables {
             measures: SpanMeasures(measures.collect()),
             names: AttributeNames::new(encoder),
             torch: TorchTables::default(),
+            thunks: FxHashSet::default(),
             agent_warnings: FxHashMap::default(),
             socket_ends: 0,
         }
@@ -135,6 +141,11 @@ pub struct Context<'a> {
 impl Context<'_> {
     pub fn pauses(&self) -> &PauseIntervals {
         self.tasks.pauses.of(self.owner.identity.process)
+    }
+
+    /// A function that is shorter on average is throttled.
+    pub fn small_ticks(&self) -> Ticks {
+        self.tables.functions.small_ns.map_or(Ticks::ZERO, |ns| self.calibration.length_in_ticks(ns))
     }
 
     /// The name of a span that runs the code at `address`: `what`, and the function there.

@@ -1,6 +1,7 @@
 //! Decoding all trace rings, each for the thread that owns it at the time.
 
 use super::context::{Context, Image, Tables};
+use super::floods::{JobResult, LEAST_BATCH_BYTES, LEAST_ROUND_BYTES, SpanJob};
 use super::thread_decoder::{Stop, ThreadDecoder};
 use crate::input::{PatchPlan, RingBatch};
 use crate::joins::messages::{LongCall, QUIET_NS};
@@ -16,6 +17,15 @@ use taut_recording::{
 };
 use taut_wire::Ticks;
 use taut_wire::record::{self, Message, Record, Records};
+
+/// Generously, what recording one span costs a program that does little else, where the agents can suspend it.
+fn suspendable_cost_ns(category: Category) -> u64 {
+    match category {
+        Category::GpuApi => 8000,
+        Category::Operator | Category::Layer => 1000,
+        _ => 0,
+    }
+}
 
 /// A ring passes to another thread when its first one ends, and keeps the names that it has defined.
 #[derive(Default)]
@@ -158,6 +168,50 @@ impl SpanDecoder {
     /// How many different warnings the agents have sent.
     pub fn agent_warning_count(&self) -> usize {
         self.shared.tables.agent_warnings.len()
+    }
+
+    /// About what the spans that agents can suspend have cost the costliest process since the last call.
+    pub fn take_suspendable_cost_ns(&mut self) -> u64 {
+        let take = |image: &mut Image| {
+            let ns =
+                image.call_tree.counts().map(|(category, count)| count * suspendable_cost_ns(category)).sum();
+            ns - std::mem::replace(&mut image.taken_cost_ns, ns)
+        };
+        self.shared.images.values_mut().map(take).max().unwrap_or(0)
+    }
+
+    /// Has `run` decode the start of each large batch, and leaves the rest in the batches.
+    pub(crate) fn decode_floods(
+        &mut self,
+        batches: &mut [RingBatch],
+        run: impl FnOnce(&mut [SpanJob]),
+        tracker: &mut ProcessTracker,
+        encoder: &mut EventEncoder,
+    ) {
+        let large = batches.iter_mut().filter(|batch| batch.bytes.len() >= LEAST_BATCH_BYTES);
+        let mut large = FxHashMap::from_iter(large.map(|batch| (batch.slot, batch)));
+        let bytes: usize = large.values().map(|batch| batch.bytes.len()).sum();
+        if large.len() < 2 || bytes < LEAST_ROUND_BYTES || self.shared.tables.functions.has_coverage() {
+            return;
+        }
+        let jobs = self.rings.iter_mut().filter_map(|(slot, ring)| {
+            let (batch, owner) = (large.remove(slot)?, ring.owner.filter(|_| ring.held.is_empty())?);
+            let context = self.shared.context(owner, tracker, encoder);
+            let nodes = context.image.call_tree.node_count();
+            // A job has sums for each node, which a few spans do not pay for.
+            (ring.decoder.is_plain(context.pauses()) && nodes <= batch.bytes.len() / 32).then_some(())?;
+            let ((cache, open), result) = (ring.decoder.fast_path_state(), JobResult::new(context.encoder));
+            let (near, small_ticks, track) = (batch.ticks, context.small_ticks(), owner.track);
+            Some((
+                owner,
+                SpanJob { cache, open, bytes: &mut batch.bytes, near, small_ticks, track, nodes, result },
+            ))
+        });
+        let (owners, mut jobs): (Vec<_>, Vec<_>) = jobs.unzip();
+        run(&mut jobs);
+        for (owner, job) in owners.into_iter().zip(jobs) {
+            job.result.apply(&mut self.shared.context(owner, tracker, encoder));
+        }
     }
 
     /// Returns false if the batch held bytes that no agent wrote.

@@ -3,13 +3,13 @@
 //! It must take a call in less time than the program makes one, so it only recognises what the careful path
 //! has done before, and leaves all else to that.
 
-use super::call_tree::{CallTree, Label, NodeId};
+use super::call_tree::{CallSums, CallTree, Label, NodeId};
 use super::context::AttributeNames;
 use super::function_table::FunctionTable;
 use super::open_spans::{OpenSpan, OpenSpans, SpanKind, add_child};
 use super::wrapped_calls::describe;
 use crate::joins::messages::Transfers;
-use taut_recording::{Category, SpanRun, StringId, TrackId, TransferCall};
+use taut_recording::{Category, EventEncoder, SpanRun, StringId, TrackId, TransferCall};
 use taut_wire::Ticks;
 use taut_wire::record::{Tag, Transfer, Word, family::WRAPPED, split_message};
 
@@ -63,33 +63,62 @@ impl SpanSink for () {
     fn put_with(&mut self, _: Label, _: u32, _: (Ticks, Ticks), _: &[(StringId, u64)]) {}
 }
 
-pub struct FastPath<'a> {
+/// Where the fast path adds up its spans.
+pub trait Tally {
+    fn sums(&mut self, node: NodeId) -> &mut CallSums;
+    /// Counts a call, if coverage is what the function is traced for.
+    fn cover(&mut self, id: usize) -> bool;
+    fn throttle(&mut self, name: StringId);
+    /// For a call that sends, receives or completes one thing and has no other inside it, as most do. Returns the call's
+    /// end and the words after it, if `words` are all that is left of such a call.
+    fn take_message<'w>(
+        &mut self,
+        call: &OpenSpan,
+        words: &'w [[u8; 8]],
+        near: Ticks,
+        sink: &mut impl SpanSink,
+    ) -> Option<(Ticks, &'w [[u8; 8]])>;
+}
+
+pub struct FastPath<'a, T> {
     pub open: &'a mut OpenSpans,
-    pub call_tree: &'a mut CallTree,
-    pub functions: &'a mut FunctionTable,
+    pub tally: &'a mut T,
     /// A time just after those of the words.
     pub near: Ticks,
     /// A function that is shorter on average is throttled.
     pub small_ticks: Ticks,
-    pub messages: Messages<'a>,
 }
 
-/// What a call needs that sends, receives or completes one thing and has no other inside it, as most do.
-pub struct Messages<'a> {
+/// The tally of the thread that holds what all rings share.
+pub struct SharedTally<'a> {
+    pub call_tree: &'a mut CallTree,
+    pub functions: &'a mut FunctionTable,
     pub transfers: &'a mut Transfers,
     pub names: &'a AttributeNames,
     pub track: TrackId,
 }
 
-impl Messages<'_> {
-    /// Returns the call's end and the words after it, if `words` are all that is left of such a call.
+impl Tally for SharedTally<'_> {
+    #[inline(always)]
+    fn sums(&mut self, node: NodeId) -> &mut CallSums {
+        self.call_tree.sums(node)
+    }
+
+    #[inline(always)]
+    fn cover(&mut self, id: usize) -> bool {
+        self.functions.cover(id)
+    }
+
+    fn throttle(&mut self, name: StringId) {
+        self.functions.throttle(name);
+    }
+
     #[inline(never)]
-    fn take<'w>(
+    fn take_message<'w>(
         &mut self,
         call: &OpenSpan,
         words: &'w [[u8; 8]],
         near: Ticks,
-        call_tree: &mut CallTree,
         sink: &mut impl SpanSink,
     ) -> Option<(Ticks, &'w [[u8; 8]])> {
         let (transfer, [end, rest @ ..]) = split_message::<Transfer>(words)? else { return None };
@@ -99,7 +128,7 @@ impl Messages<'_> {
         if let Some(&(name, bytes)) =
             attributes[..count].first().filter(|(name, _)| *name == self.names.bytes)
         {
-            call_tree.add_attribute(call.data.node, name, bytes);
+            self.call_tree.add_attribute(call.data.node, name, bytes);
         }
         match count {
             0 => sink.put(label, call.depth(), start, end),
@@ -137,15 +166,30 @@ impl SpanCache {
     }
 
     /// Returns the words that it did not take.
-    #[inline(never)]
-    pub fn take<'a>(
+    #[inline(always)]
+    pub fn take_into<'a>(
         &self,
         mut words: &'a [[u8; 8]],
-        fast_path: FastPath,
+        fast_path: FastPath<impl Tally>,
+        track: TrackId,
+        encoder: &mut EventEncoder,
+    ) -> &'a [[u8; 8]] {
+        if !encoder.keeps_events() {
+            return self.take(words, fast_path, &mut ());
+        }
+        encoder.span_run(track, |run| words = self.take(words, fast_path, run));
+        words
+    }
+
+    #[inline(never)]
+    fn take<'a>(
+        &self,
+        mut words: &'a [[u8; 8]],
+        fast_path: FastPath<impl Tally>,
         sink: &mut impl SpanSink,
     ) -> &'a [[u8; 8]] {
         let (Some(seen), generation) = (&self.seen, self.generation) else { return words };
-        let FastPath { open, call_tree, functions, near, small_ticks, mut messages } = fast_path;
+        let FastPath { open, tally, near, small_ticks } = fast_path;
         let word_of = |bytes: &[u8; 8]| Word(u64::from_le_bytes(*bytes));
         let mut top = open.top();
         while let [word, rest @ ..] = words {
@@ -156,13 +200,13 @@ impl SpanCache {
             } else {
                 let (place, key) = place(word, top.data.node, generation);
                 let CacheEntry { key: known, node, label, family } = seen[place];
-                if word.is(Tag::Count) && functions.cover(word.id()) {
+                if word.is(Tag::Count) && tally.cover(word.id()) {
                     words = rest;
                     continue;
                 } else if known != key {
                     break;
                 } else if word.is(Tag::Count) {
-                    call_tree.sums(node).untimed += 1;
+                    tally.sums(node).untimed += 1;
                     words = rest;
                     continue;
                 }
@@ -173,9 +217,9 @@ impl SpanCache {
                         (begun, word_of(next).ticks(near), rest)
                     }
                     _ if family == WRAPPED
-                        && let Some((end, rest)) = messages.take(&{ begun }, rest, near, call_tree, sink) =>
+                        && let Some((end, rest)) = tally.take_message(&{ begun }, rest, near, sink) =>
                     {
-                        add_child(&mut top, &begun, end, call_tree.sums(node));
+                        add_child(&mut top, &begun, end, tally.sums(node));
                         words = rest;
                         continue;
                     }
@@ -187,7 +231,7 @@ impl SpanCache {
                 }
             };
             words = rest;
-            let sums = call_tree.sums(ended.data.node);
+            let sums = tally.sums(ended.data.node);
             add_child(&mut top, &ended, end, sums);
             if let Some(label) = ended.data.label {
                 sink.put(label, ended.depth(), ended.start, end);
@@ -195,7 +239,7 @@ impl SpanCache {
                     && sums.mean() < small_ticks
                     && label.category == Category::Function
                 {
-                    functions.throttle(label.name);
+                    tally.throttle(label.name);
                 }
             }
         }

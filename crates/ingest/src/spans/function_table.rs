@@ -119,6 +119,10 @@ impl FunctionTable {
         self.covered.get_mut(id).and_then(Option::as_mut).map(|covered| covered.calls += 1).is_some()
     }
 
+    pub fn has_coverage(&self) -> bool {
+        self.covered.iter().any(Option::is_some)
+    }
+
     pub fn write_coverage(&mut self, encoder: &mut EventEncoder) {
         for covered in self.covered.iter_mut().flatten().filter(|covered| covered.calls != covered.written) {
             covered.written = covered.calls;

@@ -65,8 +65,10 @@ impl Launches {
         let is_in_call = open.top().data.label.is_some_and(|label| label.category == Category::GpuApi);
         let of_model =
             open.labels().filter(|label| [Category::Layer, Category::Operator].contains(&label.category));
+        // The outer range of XLA's is that of the whole graph, which each replay has too.
+        let thunk = open.labels().filter(|label| context.tables.thunks.contains(&label.name)).last();
         let capture = Capture {
-            spans: of_model.map(|label| label.name).collect(),
+            spans: of_model.chain(thunk).map(|label| label.name).collect(),
             launcher: self.launcher.filter(|_| is_in_call),
         };
         context.image.gpu.graphs.add_capture(node.node, capture);

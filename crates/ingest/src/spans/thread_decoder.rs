@@ -1,8 +1,8 @@
 //! Decoding the records that one thread wrote into its trace ring.
 
 use super::call_tree::Label;
-use super::context::{Context, Image};
-use super::fast_path::{FastPath, Messages, SpanCache, THROTTLE_CALLS};
+use super::context::{Context, Image, Tables};
+use super::fast_path::{FastPath, SharedTally, SpanCache, THROTTLE_CALLS};
 use super::function_table::FunctionTable;
 use super::launches::Launches;
 use super::libraries::wakeups;
@@ -10,13 +10,18 @@ use super::open_spans::{Extra, OpenSpan, OpenSpans, SpanKind, to_span};
 use super::pytorch::TorchCalls;
 use super::wrapped_calls::WrappedCalls;
 use crate::input::PythonDecoder;
+use crate::memory::{MemoryChange, Origin};
+use crate::process::PauseIntervals;
 use crate::stacks::CallingStacks;
 use taut_recording::{
     Category, Definition, Detail, Mark, RECURSIVE_ATTRIBUTE, StackId, StringId, TrackId, TransferCall,
+    XLA_THUNK,
 };
 use taut_wire::Ticks;
 use taut_wire::pytorch::Sequence;
-use taut_wire::record::{self, Message, NAME_SLOTS, Record, Records, Tag, Word, family, measure};
+use taut_wire::record::{
+    self, KEPT_FRAMES_SHIFT, Message, NAME_SLOTS, Record, Records, Tag, Word, family, measure,
+};
 
 const MAX_SAME_WARNINGS: u32 = 4;
 
@@ -46,7 +51,7 @@ pub struct ThreadDecoder {
     latest: Ticks,
     /// For the event that follows.
     correlation: Option<Word>,
-    has_same_stack: bool,
+    has_stack: bool,
     measures: Option<[u64; measure::COUNT]>,
 }
 
@@ -60,7 +65,7 @@ impl Default for ThreadDecoder {
             calling_stacks: CallingStacks::default(),
             wrapped: WrappedCalls::default(),
             torch: TorchCalls::default(),
-            has_same_stack: false,
+            has_stack: false,
             last_stack: None,
             open,
             cache,
@@ -132,35 +137,31 @@ impl ThreadDecoder {
         let plain_tags =
             [Tag::Begin, Tag::End, Tag::Enter, Tag::Count, Tag::PythonEnter, Tag::Call, Tag::Torch]
                 .map(|tag| tag as u8);
-        let is_plain = self.measures.is_none()
+        if !bytes.first().is_some_and(|first| plain_tags.contains(&(first & 15)))
+            || !self.is_plain(context.pauses())
+        {
+            return bytes;
+        }
+        let (track, small_ticks) = (context.owner.track, context.small_ticks());
+        let (Image { call_tree, transfers, .. }, Tables { functions, names, .. }) =
+            (&mut *context.image, &mut *context.tables);
+        let tally = &mut SharedTally { call_tree, functions, transfers, names, track };
+        let fast_path = FastPath { open: &mut self.open, tally, near, small_ticks };
+        self.cache.take_into(bytes.as_chunks().0, fast_path, track, context.encoder).as_flattened()
+    }
+
+    /// Whether the next span needs no more than the fast path does.
+    #[inline]
+    pub fn is_plain(&self, pauses: &PauseIntervals) -> bool {
+        self.measures.is_none()
             && self.correlation.is_none()
             && self.wrapped.is_plain()
             && self.torch.is_plain()
-            && bytes.first().is_some_and(|first| plain_tags.contains(&(first & 15)));
-        if !is_plain || context.pauses().any_since(self.latest) {
-            return bytes;
-        }
-        let owner = context.owner;
-        let Image { call_tree, transfers, .. } = &mut *context.image;
-        let fast_path = FastPath {
-            open: &mut self.open,
-            call_tree,
-            messages: Messages { transfers, names: &context.tables.names, track: owner.track },
-            small_ticks: context
-                .tables
-                .functions
-                .small_ns
-                .map_or(Ticks::ZERO, |ns| context.calibration.length_in_ticks(ns)),
-            functions: &mut context.tables.functions,
-            near,
-        };
-        let mut words = bytes.as_chunks().0;
-        if context.encoder.keeps_events() {
-            context.encoder.span_run(owner.track, |run| words = self.cache.take(words, fast_path, run));
-        } else {
-            words = self.cache.take(words, fast_path, &mut ());
-        }
-        words.as_flattened()
+            && !pauses.any_since(self.latest)
+    }
+
+    pub fn fast_path_state(&mut self) -> (&SpanCache, &mut OpenSpans) {
+        (&self.cache, &mut self.open)
     }
 
     /// The family, the label and the time of a word that begins a span.
@@ -223,7 +224,7 @@ impl ThreadDecoder {
                 self.end(word.family(), ticks, context)?
             }
             Tag::Sequence => self.torch.sequence = Some(Sequence::of(word)),
-            Tag::PythonAgain => self.has_same_stack = true,
+            Tag::PythonAgain => self.has_stack = true,
             Tag::Count => self.count(word, context)?,
             Tag::Mark | Tag::Progress => {
                 let category = if tag == Tag::Mark { Category::Region } else { Category::Progress };
@@ -243,7 +244,8 @@ impl ThreadDecoder {
             Tag::Attribute => self.wrapped.attribute(word, context)?,
             Tag::Correlate => self.correlation = Some(word),
             Tag::Abandon => self.abandon(ticks, context),
-            Tag::PythonFrame | Tag::PythonEntry | Tag::PythonStack => self.python.word(tag, word)?,
+            Tag::PythonFrame | Tag::PythonEntry => self.python.word(tag, word)?,
+            Tag::PythonStack => self.end_stack(word, context)?,
         }
         Some(())
     }
@@ -295,35 +297,47 @@ impl ThreadDecoder {
         Some(())
     }
 
-    fn sent_stack(&mut self, context: &mut Context) -> Option<StackId> {
-        if std::mem::take(&mut self.has_same_stack) {
-            return self.last_stack;
-        }
-        let stack = self.calling_stacks.stack(self.python.take_stack(), context.python, context.encoder);
-        stack.inspect(|&stack| self.last_stack = Some(stack))
+    fn end_stack(&mut self, word: Word, context: &mut Context) -> Option<()> {
+        self.python.word(Tag::PythonStack, word)?;
+        let frames = (self.python.take_stack(), (word.value() >> KEPT_FRAMES_SHIFT) as usize);
+        self.last_stack = self.calling_stacks.stack(frames, context.python, context.encoder);
+        self.has_stack = true;
+        Some(())
+    }
+
+    fn sent_stack(&mut self) -> Option<StackId> {
+        self.last_stack.filter(|_| std::mem::take(&mut self.has_stack))
+    }
+
+    fn backward_stack(&self, context: &mut Context) -> Option<StackId> {
+        self.torch.backward_stack().map(|forward| context.python.backward_of(forward, context.encoder))
     }
 
     /// The backward pass goes by the stack of its forward operator, whatever Python runs meanwhile.
     fn launching_stack(&mut self, context: &mut Context) -> Option<StackId> {
-        let own = self.sent_stack(context);
-        self.torch
-            .backward_stack()
-            .map(|forward| context.python.backward_of(forward, context.encoder))
-            .or(own)
+        let own = self.sent_stack();
+        self.backward_stack(context).or(own)
+    }
+
+    fn innermost_layer(&self) -> Option<StringId> {
+        self.open.labels().filter(|label| label.category == Category::Layer).last().map(|label| label.name)
     }
 
     fn note_tensor(&mut self, tensor: record::TorchTensor, context: &mut Context) {
-        let (mut stack, mut layer) = (None, None);
-        if tensor.bytes > 0 {
-            stack = self.launching_stack(context);
-            layer = self
-                .open
-                .labels()
-                .filter(|label| label.category == Category::Layer)
-                .last()
-                .map(|label| label.name);
-        }
+        let (stack, layer) = match tensor.bytes {
+            0 => (None, None),
+            _ => (self.launching_stack(context), self.innermost_layer()),
+        };
         context.memory.add_tensor(context.owner.identity.process, tensor, stack, layer);
+    }
+
+    fn note_request(
+        &mut self,
+        record::GpuRequest { time, address }: record::GpuRequest,
+        context: &mut Context,
+    ) {
+        let origin = Origin { stack: self.backward_stack(context), layer: self.innermost_layer() };
+        context.memory.add(time, context.owner.identity.process, MemoryChange::Requested { address, origin });
     }
 
     fn note_sequence(&mut self, sequence: Sequence, start: Ticks, context: &mut Context) -> Option<()> {
@@ -337,7 +351,7 @@ impl ThreadDecoder {
                 context.encoder,
             );
         }
-        let stack = self.sent_stack(context);
+        let stack = self.sent_stack();
         self.torch.on_forward(
             (sequence, stack),
             &self.open,
@@ -412,7 +426,9 @@ impl ThreadDecoder {
         match message {
             Message::Name(name) => {
                 self.cache.forget();
-                self.names[usize::from(name.slot)] = Some(context.encoder.interner.string_from_bytes(text))
+                let string = context.encoder.interner.string_from_bytes(text);
+                context.tables.thunks.extend(text.starts_with(XLA_THUNK.as_bytes()).then_some(string));
+                self.names[usize::from(name.slot)] = Some(string);
             }
             Message::CallName(_)
             | Message::CallSubject(_)
@@ -424,6 +440,7 @@ impl ThreadDecoder {
             }
             Message::TorchInputs(inputs) => self.torch.set_inputs(inputs, text),
             Message::TorchTensor(tensor) => self.note_tensor(tensor, context),
+            Message::GpuRequest(request) => self.note_request(request, context),
             Message::GpuGraphNode(node) => self.launches.add_graph_node(node, &self.open, context),
             Message::SyncCall(call) => wakeups::decode(call, context),
             Message::Measures(measures) => self.measures = Some(measures.values),

@@ -11,10 +11,10 @@ use taut_recording::{EventEncoder, StackId};
 pub struct CallingStacks(Vec<(Arc<PythonCode>, u32, StackId)>);
 
 impl CallingStacks {
-    /// None if there are no frames.
+    /// `steps` lie inside the `kept` outermost frames of the latest stack. None if there are no frames.
     pub fn stack(
         &mut self,
-        steps: Vec<PythonStep>,
+        (steps, kept): (Vec<PythonStep>, usize),
         locations: &mut PythonLocations,
         encoder: &mut EventEncoder,
     ) -> Option<StackId> {
@@ -22,7 +22,8 @@ impl CallingStacks {
             PythonStep::Frame { code, instruction } => Some((code, instruction)),
             PythonStep::Entry { .. } => None,
         });
-        frames.enumerate().fold(None, |callers, (depth, (code, instruction))| {
+        let outer = self.0.get(..kept)?.last().map(|&(.., stack)| stack);
+        (kept..).zip(frames).fold(outer, |callers, (depth, (code, instruction))| {
             if !self.0.get(depth).is_some_and(|known| Arc::ptr_eq(&known.0, &code) && known.1 == instruction)
             {
                 let location = locations.of(&code, instruction, encoder);

@@ -181,7 +181,8 @@ impl CpuTime {
                 overlap(&stretch, &accounting.burst.0).saturating_sub(unsampled_ns) as i64;
             self.cpus_used |= 1 << (cpu % 128);
             let in_timers_ns = self.life_ns.min(u64::from(self.cpus_used.count_ones()) * period_ns);
-            accounting.in_timers_ns += in_timers_ns - std::mem::replace(&mut self.in_timers_ns, in_timers_ns);
+            accounting.in_timers_ns += in_timers_ns;
+            accounting.in_timers_ns -= std::mem::replace(&mut self.in_timers_ns, in_timers_ns);
         }
         let first_own_sample_ns =
             if self.may_run_python && !self.samples_itself { TIMER_SLACK_NS } else { 0 };

@@ -86,7 +86,8 @@ impl ProcessTracker {
 
     pub(crate) fn finish(&mut self, end: RunEnd, is_alive: impl Fn(u32) -> bool, encoder: &mut EventEncoder) {
         self.pending.retain(|observation| {
-            !matches!(observation.what, Observed::WindowEdge { .. }) || observation.time <= end.time
+            !matches!(observation.what, Observed::WindowEdge { .. } | Observed::Suspension { .. })
+                || observation.time <= end.time
         });
         self.advance(u64::MAX, encoder);
         self.end_all(end.time, is_alive, encoder);
@@ -132,6 +133,10 @@ impl ProcessTracker {
             Observed::WindowEdge { closes } => {
                 self.pause_or_resume(PauseCause::WindowEdge { closes }, time, encoder)
             }
+            Observed::Suspension { begins } => {
+                self.pause_or_resume(PauseCause::Suspension { begins }, time, encoder)
+            }
+            Observed::ClockChange { period_ns } => scheduler.change_clock(tasks, period_ns, time, encoder),
             // The kernel has no ids for a task that has been reaped.
             _ if (pid as i32) <= 0 || (tid as i32) <= 0 => {}
 

@@ -77,16 +77,22 @@ pub struct Header {
     pub contents: Contents,
 }
 
-/// A chunk before it is compressed.
+/// A chunk on its way to the file.
 pub struct Chunk {
     pub kind: ChunkKind,
     pub bytes: Vec<u8>,
     pub contents: Contents,
+    /// Its form in the file, if it has been compressed already.
+    pub stored: Option<Vec<u8>>,
 }
 
 impl Chunk {
+    pub fn new(kind: ChunkKind, bytes: Vec<u8>, contents: Contents) -> Self {
+        Self { kind, bytes, contents, stored: None }
+    }
+
     pub fn definitions(bytes: Vec<u8>) -> Self {
-        Self { kind: ChunkKind::Definitions, bytes, contents: Contents::default() }
+        Self::new(ChunkKind::Definitions, bytes, Contents::default())
     }
 }
 

@@ -18,7 +18,7 @@ impl SnapshotEncoder {
 
     pub fn take_chunk(&mut self) -> Chunk {
         let Self { bytes, contents } = std::mem::take(self);
-        Chunk { kind: ChunkKind::Memory, bytes, contents }
+        Chunk::new(ChunkKind::Memory, bytes, contents)
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod chunk;
 pub mod chunk_reader;
+mod compression;
 pub mod events;
 pub mod memory;
 pub mod part_header;

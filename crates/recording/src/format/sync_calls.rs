@@ -24,7 +24,7 @@ impl SyncCallEncoder {
 
     pub fn take_chunk(&mut self) -> Chunk {
         let Self { bytes, contents, .. } = std::mem::take(self);
-        Chunk { kind: ChunkKind::SyncCalls, bytes, contents }
+        Chunk::new(ChunkKind::SyncCalls, bytes, contents)
     }
 }
 

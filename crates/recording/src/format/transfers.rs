@@ -123,7 +123,7 @@ impl TransferEncoder {
 
     fn end_chunk(&mut self) {
         let (bytes, contents) = (std::mem::take(&mut self.bytes), std::mem::take(&mut self.contents));
-        self.ended.push(Chunk { kind: ChunkKind::Transfers, bytes, contents });
+        self.ended.push(Chunk::new(ChunkKind::Transfers, bytes, contents));
         self.expected = Expected::default();
     }
 

@@ -191,6 +191,11 @@ pub enum Definition {
         bytes: u64,
         limit: u64,
     },
+    /// To keep to a budget of overhead, the recording of all processes is paused from this time on, or goes on again.
+    Suspension {
+        time: u64,
+        begins: bool,
+    },
 }
 
 impl Definition {

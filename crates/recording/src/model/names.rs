@@ -9,6 +9,10 @@ pub const AUTOGRAD_THREAD: &str = "pt_autograd";
 /// How the name of a wait at the end of an OpenMP region starts.
 pub const OMP_END: &str = "omp end barrier";
 pub const OMP_END_WITH_TASKS: &str = "omp end barrier and tasks";
+/// How the name of the NVTX range starts that XLA puts around each piece of a compiled program.
+pub const XLA_THUNK: &str = "Thunk:#";
+/// How the causes of lost samples start.
+pub const LOST_SAMPLES: &str = "samples that";
 /// Of GPU work that a graph launched.
 pub const GRAPH_ATTRIBUTE: &str = "graph";
 /// Of a dependency between streams: the context, the stream and the event.

@@ -42,6 +42,8 @@ pub struct Catalog {
     /// Set if the run began before the part does, to whether the totals of calls are the part's own.
     pub excerpt_has_totals: Option<bool>,
     pub has_pauses: bool,
+    /// The pauses that a budget of overhead made, in order. One that lasts to the end ends at the largest number.
+    pub suspensions: Vec<(u64, u64)>,
     pub chooses_ranks: bool,
     pub span_costs: BTreeMap<Category, u64>,
     pub coverage: BTreeMap<LocationId, Result<u64, String>>,
@@ -185,6 +187,20 @@ impl Catalog {
     /// When the program ended, or else the last moment that was recorded.
     pub fn end(&self) -> u64 {
         self.outcome.as_ref().map_or_else(|| self.at(self.timeline.last_monotonic()), |outcome| outcome.end)
+    }
+
+    /// The parts of the time from `from` to `to` that lie in no suspension.
+    pub fn recorded(&self, from: u64, to: u64) -> impl Iterator<Item = (u64, u64)> {
+        let starts = [0].into_iter().chain(self.suspensions.iter().map(|&(_, end)| end));
+        let ends = self.suspensions.iter().map(|&(start, _)| start).chain([u64::MAX]);
+        starts
+            .zip(ends)
+            .map(move |(start, end)| (start.max(from), end.min(to)))
+            .filter(|(start, end)| start < end)
+    }
+
+    pub fn recorded_ns(&self, from: u64, to: u64) -> u64 {
+        self.recorded(from, to).map(|(start, end)| end - start).sum()
     }
 
     #[inline]
@@ -335,6 +351,14 @@ impl Catalog {
             Definition::WatchesPaging => self.watches_paging = true,
             Definition::Excerpt { has_totals } => self.excerpt_has_totals = Some(has_totals),
             Definition::HasPauses => self.has_pauses = true,
+            Definition::Suspension { time, begins } => {
+                let (time, last) = (self.at(time), self.suspensions.last().copied().unwrap_or_default());
+                match self.suspensions.last_mut().filter(|_| last.1 == u64::MAX) {
+                    Some(open) => open.1 = if begins { u64::MAX } else { time.max(last.0) },
+                    None => self.suspensions.extend(begins.then_some((time.max(last.1), u64::MAX))),
+                }
+                self.has_pauses = true;
+            }
             Definition::ChoosesRanks => self.chooses_ranks = true,
             Definition::LeftOut(process) => self.processes.get_mut(process.index())?.is_left_out = true,
             Definition::SocketEnd(end) => self.socket_ends.push(end),
@@ -424,6 +448,8 @@ impl Catalog {
         }
         self.long_waits.values_mut().flatten().for_each(|(time, _)| apply(time));
         self.out_of_memory_kills.iter_mut().for_each(&mut apply);
+        let edges = self.suspensions.iter_mut().flat_map(|(from, to)| [from, to]);
+        edges.filter(|time| **time != u64::MAX).for_each(&mut apply);
         for experiment in &mut self.experiments {
             [&mut experiment.start, &mut experiment.end].into_iter().for_each(&mut apply);
         }

@@ -1,31 +1,20 @@
-//! Compressing chunks and appending them to a part's file, which stays readable if a write fails.
+//! Appending chunks to a part's file, which stays readable if a write fails.
 
 use super::syncer::Syncer;
 use crate::folder::present_path;
-use crate::format::chunk::{
-    self, CHUNK_HEADER_BYTES, Chunk, ChunkKind, Counts, Header, STATUS_BYTES, Status, VERSION_BYTES,
-};
+use crate::format::chunk::{self, Chunk, ChunkKind, Counts, STATUS_BYTES, Status, VERSION_BYTES};
 use crate::model::Definition;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use zstd::zstd_safe::{CParameter, ParamSwitch};
-
-/// Time stamps are mostly noise, which higher levels spend time on for little gain.
-const COMPRESSION_LEVEL: i32 = 1;
-/// Chunks this large come only in a flood of events. They are entropy-coded with hardly any search for
-/// repeats, which takes a quarter of the time.
-const FLOOD_BYTES: usize = 512 << 10;
-const FLOOD_STRIDE: u32 = 1024;
 
 pub struct Appender {
     file: Arc<File>,
     syncer: Syncer,
     length: u64,
     status: Status,
-    compressor: zstd::bulk::Compressor<'static>,
     open_spans_on_disk: u64,
 }
 
@@ -33,14 +22,12 @@ impl Appender {
     pub fn start(file: File) -> io::Result<Self> {
         // Tells readers that the recording is still growing. Not every file system has locks.
         let _ = file.try_lock();
-        let compressor = zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?;
         let file = Arc::new(file);
         let mut appender = Self {
             syncer: Syncer::start(Arc::clone(&file))?,
             file,
             length: 0,
             status: Status::default(),
-            compressor,
             open_spans_on_disk: 0,
         };
         appender
@@ -93,26 +80,10 @@ impl Appender {
     pub fn append(&mut self, batch: &[Chunk]) -> io::Result<()> {
         let mut bytes = Vec::new();
         for chunk in batch.iter().filter(|chunk| !chunk.bytes.is_empty()) {
-            let is_flood = chunk.kind == ChunkKind::Transfers
-                || chunk.kind == ChunkKind::TalliedSpans
-                    && chunk.bytes.len() >= FLOOD_BYTES
-                    && chunk.contents.counts.spans > chunk.bytes.len() as u64 / 12;
-            self.compressor.set_parameter(CParameter::TargetLength(if is_flood {
-                FLOOD_STRIDE
-            } else {
-                0
-            }))?;
-            self.compressor.set_parameter(CParameter::LiteralCompressionMode(ParamSwitch::Enable))?;
-            let stored = self.compressor.compress(&chunk.bytes)?;
-            let header = Header {
-                kind: chunk.kind,
-                stored_bytes: stored.len() as u32,
-                plain_bytes: chunk.bytes.len() as u32,
-                checksum: crc32fast::hash(&stored),
-                contents: chunk.contents,
-            };
-            bytes.extend(chunk::seal::<CHUNK_HEADER_BYTES>(&header));
-            bytes.extend(stored);
+            match &chunk.stored {
+                Some(stored) => bytes.extend(stored),
+                None => bytes.extend(chunk.to_stored()?),
+            }
         }
         self.write(&bytes)
     }

@@ -11,7 +11,8 @@ use crate::model::{
     Clock, Counter, Event, Mark, MemorySnapshot, Sample, Span, State, StringId, SyncCall, TrackId, Transfer,
 };
 
-/// Readers need the spans of a track, and the transfers of a process, in order. So each must go through one encoder.
+/// Readers need the spans of a track, and the transfers of a process, in order. So each goes through
+/// one encoder at a time.
 pub struct EventEncoder {
     pub interner: Interner,
     /// A copy of the interner's, so that writing a span takes no lock.
@@ -21,24 +22,41 @@ pub struct EventEncoder {
     transfers: TransferEncoder,
     sync_calls: SyncCallEncoder,
     memory: SnapshotEncoder,
+    /// They come before the chunks that are under way.
+    ended: Vec<Chunk>,
     /// Set if the part is to have only totals.
     sums: Option<RunningSums>,
 }
 
-/// Chunks on their way from a worker to [`super::Writer::append`].
-pub struct EncodedEvents(pub(super) Vec<Chunk>);
-
 fn take_chunk(kind: ChunkKind, encoder: &mut ChunkEncoder) -> Chunk {
     let ChunkEncoder { bytes, contents, .. } = std::mem::take(encoder);
     encoder.bytes.reserve(bytes.len());
-    Chunk { kind, bytes, contents }
+    Chunk::new(kind, bytes, contents)
 }
 
 impl EventEncoder {
     pub(super) fn new(interner: Interner, keeps_events: bool) -> Self {
-        let (track_clocks, events, tallied, transfers, sync_calls, memory) = Default::default();
+        let (track_clocks, events, tallied, transfers, sync_calls, memory, ended) = Default::default();
         let sums = (!keeps_events).then(RunningSums::default);
-        Self { interner, track_clocks, events, tallied, transfers, sync_calls, memory, sums }
+        Self { interner, track_clocks, events, tallied, transfers, sync_calls, memory, ended, sums }
+    }
+
+    /// For another thread. What that one encodes reaches the file through [`Self::append`].
+    pub fn for_worker(&self) -> Self {
+        Self::new(self.interner.clone(), self.keeps_events())
+    }
+
+    /// The worker's events come after those that this encoder has so far.
+    pub fn append(&mut self, mut worker: Self) {
+        let chunks = self.take_chunks().into_iter().chain(worker.take_chunks());
+        self.ended = chunks.filter(|chunk| !chunk.bytes.is_empty()).collect();
+    }
+
+    /// For a worker in a flood of spans, which the one thread that writes could not compress in time.
+    pub fn compress_tallied(&mut self) {
+        let ChunkEncoder { bytes, contents, .. } = std::mem::take(&mut self.tallied);
+        let chunk = Chunk::new(ChunkKind::TalliedSpans, bytes, contents);
+        self.ended.push(Chunk { stored: chunk.compressed(true).ok(), ..chunk });
     }
 
     /// If not, samples and states are summed until each flush, and no tallied span is written.
@@ -123,7 +141,8 @@ impl EventEncoder {
     }
 
     pub fn pending_bytes(&self) -> usize {
-        self.events.bytes.len()
+        self.ended.iter().map(|chunk| chunk.bytes.len()).sum::<usize>()
+            + self.events.bytes.len()
             + self.tallied.bytes.len()
             + self.transfers.pending_bytes()
             + self.sync_calls.bytes.len()
@@ -131,16 +150,17 @@ impl EventEncoder {
     }
 
     /// Ends the chunks that are under way.
-    pub fn take_encoded(&mut self) -> EncodedEvents {
+    pub(super) fn take_chunks(&mut self) -> Vec<Chunk> {
         self.sums.iter_mut().for_each(|sums| sums.empty_into(&mut self.events));
-        let mut chunks = vec![
+        let mut chunks = std::mem::take(&mut self.ended);
+        chunks.extend([
             take_chunk(ChunkKind::Events, &mut self.events),
             take_chunk(ChunkKind::TalliedSpans, &mut self.tallied),
             self.sync_calls.take_chunk(),
             self.memory.take_chunk(),
-        ];
+        ]);
         chunks.extend(self.transfers.take_chunks());
-        EncodedEvents(chunks)
+        chunks
     }
 
     pub(super) fn encode_open(&mut self, open: impl IntoIterator<Item = Event>) -> Chunk {
@@ -154,6 +174,6 @@ impl EventEncoder {
                 Event::Counter(counter) => chunk.counter(&counter),
             }
         }
-        Chunk { kind: ChunkKind::OpenSpans, bytes: chunk.bytes, contents: chunk.contents }
+        Chunk::new(ChunkKind::OpenSpans, chunk.bytes, chunk.contents)
     }
 }

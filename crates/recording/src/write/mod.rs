@@ -9,7 +9,7 @@ mod syncer;
 mod trim;
 mod writer;
 
-pub use encoder::{EncodedEvents, EventEncoder};
+pub use encoder::EventEncoder;
 pub use interner::Interner;
 pub use trim::Trim;
 pub use writer::Writer;

@@ -1,6 +1,6 @@
-//! Sending a part's definitions and its workers' events to the file, in an order that lets any prefix be read.
+//! Sending a part's definitions and its events to the file, in an order that lets any prefix be read.
 
-use super::encoder::{EncodedEvents, EventEncoder};
+use super::encoder::EventEncoder;
 use super::interner::Interner;
 use super::sink::Sink;
 use super::trim::Trim;
@@ -13,10 +13,7 @@ const CHUNK_BYTES: usize = 1 << 20;
 
 pub struct Writer {
     pub interner: Interner,
-    /// The encoder of the thread that holds the writer.
     pub events: EventEncoder,
-    /// From other workers, since the last flush.
-    appended: Vec<Chunk>,
     sink: Sink,
 }
 
@@ -24,7 +21,7 @@ impl Writer {
     pub fn new(file: File, run: Run) -> io::Result<Self> {
         let interner = Interner::new(run);
         let sink = Sink::start(file, Chunk::definitions(interner.take_pending()))?;
-        Ok(Self { events: EventEncoder::new(interner.clone(), true), interner, appended: Vec::new(), sink })
+        Ok(Self { events: EventEncoder::new(interner.clone(), true), interner, sink })
     }
 
     /// Makes the part one of totals alone. Call it before any event is written.
@@ -33,20 +30,9 @@ impl Writer {
         self.interner.note(Definition::SummaryOnly);
     }
 
-    /// For another worker, which hands what it has encoded to [`Self::append`].
-    pub fn new_encoder(&self) -> EventEncoder {
-        EventEncoder::new(self.interner.clone(), self.events.keeps_events())
-    }
-
-    /// The events reach the file with the next flush, after the definitions that they refer to.
-    pub fn append(&mut self, encoded: EncodedEvents) {
-        self.appended.extend(encoded.0);
-    }
-
     /// Whether enough has gathered that the caller should [`Self::flush`] soon.
     pub fn is_full(&self) -> bool {
-        let appended_bytes: usize = self.appended.iter().map(|chunk| chunk.bytes.len()).sum();
-        self.interner.pending_bytes() + self.events.pending_bytes() + appended_bytes >= CHUNK_BYTES
+        self.interner.pending_bytes() + self.events.pending_bytes() >= CHUNK_BYTES
     }
 
     /// Ends the chunks under way. `open` are the spans and waits that have begun and not ended: readers see them
@@ -55,8 +41,7 @@ impl Writer {
         self.interner.note(Definition::Sync(now));
         let open = self.events.encode_open(open);
         let mut batch = vec![Chunk::definitions(self.interner.take_pending())];
-        batch.append(&mut self.appended);
-        batch.extend(self.events.take_encoded().0);
+        batch.extend(self.events.take_chunks());
         batch.push(open);
         self.sink.send(batch);
     }

@@ -150,7 +150,7 @@ messages! {
     27 GpuWork { start: u64, end: u64, device: u32, context: u32, stream: u32, correlation: u32, graph: u32, graph_node: u64 }
     /// The call with this id has queued a kernel.
     28 GpuQueued { correlation: u32 }
-    /// A graph has a new node: a copy of `original`, or if that is 0, the work of the call that is under way.
+    /// A graph has a new node: a copy of `original`, or if that is 0, one that the thread has just made.
     29 GpuGraphNode { node: u64, original: u64 }
 
     /// Python is running. `state` is that of its oldest thread.
@@ -166,6 +166,9 @@ messages! {
     34 TorchInputs { count: u32 }
     /// PyTorch's allocator has handed out a block, or with `bytes` at 0 has taken it back. A failure has the address 0.
     35 TorchTensor { ticks: Ticks, device: u32, address: u64, bytes: u64, reserved: u64, is_at_exit: u8 }
+
+    /// The thread is about to tell of a block of GPU memory, on its process ring.
+    36 GpuRequest { time: u64, address: u64 }
 
     /// From here on, `id` stands for the text.
     40 CallName { id: u32, source: Source }

@@ -53,7 +53,8 @@ tags! {
     Abandon = 0x3e,
     /// Extended: the address of a [`crate::python::Step::Entry`].
     PythonEntry = 0x4e,
-    /// Extended: how many of the frames and entries before it make up the stack of the next event.
+    /// Extended: how many of the frames and entries before it make up the stack of the next event. From
+    /// [`KEPT_FRAMES_SHIFT`] on: how many outer frames it shares with the stack before.
     PythonStack = 0x5e,
     /// Extended: a [`crate::wrapped::Attribute`] and its value.
     Attribute = 0x6e,
@@ -93,6 +94,7 @@ const TICK_BITS: u32 = 48;
 /// A wide word drops this many low bits of a time, which is a few nanoseconds.
 pub const COARSE_BITS: u32 = 3;
 pub const WIDE_VALUE_SHIFT: u32 = 24;
+pub const KEPT_FRAMES_SHIFT: u32 = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Word(pub u64);

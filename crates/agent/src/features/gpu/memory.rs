@@ -3,9 +3,10 @@
 use crate::features::allocations::{self, AddressSet, Sampler, Stream};
 use crate::ring::arena;
 use crate::sys::{self, Stack};
+use crate::thread::{self, CurrentThread};
 use core::sync::atomic::{AtomicBool, Ordering};
 use taut_wire::Features;
-use taut_wire::record::{Block, allocation};
+use taut_wire::record::{Block, GpuRequest, allocation, family};
 
 static HAS_ANY: AtomicBool = AtomicBool::new(false);
 /// The handles of device memory that this process has created and not yet mapped. Other handles are of host memory or
@@ -93,12 +94,24 @@ pub unsafe fn note_allocation(
     Sampler::with(|sampler| match allocator {
         Allocator::Pool if address != 0 => {
             if let weight @ 1.. = sampler.weigh(Stream::GpuPool, bytes) {
-                sampler.take_sample(Stream::GpuPool, || allocations::send_block(Block { weight, ..block }));
+                sampler.take_sample(Stream::GpuPool, || send(Block { weight, ..block }));
             }
         }
         Allocator::Managed if address == 0 => {}
-        _ => allocations::send_block(Block { weight: block.bytes, ..block }),
+        _ => send(Block { weight: block.bytes, ..block }),
     });
+}
+
+/// Only the trace ring tells which layer asked, and for which line a backward pass runs.
+#[inline(always)]
+fn send(block: Block) {
+    let is_in_model = |thread: &CurrentThread| {
+        [family::OPERATOR, family::LAYER].iter().any(|&family| thread.trace.depth(family).get() > 0)
+    };
+    if let Some(thread) = thread::existing().filter(is_in_model) {
+        thread.trace.send_or_count_lost(&GpuRequest { time: sys::monotonic_ns(), address: block.address });
+    }
+    allocations::send_block(block);
 }
 
 /// For the end of a context, which frees all that it has.

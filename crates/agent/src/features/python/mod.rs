@@ -2,6 +2,7 @@
 //! or of a GPU launch. No other thread is stopped, and the interpreter's lock is not taken.
 
 mod calls;
+mod layer_callers;
 mod memory;
 mod stack;
 
@@ -12,6 +13,7 @@ use crate::thread::{self, FeatureState, Place, Thread, trace};
 use core::cell::Cell;
 use core::ffi::{CStr, c_char, c_int};
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use layer_callers::LayerCallers;
 use libc::RTLD_DEFAULT;
 use memory::{Checked, Direct, PageBuffers};
 use stack::CodeCache;
@@ -46,6 +48,7 @@ struct PythonState {
     origin: Cell<Call>,
     /// The latest stack on the trace ring is that of `call`.
     has_sent_call: Cell<bool>,
+    layer_callers: LayerCallers,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -142,6 +145,14 @@ pub fn send_root(channel: &Channel) {
     }
 }
 
+/// A program may block before its first sample.
+#[inline(always)]
+pub fn before_waiting(thread: &Thread) {
+    if ROOT.load(Ordering::Relaxed) == 0 && is_running() {
+        sys::keeping_errno(|| thread.process_ring.exclusively(|| send_root(&thread.process_ring)));
+    }
+}
+
 /// For a signal handler, which may have interrupted the interpreter anywhere. Returns whether the thread runs
 /// Python. `native_frames` is as much of the thread's own stack as is known to be in use.
 pub fn send_interrupted_stack(thread: &Thread, native_frames: &[u8]) -> bool {
@@ -177,7 +188,14 @@ fn put_calling_stack(thread: &Thread, frame: u64) -> Option<()> {
         let (interpreter, state) = this_thread()?;
         // SAFETY: the frames of this thread are whole, and keep their code alive, until this call returns.
         let (mut memory, room) = (unsafe { Direct::new() }, |words| trace.room(words));
-        python.on_trace_ring.send_stack(interpreter, &mut memory, state, &trace.channel, &room)?;
+        let callers = &python.layer_callers;
+        python.on_trace_ring.send_frames(
+            interpreter,
+            &mut memory,
+            (state, callers),
+            &trace.channel,
+            &room,
+        )?;
     }
     python.has_sent_call.set(is_of_call);
     Some(())
@@ -191,6 +209,20 @@ pub fn send_calling_stack() {
         }
         thread.trace.exclusively(|| put_calling_stack(&thread, frame));
     }
+}
+
+/// Call it before a layer begins. Returns what [`on_layer_end`] takes.
+#[inline(always)]
+pub fn on_layer_start(thread: &Thread) -> usize {
+    let callers = &thread.feature::<PythonState>().layer_callers;
+    // A thread that had this state before may have ended inside a layer.
+    callers.leave(thread.trace.depth(family::LAYER).get() as usize);
+    callers.enter(calling_frame().unwrap_or(0))
+}
+
+#[inline(always)]
+pub fn on_layer_end(thread: &Thread, place: usize) {
+    thread.feature::<PythonState>().layer_callers.leave(place);
 }
 
 /// Call it before an operator begins. For one that the backward pass may refer to, it returns the frame that called

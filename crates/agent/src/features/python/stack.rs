@@ -1,10 +1,11 @@
 //! Writing Python's frames to a ring, and a thread's cache of the code objects that the collector knows already.
 
+use super::layer_callers::LayerCallers;
 use crate::ring::channel::Channel;
 use core::cell::Cell;
 use taut_wire::hash::mix;
 use taut_wire::python::{CODE_SLOTS, Code, Interpreter, Memory, Step};
-use taut_wire::record::{Fields, PythonCode, PythonText, Tag, Word, message_words};
+use taut_wire::record::{Fields, KEPT_FRAMES_SHIFT, PythonCode, PythonText, Tag, Word, message_words};
 
 const RECENT_FRAMES: usize = 512;
 /// No two frames lie closer.
@@ -94,6 +95,34 @@ impl CodeCache {
         Some((code.key(), slot))
     }
 
+    /// The word for a frame, which is the `place`th of its stack.
+    #[inline(always)]
+    fn frame_word(
+        &self,
+        python: &Interpreter,
+        memory: &mut impl Memory,
+        (place, frame, address, instruction): (u64, u64, u64, u32),
+        channel: &Channel,
+        room: Room,
+    ) -> Option<Word> {
+        let hash = mix([frame, address, instruction.into(), 0]);
+        let recent = self.recent.get(frame as usize / FRAME_BYTES % RECENT_FRAMES)?;
+        let slot = match Some(recent.get())
+            .filter(|recent| {
+                recent.0 == hash && self.stacks_sent.get().wrapping_add(place) % RECENT_STACKS != 0
+            })
+            .and_then(|(_, key)| self.slot(key))
+        {
+            Some(slot) => slot,
+            None => {
+                let (key, slot) = self.identify(python, memory, address, channel, room)?;
+                recent.set((hash, key));
+                slot
+            }
+        };
+        Some(Word::wide(Tag::PythonFrame, slot, instruction.into()))
+    }
+
     /// A stack that cannot be read or written whole is left without its last word, and so is ignored.
     pub fn send_stack<M: Memory>(
         &self,
@@ -103,29 +132,50 @@ impl CodeCache {
         channel: &Channel,
         room: Room,
     ) -> Option<()> {
-        let put = |word| (channel.has_room(1) || room(1)).then(|| channel.put_word(word));
-        let (mut steps, sent) = (0, self.stacks_sent.replace(self.stacks_sent.get().wrapping_add(1)));
+        let mut steps = 0;
+        self.stacks_sent.update(|sent| sent.wrapping_add(1));
         python.walk(memory, state, |memory, step| {
             steps += 1;
-            let (frame, address, instruction) = match step {
-                Step::Entry { address } => return put(Word::with_value(Tag::PythonEntry, 0, address)),
-                Step::Frame { frame, code, instruction } => (frame, code, instruction),
-            };
-            let hash = mix([frame, address, instruction.into(), 0]);
-            let recent = self.recent.get(frame as usize / FRAME_BYTES % RECENT_FRAMES)?;
-            let slot = match Some(recent.get())
-                .filter(|recent| recent.0 == hash && sent.wrapping_add(steps) % RECENT_STACKS != 0)
-                .and_then(|(_, key)| self.slot(key))
-            {
-                Some(slot) => slot,
-                None => {
-                    let (key, slot) = self.identify(python, memory, address, channel, room)?;
-                    recent.set((hash, key));
-                    slot
+            let word = match step {
+                Step::Entry { address } => Word::with_value(Tag::PythonEntry, 0, address),
+                Step::Frame { frame, code, instruction } => {
+                    self.frame_word(python, memory, (steps, frame, code, instruction), channel, room)?
                 }
             };
-            put(Word::wide(Tag::PythonFrame, slot, instruction.into()))
+            put(word, channel, room)
         })?;
-        put(Word::with_value(Tag::PythonStack, 0, steps))
+        put(Word::with_value(Tag::PythonStack, 0, steps), channel, room)
     }
+
+    /// As [`Self::send_stack`], for a stack with no native frames. It leaves out the frames that `callers` vouch for.
+    pub fn send_frames<M: Memory>(
+        &self,
+        python: &Interpreter,
+        memory: &mut M,
+        (state, callers): (u64, &LayerCallers),
+        channel: &Channel,
+        room: Room,
+    ) -> Option<()> {
+        let (mut frames, mut search) = (0, callers.search());
+        self.stacks_sent.update(|sent| sent.wrapping_add(1));
+        let walked = python.walk(memory, state, |memory, step| {
+            let Step::Frame { frame, code, instruction } = step else { return Some(()) };
+            (!search.is_sent(frame, frames)).then_some(())?;
+            frames += 1;
+            put(
+                self.frame_word(python, memory, (frames, frame, code, instruction), channel, room)?,
+                channel,
+                room,
+            )
+        });
+        let kept = search.kept.or(walked.map(|()| 0))?;
+        put(Word::with_value(Tag::PythonStack, 0, frames | kept << KEPT_FRAMES_SHIFT), channel, room)?;
+        search.finish(frames);
+        Some(())
+    }
+}
+
+#[inline(always)]
+fn put(word: Word, channel: &Channel, room: Room) -> Option<()> {
+    (channel.has_room(1) || room(1)).then(|| channel.put_word(word))
 }

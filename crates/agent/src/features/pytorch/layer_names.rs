@@ -172,11 +172,10 @@ fn name_new(gil: Gil, table: &Table, module: Object, outermost: usize) -> Option
 
 /// Passes the module's name to `use_it`. `outermost` is the address of the outermost module that this thread is in, or 0.
 #[inline(always)]
-pub fn with_name(gil: Gil, module: Object, outermost: usize, use_it: impl FnOnce(Name)) -> Option<()> {
+pub fn with_name<T>(gil: Gil, module: Object, outermost: usize, use_it: impl FnOnce(Name) -> T) -> Option<T> {
     let table = TABLE.get()?;
     let layer =
         table.find(module.address()).or_else(|| gil.quietly(|| name_new(gil, table, module, outermost)))?;
     let (_, text) = layer.kept.get()?;
-    use_it(Name { key: layer.key.get(), model: layer.model.get(), text: text.as_slice() });
-    Some(())
+    Some(use_it(Name { key: layer.key.get(), model: layer.model.get(), text: text.as_slice() }))
 }

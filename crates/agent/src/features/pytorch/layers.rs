@@ -4,8 +4,9 @@
 //! the native pointer through which the interpreter runs `Module.__call__`, which no Python code can see.
 
 use super::python_api::{self, Call, Gil, Object};
-use super::{layer_names, names};
+use super::{layer_names, names, operators};
 use crate::features::{python, regions};
+use crate::ring::arena;
 use crate::sys::loader::Binary;
 use crate::thread::{self, FeatureState, Place};
 use core::cell::Cell;
@@ -44,6 +45,7 @@ unsafe extern "C" fn before_operator() -> usize {
         if REAL_CALL.load(Relaxed) == 0 {
             install(gil);
         }
+        operators::follow_request();
         gil.save_thread()
     }
 }
@@ -71,24 +73,30 @@ unsafe extern "C" fn call_module(
     const COUNT: usize = usize::MAX >> 1;
     // SAFETY: Python's own call, passed on. It holds the lock, and its arguments are alive.
     unsafe {
-        let has_begun =
-            count & COUNT > 0 && Gil::assume().and_then(|gil| begin(gil, arguments.read())).is_some();
+        let is_recorded = count & COUNT > 0 && !arena::is_suspended();
+        let place = Gil::assume().filter(|_| is_recorded).and_then(|gil| begin(gil, arguments.read()));
         let result = core::mem::transmute::<usize, Call>(REAL_CALL.load(Relaxed))(
             function, arguments, count, keywords,
         );
-        if has_begun {
+        if let Some((place, thread)) = place.zip(thread::existing()) {
+            python::on_layer_end(&thread, place);
             regions::end(LAYER);
         }
         result
     }
 }
 
+/// Returns what [`python::on_layer_end`] takes.
 #[inline(never)]
-fn begin(gil: Gil, module: Object) -> Option<()> {
+fn begin(gil: Gil, module: Object) -> Option<usize> {
     let thread = thread::current_or_count_lost()?;
     let Outermost(outermost) = thread.feature();
     if thread.trace.depth(LAYER).get() == 0 {
         outermost.set(module.address());
     }
-    layer_names::with_name(gil, module, outermost.get(), |name| names::begin(&thread, LAYER, name))
+    layer_names::with_name(gil, module, outermost.get(), |name| {
+        let place = python::on_layer_start(&thread);
+        names::begin(&thread, LAYER, name);
+        place
+    })
 }

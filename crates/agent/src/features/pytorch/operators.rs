@@ -9,6 +9,7 @@ use crate::sys::loader::next_definition;
 use crate::sys::{self, Once};
 use crate::thread::{self, Thread, trace};
 use core::ffi::{CStr, c_char};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use taut_wire::Features;
 use taut_wire::hash::fingerprint;
 use taut_wire::pytorch::Sequence;
@@ -45,6 +46,10 @@ struct Subscription {
 }
 
 static SUBSCRIPTION: Once<Subscription> = Once::new();
+/// PyTorch's handles of the callbacks, and its functions that enable and disable one from any thread.
+static SWITCHES: Once<([u64; 2], [Switch; 2])> = Once::new();
+
+type Switch = extern "C" fn(u64);
 
 impl Record {
     /// # Safety
@@ -95,15 +100,37 @@ pub fn subscribe() {
             let name = core::mem::transmute::<usize, extern "C" fn(Record) -> *const c_char>(name);
             SUBSCRIPTION.set(Subscription { layout: layout::current()?, name, wants_shapes })?;
             let add = core::mem::transmute::<usize, extern "C" fn(Callback) -> u64>(add);
-            add(callback(&[FUNCTION, TORCHSCRIPT_FUNCTION, USER_SCOPE], wants_shapes));
+            let forward = add(callback(&[FUNCTION, TORCHSCRIPT_FUNCTION, USER_SCOPE], wants_shapes));
             // PyTorch would hold on to a node's inputs, and so have to copy each gradient.
-            Some(add(callback(&[BACKWARD_FUNCTION], false)))
+            let backward = add(callback(&[BACKWARD_FUNCTION], false));
+            let switch =
+                |name| next_definition(name).map(|address| core::mem::transmute::<usize, Switch>(address));
+            if let Some((on, off)) =
+                switch(c"_ZN2at16reenableCallbackEm").zip(switch(c"_ZN2at15disableCallbackEm"))
+            {
+                SWITCHES.set(([forward, backward], [on, off]));
+            }
+            Some(())
         }
     };
     if subscribed().is_none() {
         trace::warn(
             b"PyTorch's operators are not recorded, since this build lacks a function that this needs",
         );
+    }
+}
+
+/// Most of an operator's cost is PyTorch's own, and ends only with the callbacks. Operators that have begun still end.
+/// Call it with the interpreter's lock.
+#[inline(always)]
+pub fn follow_request() {
+    static IS_OFF: AtomicBool = AtomicBool::new(false);
+    let is_off = arena::is_suspended();
+    if is_off != IS_OFF.load(Relaxed)
+        && let Some(&(handles, [enable, disable])) = SWITCHES.get()
+    {
+        IS_OFF.store(is_off, Relaxed);
+        handles.into_iter().for_each(|handle| if is_off { disable(handle) } else { enable(handle) });
     }
 }
 

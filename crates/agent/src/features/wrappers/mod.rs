@@ -29,7 +29,7 @@ mod span;
 pub use source::LibrarySymbols;
 pub use sources::nccl::is_in_nccl_call;
 pub use sources::threads::around_thread_creation;
-pub use sources::wakeups::futex;
+pub use sources::wakeups::{futex, ignore_locks_of};
 
 use crate::thread::Thread;
 use sources::SOURCES;

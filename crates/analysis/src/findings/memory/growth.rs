@@ -36,7 +36,7 @@ fn window_of(pool: &Pool, steps: Option<&Steps>, recording: &Recording, usage: &
     let is_judged = pool.kind != PoolKind::Resident
         && window.to.saturating_sub(window.from) >= SHORTEST_NS
         && end.saturating_sub(window.to) <= (window.to - window.from) / 2;
-    steps.map(|steps| steps.window).filter(|window| window.to > window.from).or(is_judged.then_some(window))
+    steps.map(|steps| steps.on_host).filter(|window| window.to > window.from).or(is_judged.then_some(window))
 }
 
 /// How a pool grows in a window. The rates are in bytes a nanosecond.

@@ -72,16 +72,18 @@ impl Gpus {
         *(if category == Category::GpuKernel { &mut gpu.kernels } else { &mut gpu.copies }) += 1;
     }
 
-    pub fn finish(self, wall_ns: u64) -> Vec<GpuRow> {
+    /// `catalog` tells when the recording was suspended.
+    pub fn finish(self, recorded_ns: u64, catalog: &Catalog) -> Vec<GpuRow> {
         let row = |(uuid, mut gpu): (String, Gpu)| {
             gpu.busy.retire_all_but(0);
-            let active_ns = gpu.extent.map_or(0, |(first, last)| last - first);
-            let busy_ns = gpu.busy.retired_ns.min(active_ns);
+            let (first, last) = gpu.extent.unwrap_or_default();
+            let busy_ns = gpu.busy.retired_ns.min(last - first);
+            let active_ns = catalog.recorded_ns(first, last).max(busy_ns);
             GpuRow {
                 name: gpu.name,
                 uuid,
                 busy_seconds: seconds(busy_ns),
-                idle_seconds: seconds(wall_ns.saturating_sub(busy_ns)),
+                idle_seconds: seconds(recorded_ns.saturating_sub(busy_ns)),
                 active_seconds: seconds(active_ns),
                 kernels: gpu.kernels,
                 copies: gpu.copies,

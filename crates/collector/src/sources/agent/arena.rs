@@ -162,8 +162,10 @@ impl Arena {
         self.control().omissions.load(Ordering::Relaxed)
     }
 
+    /// No request takes the place of one to detach.
     pub fn request(&self, request: Request) {
-        self.control().request.store(request as u32, Ordering::Release);
+        let change = |latest| (latest != Request::Detach as u32).then_some(request as u32);
+        let _ = self.control().request.fetch_update(Ordering::AcqRel, Ordering::Relaxed, change);
     }
 
     /// Whether every agent that listens, and still lives, has carried out the latest request.

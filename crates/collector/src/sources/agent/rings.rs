@@ -120,7 +120,9 @@ impl OpenRing {
         };
         let mut copied: Vec<[u8; 8]> = Vec::new();
         let copy = |run: &[AtomicU64]| {
-            copied.extend(run.iter().map(|word| word.load(Ordering::Relaxed).to_le_bytes()))
+            // SAFETY: the writer leaves published words alone until they are drained, and any bytes will do. Copying
+            // them one at a time would limit the rate of events.
+            copied.extend_from_slice(unsafe { std::slice::from_raw_parts(run.as_ptr().cast(), run.len()) })
         };
         let is_corrupt = !self.is_corrupt && Ring { slot, words }.drain(&mut self.tail, copy).is_err();
         self.is_corrupt |= is_corrupt;

@@ -26,7 +26,7 @@ pub const COUNTERS: Component = Component {
             variable(gpu::LAUNCHES, config.number(&LAUNCHES)),
         ]
     },
-    unsupported_reason: |run| run.needs_events(),
+    unsupported_reason: |run| run.needs_events().or(run.needs_whole_run()),
     ..Component::BLANK
 };
 

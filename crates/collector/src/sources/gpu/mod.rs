@@ -37,7 +37,7 @@ pub const UNIFIED_MEMORY: Component = Component {
         _ => Err("it needs AMD's driver, or NVIDIA's and the component `cuda`".into()),
     },
     agent_feature: Features::UNIFIED_MEMORY,
-    unsupported_reason: |run| run.needs_events(),
+    unsupported_reason: |run| run.needs_events().or(run.needs_whole_run()),
     ..Component::BLANK
 };
 

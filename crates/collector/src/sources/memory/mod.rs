@@ -32,6 +32,6 @@ pub const GPU: Component = Component {
     name: "gpu-memory",
     summary: "GPU memory by the stack that allocated: PyTorch's tensors, and what CUDA and HIP allocate",
     agent_feature: Features::GPU_MEMORY,
-    unsupported_reason: why_no_stacks,
+    unsupported_reason: |run| why_no_stacks(run).or(run.needs_whole_run()),
     ..Component::BLANK
 };

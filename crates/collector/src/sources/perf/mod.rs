@@ -9,6 +9,7 @@ mod bursts;
 mod descriptor;
 mod events;
 mod feed;
+mod pace;
 mod parse;
 mod ring;
 
@@ -18,8 +19,10 @@ use crate::os::clock;
 use bursts::Bursts;
 use descriptor::{Abilities, Descriptor, Reading, attributes};
 use feed::Feed;
+use pace::Pace;
 use perf_event_open_sys::bindings::{PERF_COUNT_SW_CPU_CLOCK, PERF_COUNT_SW_DUMMY, PERF_TYPE_SOFTWARE};
 use ring::Ring;
+use std::cell::Cell;
 use std::io;
 use taut_config::{Component, Config, Measure, Setting};
 use taut_ingest::input::{Observation, Observed, PerfRing};
@@ -70,6 +73,7 @@ pub struct Plan<'a> {
     pub clock_period_ns: Option<u64>,
     pub events: &'a [EventChoice],
     pub has_bursts: bool,
+    pub has_slow_clock: bool,
     /// How many ranks of the job run on this host, each with a collector. 0 outside a job.
     pub local_ranks: u32,
 }
@@ -77,8 +81,12 @@ pub struct Plan<'a> {
 #[derive(Clone, Copy, PartialEq)]
 enum Trigger {
     Clock,
+    /// Takes the place of the clock where fewer samples will do.
+    SlowClock,
     /// The fast clock, for short threads.
     Burst,
+    /// Of a sample: the one of the two clocks that should be off.
+    Unwanted,
     /// Its index among the chosen events.
     Event(usize),
 }
@@ -103,6 +111,10 @@ pub struct Perf {
     /// For each chosen event, why it is not counted.
     pub refusals: Vec<Option<String>>,
     bursts: Option<Bursts>,
+    /// None if there is no slow clock.
+    pace: Option<Pace>,
+    /// Some thread may have the wrong one of the two clocks on.
+    needs_clock_reset: bool,
     /// Those that were seen to start, less those that were seen to end.
     living_threads: usize,
     ring_span_ns: u64,
@@ -171,6 +183,8 @@ impl Perf {
             ids: Vec::new(),
             refusals: Vec::new(),
             bursts: None,
+            pace: None,
+            needs_clock_reset: false,
             living_threads: 0,
             ring_span_ns: RING_SPAN_NS * ring_bytes as u64
                 / (samples_per_span * u64::from(stack_bytes)).max(1),
@@ -193,6 +207,19 @@ impl Perf {
                 },
                 &rings,
             )?;
+        }
+        if let Some(period) = plan.clock_period_ns.filter(|_| plan.has_slow_clock).map(|ns| ns * pace::SLOWER)
+        {
+            let open = |&cpu| {
+                software(PERF_COUNT_SW_CPU_CLOCK).sampling(period, stack_on(cpu)).on_request().open(Some(cpu))
+            };
+            let descriptors = cpus.iter().map(open).collect::<io::Result<_>>()?;
+            perf.add(
+                Source { trigger: Trigger::SlowClock, period, has_address: false, descriptors },
+                &rings,
+            )?;
+            let own_cpus = std::thread::available_parallelism().map_or(1, usize::from);
+            perf.pace = Some(Pace::new(own_cpus as u64, clock::now()));
         }
         if let Some(period) = plan.clock_period_ns.filter(|_| plan.has_bursts).and_then(bursts::period_ns) {
             let open = |&cpu| {
@@ -257,9 +284,17 @@ impl Perf {
 
     /// Of the clock's samples, only `kept_share` come with their stacks. Returns the share in use of the fullest ring.
     pub fn drain(&mut self, observations: &mut Vec<Observation>, kept_share: f64) -> f64 {
+        let (clock, has_stray) = (self.clock(), Cell::new(false));
         let source = |id| {
             let source = &self.sources[self.ids[self.ids.binary_search_by_key(&id, |&(id, _)| id).ok()?].1];
-            Some((source.trigger, source.period, source.has_address))
+            let is_clock = [Trigger::Clock, Trigger::SlowClock].contains(&source.trigger);
+            has_stray.set(has_stray.get() || is_clock && source.trigger != clock);
+            Some(match source.trigger {
+                _ if is_clock && source.trigger != clock => (Trigger::Unwanted, 0, false),
+                trigger => {
+                    (if is_clock { Trigger::Clock } else { trigger }, source.period, source.has_address)
+                }
+            })
         };
         let (mut fullest, first) = (0.0f64, observations.len());
         for (_, feed) in &mut self.lifecycle {
@@ -276,7 +311,29 @@ impl Perf {
             fullest =
                 fullest.max(feed.drain(|record| parse::sample(record, cpu, source, keeps), observations));
         }
+        self.needs_clock_reset |= has_stray.get();
         fullest
+    }
+
+    fn clock(&self) -> Trigger {
+        if self.pace.as_ref().is_some_and(|pace| pace.is_slow) { Trigger::SlowClock } else { Trigger::Clock }
+    }
+
+    /// Changes between the clock and the slow clock, if that is due after these observations, and adds one that says so.
+    /// An `exec` switches the usual clock on again in its process.
+    pub fn steer_clock(&mut self, observations: &mut Vec<Observation>) {
+        let has_changed = self.pace.as_mut().is_some_and(|pace| pace.step(clock::now(), observations));
+        // The next round sets them once more, for a thread that was being created meanwhile.
+        if !std::mem::replace(&mut self.needs_clock_reset, has_changed) && !has_changed {
+            return;
+        }
+        let (on, time) = (self.clock(), clock::now());
+        [Trigger::Clock, Trigger::SlowClock]
+            .into_iter()
+            .for_each(|clock| self.set_enabled(clock, clock == on));
+        let changed = self.sources.iter().filter(|source| has_changed && source.trigger == on);
+        let what = changed.map(|source| Observed::ClockChange { period_ns: source.period });
+        observations.extend(what.map(|what| Observation { time, pid: 0, tid: 0, what }));
     }
 
     /// Begins or ends a burst, if one is due after these observations, and adds one that says so.
@@ -295,25 +352,25 @@ impl Perf {
         // A burst counts only for the time in which the fast clock ran on all CPUs.
         match change {
             Some(true) => {
-                self.set_fast_clock(true);
+                self.set_enabled(Trigger::Burst, true);
                 let time = clock::now();
                 observations
                     .push(at(time, Observed::BurstStart { period_ns, latest_end: time + 2 * length_ns }));
             }
             Some(false) => {
-                self.set_fast_clock(false);
+                self.set_enabled(Trigger::Burst, false);
                 observations.push(at(before, Observed::BurstEnd));
             }
-            None if has_burst_samples && !was_on => self.set_fast_clock(false),
+            None if has_burst_samples && !was_on => self.set_enabled(Trigger::Burst, false),
             None => {}
         }
     }
 
     /// A thread that is being created meanwhile can inherit the old setting. The kernel may then swap its events with
     /// its creator's, which hands the old setting to every later thread. A second pass finds nearly all such threads.
-    fn set_fast_clock(&self, is_on: bool) {
-        let fast_clock = self.sources.iter().filter(|source| source.trigger == Trigger::Burst);
-        let descriptors = fast_clock.flat_map(|source| &source.descriptors);
+    fn set_enabled(&self, trigger: Trigger, is_on: bool) {
+        let sources = self.sources.iter().filter(|source| source.trigger == trigger);
+        let descriptors = sources.flat_map(|source| &source.descriptors);
         descriptors.clone().chain(descriptors).for_each(|descriptor| _ = descriptor.set_enabled(is_on));
     }
 

@@ -2,6 +2,7 @@
 
 use super::Trigger;
 use perf_event_open_sys::bindings::*;
+use std::sync::LazyLock;
 use taut_ingest::input::{Mapping, MemoryEvent, Observation, Observed, PerfRing, StackSample, path_from};
 use taut_ingest::time::MILLISECOND;
 use taut_symbols::{FileOffset, Registers};
@@ -84,6 +85,8 @@ pub fn lifecycle(record: &[u8], cpu: u32) -> Option<Observation> {
     Some(Observation { time, pid, tid, what })
 }
 
+static OWN_PID: LazyLock<u32> = LazyLock::new(std::process::id);
+
 /// The kernel ends a throttling at its next tick, which can be this far off.
 const LONGEST_THROTTLING_NS: u64 = 10 * MILLISECOND;
 
@@ -112,6 +115,10 @@ pub fn sample(
     }
     let ((trigger, weight, has_address), pid, tid, time) =
         (source(fields.u64()?)?, fields.u32()?, fields.u32()?, fields.u64()?);
+    // Switching a clock on also does so for the collector's own threads.
+    if trigger == Trigger::Unwanted || pid == *OWN_PID {
+        return None;
+    }
     if trigger == Trigger::Clock && !keeps() {
         return Some(Observation { time, pid, tid, what: Observed::SampleSkipped });
     }

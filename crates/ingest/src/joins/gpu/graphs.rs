@@ -40,8 +40,11 @@ impl Graphs {
         self.0.iter().find_map(|nodes| nodes.get(&id))
     }
 
+    /// A copy is a new node too, but keeps its original.
     pub fn add_capture(&mut self, node: u64, capture: Capture) {
-        self.add(node, Node::Captured(capture.into()));
+        if self.get(node).is_none() {
+            self.add(node, Node::Captured(capture.into()));
+        }
     }
 
     pub fn add_copy(&mut self, node: u64, original: u64) {

@@ -4,6 +4,8 @@
 //! tests check these offsets against the headers of several versions.
 
 use super::cupti::{self, Cupti, SUCCESS};
+use super::suspension;
+use crate::ring::arena;
 use crate::sys;
 use crate::thread::{Name, trace};
 use core::ffi::{c_char, c_void};
@@ -36,7 +38,9 @@ pub fn enable(cupti: &Cupti) -> Result<(), &'static str> {
         if (cupti.set_clock)(now) != SUCCESS || (cupti.set_buffers)(on_request, on_completion) != SUCCESS {
             return Err("CUPTI refused to trace activity");
         }
-        let [kernels, others @ ..] = KINDS.map(|kind| (cupti.enable)(kind) == SUCCESS);
+        // With gaps in them, the records of allocations would add up to a wrong total.
+        let is_left_out = |kind| kind == kind::MEMORY && arena::has_budget();
+        let [kernels, others @ ..] = KINDS.map(|kind| is_left_out(kind) || (cupti.enable)(kind) == SUCCESS);
         if !kernels {
             disable(cupti);
             return Err("CUPTI refused to trace kernels on this device or driver");
@@ -48,7 +52,7 @@ pub fn enable(cupti: &Cupti) -> Result<(), &'static str> {
     Ok(())
 }
 
-/// CUPTI is cannot watch pages until the driver has started.
+/// CUPTI cannot watch pages until the driver has started.
 pub fn watch_pages(cupti: &Cupti) {
     const ALL_DEVICES: u32 = 2;
     // Migrations each way, faults on either side, thrashing, throttling and remote maps. A device may lack some.
@@ -70,6 +74,10 @@ pub fn watch_pages(cupti: &Cupti) {
 
 pub fn disable(cupti: &Cupti) {
     flush(cupti, Flush::Everything);
+    disable_kinds(cupti);
+}
+
+pub fn disable_kinds(cupti: &Cupti) {
     // SAFETY: the argument is a plain number.
     KINDS.into_iter().chain([kind::PAGING]).for_each(|kind| _ = unsafe { (cupti.disable)(kind) });
 }
@@ -146,7 +154,7 @@ impl ActivityRecord {
                 device,
                 context,
                 stream,
-                correlation: self.at(offsets.correlation),
+                correlation: suspension::correlation(self.at(offsets.correlation)),
                 graph: self.at(offsets.graph),
                 graph_node: self.at(offsets.graph_node),
             }

@@ -6,7 +6,7 @@
 use super::counters::{self, LaunchMode};
 use super::cupti::{self, CallbackData, Cupti, SUCCESS};
 use super::dependencies::{self, Dependency};
-use super::graphs;
+use super::{exclusion, graphs, suspension};
 use crate::features::gpu::memory::{self, Allocator};
 use crate::features::{pauses, python, regions};
 use crate::ring::arena;
@@ -89,7 +89,18 @@ static SUBSCRIBER: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 static COUNTS_LAUNCHES: AtomicBool = AtomicBool::new(false);
 static OPEN_CAPTURES: AtomicU32 = AtomicU32::new(0);
 
-pub fn subscribe(cupti: &Cupti) -> Result<(), &'static str> {
+/// Which calls CUPTI is to tell of.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Choice {
+    All,
+    Captures,
+}
+
+pub fn is_capturing() -> bool {
+    OPEN_CAPTURES.load(Ordering::SeqCst) > 0
+}
+
+pub fn subscribe(cupti: &Cupti, choice: Choice) -> Result<(), &'static str> {
     let mut subscriber = null_mut();
     COUNTS_LAUNCHES.store(arena::records(Features::GPU_COUNTERS), Ordering::Relaxed);
     // SAFETY: `subscriber` is a valid place for the result, and `on_call` has CUPTI's callback type.
@@ -102,14 +113,21 @@ pub fn subscribe(cupti: &Cupti) -> Result<(), &'static str> {
     SUBSCRIBER.store(subscriber, Ordering::Release);
     // SAFETY: the subscriber is CUPTI's own handle.
     unsafe { graphs::watch(cupti, subscriber) };
+    enable(cupti, choice);
+    Ok(())
+}
+
+pub fn enable(cupti: &Cupti, choice: Choice) {
+    let subscriber = SUBSCRIBER.load(Ordering::Acquire);
     for (id, role) in (0..).zip(&ROLES) {
         let mut name = null();
         // SAFETY: CUPTI returns a static string for an id that it knows.
         let name = unsafe {
             ((cupti.callback_name)(DRIVER_DOMAIN, id, &mut name) == SUCCESS).then(|| Name::new(name))
         };
-        let matches = |(start, _): &(&str, DriverRole)| {
-            name.is_some_and(|name| name.bytes().starts_with(start.as_bytes()))
+        let matches = |(start, role): &(&str, DriverRole)| {
+            (choice == Choice::All || matches!(role, DriverRole::BeginCapture | DriverRole::EndCapture))
+                && name.is_some_and(|name| name.bytes().starts_with(start.as_bytes()))
         };
         if let Some(place) = TRACED.iter().position(matches) {
             role.store(place as u8, Ordering::Relaxed);
@@ -117,18 +135,27 @@ pub fn subscribe(cupti: &Cupti) -> Result<(), &'static str> {
             unsafe { (cupti.enable_callback)(1, subscriber, DRIVER_DOMAIN, id) };
         }
     }
-    Ok(())
 }
 
 pub fn unsubscribe(cupti: &Cupti) {
-    // SAFETY: the subscriber is the handle from `subscribe`.
-    unsafe { (cupti.unsubscribe)(SUBSCRIBER.load(Ordering::Acquire)) };
+    let subscriber = SUBSCRIBER.swap(null_mut(), Ordering::AcqRel);
+    if !subscriber.is_null() {
+        // SAFETY: the subscriber is the handle from `subscribe`.
+        unsafe { (cupti.unsubscribe)(subscriber) };
+    }
+}
+
+/// Call it in the callback for a call's exit, as NVIDIA advises. It also ends the subscription.
+pub fn finalise(cupti: &Cupti) {
+    SUBSCRIBER.store(null_mut(), Ordering::Release);
+    // SAFETY: it takes no arguments.
+    unsafe { (cupti.finalise)() };
 }
 
 unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, call: *const c_void) {
     if domain == graphs::RESOURCE_DOMAIN {
         // SAFETY: the data is of that domain.
-        unsafe { graphs::on_resource(id, call, OPEN_CAPTURES.load(Ordering::Relaxed) > 0) };
+        unsafe { graphs::on_resource(id, call) };
     }
     // SAFETY: in the driver's domain, CUPTI passes its callback data.
     let Some(call) = (unsafe { call.cast::<CallbackData>().as_ref() }).filter(|_| domain == DRIVER_DOMAIN)
@@ -164,9 +191,21 @@ unsafe fn on_entry(call: &CallbackData, role: &DriverRole) {
     {
         cupti::loaded().into_iter().for_each(super::activity::watch_pages);
     }
+    if matches!(role, DriverRole::BeginCapture) {
+        OPEN_CAPTURES.fetch_add(1, Ordering::SeqCst);
+    }
+    if arena::has_budget() {
+        suspension::on_entry(call.correlation);
+        // Switching CUPTI during a capture could spoil the capture.
+        if matches!(role, DriverRole::BeginCapture) {
+            exclusion::wait_until_idle();
+        }
+    }
+    if !suspension::is_recording() {
+        return;
+    }
     // A launch into a stream under capture runs nothing, so no kernel is owed for it.
-    let runs = matches!(role, DriverRole::Launch | DriverRole::LaunchMany)
-        && OPEN_CAPTURES.load(Ordering::Relaxed) == 0;
+    let runs = matches!(role, DriverRole::Launch | DriverRole::LaunchMany) && !is_capturing();
     let mut kind = if runs { CallKind::Launch } else { CallKind::Other };
     // SAFETY: the caller's promise. CUPTI gives null or a kernel's symbol, a static name, and a word to keep.
     unsafe {
@@ -190,7 +229,11 @@ unsafe fn on_entry(call: &CallbackData, role: &DriverRole) {
             DriverRole::Unmap => memory::note_free(call.parameters.cast::<[u64; 2]>().read()),
             _ => {}
         }
-        regions::begin_gpu_call(Name::new(call.function_name), kind, call.correlation);
+        regions::begin_gpu_call(
+            Name::new(call.function_name),
+            kind,
+            suspension::correlation(call.correlation),
+        );
     }
 }
 
@@ -203,23 +246,27 @@ unsafe fn on_exit(call: &CallbackData, role: &DriverRole) {
     if let Some(&mode) = mode.filter(|_| counts(role)) {
         counters::after_launch(call, mode, has_failed);
     }
-    regions::end(family::GPU_CALL);
+    let is_recorded = regions::end(family::GPU_CALL).is_some();
     match role {
-        DriverRole::Launch | DriverRole::LaunchMany if has_failed => {
-            trace::message(&GpuNoWork { correlation: call.correlation }, &[])
+        DriverRole::Launch | DriverRole::LaunchMany if has_failed && is_recorded => {
+            trace::message(&GpuNoWork { correlation: suspension::correlation(call.correlation) }, &[])
         }
         // SAFETY: the caller's promise.
-        DriverRole::Orders(dependency) if !has_failed => unsafe { dependency.send(call) },
+        DriverRole::Orders(dependency) if !has_failed && is_recorded => unsafe { dependency.send(call) },
         // SAFETY: the caller's promise.
         DriverRole::Allocate(allocator) if !has_failed || result == Some(&OUT_OF_MEMORY) => unsafe {
             memory::note_allocation(*allocator, call.parameters.cast(), device_of(call.context), has_failed)
         },
-        DriverRole::BeginCapture if !has_failed => _ = OPEN_CAPTURES.fetch_add(1, Ordering::Relaxed),
+        DriverRole::BeginCapture if !has_failed => {}
         DriverRole::PauseRequest(kind) => pauses::send(*kind),
-        DriverRole::EndCapture => {
+        DriverRole::BeginCapture | DriverRole::EndCapture => {
             let _ =
-                OPEN_CAPTURES.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |open| open.checked_sub(1));
+                OPEN_CAPTURES.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |open| open.checked_sub(1));
         }
         _ => {}
+    }
+    if arena::has_budget() {
+        let has_waited = matches!(role, DriverRole::Orders(dependency) if dependency.is_wait_of_host());
+        suspension::on_exit(call.correlation, has_waited && !has_failed);
     }
 }

@@ -65,12 +65,21 @@ interface! {
     enable = c"cuptiActivityEnable" (u32);
     disable = c"cuptiActivityDisable" (u32);
     flush = c"cuptiActivityFlushAll" (u32);
+    finalise = c"cuptiFinalize" ();
     next_record = c"cuptiActivityGetNextRecord" (*mut u8, usize, &mut *const u8);
     dropped_records = c"cuptiActivityGetNumDroppedRecords" (*mut c_void, u32, &mut usize);
     device_id = c"cuptiGetDeviceId" (*const c_void, &mut u32);
     graph_node_id = c"cuptiGetGraphNodeId" (*const c_void, &mut u64);
     watch_pages = c"cuptiActivityConfigureUnifiedMemoryCounter" (*mut [u32; 4], u32);
     stream_id = c"cuptiGetStreamIdEx" (*const c_void, *mut c_void, u8, &mut u32);
+}
+
+impl Cupti {
+    pub fn is_at_least(&self, least: u32) -> bool {
+        let mut version = 0;
+        // SAFETY: `version` is a valid place for the result.
+        unsafe { (self.version)(&mut version) == SUCCESS && version >= least }
+    }
 }
 
 // SAFETY: the library's handle may be used from any thread, and the other fields are function pointers.
@@ -111,9 +120,7 @@ pub fn load() -> Result<&'static Cupti, &'static str> {
         .ok_or("CUPTI was not found. Load a CUDA toolkit, or name the library with --set cuda.cupti=PATH")?;
     let unsupported = "this CUPTI is not that of CUDA 12 or 13. Name another with --set cuda.cupti=PATH";
     let cupti = Cupti::bind(library).ok_or(unsupported)?;
-    let mut version = 0;
-    // SAFETY: `version` is a valid place for the result.
-    if unsafe { (cupti.version)(&mut version) } != SUCCESS || !SUPPORTED_VERSIONS.contains(&version) {
+    if !cupti.is_at_least(SUPPORTED_VERSIONS.start) || cupti.is_at_least(SUPPORTED_VERSIONS.end) {
         return Err(unsupported);
     }
     LOADED.set(cupti).ok_or("the process is out of memory")

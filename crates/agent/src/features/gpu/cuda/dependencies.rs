@@ -4,6 +4,7 @@
 //! costs a launch-bound training step twice as much as all of the rest together.
 
 use super::cupti::{self, CallbackData, SUCCESS};
+use super::suspension;
 use crate::thread::{Name, trace};
 use core::ffi::c_void;
 use taut_wire::record::{GpuDependency, NO_STREAM};
@@ -26,6 +27,10 @@ pub const HOST_FOR_CONTEXT: Dependency =
     Dependency { name: "host waits for context", stream: None, event: None };
 
 impl Dependency {
+    pub fn is_wait_of_host(&self) -> bool {
+        self.name.starts_with("host waits")
+    }
+
     /// # Safety
     /// `call` is one that has these arguments, and it has succeeded.
     pub unsafe fn send(&self, call: &CallbackData) {
@@ -41,7 +46,7 @@ impl Dependency {
             (status == SUCCESS).then_some(id)
         });
         let dependency = GpuDependency {
-            correlation: call.correlation,
+            correlation: suspension::correlation(call.correlation),
             context: call.context_id,
             stream: stream.unwrap_or(NO_STREAM),
             event: self.event.map_or(0, |index| argument(index) as u64),

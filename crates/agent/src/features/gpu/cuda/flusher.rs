@@ -1,24 +1,41 @@
-//! Emptying CUPTI's buffers as the run goes.
+//! The thread that empties CUPTI's buffers as the run goes, and carries out the collector's requests.
 
 use super::activity::{self, Flush};
+use super::cupti::Cupti;
+use super::{exclusion, suspension};
 use crate::ring::arena;
 use crate::sys;
-use crate::thread::helper::{FLUSH_PERIOD_NS, HelperThread, TIMEOUT_NS};
+use crate::thread::helper::{self, FLUSH_PERIOD_NS, HelperThread};
 use crate::thread::trace;
 use core::ffi::c_void;
-use core::sync::atomic::{AtomicU32, Ordering};
+use taut_wire::control::Request;
+
+/// Under a budget, the collector's requests are looked at this many times between two flushes.
+const POLLS_PER_FLUSH: u64 = 10;
 
 pub static FLUSHER: HelperThread = HelperThread::new(c"taut-cuda", |helper| {
-    while helper.sleep_while_running(FLUSH_PERIOD_NS) && super::active().is_some() {
-        flush(Flush::Finished);
+    let (polls, mut turn) = (if arena::has_budget() { POLLS_PER_FLUSH } else { 1 }, 0u64);
+    while helper.sleep_while_running(FLUSH_PERIOD_NS / polls) && super::active().is_some() {
+        turn = turn.wrapping_add(1);
+        exclusion::unless_busy(|cupti| {
+            if suspension::follow_request(cupti) {
+                helper::acknowledge(if suspension::is_recording() {
+                    Request::Record
+                } else {
+                    Request::Suspend
+                });
+            }
+            if turn % polls == 0 {
+                flush(cupti, Flush::Finished);
+            }
+        });
     }
     if arena::is_detached() {
         super::stop();
     }
-    flush(Flush::Everything);
+    exclusion::wait_until_idle();
+    exclusion::unless_busy(|cupti| flush(cupti, Flush::Everything));
 });
-
-static IS_FLUSHING: AtomicU32 = AtomicU32::new(0);
 
 pub fn start() {
     sys::at_exit(on_exit);
@@ -27,22 +44,12 @@ pub fn start() {
     }
 }
 
-fn flush(what: Flush) {
-    IS_FLUSHING.swap(1, Ordering::SeqCst);
-    if let Some(cupti) = super::active() {
+fn flush(cupti: &Cupti, what: Flush) {
+    if suspension::has_buffers() {
         activity::flush(cupti, what);
     }
-    IS_FLUSHING.store(0, Ordering::Release);
-    sys::wake_all(&IS_FLUSHING);
-}
-
-/// Once Taut has released CUPTI, a flush that is still under way must not outlast CUPTI's next user or its end.
-pub fn wait_until_idle() {
-    sys::wait_while(&IS_FLUSHING, 1, TIMEOUT_NS);
 }
 
 extern "C" fn on_exit(_: *mut c_void) {
-    if let Some(cupti) = super::release() {
-        activity::flush(cupti, Flush::Everything);
-    }
+    super::release().inspect(|cupti| flush(cupti, Flush::Everything));
 }

@@ -1,4 +1,4 @@
-//! Which call each node of a graph was captured from. Instantiating a graph copies its nodes, and a replayed kernel
+//! Where each node of a graph was captured or added. Instantiating a graph copies its nodes, and a replayed kernel
 //! has the id of a copy.
 
 use super::cupti::{self, Cupti, SUCCESS};
@@ -38,8 +38,8 @@ pub unsafe fn watch(cupti: &Cupti, subscriber: *mut c_void) {
 
 /// # Safety
 /// `data` is what CUPTI passes for this id in its domain of resources.
-pub unsafe fn on_resource(id: u32, data: *const c_void, is_capturing: bool) -> Option<()> {
-    (id == NODE_CLONED || id == NODE_CREATED && is_capturing).then_some(())?;
+pub unsafe fn on_resource(id: u32, data: *const c_void) -> Option<()> {
+    (id == NODE_CLONED || id == NODE_CREATED).then_some(())?;
     // SAFETY: the caller's promise.
     let (cupti, graph) = (cupti::loaded()?, unsafe { data.cast::<ResourceData>().as_ref()?.graph.as_ref() }?);
     let id_of = |node: *const c_void| {

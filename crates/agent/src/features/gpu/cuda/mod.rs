@@ -9,10 +9,13 @@ mod calls;
 mod counters;
 mod cupti;
 mod dependencies;
+mod exclusion;
 mod flusher;
 mod graphs;
 mod handover;
+mod suspension;
 
+use crate::features::wrappers;
 use crate::ring::arena;
 use crate::sys::{self, Text};
 use crate::thread::trace;
@@ -47,20 +50,23 @@ fn start() -> Result<(), &'static str> {
         return Err("the program started a CUPTI profiler of its own first, and CUPTI serves only one");
     }
     let cupti = cupti::load()?;
-    calls::subscribe(cupti)?;
+    calls::subscribe(cupti, calls::Choice::All)?;
     if let Err(why) = activity::enable(cupti) {
         calls::unsubscribe(cupti);
         return Err(why);
     }
     TRACED_PID.store(sys::pid(), Ordering::Release);
     flusher::start();
+    // The driver and CUPTI take some twenty locks of their own for each launch.
+    wrappers::ignore_locks_of(&[b"libcuda.so", b"libcupti.so"]);
     Ok(())
 }
 
 /// Ends Taut's use of CUPTI, and returns CUPTI to the one caller that must clean up.
 fn release() -> Option<&'static Cupti> {
     let cupti = active().filter(|_| TRACED_PID.swap(0, Ordering::SeqCst) != 0)?;
-    flusher::wait_until_idle();
+    // A flush that is still under way must not outlast CUPTI's next user or its end.
+    exclusion::wait_until_idle();
     Some(cupti)
 }
 
@@ -68,7 +74,9 @@ fn release() -> Option<&'static Cupti> {
 fn stop() -> bool {
     let tidy_up = |cupti| {
         calls::unsubscribe(cupti);
-        activity::disable(cupti);
+        if suspension::has_buffers() {
+            activity::disable(cupti);
+        }
     };
     release().map(tidy_up).is_some()
 }

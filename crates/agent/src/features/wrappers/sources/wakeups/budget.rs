@@ -1,5 +1,6 @@
 //! Sending a thread's calls to the collector, up to a rate.
 
+use crate::features::python;
 use crate::ring::arena;
 use crate::thread::{self, FeatureState, Place, Thread};
 use core::cell::Cell;
@@ -66,6 +67,7 @@ impl Budget {
 pub fn start() -> Option<Ticks> {
     let now = arena::ticks();
     let Some(thread) = thread::existing() else { return Some(now) };
+    python::before_waiting(&thread);
     let budget = thread.feature::<Budget>();
     budget.renew(now);
     let is_within = budget.calls.get() < BURST_CALLS;

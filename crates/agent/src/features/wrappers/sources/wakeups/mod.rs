@@ -14,6 +14,7 @@ mod waits;
 pub use locks::note_thread_creation;
 
 use crate::features::wrappers::source::WrappedSource;
+use crate::sys::loader::{Binary, find_binary, is_agent, next_definition};
 use call::{Call, Function};
 use waits::{Limit, Outcome};
 
@@ -104,6 +105,32 @@ fn on_process_start() {
         .chain([&SYSCALL, &TRY_READING, &TRY_WRITING])
         .for_each(|function| _ = function.real());
     locks::on_process_start();
+}
+
+/// Binds the mutexes and read-write locks of the libraries whose file names start so straight to libc. Waits for those
+/// locks are then inferred.
+pub fn ignore_locks_of(libraries: &[&[u8]]) {
+    const LOCKS: &[&[u8]] = &[b"pthread_mutex_lock", b"pthread_mutex_unlock", b"pthread_rwlock_"];
+    let is_named = |binary: &Binary| {
+        let name = binary.path().to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        libraries.iter().any(|library| name.starts_with(library))
+    };
+    // The other builds have wrappers that must see every lock.
+    if cfg!(any(feature = "causal", feature = "on-request")) {
+        return;
+    }
+    find_binary(|binary| {
+        let imports = is_named(binary).then(|| binary.imports()).into_iter().flatten();
+        for import in imports.filter(|import| import.starts_with_any(LOCKS)) {
+            // An import that is not bound yet leads into its own binary. Any other may be a sanitizer's.
+            let is_ours = is_agent(import.target()) || binary.range().contains(&import.target());
+            if let Some(real) = next_definition(import.symbol()).filter(|_| is_ours) {
+                // SAFETY: it is the function that the wrapper would call.
+                unsafe { binary.rebind(&import, real) };
+            }
+        }
+        None::<()>
+    });
 }
 
 /// Stands in for libc's `syscall` where the call is `futex`.
