@@ -1,7 +1,7 @@
 """What recording adds to steps of PyTorch on a GPU.
 
 A step's speed drifts by more than the effect, and differs between processes. So several processes under each tool stay
-alive together, and take short turns. A shared host also has spells at half speed, which the lower quartile leaves out.
+alive together, and take short turns. A shared host also has spells at half speed, which the lowest fifth leaves out.
 """
 
 import json
@@ -26,8 +26,8 @@ STEPS = {"decoding": 1, "training": 5, "kernels": 1, "full": 2, "spare": 2}
 Process = subprocess.Popen[str]
 
 
-def ask(process: Process, kind: str, count: int) -> None:
-    print(kind, count, file=process.stdin, flush=True)
+def ask(process: Process, *words: object) -> None:
+    print(*words, file=process.stdin, flush=True)
 
 
 def answer(process: Process) -> float:
@@ -36,7 +36,7 @@ def answer(process: Process) -> float:
 
 
 def take_turn(process: Process, kind: str, count: int) -> float:
-    ask(process, kind, count)
+    ask(process, kind, count, "" if kind in ("full", "spare") else max(os.sched_getaffinity(0)) // 2)
     return answer(process)
 
 
@@ -72,7 +72,7 @@ def slowdowns(bench: Bench, tools: Mapping[str, list[Command]], kinds: list[str]
                     turns[kind, place].append(take_turn(processes[place], kind, STEPS[kind]))
     seconds: dict[tuple[str, str], list[float]] = defaultdict(list)
     for (kind, place), own in sorted(turns.items()):
-        seconds[kind, named[place][0]].append(quantiles(own, method="inclusive")[0])
+        seconds[kind, named[place][0]].append(quantiles(own, n=5, method="inclusive")[0])
     added = {(kind, tool): 100 * (mean(own) / mean(seconds[kind, "bare"]) - 1) for (kind, tool), own in seconds.items()}
     for (kind, tool), own in seconds.items():
         each = ", ".join(f"{step * 1e3:.2f}" for step in own)
@@ -99,9 +99,15 @@ def pytorch(bench: Bench) -> None:
         show(f"{kind}: what Taut adds, over what nsys adds", f"{added[kind, 'Taut'] / added[kind, 'nsys']:.2f}")
 
 
-def pytorch_loads(bench: Bench) -> None:
-    """A step that is bound by its kernels, and a loop whose OpenMP threads fill the cores or leave one spare."""
-    slowdowns(bench, {"Taut": under_taut(bench, "all")}, ["kernels", "full", "spare"])
+def pytorch_kernels(bench: Bench) -> None:
+    """A step that is bound by its kernels."""
+    alone = under_taut(bench, "alone", "--disable", "gpu-memory,pytorch,sampling,perf-events,timers,python,wakeups")
+    slowdowns(bench, {"Taut": under_taut(bench, "all"), "CUDA alone": alone}, ["kernels"])
+
+
+def pytorch_cores(bench: Bench) -> None:
+    """A loop whose OpenMP threads fill the cores, or leave one spare."""
+    slowdowns(bench, {"Taut": under_taut(bench, "all")}, ["full", "spare"])
 
 
 def step_totals(bench: Bench, recording: str) -> list[float]:

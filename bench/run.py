@@ -12,7 +12,7 @@ from statistics import median
 from accuracy import accuracy
 from causal import causal, causal_overhead, causal_timers, causal_waits, coz
 from findings import closing, findings, findings_gpu
-from gpu import pytorch, pytorch_budget, pytorch_loads
+from gpu import pytorch, pytorch_budget, pytorch_cores, pytorch_kernels
 from harness import ROOT, Bench, Command, ratios, show, spread
 from held_out import predictions_held_out
 from memory import heap_cost, heap_length, heap_lines, tensors
@@ -151,7 +151,8 @@ OTHERS = [
     exports,
     view,
     pytorch,
-    pytorch_loads,
+    pytorch_kernels,
+    pytorch_cores,
     pytorch_budget,
     operators,
     heap_cost,

@@ -20,20 +20,24 @@ SOAK_MINUTES = 20
 def busy_threads(bench: Bench) -> None:
     threads, program = len(os.sched_getaffinity(0)), bench.build("busy")
     losses: list[int] = []
+    costs: list[float] = []
 
     def recorded(command: Command, calls: int) -> float:
         each = bench.printed(bench.record(command, "--functions=^leaf$"))
-        report = bench.report()
+        report = bench.report("--process", "busy")
         kept = sum(span["count"] for span in report["spans"] if span["name"] == "leaf")
         losses.append(max(report["lost_events"], threads * calls - kept))
+        costs.append(report["overhead"]["collector_cpu_seconds"] / (threads * calls) * 1e9)
         return each
 
-    for steps, calls in ((600, 1_000_000), (150, 3_000_000), (40, 10_000_000), (0, 5_000_000)):
+    step_ns = bench.printed([program, str(threads), "100000", "1000"]) / 1000
+    for steps, calls in ((round(297 / step_ns), 5_000_000), (0, 10_000_000)):
         command: Command = [program, str(threads), str(calls), str(steps)]
         losses.clear()
         results = bench.interleave({"bare": partial(bench.printed, command), "taut": partial(recorded, command, calls)})
         figure = f"{spread(ratios(results, 'taut'), 2)} times as long, "
-        figure += f"{threads * 1e3 / median(results['taut']):.0f} million calls a second, {sum(losses)} lost"
+        figure += f"{threads * 1e3 / median(results['taut']):.0f} million calls a second, {sum(losses)} lost, "
+        figure += f"{median(costs[-bench.rounds :]):.0f} ns of the collector's for each"
         measure = f"{threads} threads, sampled, each tracing calls of {median(results['bare']):.0f} ns"
         show(measure, figure)
 
@@ -87,9 +91,11 @@ def distinct(bench: Bench) -> None:
 def short_processes(bench: Bench) -> None:
     program: Command = [bench.build("spawn"), "2000"]
     agent = bench.run(bench.record(["printenv", "LD_PRELOAD"])).strip()
+    bench.run(["gcc", "-shared", "-nostdlib", "-xc", "/dev/null", "-o", "empty.so"])
     commands: dict[str, Command] = {
         "taut record": bench.record(program, "-q"),
         "taut record --disable agent": bench.record(program, "-q", "--disable=agent"),
+        "an empty preloaded library": ["env", f"LD_PRELOAD={bench.folder}/empty.so", *program],
         "the agent alone, recording nothing": ["env", f"LD_PRELOAD={agent}", *program],
     }
     results = bench.compare_printed({"bare": program, **commands})
@@ -98,14 +104,17 @@ def short_processes(bench: Bench) -> None:
 
 
 def switches(bench: Bench) -> None:
-    turns, core = 300_000, str(min(os.sched_getaffinity(0)))
+    turns, core = 1_500_000, str(min(os.sched_getaffinity(0)))
     bench.run(["gcc", "-O2", "-pthread", ROOT / "tests/programs/costs.c", "-o", "costs"])
     program: Command = ["taskset", "-c", core, "./costs", "storm", str(turns)]
     perf: Command = ["perf", "record", "-qN", "--no-bpf-event", "--switch-events", "-F", "1000", "--", *program]
     results = bench.compare_timed({"bare": program, "taut": bench.record(program, "-q"), "perf": perf})
     figure = f"{spread(ratios(results, 'taut'), 2)}; perf {spread(ratios(results, 'perf'), 2)}"
     show(f"Slowdown at {2 * turns / median(results['bare']):,.0f} switches a second", figure)
-    show("Bytes on disk for each switch", f"{bench.recording_bytes() / (2 * turns):.1f}")
+    long_bytes = bench.recording_bytes()
+    bench.run(bench.record([*program[:-1], str(turns // 3)], "-q"))
+    each = (long_bytes - bench.recording_bytes()) / (2 * (turns - turns // 3))
+    show("Bytes on disk for each further switch", f"{each:.2f}, or {each * 278_000 * 3600 / 1e6:.0f} MB an hour")
 
 
 def resident_megabytes(pid: int) -> float:

@@ -8,6 +8,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -90,15 +91,26 @@ def profiled(step: Step, steps: int) -> dict[str, list[float]]:
     return kernels
 
 
+def keep_on(core: int) -> None:
+    """A virtual machine's cores differ in speed, so the threads that launch all use one. Other threads stay free."""
+    for thread in Path("/proc/self/task").iterdir():
+        if thread.name == str(os.getpid()) or (thread / "comm").read_text().startswith("pt_autograd"):
+            os.sched_setaffinity(int(thread.name), {core})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--torch-profiler", action="store_true")
-    parser.add_argument("--turns", action="store_true", help="each line of input names a step and how many to time")
+    parser.add_argument(
+        "--turns", action="store_true", help="each line of input names a step, how many, and maybe a core"
+    )
     options = parser.parse_args()
     for line in sys.stdin if options.turns else [f"training {options.steps}"]:
-        name, count = line.split()
+        name, count, *core = line.split()
         step = warm_step(name)
+        if core:
+            keep_on(int(*core))
         with torch.cuda.nvtx.range("measured"):
             result = (profiled if options.torch_profiler else timed)(step, int(count))
         print(json.dumps({"result": result}), flush=True)

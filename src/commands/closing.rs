@@ -43,7 +43,7 @@ fn is_small(recording: &Recording) -> bool {
     let events: u64 = recording.parts.iter().flat_map(|part| part.chunk_ends()).map(|(_, count)| count).sum();
     let definitions: usize =
         recording.parts.iter().map(|part| part.catalog.stacks.len() + 10 * part.catalog.threads.len()).sum();
-    let calls = recording.parts.iter().flat_map(|part| &part.catalog.calls);
+    let calls = recording.parts.iter().flat_map(|part| part.catalog.calls_with_totals());
     let of_model = calls.filter(|(call, _)| [Category::Operator, Category::Layer].contains(&call.category));
     let model_spans = of_model.fold(0, |sum, (_, totals)| totals.count.saturating_add(sum)).min(events);
     events - model_spans + model_spans / MODEL_SPANS_PER_EVENT <= DIAGNOSED_EVENTS

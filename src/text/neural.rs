@@ -59,7 +59,7 @@ pub fn arithmetic(out: &mut Printer, summary: &Summary, rows: usize) {
     let of_peak = |share: Option<f64>| share.map(|share| format!(" ({share:.0}%)")).unwrap_or_default();
     let has_peaks = all.iter().any(|(_, shape)| shape.percent_of_peak_bytes.is_some());
     let rates = if has_peaks { ["GFLOP/s (of peak)", "Bytes/s (of peak)"] } else { ["GFLOP/s", "Bytes/s"] };
-    let table = Table::new([["Host", "GPU"][side], "Count", rates[0], rates[1], "<Operator", "<Shapes"]);
+    let table = Table::new([["Host", "GPU"][side], "Count", rates[0], rates[1], "<Operator and shapes"]);
     out.top(table, all, rows, |(name, shape)| {
         let gigaflops = shape.flops_per_second.unwrap_or(0.0) / 1e9;
         let gigaflops = if gigaflops < 1000.0 { three_figures(gigaflops) } else { count(gigaflops as u64) };
@@ -68,8 +68,7 @@ pub fn arithmetic(out: &mut Printer, summary: &Summary, rows: usize) {
             count(shape.count),
             gigaflops + &of_peak(shape.percent_of_peak_flops),
             bytes(shape.bytes_per_second.unwrap_or(0.0)) + &of_peak(shape.percent_of_peak_bytes),
-            name.trim_start_matches("aten::").into(),
-            shapes(&shape.arguments),
+            format!("{} {}", name.trim_start_matches("aten::"), shapes(&shape.arguments)),
         ]
     });
 }

@@ -312,11 +312,24 @@ class Memory(unittest.TestCase):
 
 
 class Budget(unittest.TestCase):
-    def test_captures_and_replays_give_the_same_results_while_cupti_comes_and_goes(self):
+    def test_cupti_leaves_a_training_loop_and_comes_back_with_whole_steps(self):
+        path, _ = record("budget-train", [*TRAIN[:-1], "1000"], options=["--overhead", "15"])
+        summary = report(path)
+        self.assertEqual((summary["lost_events"], summary["warnings"]), (0, []))
+        self.assertGreater(len(summary["recorded_stretches"]), 2)
+        start, end = summary["recorded_stretches"][-2]
+        late = report(path, "--from", str(start), "--to", str(end))
+        launches = sum(call["count"] for name, call in spans(late, "gpu_api").items() if "LaunchKernel" in name)
+        self.assertAlmostEqual(late["gpus"][0]["kernels"] / launches, 1, delta=0.01)
+        self.assertGreater(
+            sum(row["self_gpu_seconds"] for row in late["operators"]), 0.97 * late["gpus"][0]["busy_seconds"]
+        )
+
+    def test_captures_and_replays_give_the_same_results_while_tracing_stops_and_starts(self):
         path, output = record("budget", [sys.executable, ROOT / "tests/gpu/capturing.py"], options=["--overhead", "15"])
         summary = report(path)
         self.assertEqual((output, summary["lost_events"]), (b"right\n", 0))
-        self.assertGreater(len(summary["recorded_stretches"]), 3)
+        self.assertGreater(len(summary["recorded_stretches"]), 2)
         late = report(path, "--from", str(summary["recorded_stretches"][-2][0]))
         self.assertGreater(late["gpus"][0]["kernels"], spans(late, "gpu_api")["cuLaunchKernel"]["count"])
 

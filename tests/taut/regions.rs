@@ -47,3 +47,15 @@ fn roctx_works_with_no_rocm() {
         (1.0, 0.0)
     );
 }
+
+#[test]
+fn past_the_limit_of_names_the_lightest_regions_share_a_row_and_sql_has_them_all() {
+    let (dir, names) = (TestDir::with(&[]), taut_recording::MAX_SUMMED_NAMES as u64 + 500);
+    dir.prepare(r#"gcc -O2 -I"$ROOT/include" "$ROOT/bench/programs/distinct.c" -o distinct"#);
+    let report = dir.record("--set agent.patience-ms=60000", &format!("./distinct names {names}"));
+    assert_eq!(
+        (report["spans"].as_array().unwrap().len() as u64, report.count("[other regions]")),
+        (names - 499, 500)
+    );
+    assert_eq!(dir.query("select count(distinct name) from spans"), serde_json::json!([[names]]));
+}

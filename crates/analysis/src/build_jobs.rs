@@ -60,7 +60,7 @@ impl BuildJobs {
             has_runner[parent] |= has_runner[place];
         }
         let mut is_in_model = vec![false; processes.len()];
-        for (call, _) in catalog.calls.iter().filter(|(call, _)| call.category == Category::Operator) {
+        for call in catalog.calls.iter().filter(|call| call.category == Category::Operator) {
             is_in_model[call.process.0 as usize] = true;
         }
         let mut jobs = Self { all: Vec::new(), places: Vec::new() };

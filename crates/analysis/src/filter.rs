@@ -22,7 +22,7 @@ pub fn window_of_spans(recording: &Recording, name: &str) -> Result<Window, Erro
     }
     let mut found = Window { from: u64::MAX, to: 0 };
     for part in &recording.parts {
-        let is_named = Vec::from_iter(part.catalog.strings.iter().map(|text| **text == *name));
+        let is_named = Vec::from_iter(part.catalog.strings.iter().map(|text| text == name));
         if is_named.contains(&true) {
             part.read(Window::default(), &|_| (), |event| match event {
                 Event::Span(span) if is_named[span.name.0 as usize] => {
@@ -38,7 +38,7 @@ pub fn window_of_spans(recording: &Recording, name: &str) -> Result<Window, Erro
     let spans = recording
         .parts
         .iter()
-        .flat_map(|part| part.catalog.calls.iter().map(|(call, _)| &part.catalog[call.name]));
+        .flat_map(|part| part.catalog.calls.iter().map(|call| &part.catalog[call.name]));
     let hint = near_matches(name, spans).unwrap_or("`taut report -n 0` lists them".into());
     Err(NoMatch::Span { name: name.into(), hint }.into())
 }

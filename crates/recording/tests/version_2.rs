@@ -21,7 +21,7 @@ impl Contents {
 
     fn add_definitions(&mut self, catalog: &Catalog) {
         self.add("run", [&catalog.run]);
-        self.add("string", &catalog.strings);
+        self.add("string", catalog.strings.iter());
         let processes = catalog.processes.iter();
         self.add(
             "process",
@@ -42,7 +42,7 @@ impl Contents {
         self.add("series", &catalog.series);
         self.add("total", &catalog.totals);
         self.add("experiment", &catalog.experiments);
-        self.add("call", &catalog.calls);
+        self.add("call", catalog.calls_with_totals());
         self.add("communicator", &catalog.communicators);
         self.add("route", &catalog.routes);
         self.add("gpu counter", &catalog.gpu_counters);

@@ -26,7 +26,8 @@ impl Place {
     const SOURCES: Self = Self::CALL_LABELS.next(Source::ALL.len() * SOURCE_BYTES);
     pub const NVTX_DOMAINS: Self = Self::SOURCES.next(4352);
     pub const PYTHON: Self = Self::NVTX_DOMAINS.next(102 << 10);
-    pub const TORCH_NAMES: Self = Self::PYTHON.next((64 << 10) + 8);
+    pub const CUDA: Self = Self::PYTHON.next(8);
+    pub const TORCH_NAMES: Self = Self::CUDA.next((64 << 10) + 8);
     pub const TORCH_REGIONS: Self = Self::TORCH_NAMES.next(520);
     pub const TORCH_MODEL: Self = Self::TORCH_REGIONS.next(8);
     pub const TRACED_CALLS: Self = Self::TORCH_MODEL.next((384 << 10) + 256);

@@ -146,7 +146,7 @@ impl Diagnosis {
         }
         let catalog = &recording.parts[0].catalog;
         let stretch = judged_stretch(catalog, window, diagnosis.steps.as_ref());
-        let (has_start, window) = (stretch.from == window.from, stretch);
+        let (is_whole, window) = ((stretch.from, stretch.to) == (window.from, window.to), stretch);
         let (mut run, mut scope) = (Run::of(recording, window, found.has_gpu_work), Scope::Run);
         let mut start_up = Vec::new();
         run.third_step = diagnosis.steps.as_ref().and_then(|steps| steps.third_start);
@@ -156,7 +156,7 @@ impl Diagnosis {
             }
             (run.server, run.window, scope) =
                 (Some(server), judged_stretch(catalog, *window, None), Scope::Requests);
-        } else if let Some(steps) = diagnosis.steps.as_ref().filter(|_| !has_start) {
+        } else if let Some(steps) = diagnosis.steps.as_ref().filter(|_| !is_whole) {
             (run.window, scope) = (steps.window, Scope::Steps);
         } else if let Some(steps) = &diagnosis.steps {
             let (figures, findings, known_ns) = before_steps(&mut run, steps, &mut sites);

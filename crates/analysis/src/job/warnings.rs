@@ -18,7 +18,9 @@ pub fn warnings(recording: &Recording) -> Vec<String> {
             Some(Exit::Signal(signal)) => note(format!("killed by signal {signal}"), catalog.own_rank),
             _ => note("only partly recorded".into(), catalog.own_rank),
         }
-        let finalized: BTreeSet<_> = (catalog.calls.iter().map(|(call, _)| call))
+        let finalized: BTreeSet<_> = catalog
+            .calls
+            .iter()
             .filter(|call| call.category == Category::Mpi && &catalog[call.name] == "MPI_Finalize")
             .map(|call| call.process)
             .collect();

@@ -362,6 +362,7 @@ impl Reader<'_, '_> {
 
     #[inline]
     fn label(&mut self, name: StringId, category: Category) -> (u32, Role) {
+        let name = self.events.catalog.summed_name(name, category);
         if let Some((_, label, role)) = self.labels[name.0 as usize].filter(|known| known.0 == category) {
             return (label, role);
         }

@@ -70,7 +70,7 @@ pub fn survey(recording: &Recording, window: Window, progress: &dyn Fn(u64)) -> 
         cpu_ns,
         listening_ns,
         has_gpu_work: false,
-        has_operators: catalog.calls.iter().any(|(call, _)| call.category == Category::Operator),
+        has_operators: catalog.calls.iter().any(|call| call.category == Category::Operator),
     };
     part.read(window, progress, |event| match event {
         Event::Span(span) if window.from <= span.start && span.end <= window.to => reader.span(span),

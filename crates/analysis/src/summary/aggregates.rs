@@ -112,7 +112,7 @@ impl Aggregates {
 /// The collector's totals lack the holders of locks, and the threads of MPI calls that never returned.
 fn needs_spans(catalog: &Catalog) -> bool {
     let has_locks = catalog.run.components.iter().any(|name| name == locks::COMPONENT);
-    let mut calls = catalog.calls.iter();
+    let mut calls = catalog.calls_with_totals();
     let has_open_call = calls.any(|(call, totals)| call.category == Category::Mpi && totals.unfinished > 0);
     (has_locks || has_open_call) && !catalog.is_summary_only
 }

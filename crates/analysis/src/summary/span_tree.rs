@@ -20,13 +20,13 @@ pub(super) fn span_tree(recording: &Recording, filter: &Filter) -> Vec<CallRow> 
     let (mut nodes, mut statistics) = (Numbering::default(), Vec::new());
     for catalog in recording.parts.iter().map(|part| &part.catalog).filter(|_| filter.fits_totals()) {
         let (selection, mut indices) = (filter.select(catalog), Vec::<Option<usize>>::new());
-        for (call, totals) in &catalog.calls {
+        for (call, totals) in catalog.calls_with_totals() {
             let index = (selection.has_process(call.process) && !call.is_mark).then(|| {
                 let parent = call.caller.and_then(|caller| indices[caller.0 as usize]);
-                nodes.number((parent, &catalog[call.name], call.category))
+                nodes.number((parent, &catalog[catalog.summed_name(call.name, call.category)], call.category))
             });
             statistics.resize_with(nodes.len(), SpanStatistics::default);
-            index.inspect(|&index| statistics[index].add_totals(totals, false, catalog));
+            index.inspect(|&index| statistics[index].add_totals(&totals, false, catalog));
             indices.push(index);
         }
     }

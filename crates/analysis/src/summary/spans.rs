@@ -55,7 +55,7 @@ impl<T: Default> Rows<T> {
 
     #[cold]
     fn index_by_text(&mut self, name: StringId, category: Category, catalog: &Catalog) -> usize {
-        let row = self.names.number((catalog[name].into(), category));
+        let row = self.names.number((catalog[catalog.summed_name(name, category)].into(), category));
         self.values.resize_with(self.names.len(), T::default);
         self.in_part.resize(catalog.strings.len(), None);
         self.in_part[name.0 as usize] = Some((category, row as u32));
@@ -114,7 +114,7 @@ impl Spans {
     /// Adds the collector's totals. If the spans are read as well, only the counts of untimed calls are added.
     pub fn add_totals(&mut self, selection: &Selection, are_spans_read: bool) {
         let catalog = selection.catalog;
-        let calls = catalog.calls.iter().zip(exclusive::of_calls(catalog));
+        let calls = catalog.calls_with_totals().zip(exclusive::of_calls(catalog));
         for ((call, totals), exclusive_ns) in
             calls.filter(|((call, _), _)| selection.has_process(call.process))
         {
@@ -130,7 +130,7 @@ impl Spans {
             match are_spans_read {
                 true => add(&mut self.spans.values[row].untimed, totals.untimed),
                 false => {
-                    self.spans.values[row].add_totals(totals, call.is_recursive, catalog);
+                    self.spans.values[row].add_totals(&totals, call.is_recursive, catalog);
                     add(&mut self.spans.values[row].exclusive_ns[0], exclusive_ns);
                 }
             }
@@ -157,13 +157,15 @@ impl Spans {
         let is_of_model = |call: &&Call| {
             [Category::Operator, Category::Layer].contains(&call.category) || is_thunk(&catalog[call.name])
         };
-        let calls =
-            catalog.calls.iter().map(|(call, _)| call).take_while(|_| !self.gpu_ns_by_scope.is_empty());
+        let calls = catalog.calls.iter().take_while(|_| !self.gpu_ns_by_scope.is_empty());
         calls.filter(is_of_model).for_each(|call| _ = self.spans.index(call.name, call.category, catalog));
         // A scope holds names and no categories, so each category is tried. Each row comes with whether it is an operator's.
         let rows_of = |name: StringId| {
             let row = |category| {
-                let row = self.spans.names.find(&(catalog[name].to_owned(), category))?;
+                let row = self
+                    .spans
+                    .names
+                    .find(&(catalog[catalog.summed_name(name, category)].to_owned(), category))?;
                 Some((row, category == Category::Operator || is_thunk(&catalog[name])))
             };
             Vec::from_iter(ENCLOSING_CATEGORIES.into_iter().filter_map(row))

@@ -6,7 +6,7 @@ use std::cell::OnceCell;
 use taut_ingest::spans::SpanJob;
 
 /// More could not be fed by the one thread that empties the rings.
-const MOST_THREADS: usize = 12;
+const MOST_THREADS: usize = 16;
 
 #[derive(Default)]
 pub struct Decoders(OnceCell<Option<ThreadPool>>);

@@ -200,13 +200,14 @@ fn add_samples<'a>(
 fn add_totals<'a>(request: &Request, catalog: &'a Catalog, trees: &mut Trees<'a>) {
     let is_chosen = |call: &taut_recording::Call| !call.is_mark && request.cut.has(call.category.name());
     for (call, totals) in catalog
-        .calls
-        .iter()
+        .calls_with_totals()
         .filter(|(call, _)| is_chosen(call) && request.cut.has_process(call.process, catalog))
     {
-        let callers = std::iter::successors(Some(call), |call| Some(&catalog[call.caller?].0))
+        let callers = std::iter::successors(Some(call), |call| Some(&catalog[call.caller?]))
             .filter(|call| is_chosen(call));
-        let labels: Vec<_> = callers.map(|call| (&catalog[call.name], call.category.name())).collect();
+        let labels: Vec<_> = callers
+            .map(|call| (&catalog[catalog.summed_name(call.name, call.category)], call.category.name()))
+            .collect();
         let sums = Sums { count: totals.count, total: totals.total_ns as f64, ..Sums::default() };
         trees.tree(call.process, None, catalog).add(labels.into_iter().rev(), sums);
     }
@@ -264,6 +265,7 @@ fn add_spans<'a>(
                 }
                 _ => span.end - span.start,
             };
+            let span = &Span { name: catalog.summed_name(span.name, span.category), detail: None, ..*span };
             paths.add(span, value, matches!(catalog[span.track].kind, TrackKind::Thread(_)));
         }
     })?;

@@ -49,8 +49,9 @@ struct Description {
     label: Option<Label>,
     is_recursive: bool,
     is_mark: bool,
-    attributes: Vec<(StringId, u64)>,
-    written: Option<(CallId, u64)>,
+    /// Its definition, and how many calls it had when its totals were last written.
+    call: Option<CallId>,
+    written: u64,
 }
 
 pub struct CallTree {
@@ -58,6 +59,8 @@ pub struct CallTree {
     sums: Vec<CallSums>,
     descriptions: Vec<Description>,
     nodes: FxHashMap<u64, NodeId>,
+    /// By node. Few have any.
+    attributes: FxHashMap<u32, Vec<(StringId, u64)>>,
 }
 
 #[inline(always)]
@@ -139,6 +142,7 @@ impl CallTree {
             sums: vec![CallSums::NONE, CallSums::NONE],
             descriptions: Vec::from(<[Description; 2]>::default()),
             nodes: FxHashMap::default(),
+            attributes: FxHashMap::default(),
         }
     }
 
@@ -195,7 +199,7 @@ impl CallTree {
     }
 
     pub fn add_attribute(&mut self, node: NodeId, name: StringId, value: u64) {
-        let attributes = &mut self.descriptions[node.0 as usize].attributes;
+        let attributes = self.attributes.entry(node.0).or_default();
         match attributes.iter_mut().find(|(known, _)| *known == name) {
             Some((_, sum)) => *sum = sum.saturating_add(value),
             None => attributes.push((name, value)),
@@ -219,32 +223,31 @@ impl CallTree {
     pub fn write(&mut self, calibration: TscCalibration, encoder: &mut EventEncoder) {
         let has_overflowed = self.sums.len() > MAX_NODES;
         for index in if has_overflowed { NodeId::OVERFLOW.0 as usize } else { 2 }..self.sums.len() {
-            let (sums, Description { caller, label, is_recursive, is_mark, written, .. }) =
+            let (sums, Description { caller, label, is_recursive, is_mark, call, written }) =
                 (&self.sums[index], &self.descriptions[index]);
-            let (call, calls_before) = written.unwrap_or_else(|| {
+            let call = call.unwrap_or_else(|| {
                 let overflow =
                     || Label { name: encoder.interner.string(OVERFLOW_NAME), category: Category::Function };
                 let Label { name, category } = label.unwrap_or_else(overflow);
-                let caller = self.descriptions[*caller as usize].written.map(|(call, _)| call);
-                (
-                    encoder.interner.define(Call {
-                        process: self.process,
-                        caller,
-                        name,
-                        category,
-                        is_recursive: *is_recursive,
-                        is_mark: *is_mark,
-                    }),
-                    0,
-                )
+                let caller = self.descriptions[*caller as usize].call;
+                encoder.interner.define(Call {
+                    process: self.process,
+                    caller,
+                    name,
+                    category,
+                    is_recursive: *is_recursive,
+                    is_mark: *is_mark,
+                })
             });
-            if sums.count + sums.untimed != calls_before {
+            if sums.count + sums.untimed != *written {
                 encoder.interner.note(Definition::CallTotals {
                     call,
-                    totals: sums.totals(&self.descriptions[index].attributes, calibration),
+                    totals: sums
+                        .totals(self.attributes.get(&(index as u32)).map_or(&[], Vec::as_slice), calibration),
                 });
             }
-            self.descriptions[index].written = Some((call, sums.count + sums.untimed));
+            (self.descriptions[index].call, self.descriptions[index].written) =
+                (Some(call), sums.count + sums.untimed);
         }
     }
 }

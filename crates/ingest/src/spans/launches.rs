@@ -5,16 +5,19 @@ use super::open_spans::OpenSpans;
 use crate::joins::gpu::{Capture, HostCall, Launcher};
 use taut_recording::{Category, Link, ScopeId, StackId, StackQuality};
 use taut_wire::Ticks;
-use taut_wire::record::{CallKind, GpuGraphNode, Word};
+use taut_wire::record::{CallKind, GpuGraphNode, Word, family};
 
 /// GPU work is charged to this many of the ranges that its thread has open.
 const MAX_OWN_RANGES: usize = 16;
+const MAX_NEW_NODES: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Launches {
     own_ranges: Vec<u64>,
     /// Of the latest call.
     launcher: Option<Launcher>,
+    /// The nodes that the present call has made, each with its original or 0.
+    new_nodes: Vec<(u64, u64)>,
 }
 
 impl Launches {
@@ -58,11 +61,17 @@ impl Launches {
         Link::Cause { key: image.gpu.call(correlation.value() as u32, call) }
     }
 
-    pub fn add_graph_node(&self, node: GpuGraphNode, open: &OpenSpans, context: &mut Context) {
+    pub fn end_call(&mut self, context: &mut Context) {
+        context.image.gpu.graphs.add_instance(&std::mem::take(&mut self.new_nodes));
+    }
+
+    pub fn add_graph_node(&mut self, node: GpuGraphNode, open: &OpenSpans, context: &mut Context) {
+        let is_in_call = open.top().data.family % family::COUNT == family::GPU_CALL;
+        let has_room = self.new_nodes.len() < MAX_NEW_NODES;
+        self.new_nodes.extend((is_in_call && has_room).then_some((node.node, node.original)));
         if node.original != 0 {
             return context.image.gpu.graphs.add_copy(node.node, node.original);
         }
-        let is_in_call = open.top().data.label.is_some_and(|label| label.category == Category::GpuApi);
         let of_model =
             open.labels().filter(|label| [Category::Layer, Category::Operator].contains(&label.category));
         // The outer range of XLA's is that of the whole graph, which each replay has too.

@@ -220,6 +220,8 @@ impl ThreadDecoder {
                 if word.family() == family::OPERATOR {
                     (0..self.torch.layers_to_end(&self.open))
                         .try_for_each(|_| self.end(family::LAYER, ticks, context))?;
+                } else if word.family() == family::GPU_CALL {
+                    self.launches.end_call(context);
                 }
                 self.end(word.family(), ticks, context)?
             }

@@ -9,6 +9,7 @@ mod polled_time;
 mod process_clock;
 mod short_threads;
 mod states;
+mod storms;
 #[cfg(test)]
 mod tests;
 mod wait_time;

@@ -2,6 +2,7 @@
 
 use super::accounting::{Accounting, Output};
 use super::cpu_time::{CpuSample, CpuTime};
+use super::storms::Storms;
 use super::wait_time::{Caught, WaitTime};
 use crate::input::SchedStat;
 use taut_recording::{Activity, Event, State, ThreadId};
@@ -31,6 +32,7 @@ pub struct ThreadTimes {
     is_paused: bool,
     pub cpu_time: CpuTime,
     wait_time: WaitTime,
+    storms: Storms,
     pub polled: PolledProgress,
 }
 
@@ -49,6 +51,7 @@ impl ThreadTimes {
             is_paused,
             cpu_time: CpuTime::new(thread, is_polled),
             wait_time: WaitTime::new(thread),
+            storms: Storms::default(),
             polled: PolledProgress { until: time, totals: SchedStat::default(), needs_baseline: false },
         }
     }
@@ -147,6 +150,7 @@ impl ThreadTimes {
         if cuts_waits || self.activity == Some(Activity::Running) {
             self.write_until(self.known_until(time), accounting, out);
         }
+        self.storms.flush(out);
         self.cpu_time.checkpoint(self.known_until(time), accounting, out);
     }
 
@@ -169,6 +173,7 @@ impl ThreadTimes {
         out: &mut impl Output,
     ) {
         self.write_until(self.known_until(time), accounting, out);
+        self.storms.flush(out);
         self.wait_time.settle(accounting, out);
         self.cpu_time.settle(accounting, out);
         self.is_paused = is_paused;
@@ -177,6 +182,7 @@ impl ThreadTimes {
     /// Returns the account of its running time, which is yet to be settled.
     pub fn close(&mut self, time: u64, accounting: &mut Accounting, out: &mut impl Output) -> CpuTime {
         self.change(self.known_until(time), None, 0, accounting, out);
+        self.storms.flush(out);
         self.wait_time.settle(accounting, out);
         let is_polled = self.is_polled();
         std::mem::replace(&mut self.cpu_time, CpuTime::new(self.thread, is_polled))
@@ -191,7 +197,8 @@ impl ThreadTimes {
             self.write_state(self.counted, out);
             self.stolen_ns -= stolen_ns;
             self.counted += stolen_ns;
-            self.state_until(self.counted).inspect(|&state| out.state(&State { activity, ..state }));
+            self.state_until(self.counted)
+                .inspect(|&state| self.storms.write(&State { activity, ..state }, out));
             self.written = self.counted;
         }
         let stretch = std::mem::replace(&mut self.counted, time)..time;
@@ -211,7 +218,7 @@ impl ThreadTimes {
     }
 
     fn write_state(&mut self, end: u64, out: &mut impl Output) -> Option<State> {
-        let state = self.state_until(end).inspect(|state| out.state(state));
+        let state = self.state_until(end).inspect(|state| self.storms.write(state, out));
         self.written = end;
         state
     }

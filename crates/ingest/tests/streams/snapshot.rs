@@ -123,12 +123,12 @@ impl Snapshot {
     /// Each path of the call tree, with its count and its total and self times.
     pub fn calls(&self) -> Vec<String> {
         let (catalog, mut paths) = (self.catalog(), Vec::<String>::new());
-        for (call, _) in &catalog.calls {
+        for call in &catalog.calls {
             let callers =
                 call.caller.map_or(String::new(), |caller| format!("{}/", paths[caller.0 as usize]));
             paths.push(callers + &catalog[call.name]);
         }
-        let rows = paths.iter().zip(&catalog.calls);
+        let rows = paths.iter().zip(catalog.calls_with_totals());
         rows.map(|(path, (_, totals))| {
             format!("{path} x{} {} {}", totals.count, us(totals.total_ns), us(totals.self_ns))
         })

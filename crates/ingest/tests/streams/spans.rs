@@ -2,7 +2,7 @@
 
 use crate::stream::{MAIN, Ring, Stream, sampling, ticks};
 use taut_ingest::input::Observed;
-use taut_wire::record::{RangeStart, RangeStop, Word, family};
+use taut_wire::record::{RangeStart, RangeStop, SyncCall, Word, family};
 
 #[test]
 fn spans_nest_and_are_summed_by_path_whether_or_not_they_are_cached() {
@@ -73,4 +73,40 @@ fn garbage_ends_a_batch_and_is_reported() {
     let snapshot = stream.finish(100);
     assert_eq!(snapshot.spans(), ["10: kept 10-20"]);
     snapshot.assert_warns("process 10 overwrote Taut's shared memory");
+}
+
+#[test]
+fn a_flood_gives_the_same_spans_and_totals_on_several_threads_as_on_one() {
+    let decoded = |steps_in_round: u64| {
+        let (mut stream, mut rings) = (Stream::new(sampling()), [MAIN, 11, 12].map(Ring::of));
+        stream.starts_thread(0, 11).starts_thread(0, 12);
+        for (step, start) in (0..24_000).map(|step| (step, 10 + 10 * step)) {
+            for ring in &mut rings {
+                // A round ends inside a span, and some spans are new in the middle of one.
+                ring.end(start - 1)
+                    .begin(start, "step")
+                    .begin(start + 1, if step == 19_000 { "rare" } else { "inner" });
+                ring.end(start + 2 + step % 5);
+                if step % 1000 == 0 {
+                    ring.message(
+                        SyncCall { start: ticks(start + 7), end: ticks(start + 8), ..SyncCall::default() },
+                        "",
+                    );
+                }
+            }
+            if (step + 1) % steps_in_round == 0 {
+                rings.iter_mut().for_each(|ring| _ = stream.trace(ring));
+                stream.round(start + 9);
+            }
+        }
+        let (jobs, snapshot) = (stream.jobs, stream.finish(250_000));
+        (jobs, snapshot.spans(), snapshot.calls())
+    };
+    let [(jobs, spans, calls), (no_jobs, expected_spans, expected_calls)] = [8000, 100].map(decoded);
+    assert_eq!(([jobs, no_jobs], calls), ([6, 0], expected_calls));
+    let of_thread =
+        |spans: &[String], tid| Vec::from_iter(spans.iter().filter(|span| span.starts_with(tid)).cloned());
+    assert!(
+        ["10", "11", "12"].into_iter().all(|tid| of_thread(&spans, tid) == of_thread(&expected_spans, tid))
+    );
 }

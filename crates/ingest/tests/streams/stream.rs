@@ -4,6 +4,7 @@ use crate::snapshot::Snapshot;
 use std::fs::File;
 use std::rc::Rc;
 use taut_ingest::input::{Mapping, Observation, Observed, RingBatch, Round, RunEnd, StackSample};
+use taut_ingest::spans::SpanJob;
 use taut_ingest::stacks::{LiveProcesses, Module, ModuleLoader};
 use taut_ingest::{Ingest, Settings};
 use taut_recording::{Interner, Recording, Run, SyncPoint, Writer};
@@ -82,6 +83,8 @@ pub struct Stream {
     writer: Writer,
     folder: tempfile::TempDir,
     round: Round,
+    /// How many batches other threads have decoded.
+    pub jobs: usize,
 }
 
 impl Stream {
@@ -97,7 +100,7 @@ impl Stream {
             Box::new(Unreadable),
             &mut writer.events,
         );
-        Self { ingest, writer, folder, round: Round::default() }
+        Self { ingest, writer, folder, round: Round::default(), jobs: 0 }
     }
 
     /// The program has been launched at time 0.
@@ -158,6 +161,11 @@ impl Stream {
         round.watermark = ns(us);
         round.traces.iter_mut().for_each(|batch| batch.ticks = ticks(us));
         self.ingest.begin_round(&mut round, sync_point(us), encoder);
+        let run = |jobs: &mut [SpanJob]| {
+            self.jobs += jobs.len();
+            std::thread::scope(|scope| jobs.iter_mut().for_each(|job| _ = scope.spawn(|| job.run())))
+        };
+        self.ingest.decode_floods(&mut round, run, encoder);
         round.traces.iter().for_each(|batch| self.ingest.decode(batch, encoder));
         self.ingest.end_round(&round, encoder);
         self

@@ -1,5 +1,6 @@
 //! A part's definitions, gathered. Every number in a catalog has been checked, so indexing cannot fail.
 
+use super::tables::{StoredTotals, Strings};
 use crate::model::*;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;
@@ -13,7 +14,9 @@ const KEPT_LONG_WAITS: usize = 8;
 #[derive(Debug, Default)]
 pub struct Catalog {
     pub run: Run,
-    pub strings: Vec<String>,
+    pub strings: Strings,
+    /// By string, and empty unless there are too many names to sum.
+    pub(super) is_light_name: Vec<bool>,
     pub processes: Vec<ProcessInfo>,
     pub threads: Vec<ThreadInfo>,
     pub devices: Vec<Device>,
@@ -26,7 +29,9 @@ pub struct Catalog {
     pub series: Vec<Series>,
     pub totals: BTreeMap<MetricId, Result<u64, String>>,
     pub experiments: Vec<Experiment>,
-    pub calls: Vec<(Call, Totals)>,
+    pub calls: Vec<Call>,
+    /// By call.
+    pub(super) call_totals: Vec<StoredTotals>,
     pub communicators: Vec<Communicator>,
     pub routes: Vec<Route>,
     pub gpu_counters: Vec<GpuCounter>,
@@ -124,7 +129,7 @@ macro_rules! tables {
 tables!(
     StringId strings str, ProcessId processes ProcessInfo, ThreadId threads ThreadInfo, DeviceId devices Device,
     TrackId tracks Track, ModuleId modules Module, LocationId locations Location, StackId stacks Stack,
-    ScopeId scopes Scope, MetricId metrics Metric, SeriesId series Series, CallId calls (Call, Totals),
+    ScopeId scopes Scope, MetricId metrics Metric, SeriesId series Series, CallId calls Call,
     CommunicatorId communicators Communicator, RouteId routes Route, GpuCounterId gpu_counters GpuCounter,
     MemorySiteId memory_sites MemorySite
 );
@@ -169,6 +174,10 @@ impl Catalog {
                 TrackKind::Paging(_) => "unified memory".into(),
                 TrackKind::Memory(_) => "allocations".to_owned(),
             }
+    }
+
+    pub fn calls_with_totals(&self) -> impl DoubleEndedIterator<Item = (&Call, Totals)> + ExactSizeIterator {
+        self.calls.iter().zip(self.call_totals.iter().map(StoredTotals::get))
     }
 
     pub fn stack_numbered(&self, number: u64) -> Option<StackId> {
@@ -318,11 +327,12 @@ impl Catalog {
             }
             Definition::Call(call) => {
                 self.check(call.process).and(self.check(call.name)).and(self.check_all(call.caller))?;
-                self.calls.push((call, Totals::default()));
+                self.calls.push(call);
+                self.call_totals.push(StoredTotals::NONE);
             }
             Definition::CallTotals { call, totals } => {
                 self.check_all(totals.attributes.iter().map(|&(name, _)| name))?;
-                self.calls.get_mut(call.index())?.1 = totals;
+                *self.call_totals.get_mut(call.index())? = StoredTotals::new(totals);
             }
             Definition::Communicator(communicator) => {
                 let process = self.processes.get_mut(communicator.process.index())?;
@@ -424,9 +434,8 @@ impl Catalog {
 
     /// Ticks can be placed only once the sync points after them are in.
     pub(crate) fn place_totals(&mut self) {
-        for (_, totals) in &mut self.calls {
-            [totals.first_start, totals.last_end] =
-                [totals.first_start, totals.last_end].map(|ticks| self.timeline.place(Clock::Ticks, ticks));
+        for time in self.call_totals.iter_mut().flat_map(StoredTotals::times_mut) {
+            *time = self.timeline.place(Clock::Ticks, *time);
         }
     }
 
@@ -443,9 +452,7 @@ impl Catalog {
         for thread in &mut self.threads {
             thread.end.iter_mut().chain([&mut thread.start]).for_each(&mut apply);
         }
-        for (_, totals) in &mut self.calls {
-            [&mut totals.first_start, &mut totals.last_end].into_iter().for_each(&mut apply);
-        }
+        self.call_totals.iter_mut().flat_map(StoredTotals::times_mut).for_each(&mut apply);
         self.long_waits.values_mut().flatten().for_each(|(time, _)| apply(time));
         self.out_of_memory_kills.iter_mut().for_each(&mut apply);
         let edges = self.suspensions.iter_mut().flat_map(|(from, to)| [from, to]);

@@ -20,7 +20,7 @@ impl Catalog {
             thread.start = thread.start.max(start);
         }
         if self.excerpt_has_totals == Some(false) {
-            self.calls.clear();
+            (self.calls, self.call_totals) = Default::default();
         }
     }
 }

@@ -17,8 +17,8 @@ impl Catalog {
             .iter()
             .filter_map(|process| process.command)
             .for_each(|id| is_command[id.index()] = true);
-        for (text, is_command) in self.strings.iter_mut().zip(is_command) {
-            rewrite(text, if is_command { mask_command } else { mask_name });
+        for (text, is_command) in std::mem::take(&mut self.strings).iter().zip(is_command) {
+            self.strings.push(if is_command { mask_command(text) } else { mask_name(text) });
         }
         rewrite(&mut self.run.command, mask_command);
         self.modules.iter_mut().for_each(|module| rewrite(&mut module.path, mask_name));

@@ -217,6 +217,7 @@ impl PartFile {
         part.catalog.place_totals();
         part.catalog.mark_left_out();
         part.catalog.mask_secrets();
+        part.catalog.choose_summed_names();
         self.explain_ending(&mut part, length);
         Ok(part)
     }

@@ -29,7 +29,7 @@ impl ExclusiveTimes {
 /// The same from the collector's totals, by call.
 pub fn of_calls(catalog: &Catalog) -> Vec<u64> {
     let mut all = vec![0; catalog.calls.len()];
-    for (place, (call, totals)) in catalog.calls.iter().enumerate().rev() {
+    for (place, (call, totals)) in catalog.calls_with_totals().enumerate().rev() {
         let (inside_ns, is_operator) = (all[place], call.category == Category::Operator);
         all[place] = if is_operator { totals.total_ns.saturating_sub(inside_ns) } else { 0 };
         if let Some(caller) = call.caller {

@@ -77,7 +77,7 @@ const SPREAD_TIMES: [(&str, TimeOfRank); 8] = [
 
 fn uses_only_gloo(recording: &Recording) -> bool {
     let has = |category| {
-        recording.parts.iter().flat_map(|part| &part.catalog.calls).any(|(call, _)| call.category == category)
+        recording.parts.iter().flat_map(|part| &part.catalog.calls).any(|call| call.category == category)
     };
     has(Category::Gloo) && !has(Category::Mpi)
 }

@@ -74,7 +74,7 @@ fn fill<'a>(
     request.caveats().iter().try_for_each(|note| sink.row(TableId::Notes, None, &[Text(note)]))?;
     for (index, part) in request.parts() {
         let catalog = &part.catalog;
-        let span_names = catalog.calls.iter().map(|(call, _)| (call.name, call.category)).collect();
+        let span_names = catalog.calls.iter().map(|call| (call.name, call.category)).collect();
         let mut rows = Rows {
             catalog,
             index,

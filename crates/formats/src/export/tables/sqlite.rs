@@ -40,7 +40,7 @@ fn declare(table: &Table) -> String {
 fn create(path: &Path) -> rusqlite::Result<Connection> {
     let (database, tables) = (Connection::open(path)?, String::from_iter(TABLES.iter().map(declare)));
     database.execute_batch(&format!(
-        "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -65536;
+        "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -32768;
          CREATE TABLE names (id INTEGER PRIMARY KEY, text TEXT); {tables}"
     ))?;
     Ok(database)

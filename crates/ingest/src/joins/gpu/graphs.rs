@@ -51,6 +51,23 @@ impl Graphs {
         self.add(node, self.get(original).cloned().unwrap_or(Node::CopyOf(original)));
     }
 
+    /// Takes each new node of one call that instantiates a graph, with its original or 0.
+    ///
+    /// The driver moves the nodes of child graphs into the instance, and CUPTI does not tell of that. In CUDA 13.0 they get
+    /// the ids after the instance's own, in order, and each child graph leaves one node that is no copy. Where the call
+    /// does not look so, those nodes stay unknown.
+    pub fn add_instance(&mut self, nodes: &[(u64, u64)]) -> Option<()> {
+        let graph = |node: u64| node >> 32;
+        let copies = || nodes.iter().filter(|&&(_, original)| original != 0).map(|&(node, _)| node);
+        let instance = graph(copies().next_back()?);
+        let (own, children): (Vec<_>, Vec<_>) = copies().partition(|&node| graph(node) == instance);
+        let child_graphs = children.chunk_by(|&a, &b| graph(a) == graph(b)).count();
+        (nodes.len() == 2 * (own.len() + children.len()) + child_graphs).then_some(())?;
+        let first = own.into_iter().max()?;
+        (1..).zip(children).for_each(|(place, child)| self.add_copy(first.wrapping_add(place), child));
+        Some(())
+    }
+
     pub fn capture_of(&self, node: u64) -> Option<Rc<Capture>> {
         let lineage = std::iter::successors(self.get(node), |node| match node {
             Node::CopyOf(original) => self.get(*original),
@@ -65,6 +82,25 @@ impl Graphs {
 
 #[cfg(test)]
 mod tests {
+    /// The ids are those that CUPTI 13.0 gives for a graph of XLA's with two child graphs.
+    #[test]
+    fn the_nodes_of_child_graphs_keep_their_captures_in_the_instance() {
+        let (mut graphs, id) = (super::Graphs::default(), |graph: u64, node: u64| graph << 32 | node);
+        let copies = [(11, 0, 3), (11, 1, 3), (10, 0, 1), (10, 1, 1), (12, 0, 5), (12, 1, 5), (10, 2, 1)];
+        let mut nodes = Vec::new();
+        for (graph, node, original) in copies {
+            let spans = vec![taut_recording::StringId(original as u32)];
+            graphs.add_capture(id(original, node), super::Capture { spans, launcher: None });
+            graphs.add_copy(id(graph, node), id(original, node));
+            nodes.extend([(id(graph, node), 0), (id(graph, node), id(original, node))]);
+        }
+        assert_eq!(graphs.add_instance(&nodes), None);
+        nodes.extend([(id(15, 0), 0), (id(15, 2), 0)]);
+        graphs.add_instance(&nodes);
+        let captured = [3, 4, 5, 6, 7].map(|node| graphs.capture_of(id(10, node)).map(|own| own.spans[0].0));
+        assert_eq!(captured, [Some(3), Some(3), Some(5), Some(5), None]);
+    }
+
     #[test]
     fn a_copy_may_be_read_before_its_original() {
         let mut graphs = super::Graphs::default();

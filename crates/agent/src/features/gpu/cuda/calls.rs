@@ -6,7 +6,7 @@
 use super::counters::{self, LaunchMode};
 use super::cupti::{self, CallbackData, Cupti, SUCCESS};
 use super::dependencies::{self, Dependency};
-use super::{exclusion, graphs, suspension};
+use super::{exclusion, graphs, launchers, suspension};
 use crate::features::gpu::memory::{self, Allocator};
 use crate::features::{pauses, python, regions};
 use crate::ring::arena;
@@ -154,6 +154,7 @@ pub fn finalise(cupti: &Cupti) {
 
 unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, call: *const c_void) {
     if domain == graphs::RESOURCE_DOMAIN {
+        suspension::note_graph();
         // SAFETY: the data is of that domain.
         unsafe { graphs::on_resource(id, call) };
     }
@@ -196,9 +197,15 @@ unsafe fn on_entry(call: &CallbackData, role: &DriverRole) {
     }
     if arena::has_budget() {
         suspension::on_entry(call.correlation);
-        // Switching CUPTI during a capture could spoil the capture.
-        if matches!(role, DriverRole::BeginCapture) {
-            exclusion::wait_until_idle();
+        match role {
+            DriverRole::Launch | DriverRole::Transfer => launchers::note(),
+            DriverRole::LaunchMany => suspension::note_graph(),
+            // Switching CUPTI during a capture could spoil the capture.
+            DriverRole::BeginCapture => {
+                suspension::note_graph();
+                exclusion::wait_until_idle();
+            }
+            _ => {}
         }
     }
     if !suspension::is_recording() {

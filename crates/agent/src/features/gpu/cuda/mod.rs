@@ -13,6 +13,7 @@ mod exclusion;
 mod flusher;
 mod graphs;
 mod handover;
+mod launchers;
 mod suspension;
 
 use crate::features::wrappers;
@@ -57,8 +58,15 @@ fn start() -> Result<(), &'static str> {
     }
     TRACED_PID.store(sys::pid(), Ordering::Release);
     flusher::start();
-    // The driver and CUPTI take some twenty locks of their own for each launch.
-    wrappers::ignore_locks_of(&[b"libcuda.so", b"libcupti.so"]);
+    // These libraries take dozens of their own locks for each launch.
+    wrappers::ignore_locks_of(&[
+        b"libcuda.",
+        b"libcudart.",
+        b"libcupti.",
+        b"libcublas",
+        b"libcudnn",
+        b"libc10_cuda.",
+    ]);
     Ok(())
 }
 

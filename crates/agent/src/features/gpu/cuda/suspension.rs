@@ -1,14 +1,17 @@
 //! Switching CUPTI off and on again, when the collector keeps to a budget of overhead.
 //!
 //! Once CUPTI has traced a kernel, it slows every launch until it is finalised, even with all of its records disabled.
-//! Finalising waits for the device, so it is done only where the program has just waited for it too.
+//! But a launch during that can fault the device: it did where one thread replayed graphs and another launched. So CUPTI
+//! is finalised only in a process that has no graph and one launching thread, just as that thread has waited for the
+//! device.
 
 use super::activity::{self, Flush};
 use super::cupti::Cupti;
-use super::{calls, exclusion};
+use super::{calls, exclusion, launchers};
 use crate::ring::arena;
+use crate::sys;
 use crate::thread::trace;
-use core::sync::atomic::{AtomicU8, AtomicU32, Ordering::SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::SeqCst};
 
 /// `CUPTI_API_VERSION` of CUDA 12.6. Before it, a graph could crash after CUPTI had been finalised.
 const FIRST_SAFE_VERSION: u32 = 24;
@@ -27,6 +30,19 @@ static OPEN_CALLS: AtomicU32 = AtomicU32::new(0);
 /// CUPTI's id of the call in which it was finalised, until another call has been recorded.
 static LAST_ID: AtomicU32 = AtomicU32::new(0);
 static ID_OFFSET: AtomicU32 = AtomicU32::new(0);
+
+static HAS_GRAPHS: AtomicBool = AtomicBool::new(false);
+/// Whether finalising seemed safe when CUPTI was disabled.
+static IS_TO_FINALISE: AtomicBool = AtomicBool::new(false);
+
+pub fn note_graph() {
+    HAS_GRAPHS.store(true, SeqCst);
+}
+
+/// The thread that may finalise CUPTI.
+fn finalising_thread(cupti: &Cupti) -> Option<u32> {
+    launchers::sole_thread().filter(|_| !HAS_GRAPHS.load(SeqCst) && cupti.is_at_least(FIRST_SAFE_VERSION))
+}
 
 #[inline(always)]
 pub fn is_recording() -> bool {
@@ -57,12 +73,10 @@ pub fn on_entry(id: u32) {
 /// For each call's exit under a budget. `has_waited` is true if the call has waited for the device.
 pub fn on_exit(id: u32, has_waited: bool) {
     let is_only_call = OPEN_CALLS.fetch_update(SeqCst, SeqCst, |open| open.checked_sub(1)) == Ok(1);
-    if has_waited && is_only_call && STATE.load(SeqCst) == DISABLED {
+    if has_waited && is_only_call && IS_TO_FINALISE.load(SeqCst) {
         exclusion::unless_busy(|cupti| {
-            if STATE.load(SeqCst) == DISABLED
-                && !calls::is_capturing()
-                && cupti.is_at_least(FIRST_SAFE_VERSION)
-            {
+            if STATE.load(SeqCst) == DISABLED && finalising_thread(cupti) == Some(sys::tid()) {
+                IS_TO_FINALISE.store(false, SeqCst);
                 activity::flush(cupti, Flush::Everything);
                 calls::finalise(cupti);
                 LAST_ID.store(id, SeqCst);
@@ -87,8 +101,17 @@ pub fn follow_request(cupti: &Cupti) -> bool {
         (true, true) => {
             activity::disable_kinds(cupti);
             STATE.store(DISABLED, SeqCst);
+            static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+            IS_TO_FINALISE.store(finalising_thread(cupti).is_some(), SeqCst);
+            if !IS_TO_FINALISE.load(SeqCst) && !HAS_WARNED.swap(true, SeqCst) {
+                trace::warn(
+                    b"CUPTI cannot safely leave a process with graphs, with several launching threads, or before CUDA \
+                      12.6. So each launch stays about 1 us slower, which can be more than --overhead allows",
+                );
+            }
         }
         (false, false) => {
+            IS_TO_FINALISE.store(false, SeqCst);
             STATE.store(RECORDING, SeqCst);
             calls::enable(cupti, calls::Choice::All);
             activity::enable(cupti).err().inspect(|why| trace::warn(why.as_bytes()));
