@@ -9,20 +9,22 @@ fn main() {
     build("TAUT_CAUSAL_AGENT_LIBRARY", "causal");
     build("TAUT_ON_REQUEST_AGENT_LIBRARY", "on-request");
     build("TAUT_HEAP_AGENT_LIBRARY", "heap");
-    build_rocm_tool();
+    build_tool("TAUT_ROCM_TOOL_LIBRARY", "rocm_tool");
+    build_tool("TAUT_JIT_LISTENER_LIBRARY", "jit_listener");
     for input in ["../agent", "../vendors", "../wire", "../../Cargo.toml", "../../Cargo.lock"] {
         println!("cargo::rerun-if-changed={input}");
     }
 }
 
-fn build_rocm_tool() {
-    let library = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it")).join("rocm-tool.so");
+/// Builds one of the small libraries that other runtimes load, and sets `name` to its path.
+fn build_tool(name: &str, source: &str) {
+    let library = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it")).join(format!("{source}.so"));
     let status = Command::new(env::var_os("CC").unwrap_or("cc".into()))
-        .args(["-O2", "-shared", "-fPIC", "-nostdlib", "../agent/src/rocm/tool.c", "-o"])
+        .args(["-O2", "-shared", "-fPIC", "-nostdlib", &format!("../agent/src/tools/{source}.c"), "-o"])
         .arg(&library)
         .status();
     assert!(status.is_ok_and(|status| status.success()), "building Taut needs a C compiler");
-    println!("cargo::rustc-env=TAUT_ROCM_TOOL_LIBRARY={}", library.display());
+    println!("cargo::rustc-env={name}={}", library.display());
 }
 
 /// Sets `name` to the path of the library.

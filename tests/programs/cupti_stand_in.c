@@ -45,7 +45,7 @@ static pthread_cond_t flushed = PTHREAD_COND_INITIALIZER;
 CUptiResult cuptiGetVersion(uint32_t *version) { return *version = CUPTI_API_VERSION, OK; }
 
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc function, void *data) {
-    return callback ? CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED : (callback = function, OK);
+    return callback ? CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED : (callback = function, *handle = (void *)&callback, OK);
 }
 
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {

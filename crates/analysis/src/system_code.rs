@@ -7,11 +7,43 @@ const SYSTEM_LIBRARIES: &[&str] =
     &["libc.", "libc-", "libpthread", "libstdc++", "libc++", "ld-", AGENT_FILE_PREFIX];
 pub const COMPILER_RUNTIMES: &[&str] = &["libgomp", "libomp", "libgcc", "["];
 pub const GPU_RUNTIMES: &[&str] = &["libcuda", "libcupti", "libamdhip", "libhsa", "librocprofiler"];
-pub const OTHER_RUNTIMES: &[&str] = &["libm.", "libm-", "libmpi", "libopen-", "libpython", "python3"];
+pub const OTHER_RUNTIMES: &[&str] = &[
+    "libm.",
+    "libm-",
+    "libmpi",
+    "libopen-",
+    "libpython",
+    "python3",
+    "libjvm",
+    "libjli",
+    "libjava",
+    "libjulia",
+    "libcoreclr",
+    "libclrjit",
+    "libnode",
+];
 
-/// The standard libraries of C++, Rust and Go, which are compiled into the program.
-const STANDARD_PATHS: &[&str] =
-    &["std::", "core::", "alloc::", "hashbrown::", "__rust", "__gthread", "runtime."];
+/// The standard libraries and runtimes that are compiled into a program, or into its generated code.
+const STANDARD_PATHS: &[&str] = &[
+    "std::",
+    "core::",
+    "alloc::",
+    "hashbrown::",
+    "__rust",
+    "__gthread",
+    "runtime.",
+    "internal/",
+    "java.",
+    "jdk.",
+    "sun.",
+    "v8::",
+    "node::",
+    "Builtins_",
+    "numba.",
+    "NRT_",
+    "jfptr_",
+    "System.",
+];
 
 pub fn starts_with_any(name: &str, prefixes: &[&str]) -> bool {
     prefixes.iter().any(|prefix| name.starts_with(prefix))

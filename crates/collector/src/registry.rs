@@ -2,8 +2,8 @@
 //! reference page all come from these lists.
 
 use crate::sources::{
-    StartPoller, agent, annotations, arguments, debug_info, gpu, memory, metrics, patch_server, perf, proc,
-    python, pytorch, sampling, span_measures, timers,
+    StartPoller, agent, annotations, arguments, debug_info, generated_code, gpu, memory, metrics,
+    patch_server, perf, proc, python, pytorch, sampling, span_measures, timers,
 };
 use taut_config::{Component, Registry, window};
 
@@ -19,6 +19,7 @@ const GROUPS: Groups = &[
         &timers::COMPONENT,
         &proc::BLOCKED_STACKS,
         &debug_info::SOURCE_LINES,
+        &generated_code::COMPONENT,
         &perf::CPU_COUNTERS,
         &metrics::PROCESS,
         &metrics::SYSTEM,

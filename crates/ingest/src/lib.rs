@@ -1,7 +1,7 @@
 //! Turns observations of a program into the events of a recording.
 //!
 //! This crate reads no clock, opens no file and starts no thread, so the same observations and binaries always give
-//! the same events. It reads the program's memory through [`stacks::LiveProcesses`], and reads from the binaries that
+//! the same events. It reads the program's memory and files through [`stacks::LiveProcesses`], and reads from the binaries that
 //! [`stacks::ModuleLoader`] has opened. Anything else that it wants looked up, it hands back as a request.
 //! Each module uses only those above it:
 //!

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use taut_symbols::{SymbolTable, UnwindTable, demangle};
+use taut_symbols::{SymbolTable, UnwindTable, demangle_in};
 
 #[derive(Default)]
 pub struct Function<'a> {
@@ -43,10 +43,19 @@ impl Function<'_> {
     /// What it may be asked for by, the plainest first. Without a symbol it has the name that samples give it.
     pub fn names(&self, file_name: &str) -> Vec<String> {
         // The function calls the part that was split from it, so one name would count that call twice.
-        let name =
-            |symbol: &Cow<str>| demangle(symbol) + if symbol.contains(".part.") { ".part" } else { "" };
+        let module = file_name.split('.').next().unwrap_or_default();
+        let name = |symbol: &Cow<str>| {
+            demangle_in(symbol, module) + if symbol.contains(".part.") { ".part" } else { "" }
+        };
         let mut names: Vec<_> = self.symbols.iter().map(name).collect();
         names.sort_by_key(|name| (name.len() - name.trim_start_matches('_').len(), name.len()));
+        // Fortran's and Cython's symbols are what users know from `nm` and from other tools.
+        let is_plain = |symbol: &&Cow<str>| {
+            !symbol.starts_with("_Z") && !symbol.starts_with("_R") && !symbol.contains(['.', '@'])
+        };
+        let symbols =
+            self.symbols.iter().filter(is_plain).filter(|symbol| !names.iter().any(|name| name == *symbol));
+        names.extend(Vec::from_iter(symbols.map(|symbol| symbol.to_string())));
         names.extend(names.is_empty().then(|| format!("{file_name}+{:#x}", self.start)));
         names
     }

@@ -1,7 +1,9 @@
 //! Source lines and inlined calls, from DWARF in the binary, a debug file, or split `.dwo` and `.dwp`.
 
 use crate::binary::Binary;
-use crate::demangle::demangle;
+use crate::cython_lines::CythonLines;
+use crate::demangle::{demangle_in, is_fortran_program, is_from_cython_source};
+use crate::source_frame::SourceFrame;
 use crate::symbol_table::SymbolTable;
 use crate::{Bytes, debug_file};
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
@@ -10,14 +12,6 @@ use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct SourceFrame {
-    pub function: Option<String>,
-    pub file: Option<String>,
-    /// 0 where unknown.
-    pub line: u32,
-}
-
 pub struct DebugInfo {
     /// The file that holds the DWARF, for messages.
     path: PathBuf,
@@ -25,6 +19,9 @@ pub struct DebugInfo {
     package: Option<DwarfPackage<Bytes>>,
     /// A debug file's symbols, which name what was stripped from the binary.
     symbols: SymbolTable,
+    /// As [`demangle_in`] takes it.
+    module: String,
+    cython_lines: CythonLines,
     warnings: Vec<String>,
     has_warned_of_damage: bool,
 }
@@ -50,22 +47,43 @@ impl DebugInfo {
     /// `roots` are folders like `/usr/lib/debug`. Slow: this decompresses and indexes all units.
     pub fn read(binary: &Binary, roots: &[PathBuf]) -> Self {
         let mut warnings = Vec::new();
-        let has_own = binary.section(".debug_info").is_some();
-        let separate = if has_own { None } else { debug_file::find(binary, roots, &mut warnings) };
-        let source = separate.as_ref().unwrap_or(binary);
-        let mut info = Self {
-            path: source.path.clone(),
+        let separate = (!binary.has_debug_info()).then(|| debug_file::find(binary, roots, &mut warnings));
+        Self { warnings, ..Self::default_for(binary) }.filled(binary, separate.flatten(), roots)
+    }
+
+    /// `debug` is the debug file of `binary`.
+    pub fn read_separate(binary: &Binary, debug: Binary, roots: &[PathBuf]) -> Self {
+        Self::default_for(binary).filled(binary, Some(debug), roots)
+    }
+
+    fn default_for(binary: &Binary) -> Self {
+        Self {
+            path: binary.path.clone(),
             context: None,
             package: None,
-            symbols: separate.as_ref().map(SymbolTable::read).unwrap_or_default(),
-            warnings,
+            symbols: SymbolTable::default(),
+            module: binary.stem().into(),
+            cython_lines: CythonLines::new(&binary.path),
+            warnings: Vec::new(),
             has_warned_of_damage: false,
-        };
-        if source.section(".debug_info").is_some() {
-            info.index(source, roots);
-            info.package = open_package(&binary.path);
         }
-        info
+    }
+
+    /// Whether any DWARF was found.
+    pub fn has_lines(&self) -> bool {
+        self.context.is_some()
+    }
+
+    fn filled(mut self, binary: &Binary, separate: Option<Binary>, roots: &[PathBuf]) -> Self {
+        let source = separate.as_ref().unwrap_or(binary);
+        self.path = source.path.clone();
+        self.symbols =
+            separate.as_ref().map(|debug| SymbolTable::read_for(debug, binary)).unwrap_or_default();
+        if source.has_debug_info() {
+            self.index(source, roots);
+            self.package = open_package(&binary.path);
+        }
+        self
     }
 
     fn index(&mut self, source: &Binary, roots: &[PathBuf]) {
@@ -110,7 +128,9 @@ impl DebugInfo {
         });
         if let Some(symbol) = self.symbols.lookup(address, None) {
             frames.resize_with(frames.len().max(1), SourceFrame::default);
-            frames[0].function = Some(symbol.name);
+            if !is_fortran_program(&symbol.name) || frames[0].function.is_none() {
+                frames[0].function = Some(symbol.name);
+            }
         }
         frames
     }
@@ -128,18 +148,50 @@ impl DebugInfo {
                 }
             }
         };
-        let mut frames = Vec::new();
+        let (mut frames, mut has_cython) = (Vec::<SourceFrame>::new(), false);
         while let Some(frame) = found.next()? {
-            let location = frame.location.as_ref();
-            frames.push(SourceFrame {
-                function: frame.function.as_ref().and_then(|name| Some(demangle(&name.raw_name().ok()?))),
+            let (location, symbol) =
+                (frame.location.as_ref(), frame.function.as_ref().and_then(|name| name.raw_name().ok()));
+            let name = match symbol.as_deref() {
+                Some(symbol) if is_fortran_program(symbol) => {
+                    plain_name(context, address, frame.dw_die_offset)
+                }
+                _ => None,
+            };
+            let mut source = SourceFrame {
+                function: name.or_else(|| symbol.as_ref().map(|symbol| demangle_in(symbol, &self.module))),
                 file: location.and_then(|location| location.file).map(Into::into),
                 line: location.and_then(|location| location.line).unwrap_or(0),
-            });
+            };
+            if symbol.is_some_and(|symbol| is_from_cython_source(&symbol)) {
+                self.cython_lines.translate(&mut source);
+                // The helpers that are inlined into a statement are part of it, and a `def` has a wrapper of its name.
+                if !std::mem::replace(&mut has_cython, true) {
+                    frames
+                        .retain(|inner| inner.function.as_ref().is_some_and(|name| !is_cython_helper(name)));
+                } else if frames.last().is_some_and(|inner| inner.function == source.function) {
+                    continue;
+                }
+            }
+            frames.push(source);
         }
         frames.reverse();
         Ok(frames)
     }
+}
+
+fn is_cython_helper(name: &str) -> bool {
+    ["__Pyx", "__pyx", "Py", "_Py"].iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// The name in the source of the function with this entry.
+fn plain_name(context: &Context<Bytes>, address: u64, entry: Option<gimli::UnitOffset>) -> Option<String> {
+    let unit = context.find_dwarf_and_unit(address).skip_all_loads()?;
+    let mut entry = unit.entry(entry?).ok()?;
+    if let Some(gimli::AttributeValue::UnitRef(origin)) = entry.attr_value(gimli::DW_AT_abstract_origin) {
+        entry = unit.entry(origin).ok()?;
+    }
+    Some(unit.attr_string(entry.attr_value(gimli::DW_AT_name)?).ok()?.to_string_lossy().ok()?.into())
 }
 
 fn open_package(binary: &Path) -> Option<DwarfPackage<Bytes>> {

@@ -2,7 +2,7 @@
 
 use crate::Bytes;
 use crate::arch::Registers;
-use crate::stack_memory::StackMemory;
+use crate::memory::StackMemory;
 use gimli::{Encoding, EvaluationResult, Format, Location, Value};
 
 const ENCODING: Encoding = Encoding { address_size: 8, format: Format::Dwarf32, version: 4 };

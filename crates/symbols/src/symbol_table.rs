@@ -2,10 +2,15 @@
 
 use crate::Bytes;
 use crate::binary::Binary;
-use crate::demangle::demangle;
+use crate::demangle::demangle_in;
 use object::LittleEndian;
 use object::elf::{self, Sym64};
 use std::ffi::CStr;
+use std::io::Read;
+
+/// The sections of the symbols and of their names: the whole table, and that of the exports.
+const TABLES: [(&str, &str); 2] = [(".symtab", ".strtab"), (".dynsym", ".dynstr")];
+const MAX_MINI_DEBUG_BYTES: u64 = 256 << 20;
 
 struct Entry {
     start: u64,
@@ -27,6 +32,8 @@ pub struct FunctionSymbol<'a> {
 pub struct SymbolTable {
     entries: Vec<Entry>,
     names: Option<Bytes>,
+    /// As [`demangle_in`] takes it.
+    module: String,
 }
 
 pub struct Symbol {
@@ -37,7 +44,16 @@ pub struct Symbol {
 impl Binary {
     /// The address of a function or a variable that it exports.
     pub fn export(&self, name: &str) -> Option<u64> {
-        let (symbols, names) = (self.section_bytes(".dynsym")?, self.section_bytes(".dynstr")?);
+        self.defined_in(TABLES[1], name)
+    }
+
+    /// As [`Self::export`], also for one that it keeps to itself.
+    pub fn symbol(&self, name: &str) -> Option<u64> {
+        self.export(name).or_else(|| self.defined_in(TABLES[0], name))
+    }
+
+    fn defined_in(&self, (symbols, names): (&str, &str), name: &str) -> Option<u64> {
+        let (symbols, names) = (self.section_bytes(symbols)?, self.section_bytes(names)?);
         let is_it = |symbol: &&Sym64<LittleEndian>| {
             let own = names
                 .get(symbol.st_name.get(LittleEndian) as usize..)
@@ -48,18 +64,49 @@ impl Binary {
         let symbols: &[Sym64<LittleEndian>] = object::pod::slice_from_all_bytes(&symbols).ok()?;
         Some(symbols.iter().find(is_it)?.st_value.get(LittleEndian))
     }
+
+    /// MiniDebugInfo: an ELF file, compressed with xz, that has the symbols which the binary does not export.
+    fn mini_debug_info(&self) -> Option<Self> {
+        let (packed, mut bytes) = (self.section_bytes(".gnu_debugdata")?, Vec::new());
+        let reader =
+            lzma_rust2::XzReader::new_mem_limit(&*packed, false, (MAX_MINI_DEBUG_BYTES >> 10) as u32);
+        reader.take(MAX_MINI_DEBUG_BYTES).read_to_end(&mut bytes).ok()?;
+        Self::from_bytes(&self.path, bytes).ok()
+    }
 }
 
 impl SymbolTable {
     pub fn read(binary: &Binary) -> Self {
-        let tables = [(".symtab", ".strtab"), (".dynsym", ".dynstr")];
-        tables
-            .iter()
-            .find_map(|(symbols, names)| Self::read_table(binary, symbols, names))
-            .unwrap_or_default()
+        Self::read_for(binary, binary)
     }
 
-    fn read_table(binary: &Binary, symbols: &str, names: &str) -> Option<Self> {
+    /// The symbols in `source`, which is `binary` or its debug file.
+    pub(crate) fn read_for(source: &Binary, binary: &Binary) -> Self {
+        let [full, exported] = TABLES;
+        let with_unexported = || {
+            let unexported = source.mini_debug_info().and_then(|mini| Self::read_table(&mini, full));
+            [Self::read_table(source, exported), unexported].into_iter().flatten().reduce(Self::joined)
+        };
+        let table = Self::read_table(source, full).or_else(with_unexported);
+        Self { module: binary.stem().into(), ..table.unwrap_or_default() }
+    }
+
+    fn joined(mut self, other: Self) -> Self {
+        let names = [&self.names, &other.names].map(|names| names.as_deref().unwrap_or_default());
+        let shift = names[0].len() as u32;
+        self.names = Some(Bytes::new(names.concat().into(), gimli::LittleEndian));
+        let moved = |entry: Entry| Entry { name_offset: entry.name_offset.saturating_add(shift), ..entry };
+        self.entries.extend(other.entries.into_iter().map(moved));
+        self.entries.sort_unstable_by_key(|entry| entry.start);
+        self
+    }
+
+    /// The name that a symbol of this table has in the source.
+    fn demangle(&self, symbol: &str) -> String {
+        demangle_in(symbol, &self.module)
+    }
+
+    fn read_table(binary: &Binary, (symbols, names): (&str, &str)) -> Option<Self> {
         let (symbols, names) = (binary.section_bytes(symbols)?, binary.section_bytes(names)?);
         let symbols: &[Sym64<LittleEndian>] = object::pod::slice_from_all_bytes(&symbols).ok()?;
         let functions = symbols.iter().filter(|symbol| {
@@ -74,7 +121,7 @@ impl SymbolTable {
         };
         let mut entries: Vec<_> = functions.map(entry).collect();
         entries.sort_unstable_by_key(|entry| entry.start);
-        Some(Self { entries, names: Some(names) })
+        Some(Self { entries, names: Some(names), module: String::new() })
     }
 
     fn name(&self, entry: &Entry) -> Option<&[u8]> {
@@ -105,7 +152,7 @@ impl SymbolTable {
         let name = holding
             .filter_map(|entry| self.name(entry))
             .min_by(|a, b| (plainness(a), a).cmp(&(plainness(b), b)))?;
-        Some(Symbol { start, name: demangle(&String::from_utf8_lossy(name)) })
+        Some(Symbol { start, name: self.demangle(&String::from_utf8_lossy(name)) })
     }
 
     /// A name for any address. Code without a symbol goes by its module and its function's start.

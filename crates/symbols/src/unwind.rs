@@ -4,19 +4,19 @@
 //! follows every saved register and evaluates expressions, which signal frames need.
 
 use crate::Bytes;
-use crate::arch::{FRAME_POINTER, REGISTER_COUNT, RETURN_ADDRESS, Registers, STACK_POINTER};
+use crate::arch::{
+    FRAME_POINTER, FRAME_RECORD_BYTES, REGISTER_COUNT, RETURN_ADDRESS, Registers, SIGNAL_CONTEXT, SLOT_BYTES,
+    STACK_POINTER,
+};
 use crate::binary::Binary;
 use crate::expression::{Expression, evaluate};
-use crate::stack_memory::StackMemory;
+use crate::memory::StackMemory;
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, FrameDescriptionEntry,
     ParsedEhFrameHdr, RegisterRule, UnwindContext, UnwindSection,
 };
 use std::cell::OnceCell;
 use std::ops::Range;
-
-/// The loader's entry code has no unwind information, and is about this long.
-const ENTRY_CODE_BYTES: u64 = 128;
 
 /// How to get from the registers at one address to those of the caller.
 pub struct Rule {
@@ -63,6 +63,53 @@ pub enum Step {
 
 impl Rule {
     pub const MISSING: Self = Self { function_start: None, kind: Kind::Missing };
+
+    /// For code that has no call-frame information, and whose function is known to start there.
+    pub fn missing_in(function_start: u64) -> Self {
+        Self { function_start: Some(function_start), kind: Kind::Missing }
+    }
+
+    /// For a function with `bytes` on the stack below its return address, which start with the caller's frame pointer.
+    pub(crate) fn of_size(function_start: u64, bytes: u64) -> Self {
+        let base = Base::Offset(STACK_POINTER, bytes.saturating_add(SLOT_BYTES) as i32);
+        Self::with_frame_record(function_start, base, bytes > 0)
+    }
+
+    pub(crate) fn by_frame_pointer(function_start: u64) -> Self {
+        Self::with_frame_record(function_start, Base::Offset(FRAME_POINTER, FRAME_RECORD_BYTES as i32), true)
+    }
+
+    fn with_frame_record(function_start: u64, base: Base, saves_frame_pointer: bool) -> Self {
+        let saved = [(RETURN_ADDRESS, SLOT_BYTES), (FRAME_POINTER, FRAME_RECORD_BYTES)];
+        let saved = saved.into_iter().take(1 + usize::from(saves_frame_pointer));
+        let saved = saved.map(|(register, below)| (register, Saved::At(-(below as i32)))).collect();
+        Self {
+            function_start: Some(function_start),
+            kind: Kind::Frame { base, saved, is_signal_frame: false },
+        }
+    }
+
+    /// For the code to which a signal handler returns.
+    pub fn of_signal_frame() -> Self {
+        let saved = (0..).zip(SIGNAL_CONTEXT.map(Saved::At)).collect();
+        let kind = Kind::Frame { base: Base::Offset(STACK_POINTER, 0), saved, is_signal_frame: true };
+        Self { function_start: None, kind }
+    }
+
+    /// The function's caller did not call it, but was stopped at some instruction.
+    pub(crate) fn make_interrupting(&mut self) {
+        if let Kind::Frame { is_signal_frame, .. } = &mut self.kind {
+            *is_signal_frame = true;
+        }
+    }
+
+    pub fn is_missing(&self) -> bool {
+        matches!(self.kind, Kind::Missing)
+    }
+
+    pub fn is_of_signal_frame(&self) -> bool {
+        matches!(self.kind, Kind::Frame { is_signal_frame: true, .. })
+    }
 
     pub fn make_outermost(&mut self) {
         self.kind = Kind::Outermost;
@@ -152,13 +199,9 @@ impl UnwindTable {
     }
 
     pub fn rule(&mut self, binary: &Binary, address: u64) -> Rule {
-        self.ask(binary, address, RuleAt(address)).unwrap_or_else(|| {
-            match address.checked_sub(binary.entry) {
-                Some(..ENTRY_CODE_BYTES) if binary.entry != 0 => {
-                    Rule { function_start: Some(binary.entry), kind: Kind::Outermost }
-                }
-                _ => Rule::MISSING,
-            }
+        self.ask(binary, address, RuleAt(address)).unwrap_or_else(|| match binary.is_entry_code(address) {
+            true => Rule { function_start: Some(binary.entry), kind: Kind::Outermost },
+            false => Rule::MISSING,
         })
     }
 

@@ -21,6 +21,8 @@ pub mod topic {
     pub const IDS: u64 = 2;
     /// Whether perf events follow the process.
     pub const PERF: u64 = 3;
+    /// No question: the value is a descriptor of a library that is being loaded, and whose file may soon be gone.
+    pub const LIBRARY: u64 = 4;
 }
 
 #[derive(Clone, Copy, Default)]

@@ -60,7 +60,12 @@ impl taut_collector::ExperimentChooser for CandidateChooser {
         self.refresh_candidates(part);
         let (candidate, speedup_percent) = self.planner.choose(&self.candidates)?;
         let code = candidate.code.iter().map(|code| (code.binary.clone(), code.start, code.end)).collect();
-        Some(Trial { target: candidate.name.clone(), speedup_percent, code })
+        Some(Trial {
+            target: candidate.name.clone(),
+            speedup_percent,
+            code,
+            python_functions: candidate.python_functions.clone(),
+        })
     }
 
     fn learn(&mut self, experiment: &Experiment) {

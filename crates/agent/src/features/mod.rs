@@ -15,6 +15,7 @@ pub mod annotations;
 #[cfg(feature = "causal")]
 pub mod causal;
 pub mod functions;
+mod generated_code;
 pub mod gpu;
 #[cfg(feature = "heap")]
 pub mod heap;

@@ -4,9 +4,9 @@
 //! it. So at the start the agent takes every other wrapper out of its own hash table, and the loader gives all those
 //! answers as in a bare run. [`late_binding`] wraps the libraries that are loaded after that.
 
-use super::late_binding;
+use super::{late_binding, late_python, library_files};
 use crate::arch::{CallEntry, pass_entry_to};
-use crate::features::{pytorch, wrappers};
+use crate::features::{python, pytorch, wrappers};
 use crate::sys::loader::{Binary, Import, SymbolName, find_binary, is_agent};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -76,9 +76,17 @@ extern "C" fn __gmon_start__() {
         let prepare = |binary: &Binary| {
             late_binding::wrap_new(binary, &exports);
             pytorch::watch_tensors(binary);
-            pytorch::Dependent::of(binary)
+            let is_late = super::HAS_LOADED.load(Relaxed);
+            let file = is_late.then(|| library_files::open(binary)).flatten();
+            (file, is_late && python::is_first_interpreter(binary), pytorch::Dependent::of(binary))
         };
-        if let Some(dependent) = find_binary(|binary| is_caller(binary).then(|| prepare(binary))).flatten() {
+        let (file, is_interpreter, dependent) =
+            find_binary(|binary| is_caller(binary).then(|| prepare(binary))).unwrap_or_default();
+        file.into_iter().for_each(library_files::hand_over);
+        if is_interpreter {
+            crate::sys::keeping_errno(|| late_python::on_load(caller));
+        }
+        if let Some(dependent) = dependent {
             super::on_load();
             crate::sys::keeping_errno(|| dependent.on_load(caller));
         }

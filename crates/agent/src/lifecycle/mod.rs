@@ -5,6 +5,8 @@
 mod exec;
 mod exports;
 mod late_binding;
+mod late_python;
+mod library_files;
 mod seccomp_filters;
 mod threads;
 
@@ -32,10 +34,11 @@ static ON_UNLOAD: extern "C" fn() = sampling::on_process_exit;
 // SAFETY: this is the signature of `_exit`.
 static EXIT: Next<unsafe extern "C" fn(c_int) -> !> = unsafe { Next::new(c"_exit") };
 
+static HAS_LOADED: AtomicBool = AtomicBool::new(false);
+
 /// Runs once. It is also called at the first `pthread_create`, which another library's constructor can make sooner.
 extern "C" fn on_load() {
-    static HAS_RUN: AtomicBool = AtomicBool::new(false);
-    if HAS_RUN.load(Ordering::Relaxed) || HAS_RUN.swap(true, Ordering::Relaxed) {
+    if HAS_LOADED.load(Ordering::Relaxed) || HAS_LOADED.swap(true, Ordering::Relaxed) {
         return;
     }
     sys::keeping_errno(|| {

@@ -1,6 +1,8 @@
 //! The code that is worth an experiment, found in a recording's samples.
 
-use crate::system_code::{COMPILER_RUNTIMES, is_system_function, is_system_library, starts_with_any};
+use crate::system_code::{
+    COMPILER_RUNTIMES, is_python_library, is_system_function, is_system_library, starts_with_any,
+};
 use regex::Regex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
@@ -36,6 +38,8 @@ pub struct Candidate {
     /// Its share of the CPU time, with its callees.
     pub share: f64,
     pub code: Vec<CodeRange>,
+    /// Each by its name and its file.
+    pub python_functions: Vec<(String, String)>,
 }
 
 /// A range of addresses as the ELF file gives them, before relocation.
@@ -93,11 +97,16 @@ impl TargetScope {
             let any = |patterns: &[Regex]| patterns.iter().any(|pattern| pattern.is_match(text));
             (included.is_empty() || any(included)) && !any(excluded)
         };
+        let is_python = frame.kind == FrameKind::Python;
+        // The agent finds no Python line on a stack, and no generated code.
+        (!(is_python && self.by_line) && (is_python || binary.starts_with('/'))).then_some(())?;
+        let is_others = is_runtime(function, binary)
+            || is_python && (is_python_library(binary) || function == "<module>");
         let is_named = self.names_targets() || !self.binaries.is_empty();
         let is_allowed = allows(&self.functions, &self.excluded_functions, function)
             && allows(&self.binaries, &self.excluded_binaries, binary)
             && allows(&self.sources, &self.excluded_sources, line.as_deref().unwrap_or(""))
-            && (is_named || !is_runtime(function, binary) && (self.by_line || function != "main"));
+            && (is_named || !is_others && (self.by_line || function != "main"));
         is_allowed
             .then(|| if self.by_line { line.filter(|_| frame.line > 0) } else { Some(function.into()) })?
     }
@@ -110,7 +119,9 @@ fn is_runtime(function: &str, binary: &str) -> bool {
 
 fn is_runtime_library(binary: &str) -> bool {
     let module = binary.rsplit('/').next().unwrap_or_default();
-    is_system_library(module) || starts_with_any(module, COMPILER_RUNTIMES)
+    is_system_library(module)
+        || starts_with_any(module, COMPILER_RUNTIMES)
+        || starts_with_any(module, &["libpython", "python3"])
 }
 
 #[derive(Default)]
@@ -152,7 +163,7 @@ pub fn candidates(part: &Part, scope: &TargetScope) -> Result<Vec<Candidate>, ta
         let mut index_of = |frame: &Frame| {
             let index = *names.entry(scope.target(frame, binary?, catalog)?).or_insert(times.len());
             times.resize_with(times.len().max(index + 1), TargetTime::default);
-            times[index].is_ever_native |= frame.kind == FrameKind::Native;
+            times[index].is_ever_native |= frame.kind != FrameKind::Inlined;
             times[index].locations.push((id, frame.kind == FrameKind::Native && !scope.by_line));
             Some(index)
         };
@@ -181,10 +192,13 @@ pub fn candidates(part: &Part, scope: &TargetScope) -> Result<Vec<Candidate>, ta
     };
     let mut wanted: Vec<_> = names.into_iter().filter(is_wanted).collect();
     wanted.sort_by(|a, b| times[b.1].ns.total_cmp(&times[a.1].ns));
-    let candidate = |(name, index): (String, usize)| Candidate {
-        name,
-        share: times[index].ns / whole,
-        code: code(&times[index].locations, catalog),
+    let candidate = |(name, index): (String, usize)| {
+        let frame = |location: LocationId| catalog[location].frames[0];
+        let (python, native): (Vec<_>, Vec<_>) =
+            times[index].locations.iter().partition(|&&(id, _)| frame(id).kind == FrameKind::Python);
+        let files = BTreeSet::from_iter(python.iter().map(|&(id, _)| catalog.text(frame(id).file)));
+        let python_functions = files.into_iter().map(|file| (name.clone(), file.into())).collect();
+        Candidate { name, share: times[index].ns / whole, code: code(&native, catalog), python_functions }
     };
     Ok(wanted.into_iter().take(MAX_CANDIDATES).map(candidate).collect())
 }

@@ -4,22 +4,35 @@ use super::{SiteUsage, Usage, replay};
 use crate::add;
 use taut_recording::{Error, Recording, SnapshotCause, Window};
 
-/// Equal slices of a window.
-#[derive(Clone, Copy)]
+/// Slices of a window.
 pub struct Slices {
-    pub window: Window,
-    pub count: usize,
+    window: Window,
+    /// Where each but the first starts.
+    cuts: Vec<u64>,
 }
 
 impl Slices {
+    pub fn equal(window: Window, count: usize) -> Self {
+        let length = u128::from(window.to.saturating_sub(window.from));
+        Self::cut_at(
+            window,
+            (1..count as u128)
+                .map(|slice| window.from + (length * slice).div_ceil(count as u128) as u64)
+                .collect(),
+        )
+    }
+
+    pub fn cut_at(window: Window, cuts: Vec<u64>) -> Self {
+        Self { window, cuts }
+    }
+
+    fn count(&self) -> usize {
+        self.cuts.len() + 1
+    }
+
     /// None before the window.
     fn at(&self, time: u64) -> Option<usize> {
-        let (since, length) =
-            (time.checked_sub(self.window.from)?, self.window.to.saturating_sub(self.window.from));
-        Some(
-            ((u128::from(since) * self.count as u128 / u128::from(length.max(1))) as usize)
-                .min(self.count - 1),
-        )
+        (time >= self.window.from).then(|| self.cuts.partition_point(|&cut| cut <= time))
     }
 }
 
@@ -49,7 +62,7 @@ impl History {
         groups: usize,
         mut group_of: impl FnMut(&SiteUsage) -> usize,
     ) -> Result<Self, Error> {
-        let empty = vec![vec![0; groups]; slices.count];
+        let empty = vec![vec![0; groups]; slices.count()];
         let mut all = Self { lowest: empty.clone(), at_highest: empty, last: vec![0; groups] };
         let sites = Vec::from_iter(usage.sites_in(pool).filter(|own| own.site.kind.is_in_use()));
         for sites in sites.chunk_by(|a, b| a.part == b.part) {
@@ -76,7 +89,7 @@ impl History {
                     }
                 }
             })?;
-            own.extend_to(slices.count);
+            own.extend_to(slices.count());
             all.lowest.iter_mut().zip(&own.lowest).for_each(|(sums, more)| add_all(sums, more));
             all.at_highest.iter_mut().zip(&own.at_highest).for_each(|(sums, more)| add_all(sums, more));
             add_all(&mut all.last, &own.last);

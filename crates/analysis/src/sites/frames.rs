@@ -128,7 +128,14 @@ impl Names<'_> {
     fn origin(&self) -> Origin {
         const SYSTEM_FOLDERS: [&str; 8] =
             ["/usr/", "/lib", "/bin/", "/sbin/", "/opt/rocm", "/opt/intel", "/opt/nvidia", "/opt/conda"];
-        const OTHERS_SOURCES: [&str; 7] = [
+        const OTHERS_SOURCES: [&str; 14] = [
+            "/usr/local/go/",
+            "/go/src/",
+            "/pkg/mod/",
+            "/node_modules/",
+            "node:",
+            "/share/julia/",
+            "/.julia/",
             "/usr/include/",
             "/usr/lib/",
             "/rustc/",

@@ -74,6 +74,9 @@ pub struct Steps {
     /// How many steps lie in that window.
     #[serde(skip)]
     pub(crate) steady_count: u64,
+    /// A window, and the times that divide its steps into four equal numbers.
+    #[serde(skip)]
+    pub(crate) quarters: Option<(Window, [u64; 3])>,
     /// When the third step began. The first two may each compile a model.
     #[serde(skip)]
     pub(crate) third_start: Option<u64>,
@@ -91,6 +94,11 @@ pub struct SlowSteps {
     pub slowest_seconds: f64,
     /// What they spent their extra time in, if one thing stands out.
     pub difference: Option<String>,
+}
+
+/// `marks` are the starts of some steps, and the end of the last.
+fn quarters(marks: &[u64]) -> [u64; 3] {
+    [1, 2, 3].map(|quarter| marks[(marks.len() - 1) * quarter / 4])
 }
 
 impl Steps {
@@ -137,6 +145,7 @@ impl Steps {
             slow,
             slow_stretches,
             steady_count: (lengths.len() - first) as u64,
+            quarters: Some((window, quarters(&marks[first..=lengths.len()]))),
             third_start: Some(marks[2]),
             ..Self::even(counted_by, count as u64, window, usual)
         })
@@ -155,6 +164,7 @@ impl Steps {
             window,
             on_host: window,
             steady_count: count,
+            quarters: None,
             third_start,
             slow_stretches,
         }

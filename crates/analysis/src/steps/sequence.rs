@@ -52,6 +52,7 @@ impl Sequence {
             self.launches.get(places).and_then(|own| own.rchunks(steps.steady_count as usize + 1).next())
         {
             steps.on_host = Window { from: steady[0], to: steady[steady.len() - 1] };
+            steps.quarters = Some((steps.on_host, super::quarters(steady)));
         }
         Some(steps.with_later(self.later))
     }

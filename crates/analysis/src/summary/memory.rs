@@ -153,7 +153,7 @@ impl PoolTable {
         let history = History::of(
             (recording, usage),
             self.pool,
-            Slices { window, count: slices },
+            Slices::equal(window, slices),
             shown.len() + 1,
             group_of,
         )?;

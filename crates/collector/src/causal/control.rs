@@ -8,8 +8,9 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::Relaxed;
 use taut_ingest::time::SECOND;
 use taut_recording::{Checks, Experiment, Visits};
-use taut_wire::causal::{PointKind, ProgressReading, SharedExperiment};
+use taut_wire::causal::{PYTHON_FUNCTION, PointKind, ProgressReading, SharedExperiment};
 use taut_wire::hash::{FINGERPRINT_BYTES, fingerprint};
+use taut_wire::python::name_key;
 
 const LEASE_NS: u64 = 2 * SECOND;
 
@@ -41,6 +42,8 @@ impl<'a> ExperimentControl<'a> {
     pub fn set_up(&mut self, trial: &Trial) {
         self.shared.range_count.store(0, Relaxed);
         self.shared.speedup_percent.store(trial.speedup_percent, Relaxed);
+        let functions =
+            trial.python_functions.iter().map(|(name, file)| (PYTHON_FUNCTION, name_key(name, file), 0));
         let readable = trial.code.iter().filter_map(|(binary, start, end)| {
             Some((
                 (*self.fingerprints.entry(binary.clone()).or_insert_with(|| fingerprint_of(binary)))?,
@@ -48,7 +51,7 @@ impl<'a> ExperimentControl<'a> {
                 end.unwrap_or(0),
             ))
         });
-        for (range, (fingerprint, start, end)) in self.shared.ranges.iter().zip(readable) {
+        for (range, (fingerprint, start, end)) in self.shared.ranges.iter().zip(functions.chain(readable)) {
             range.fingerprint.store(fingerprint, Relaxed);
             range.start.store(start, Relaxed);
             range.end.store(end, Relaxed);

@@ -24,6 +24,8 @@ pub struct Trial {
     pub speedup_percent: u32,
     /// Each a binary, a first address, and either an end or none for the whole function.
     pub code: Vec<(String, u64, Option<u64>)>,
+    /// Each by its name and its file.
+    pub python_functions: Vec<(String, String)>,
 }
 
 pub struct Causal<'a> {

@@ -20,6 +20,7 @@ static ON_REQUEST_AGENT: &[u8] = include_bytes!(env!("TAUT_ON_REQUEST_AGENT_LIBR
 static HEAP_AGENT: &[u8] = include_bytes!(env!("TAUT_HEAP_AGENT_LIBRARY"));
 
 static ROCM_TOOL: &[u8] = include_bytes!(env!("TAUT_ROCM_TOOL_LIBRARY"));
+static JIT_LISTENER: &[u8] = include_bytes!(env!("TAUT_JIT_LISTENER_LIBRARY"));
 
 #[derive(Clone, Copy)]
 pub enum AgentBuild {
@@ -69,6 +70,10 @@ pub fn private_folder() -> Result<PathBuf, String> {
 
 pub fn rocm_tool_beside(agent: &Path) -> Result<PathBuf, String> {
     unpack(ROCM_TOOL, agent.parent().unwrap_or(agent)).map_err(|error| error.to_string())
+}
+
+pub fn jit_listener_beside(agent: &Path) -> Option<PathBuf> {
+    unpack(JIT_LISTENER, agent.parent()?).ok()
 }
 
 /// Whoever can rename a folder on the way can put another agent in its place.

@@ -6,7 +6,7 @@ mod descriptors;
 
 mod signals;
 
-pub use agent_file::{AgentBuild, agent_path, private_folder, rocm_tool_beside};
+pub use agent_file::{AgentBuild, agent_path, jit_listener_beside, private_folder, rocm_tool_beside};
 pub use descriptors::Descriptors;
 
 pub use attach::{Keyboard, ProcessTree};

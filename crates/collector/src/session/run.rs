@@ -15,7 +15,7 @@ use crate::sources::agent::{AgentLink, Arena};
 use crate::sources::debug_info::SourceLines;
 use crate::sources::patch_server::PatchMailbox;
 use crate::sources::proc::{HostProcesses, observe_attached};
-use crate::sources::{ModuleCache, Pollers, patch_server, span_measures};
+use crate::sources::{KeptLibraries, ModuleCache, Pollers, patch_server, span_measures};
 use rustix::time::ClockId;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -43,6 +43,7 @@ struct RunRecorder<'a> {
     sources: Sources,
     event_metrics: Vec<MetricId>,
     mailbox: Option<Arc<PatchMailbox>>,
+    kept_libraries: KeptLibraries,
     agent_link: Option<AgentLink<'a>>,
     runner: Option<ExperimentRunner<'a>>,
     budget: Option<Budget>,
@@ -96,13 +97,10 @@ impl Session<'_, '_> {
             counts_samples_by_address: self.causal.is_some(),
             ..sources.ingest_settings(&options.tracing, self.tree.is_some())
         };
-        let ingest = Ingest::new(
-            &settings,
-            start,
-            Box::<ModuleCache>::default(),
-            Box::new(HostProcesses),
-            &mut writer.events,
-        );
+        let modules = ModuleCache::default();
+        let kept_libraries = modules.kept_libraries.clone();
+        let ingest =
+            Ingest::new(&settings, start, Box::new(modules), Box::new(HostProcesses), &mut writer.events);
         let wants_patches = sources.agent.is_some() && config.is_on(&patch_server::COMPONENT);
         let patches = wants_patches.then(|| start_patch_server(&options.tracing)).transpose();
         let patches = patches.map_err(Error::system("create shared memory"))?;
@@ -112,7 +110,19 @@ impl Session<'_, '_> {
         let recorder = Recorder::new(writer, ingest, lines, patches, pollers, trimmer);
         let budget = self.window.overhead_percent.map(|percent| Budget::new(percent, start.realtime));
         let (agent_link, runner) = (None, None);
-        Ok((part, RunRecorder { recorder, sources, event_metrics, mailbox, agent_link, runner, budget }))
+        Ok((
+            part,
+            RunRecorder {
+                recorder,
+                sources,
+                event_metrics,
+                mailbox,
+                kept_libraries,
+                agent_link,
+                runner,
+                budget,
+            },
+        ))
     }
 
     fn launch<'a>(&self, run: &mut RunRecorder<'a>, arena: &'a Arena) -> Result<Program, Error> {
@@ -125,6 +135,7 @@ impl Session<'_, '_> {
                 &run.sources.config,
                 arena,
                 run.mailbox.as_deref(),
+                run.kept_libraries.clone(),
                 encoder,
             );
             run.agent_link = Some(link.map_err(Error::system("open a socket for the agent"))?);

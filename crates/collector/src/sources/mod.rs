@@ -4,6 +4,7 @@ pub mod agent;
 pub mod annotations;
 pub mod arguments;
 pub mod debug_info;
+pub mod generated_code;
 pub mod gpu;
 pub mod memory;
 pub mod metrics;
@@ -18,5 +19,5 @@ pub mod sampling;
 pub mod span_measures;
 pub mod timers;
 
-pub use module_cache::ModuleCache;
+pub use module_cache::{KeptLibraries, ModuleCache};
 pub use poller::{Pollers, StartPoller};

@@ -2,14 +2,18 @@
 //! names if it is rebuilt or removed later.
 
 use crate::os::{clock, executable_mappings};
+use crate::sources::proc::HostProcesses;
 use rustc_hash::FxHashMap;
 use rustix::time::ClockId;
+use std::collections::VecDeque;
 use std::fs::{self, File};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::{Arc, Mutex, PoisonError};
 use taut_ingest::input::Mapping;
-use taut_ingest::stacks::{Module, ModuleLoader, display_path};
+use taut_ingest::stacks::{Module, ModuleLoader, ProcessMemory, display_path, is_anonymous};
 use taut_ingest::time::SECOND;
 use taut_recording::Interner;
 use taut_symbols::{Binary, OpenError};
@@ -18,12 +22,23 @@ use taut_symbols::{Binary, OpenError};
 const IDLE_MODULES: usize = 64;
 
 const MAX_WARNINGS: usize = 8;
+/// How many of a process's descriptors are searched for a file.
+const MAX_DESCRIPTORS: usize = 256;
 
 /// Tells one build at a path from another.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Version {
     BuildId(Vec<u8>),
-    File { device: u64, inode: u64, length: u64, modified: (i64, i64) },
+    File {
+        device: u64,
+        inode: u64,
+        length: u64,
+        modified: (i64, i64),
+    },
+    /// Its file is gone, and it had no build id.
+    InMemory {
+        inode: u64,
+    },
     Unreadable,
 }
 
@@ -35,8 +50,42 @@ enum Place {
     InOwnRoot,
 }
 
+/// The libraries that agents have handed over, each with when, until the collector has heard of their mappings.
+#[derive(Clone, Default)]
+pub struct KeptLibraries(Arc<Mutex<VecDeque<(u64, File)>>>);
+
+impl KeptLibraries {
+    const MAX_FILES: usize = 128;
+    const KEPT_NS: u64 = 10 * SECOND;
+
+    pub fn keep(&self, file: File) {
+        let mut files = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        while files.pop_front_if(|(since, _)| clock::now() - *since > Self::KEPT_NS).is_some() {}
+        files.push_back((clock::now(), file));
+        if files.len() > Self::MAX_FILES {
+            files.pop_front();
+        }
+    }
+
+    /// The oldest with that path.
+    fn take(&self, path: &Path) -> Option<File> {
+        let mut files = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let place = files.iter().position(|(_, file)| leads_to(&link_of(file), path))?;
+        files.remove(place).map(|(_, file)| file)
+    }
+}
+
+fn link_of(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+fn leads_to(link: &Path, path: &Path) -> bool {
+    fs::read_link(link).is_ok_and(|target| display_path(&target) == path)
+}
+
 #[derive(Default)]
 pub struct ModuleCache {
+    pub kept_libraries: KeptLibraries,
     known: FxHashMap<(PathBuf, Version), Rc<Module>>,
     /// When each known module was last mapped.
     last_mapped: FxHashMap<*const Module, u64>,
@@ -53,20 +102,31 @@ impl ModuleLoader for ModuleCache {
         self.last_mapped.insert(Rc::as_ptr(&module), time);
         module
     }
+
+    fn load_if_binary(&mut self, pid: u32, mapping: &Mapping, _: &Interner) -> Rc<Module> {
+        let module =
+            self.find_file(pid, u64::MAX, mapping).unwrap_or_else(|_| Module::new(&mapping.path, None));
+        self.last_mapped.insert(Rc::as_ptr(&module), clock::now());
+        module
+    }
 }
 
 impl ModuleCache {
     fn module(&mut self, pid: u32, time: u64, mapping: &Mapping, interner: &Interner) -> Rc<Module> {
         let path = display_path(&mapping.path);
         if path.is_absolute() {
-            match self.find_file(pid, time, mapping) {
+            let kept = self.kept_libraries.take(path);
+            let found = match self.find_file(pid, time, mapping) {
+                Err(OpenError::Io(error)) => {
+                    self.find_vanished(pid, mapping, kept).ok_or(OpenError::Io(error))
+                }
+                found => found,
+            };
+            match found {
                 Ok(module) => return module,
                 // Compilers at run time map files that are no binaries.
                 Err(OpenError::Format(_)) => {}
-                Err(_)
-                    if ["/memfd:", "/dev/", "/SYSV"]
-                        .iter()
-                        .any(|start| path.to_string_lossy().starts_with(start)) => {}
+                Err(_) if is_anonymous(path) => {}
                 Err(error)
                     if self.warnings < MAX_WARNINGS
                         && !self.known.contains_key(&(path.into(), Version::Unreadable)) =>
@@ -105,11 +165,45 @@ impl ModuleCache {
         }
         // `/proc` keeps a program that was removed.
         let program = PathBuf::from(format!("/proc/{pid}/exe"));
-        if fs::read_link(&program).is_ok_and(|target| display_path(&target) == path) {
+        if leads_to(&program, path) {
             return self.open(&program, Place::InOwnRoot, pid, u64::MAX, mapping);
         }
         let beside = self.last_in_container.map(in_root_of);
         beside.and_then(|place| self.open(&place, Place::Guessed, pid, time, mapping).ok()).ok_or(error)
+    }
+
+    /// For a file that was deleted, or that never had a path. Without a descriptor of it, only what is loaded is left.
+    fn find_vanished(&mut self, pid: u32, mapping: &Mapping, kept: Option<File>) -> Option<Rc<Module>> {
+        let path = display_path(&mapping.path);
+        let descriptors =
+            std::iter::once(pid).flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd"))).flatten().flatten();
+        let links =
+            kept.iter().map(link_of).chain(descriptors.map(|entry| entry.path()).take(MAX_DESCRIPTORS));
+        let opened = links.filter(|link| leads_to(link, path)).find_map(|link| {
+            match self.open(&link, Place::Guessed, pid, u64::MAX, mapping) {
+                Err(OpenError::Io(_)) => None,
+                opened => Some(opened.ok()),
+            }
+        });
+        opened.unwrap_or_else(|| {
+            let version = match mapping.build_id.is_empty() {
+                true => Version::InMemory { inode: mapping.inode },
+                false => Version::BuildId(mapping.build_id.clone()),
+            };
+            let key = (path.into(), version);
+            if !self.known.contains_key(&key) {
+                let image = Binary::from_image(
+                    path,
+                    &ProcessMemory { live: &HostProcesses, pid },
+                    mapping.start,
+                    mapping.offset,
+                );
+                let image = image
+                    .filter(|image| mapping.build_id.is_empty() || image.build_id == mapping.build_id)?;
+                self.known.insert(key.clone(), Module::new(path, Some(image)));
+            }
+            self.known.get(&key).cloned()
+        })
     }
 
     fn open(

@@ -7,14 +7,14 @@ use taut_wire::Features;
 
 pub const COMPONENT: Component = Component {
     name: "python",
-    summary: "The frames of CPython 3.10 to 3.14 in sampled and blocked stacks, and the line that launched each piece of GPU work",
+    summary: "The frames of CPython 3.10 to 3.15 in sampled and blocked stacks, and the line that launched each piece of GPU work",
     metrics: &[Measure::new(GPU_METRIC, "ns", "Kernels and copies, by the Python stack that launched them")],
     settings: &[FULL_RATE, INTERPRETER_FRAMES],
     agent_feature: Features::PYTHON,
     unsupported_reason: |run| {
         let has_stacks =
             [&sampling::SAMPLING, &gpu::CUDA, &gpu::ROCM].iter().any(|other| run.config.is_on(other));
-        run.needs_plain_run().or(run.needs_events()).or((!has_stacks).then_some("nothing takes stacks"))
+        run.needs_events().or((!has_stacks).then_some("nothing takes stacks"))
     },
     ..Component::BLANK
 };

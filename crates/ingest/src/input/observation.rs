@@ -106,7 +106,8 @@ pub enum Observed {
     /// The stack of a thread that seemed blocked from `since` until this observation's time.
     CaughtWaiting {
         since: u64,
-        stack: StackId,
+        /// It has one for each task, if it waits in an event loop.
+        stacks: Box<[StackId]>,
         quality: StackQuality,
     },
     /// The kernel's ring was full.
@@ -127,7 +128,9 @@ pub enum Observed {
     },
     ReturnSite(ReturnSite),
     Stubs(Stubs),
-    PythonRoot(PythonRoot),
+    PythonRoot(Box<PythonRoot>),
+    /// A library has generated a kernel.
+    Generated(Box<taut_symbols::jit::Function>),
     PauseRequest(PauseRequest),
     /// The chosen window of time begins or ends.
     WindowEdge {
@@ -212,6 +215,10 @@ impl Observation {
 impl Mapping {
     /// The executable lines of a `/proc/PID/maps`.
     pub fn parse_all(maps: &[u8]) -> Vec<Self> {
+        Self::parse_those(maps, |line| line.is_executable)
+    }
+
+    pub fn parse_those(maps: &[u8], is_wanted: impl Fn(&maps::Mapping) -> bool) -> Vec<Self> {
         let own = |line: maps::Mapping| Self {
             start: line.start,
             end: line.end,
@@ -220,7 +227,7 @@ impl Mapping {
             inode: line.inode,
             build_id: Vec::new(),
         };
-        maps::parse(maps).filter(|line| line.is_executable).map(own).collect()
+        maps::parse(maps).filter(is_wanted).map(own).collect()
     }
 }
 

@@ -89,7 +89,12 @@ impl ProcessRingDecoder {
                 }
                 Record::Message(Message::Stubs(stubs), _) => push(stubs.time, pid, Observed::Stubs(stubs)),
                 Record::Message(Message::PythonRoot(root), _) => {
-                    push(root.time, pid, Observed::PythonRoot(root))
+                    push(root.time, pid, Observed::PythonRoot(root.into()))
+                }
+                Record::Message(Message::GeneratedCode(code), name) => {
+                    if let Some(kernel) = taut_symbols::jit::Function::new(code.start, code.bytes, name) {
+                        push(code.time, pid, Observed::Generated(kernel.into()));
+                    }
                 }
                 Record::Message(Message::PauseRequest(switch), _) => {
                     push(switch.time, pid, Observed::PauseRequest(switch))

@@ -1,9 +1,11 @@
 //! Which code a process has where, at the moment that the recorder has reached.
 
 use super::detours::Detours;
-use super::module::{Module, ModuleLoader};
+use super::generated::GeneratedCode;
+use super::module::ModuleLoader;
 use super::outer_frames::OuterFrames;
 use super::python_runtime::PythonRuntime;
+use super::region::Region;
 use crate::input::Mapping;
 use crate::time::MILLISECOND;
 use std::rc::Rc;
@@ -12,24 +14,6 @@ use taut_recording::Interner;
 /// An address that a listing this recent lacks is no code at all.
 const FRESH_NS: u64 = 50 * MILLISECOND;
 
-#[derive(Clone)]
-pub struct Region {
-    pub start: u64,
-    pub end: u64,
-    /// An address in the process, less the same address in the module's file.
-    pub bias: u64,
-    pub module: Rc<Module>,
-}
-
-impl Region {
-    pub fn new(mapping: &Mapping, module: Rc<Module>) -> Self {
-        let address = module.binary.as_ref().and_then(|binary| binary.address_of_offset(mapping.offset));
-        // Without its segments, a file is taken to be mapped as it lies on disk.
-        let bias = mapping.start.wrapping_sub(address.unwrap_or(mapping.offset.0));
-        Self { start: mapping.start, end: mapping.end, bias, module }
-    }
-}
-
 /// A fork shares its parent's list until one of them changes it.
 #[derive(Clone, Default)]
 pub struct AddressSpace {
@@ -37,6 +21,7 @@ pub struct AddressSpace {
     listed_at: u64,
     pub(super) outer_frames: OuterFrames,
     pub(super) detours: Rc<Detours>,
+    pub(super) generated: GeneratedCode,
     pub python: Option<Rc<PythonRuntime>>,
 }
 
@@ -68,6 +53,10 @@ impl AddressSpace {
         regions.splice(first..last, before.into_iter().chain([region]).chain(after));
     }
 
+    pub fn add_kernel(&self, pid: u32, time: u64, kernel: taut_symbols::jit::Function) {
+        self.generated.add_kernel(pid, time, kernel);
+    }
+
     pub fn detours_mut(&mut self) -> &mut Detours {
         Rc::make_mut(&mut self.detours)
     }
@@ -81,8 +70,10 @@ impl AddressSpace {
         loader: &mut dyn ModuleLoader,
         interner: &Interner,
     ) {
-        let (detours, python) = (self.detours.clone(), self.python.clone());
-        let old = std::mem::replace(self, Self { listed_at: time, detours, python, ..Self::default() });
+        let (detours, python, generated) =
+            (self.detours.clone(), self.python.clone(), std::mem::take(&mut self.generated));
+        let old =
+            std::mem::replace(self, Self { listed_at: time, detours, python, generated, ..Self::default() });
         for mapping in mappings {
             let kept = old.find(mapping.start).filter(|region| {
                 (region.start, region.end) == (mapping.start, mapping.end)

@@ -1,18 +1,21 @@
 //! Building the call stack of a sample or of a blocked thread, with Python's frames among the native ones.
 
-use super::address_space::{AddressSpace, Region};
+use super::address_space::AddressSpace;
+use super::generated::{GeneratedLocations, Search};
 use super::live::{LiveProcesses, ProcessMemory};
-use super::module::{LineRequest, ModuleLoader, Role};
+use super::module::{LineRequest, ModuleLoader, Role, display_path};
 use super::outer_frames::{LARGE_FRAME_BYTES, OuterFrames, Place};
 use super::python_locations::PythonLocations;
 use super::python_runtime::PythonRuntime;
+use super::region::Region;
 use super::sampled_stack::SampledStack;
 use super::walk::{NativeFrame, WalkEnd, Walker};
 use super::{interleave, python_discovery};
 use crate::input::{Mapping, MemoryEvent, PythonStep, StackSample};
 use crate::settings::Settings;
 use crate::time::MILLISECOND;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::ops::Range;
 use std::rc::Rc;
 use taut_patching::Origin;
 use taut_recording::{
@@ -26,6 +29,7 @@ const LATE_PYTHON_NS: u64 = 50 * MILLISECOND;
 const LATE_GROWTH_BYTES: u64 = 64 << 10;
 /// From glibc 2.41 on, a call that can be cancelled enters the kernel through three more functions.
 const SYSTEM_CALL_FRAMES: usize = 4;
+const MAX_WARNINGS: usize = 8;
 
 pub struct Walk {
     pub stack: StackId,
@@ -35,6 +39,13 @@ pub struct Walk {
     pub met_unknown_code: bool,
     /// It passes through PyTorch's caching allocator.
     pub is_for_tensors: bool,
+}
+
+/// The stacks of a blocked thread: one, or in an event loop one for each waiting task.
+pub struct WaitWalk {
+    pub stacks: Box<[StackId]>,
+    pub quality: StackQuality,
+    pub met_unknown_code: bool,
 }
 
 impl Walk {
@@ -69,6 +80,8 @@ pub struct Stacks {
     /// No agent tells of Python's frames.
     reads_python_from_outside: bool,
     frames: Vec<NativeFrame>,
+    generated: GeneratedLocations,
+    warnings: FxHashSet<String>,
 }
 
 impl Stacks {
@@ -100,6 +113,8 @@ impl Stacks {
             keeps_interpreter: settings.keeps_interpreter_frames,
             reads_python_from_outside: settings.reads_python_from_outside,
             frames: Vec::new(),
+            generated: GeneratedLocations::default(),
+            warnings: FxHashSet::default(),
         }
     }
 
@@ -113,6 +128,7 @@ impl Stacks {
         interner: &Interner,
     ) {
         space.map(Region::new(mapping, self.loader.load(pid, time, mapping, interner)));
+        self.note_if_generated(space, pid, mapping);
         self.find_python(space);
     }
 
@@ -126,7 +142,26 @@ impl Stacks {
         interner: &Interner,
     ) {
         space.replace(mappings, pid, time, &mut *self.loader, interner);
+        mappings.iter().for_each(|mapping| self.note_if_generated(space, pid, mapping));
         self.find_python(space);
+    }
+
+    fn note_if_generated(&self, space: &AddressSpace, pid: u32, mapping: &Mapping) {
+        if space.find(mapping.start).is_some_and(|region| region.module.binary.is_none()) {
+            space
+                .generated
+                .note_mapping(display_path(&mapping.path), ProcessMemory { live: &*self.live, pid });
+        }
+    }
+
+    /// The process of that name has ended or begun another program, or the recording ends.
+    pub fn end_image(&mut self, space: &AddressSpace, program: &str, interner: &Interner) {
+        let warning = space.generated.finish(program, space.regions(), interner);
+        if let Some(warning) = warning
+            .filter(|warning| self.warnings.len() < MAX_WARNINGS && self.warnings.insert(warning.clone()))
+        {
+            interner.warn(warning);
+        }
     }
 
     fn find_python(&self, space: &mut AddressSpace) {
@@ -138,18 +173,18 @@ impl Stacks {
         }
     }
 
-    /// The Python frames, as they are now, of the thread that was just walked.
-    fn read_python(&self, pid: u32, space: &AddressSpace, from: u64, ending: &WalkEnd) -> Vec<PythonStep> {
+    /// If the thread that was just walked runs Python: the interpreter, and the addresses of the thread's native frames.
+    fn python_stack<'a>(
+        &self,
+        space: &'a AddressSpace,
+        from: u64,
+        ending: &WalkEnd,
+    ) -> Option<(&'a PythonRuntime, Range<u64>)> {
         // A stack that is cut goes on for a little, and no other thread's lies that close.
         let unseen_bytes = if ending.quality == StackQuality::Cut { 32 << 10 } else { 0 };
-        let root = space.python.as_ref().filter(|_| self.frames.iter().any(|frame| frame.is_interpreter));
-        let read = |(root, outermost): (&Rc<PythonRuntime>, &NativeFrame)| {
-            root.frames(
-                ProcessMemory { live: &*self.live, pid },
-                from..outermost.stack_pointer.saturating_add(unseen_bytes),
-            )
-        };
-        root.zip(self.frames.last()).map(read).unwrap_or_default()
+        let runtime =
+            space.python.as_deref().filter(|_| self.frames.iter().any(|frame| frame.is_interpreter))?;
+        Some((runtime, from..self.frames.last()?.stack_pointer.saturating_add(unseen_bytes)))
     }
 
     /// With no agent, a sample gets the Python frames of a moment later. Those of a thread that has blocked since
@@ -165,8 +200,11 @@ impl Stacks {
         let Some(innermost) = self.frames.first().filter(|_| space.python.is_some() && is_fresh()) else {
             return Vec::new();
         };
-        let steps =
-            self.read_python(pid, space, innermost.stack_pointer.saturating_sub(LATE_GROWTH_BYTES), ending);
+        let found =
+            self.python_stack(space, innermost.stack_pointer.saturating_sub(LATE_GROWTH_BYTES), ending);
+        let steps = found
+            .map(|(runtime, stack)| runtime.frames(ProcessMemory { live: &*self.live, pid }, stack))
+            .unwrap_or_default();
         if steps.is_empty() || !self.live.is_running(pid, tid) {
             return Vec::new();
         }
@@ -187,7 +225,7 @@ impl Stacks {
     ) -> Walk {
         self.frames.clear();
         let mut ending = match sample.registers.filter(|_| !sample.stack.is_empty()) {
-            Some(registers) => self.walk(pid, space, &sample.stack, registers, encoder),
+            Some(registers) => self.walk((pid, time), space, &sample.stack, registers, encoder),
             None => WalkEnd { quality: StackQuality::Cut, met_unknown_code: false },
         };
         if sample.in_kernel && self.frames.is_empty() {
@@ -209,6 +247,11 @@ impl Stacks {
             .then(|| self.read_late_python((pid, tid), time, space, &mut ending));
         let python = late.as_deref().or(sample.python.as_deref()).unwrap_or_default();
         let walk = self.define(pid, ending, python, space, encoder);
+        if let Some(leaf) =
+            self.frames.first().filter(|leaf| leaf.role == Role::Unnamed && !leaf.is_interpreter)
+        {
+            space.generated.count_unnamed_sample(pid, leaf.location);
+        }
         let marker =
             if sample.in_kernel { Some(self.markers.kernel) } else { self.sleep_marker(sample.registers) };
         walk.ending_in(marker, encoder)
@@ -226,27 +269,46 @@ impl Stacks {
         space: &AddressSpace,
         registers: Registers,
         encoder: &mut EventEncoder,
-    ) -> Walk {
+    ) -> WaitWalk {
         self.frames.clear();
-        let ending = self.walk(pid, space, &[], registers, encoder);
-        let python = self.read_python(pid, space, registers.stack_pointer(), &ending);
-        self.define(pid, ending, &python, space, encoder)
-            .ending_in(self.sleep_marker(Some(registers)), encoder)
+        let ending = self.walk((pid, self.now), space, &[], registers, encoder);
+        let process = ProcessMemory { live: &*self.live, pid };
+        let found = self
+            .python_stack(space, registers.stack_pointer(), &ending)
+            .map(|(runtime, stack)| runtime.waits(process, stack));
+        let (mut stacks, mut quality) = (Vec::new(), ending.quality);
+        for python in found.unwrap_or_else(|| vec![Vec::new()]) {
+            let walk = self
+                .define(pid, ending, &python, space, encoder)
+                .ending_in(self.sleep_marker(Some(registers)), encoder);
+            stacks.extend((!stacks.contains(&walk.stack)).then_some(walk.stack));
+            quality = walk.quality;
+        }
+        WaitWalk { stacks: stacks.into(), quality, met_unknown_code: ending.met_unknown_code }
     }
 
     /// `copy` is the stack from its pointer up. If it is empty, all is read from the living process.
     fn walk(
         &mut self,
-        pid: u32,
+        (pid, time): (u32, u64),
         space: &AddressSpace,
         copy: &[u8],
         registers: Registers,
         encoder: &mut EventEncoder,
     ) -> WalkEnd {
-        let memory =
-            SampledStack::new(ProcessMemory { live: &*self.live, pid }, registers.stack_pointer(), copy);
-        Walker { space, memory, line_requests: &mut self.line_requests, encoder, frames: &mut self.frames }
-            .walk(registers)
+        let process = ProcessMemory { live: &*self.live, pid };
+        let memory = SampledStack::new(process, registers.stack_pointer(), copy);
+        let (loader, locations) = (&mut *self.loader, &mut self.generated);
+        let search = Search { process, time, now: self.now, regions: space.regions(), loader, locations };
+        Walker {
+            space,
+            memory,
+            search,
+            line_requests: &mut self.line_requests,
+            encoder,
+            frames: &mut self.frames,
+        }
+        .walk(registers)
     }
 
     fn define(
@@ -291,6 +353,12 @@ impl Stacks {
         encoder: &mut EventEncoder,
     ) -> (Option<StackId>, StackQuality) {
         self.python.watch_for_backward(pid, python, encoder);
+        // CPython's own compiler names nothing, and its code is called straight from the interpreter.
+        for callee in (1..self.frames.len()).rev() {
+            let is_called_by_interpreter = self.frames[callee].is_interpreter;
+            let frame = &mut self.frames[callee - 1];
+            frame.is_interpreter |= frame.role == Role::Unnamed && is_called_by_interpreter;
+        }
         let (locations, is_whole) =
             interleave::interleave(&self.frames, python, self.keeps_interpreter, &mut self.python, encoder);
         let quality = if is_whole { found } else { StackQuality::Cut };

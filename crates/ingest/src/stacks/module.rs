@@ -1,19 +1,24 @@
 //! One binary that the program has mapped: the name, the unwind rule and the location of each address in it.
 
+use super::source_frames::recorded_frames;
 use crate::input::Mapping;
 use rustc_hash::FxHashMap;
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use taut_recording::StringId;
 use taut_recording::{
-    self as model, AGENT_FILE_PREFIX, EventEncoder, Frame, FrameKind, Interner, Location, LocationId,
-    ModuleId,
+    self as model, AGENT_FILE_PREFIX, EventEncoder, Interner, Location, LocationId, ModuleId,
 };
-use taut_symbols::{Binary, Rule, SymbolTable, UnwindTable, is_spin_loop};
+use taut_symbols::jit::GdbInterface;
+use taut_symbols::{
+    Binary, GoTable, ReturnTarget, Rule, SourceFrame, SymbolTable, UnwindTable, is_fortran_program,
+    is_numba_wrapper, is_spin_loop, return_target,
+};
 
-const WRAPPING_MODULES: [&str; 5] = [
+const WRAPPING_MODULES: [&str; 6] = [
+    "taut_agent::features::python::tasks::",
     "taut_agent::features::wrappers::",
     "taut_agent::features::allocations::",
     "taut_agent::features::heap::",
@@ -21,14 +26,30 @@ const WRAPPING_MODULES: [&str; 5] = [
     "taut_agent::features::pytorch::layers::",
 ];
 
-/// Go's stacks start in these, though its unwind tables do not say so.
-const GO_ROOTS: [&str; 5] =
-    ["runtime.goexit", "runtime.mstart", "runtime.rt0_go", "runtime.mcall", "runtime.morestack"];
+/// Stacks start in these, though their unwind tables do not say so: those of Go before 1.18, of greenlets and of Julia's tasks.
+const ROOTS: [&str; 9] = [
+    "runtime.goexit",
+    "runtime.mstart",
+    "runtime.rt0_go",
+    "runtime.mcall",
+    "runtime.morestack",
+    "g_initialstub",
+    "greenlet::UserGreenlet::g_initialstub",
+    "greenlet::UserGreenlet::inner_bootstrap",
+    "start_task",
+];
+/// The path of the module of code that has no file.
+pub const GENERATED: &str = "generated code";
 
 /// Finds the file behind a mapping.
 pub trait ModuleLoader {
     /// `time` is when the process mapped it. A file that cannot be read gives a module with no binary.
     fn load(&mut self, pid: u32, time: u64, mapping: &Mapping, interner: &Interner) -> Rc<Module>;
+
+    /// For a mapping that need not be of code, so that a file which cannot be read is worth no warning.
+    fn load_if_binary(&mut self, pid: u32, mapping: &Mapping, interner: &Interner) -> Rc<Module> {
+        self.load(pid, u64::MAX, mapping, interner)
+    }
 }
 
 /// Asks for the source line and the inlined calls of a location that has only its symbol's name so far.
@@ -50,12 +71,14 @@ pub struct Module {
     pub is_interpreter: bool,
     /// Read when a stack first passes through it, which for most libraries is never.
     tables: RefCell<Option<Tables>>,
+    jit_descriptor: OnceCell<Option<u64>>,
 }
 
 struct Tables {
     id: ModuleId,
     symbols: SymbolTable,
     unwind: Option<UnwindTable>,
+    go: Option<GoTable>,
     sites: FxHashMap<u64, Site>,
 }
 
@@ -64,6 +87,8 @@ pub struct Site {
     pub location: LocationId,
     pub rule: Rule,
     pub role: Role,
+    /// What a return to the next address leads to.
+    pub next: ReturnTarget,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -75,13 +100,19 @@ pub enum Role {
     Poll,
     /// In the library of PyTorch's caching allocator.
     TensorAllocator,
+    /// Its caller's frames lie on another stack.
+    StackSwitch,
+    /// Generated code that no runtime has named.
+    Unnamed,
 }
 
 impl Role {
     fn of(function: &str, binary: &Path) -> Self {
         if binary.ends_with("libc10_cuda.so") || binary.ends_with("libc10_hip.so") {
             Self::TensorAllocator
-        } else if WRAPPING_MODULES.iter().any(|module| function.trim_start_matches('<').starts_with(module)) {
+        } else if WRAPPING_MODULES.iter().any(|module| function.trim_start_matches('<').starts_with(module))
+            || is_numba_wrapper(function)
+        {
             Self::Wrapper
         } else if ["select", "pselect", "poll", "ppoll"].contains(&function.trim_start_matches('_')) {
             Self::Poll
@@ -99,13 +130,27 @@ impl Module {
             is_interpreter: version.is_some_and(|version| version.is_empty() || version.starts_with('3')),
             path: path.into(),
             binary: binary.map(Arc::new),
-
             tables: RefCell::new(None),
+            jit_descriptor: OnceCell::new(),
         })
     }
 
     pub fn is_agent(&self) -> bool {
         self.path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(AGENT_FILE_PREFIX))
+    }
+
+    pub fn file_name(&self) -> &str {
+        self.path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    }
+
+    /// Whether it is memory, and not a file that could not be read.
+    pub fn is_anonymous(&self) -> bool {
+        is_anonymous(&self.path)
+    }
+
+    /// Where it keeps the list of GDB's interface, if it has a compiler that fills one.
+    pub fn jit_descriptor(&self) -> Option<u64> {
+        *self.jit_descriptor.get_or_init(|| self.binary.as_ref()?.symbol(GdbInterface::DESCRIPTOR))
     }
 
     pub fn is_at(&self, path: &Path) -> bool {
@@ -149,6 +194,7 @@ impl Module {
             id: encoder.interner.define(model::Module { path: self.path.display().to_string(), build_id }),
             symbols: binary.map(SymbolTable::read).unwrap_or_default(),
             unwind: binary.map(UnwindTable::read),
+            go: binary.and_then(GoTable::read),
             sites: FxHashMap::default(),
         };
         if binary.is_some_and(Binary::has_changed) {
@@ -168,6 +214,14 @@ impl Module {
         line_requests: &mut Vec<LineRequest>,
         encoder: &mut EventEncoder,
     ) -> Site {
+        let go =
+            self.binary.as_ref().zip(tables.go.as_ref()).and_then(|(binary, go)| go.site(binary, address));
+        if let Some(go) = go {
+            let frames = recorded_frames(&go.frames, &encoder.interner);
+            let location = encoder.interner.define(Location { module: Some(tables.id), address, frames });
+            let role = if go.switches_stacks { Role::StackSwitch } else { Role::Other };
+            return Site { location, rule: go.rule, role, next: ReturnTarget::Caller };
+        }
         let (mut rule, name) = match (&self.binary, &mut tables.unwind) {
             (Some(binary), Some(unwind)) => {
                 let rule = unwind.rule(binary, address);
@@ -177,11 +231,14 @@ impl Module {
             _ => (Rule::MISSING, Err(format!("[{}]", self.path.file_name().unwrap_or_default().display()))),
         };
         let (Ok(text) | Err(text)) = &name;
-        if GO_ROOTS.contains(&text.trim_end_matches(".abi0")) {
+        if ROOTS.contains(&text.split('(').next().unwrap_or_default().trim_end_matches(".abi0")) {
             rule.make_outermost();
         }
-        let function = encoder.interner.string(text);
-        let frames = vec![Frame { function, file: None, line: 0, kind: FrameKind::Native }];
+        let frames = recorded_frames(
+            &[SourceFrame { function: Some(text.clone()), ..SourceFrame::default() }],
+            &encoder.interner,
+        );
+        let function = frames[0].function;
         let location = encoder.interner.define(Location { module: Some(tables.id), address, frames });
         if let Some(binary) = &self.binary {
             if is_spin_loop(binary, address) {
@@ -192,18 +249,32 @@ impl Module {
                 address,
                 location,
                 function,
-                has_symbol: name.is_ok(),
+                has_symbol: name.as_ref().is_ok_and(|name| !is_fortran_program(name)),
             });
         }
-        Site { location, rule, role: Role::of(text, &self.path) }
+        let next = match self.binary.as_ref().filter(|_| !rule.is_of_signal_frame()) {
+            Some(binary) => return_target(binary, address.wrapping_add(1)),
+            None => ReturnTarget::Caller,
+        };
+        Site { location, rule, role: Role::of(text, &self.path), next }
     }
 }
 
 /// The kernel's way of saying that a file has gone is no part of its name.
 pub fn display_path(path: &Path) -> &Path {
     match path.to_str() {
-        Some("" | "//anon" | "[heap]" | "[stack]") => Path::new("generated code"),
+        Some("" | "//anon" | "[heap]" | "[stack]") => Path::new(GENERATED),
+        Some(text) if text.starts_with("[anon:") || text.starts_with("/anon_hugepage") => {
+            Path::new(GENERATED)
+        }
         Some(text) => Path::new(text.strip_suffix(" (deleted)").unwrap_or(text)),
         None => path,
     }
+}
+
+/// Whether a path as [`display_path`] gives it stands for memory.
+pub fn is_anonymous(path: &Path) -> bool {
+    [GENERATED, "/memfd:", "/dev/", "/SYSV"]
+        .iter()
+        .any(|start| path.as_os_str().as_encoded_bytes().starts_with(start.as_bytes()))
 }

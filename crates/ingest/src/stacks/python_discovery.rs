@@ -18,12 +18,12 @@ pub fn find(binary: &Binary, bias: u64) -> Option<PythonRuntime> {
         // 3.10 was the first to export this, and the last with no version.
         None => binary.export("Py_NewRef").map(|_| 10)?,
     };
-    let interpreter = Interpreter::new(minor, code_type.wrapping_add(bias))?;
+    let is_free_threaded = minor >= 13 && word(runtime + IS_FREE_THREADED)? != 0;
+    let interpreter = Interpreter::new(minor, is_free_threaded, code_type.wrapping_add(bias))?;
     let (main_interpreter, head) = match minor {
         10 => (40, 8),
         11 => (48, 16),
         12 => (48, 72),
-        _ if word(runtime + IS_FREE_THREADED)? != 0 => return None,
         _ => (word(runtime + INTERPRETERS_HEAD)?.wrapping_add(8), word(runtime + THREADS_HEAD)?),
     };
     let interpreter_at = runtime.wrapping_add(bias).wrapping_add(main_interpreter);

@@ -1,6 +1,7 @@
 //! The Python frames of a thread, read from outside. They stand still for as long as it waits.
 
 use super::live::ProcessMemory;
+use super::python_tasks::Tasks;
 use crate::input::{PythonCode, PythonStep};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
@@ -43,6 +44,8 @@ impl ThreadStates {
 pub struct PythonRuntime {
     interpreter: Interpreter,
     threads: ThreadStates,
+    /// Only the agent knows of them.
+    pub tasks: Option<Tasks>,
     /// By the top of a thread's stack: its state, when last seen.
     states: RefCell<FxHashMap<u64, u64>>,
     codes: RefCell<FxHashMap<u64, Arc<PythonCode>>>,
@@ -50,7 +53,7 @@ pub struct PythonRuntime {
 
 impl PythonRuntime {
     pub fn new(interpreter: Interpreter, threads: ThreadStates) -> Self {
-        Self { interpreter, threads, states: RefCell::default(), codes: RefCell::default() }
+        Self { interpreter, threads, tasks: None, states: RefCell::default(), codes: RefCell::default() }
     }
 
     /// Of the thread whose native frames lie in `stack`. Empty if it runs no Python.
@@ -81,6 +84,18 @@ impl PythonRuntime {
             steps.extend(again.into_iter().skip(callers));
         }
         steps
+    }
+
+    /// As [`Self::frames`]. For a thread that waits in an event loop, there is one list for each of its waiting tasks.
+    pub fn waits(&self, process: ProcessMemory, stack: Range<u64>) -> Vec<Vec<PythonStep>> {
+        let steps = self.frames(process, stack.clone());
+        let of_tasks = || {
+            let state = *self.states.borrow().get(&stack.end)?;
+            let code =
+                |address| self.code(&mut { process }, self.interpreter.code(&mut { process }, address)?);
+            Some(self.tasks.as_ref()?.waits(&self.interpreter, process, state, &steps, code))
+        };
+        of_tasks().filter(|waits| !waits.is_empty()).unwrap_or_else(|| vec![steps])
     }
 
     /// Also returns the outermost frame's code, if that is a generator with no caller.

@@ -5,7 +5,7 @@ use super::cpu_time::{CpuSample, CpuTime};
 use super::storms::Storms;
 use super::wait_time::{Caught, WaitTime};
 use crate::input::SchedStat;
-use taut_recording::{Activity, Event, State, ThreadId};
+use taut_recording::{Activity, Event, StackId, StackQuality, State, ThreadId};
 
 /// How far a thread's time has been laid out.
 pub struct PolledProgress {
@@ -27,7 +27,8 @@ pub struct ThreadTimes {
     running_ns: u64,
     /// Time that the kernel did not charge although the thread seemed to run. It is taken from what comes next.
     pub stolen_ns: u64,
-    wait_stack: Option<Caught>,
+    /// The stacks that were caught in the present wait, which share it evenly.
+    wait_stacks: Vec<Caught>,
     /// Nothing is written while the recording is paused.
     is_paused: bool,
     pub cpu_time: CpuTime,
@@ -47,7 +48,7 @@ impl ThreadTimes {
             counted: time,
             running_ns: 0,
             stolen_ns: 0,
-            wait_stack: None,
+            wait_stacks: Vec::new(),
             is_paused,
             cpu_time: CpuTime::new(thread, is_polled),
             wait_time: WaitTime::new(thread),
@@ -88,20 +89,20 @@ impl ThreadTimes {
     }
 
     pub fn has_wait_stack(&self) -> bool {
-        self.wait_stack.is_some()
+        !self.wait_stacks.is_empty()
     }
 
     /// Whether polling the thread now could tell something.
     pub fn is_worth_polling(&self, accounting: &Accounting) -> bool {
-        self.wait_stack.is_none()
+        self.wait_stacks.is_empty()
             && (self.activity == Some(Activity::Blocked)
                 || self.wait_time.missed_ns() > accounting.poll_gap_ns / 8)
     }
 
     /// Takes the stack only if the thread was in one and the same wait all the while that it was read.
-    pub fn catch_waiting(&mut self, since: u64, caught: Caught) {
+    pub fn catch_waiting(&mut self, since: u64, stacks: &[StackId], quality: StackQuality) {
         if self.activity == Some(Activity::Blocked) && self.began <= since {
-            self.wait_stack = Some(caught);
+            self.wait_stacks = stacks.iter().map(|&stack| (stack, quality)).collect();
         }
     }
 
@@ -114,7 +115,8 @@ impl ThreadTimes {
         out: &mut impl Output,
     ) {
         self.write_until(time, accounting, out);
-        (self.activity, self.cpu, self.began, self.wait_stack) = (activity, cpu, self.written, None);
+        (self.activity, self.cpu, self.began) = (activity, cpu, self.written);
+        self.wait_stacks.clear();
     }
 
     /// From `time` on its states come from the other source.
@@ -159,9 +161,10 @@ impl ThreadTimes {
         let state =
             self.state_until(self.known_until(time)).filter(|state| state.activity != Activity::Running);
         let blocked = state.filter(|state| state.activity == Activity::Blocked);
-        let sample =
-            blocked.map(|state| self.wait_time.sample((state.start, state.end), self.wait_stack, accounting));
-        state.map(Event::State).into_iter().chain(sample.map(Event::Sample))
+        let shares = blocked.iter().flat_map(|state| shares(state, &self.wait_stacks));
+        let samples =
+            Vec::from_iter(shares.map(|(times, caught)| self.wait_time.sample(times, caught, accounting)));
+        state.map(Event::State).into_iter().chain(samples.into_iter().map(Event::Sample))
     }
 
     /// What is owed for the time before is settled first, so that none of it crosses the edge.
@@ -212,7 +215,8 @@ impl ThreadTimes {
         let time = time.max(self.counted);
         self.count_until(time, accounting, out);
         if let Some(state) = self.write_state(time, out).filter(|state| state.activity == Activity::Blocked) {
-            self.wait_time.wait((state.start, state.end), self.wait_stack, accounting, out);
+            shares(&state, &self.wait_stacks)
+                .for_each(|(times, caught)| self.wait_time.wait(times, caught, accounting, out));
         }
         self.counted = time;
     }
@@ -228,4 +232,16 @@ impl ThreadTimes {
         let (thread, start, cpu, is_estimated) = (self.thread, self.written, self.cpu, self.is_polled());
         Some(State { thread, start, end, activity, cpu, is_estimated })
     }
+}
+
+/// A piece of the wait for each of its stacks, or all of it with none.
+fn shares<'a>(
+    wait: &State,
+    stacks: &'a [Caught],
+) -> impl Iterator<Item = ((u64, u64), Option<Caught>)> + use<'a> {
+    let (start, length, count) = (wait.start, wait.end - wait.start, stacks.len().max(1) as u64);
+    let edge = move |index: u64| start + length * index / count;
+    (0..count)
+        .map(move |index| ((edge(index), edge(index + 1)), stacks.get(index as usize).copied()))
+        .filter(|((start, end), _)| start < end)
 }

@@ -273,7 +273,7 @@ fn missed_waits_keep_their_dates_and_take_only_the_stacks_of_similar_ones() {
     let (times, mut now) = (&mut threads[thread], 0);
     let mut wait = |ns, stack: Option<StackId>, times: &mut ThreadTimes| {
         times.change(now, Some(Activity::Blocked), 0, accounting, written);
-        stack.inspect(|&stack| times.catch_waiting(now, (stack, StackQuality::Whole)));
+        stack.inspect(|&stack| times.catch_waiting(now, &[stack], StackQuality::Whole));
         times.checkpoint(now + ns / 2, false, accounting, written);
         times.change(now + ns, Some(Activity::Running), 0, accounting, written);
         now += ns + 10_000;

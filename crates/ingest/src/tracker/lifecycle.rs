@@ -146,7 +146,9 @@ impl ProcessTracker {
 
     fn replace_image(&mut self, pid: u32, time: u64, encoder: &mut EventEncoder) {
         self.sample_writer().write_deferred(pid, encoder);
-        let process = self.tasks.process(pid, None, time, encoder).id;
+        let process = self.tasks.process(pid, None, time, encoder);
+        self.stacks.end_image(&process.space, &process.name, &encoder.interner);
+        let process = process.id;
         self.pause_or_resume(PauseCause::Exec(process), time, encoder);
         self.memory.add(time, process, MemoryChange::ImageEnd);
         let others = self.tasks.exec(pid, time, encoder);
@@ -198,6 +200,7 @@ impl ProcessTracker {
         let last = self.scheduler.close_thread(&mut self.tasks, tid, time, cpu_ns, encoder);
         let Some(process) = self.tasks.end_thread(tid, time, encoder) else { return };
         self.stacks.python.backward_callers.remove(&pid);
+        self.stacks.end_image(&process.space, &process.name, &encoder.interner);
         self.memory.add(time, process.id, MemoryChange::ImageEnd);
         self.pause_or_resume(PauseCause::Exit(process.id), time, encoder);
         if let Some(last) = last {
@@ -211,6 +214,8 @@ impl ProcessTracker {
         Vec::from_iter(dead).into_iter().for_each(|tid| self.end_thread(tid, end, None, encoder));
         for pid in Vec::from_iter(self.tasks.processes.keys().copied()) {
             self.sample_writer().write_deferred(pid, encoder);
+            let process = &self.tasks.processes[&pid];
+            self.stacks.end_image(&process.space, &process.name, &encoder.interner);
         }
         for tid in Vec::from_iter(self.tasks.threads.keys().copied()) {
             self.scheduler.close_thread(&mut self.tasks, tid, end, None, encoder);

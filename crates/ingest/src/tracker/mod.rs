@@ -12,7 +12,7 @@ use crate::process::{PauseCause, PauseController, Tasks};
 use crate::samples::{SampleState, SampleWriter};
 use crate::schedule::Scheduler;
 use crate::settings::Settings;
-use crate::stacks::{PythonRuntime, Stacks, ThreadStates};
+use crate::stacks::{PythonRuntime, PythonTasks, Stacks, ThreadStates};
 use crate::thread_times::MarkerStacks;
 use crate::time::TscCalibration;
 use lifecycle::Lifecycle;
@@ -186,11 +186,11 @@ impl ProcessTracker {
             Observed::TimerStopped { timed_ns } => {
                 tasks.threads.entry(tid).and_modify(|thread| thread.times.cpu_time.timed_ns = timed_ns);
             }
-            Observed::CaughtWaiting { since, stack, quality } => {
+            Observed::CaughtWaiting { since, stacks, quality } => {
                 tasks
                     .threads
                     .entry(tid)
-                    .and_modify(|thread| thread.times.catch_waiting(since, (stack, quality)));
+                    .and_modify(|thread| thread.times.catch_waiting(since, &stacks, quality));
             }
 
             Observed::Sampled(sample) => self.sample_writer().take_sample(pid, tid, time, sample, encoder),
@@ -226,11 +226,17 @@ impl ProcessTracker {
                     detours.add_stubs(stubs.start, stubs.bias, origins.clone());
                 }
             }
+            Observed::Generated(kernel) => {
+                tasks.process(pid, None, time, encoder).space.add_kernel(pid, time, *kernel)
+            }
             Observed::PythonRoot(root) => {
-                let runtime =
-                    |interpreter| PythonRuntime::new(interpreter, ThreadStates::Oldest(root.state)).into();
+                let runtime = |interpreter| {
+                    let mut runtime = PythonRuntime::new(interpreter, ThreadStates::Oldest(root.state));
+                    runtime.tasks = Some(PythonTasks::new(root.tasks, root.coroutine_type));
+                    runtime.into()
+                };
                 tasks.process(pid, None, time, encoder).space.python =
-                    Interpreter::new(root.minor, root.code_type).map(runtime);
+                    Interpreter::new(root.minor, root.is_free_threaded != 0, root.code_type).map(runtime);
             }
         }
     }

@@ -1,7 +1,7 @@
 //! What the collector asks of the tracker in order to poll the right things.
 
 use super::ProcessTracker;
-use crate::stacks::Walk;
+use crate::stacks::WaitWalk;
 use rustc_hash::FxHashMap;
 use taut_recording::{EventEncoder, LocationId};
 use taut_symbols::Registers;
@@ -68,7 +68,7 @@ impl ProcessTracker {
         pid: u32,
         registers: Registers,
         encoder: &mut EventEncoder,
-    ) -> Option<Walk> {
+    ) -> Option<WaitWalk> {
         Some(self.stacks.walk_waiting(pid, &self.tasks.processes.get(&pid)?.space, registers, encoder))
     }
 

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::rc::Rc;
 use taut_ingest::input::{Mapping, Observation, Observed, RingBatch, Round, RunEnd, StackSample};
 use taut_ingest::spans::SpanJob;
-use taut_ingest::stacks::{LiveProcesses, Module, ModuleLoader};
+use taut_ingest::stacks::{GrowingFile, LiveProcesses, Module, ModuleLoader, NameFile};
 use taut_ingest::{Ingest, Settings};
 use taut_recording::{Interner, Recording, Run, SyncPoint, Writer};
 use taut_symbols::{FileOffset, Registers};
@@ -47,6 +47,14 @@ impl LiveProcesses for Unreadable {
 
     fn is_running(&self, _: u32, _: u32) -> bool {
         false
+    }
+
+    fn name_file(&self, _: u32, _: NameFile) -> Option<Box<dyn GrowingFile>> {
+        None
+    }
+
+    fn files_beside(&self, _: u32, _: u64) -> Vec<Mapping> {
+        Vec::new()
     }
 }
 

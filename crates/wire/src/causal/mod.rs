@@ -28,6 +28,9 @@ pub struct SharedExperiment {
     pub delays: Delays,
 }
 
+/// In place of a binary's fingerprint: `start` is the [`crate::python::name_key`] of a Python function.
+pub const PYTHON_FUNCTION: u64 = 0;
+
 /// Addresses of the target, as its binary's file numbers them.
 #[repr(C)]
 pub struct CodeRange {

@@ -131,6 +131,8 @@ messages! {
     17 Stubs { time: u64, order: u32, start: u64, bias: u64 }
     /// The program has done something to its recording: one of [`pause_request`].
     18 PauseRequest { time: u64, ticks: Ticks, kind: u8 }
+    /// A library has generated a kernel. Text: its name.
+    19 GeneratedCode { time: u64, start: u64, bytes: u64 }
 
     /// Text: the device's name, if it is known. With 0 for its first word, the UUID is the id that AMD's driver gives.
     20 GpuDevice { device: u32, uuid: [u64; 2], memory_bytes: u64 }
@@ -154,7 +156,8 @@ messages! {
     29 GpuGraphNode { node: u64, original: u64 }
 
     /// Python is running. `state` is that of its oldest thread.
-    30 PythonRoot { time: u64, minor: u8, code_type: u64, state: u64 }
+    /// `tasks` is the address of the agent's list of [`crate::python::TASK_SLOTS`] coroutines.
+    30 PythonRoot { time: u64, minor: u8, is_free_threaded: u8, code_type: u64, state: u64, coroutine_type: u64, tasks: u64 }
     /// From here on, `slot` stands for the code whose texts follow.
     31 PythonCode { slot: u32, minor: u8, first_line: u32 }
     /// Text: the next piece, as [`crate::python::Interpreter::texts`] gives it.

@@ -1,7 +1,7 @@
 //! A thread's part in an experiment: it earns delay while it runs the target, and pauses for what others have earned.
 
 use super::switches::SwitchMonitor;
-use super::target;
+use super::target::{self, PythonSearch};
 use crate::arch::Interrupted;
 use crate::ring::arena;
 use crate::sys::syscall::syscall;
@@ -53,8 +53,8 @@ pub fn stop_thread(thread: &Thread) {
 }
 
 /// For the signal handler. `is_timer` is false if a perf event sent the signal.
-pub fn on_tick(thread: &Thread, at: &Interrupted, is_timer: bool) {
-    thread.feature::<ExperimentThread>().tick(at, is_timer);
+pub fn on_tick(thread: &Thread, at: &Interrupted, is_timer: bool, search: PythonSearch) {
+    thread.feature::<ExperimentThread>().tick(at, is_timer, search);
 }
 
 impl ExperimentThread {
@@ -116,7 +116,7 @@ impl ExperimentThread {
 
     /// Perf events tick only in the program's own code. The timer is coarser, but also fires in system calls,
     /// so if the thread has both, the timer accounts for the time in system calls.
-    fn tick(&self, at: &Interrupted, is_timer: bool) {
+    fn tick(&self, at: &Interrupted, is_timer: bool, search: PythonSearch) {
         self.exclusively(|experiment, account| {
             let in_kernel_ns = (is_timer && self.switches.has_clock()).then(|| {
                 let cpu_ns = sys::thread_cpu_ns().unwrap_or(0);
@@ -125,7 +125,7 @@ impl ExperimentThread {
             if in_kernel_ns.is_some() && !at.in_system_call {
                 return;
             }
-            let is_hit = target::is_on_stack(experiment, at, self.stack.get());
+            let is_hit = target::is_on_stack(experiment, at, self.stack.get(), search);
             let now = self.catch_up(true, experiment, account);
             let (busy_ns, preempted_ns) = (self.busy_ns.take(), self.preempted_ns.take());
             let has_skipped_ticks =

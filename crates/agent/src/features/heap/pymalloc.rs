@@ -41,7 +41,7 @@ static REAL: Once<Allocator> = Once::new();
 /// Python chooses its allocator as it starts. It has done so by the time that it needs its first arena.
 pub fn watch() -> Option<()> {
     type Access = unsafe extern "C" fn(*mut Arenas);
-    python::is_present().then_some(())?;
+    python::has_global_lock().then_some(())?;
     let mut real = MaybeUninit::uninit();
     // SAFETY: these are the signatures, both may be called before Python starts, and the wrapper passes each call on.
     unsafe {

@@ -3,17 +3,18 @@
 //! Replacing the evaluator is much cheaper than a profile function, which slows every instruction, and it leaves that
 //! hook to the program. The collector applies the user's filters.
 
+use super::PythonState;
+use super::interpreter::PYTHON;
 use super::memory::Direct;
-use super::{PYTHON, PythonState};
 use crate::features::regions;
 use crate::ring::arena;
-use crate::sys::{self, Once, Stack, loader};
+use crate::sys::{self, Once, Stack};
 use crate::thread::{self, Thread, trace};
 use core::cell::Cell;
 use core::ffi::{c_char, c_int, c_void};
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, Ordering};
-use libc::RTLD_DEFAULT;
+use taut_vendors::Library;
 use taut_wire::Features;
 use taut_wire::record::{Tag, Word, family::PYTHON as FAMILY};
 
@@ -68,21 +69,20 @@ impl CallTracer {
 
 /// The interpreter does not exist yet. It opens a module's file as it starts, and the hook for opening files may
 /// be set now.
-pub fn prepare() {
+pub fn prepare(library: Library) {
     type SetHook = unsafe extern "C" fn(unsafe extern "C" fn(Object, Object) -> Object, Object) -> c_int;
     // SAFETY: these are their signatures in each version that Taut knows.
     let hook = || unsafe {
         API.set(Api {
-            evaluate: loader::function(RTLD_DEFAULT, c"_PyEval_EvalFrameDefault")?,
-            current_interpreter: loader::function(RTLD_DEFAULT, c"PyInterpreterState_Get")?,
-            evaluator: loader::function(RTLD_DEFAULT, c"_PyInterpreterState_GetEvalFrameFunc")?,
-            set_evaluator: loader::function(RTLD_DEFAULT, c"_PyInterpreterState_SetEvalFrameFunc")?,
-            import: loader::function(RTLD_DEFAULT, c"PyImport_ImportModule")?,
-            call_method: loader::function(RTLD_DEFAULT, c"PyObject_CallMethod")?,
-            release: loader::function(RTLD_DEFAULT, c"Py_DecRef")?,
+            evaluate: library.function(c"_PyEval_EvalFrameDefault")?,
+            current_interpreter: library.function(c"PyInterpreterState_Get")?,
+            evaluator: library.function(c"_PyInterpreterState_GetEvalFrameFunc")?,
+            set_evaluator: library.function(c"_PyInterpreterState_SetEvalFrameFunc")?,
+            import: library.function(c"PyImport_ImportModule")?,
+            call_method: library.function(c"PyObject_CallMethod")?,
+            release: library.function(c"Py_DecRef")?,
         })?;
-        (loader::function::<SetHook>(RTLD_DEFAULT, c"PyFile_SetOpenCodeHook")?(open_code, null_mut()) == 0)
-            .then_some(())
+        (library.function::<SetHook>(c"PyFile_SetOpenCodeHook")?(open_code, null_mut()) == 0).then_some(())
     };
     if hook().is_none() {
         trace::warn(

@@ -2,19 +2,23 @@
 //! or of a GPU launch. No other thread is stopped, and the interpreter's lock is not taken.
 
 mod calls;
+mod interpreter;
 mod layer_callers;
 mod memory;
+#[cfg(feature = "causal")]
+mod name_keys;
 mod stack;
+mod tasks;
 
 use crate::ring::arena;
 use crate::ring::channel::Channel;
-use crate::sys::{self, Once, Text, loader};
+use crate::sys::loader::{Binary, Scope, SymbolName};
+use crate::sys::{self, Text};
 use crate::thread::{self, FeatureState, Place, Thread, trace};
 use core::cell::Cell;
-use core::ffi::{CStr, c_char, c_int};
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use interpreter::{PYTHON, Python};
 use layer_callers::LayerCallers;
-use libc::RTLD_DEFAULT;
 use memory::{Checked, Direct, PageBuffers};
 use stack::CodeCache;
 use taut_wire::Features;
@@ -22,16 +26,9 @@ use taut_wire::python::{Interpreter, Memory};
 use taut_wire::record::{PythonRoot, Tag, Word, family};
 use taut_wire::ring::RingKind;
 
-struct Python {
-    interpreter: Interpreter,
-    /// `PyGILState_GetThisThreadState`, which only reads a thread-specific value.
-    thread_state: extern "C" fn() -> u64,
-    is_initialised: extern "C" fn() -> c_int,
-}
-
-static PYTHON: Once<Python> = Once::new();
 /// The thread state that the collector was last told of.
 static ROOT: AtomicU64 = AtomicU64::new(0);
+static HAS_MET_INTERPRETER: AtomicBool = AtomicBool::new(false);
 static HAS_RUN: AtomicBool = AtomicBool::new(false);
 /// Only then can one operator need its stack several times.
 static USES_GPU: AtomicBool = AtomicBool::new(false);
@@ -49,6 +46,10 @@ struct PythonState {
     /// The latest stack on the trace ring is that of `call`.
     has_sent_call: Cell<bool>,
     layer_callers: LayerCallers,
+    /// The state that a signal handler has last found for the thread.
+    last_state: Cell<u64>,
+    #[cfg(feature = "causal")]
+    name_keys: name_keys::NameKeys,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -67,45 +68,48 @@ pub fn is_present() -> bool {
     PYTHON.get().is_some()
 }
 
+/// Whether there is an interpreter, and it is not free-threaded.
+pub fn has_global_lock() -> bool {
+    PYTHON.get().is_some_and(|python| python.interpreter.layout.extra_header == 0)
+}
+
 pub fn on_process_start() {
-    if !arena::records(Features::PYTHON | Features::PYTHON_CALLS) {
-        return;
-    }
-    // SAFETY: this is its signature. It may be called at any time, and returns a static string.
-    let version = unsafe {
-        loader::function::<extern "C" fn() -> *const c_char>(RTLD_DEFAULT, c"Py_GetVersion")
-            .and_then(|version| sys::c_string(version()))
-    };
-    let Some(version) = version else { return };
-    match find(version) {
-        Some(python) => {
-            PYTHON.set(python);
-            if arena::records(Features::PYTHON_CALLS) {
-                calls::prepare();
-            }
-        }
-        None => {
-            let name = version.to_bytes().split(|&byte| byte == b'(').next().unwrap_or_default().trim_ascii();
-            let why = b" shows as its native frames. Taut knows CPython 3.10 to 3.14 with the global interpreter lock";
-            trace::warn(Text::<256>::of(&[b"Python ", name, why]).as_bytes());
-        }
+    start(Scope::GLOBAL);
+}
+
+/// Whether a binary that is being loaded is the process's first interpreter.
+pub fn is_first_interpreter(binary: &Binary) -> bool {
+    !HAS_MET_INTERPRETER.load(Ordering::Relaxed)
+        && binary.symbols().is_some_and(|symbols| symbols.defines(SymbolName::new(interpreter::VERSION)))
+}
+
+/// `code` lies in such a binary. The binary is kept loaded, since a signal handler may call it at any time.
+pub fn on_late_load(code: usize) {
+    if arena::records(Features::PYTHON | Features::PYTHON_CALLS) {
+        Scope::of(|binary| binary.range().contains(&code)).flatten().into_iter().for_each(start);
     }
 }
 
-fn find(version: &CStr) -> Option<Python> {
-    let version = version.to_bytes();
-    let minor = sys::parse_decimal(version.strip_prefix(b"3.")?.split(|&byte| byte == b'.').next()?)?;
-    (!version.windows(14).any(|words| words == b"free-threading")).then_some(())?;
-    // SAFETY: only the address of `PyCode_Type` is taken, and the field has the signature of the function.
-    unsafe {
-        Some(Python {
-            interpreter: Interpreter::new(
-                minor.try_into().ok()?,
-                loader::function(RTLD_DEFAULT, c"PyCode_Type")?,
-            )?,
-            thread_state: loader::function(RTLD_DEFAULT, c"PyGILState_GetThisThreadState")?,
-            is_initialised: loader::function(RTLD_DEFAULT, c"Py_IsInitialized")?,
-        })
+fn start(scope: Scope) {
+    if !arena::records(Features::PYTHON | Features::PYTHON_CALLS) {
+        return;
+    }
+    let Some(version) = interpreter::version(scope.library()) else { return };
+    HAS_MET_INTERPRETER.store(true, Ordering::Relaxed);
+    match Python::find(version, scope.library()).and_then(|python| PYTHON.set(python)) {
+        Some(python) => {
+            if arena::records(Features::PYTHON) {
+                tasks::watch(python);
+            }
+            if arena::records(Features::PYTHON_CALLS) {
+                calls::prepare(scope.library());
+            }
+        }
+        None => {
+            let name = version.split(|&byte| byte == b'(').next().unwrap_or_default().trim_ascii();
+            let why = b" shows as its native frames. Taut knows CPython 3.10 to 3.15";
+            trace::warn(Text::<256>::of(&[b"Python ", name, why]).as_bytes());
+        }
     }
 }
 
@@ -133,16 +137,30 @@ fn this_thread() -> Option<(&'static Interpreter, u64)> {
     Some((&python.interpreter, (python.thread_state)())).filter(|&(_, state)| state != 0)
 }
 
-/// The collector finds every blocked thread's frames by starting from the state of the process's first thread.
-pub fn send_root(channel: &Channel) {
-    if let Some((interpreter, state)) = this_thread()
-        && ROOT.load(Ordering::Relaxed) != state
-        && sys::tid() == sys::pid()
-    {
+/// The collector finds every blocked thread's frames by starting from the oldest state, which lasts.
+fn send_root_if_oldest(state: u64, channel: &Channel) {
+    let Some(python) = PYTHON.get().filter(|_| ROOT.load(Ordering::Relaxed) != state) else { return };
+    // SAFETY: the thread's own state is alive. Its second word points to the next older one.
+    let is_oldest =
+        || ROOT.load(Ordering::Relaxed) == 0 && unsafe { Direct::new() }.word(state + 8) == Some(0);
+    if sys::tid() == sys::pid() || is_oldest() {
         ROOT.store(state, Ordering::Relaxed);
-        let (minor, code_type) = (interpreter.layout.minor, interpreter.code_type);
-        channel.send(&PythonRoot { time: sys::monotonic_ns(), minor, code_type, state }, &[]);
+        let Interpreter { layout, code_type } = python.interpreter;
+        let root = PythonRoot {
+            time: sys::monotonic_ns(),
+            minor: layout.minor,
+            is_free_threaded: (layout.extra_header > 0).into(),
+            code_type,
+            state,
+            coroutine_type: python.coroutine_type,
+            tasks: tasks::list(),
+        };
+        channel.send(&root, &[]);
     }
+}
+
+pub fn send_root(channel: &Channel) {
+    this_thread().inspect(|&(_, state)| send_root_if_oldest(state, channel));
 }
 
 /// A program may block before its first sample.
@@ -153,20 +171,45 @@ pub fn before_waiting(thread: &Thread) {
     }
 }
 
-/// For a signal handler, which may have interrupted the interpreter anywhere. Returns whether the thread runs
-/// Python. `native_frames` is as much of the thread's own stack as is known to be in use.
-pub fn send_interrupted_stack(thread: &Thread, native_frames: &[u8]) -> bool {
-    let Some((interpreter, state)) = this_thread() else { return false };
-    let (channel, python) = (&thread.process_ring, thread.feature::<PythonState>());
-    let mut memory = Checked::new(&python.buffers, native_frames);
+/// For a signal handler, which may have interrupted the interpreter anywhere: the thread's state, and a safe way to read
+/// it. `native_frames` is as much of the thread's own stack as is known to be in use.
+fn interrupted<'a>(
+    thread: &'a Thread,
+    native_frames: &'a [u8],
+) -> Option<(&'static Interpreter, u64, Checked<'a>)> {
+    let python = PYTHON.get().filter(|_| arena::is_known_to_record(Features::PYTHON))?;
+    let own = thread.feature::<PythonState>();
+    let mut memory = Checked::new(&own.buffers, native_frames);
+    let state = python.interrupted_state(&mut memory, &own.last_state)?;
     // A security policy may forbid the checked read, and then the thread is left to the usual samples.
-    if memory.word(state).is_none() {
-        return false;
-    }
-    send_root(channel);
+    memory.word(state).map(|_| (&python.interpreter, state, memory))
+}
+
+/// For a signal handler. Returns whether the thread runs Python.
+pub fn send_interrupted_stack(thread: &Thread, native_frames: &[u8]) -> bool {
+    let Some((interpreter, state, mut memory)) = interrupted(thread, native_frames) else { return false };
+    let channel = &thread.process_ring;
+    send_root_if_oldest(state, channel);
     let room = |words| channel.has_room(words) || channel.make_room(RingKind::Process, words);
-    python.on_process_ring.send_stack(interpreter, &mut memory, state, channel, &room);
+    thread.feature::<PythonState>().on_process_ring.send_stack(
+        interpreter,
+        &mut memory,
+        state,
+        channel,
+        &room,
+    );
     true
+}
+
+/// For a signal handler: whether the thread is in a function whose [`taut_wire::python::name_key`] is wanted.
+#[cfg(feature = "causal")]
+pub fn is_in_function(thread: &Thread, native_frames: &[u8], is_wanted: &dyn Fn(u64) -> bool) -> bool {
+    // The handler may have interrupted other code that uses the buffers.
+    let search = || {
+        let (interpreter, state, mut memory) = interrupted(thread, native_frames)?;
+        Some(thread.feature::<PythonState>().name_keys.any(interpreter, &mut memory, state, is_wanted))
+    };
+    thread.process_ring.exclusively(search).flatten() == Some(true)
 }
 
 /// The innermost frame, for native code that Python has called. The functions below are all for such code, so the

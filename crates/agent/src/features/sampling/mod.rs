@@ -41,6 +41,20 @@ pub fn on_process_start() {
     maps::send();
 }
 
+/// For a process that has just loaded Python. Returns whether threads have had no timers so far, and now should.
+pub fn start_late() -> bool {
+    let is_due = TIMED_PID.load(Relaxed) == 0 && mode::wants_timers() && signal::may_take_signals();
+    if is_due {
+        install_handler();
+        TIMED_PID.store(sys::pid(), Relaxed);
+    }
+    is_due
+}
+
+pub fn is_thread_timed() -> bool {
+    thread::existing().is_some_and(|thread| thread.feature::<Timer>().is_prepared())
+}
+
 /// Also call it in a forked child, which inherits the handler but no timer.
 pub fn start_first_thread() {
     TIMED_PID.store(sys::pid(), Relaxed);

@@ -65,7 +65,12 @@ unsafe extern "C" fn on_signal(signal: c_int, info: &siginfo_t, context: &uconte
     let at = unsafe { Interrupted::at(context) };
     thread.feature::<Timer>().on_signal(&thread, &at, source);
     #[cfg(feature = "causal")]
-    crate::features::causal::on_tick(&thread, &at, source.descriptor().is_none());
+    crate::features::causal::on_tick(
+        &thread,
+        &at,
+        source.descriptor().is_none(),
+        crate::features::python::is_in_function,
+    );
 }
 
 /// glibc installs its handler when the first thread is made, so call this function before and after making a thread.

@@ -71,6 +71,10 @@ impl Timer {
         self.tid.set(tid);
     }
 
+    pub fn is_prepared(&self) -> bool {
+        self.tid.get() != 0
+    }
+
     pub fn start_signals(&self) {
         if arena::is_known_to_record(Features::SAFE_TIMERS) {
             self.arm();

@@ -66,7 +66,13 @@ struct Trend {
 }
 
 impl Trend {
-    fn of(pool: usize, window: Window, recording: &Recording, usage: &Usage) -> Result<Self, Error> {
+    fn of(
+        pool: usize,
+        window: Window,
+        steps: Option<&Steps>,
+        recording: &Recording,
+        usage: &Usage,
+    ) -> Result<Self, Error> {
         let (mut lines, mut by_rank) = (Lines::default(), BTreeMap::<_, BTreeMap<_, _>>::new());
         for own in usage.sites_in(pool).filter(|own| own.site.kind.is_in_use()) {
             let ranks = by_rank.entry(lines.number(own.part, own.site, recording)).or_default();
@@ -74,13 +80,12 @@ impl Trend {
             rank.inspect(|&rank| add(ranks.entry(rank).or_default(), own.bytes.peak_bytes));
         }
         let line_of = |own: &SiteUsage| lines.number(own.part, own.site, recording);
-        let history = History::of(
-            (recording, usage),
-            pool,
-            Slices { window, count: QUARTERS },
-            by_rank.len(),
-            line_of,
-        )?;
+        // One slow step may take a quarter of the time, in which nothing grows.
+        let slices = match steps.and_then(|steps| steps.quarters).filter(|quarters| quarters.0 == window) {
+            Some((_, cuts)) => Slices::cut_at(window, cuts.into()),
+            None => Slices::equal(window, QUARTERS),
+        };
+        let history = History::of((recording, usage), pool, slices, by_rank.len(), line_of)?;
         Ok(Self { lines, by_rank, history })
     }
 
@@ -115,7 +120,7 @@ impl Growth {
     ) -> Result<Option<Self>, Error> {
         let pool = &usage.pools[number];
         let Some(window) = window_of(pool, steps, recording, usage) else { return Ok(None) };
-        let trend = Trend::of(number, window, recording, usage)?;
+        let trend = Trend::of(number, window, steps, recording, usage)?;
         let totals = trend.totals();
         let growing = Vec::from_iter(
             (0..trend.by_rank.len())
@@ -230,7 +235,7 @@ pub fn growth(
             (Some((resident, growth)), Some(heap)) => (resident, growth, heap),
             (found, _) => return Ok(found),
         };
-        let trend = Trend::of(heap, growth.window, recording, usage)?;
+        let trend = Trend::of(heap, growth.window, steps, recording, usage)?;
         Ok(match growth.explain(trend, recording) {
             Explanation::Buffer(growth) => Some((heap, growth)),
             Explanation::Filling => None,

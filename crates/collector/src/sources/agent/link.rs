@@ -3,6 +3,7 @@
 use super::arena::Arena;
 use super::server::Server;
 use crate::sources::memory;
+use crate::sources::module_cache::KeptLibraries;
 use crate::sources::patch_server::PatchMailbox;
 use std::env;
 use std::ffi::{CStr, OsStr};
@@ -62,6 +63,7 @@ impl<'a> AgentLink<'a> {
         config: &Config,
         arena: &'a Arena,
         mailbox: Option<&PatchMailbox>,
+        libraries: KeptLibraries,
         encoder: &mut EventEncoder,
     ) -> io::Result<Self> {
         let name = |variable: &'static CStr| OsStr::from_bytes(variable.to_bytes());
@@ -70,7 +72,7 @@ impl<'a> AgentLink<'a> {
         preload(command, agent, config).into_iter().for_each(|clash| encoder.interner.warn(clash));
         arena.control().expect_image(std::process::id(), command.get_program().as_bytes());
         let files = Vec::from_iter([&arena.shared].into_iter().chain(mailbox.map(|mailbox| &mailbox.file)));
-        let server = Server::start(&files, agent.parent().unwrap_or(agent), arena.doorbell()?)?;
+        let server = Server::start(&files, agent.parent().unwrap_or(agent), libraries, arena.doorbell()?)?;
         Ok(Self { arena, server, named_omissions: 0 })
     }
 

@@ -1,6 +1,7 @@
 //! The collector's end of [`taut_wire::socket`]: a thread that answers the agents' questions.
 
 use crate::os::{HostLeader, SharedFile, clock, host_prefix, is_alive};
+use crate::sources::module_cache::KeptLibraries;
 use rustix::net::{
     self, AddressFamily, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix,
     SocketFlags, SocketType,
@@ -42,6 +43,7 @@ impl Server {
     pub fn start(
         files: &[&SharedFile],
         folder: &Path,
+        libraries: KeptLibraries,
         hurry: impl Fn() + Send + 'static,
     ) -> io::Result<Self> {
         let (name, secret) = (&files[0].socket_name, files[0].secret);
@@ -59,6 +61,7 @@ impl Server {
             files: files.iter().map(copy).collect::<io::Result<_>>()?,
             depth: ids_in(Path::new("/proc/self")).map_or(1, |(ids, _)| ids.len()),
             about_perf: questions,
+            libraries,
         };
         let server = Self { socket_file, secret, about_perf, waiting: Vec::new(), _lifeline };
         std::thread::Builder::new()
@@ -144,6 +147,7 @@ struct Worker {
     /// Of the collector's pid namespace.
     depth: usize,
     about_perf: Sender<PerfQuestion>,
+    libraries: KeptLibraries,
 }
 
 impl Worker {
@@ -187,6 +191,13 @@ impl Worker {
             Some(Question { topic: topic::PERF, .. }) => {
                 let _ = self.about_perf.send(PerfQuestion { asker, time: clock::now() });
                 hurry();
+            }
+            Some(Question { topic: topic::LIBRARY, value }) => {
+                let link = format!("{process}/fd/{value}");
+                if let Ok(true) = fs::metadata(&link).map(|metadata| metadata.is_file()) {
+                    File::open(link).into_iter().for_each(|file| self.libraries.keep(file));
+                }
+                asker.reply(blank, None);
             }
             _ => {}
         }

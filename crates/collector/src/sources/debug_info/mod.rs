@@ -3,25 +3,27 @@
 //! Reading DWARF can take seconds. Locations are written at once under their symbol's name, and refined
 //! when the answer comes, so neither the program nor a recording that is cut off depends on it.
 
+mod downloads;
 mod server;
 
 use crate::job::Rank;
+use downloads::Downloads;
 use server::{DebugInfoCache, FoundLines, LineServer, Role, stack_bytes};
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use taut_config::{Component, Config, Setting};
-use taut_ingest::stacks::LineRequest;
+use taut_ingest::stacks::{LineRequest, recorded_frames};
 use taut_ingest::time::SECOND;
-use taut_recording::{Definition, Frame, FrameKind, Interner, LocationId};
+use taut_recording::{Definition, Interner, LocationId};
 use taut_symbols::SourceFrame;
 
 pub const SOURCE_LINES: Component = Component {
     name: "source-lines",
-    summary: "Files, lines and inlined functions, from DWARF in binaries and their debug files",
+    summary: "Files, lines and inlined functions, from DWARF in binaries, in their debug files, and on the servers in DEBUGINFOD_URLS",
     settings: &[DEBUG_FOLDERS],
     ..Component::BLANK
 };
@@ -38,8 +40,7 @@ const PATIENCE: Duration = Duration::from_millis(100);
 
 struct Answer {
     location: LocationId,
-    frames: Vec<SourceFrame>,
-    warnings: Vec<String>,
+    found: FoundLines,
 }
 
 #[derive(Default)]
@@ -48,6 +49,7 @@ pub struct SourceLines {
     /// In the order asked, which is the order answered.
     unanswered: VecDeque<LineRequest>,
     sent: usize,
+    downloads: Option<Downloads>,
     warned: rustc_hash::FxHashSet<String>,
 }
 
@@ -76,7 +78,8 @@ impl SourceLines {
             );
             Worker { folders, requests, answer_sender, answers, is_dismissed, thread_id, server }
         });
-        Self { worker, ..Self::default() }
+        let downloads = worker.as_ref().and_then(|worker| Downloads::new(worker.folders.clone()));
+        Self { worker, downloads, ..Self::default() }
     }
 
     /// Sends what was asked since the last time, and writes what has been answered.
@@ -89,6 +92,8 @@ impl SourceLines {
         }
         let answers: Vec<_> = worker.answers.try_iter().collect();
         answers.into_iter().for_each(|answer| self.write(answer, interner));
+        let downloaded = self.downloads.as_mut().map(|downloads| downloads.answers(Instant::now()));
+        self.write_downloaded(downloaded.unwrap_or_default(), interner);
     }
 
     /// `carry_on` is told how many addresses are left, and can give up on them.
@@ -133,36 +138,51 @@ impl SourceLines {
         }
         worker.is_dismissed.store(true, Ordering::Relaxed);
         drop(worker.requests);
+        if let Some((answers, warning)) = self.downloads.take().map(Downloads::finish) {
+            self.write_downloaded(answers, interner);
+            self.warn(warning, interner);
+        }
         worker.server.inspect(|server| server.linger(|| carry_on(0)));
     }
 
-    fn write(&mut self, answer: Answer, interner: &Interner) {
+    fn warn(&mut self, warnings: impl IntoIterator<Item = String>, interner: &Interner) {
         const MAX_WARNINGS: usize = 16;
-        for warning in answer.warnings {
+        for warning in warnings {
             if self.warned.len() < MAX_WARNINGS && self.warned.insert(warning.clone()) {
                 interner.warn(warning);
             }
         }
-        let Some(request) = self.unanswered.pop_front_if(|request| request.location == answer.location)
-        else {
+    }
+
+    fn write(&mut self, Answer { location, found }: Answer, interner: &Interner) {
+        self.warn(found.warnings, interner);
+        let Some(request) = self.unanswered.pop_front_if(|request| request.location == location) else {
             return;
         };
         self.sent -= 1;
-        let frame = |(depth, source): (usize, &SourceFrame)| Frame {
-            function: match &source.function {
-                Some(name) if depth > 0 || !request.has_symbol => interner.string(name),
-                None if depth > 0 => interner.string("[inlined]"),
-                _ => request.function,
-            },
-            file: source.file.as_deref().map(|file| interner.string(file)),
-            line: source.line,
-            kind: if depth > 0 { FrameKind::Inlined } else { FrameKind::Native },
-        };
-        let frames: Vec<_> = answer.frames.iter().enumerate().map(frame).collect();
-        if !frames.is_empty() {
-            interner.note(Definition::Refine { location: request.location, frames });
+        refine(&request, &found.frames, interner);
+        if let Some(downloads) =
+            self.downloads.as_mut().filter(|_| found.lacks_lines && !request.binary.build_id.is_empty())
+        {
+            downloads.ask(request);
         }
     }
+
+    fn write_downloaded(&mut self, answers: Vec<downloads::Answer>, interner: &Interner) {
+        for answer in answers {
+            self.warn(answer.warnings, interner);
+            refine(&answer.request, &answer.frames, interner);
+        }
+    }
+}
+
+fn refine(request: &LineRequest, sources: &[SourceFrame], interner: &Interner) {
+    let Some(outermost) = sources.first() else { return };
+    let mut frames = recorded_frames(sources, interner);
+    if request.has_symbol || outermost.function.is_none() {
+        frames[0].function = request.function;
+    }
+    interner.note(Definition::Refine { location: request.location, frames });
 }
 
 fn cpu_ns(tid: u32) -> u64 {
@@ -196,9 +216,8 @@ fn spawn(
         for request in queue.into_iter().flatten().take_while(|_| !is_dismissed.load(Ordering::Relaxed)) {
             let shared =
                 server.as_ref().and_then(|server| server.find(&mut role, &request.binary, request.address));
-            let FoundLines { frames, warnings } =
-                shared.unwrap_or_else(|| library.find(&request.binary, request.address));
-            let _ = answers.send(Answer { location: request.location, frames, warnings });
+            let found = shared.unwrap_or_else(|| library.find(&request.binary, request.address));
+            let _ = answers.send(Answer { location: request.location, found });
         }
     };
     std::thread::Builder::new()

@@ -28,6 +28,8 @@ pub fn stack_bytes() -> usize {
 pub struct FoundLines {
     pub frames: Vec<SourceFrame>,
     pub warnings: Vec<String>,
+    /// The binary has no DWARF on this machine.
+    pub lacks_lines: bool,
 }
 
 /// The debug information that this process has read.
@@ -49,7 +51,11 @@ impl DebugInfoCache {
             self.read.len() - 1
         });
         let info = &mut self.read[position].1;
-        FoundLines { frames: info.frames(address), warnings: info.take_warnings() }
+        FoundLines {
+            frames: info.frames(address),
+            warnings: info.take_warnings(),
+            lacks_lines: !info.has_lines(),
+        }
     }
 }
 

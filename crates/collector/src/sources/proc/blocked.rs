@@ -45,7 +45,7 @@ impl BlockedStackPoller {
             if let Some(walk) =
                 registers.and_then(|registers| tracker.unwind_blocked(pid, registers, encoder))
             {
-                let what = Observed::CaughtWaiting { since, stack: walk.stack, quality: walk.quality };
+                let what = Observed::CaughtWaiting { since, stacks: walk.stacks, quality: walk.quality };
                 tracker.observe([Observation { time: clock::now(), pid, tid, what }]);
             }
         }

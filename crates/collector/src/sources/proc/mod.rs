@@ -14,14 +14,15 @@ pub use attached::observe_attached;
 use crate::os::{
     blocked_registers, clock, command_line_of, executable_mappings, is_alive, read_cpu_clock, read_process,
 };
+use crate::sources::generated_code::RuntimeFile;
 use affinity::AffinityPoller;
 use blocked::BlockedStackPoller;
 use listeners::ListenerPoller;
 use long_waits::LongWaitPoller;
 use pipes::PipePoller;
 use taut_config::{Component, Measure};
-use taut_ingest::input::{Observation, Observed};
-use taut_ingest::stacks::LiveProcesses;
+use taut_ingest::input::{Mapping, Observation, Observed};
+use taut_ingest::stacks::{GrowingFile, LiveProcesses, NameFile};
 use taut_ingest::time::MILLISECOND;
 use taut_ingest::tracker::ProcessTracker;
 use taut_recording::EventEncoder;
@@ -63,6 +64,18 @@ impl LiveProcesses for HostProcesses {
 
     fn is_running(&self, pid: u32, tid: u32) -> bool {
         matches!(blocked_registers(pid, tid), Ok(None))
+    }
+
+    fn name_file(&self, pid: u32, file: NameFile) -> Option<Box<dyn GrowingFile>> {
+        Some(Box::new(RuntimeFile::of(pid, file)?))
+    }
+
+    fn files_beside(&self, pid: u32, address: u64) -> Vec<Mapping> {
+        let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+        let mut files =
+            Mapping::parse_those(&maps, |line| line.inode != 0 && !(line.start..line.end).contains(&address));
+        let above = files.partition_point(|file| file.end <= address);
+        files.drain(above.saturating_sub(1)..files.len().min(above + 1)).collect()
     }
 }
 

@@ -61,7 +61,7 @@ impl ThreadPoller {
                 } else if sched_stat(pid, tid) == Some(before) {
                     observations.push(at(Observed::CaughtWaiting {
                         since: now,
-                        stack: walk.stack,
+                        stacks: walk.stacks,
                         quality: walk.quality,
                     }));
                 }

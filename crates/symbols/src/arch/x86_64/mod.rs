@@ -17,10 +17,21 @@ const CALLEE_SAVED: u32 = 1 << 3 | 1 << 6 | 0xf << 12;
 pub const SLOT_BYTES: u64 = 8;
 /// The frame pointer points to the caller's frame pointer, which the return address follows.
 pub const FRAME_RECORD_BYTES: u64 = 2 * SLOT_BYTES;
-pub(crate) const MAX_CALL_BYTES: u64 = 7;
+pub const MAX_CALL_BYTES: u64 = 7;
 pub(crate) const MAX_PROLOGUE_BYTES: u64 = 64;
 /// The alignment at which the loader maps segments.
 pub const PAGE_BYTES: u64 = 4096;
+
+/// Where a signal's frame has each register, in DWARF's order: the places in `ucontext_t`.
+pub(crate) const SIGNAL_CONTEXT: [i32; REGISTER_COUNT as usize] =
+    [144, 136, 152, 128, 112, 104, 120, 160, 40, 48, 56, 64, 72, 80, 88, 96, 168];
+/// The two ways to write `mov $SYS_rt_sigreturn, %rax; syscall`.
+pub(crate) const SIGNAL_RETURNS: [&[u8]; 2] =
+    [&[0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05], &[0xb8, 15, 0, 0, 0, 0x0f, 0x05]];
+/// How musl starts a thread: `xor %ebp, %ebp; pop %rdi; call *%r9`.
+pub(crate) const THREAD_START: &[u8] = &[0x31, 0xed, 0x5f, 0x41, 0xff, 0xd1];
+/// r13, in which HotSpot's interpreter keeps the address of its bytecode.
+pub(crate) const BYTECODE_POINTER: u16 = 13;
 
 /// The dynamic relocations that hold addresses.
 pub mod relocation_type {
@@ -104,7 +115,7 @@ pub enum Call {
 }
 
 /// The call instruction with which `code` ends, if it does. `end` is the address after it.
-pub(crate) fn call_at_end(code: [u8; MAX_CALL_BYTES as usize], end: u64) -> Option<Call> {
+pub fn call_at_end(code: [u8; MAX_CALL_BYTES as usize], end: u64) -> Option<Call> {
     if let [_, _, 0xe8, a, b, c, d] = code {
         return Some(Call::To(end.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into())));
     }
@@ -122,6 +133,20 @@ fn indirect_call_length(code: &[u8]) -> Option<usize> {
         _ => 0,
     };
     (operation == 2).then_some(2 + usize::from(has_index) + displacement)
+}
+
+/// If `code` is in the epilogue of a method that HotSpot has compiled, after its locals are freed: how much is left on
+/// the stack below the return address.
+pub(crate) fn bytes_left_in_epilogue(code: &[u8]) -> Option<u64> {
+    match code {
+        [0x5d, ..] => Some(SLOT_BYTES),
+        // A `ret`, or the poll for a safepoint before it.
+        [0xc3, ..]
+        | [0x49, 0x3b, 0xa7 | 0x67, ..]
+        | [0x0f, 0x87, _, _, _, _, 0xc3, ..]
+        | [0x41, 0x85, 0x02, 0xc3, ..] => Some(0),
+        _ => None,
+    }
 }
 
 /// How far the prologue in `code` moves the stack pointer after its pushes.

@@ -3,8 +3,8 @@
 //! From CUDA 12.0 to 13.5 each record grew only at its end, so one set of offsets reads them all. The
 //! tests check these offsets against the headers of several versions.
 
+use super::correlation;
 use super::cupti::{self, Cupti, SUCCESS};
-use super::suspension;
 use crate::ring::arena;
 use crate::sys;
 use crate::thread::{Name, trace};
@@ -154,7 +154,7 @@ impl ActivityRecord {
                 device,
                 context,
                 stream,
-                correlation: suspension::correlation(self.at(offsets.correlation)),
+                correlation: correlation::unique(self.at(offsets.correlation)),
                 graph: self.at(offsets.graph),
                 graph_node: self.at(offsets.graph_node),
             }

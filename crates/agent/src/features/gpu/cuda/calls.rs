@@ -6,14 +6,14 @@
 use super::counters::{self, LaunchMode};
 use super::cupti::{self, CallbackData, Cupti, SUCCESS};
 use super::dependencies::{self, Dependency};
-use super::{exclusion, graphs, launchers, suspension};
+use super::{correlation, exclusion, graphs, launchers, subscriber, suspension};
 use crate::features::gpu::memory::{self, Allocator};
 use crate::features::{pauses, python, regions};
 use crate::ring::arena;
 use crate::thread::{Name, trace};
 use core::ffi::c_void;
 use core::ptr::{null, null_mut};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering};
 use taut_wire::Features;
 use taut_wire::record::{CallKind, GpuNoWork, family, pause_request};
 
@@ -84,7 +84,6 @@ static TRACED: [(&str, DriverRole); 39] = [
 
 /// For each callback id, an index into [`TRACED`].
 static ROLES: [AtomicU8; CALLBACK_IDS] = [const { AtomicU8::new(u8::MAX) }; CALLBACK_IDS];
-static SUBSCRIBER: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 /// Unlike `Features::GPU_COUNTERS`, this flag cannot change between the entry of a call and its exit.
 static COUNTS_LAUNCHES: AtomicBool = AtomicBool::new(false);
 static OPEN_CAPTURES: AtomicU32 = AtomicU32::new(0);
@@ -110,7 +109,7 @@ pub fn subscribe(cupti: &Cupti, choice: Choice) -> Result<(), &'static str> {
                     name one that does with --set cuda.cupti=PATH",
         );
     }
-    SUBSCRIBER.store(subscriber, Ordering::Release);
+    subscriber::HANDLE.store(subscriber, Ordering::Release);
     // SAFETY: the subscriber is CUPTI's own handle.
     unsafe { graphs::watch(cupti, subscriber) };
     enable(cupti, choice);
@@ -118,7 +117,7 @@ pub fn subscribe(cupti: &Cupti, choice: Choice) -> Result<(), &'static str> {
 }
 
 pub fn enable(cupti: &Cupti, choice: Choice) {
-    let subscriber = SUBSCRIBER.load(Ordering::Acquire);
+    let subscriber = subscriber::HANDLE.load(Ordering::Acquire);
     for (id, role) in (0..).zip(&ROLES) {
         let mut name = null();
         // SAFETY: CUPTI returns a static string for an id that it knows.
@@ -135,21 +134,6 @@ pub fn enable(cupti: &Cupti, choice: Choice) {
             unsafe { (cupti.enable_callback)(1, subscriber, DRIVER_DOMAIN, id) };
         }
     }
-}
-
-pub fn unsubscribe(cupti: &Cupti) {
-    let subscriber = SUBSCRIBER.swap(null_mut(), Ordering::AcqRel);
-    if !subscriber.is_null() {
-        // SAFETY: the subscriber is the handle from `subscribe`.
-        unsafe { (cupti.unsubscribe)(subscriber) };
-    }
-}
-
-/// Call it in the callback for a call's exit, as NVIDIA advises. It also ends the subscription.
-pub fn finalise(cupti: &Cupti) {
-    SUBSCRIBER.store(null_mut(), Ordering::Release);
-    // SAFETY: it takes no arguments.
-    unsafe { (cupti.finalise)() };
 }
 
 unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, call: *const c_void) {
@@ -236,11 +220,7 @@ unsafe fn on_entry(call: &CallbackData, role: &DriverRole) {
             DriverRole::Unmap => memory::note_free(call.parameters.cast::<[u64; 2]>().read()),
             _ => {}
         }
-        regions::begin_gpu_call(
-            Name::new(call.function_name),
-            kind,
-            suspension::correlation(call.correlation),
-        );
+        regions::begin_gpu_call(Name::new(call.function_name), kind, correlation::unique(call.correlation));
     }
 }
 
@@ -256,7 +236,7 @@ unsafe fn on_exit(call: &CallbackData, role: &DriverRole) {
     let is_recorded = regions::end(family::GPU_CALL).is_some();
     match role {
         DriverRole::Launch | DriverRole::LaunchMany if has_failed && is_recorded => {
-            trace::message(&GpuNoWork { correlation: suspension::correlation(call.correlation) }, &[])
+            trace::message(&GpuNoWork { correlation: correlation::unique(call.correlation) }, &[])
         }
         // SAFETY: the caller's promise.
         DriverRole::Orders(dependency) if !has_failed && is_recorded => unsafe { dependency.send(call) },

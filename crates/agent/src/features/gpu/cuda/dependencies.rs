@@ -3,8 +3,8 @@
 //! CUPTI has activity records for these calls. But once those records are on, CUPTI hooks every driver call, which
 //! costs a launch-bound training step twice as much as all of the rest together.
 
+use super::correlation;
 use super::cupti::{self, CallbackData, SUCCESS};
-use super::suspension;
 use crate::thread::{Name, trace};
 use core::ffi::c_void;
 use taut_wire::record::{GpuDependency, NO_STREAM};
@@ -46,7 +46,7 @@ impl Dependency {
             (status == SUCCESS).then_some(id)
         });
         let dependency = GpuDependency {
-            correlation: suspension::correlation(call.correlation),
+            correlation: correlation::unique(call.correlation),
             context: call.context_id,
             stream: stream.unwrap_or(NO_STREAM),
             event: self.event.map_or(0, |index| argument(index) as u64),

@@ -2,7 +2,7 @@
 
 use super::activity::{self, Flush};
 use super::cupti::Cupti;
-use super::{exclusion, suspension};
+use super::{calls, exclusion, suspension};
 use crate::ring::arena;
 use crate::sys;
 use crate::thread::helper::{self, FLUSH_PERIOD_NS, HelperThread};
@@ -18,7 +18,7 @@ pub static FLUSHER: HelperThread = HelperThread::new(c"taut-cuda", |helper| {
     while helper.sleep_while_running(FLUSH_PERIOD_NS / polls) && super::active().is_some() {
         turn = turn.wrapping_add(1);
         exclusion::unless_busy(|cupti| {
-            if suspension::follow_request(cupti) {
+            if follow_request(cupti) {
                 helper::acknowledge(if suspension::is_recording() {
                     Request::Record
                 } else {
@@ -42,6 +42,24 @@ pub fn start() {
     if !FLUSHER.start() {
         trace::warn(b"no thread could be started to flush CUDA's records: a kill will lose many");
     }
+}
+
+/// Returns false if a capture keeps it from doing what the collector asks.
+fn follow_request(cupti: &Cupti) -> bool {
+    if !suspension::watch_if_finalised(|| calls::subscribe(cupti, calls::Choice::Captures).is_ok()) {
+        return false;
+    }
+    match (suspension::is_recording(), arena::is_suspended()) {
+        (true, false) | (false, true) => {}
+        _ if calls::is_capturing() => return false,
+        (true, true) => suspension::suspend(cupti),
+        (false, false) => {
+            suspension::resume();
+            calls::enable(cupti, calls::Choice::All);
+            activity::enable(cupti).err().inspect(|why| trace::warn(why.as_bytes()));
+        }
+    }
+    true
 }
 
 fn flush(cupti: &Cupti, what: Flush) {

@@ -6,6 +6,7 @@
 mod activity;
 mod buffers;
 mod calls;
+mod correlation;
 mod counters;
 mod cupti;
 mod dependencies;
@@ -14,6 +15,7 @@ mod flusher;
 mod graphs;
 mod handover;
 mod launchers;
+mod subscriber;
 mod suspension;
 
 use crate::features::wrappers;
@@ -53,7 +55,7 @@ fn start() -> Result<(), &'static str> {
     let cupti = cupti::load()?;
     calls::subscribe(cupti, calls::Choice::All)?;
     if let Err(why) = activity::enable(cupti) {
-        calls::unsubscribe(cupti);
+        subscriber::unsubscribe(cupti);
         return Err(why);
     }
     TRACED_PID.store(sys::pid(), Ordering::Release);
@@ -81,7 +83,7 @@ fn release() -> Option<&'static Cupti> {
 /// Flushes CUPTI's records and leaves CUPTI free for another client. Returns whether Taut held CUPTI.
 fn stop() -> bool {
     let tidy_up = |cupti| {
-        calls::unsubscribe(cupti);
+        subscriber::unsubscribe(cupti);
         if suspension::has_buffers() {
             activity::disable(cupti);
         }

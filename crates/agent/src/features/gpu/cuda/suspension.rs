@@ -7,16 +7,13 @@
 
 use super::activity::{self, Flush};
 use super::cupti::Cupti;
-use super::{calls, exclusion, launchers};
-use crate::ring::arena;
+use super::{correlation, exclusion, launchers, subscriber};
 use crate::sys;
 use crate::thread::trace;
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::SeqCst};
 
 /// `CUPTI_API_VERSION` of CUDA 12.6. Before it, a graph could crash after CUPTI had been finalised.
 const FIRST_SAFE_VERSION: u32 = 24;
-/// Above the ids that calls of other threads can have had.
-const ID_MARGIN: u32 = 1 << 12;
 
 const RECORDING: u8 = 0;
 /// CUPTI makes no records.
@@ -27,9 +24,6 @@ const WATCHING: u8 = 3;
 
 static STATE: AtomicU8 = AtomicU8::new(RECORDING);
 static OPEN_CALLS: AtomicU32 = AtomicU32::new(0);
-/// CUPTI's id of the call in which it was finalised, until another call has been recorded.
-static LAST_ID: AtomicU32 = AtomicU32::new(0);
-static ID_OFFSET: AtomicU32 = AtomicU32::new(0);
 
 static HAS_GRAPHS: AtomicBool = AtomicBool::new(false);
 /// Whether finalising seemed safe when CUPTI was disabled.
@@ -53,20 +47,11 @@ pub fn has_buffers() -> bool {
     STATE.load(SeqCst) <= DISABLED
 }
 
-/// A correlation id that stays unique if CUPTI starts to count anew.
-#[inline(always)]
-pub fn correlation(id: u32) -> u32 {
-    id.wrapping_add(ID_OFFSET.load(SeqCst))
-}
-
 /// For each call's entry under a budget.
 pub fn on_entry(id: u32) {
     OPEN_CALLS.fetch_add(1, SeqCst);
-    if is_recording()
-        && let last @ 1.. = LAST_ID.swap(0, SeqCst)
-        && id <= last.saturating_add(ID_MARGIN)
-    {
-        ID_OFFSET.fetch_add(last.wrapping_add(ID_MARGIN), SeqCst);
+    if is_recording() {
+        correlation::note_recorded(id);
     }
 }
 
@@ -78,44 +63,41 @@ pub fn on_exit(id: u32, has_waited: bool) {
             if STATE.load(SeqCst) == DISABLED && finalising_thread(cupti) == Some(sys::tid()) {
                 IS_TO_FINALISE.store(false, SeqCst);
                 activity::flush(cupti, Flush::Everything);
-                calls::finalise(cupti);
-                LAST_ID.store(id, SeqCst);
+                subscriber::finalise(cupti);
+                correlation::note_last(id);
                 STATE.store(FINALISED, SeqCst);
             }
         });
     }
 }
 
-/// For the helper thread. Returns false if a capture keeps it from doing what the collector asks.
-pub fn follow_request(cupti: &Cupti) -> bool {
+/// If CUPTI has been finalised, subscribes anew with `watch_captures`. Returns false if that fails.
+pub fn watch_if_finalised(watch_captures: impl FnOnce() -> bool) -> bool {
     if STATE.load(SeqCst) == FINALISED {
         OPEN_CALLS.store(0, SeqCst);
-        if calls::subscribe(cupti, calls::Choice::Captures).is_err() {
+        if !watch_captures() {
             return false;
         }
         STATE.store(WATCHING, SeqCst);
     }
-    match (is_recording(), arena::is_suspended()) {
-        (true, false) | (false, true) => {}
-        _ if calls::is_capturing() => return false,
-        (true, true) => {
-            activity::disable_kinds(cupti);
-            STATE.store(DISABLED, SeqCst);
-            static HAS_WARNED: AtomicBool = AtomicBool::new(false);
-            IS_TO_FINALISE.store(finalising_thread(cupti).is_some(), SeqCst);
-            if !IS_TO_FINALISE.load(SeqCst) && !HAS_WARNED.swap(true, SeqCst) {
-                trace::warn(
-                    b"CUPTI cannot safely leave a process with graphs, with several launching threads, or before CUDA \
-                      12.6. So each launch stays about 1 us slower, which can be more than --overhead allows",
-                );
-            }
-        }
-        (false, false) => {
-            IS_TO_FINALISE.store(false, SeqCst);
-            STATE.store(RECORDING, SeqCst);
-            calls::enable(cupti, calls::Choice::All);
-            activity::enable(cupti).err().inspect(|why| trace::warn(why.as_bytes()));
-        }
-    }
     true
+}
+
+pub fn suspend(cupti: &Cupti) {
+    static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+    activity::disable_kinds(cupti);
+    STATE.store(DISABLED, SeqCst);
+    IS_TO_FINALISE.store(finalising_thread(cupti).is_some(), SeqCst);
+    if !IS_TO_FINALISE.load(SeqCst) && !HAS_WARNED.swap(true, SeqCst) {
+        trace::warn(
+            b"CUPTI cannot safely leave a process with graphs, with several launching threads, or before CUDA \
+              12.6. So each launch stays about 1 us slower, which can be more than --overhead allows",
+        );
+    }
+}
+
+/// The caller then enables the callbacks and the records.
+pub fn resume() {
+    IS_TO_FINALISE.store(false, SeqCst);
+    STATE.store(RECORDING, SeqCst);
 }

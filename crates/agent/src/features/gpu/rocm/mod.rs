@@ -1,7 +1,7 @@
 //! AMD's GPUs, as a tool of rocprofiler-sdk. None of this has run on such a GPU, only against a stand-in.
 //!
 //! As with CUDA, host calls come from callbacks on the calling thread, and device work comes later in a buffer.
-//! The entry point is in a library of its own, `src/rocm/tool.c`: a process that exports it makes
+//! The entry point is in a library of its own, `src/tools/rocm_tool.c`: a process that exports it makes
 //! ROCm insist on the SDK, even where there is none.
 
 mod calls;

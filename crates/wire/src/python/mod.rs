@@ -1,8 +1,13 @@
 //! CPython's frames and code objects. The agent reads its own thread's, and the collector a blocked thread's.
-//!
-//! The offsets are those of CPython's headers for 64-bit builds with the global interpreter lock.
+
+mod coroutines;
+mod layout;
+
+pub use coroutines::{SuspendedFrame, TASK_SLOTS};
+pub use layout::Layout;
 
 use crate::hash::mix;
+use layout::{Entries, Identity, LAYOUTS};
 
 /// The stack of a deeper recursion is cut.
 pub const MAX_FRAMES: usize = 1024;
@@ -13,7 +18,8 @@ const MAX_TEXT_BYTES: u64 = 1 << 20;
 const OBJECT_TYPE: usize = 8;
 const OBJECT_LENGTH: usize = 16;
 const BYTES_DATA: u64 = 32;
-const STRING_STATE: usize = 32;
+const STRING_HASH: u64 = 24;
+const MAX_THREADS: usize = 4096;
 const GENERATOR_FLAGS: u32 = 0x20 | 0x80 | 0x200;
 /// A thread's state holds the last link of its chain of calls within this many bytes.
 const STATE_BYTES: u64 = 360;
@@ -51,99 +57,14 @@ fn chain_length(first: u64, mut next: impl FnMut(u64) -> Option<u64>) -> usize {
     chain.take(MAX_FRAMES).count()
 }
 
-/// How the frames that one native call of the interpreter runs are told from those of the next.
-#[derive(Clone, Copy)]
-enum Entries {
-    /// A chain on the native stack has a link for each call. Without a flag, every frame has a call of its own.
-    Chained { head: u64, previous: u64, flag: Option<usize> },
-    /// A frame of this owner, which itself lies on the native stack, comes after those of the call.
-    Marked { owner: u8 },
+fn add_to_key(key: u64, character: u32) -> u64 {
+    mix([key, character.into(), 0, 0])
 }
 
-enum Identity {
-    Version(usize),
-    Name(usize),
+/// Names a function in any process.
+pub fn name_key(name: &str, file: &str) -> u64 {
+    name.chars().chain(file.chars()).map(u32::from).fold(0, add_to_key)
 }
-
-/// Where a string keeps its hash.
-const STRING_HASH: u64 = 24;
-
-/// Fields of a thread's state, of a frame, and of a code object.
-pub struct Layout {
-    pub minor: u8,
-    current_frame: u64,
-    /// If set, the state points at a structure that has the frame here.
-    current_frame_within: Option<u64>,
-    entries: Entries,
-    frame_code: usize,
-    frame_previous: usize,
-    frame_position: usize,
-    frame_owner: Option<usize>,
-    /// Where a code object's instructions start. None if a position is an index.
-    code_instructions: Option<u64>,
-    code_flags: usize,
-    code_first_line: usize,
-    /// What tells code from other that had its address: a number of its own, or else the hash of the name here.
-    code_identity: Identity,
-    /// The name, the file and the table of lines.
-    code_texts: [usize; 3],
-    /// The size of a string's header, if it is ASCII and if it is not.
-    string_headers: [u64; 2],
-}
-
-const V10: Layout = Layout {
-    minor: 10,
-    current_frame: 24,
-    current_frame_within: None,
-    entries: Entries::Chained { head: 48, previous: 8, flag: None },
-    frame_code: 32,
-    frame_previous: 24,
-    frame_position: 96,
-    frame_owner: None,
-    code_instructions: None,
-    code_flags: 36,
-    code_first_line: 40,
-    code_identity: Identity::Name(112),
-    code_texts: [112, 104, 120],
-    string_headers: [48, 72],
-};
-
-const V11: Layout = Layout {
-    minor: 11,
-    current_frame: 56,
-    current_frame_within: Some(8),
-    entries: Entries::Chained { head: 56, previous: 16, flag: Some(68) },
-    frame_previous: 48,
-    frame_position: 56,
-    frame_owner: Some(69),
-    code_instructions: Some(184),
-    code_flags: 48,
-    code_first_line: 72,
-    code_identity: Identity::Name(120),
-    code_texts: [128, 112, 136],
-    ..V10
-};
-
-const V12: Layout = Layout {
-    minor: 12,
-    current_frame_within: Some(0),
-    entries: Entries::Marked { owner: 3 },
-    frame_code: 0,
-    frame_previous: 8,
-    frame_owner: Some(70),
-    code_instructions: Some(192),
-    code_first_line: 68,
-    code_identity: Identity::Version(92),
-    string_headers: [40, 56],
-    ..V11
-};
-
-const V13: Layout =
-    Layout { minor: 13, current_frame: 72, current_frame_within: None, code_instructions: Some(200), ..V12 };
-
-const V14: Layout = Layout { minor: 14, frame_owner: Some(74), code_instructions: Some(208), ..V13 };
-
-static LAYOUTS: [Layout; 5] = [V10, V11, V12, V13, V14];
 
 /// Innermost first.
 #[derive(Clone, Copy)]
@@ -191,8 +112,60 @@ pub struct Interpreter {
 
 impl Interpreter {
     /// None for a version of Python 3 whose layout is unknown.
-    pub fn new(minor: u8, code_type: u64) -> Option<Self> {
-        Some(Self { layout: LAYOUTS.iter().find(|layout| layout.minor == minor)?, code_type })
+    pub fn new(minor: u8, is_free_threaded: bool, code_type: u64) -> Option<Self> {
+        let is_it = |layout: &&Layout| layout.minor == minor && (layout.extra_header > 0) == is_free_threaded;
+        Some(Self { layout: LAYOUTS.iter().find(is_it)?, code_type })
+    }
+
+    /// The address from which the fields of `object` lie as they do with the global interpreter lock.
+    #[inline(always)]
+    fn fields_of(&self, object: u64) -> u64 {
+        object.wrapping_add(self.layout.extra_header as u64)
+    }
+
+    pub fn type_of(&self, memory: &mut impl Memory, object: u64) -> Option<u64> {
+        memory.word(self.fields_of(object).wrapping_add(OBJECT_TYPE as u64))
+    }
+
+    /// Whether `state` is that of the thread with this `pthread_t`, and has a frame of some call.
+    pub fn is_running_on(&self, memory: &mut impl Memory, state: u64, thread: u64) -> bool {
+        let caller = self
+            .current_frame(memory, state)
+            .and_then(|frame| memory.word(frame.wrapping_add(self.layout.frame_previous as u64)));
+        caller.is_some_and(|caller| caller != 0)
+            && memory.word(state.wrapping_add(self.layout.thread_id)) == Some(thread)
+    }
+
+    /// Among the states from `newest` on, that of the thread with this `pthread_t`.
+    pub fn state_of(&self, memory: &mut impl Memory, newest: u64, thread: u64) -> Option<u64> {
+        let mut state = newest;
+        for _ in 0..MAX_THREADS {
+            if memory.word(state.wrapping_add(self.layout.thread_id))? == thread {
+                return Some(state);
+            }
+            state = memory.word(state.wrapping_add(8)).filter(|&older| older != 0)?;
+        }
+        None
+    }
+
+    /// The code of a frame, and the number of the instruction that it has reached. `fields` are the frame's bytes.
+    #[inline(always)]
+    fn position(&self, memory: &mut impl Memory, fields: &[u8]) -> Option<(u64, u32)> {
+        let layout = self.layout;
+        let (code, position) =
+            (word_at(fields, layout.frame_code)? & !3, word_at(fields, layout.frame_position)?);
+        let Some(offset) = layout.code_instructions else {
+            return Some((code, (position as i32).max(0) as u32));
+        };
+        let start =
+            match layout.thread_code.and_then(|(index, copies)| Some((int_at(fields, index)?, copies))) {
+                Some((index @ 1.., copies)) => {
+                    let list = memory.word(self.fields_of(code).wrapping_add(copies))?;
+                    memory.word(list.wrapping_add(8 + 8 * u64::from(index)))?
+                }
+                _ => self.fields_of(code).wrapping_add(offset),
+            };
+        Some((code, (position.wrapping_sub(start) as i64 / 2).max(0) as u32))
     }
 
     /// The address of a thread's innermost frame, or 0.
@@ -242,14 +215,12 @@ impl Interpreter {
             memory.read(frame, fields)?;
             let owner = layout.frame_owner.and_then(|owner| fields.get(owner).copied());
             if matches!(layout.entries, Entries::Marked { owner: mark } if owner >= Some(mark)) {
-                visit(memory, Step::Entry { address: frame })?;
+                if !layout.has_base_frame || word_at(fields, layout.frame_previous)? != 0 {
+                    visit(memory, Step::Entry { address: frame })?;
+                }
             } else {
-                let code = word_at(fields, layout.frame_code)? & !3;
-                let position = word_at(fields, layout.frame_position)?;
-                let index = layout.code_instructions.map_or(position as i32 as i64, |start| {
-                    position.wrapping_sub(code).wrapping_sub(start) as i64 / 2
-                });
-                visit(memory, Step::Frame { frame, code, instruction: index.max(0) as u32 })?;
+                let (code, instruction) = self.position(memory, fields)?;
+                visit(memory, Step::Frame { frame, code, instruction })?;
             }
             if let Entries::Chained { previous, flag, .. } = layout.entries
                 && flag.is_none_or(|flag| fields.get(flag) != Some(&0))
@@ -267,7 +238,7 @@ impl Interpreter {
     /// None if there is no code object at that address.
     #[inline(always)]
     pub fn code(&self, memory: &mut impl Memory, address: u64) -> Option<Code> {
-        let (layout, fields) = (self.layout, memory.array::<144>(address)?);
+        let (layout, fields) = (self.layout, memory.array::<144>(self.fields_of(address))?);
         (word_at(&fields, OBJECT_TYPE)? == self.code_type).then_some(())?;
         let [name, file, lines] = layout.code_texts;
         Some(Code {
@@ -275,7 +246,9 @@ impl Interpreter {
             texts: [word_at(&fields, name)?, word_at(&fields, file)?, word_at(&fields, lines)?],
             identity: match layout.code_identity {
                 Identity::Version(version) => int_at(&fields, version)?.into(),
-                Identity::Name(name) => memory.word(word_at(&fields, name)?.wrapping_add(STRING_HASH))?,
+                Identity::Name(name) => {
+                    memory.word(self.fields_of(word_at(&fields, name)?).wrapping_add(STRING_HASH))?
+                }
             },
             flags: int_at(&fields, layout.code_flags)?,
             first_line: int_at(&fields, layout.code_first_line)?,
@@ -295,6 +268,19 @@ impl Interpreter {
         }
     }
 
+    /// [`name_key`] of a code object's name and file.
+    pub fn name_key(&self, memory: &mut impl Memory, code: &Code) -> u64 {
+        let mut key = 0;
+        self.texts(memory, code, |part, width, text| {
+            (part < 2 && width > 0).then_some(())?;
+            let number =
+                |unit: &[u8]| unit.iter().rev().fold(0, |number, &byte| number << 8 | u32::from(byte));
+            key = text.chunks(width.into()).map(number).fold(key, add_to_key);
+            Some(())
+        });
+        key
+    }
+
     /// Passes `take` the name, the file and the table of lines, in pieces: each with its place in that order,
     /// and the number of bytes in a character.
     pub fn texts(
@@ -305,13 +291,14 @@ impl Interpreter {
     ) -> Option<()> {
         let mut buffer = [0; 512];
         for (part, object) in (0..).zip(code.texts) {
-            let header = memory.array::<33>(object)?;
-            let state = *header.get(STRING_STATE)?;
+            let (object, (byte, bit)) = (self.fields_of(object), self.layout.string_kind);
+            let header = memory.array::<34>(object)?;
+            let state = *header.get(byte)? >> bit;
             let [ascii, other] = self.layout.string_headers;
-            let (start, width) = match (part, state >> 5 & 3) {
+            let (start, width) = match (part, state >> 3 & 3) {
                 (2, _) => (BYTES_DATA, 1),
                 (_, 3) => (ascii, 1),
-                (_, 1) => (other, state >> 2 & 7),
+                (_, 1) => (other, state & 7),
                 // A subclass of `str` keeps its text elsewhere.
                 _ => continue,
             };

@@ -1,5 +1,7 @@
 //! An ELF file: its layout, and its sections on demand.
 
+mod in_memory;
+
 use crate::Bytes;
 use crate::arch::PAGE_BYTES;
 use object::elf;
@@ -9,7 +11,7 @@ use object::{
 };
 use std::fs::File;
 use std::io::{self, Read};
-
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -19,6 +21,9 @@ use std::time::SystemTime;
 const READ_WHOLE_BYTES: u64 = 1 << 20;
 /// No real section shrinks more. It bounds what a damaged size can make Taut allocate.
 const MAX_COMPRESSION_RATIO: u64 = 1000;
+
+/// The code at which a program or the loader starts has no unwind information, and is about this long.
+const ENTRY_CODE_BYTES: u64 = 128;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -142,6 +147,22 @@ impl Binary {
         })
     }
 
+    /// The file's name up to its first dot, which for an extension of Python is the name of its module.
+    pub(crate) fn stem(&self) -> &str {
+        let name = self.path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+        name.split('.').next().unwrap_or_default()
+    }
+
+    /// The segment of code around `address`.
+    pub fn code_range(&self, address: u64) -> Option<Range<u64>> {
+        self.code_ranges().find(|range| range.contains(&address))
+    }
+
+    pub fn code_ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        let segments = self.segments.iter().filter(|segment| segment.is_code);
+        segments.map(|segment| segment.address..segment.address.saturating_add(segment.length))
+    }
+
     /// The address at which code mapped from `offset` starts. Segments can share their first page.
     pub fn address_of_offset(&self, FileOffset(offset): FileOffset) -> Option<u64> {
         let holds = |segment: &&Segment| {
@@ -203,6 +224,15 @@ impl Binary {
             |section: &Section| address.wrapping_sub(section.address) < section.stored.uncompressed_size;
         self.segments.iter().any(|segment| segment.is_code && segment.locate(address).is_some())
             && self.sections.iter().any(|section| section.is_code && holds(section))
+    }
+
+    pub(crate) fn is_entry_code(&self, address: u64) -> bool {
+        self.entry != 0 && address.wrapping_sub(self.entry) < ENTRY_CODE_BYTES
+    }
+
+    /// Whether it has DWARF of its own.
+    pub fn has_debug_info(&self) -> bool {
+        self.has_section(".debug_info")
     }
 
     pub fn has_section(&self, name: &str) -> bool {
