@@ -20,6 +20,7 @@ from operators import operators
 from predictions import cores, predictions, predictions_gpu, steadiness, wakeups_cost
 from ranks import lammps, many_ranks, mpi_calls
 from reading import exports, view
+from runtimes import runtimes
 from scale import busy_threads, distinct, short_processes, soak, switches, ten_times
 from totals import totals
 from tracing import calls, python_calls, python_depth, python_sampling, start_up
@@ -184,6 +185,7 @@ OTHERS = [
     switches,
     ten_times,
     soak,
+    runtimes,
 ]
 ALL = {benchmark.__name__: benchmark for benchmark in [*DEFAULT, *OTHERS]}
 

@@ -5,6 +5,7 @@
 
 mod attach;
 mod causal;
+mod code_without_files;
 mod confinement;
 mod cuts;
 mod diff;

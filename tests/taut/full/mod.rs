@@ -32,6 +32,7 @@ mod pytorch;
 mod regions;
 mod rocm;
 mod rocprof_sys;
+mod runtimes;
 mod stacks;
 mod tables;
 mod unified_memory;

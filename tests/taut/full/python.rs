@@ -10,12 +10,22 @@ pub fn dir_with_python() -> TestDir {
     dir
 }
 
+/// The folder of one that `scripts/setup` has made. It is copied if an ordinary user cannot reach the repository.
+pub fn conda_environment(dir: &TestDir, name: &str) -> String {
+    let folder = repository(&format!("target/tools/{name}")).display().to_string();
+    if dir.attempt(&format!("test -x '{folder}/bin'")).status.success() {
+        return folder;
+    }
+    dir.prepare(&format!("cp -al '{folder}' . 2>/dev/null || cp -rn '{folder}' ."));
+    name.into()
+}
+
 /// The Pythons of Debian and conda-forge, which are linked statically, and a program that uses `libpython`.
 pub fn interpreters(dir: &TestDir) -> Vec<String> {
-    // An ordinary user may not be able to reach the repository.
-    let tools = repository("target/tools").display().to_string();
-    dir.prepare(&format!("cp -al '{tools}'/python3.* . 2>/dev/null || cp -rn '{tools}'/python3.* ."));
-    let conda = (10..=14).map(|minor| format!("python3.{minor}/bin/python3"));
+    let versions = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.14t", "3.15"];
+    let conda = versions
+        .map(|version| conda_environment(dir, &format!("python{version}")) + "/bin/python3")
+        .into_iter();
     let source = "int Py_BytesMain(int, char **); int main(int n, char **a) { return Py_BytesMain(n, a); }";
     dir.prepare(&format!("echo '{source}' | gcc -xc - $({DEBIAN}-config --embed --ldflags) -o embedder"));
     conda.chain([DEBIAN.into(), "./embedder".into()]).collect()

@@ -3,7 +3,7 @@
 //! `TEST_PYTORCH` names other Pythons to test, separated by colons.
 
 use crate::full::cuda::dir_with_cupti;
-use crate::harness::{NO_DROPS, Report, TestDir, assert_near, repository};
+use crate::harness::{NO_DROPS, Report, TestDir, assert_near};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
@@ -13,16 +13,8 @@ pub fn pythons(dir: &TestDir) -> Vec<String> {
     if let Ok(chosen) = std::env::var("TEST_PYTORCH") {
         return chosen.split(':').map(Into::into).collect();
     }
-    // An ordinary user may not be able to reach the repository.
-    let reachable = |release: &str| {
-        let folder = repository(&format!("target/tools/pytorch-{release}")).display().to_string();
-        let python = format!("{folder}/bin/python3");
-        if dir.attempt(&format!("test -x '{python}'")).status.success() {
-            return python;
-        }
-        dir.prepare(&format!("cp -al '{folder}' . 2>/dev/null || cp -rn '{folder}' ."));
-        format!("pytorch-{release}/bin/python3")
-    };
+    let reachable =
+        |release: &str| super::python::conda_environment(dir, &format!("pytorch-{release}")) + "/bin/python3";
     ["2.4", "2.13"].map(reachable).into()
 }
 

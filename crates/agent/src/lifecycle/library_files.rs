@@ -12,9 +12,7 @@ const LASTING_FOLDERS: [&[u8]; 4] = [b"/usr/", b"/lib/", b"/lib64/", b"/site-pac
 pub fn open(binary: &Binary) -> Option<File> {
     let path = binary.path().to_bytes();
     let has = |folder: &[u8]| path.windows(folder.len()).any(|part| part == folder);
-    let is_temporary = [&b"/tmp/"[..], b"/dev/shm/"].iter().any(|folder| path.starts_with(folder))
-        && !has(b"/site-packages/");
-    (!path.is_empty() && (is_temporary || !LASTING_FOLDERS.into_iter().any(has))).then_some(())?;
+    (!path.is_empty() && !LASTING_FOLDERS.into_iter().any(has)).then_some(())?;
     arena::get().filter(|_| !arena::is_detached()).and_then(|_| File::open(binary.path(), libc::O_RDONLY))
 }
 

@@ -88,6 +88,8 @@ pub struct Traits {
     pub primitive: Option<WaitKind>,
     pub is_system: bool,
     pub is_interpreter: bool,
+    /// Generated code with no name.
+    pub is_nameless_code: bool,
     /// It only passes a call on, so its name says nothing.
     pub is_wrapper: bool,
     pub is_collecting_garbage: bool,
@@ -156,10 +158,15 @@ impl Names<'_> {
         let is_installed = starts_with_any(self.path, &SYSTEM_FOLDERS) && !self.path.starts_with("/usr/src/")
             || contains_any(self.path, &["/site-packages/", "/dist-packages/", "/lib/python3"])
             || self.file.is_empty() && contains_any(self.path, &["/lib/", "/lib64/", "/bin/"]);
+        let is_julias_base = self.file.starts_with("./") && self.file.ends_with(".jl");
         match () {
             _ if self.function.contains("+0x") || self.function.starts_with('[') => Origin::Unnamed,
             _ if is_runtime(self.function, self.module) || self.function == "_start" => Origin::Runtime,
-            _ if is_installed || contains_any(self.file, &OTHERS_SOURCES) || self.purpose().is_some() => {
+            _ if is_installed
+                || is_julias_base
+                || contains_any(self.file, &OTHERS_SOURCES)
+                || self.purpose().is_some() =>
+            {
                 Origin::Library
             }
             _ => Origin::User,
@@ -363,7 +370,8 @@ impl Traits {
             module,
             is_python: frame.kind == FrameKind::Python,
         };
-        let is_system = !names.is_python && (is_system_library(module) || is_system_function(function));
+        let is_system = !names.is_python
+            && (is_system_library(module) || is_system_function(function) || function == "_start");
         let is_interpreter = starts_with_any(module, &["libpython", "python3"]) && !names.is_python;
         let starts_thread =
             starts_with_any(module, &["libc.", "libc-", "libpthread"]) && !function.contains("start_main");
@@ -378,6 +386,7 @@ impl Traits {
             },
             is_system,
             is_interpreter,
+            is_nameless_code: function.starts_with('[') && module == "generated code",
             is_wrapper: is_interpreter || names.is_wrapper() || module.starts_with(AGENT_FILE_PREFIX),
             is_collecting_garbage: starts_with_any(function, &COLLECTORS),
             runs_pass: names.is_python_in("/torch/autograd/", &["backward"])

@@ -108,6 +108,10 @@ impl Reading {
                 *self =
                     Self { place: Some((origin, id)), caller, is_in_thread, is_optimizer, ..Self::default() };
             }
+            // A runtime only runs such code, and is not to blame for its time.
+            Some((Origin::Runtime | Origin::Library, _)) if traits.is_nameless_code => {
+                (self.place, self.call) = (None, None)
+            }
             Some((outer, _)) if outer > origin => {
                 self.call = self.call.or((is_named && !traits.is_wrapper).then_some(id))
             }

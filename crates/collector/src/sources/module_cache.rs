@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
 use taut_ingest::input::Mapping;
-use taut_ingest::stacks::{Module, ModuleLoader, ProcessMemory, display_path, is_anonymous};
+use taut_ingest::stacks::{Module, ModuleLoader, ProcessMemory, display_path, is_anonymous, is_jitdump};
 use taut_ingest::time::SECOND;
 use taut_recording::Interner;
 use taut_symbols::{Binary, OpenError};
@@ -114,7 +114,7 @@ impl ModuleLoader for ModuleCache {
 impl ModuleCache {
     fn module(&mut self, pid: u32, time: u64, mapping: &Mapping, interner: &Interner) -> Rc<Module> {
         let path = display_path(&mapping.path);
-        if path.is_absolute() {
+        if path.is_absolute() && !is_jitdump(path) {
             let kept = self.kept_libraries.take(path);
             let found = match self.find_file(pid, time, mapping) {
                 Err(OpenError::Io(error)) => {

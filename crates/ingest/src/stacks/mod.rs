@@ -22,7 +22,7 @@ pub use address_space::AddressSpace;
 pub use builder::{Stacks, WaitWalk, Walk};
 pub use calling_stacks::CallingStacks;
 pub use live::{GrowingFile, LiveProcesses, NameFile, ProcessMemory};
-pub use module::{LineRequest, Module, ModuleLoader, display_path, is_anonymous};
+pub use module::{LineRequest, Module, ModuleLoader, display_path, is_anonymous, is_jitdump};
 pub use python_locations::PythonLocations;
 pub use python_runtime::{PythonRuntime, ThreadStates};
 pub use python_tasks::Tasks as PythonTasks;

@@ -104,6 +104,10 @@ pub enum Role {
     StackSwitch,
     /// Generated code that no runtime has named.
     Unnamed,
+    /// What a library has generated for itself. It need not keep a frame pointer.
+    Kernel,
+    /// Generated code that is part of CPython's interpreter.
+    PythonCompiler,
 }
 
 impl Role {
@@ -116,6 +120,8 @@ impl Role {
             Self::Wrapper
         } else if ["select", "pselect", "poll", "ppoll"].contains(&function.trim_start_matches('_')) {
             Self::Poll
+        } else if function.starts_with("py::jit") {
+            Self::PythonCompiler
         } else {
             Self::Other
         }
@@ -277,4 +283,11 @@ pub fn is_anonymous(path: &Path) -> bool {
     [GENERATED, "/memfd:", "/dev/", "/SYSV"]
         .iter()
         .any(|start| path.as_os_str().as_encoded_bytes().starts_with(start.as_bytes()))
+}
+
+/// A runtime maps its jitdump as code, to tell profilers of it.
+pub fn is_jitdump(path: &Path) -> bool {
+    path.file_name()
+        .and_then(|name| name.to_str())
+        .is_some_and(|name| name.starts_with("jit-") && name.ends_with(".dump"))
 }

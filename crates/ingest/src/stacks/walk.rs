@@ -21,6 +21,8 @@ const SEARCH_BYTES: u64 = 16 << 10;
 /// How many guesses one walk may take back. A wrong guess fails within a few frames.
 const MAX_RETRIES: usize = 8;
 const RETRIED_WITHIN_FRAMES: usize = 4;
+/// A candidate that lies further on is likely to be the return address of a caller, which would leave frames out.
+const RETRY_BYTES: u64 = 256;
 
 pub struct Walker<'a> {
     pub space: &'a AddressSpace,
@@ -127,9 +129,10 @@ impl Walker<'_> {
         while let Some(guess) =
             guesses.pop().filter(|guess| reached - guess.frame_count <= RETRIED_WITHIN_FRAMES)
         {
-            if let Some((slot, word)) = self.search(&guess.callee, guess.next_slot) {
+            let is_near = |&(slot, _): &(u64, u64)| slot - guess.next_slot < RETRY_BYTES;
+            if let Some((slot, word)) = self.search(&guess.callee, guess.next_slot).filter(is_near) {
                 self.frames.truncate(guess.frame_count);
-                let caller = returned_from(&guess.registers, slot, word);
+                let caller = self.returned_from(&guess.callee, &guess.registers, slot, word);
                 guesses.push(Guess { next_slot: slot + SLOT_BYTES, ..guess });
                 return Some(caller);
             }
@@ -262,7 +265,7 @@ impl Walker<'_> {
             let frame = FoundFrame {
                 location: site.location,
                 role: site.role,
-                is_interpreter: region.module.is_interpreter,
+                is_interpreter: region.module.is_interpreter || site.role == Role::PythonCompiler,
                 start: site.rule.function_start,
                 step: site.rule.step(registers, &mut self.memory),
             };
@@ -346,26 +349,44 @@ impl Walker<'_> {
         was_interrupted: bool,
     ) -> Option<(Registers, u64)> {
         let top = registers.stack_pointer();
-        let in_slot = |(slot, word): (u64, u64)| (returned_from(registers, slot, word), slot + SLOT_BYTES);
+        // CPython's compiler and libraries of kernels use that register for other things, or leave it to a distant caller.
+        let lacks_frame_pointer = self.frames.last().is_some_and(|frame| {
+            frame.role == Role::Kernel || frame.role == Role::Unnamed && self.space.python.is_some()
+        });
         // Generated code leaves slots as it found them, so the top one may be the return address of an earlier call.
         let is_top_likely = was_interrupted && callee.region.module.binary.is_some();
         let on_top = self
             .memory
             .peek(top)
             .filter(|&word| is_top_likely && self.evidence(callee, word) == Evidence::MayCallIt);
-        on_top
-            .map(|word| in_slot((top, word)))
-            .or_else(|| Some((self.by_frame_pointer(callee, registers)?, top)))
-            .or_else(|| self.search(callee, top).map(in_slot))
+        let likely =
+            if lacks_frame_pointer { self.search(callee, top) } else { on_top.map(|word| (top, word)) };
+        if let Some(caller) = likely.is_none().then(|| self.by_frame_pointer(callee, registers)).flatten() {
+            return Some((caller, top));
+        }
+        let (slot, word) = likely.or_else(|| self.search(callee, top))?;
+        Some((self.returned_from(callee, registers, slot, word), slot + SLOT_BYTES))
     }
-}
 
-/// The caller, if the return address lies in `slot`. A frame pointer that leads to no frame above was put to other use.
-fn returned_from(registers: &Registers, slot: u64, word: u64) -> Registers {
-    const LARGEST_FRAME_BYTES: u64 = 1 << 20;
-    let is_kept =
-        |frame: &u64| slot == registers.stack_pointer() || frame.wrapping_sub(slot) < LARGEST_FRAME_BYTES;
-    registers
-        .returned_to(word, slot + SLOT_BYTES)
-        .with_frame_pointer(registers.frame_pointer().filter(is_kept))
+    /// The caller, if the return address lies in `slot`. Its frame pointer is still in the register, or the callee has
+    /// pushed it. If the caller keeps one, it leads to another return address.
+    fn returned_from(&mut self, callee: &Callee, registers: &Registers, slot: u64, word: u64) -> Registers {
+        const MOST_PUSHES: usize = 8;
+        let (top, caller) = (registers.stack_pointer(), registers.returned_to(word, slot + SLOT_BYTES));
+        let pushed = Vec::from_iter(
+            (top..slot).rev().skip(7).step_by(8).take(MOST_PUSHES).filter_map(|at| self.memory.peek(at)),
+        );
+        let is_frame = |&frame: &u64| {
+            frame > slot
+                && self
+                    .memory
+                    .peek(frame.wrapping_add(SLOT_BYTES))
+                    .is_some_and(|word| self.evidence(callee, word) > Evidence::None)
+        };
+        if slot == top {
+            caller
+        } else {
+            caller.with_frame_pointer(registers.frame_pointer().into_iter().chain(pushed).find(is_frame))
+        }
+    }
 }

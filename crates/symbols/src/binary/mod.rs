@@ -89,11 +89,11 @@ impl Binary {
     }
 
     /// `path` is where it is said to lie, which matters only for finding its debug file.
-    pub fn from_file(path: &Path, mut file: File) -> Result<Self, OpenError> {
+    pub fn from_file(path: &Path, file: File) -> Result<Self, OpenError> {
         let metadata = file.metadata()?;
         if metadata.len() <= READ_WHOLE_BYTES {
-            let mut bytes = Vec::with_capacity(metadata.len() as usize);
-            file.by_ref().take(metadata.len()).read_to_end(&mut bytes)?;
+            let mut bytes = vec![0; metadata.len() as usize];
+            file.read_exact_at(&mut bytes, 0)?;
             return Self::from_bytes(path, bytes);
         }
         let layout = Self::parse(path, &ReadCache::new(&file))?;

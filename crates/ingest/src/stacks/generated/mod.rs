@@ -10,7 +10,7 @@ mod unnamed;
 pub use locations::GeneratedLocations;
 
 use super::live::{NameFile, ProcessMemory};
-use super::module::{GENERATED, Module, ModuleLoader, Role};
+use super::module::{GENERATED, Module, ModuleLoader, Role, is_jitdump};
 use super::region::Region;
 use crate::time::MILLISECOND;
 use blocks::{Block, Blocks, MAX_BLOCKS};
@@ -93,12 +93,10 @@ impl GeneratedCode {
         self.own.get_or_init(|| Rc::new(RefCell::new(Names { pid, ..Names::default() }))).borrow_mut()
     }
 
-    /// For a mapping of code that is no binary. A runtime maps its jitdump so, to tell profilers of it.
+    /// For a mapping of code that is no binary.
     pub fn note_mapping(&self, path: &Path, process: ProcessMemory) {
-        let (name, mut names) =
-            (path.file_name().unwrap_or_default().to_string_lossy(), self.own(process.pid));
-        if name.starts_with("jit-")
-            && name.ends_with(".dump")
+        let mut names = self.own(process.pid);
+        if is_jitdump(path)
             && names.dumps.len() < MAX_DUMPS
             && !names.dumps.contains_key(path)
             && let Some(file) = process.live.name_file(process.pid, NameFile::JitDump(path))
@@ -245,7 +243,7 @@ impl Names {
         let (is_interpreter, start) = (origin == Origin::PythonTrampoline, Some(function.code.start));
         Some(Found::Frame(FoundFrame {
             location,
-            role: Role::Other,
+            role: if origin == Origin::Library { Role::Kernel } else { Role::Other },
             is_interpreter,
             start,
             step: Step::NoRule,

@@ -84,7 +84,8 @@ pub struct MethodLayout {
     code_size: Field,
     class: Field,
     class_name: Field,
-    file_index: Option<Field>,
+    /// In the pool, or before version 15 in the class.
+    file_index: [Option<Field>; 2],
     symbol_length: Field,
     symbol_text: u64,
     pub least_byte: u8,
@@ -104,7 +105,8 @@ impl MethodLayout {
             code_size: field("ConstMethod::_code_size")?,
             class: field("ConstantPool::_pool_holder")?,
             class_name: field("Klass::_name")?,
-            file_index: field("ConstantPool::_source_file_name_index"),
+            file_index: ["ConstantPool::_source_file_name_index", "InstanceKlass::_source_file_name_index"]
+                .map(field),
             symbol_length: field("Symbol::_length")?,
             symbol_text: field("Symbol::_body")?.offset,
             least_byte: (version >= 20).into(),
@@ -126,14 +128,19 @@ impl MethodLayout {
                 memory,
             )
         };
-        let class = self.text(self.class_name.of(self.class.of(pool, memory)?, memory)?, memory)?;
+        let holder = self.class.of(pool, memory)?;
+        let class = self.text(self.class_name.of(holder, memory)?, memory)?;
         // A class that is made at run time has its address in its name.
         let class = class.split("+0x").next()?.split("/0x").next()?;
         let name =
             format!("{}.{}", class.replace('/', "."), in_pool(self.name_index.of(constants, memory)?)?);
         let package = &class[..class.rfind('/').map_or(0, |last| last + 1)];
-        let file =
-            self.file_index.and_then(|index| in_pool(index.of(pool, memory).filter(|&index| index != 0)?));
+        let file_index = self
+            .file_index
+            .into_iter()
+            .zip([pool, holder])
+            .find_map(|(index, owner)| index?.of(owner, memory));
+        let file = file_index.filter(|&index| index != 0).and_then(in_pool);
         let (bytecode, bytecode_length) =
             (constants.wrapping_add(self.constant_part_bytes), self.code_size.of(constants, memory)?);
         let end = constants.wrapping_add(self.constant_part_words.of(constants, memory)?.wrapping_mul(8));

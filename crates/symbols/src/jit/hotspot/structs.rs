@@ -31,7 +31,7 @@ pub struct Structs {
 fn bytes_of(type_name: &str) -> usize {
     match type_name {
         "u1" | "bool" => 1,
-        "u2" | "int16_t" | "uint16_t" => 2,
+        "u2" | "unsigned short" | "int16_t" | "uint16_t" => 2,
         "int" | "u4" | "uint32_t" | "unsigned int" => 4,
         _ => 8,
     }
