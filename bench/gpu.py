@@ -62,7 +62,8 @@ def under_taut(bench: Bench, name: str, *options: str) -> list[Command]:
 
 def slowdowns(bench: Bench, tools: Mapping[str, list[Command]], kinds: list[str]) -> dict[tuple[str, str], float]:
     """By kind and tool, in percent."""
-    named = [(tool, command) for tool, copies in {"bare": [TRAIN] * COPIES, **tools}.items() for command in copies]
+    bare = [TRAIN] * len(tools["Taut"])
+    named = [(tool, command) for tool, copies in {"bare": bare, **tools}.items() for command in copies]
     turns: dict[tuple[str, int], list[float]] = defaultdict(list)
     with warmed_up(bench, [command for _, command in named], kinds) as processes:
         shuffler = random.Random(1)
@@ -100,9 +101,8 @@ def pytorch(bench: Bench) -> None:
 
 
 def pytorch_kernels(bench: Bench) -> None:
-    """A step that is bound by its kernels."""
-    alone = under_taut(bench, "alone", "--disable", "gpu-memory,pytorch,sampling,perf-events,timers,python,wakeups")
-    slowdowns(bench, {"Taut": under_taut(bench, "all"), "CUDA alone": alone}, ["kernels"])
+    """A step that is bound by its kernels. No more copies of it fit in a GPU's memory."""
+    slowdowns(bench, {"Taut": under_taut(bench, "all")[:2]}, ["kernels"])
 
 
 def pytorch_cores(bench: Bench) -> None:

@@ -18,10 +18,11 @@ const whole = Date.now();
 for (const key of "w".repeat(26) + "s".repeat(26))
   times.push(await page.evaluate((key) => new Promise((done) => {
     const [lanes, start] = [document.querySelector(".lanes"), performance.now()];
-    lanes.dispatchEvent(new KeyboardEvent("keydown", { key }));
+    lanes.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
+    if (lanes.dataset.shown) return done(null);
     new MutationObserver(() => done(performance.now() - start)).observe(lanes, { attributeFilter: ["data-shown"] });
   }), key));
-return [first, whole, times];
+return [first, whole, times.filter(Boolean)];
 """
 
 
@@ -64,7 +65,7 @@ def view(bench: Bench) -> None:
             try:
                 address = server.stdout.readline().strip() if server.stdout else ""
                 drawn_at, whole_at, times = json.loads(
-                    bench.run(["node", ROOT / "tests/tools/browse.js", address, ZOOM])
+                    bench.run(["node", ROOT / "tests/tools/browse.js", "chromium", address, ZOOM])
                 )
                 peaks.append(int(Path(f"/proc/{server.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1e3)
             finally:

@@ -43,17 +43,22 @@ export function gainCharts(curves) {
         label(38, y(gain) + 4, "end", `${gain}%`),
       ]),
       ...[0, 25, 50, 75, 100].map((speedup) => label(x(speedup), 175, "middle", `${speedup}%`)),
-      label(x(50), 190, "middle", `gain in ${(curve.progress_point ?? "wall time").slice(0, 30)}, by speed-up`),
+      label(
+        x(50),
+        190,
+        "middle",
+        curve.axis ?? `gain in ${(curve.progress_point ?? "wall time").slice(0, 30)}, by speed-up`,
+      ),
       svg("polygon", { class: "band", points: [...line("high"), ...line("low").reverse()].join(" ") }),
       svg("polyline", { class: "curve", points: line("gain").join(" ") }),
       ...points.map((point) =>
         svg("circle", { class: "mark", cx: x(point.speedup), cy: y(point.gain), r: 3 }, [
-          svg("title", {}, [`${point.speedup}% faster gains ${point.gain.toFixed(1)}%${interval(point)}`]),
+          svg("title", {}, [`${point.speedup}% gains ${point.gain.toFixed(1)}%${interval(point)}`]),
         ]),
       ),
     ];
     return html("figure", {}, [
-      picture(380, 196, curve.finding, shapes),
+      picture(380, 196, curve.finding || curve.axis, shapes),
       html("figcaption", {}, [...sentence(curve.finding), ...(curve.cautions ?? []).map(note)]),
     ]);
   }

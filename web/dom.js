@@ -24,11 +24,43 @@ export function button(label, act, attributes = {}) {
   return node;
 }
 
-/** @param {string} label @param {(text: string) => void} search Gets the text in lower case. */
-export function searchBox(label, search) {
-  const node = html("input", { type: "search", placeholder: label, "aria-label": label });
-  node.addEventListener("input", () => search(node.value.trim().toLowerCase()));
+/** @param {string} label @param {string} value @param {(text: string) => void} search */
+export function searchBox(label, value, search) {
+  const node = html("input", { type: "search", placeholder: label, "aria-label": label, value });
+  node.addEventListener("input", () => search(node.value.trim()));
   return node;
+}
+
+/** @param {string[][]} colours Each with its meaning first. */
+export const legend = (colours, rest = "") =>
+  html("p", { class: "faint" }, [
+    ...colours.map(([name, colour]) => html("span", { class: "key", style: `--colour:${colour}` }, [name])),
+    rest,
+  ]);
+
+/** @param {Error} error @param {() => void} retry */
+export const failure = (error, retry, consequence = "") =>
+  html("p", { class: "alarm", role: "alert" }, [`${consequence} ${error.message} `, button("Try again", retry)]);
+
+/** Calls that come while the work is under way lead to one more round, and until then make it stale.
+ * @param {() => Promise<void>} work */
+export function oneAtATime(work) {
+  let isRunning = false;
+  const run = async () => {
+    run.isStale = true;
+    if (isRunning) return;
+    isRunning = true;
+    try {
+      while (run.isStale) {
+        run.isStale = false;
+        await work();
+      }
+    } finally {
+      isRunning = false;
+    }
+  };
+  run.isStale = false;
+  return run;
 }
 
 /** @param {string} text */

@@ -1,13 +1,17 @@
 // The flame graph, with callers above their callees.
 
-import { button, html, note, searchBox, section } from "./dom.js";
+import { button, html, legend, note, searchBox, section } from "./dom.js";
+import { framesOf } from "./flame_tree.js";
 import { bytes, count, nanoseconds, percent, scatter } from "./format.js";
+import { choose, chosen, watch } from "./state.js";
 
-/** @typedef {{metric: string, unit: "ns" | "bytes" | "count", names: string[], frames: [number, number, number][]}} Flame */
-/** @typedef {{name: string, weight: number, left: number, depth: number, parent?: Frame, children: Frame[]}} Frame */
+/** @import { Flame, Frame } from "./flame_tree.js" */
 
 const FRAME_HEIGHT = 20;
 const NARROWEST_SHARE = 0.002;
+/** A search zooms in until its heaviest match has this share of the width. */
+const MATCH_SHARE = 0.08;
+const [SLOWER_HUE, FASTER_HUE] = [4, 215];
 /** @type {Record<string, [string, number]>} The title and the hue. */
 const METRICS = {
   cpu: ["CPU", 14],
@@ -18,60 +22,113 @@ const METRICS = {
   "memory-allocated": ["Allocated", 280],
   "gpu-memory": ["GPU memory at the peak", 130],
 };
-/** The user's choices, which outlast a change of the range. */
-const flameChoice = { metric: "cpu", wanted: "" };
-
-/** The root comes first, and each frame before its callees. @param {Flame} flame */
-function framesOf(flame) {
-  /** @type {Frame} */
-  const root = { name: "all", weight: 0, left: 0, depth: 0, children: [] };
-  const [all, path] = [[root], [root]];
-  for (const [depth, name, weight] of flame.frames) {
-    const [parent, sibling] = [path[depth], path[depth].children.at(-1)];
-    const left = sibling ? sibling.left + sibling.weight : parent.left;
-    path[depth + 1] = { name: flame.names[name], weight, left, depth: depth + 1, parent, children: [] };
-    parent.children.push(path[depth + 1]);
-    all.push(path[depth + 1]);
-    if (depth === 0) root.weight += weight;
-  }
-  return all;
-}
 
 /** @param {Frame} frame */
 const isMatch = (frame) =>
-  flameChoice.wanted !== "" && frame.depth > 0 && frame.name.toLowerCase().includes(flameChoice.wanted);
+  frame.depth > 0 && !!chosen("frames") && frame.name.toLowerCase().includes(chosen("frames").toLowerCase());
 
-/** A matching frame inside another matching frame counts once. @param {Frame[]} frames */
-function matchingWeight(frames) {
+/** A matching frame inside another matching frame counts once. @param {Frame[]} matches */
+function matchingWeight(matches) {
   let [sum, end] = [0, 0];
-  for (const frame of frames.filter(isMatch))
-    if (frame.left >= end) [sum, end] = [sum + frame.weight, frame.left + frame.weight];
+  for (const frame of matches) if (frame.left >= end) [sum, end] = [sum + frame.weight, frame.left + frame.weight];
   return sum;
 }
 
-/** @param {Flame[]} flames */
-export function flameSection(flames) {
-  if (flames.length === 0) return null;
-  let flame = flames.find(({ metric }) => metric === flameChoice.metric) ?? flames[0];
-  let frames = framesOf(flame);
-  let zoomed = frames[0];
+class FlameGraph {
+  graph = html("div", { class: "flame" });
+  status = html("span", { class: "faint", role: "status" });
+  search = searchBox("Search functions", "", (frames) => choose({ frames }));
+  buttons = html("div", { class: "bar" });
+  key = html("div");
   /** @type {Map<Frame, HTMLElement>} */
-  const shown = new Map();
-  const [graph, found] = [html("div", { class: "flame" }), html("span", { class: "faint", role: "status" })];
+  shown = new Map();
+  /** @type {Flame[]} */
+  flames = [];
+  /** @type {Flame[] | null} */
+  before = null;
+  /** @type {Frame[]} */
+  frames = [];
+  /** @type {Frame | undefined} */
+  zoomed;
+
+  get flame() {
+    return this.flames.find(({ metric }) => metric === chosen("metric")) ?? this.flames[0];
+  }
+
+  build() {
+    const { flame } = this;
+    if (!flame) return;
+    const before = this.before ? (this.before.find(({ metric }) => metric === flame.metric) ?? null) : undefined;
+    const [isInverted, hasOldWidths] = [!!chosen("inverted"), !!before && !!chosen("widths")];
+    this.frames = before && hasOldWidths ? framesOf(before, isInverted, flame) : framesOf(flame, isInverted, before);
+    /** @param {string} label @param {boolean} isOn @param {Parameters<typeof choose>[0]} values */
+    const toggle = (label, isOn, values) => button(label, () => choose(values), { "aria-pressed": `${isOn}` });
+    const focused = [...this.buttons.children].indexOf(document.activeElement ?? this.graph);
+    this.buttons.replaceChildren(
+      ...this.flames.map(({ metric }) => toggle(METRICS[metric]?.[0] ?? metric, metric === flame.metric, { metric })),
+      toggle("Inverted", isInverted, { inverted: isInverted ? "" : "1" }),
+      ...(before ? [toggle("Widths from before", hasOldWidths, { widths: hasOldWidths ? "" : "before" })] : []),
+    );
+    /** @type {HTMLElement | undefined} */ (this.buttons.children[focused])?.focus();
+    const colours = [SLOWER_HUE, FASTER_HUE].map((hue) => `hsl(${hue} 78% 66%)`);
+    this.key.replaceChildren(
+      this.before
+        ? legend([
+            ["more than before", colours[0]],
+            ["less than before", colours[1]],
+          ])
+        : "",
+    );
+    this.showMatch();
+  }
+
+  /** Zooms and scrolls to the heaviest match. */
+  showMatch() {
+    if (!this.flame) return;
+    if (this.search.value.trim() !== chosen("frames")) this.search.value = chosen("frames");
+    const heaviest = this.frames.filter(isMatch).sort((a, b) => b.weight - a.weight)[0];
+    this.zoomed = heaviest ?? this.frames[0];
+    while (this.zoomed.parent && this.zoomed.parent.weight * MATCH_SHARE <= heaviest.weight)
+      this.zoomed = this.zoomed.parent;
+    this.draw(this.zoomed);
+    this.graph.scrollTop = (heaviest?.depth ?? 0) * FRAME_HEIGHT - this.graph.clientHeight / 2;
+  }
+
   /** @param {number} weight */
-  const amount = (weight) =>
-    `${{ ns: nanoseconds, bytes, count }[flame.unit](weight)}, ${percent((100 * weight) / frames[0].weight)}`;
+  amount(weight) {
+    return { ns: nanoseconds, bytes, count }[this.flame.unit](weight);
+  }
+
+  /** The weights before and after, if two recordings are compared. @param {Frame} frame */
+  change({ weight, other }) {
+    return other === undefined ? null : chosen("widths") ? [weight, other] : [other, weight];
+  }
 
   /** @param {Frame} frame */
-  function zoom(frame) {
-    zoomed = frame;
-    draw();
-    shown.get(frame)?.focus();
+  describe(frame) {
+    const change = this.change(frame)?.map((weight) => this.amount(weight));
+    return (
+      change?.join(" before, and now ") ??
+      `${this.amount(frame.weight)}, ${percent((100 * frame.weight) / this.frames[0].weight)}`
+    );
+  }
+
+  /** @param {Frame} frame */
+  colour(frame) {
+    const [before, after] = this.change(frame) ?? [];
+    if (after === undefined) return `--hue:${(METRICS[this.flame.metric]?.[1] ?? 260) + 34 * scatter(frame.name)}`;
+    return `--hue:${after > before ? SLOWER_HUE : FASTER_HUE};--strength:${Math.abs(after - before) / Math.max(after, before, 1)}`;
+  }
+
+  /** @param {Frame} frame */
+  zoom(frame) {
+    this.draw((this.zoomed = frame));
+    this.shown.get(frame)?.focus();
   }
 
   /** @param {KeyboardEvent} event @param {Frame} frame */
-  function move(event, frame) {
-    const level = [...shown.keys()].filter((other) => other.depth === frame.depth);
+  move(event, frame) {
+    const level = [...this.shown.keys()].filter((other) => other.depth === frame.depth);
     const place = level.indexOf(frame);
     const next = {
       ArrowUp: frame.parent,
@@ -79,59 +136,54 @@ export function flameSection(flames) {
       ArrowLeft: level[place - 1],
       ArrowRight: level[place + 1],
     }[event.key];
-    if (event.key.startsWith("Arrow")) event.preventDefault();
-    if (event.key === "Escape") zoom(frames[0]);
-    if (next) shown.get(next)?.focus();
+    if (event.key.startsWith("Arrow") || event.key === "Escape") event.preventDefault();
+    if (event.key === "Escape") this.zoom(this.frames[0]);
+    if (next) this.shown.get(next)?.focus();
   }
 
-  function draw() {
-    shown.clear();
-    for (const frame of frames) {
+  /** @param {Frame} zoomed */
+  draw(zoomed) {
+    this.shown.clear();
+    let deepest = 0;
+    for (const frame of this.frames) {
       const [left, right] = [frame.left, frame.left + frame.weight].map((edge) =>
         Math.min(1, Math.max(0, (edge - zoomed.left) / zoomed.weight)),
       );
       if (right - left < NARROWEST_SHARE) continue;
-      const hue = (METRICS[flame.metric]?.[1] ?? 260) + 34 * scatter(frame.name);
-      const style = `left:${100 * left}%;width:${100 * (right - left)}%;top:${frame.depth * FRAME_HEIGHT}px;--hue:${hue}`;
-      const title = `${frame.name}\n${amount(frame.weight)}`;
-      const node = button(frame.name, () => zoom(frame), {
-        style,
-        title,
+      const node = button(frame.name, () => this.zoom(frame), {
+        style: `left:${100 * left}%;width:${100 * (right - left)}%;top:${frame.depth * FRAME_HEIGHT}px;${this.colour(frame)}`,
+        title: `${frame.name}\n${this.describe(frame)}`,
         tabindex: frame === zoomed ? 0 : -1,
         class: isMatch(frame) ? "match" : "",
       });
-      node.addEventListener("keydown", (event) => move(event, frame));
-      shown.set(frame, node);
+      node.addEventListener("keydown", (event) => this.move(event, frame));
+      this.shown.set(frame, node);
+      deepest = Math.max(deepest, frame.depth);
     }
-    graph.replaceChildren(
-      html(
-        "div",
-        {
-          style: `height:${FRAME_HEIGHT * [...shown.keys()].reduce((most, { depth }) => Math.max(most, depth + 1), 0)}px`,
-        },
-        [...shown.values()],
-      ),
+    this.graph.replaceChildren(
+      html("div", { style: `height:${FRAME_HEIGHT * (deepest + 1)}px` }, [...this.shown.values()]),
     );
-    graph.classList.toggle("searching", flameChoice.wanted !== "");
-    found.textContent = flameChoice.wanted
-      ? `Matches: ${amount(matchingWeight(frames))}`
-      : `${zoomed.name.slice(0, 60)}: ${amount(zoomed.weight)}`;
-    choices.forEach((choice, place) => (choice.ariaPressed = String(flames[place] === flame)));
+    this.graph.classList.toggle("searching", !!chosen("frames"));
+    const weight = matchingWeight(this.frames.filter(isMatch));
+    this.status.textContent = !chosen("frames")
+      ? `${zoomed.name.slice(0, 60)}: ${this.describe(zoomed)}`
+      : weight > 0
+        ? `Matches: ${this.amount(weight)}, ${percent((100 * weight) / this.frames[0].weight)}`
+        : "No function matches";
   }
+}
 
-  const choices = flames.map((own) =>
-    button(METRICS[own.metric]?.[0] ?? own.metric, () => {
-      [flame, frames, flameChoice.metric] = [own, framesOf(own), own.metric];
-      zoomed = frames[0];
-      draw();
-    }),
-  );
-  const search = searchBox("Search functions", (text) => ((flameChoice.wanted = text), draw()));
-  search.value = flameChoice.wanted;
-  draw();
-  return section(
-    "Flame graph",
-    [found, search, ...choices],
-    [graph, note("Click or Enter zooms in, Escape zooms out, and the arrow keys move.")],
-  );
+const flameGraph = new FlameGraph();
+watch(["metric", "inverted", "widths"], () => flameGraph.build());
+watch(["frames"], () => flameGraph.showMatch());
+
+/** @param {Flame[]} flames @param {Flame[] | null} before */
+export function flameSection(flames, before) {
+  Object.assign(flameGraph, { flames, before }).build();
+  if (flames.length === 0) return null;
+  const { status, search, buttons, graph, key } = flameGraph;
+  // Only an element that is on the page can scroll.
+  requestAnimationFrame(() => chosen("frames") && flameGraph.showMatch());
+  const help = note("Click or Enter zooms in, Escape zooms out, and the arrow keys move.");
+  return section("Flame graph", [status, search, buttons], [graph, key, help]);
 }

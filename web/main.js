@@ -1,79 +1,120 @@
-// Puts the page together, from the data embedded in it, and from the server if there is one.
+// Puts the page together, and keeps its tables to the chosen range and threads.
 
-import { button, html, note, section } from "./dom.js";
-import { count, nanoseconds } from "./format.js";
-import { findingsSection, summarySections } from "./sections.js";
-import { timelineSection } from "./timeline.js";
+import { ask, embedded, fileEvents, hasServer, serverEvents } from "./backend.js";
+import { drawer, showLineTimes } from "./details.js";
+import { button, failure, html, note, oneAtATime, section } from "./dom.js";
+import { findingsSection, openChosenFinding } from "./findings.js";
+import { moment, nanoseconds, seconds } from "./format.js";
+import { summarySections } from "./sections.js";
+import { choose, chosen, chosenInterval, watch } from "./state.js";
+import { TimelinePanel } from "./timeline.js";
 
-/** @import { Lane, Interval, View } from "./paint.js" */
 /** @import { Content } from "./sections.js" */
-/** @import { Source } from "./timeline.js" */
-/** @typedef {{lanes: Lane[], omitted_lanes: number, resolution: number, view: View}} Overview */
+/** @import { Row } from "./table.js" */
 
-/** @type {Interval & {title: string, content: Content, preview_every: number, overview: Overview | null}} */
-const start = JSON.parse(document.getElementById("start")?.textContent ?? "");
-const [links, summaries] = [html("nav", { "aria-label": "Sections" }), html("div", { class: "sections" })];
-const trouble = html("span", { class: "alarm", role: "alert" });
-const placeholder = section("Timeline", [], [note("Reading the events…")]);
-let latestChoice = 0;
-let repaint = () => {};
+/** The list of threads offers those with the most CPU time. */
+const OFFERED_THREADS = 300;
 
-/** @param {string} route @param {Record<string, number | number[]>} values */
-async function ask(route, values = {}) {
-  const response = await fetch(
-    `${route}?${Object.entries(values)
-      .map((pair) => pair.join("="))
-      .join("&")}`,
-  ).catch(() => null);
-  trouble.textContent = !response ? "taut view has stopped." : response.ok ? "" : await response.text();
-  if (!response?.ok) throw new Error(trouble.textContent);
-  return response.json();
+const [sectionLinks, summaries] = [html("nav", { "aria-label": "Sections" }), html("div", { class: "sections" })];
+const [headlineHolder, timelineHolder] = [
+  html("div"),
+  html("div", {}, [section("Timeline", [], [note("Reading the events…")])]),
+];
+const scopeList = html("select", { "aria-label": "Threads that are shown" });
+let wholeRun = embedded.content;
+/** @type {TimelinePanel | undefined} */
+let timeline;
+
+function offerScopes() {
+  /** @type {Row[]} */
+  const threads = wholeRun.summary.threads.slice(0, OFFERED_THREADS);
+  const byProcess = Map.groupBy(threads, (thread) => (thread.rank === null ? `${thread.pid}` : `rank ${thread.rank}`));
+  /** @param {string} value @param {string} text */
+  const option = (value, text) => html("option", { value }, [text]);
+  const options = [...byProcess]
+    .sort(([, [a]], [, [b]]) => (a.rank ?? 1e9) - (b.rank ?? 1e9))
+    .flatMap(([process, own]) => [
+      option(`${process}/`, process.replace(/^\d+$/, `process $& (${own[0].name})`)),
+      ...own.map(({ tid, name, cpu_seconds: cpu }) =>
+        option(`${process}/${tid}`, `\u2003thread ${tid} ${name}, ${seconds(cpu)}`),
+      ),
+    ]);
+  scopeList.replaceChildren(option("/", "All threads"), ...options);
+  scopeList.hidden = !hasServer || threads.length < 2 || wholeRun.summary.summary_only;
 }
 
-/** @param {Interval} interval */
-const wholeNumbers = ({ from, to }) => ({ from: Math.floor(from), to: Math.max(Math.ceil(to), Math.floor(from) + 1) });
-
-/** @param {Content} content @param {Interval | null} range */
-function showSummary(content, range) {
-  const remark = range ? [note(`What follows is of the chosen ${nanoseconds(range.to - range.from)} only.`)] : [];
-  summaries.replaceChildren(...remark, ...summarySections(content));
-  links.replaceChildren(
-    ...[...document.querySelectorAll("section")].map(({ id, ariaLabel }) => html("a", { href: `#${id}` }, [ariaLabel])),
-  );
+function showHeadline() {
+  const step = (embedded.to - embedded.from) / 100;
+  const alarms = [
+    wholeRun.summary.complete
+      ? ""
+      : `This recording is incomplete.${hasServer ? " If it is still being written, reload for newer data." : ""}`,
+    embedded.part_of === null
+      ? ""
+      : `This is a part of the run: ${moment(embedded.from, step)} to ${moment(embedded.to, step)} of ${nanoseconds(embedded.part_of)}.`,
+  ];
+  headlineHolder.replaceChildren(findingsSection(wholeRun, "Findings", alarms.filter(Boolean)));
+  openChosenFinding();
+  timeline?.showFindings(wholeRun);
 }
 
-/** @param {Interval | null} range */
-async function chooseRange(range) {
-  const choice = ++latestChoice;
-  summaries.ariaBusy = "true";
-  const content = range ? await ask("content", wholeNumbers(range)) : start.content;
-  if (choice !== latestChoice) return;
-  showSummary(content, range);
+/** @param {Node[]} parts */
+function showSections(parts) {
+  summaries.replaceChildren(...parts);
+  const link = (/** @type {Element} */ node) =>
+    button(node.ariaLabel ?? "", () => node.scrollIntoView(), { class: "link" });
+  sectionLinks.replaceChildren(...[...document.querySelectorAll("section")].map(link));
+}
+
+const followScope = oneAtATime(async () => {
+  const [range, process, thread] = [chosenInterval("range"), chosen("process"), chosen("thread")];
+  const parts = [
+    range && `the chosen ${nanoseconds(range.to - range.from)}`,
+    thread ? `thread ${thread}` : process.replace(/^\d/, "process $&"),
+  ];
+  const scope = hasServer ? parts.filter(Boolean).join(" of ") : "";
+  scopeList.value = `${process}/${thread}`;
+  try {
+    /** @type {Content} */
+    const content = scope ? await ask("content", { ...range, process, thread }) : wholeRun;
+    if (followScope.isStale) return;
+    const remark = scope ? [html("p", { class: "scope" }, [`What follows is of ${scope} only.`])] : [];
+    showSections([...remark, ...summarySections(scope ? { ...content, before: null } : content, range)]);
+    showLineTimes(content.line_times);
+  } catch (error) {
+    showSections([failure(/** @type {Error} */ (error), loadScope, `The tables of ${scope} are missing.`)]);
+  }
   summaries.ariaBusy = "false";
+});
+
+function loadScope() {
+  summaries.ariaBusy = "true";
+  followScope();
 }
 
-/** @param {number} preview @returns {Promise<Source>} */
-async function fromServer(preview) {
-  return {
-    lanes: await ask("lanes", { preview }),
-    view: (lanes, shown, columns) => ask("view", { preview, lanes, columns, ...wholeNumbers(shown) }),
-    event: ({ lane, row, start, end }) => ask("event", { preview, lane, row, from: start, to: end }),
-    choose: chooseRange,
-    remark: "Shift+drag, or Enter for what is in view, narrows all below to a range.",
-  };
+async function loadFindings() {
+  try {
+    wholeRun = await ask("findings");
+    showHeadline();
+    loadScope();
+  } catch (error) {
+    headlineHolder.append(failure(/** @type {Error} */ (error), () => (showHeadline(), loadFindings())));
+  }
 }
 
-/** @param {Overview} overview @returns {Source} */
-function fromFile({ lanes, omitted_lanes: omitted, resolution, view }) {
-  const limits = [
-    resolution > 0 && `merges events within ${nanoseconds(resolution)}`,
-    omitted > 0 && `leaves out ${count(omitted)} quieter lanes`,
-  ].filter(Boolean);
-  const remark =
-    limits.length > 0
-      ? `This file ${limits.join(" and ")}; taut view shows all.`
-      : "taut view also gives each event's details, and narrows the tables to a range.";
-  return { lanes, view: async () => view, remark };
+async function loadTimeline() {
+  const whole = { from: embedded.from, to: Math.max(embedded.to, embedded.from + 100) };
+  const text = `A preview, with one part in ${embedded.preview_every} of the events. The rest is being read.`;
+  const notice = html("p", { class: "alarm preview" }, [text]);
+  for (const preview of embedded.preview_every > 1 ? [1, 0] : [0]) {
+    const events = embedded.overview ? fileEvents(embedded.overview) : await serverEvents(preview);
+    if (timeline) timeline.showEvents(events);
+    else timelineHolder.replaceChildren((timeline = new TimelinePanel(events, whole)).node);
+    timeline.showFindings(wholeRun);
+    if (preview) timeline.frame.before(notice);
+    else notice.remove();
+  }
+  if (wholeRun.lacks_findings) loadFindings();
 }
 
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
@@ -81,31 +122,28 @@ const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 function switchTheme() {
   const { dataset } = document.documentElement;
   dataset.theme = (dataset.theme ?? (prefersDark.matches ? "dark" : "light")) === "dark" ? "light" : "dark";
-  repaint();
+  timeline?.refresh();
 }
 
-document.title = `${start.title} · Taut`;
+document.title = `${embedded.title} · Taut`;
 document.body.append(
   html("header", {}, [
-    html("h1", {}, [html("b", {}, ["Taut"]), start.title]),
-    links,
-    trouble,
+    html("h1", {}, [html("b", {}, ["Taut"]), embedded.title]),
+    sectionLinks,
+    scopeList,
     button("◐", switchTheme, { "aria-label": "Switch between light and dark" }),
   ]),
-  html("main", {}, [findingsSection(start.content), placeholder, summaries]),
+  html("main", {}, [headlineHolder, timelineHolder, summaries]),
+  drawer,
 );
-showSummary(start.content, null);
-prefersDark.addEventListener("change", () => repaint());
-const whole = { from: start.from, to: Math.max(start.to, start.from + 100) };
-/** @type {{node: HTMLElement, shown: () => Interval}} */
-let timeline = { node: placeholder, shown: () => whole };
-for (const preview of start.preview_every > 1 ? [1, 0] : [0]) {
-  const source = start.overview ? fromFile(start.overview) : await fromServer(preview);
-  const next = timelineSection(source, whole, timeline.shown(), start.content.path);
-  const text = `A preview, with one part in ${start.preview_every} of the events. The rest is being read.`;
-  if (preview) next.node.querySelector(".lanes")?.before(html("p", { class: "alarm preview" }, [text]));
-  const hasFocus = timeline.node.contains(document.activeElement);
-  timeline.node.replaceWith(next.node);
-  if (hasFocus) /** @type {HTMLElement} */ (next.node.querySelector(".lanes")).focus();
-  [timeline, repaint] = [next, next.repaint];
-}
+prefersDark.addEventListener("change", () => timeline?.refresh());
+scopeList.addEventListener("change", () => {
+  const [process, thread] = scopeList.value.split("/");
+  choose({ process, thread });
+});
+watch(["range", "process", "thread"], loadScope);
+watch(["finding"], openChosenFinding);
+offerScopes();
+showHeadline();
+loadScope();
+loadTimeline().catch((error) => timelineHolder.append(failure(error, () => location.reload())));

@@ -1,63 +1,22 @@
 // The parts of the page that show a summary. Each is left out if the recording has nothing for it.
 
 import { gainCharts, matrixChart, memoryChart, rankChart } from "./charts.js";
-import { html, note, section, sentence } from "./dom.js";
+import { html, note, section } from "./dom.js";
+import { whatIfTargets } from "./findings.js";
 import { flameSection } from "./flame.js";
 import { bytes, count, percent, quantity, seconds } from "./format.js";
 import { table } from "./table.js";
+import { whatIfForm } from "./whatif.js";
 
 /** @import { Matrix, MemoryChart } from "./charts.js" */
-/** @import { Flame } from "./flame.js" */
+/** @import { Headline } from "./findings.js" */
+/** @import { Flame } from "./flame_tree.js" */
+/** @import { Path } from "./layout.js" */
+/** @import { LineTimes } from "./source.js" */
+/** @import { Interval } from "./state.js" */
+/** @import { StepStrip } from "./steps.js" */
 /** @import { Column, Row } from "./table.js" */
-/** @typedef {{findings: string[], advice: string[], path: import("./paint.js").Path, notes: string[], flames: Flame[], matrix: Matrix | null, memory_charts: (MemoryChart | null)[], omitted: Record<string, number>, summary: Row}} Content */
-
-const DRAWN_CURVES = 12;
-
-/** @param {Content} content */
-export function findingsSection({ findings, notes, summary }) {
-  /** @param {string} key */
-  const overGpus = (key) =>
-    summary.gpus.reduce((/** @type {number} */ sum, /** @type {Row} */ gpu) => sum + gpu[key], 0);
-  const figures = [
-    ["wall time", seconds(summary.wall_seconds)],
-    ["CPU time", summary.cpu_seconds > 0 && seconds(summary.cpu_seconds)],
-    ["cores busy", summary.cpu_seconds > 0 && (summary.cpu_seconds / summary.wall_seconds).toFixed(1)],
-    ["GPU busy", summary.gpus.length > 0 && seconds(overGpus("busy_seconds"))],
-    ["kernels", summary.gpus.length > 0 && count(overGpus("kernels"))],
-    ["peak memory", summary.memory.resident_peak_bytes && bytes(summary.memory.resident_peak_bytes)],
-    ["peak GPU memory", summary.memory.gpu && bytes(summary.memory.gpu.peak_bytes)],
-    ["ranks", summary.job && count(summary.job.ranks.length)],
-    [
-      "exit status",
-      !summary.imported &&
-        (summary.exit_signal ? `signal ${summary.exit_signal}` : `${summary.exit_status ?? "not recorded"}`),
-    ],
-  ].filter(([, figure]) => figure);
-  return section(
-    "Findings",
-    [html("code", { class: "faint" }, [summary.command.slice(0, 200)])],
-    [
-      !summary.complete && html("p", { class: "alarm" }, ["This recording is incomplete."]),
-      html(
-        "div",
-        { class: "figures" },
-        figures.map(([name, figure]) =>
-          html("div", {}, [html("b", {}, [figure]), html("span", { class: "faint" }, [name])]),
-        ),
-      ),
-      html(
-        "ul",
-        { class: "findings" },
-        findings.map((finding) => html("li", {}, sentence(finding))),
-      ),
-      html(
-        "div",
-        {},
-        notes.map((text) => html("p", { class: /^(warning|lost):/.test(text) ? "alarm" : "faint" }, sentence(text))),
-      ),
-    ],
-  );
-}
+/** @typedef {{headline: Headline, lacks_findings: boolean, steps: StepStrip | null, advice: string[], path: Path, notes: string[], flames: Flame[], before: Flame[] | null, line_times: LineTimes, layers: Row[], matrix: Matrix | null, memory_charts: (MemoryChart | null)[], omitted: Record<string, number>, summary: Row}} Content */
 
 /** @type {Column[]} */
 const TRAFFIC = [
@@ -76,22 +35,49 @@ const MEMORY_LINES = [
   ["At the peak", "peak_bytes", bytes],
   ["At the end", "end_bytes", bytes],
   ["Allocated", "allocated_bytes", bytes],
-  ["Line", (row) => row.line && sourceLine(row), "name"],
+  ["Line", (row) => (row.line ? sourceLine(row) : null), "line"],
   ["Function", "function", "name"],
 ];
 /** @param {Row} row */
 const siteOf = (row) => row.site?.place ?? "[other memory]";
 
-/** @param {Content} content */
-export function summarySections({ advice, flames, matrix, memory_charts: charts, omitted, summary }) {
+/** @type {Column[]} */
+const LAYER_TIMES = [
+  ["Host", "host_seconds", seconds],
+  ["GPU", "gpu_seconds", seconds],
+  ["Backward, host", "backward_host_seconds", seconds],
+  ["Backward, GPU", "backward_gpu_seconds", seconds],
+  ["Count", "count", count],
+];
+
+/** @param {Row} summary @param {Row} event */
+function cpuEventTable({ functions }, { name, count: total }) {
+  const title = `${name}: ${total === null ? "unavailable" : `${count(total)} in the whole run`}`;
+  const rows = functions.flatMap((/** @type {Row} */ row) =>
+    row.events?.[name] ? { ...row, ...row.events[name] } : [],
+  );
+  /** @type {Column[]} */
+  const columns = [
+    ["Self", "self", count],
+    ["Total", "total", count],
+    ["Function", "name", "name"],
+    ["Module", "module", "text"],
+  ];
+  return table(title, rows, columns) ?? html("h3", {}, [title]);
+}
+
+/** @param {Content} content @param {Interval | null} range */
+export function summarySections(content, range) {
+  const { headline, advice, flames, before, layers, matrix, memory_charts: charts, omitted, summary } = content;
+  const [printed, targets] = [
+    (/** @type {string} */ text) => text !== "" && html("pre", {}, [text]),
+    whatIfTargets(summary),
+  ];
   /** @param {string} title @param {string} path @param {Column[]} columns @param {(row: Row) => boolean} isShown */
   const list = (title, path, columns, isShown = () => true) =>
-    table(
-      title,
-      (path.split(".").reduce((outer, key) => outer?.[key], summary) ?? []).filter(isShown),
-      columns,
-      omitted[path],
-    );
+    table(title, (path.split(".").reduce((outer, key) => outer?.[key], summary) ?? []).filter(isShown), columns, {
+      omitted: omitted[path],
+    });
   /** @param {string} title @param {(Element | null | false)[]} parts */
   const group = (title, parts) => (parts.some(Boolean) ? section(title, [], parts) : null);
   /** @param {Row} row */
@@ -111,8 +97,9 @@ export function summarySections({ advice, flames, matrix, memory_charts: charts,
   );
 
   return [
+    group("Waiting threads", [printed(headline.waiting_threads)]),
     group("Causal curves", [
-      summary.causal.length > 0 && gainCharts(summary.causal.slice(0, DRAWN_CURVES)),
+      summary.causal.length > 0 && gainCharts(summary.causal),
       summary.causal.length > 0 && note("Shading is the 95% interval."),
     ]),
     group("Critical path", [
@@ -121,9 +108,8 @@ export function summarySections({ advice, flames, matrix, memory_charts: charts,
           advice.map((finding, place) => ({ finding, curve: summary.critical_path.opportunities[place].curve })),
         ),
       advice.length > 0 &&
-        note(
-          "Predicted by a replay, which knows nothing of contention for cores, memory or the GPU. taut whatif tries others.",
-        ),
+        note("Predicted by a replay, which knows nothing of contention for cores, memory or the GPU."),
+      targets.length > 0 && whatIfForm(targets[0], targets, range),
       list(
         "Functions on the path",
         "critical_path.functions",
@@ -132,7 +118,7 @@ export function summarySections({ advice, flames, matrix, memory_charts: charts,
           ["With callees", "path_seconds", seconds],
           ["Total with callees", "total_seconds", seconds],
           ["GPU idle", "gpu_idle_seconds", seconds],
-          ["Function", "name", "name"],
+          ["Function", "name", "event"],
           ["Module", "module", "text"],
         ],
         (row) => row.own_path_seconds > 0,
@@ -142,36 +128,66 @@ export function summarySections({ advice, flames, matrix, memory_charts: charts,
         ["Total", "total_seconds", seconds],
         ["Launched, on the path", "launched_path_seconds", seconds],
         ["Category", "category", "text"],
-        ["Name", "name", "name"],
+        ["Name", "name", "event"],
       ]),
     ]),
-    flameSection(flames),
-    group("Functions", [
-      list("By CPU time", "functions", [
-        ["Self CPU", "self_seconds", seconds],
-        ["Total", "total_seconds", seconds],
-        ["Blocked", "off_cpu_seconds", seconds],
-        ["GPU", "gpu_seconds", seconds],
-        imbalance,
-        ["Function", "name", "name"],
-        ["Module", "module", "text"],
-      ]),
-      list(
-        "Hot source lines",
-        "lines",
+    flameSection(flames, before),
+    group("Model", [
+      table(
+        "Layers, with repeated blocks folded",
+        layers.map(({ sums, depth, copies }) => ({ ...sums, name: "\u2003".repeat(depth) + sums.name, copies })),
         [
-          ["Self CPU", "self_seconds", seconds],
-          ["Line", sourceLine, "name"],
-          ["Function", "function", "name"],
+          ...LAYER_TIMES,
+          ["Type", (row) => (row.copies > 1 ? `${row.copies} × ${row.type}` : row.type), "text"],
+          ["Layer", "name", "name"],
         ],
-        (row) => row.self_seconds > 0,
+        { keepsOrder: true },
       ),
-      list("Where threads wait", "waits", [
-        ["Blocked", "seconds", seconds],
-        ["In", "call", "name"],
-        ["Called by", (row) => row.caller?.name, "name"],
+      list("Each layer", "layers", [...LAYER_TIMES, ["Type", "type", "text"], ["Layer", "name", "event"]]),
+      list("Operators", "operators", [
+        ...(summary.gpus.length > 0 ? /** @type {Column[]} */ ([["Self GPU", "self_gpu_seconds", seconds]]) : []),
+        ["Self host", "self_host_seconds", seconds],
+        ["Total GPU", "gpu_seconds", seconds],
+        ["Total host", "host_seconds", seconds],
+        ["Count", "count", count],
+        ["Operator", "name", "event"],
       ]),
     ]),
+    group(
+      "CPU events",
+      summary.cpu_events.map((/** @type {Row} */ event) => cpuEventTable(summary, event)),
+    ),
+    group(
+      "Functions",
+      summary.summary_only
+        ? []
+        : [
+            list("By CPU time", "functions", [
+              ["Self CPU", "self_seconds", seconds],
+              ["Total", "total_seconds", seconds],
+              ["Blocked", "off_cpu_seconds", seconds],
+              ["GPU", "gpu_seconds", seconds],
+              imbalance,
+              ["Function", "name", "event"],
+              ["Module", "module", "text"],
+            ]),
+            list(
+              "Hot source lines",
+              "lines",
+              [
+                ["Self CPU", "self_seconds", seconds],
+                ["Line", sourceLine, "line"],
+                ["Function", "function", "name"],
+              ],
+              (row) => row.self_seconds > 0,
+            ),
+            list("Where threads wait", "waits", [
+              ["Blocked", "seconds", seconds],
+              ["In", "call", "event"],
+              ["Called by", (row) => row.caller?.name, "name"],
+            ]),
+          ],
+    ),
     group("Memory", [
       charts[0] && memoryChart(charts[0], "The heap over time"),
       list("The heap, by line", "memory.host.lines", MEMORY_LINES),
@@ -190,34 +206,34 @@ export function summarySections({ advice, flames, matrix, memory_charts: charts,
           ["Waiting", "waiting_seconds", seconds],
           ...spanColumns,
           ["Category", "category", "text"],
-          ["Name", "name", "name"],
+          ["Name", "name", "event"],
         ],
-        (row) => !isOnGpu(row),
+        (row) => !isOnGpu(row) && !["operator", "layer"].includes(row.category),
       ),
       list("Marks and progress points", "marks", [
         ["Count", "count", count],
         ["Category", "category", "text"],
-        ["Name", "name", "name"],
+        ["Name", "name", "event"],
       ]),
       list("Locks", "locks", [
         ["Waited", "seconds", seconds],
         ["Count", "count", count],
         ["Thread", (row) => row.waiter.name, "text"],
         ["For thread", (row) => row.holder?.name, "text"],
-        ["In", "call", "name"],
+        ["In", "call", "event"],
       ]),
     ]),
     group("GPU", [
       list(
         "Kernels and copies",
         "spans",
-        [["Total", "total_seconds", seconds], ...spanColumns, ["Name", "name", "name"]],
+        [["Total", "total_seconds", seconds], ...spanColumns, ["Name", "name", "event"]],
         isOnGpu,
       ),
       list("By the Python line that launched them", "gpu_lines", [
         ["GPU time", "gpu_seconds", seconds],
         ["By sampling", "sampled_seconds", seconds],
-        ["Line", sourceLine, "name"],
+        ["Line", sourceLine, "line"],
         ["Function", "function", "name"],
       ]),
       list("What bounds each kernel", "gpu_counters", [
@@ -229,7 +245,7 @@ export function summarySections({ advice, flames, matrix, memory_charts: charts,
         ["Occupancy", "occupancy_percent", percent],
         ["L1 hits", "l1_hit_percent", percent],
         ["L2 hits", "l2_hit_percent", percent],
-        ["Kernel", "kernel", "name"],
+        ["Kernel", "kernel", "event"],
       ]),
       table("Hardware counters", counters, [
         ["Launches", "launches", count],
@@ -266,6 +282,7 @@ export function summarySections({ advice, flames, matrix, memory_charts: charts,
       ]),
     ]),
     group("Ranks", [
+      printed(headline.ranks),
       summary.job && html("div", { class: "charts" }, [rankChart(summary.job.ranks), matrix && matrixChart(matrix)]),
       list("Each rank", "job.ranks", [
         ["Rank", "rank", String],

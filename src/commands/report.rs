@@ -23,6 +23,9 @@ pub struct Arguments {
     /// Write the page of `taut view` as one file, with an overview of the timeline
     #[arg(long, group = "view", value_name = "FILE", conflicts_with_all = ["process", "thread"])]
     html: Option<PathBuf>,
+    /// Put the source files in that file too
+    #[arg(long, requires = "html")]
+    source: bool,
     /// Replace that file even if it is not such a page
     #[arg(short, long, requires = "html")]
     force: bool,
@@ -117,8 +120,9 @@ fn summarise(arguments: &Arguments, recording: &Recording, filter: &Filter) -> a
         let progress = meter.of_replay(bytes);
         let path =
             wants_path.then(|| Replay::of(recording, filter.window, &progress)?.critical_path(OPPORTUNITIES));
+        let diagnose = if arguments.html.is_some() { Diagnosis::with_curves } else { Diagnosis::of };
         let diagnosis =
-            wants_findings.then(|| Diagnosis::of(recording, filter.window, &meter.of_share(bytes / 4 * 3)));
+            wants_findings.then(|| diagnose(recording, filter.window, &meter.of_share(bytes / 4 * 3)));
         let path = if arguments.critical_path { path.transpose()? } else { path.and_then(Result::ok) };
         anyhow::Ok((path, diagnosis.map(|result| result.unwrap_or_else(Diagnosis::impossible))))
     };
@@ -144,7 +148,8 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         output::check_free(file, arguments.force || page::is_page(file), None)?;
         let meter = Meter::new("drawing", Timeline::events_in(&recording));
         let title = path.file_name().unwrap_or(path.as_os_str()).to_string_lossy();
-        let html = page::as_file(&title, &recording, summary, window, &|events| meter.advance(events))?;
+        let request = page::FileRequest { title: &title, window, with_source: arguments.source };
+        let html = page::as_file(request, &recording, summary, &|events| meter.advance(events))?;
         let write =
             |output: Output| std::fs::write(output.clear_temporary()?, html).and_then(|()| output.keep());
         return Output::at(file).and_then(write).map_err(|cause| output::cannot_write(file, cause));

@@ -1,15 +1,16 @@
 //! A summary, cut to what a page can show.
 
-use crate::text::{self, Printer};
+use super::flame::Flame;
+use super::steps::StepStrip;
+use crate::text::{self, Headline, Printer};
 use serde::Serialize;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use taut_analysis::replay::CriticalPath;
-use taut_analysis::summary::{Matrix, MemoryChart, PoolTable, Summary};
-use taut_analysis::{CallTree, Measure};
+use taut_analysis::summary::{LayerBlock, LineTimes, Matrix, MemoryChart, PoolTable, Summary, layer_tree};
 use taut_recording::{Error, Recording};
 
-const MAX_ROWS: usize = 3000;
-const MAX_FRAMES: usize = 30_000;
+pub const MAX_ROWS: usize = 3000;
+const MAX_LINES: usize = 20_000;
 const MAX_STRETCHES: usize = 30_000;
 const MATRIX_SIDE: u32 = 128;
 const CHART_LINES: usize = 7;
@@ -17,10 +18,17 @@ const CHART_SLICES: usize = 340;
 
 #[derive(Serialize)]
 pub struct Content {
-    findings: Vec<String>,
+    headline: Headline,
+    /// The findings and the critical path would have taken long, and can be asked for.
+    pub lacks_findings: bool,
+    steps: Option<StepStrip>,
     /// Each loss and warning, and how many of the stacks are whole.
     notes: Vec<String>,
     flames: Vec<Flame>,
+    /// Those of the recording that this one is compared with.
+    before: Option<Vec<Flame>>,
+    pub line_times: LineTimes,
+    layers: Vec<LayerBlock>,
     matrix: Option<Matrix>,
     /// Of the host's heap and of the GPU.
     memory_charts: [Option<MemoryChart>; 2],
@@ -31,56 +39,6 @@ pub struct Content {
     /// How many rows were left out of each list.
     omitted: BTreeMap<&'static str, usize>,
     summary: Summary,
-}
-
-#[derive(Default, Serialize)]
-struct Flame {
-    metric: String,
-    /// `ns`, `bytes` or `count`.
-    unit: &'static str,
-    names: Vec<String>,
-    /// Each frame's depth, the index of its name, and its weight with its callees. A frame's callees follow it.
-    frames: Vec<(usize, usize, u64)>,
-}
-
-impl Flame {
-    fn of(tree: &CallTree, measure: Measure) -> Self {
-        let (totals, mut indices) = (tree.totals(measure), HashMap::new());
-        let unit = match () {
-            _ if measure.is_time() => "ns",
-            _ if measure.is_bytes() => "bytes",
-            _ => "count",
-        };
-        let mut flame = Self { metric: tree.name(measure).into(), unit, ..Self::default() };
-        let mut weights = totals.clone();
-        let too_light = if weights.len() > MAX_FRAMES {
-            *weights.select_nth_unstable_by(MAX_FRAMES, |a, b| b.cmp(a)).1
-        } else {
-            0
-        };
-        for (node, depth) in tree.depth_first(&totals).filter(|(node, _)| totals[node.0] > too_light) {
-            let index = *indices.entry(&tree.function(node).name).or_insert_with_key(|name| {
-                flame.names.push(format!("{name:.2000}"));
-                flame.names.len() - 1
-            });
-            flame.frames.push((depth, index, totals[node.0]));
-        }
-        flame
-    }
-
-    /// A flat graph of kernels and copies. Only launches from Python have stacks.
-    fn of_kernels(summary: &Summary) -> Self {
-        let work = summary
-            .spans
-            .iter()
-            .filter(|span| ["gpu_kernel", "gpu_copy"].contains(&span.category))
-            .take(MAX_ROWS);
-        let (names, frames) = work
-            .enumerate()
-            .map(|(index, span)| (span.name.clone(), (0, index, (span.total_seconds * 1e9) as u64)))
-            .unzip();
-        Self { metric: summary.tree.name(Measure::GPU).into(), unit: "ns", names, frames }
-    }
 }
 
 /// Shortens the path's tables, and returns its longest stretches.
@@ -97,7 +55,7 @@ fn shorten_path(path: &mut CriticalPath) -> Vec<(String, u64, u64)> {
 }
 
 impl Content {
-    pub fn of(mut summary: Summary, recording: &Recording) -> Result<Self, Error> {
+    pub fn of(mut summary: Summary, recording: &Recording, before: Option<&Summary>) -> Result<Self, Error> {
         let chart = |table: &Option<PoolTable>| {
             table
                 .as_ref()
@@ -108,12 +66,10 @@ impl Content {
         for table in summary.memory.host.iter_mut().chain(&mut summary.memory.gpu) {
             table.lines.truncate(MAX_ROWS);
         }
-        let flame = |(measure, _)| match Flame::of(&summary.tree, measure) {
-            flame if flame.frames.is_empty() && measure == Measure::GPU => Flame::of_kernels(&summary),
-            flame => flame,
-        };
-        let flames = summary.tree.measures().map(flame).filter(|flame| !flame.frames.is_empty()).collect();
-        let (findings, mut footer) = (text::paragraphs(&summary), Printer::plain());
+        let (flames, before) = (Flame::all(&summary), before.map(Flame::all));
+        let (headline, mut footer) = (Headline::of(&summary), Printer::plain());
+        let (line_times, layers) = (summary.line_times(recording, MAX_LINES), layer_tree(&summary.layers));
+        let steps = summary.diagnosis.steps.as_ref().and_then(StepStrip::of);
         text::footer(&mut footer, &summary, false);
         let notes = footer.finish().lines().filter(|line| !line.is_empty()).map(Into::into).collect();
         let (matrix, mut omitted) =
@@ -143,6 +99,8 @@ impl Content {
             gpu_lines,
             gpu_counters,
             locks,
+            operators,
+            layers,
             warnings
         );
         shorten!(
@@ -155,6 +113,21 @@ impl Content {
         let advice =
             summary.critical_path.iter().flat_map(|path| &path.opportunities).map(text::advice).collect();
         let path = summary.critical_path.as_mut().map(shorten_path).unwrap_or_default();
-        Ok(Self { findings, notes, flames, matrix, memory_charts, advice, path, omitted, summary })
+        Ok(Self {
+            headline,
+            lacks_findings: false,
+            steps,
+            notes,
+            flames,
+            before,
+            line_times,
+            layers,
+            matrix,
+            memory_charts,
+            advice,
+            path,
+            omitted,
+            summary,
+        })
     }
 }

@@ -1,87 +1,66 @@
 //! The page: served by `taut view`, or written as one file by `taut report --html`. Its own code is in `web/`.
 
 mod content;
+mod file;
+mod flame;
 mod http;
+mod query;
 mod server;
+mod source;
+mod steps;
+mod viewer;
 
+pub use file::{FileRequest, as_file};
 pub use server::Server;
+pub use viewer::Subject;
 
 use content::Content;
 use serde::Serialize;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
-use taut_analysis::Summary;
-use taut_analysis::timeline::{Lane, Timeline, View};
-use taut_recording::{Error, Recording, Window};
+use taut_analysis::timeline::{LaneKind, Timeline};
+use taut_recording::{Error, Recording};
 
 const TEMPLATE: &str = include_str!("../../web/page.html");
 /// Each module comes after the modules that it imports.
-const MODULES: [&str; 9] = [
+const MODULES: [&str; 20] = [
     include_str!("../../web/format.js"),
     include_str!("../../web/dom.js"),
+    include_str!("../../web/state.js"),
+    include_str!("../../web/backend.js"),
     include_str!("../../web/table.js"),
+    include_str!("../../web/flame_tree.js"),
     include_str!("../../web/flame.js"),
     include_str!("../../web/charts.js"),
+    include_str!("../../web/source.js"),
+    include_str!("../../web/whatif.js"),
+    include_str!("../../web/findings.js"),
+    include_str!("../../web/steps.js"),
     include_str!("../../web/sections.js"),
+    include_str!("../../web/layout.js"),
     include_str!("../../web/paint.js"),
+    include_str!("../../web/details.js"),
+    include_str!("../../web/search.js"),
+    include_str!("../../web/gestures.js"),
     include_str!("../../web/timeline.js"),
     include_str!("../../web/main.js"),
 ];
-
-/// Limits on the timeline in a page that is written as a file.
-const FILE_LANES: usize = 500;
-const FILE_BLOCKS: usize = 100_000;
 
 #[derive(Serialize)]
 struct PageData<'a> {
     title: &'a str,
     from: u64,
     to: u64,
+    /// The length of the recording, if the page has only a part of it.
+    part_of: Option<u64>,
     content: Content,
     /// A page from a server first shows a preview with one event in this many.
     preview_every: usize,
-    /// The timeline of a file. A page from a server asks the server instead.
-    overview: Option<Overview<'a>>,
-}
-
-#[derive(Serialize)]
-struct Overview<'a> {
-    lanes: Vec<&'a Lane>,
-    omitted_lanes: usize,
-    resolution: u64,
-    view: View<'a>,
-}
-
-impl<'a> Overview<'a> {
-    fn of(timeline: &'a Timeline, window: Window) -> Result<Self, Error> {
-        let mut chosen = Vec::from_iter(0..timeline.lanes.len());
-        chosen.sort_by_key(|&lane| {
-            (timeline.lanes[lane].kind == "counter", std::cmp::Reverse(timeline.lanes[lane].events))
-        });
-        chosen.truncate(FILE_LANES);
-        chosen.sort_unstable();
-        let events: u64 = chosen.iter().map(|&lane| timeline.lanes[lane].events).sum();
-        let mut resolution =
-            if events <= FILE_BLOCKS as u64 { 0 } else { (window.to - window.from) / FILE_BLOCKS as u64 + 1 };
-        loop {
-            let mut view = timeline.view(&chosen, window, resolution)?;
-            let blocks: usize = view.rows.iter().map(|row| row.blocks.len()).sum();
-            if blocks <= FILE_BLOCKS || resolution > window.to {
-                view.rows
-                    .iter_mut()
-                    .for_each(|row| row.lane = chosen.partition_point(|&lane| lane < row.lane));
-                let lanes = chosen.iter().map(|&lane| &timeline.lanes[lane]).collect();
-                return Ok(Self {
-                    lanes,
-                    omitted_lanes: timeline.lanes.len() - chosen.len(),
-                    resolution,
-                    view,
-                });
-            }
-            resolution = resolution.max(1) * (blocks / FILE_BLOCKS + 1) as u64;
-        }
-    }
+    /// The timeline of a file, and its sources if they were asked for. A page from a server asks the server instead.
+    overview: Option<file::Overview<'a>>,
+    sources: Option<BTreeMap<String, source::Source>>,
 }
 
 fn html(start: &PageData) -> String {
@@ -105,27 +84,6 @@ pub fn is_page(path: &Path) -> bool {
         && TEMPLATE.as_bytes().starts_with(&start)
 }
 
-/// The page as one file, which needs no server and no network.
-pub fn as_file(
-    title: &str,
-    recording: &Recording,
-    summary: Summary,
-    window: Window,
-    progress: &(dyn Fn(u64) + Sync),
-) -> Result<String, Error> {
-    let (timeline, window) =
-        (timeline_of(recording, 1, progress)?, Window { to: window.to.min(recording.end()), ..window });
-    let overview = Some(Overview::of(&timeline, window)?);
-    Ok(html(&PageData {
-        title,
-        from: window.from,
-        to: window.to,
-        content: Content::of(summary, recording)?,
-        preview_every: 1,
-        overview,
-    }))
-}
-
 /// A recording of totals shows only its counters. Its other events stand for long intervals, and have no true times.
 fn timeline_of<'a>(
     recording: &'a Recording,
@@ -134,7 +92,7 @@ fn timeline_of<'a>(
 ) -> Result<Timeline<'a>, Error> {
     let mut timeline = Timeline::of(recording, every, progress)?;
     if recording.parts.iter().any(|part| part.catalog.is_summary_only) {
-        timeline.lanes.retain(|lane| lane.kind == "counter");
+        timeline.lanes.retain(|lane| lane.kind == LaneKind::Counter);
     }
     Ok(timeline)
 }

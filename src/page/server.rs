@@ -1,24 +1,20 @@
 //! The server behind `taut view`. It answers only a client on this host that knows the token.
 
-use super::content::Content;
 use super::http::{self, Request, Response};
-use super::{PageData, html, timeline_of};
-use anyhow::{Context, anyhow};
-use std::collections::HashMap;
+use super::query::Query;
+use super::viewer::{Subject, Viewer};
+use anyhow::anyhow;
 use std::net::{Ipv4Addr, TcpListener};
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
-use taut_analysis::findings::Diagnosis;
-use taut_analysis::replay::{OPPORTUNITIES, Replay};
-use taut_analysis::timeline::Timeline;
-use taut_analysis::{Filter, Summary};
-use taut_recording::{Recording, Window};
 
-/// Limits for one request.
-const MAX_LANES: usize = 512;
-const MAX_COLUMNS: u64 = 8192;
-/// A recording with several times this many events is first shown as a preview of about this many.
-const PREVIEW_EVENTS: u64 = 8_000_000;
+self_cell::self_cell!(
+    struct Reading {
+        owner: Subject,
+        #[not_covariant]
+        dependent: Viewer,
+    }
+);
 
 pub struct Server {
     listener: TcpListener,
@@ -26,12 +22,40 @@ pub struct Server {
     pub token: String,
 }
 
-struct Viewer<'a> {
-    title: &'a str,
-    recording: &'a Recording,
-    /// The whole timeline, and the preview.
-    timelines: [OnceLock<Result<Timeline<'a>, String>>; 2],
-    page: OnceLock<Result<String, String>>,
+/// The latest reading of a recording, which may still grow.
+struct Readings<'a> {
+    open: &'a (dyn Fn() -> anyhow::Result<Subject> + Sync),
+    latest: Mutex<Arc<Reading>>,
+}
+
+fn start_reading(subject: Subject) -> Arc<Reading> {
+    let reading = Arc::new(Reading::new(subject, |subject| Viewer::new(subject)));
+    let prepared = reading.clone();
+    // Without this thread, the first requests do its work.
+    let _ = std::thread::Builder::new().spawn(move || prepared.with_dependent(|_, viewer| viewer.prepare()));
+    reading
+}
+
+impl Readings<'_> {
+    /// Loading the page reads an unfinished recording again. A page says which reading it shows by that reading's end.
+    fn answer(&self, route: &str, query: &Query) -> anyhow::Result<String> {
+        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let state = |subject: &Subject| (subject.recording.is_complete(), subject.recording.end());
+        let (is_complete, end) = state(latest.borrow_owner());
+        if route.is_empty()
+            && !is_complete
+            && let Some(newer) = (self.open)().ok().filter(|newer| state(newer) != (is_complete, end))
+        {
+            *latest = start_reading(newer);
+        }
+        let reading = latest.clone();
+        drop(latest);
+        anyhow::ensure!(
+            query.optional("reading")?.is_none_or(|own: u64| own == end),
+            "The recording has grown. Reload the page."
+        );
+        reading.with_dependent(|_, viewer| viewer.answer(route, query))
+    }
 }
 
 impl Server {
@@ -45,10 +69,10 @@ impl Server {
         Ok(Self { listener, port, token: format!("{:032x}", u128::from_ne_bytes(secret)) })
     }
 
-    pub fn serve(&self, title: &str, recording: &Recording) {
-        let viewer = Viewer { title, recording, timelines: Default::default(), page: OnceLock::new() };
+    /// `open` reads the subject again.
+    pub fn serve(&self, subject: Subject, open: &(dyn Fn() -> anyhow::Result<Subject> + Sync)) {
+        let readings = Readings { open, latest: Mutex::new(start_reading(subject)) };
         std::thread::scope(|scope| {
-            scope.spawn(|| viewer.prepare());
             for connection in self.listener.incoming() {
                 let Ok(stream) = connection else {
                     // Descriptors have run out, until a connection ends.
@@ -58,13 +82,13 @@ impl Server {
                 // Each connection has a thread, so that a long summary holds up no zoom. If no thread can be started,
                 // the connection is closed.
                 let serve_connection =
-                    || _ = http::serve_connection(stream, |request| self.answer(&request, &viewer));
+                    || _ = http::serve_connection(stream, |request| self.answer(&request, &readings));
                 let _ = std::thread::Builder::new().spawn_scoped(scope, serve_connection);
             }
         });
     }
 
-    fn answer(&self, request: &Request, viewer: &Viewer) -> Response {
+    fn answer(&self, request: &Request, readings: &Readings) -> Response {
         let (path, query) = request.target.split_once('?').unwrap_or((request.target, ""));
         let (token, route) = path.trim_start_matches('/').split_once('/').unwrap_or_default();
         // Compares in constant time, so that timing does not reveal the token.
@@ -84,7 +108,7 @@ impl Server {
             );
         }
         let content_type = if route.is_empty() { "text/html" } else { "application/json" };
-        match viewer.answer(route, query) {
+        match readings.answer(route, &Query::parse(query)) {
             Ok(body) => Response { status: 200, content_type, body },
             Err(error) => Response::refusal(400, error.to_string()),
         }
@@ -97,82 +121,4 @@ fn is_loopback(host: &str) -> bool {
     let name =
         host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name);
     ["localhost", "127.0.0.1", "[::1]"].iter().any(|own| own.eq_ignore_ascii_case(name))
-}
-
-impl<'a> Viewer<'a> {
-    /// The whole timeline is read last, at a low priority and by threads of its own, so that it holds up no request.
-    fn prepare(&self) {
-        let _ = (self.page(), (self.preview_every() > 1).then(|| self.timeline(true)));
-        let _ = rustix::process::nice(10);
-        let _ = rayon::ThreadPoolBuilder::new().build().map(|pool| pool.install(|| self.timeline(false)));
-    }
-
-    fn preview_every(&self) -> usize {
-        (Timeline::events_in(self.recording) / PREVIEW_EVENTS).max(1) as usize
-    }
-
-    fn timeline(&self, is_preview: bool) -> anyhow::Result<&Timeline<'a>> {
-        let every = if is_preview { self.preview_every() } else { 1 };
-        let timeline = self.timelines[usize::from(is_preview)]
-            .get_or_init(|| timeline_of(self.recording, every, &|_| ()).map_err(|error| error.to_string()));
-        timeline.as_ref().map_err(|error| anyhow!("{error}"))
-    }
-
-    fn page(&self) -> anyhow::Result<&String> {
-        let start = |content| PageData {
-            title: self.title,
-            from: 0,
-            to: self.recording.end(),
-            content,
-            preview_every: self.preview_every(),
-            overview: None,
-        };
-        let page = self.page.get_or_init(|| {
-            Ok(html(&start(self.content(Window::default()).map_err(|error| error.to_string())?)))
-        });
-        page.as_ref().map_err(|error| anyhow!("{error}"))
-    }
-
-    fn content(&self, window: Window) -> anyhow::Result<Content> {
-        let summary = Summary::of(self.recording, &Filter { window, ..Filter::default() }, &|_| ())?;
-        let path = Replay::if_quick(self.recording, window)
-            .and_then(|mut replay| replay.critical_path(OPPORTUNITIES).ok());
-        let diagnosis = path.as_ref().and_then(|_| Diagnosis::of(self.recording, window, &|_| ()).ok());
-        let diagnosis = diagnosis.or_else(|| Diagnosis::of_death(self.recording));
-        let summary = summary.with_critical_path(path).with_diagnosis(diagnosis);
-        Ok(Content::of(summary, self.recording)?)
-    }
-
-    fn answer(&self, route: &str, query: &str) -> anyhow::Result<String> {
-        let values: HashMap<_, _> = query.split('&').filter_map(|pair| pair.split_once('=')).collect();
-        let timeline = || self.timeline(values.get("preview") == Some(&"1"));
-        let number = |name| {
-            values
-                .get(name)
-                .and_then(|text| text.parse::<u64>().ok())
-                .with_context(|| format!("`{name}` must be a whole number"))
-        };
-        let window = || anyhow::Ok(Window { from: number("from")?, to: number("to")? });
-        Ok(match route {
-            "" => self.page()?.clone(),
-            "content" => serde_json::to_string(&self.content(window()?)?)?,
-            "lanes" => serde_json::to_string(&timeline()?.lanes)?,
-            "view" => {
-                let lanes = values
-                    .get("lanes")
-                    .into_iter()
-                    .flat_map(|list| list.split(','))
-                    .filter_map(|lane| lane.parse().ok());
-                let (lanes, window) = (Vec::from_iter(lanes.take(MAX_LANES)), window()?);
-                let grain = window.to.saturating_sub(window.from) / number("columns")?.clamp(1, MAX_COLUMNS);
-                serde_json::to_string(&timeline()?.view(&lanes, window, grain)?)?
-            }
-            "event" => serde_json::to_string(&timeline()?.event(
-                number("lane")? as usize,
-                number("row")? as u16,
-                (number("from")?, number("to")?),
-            )?)?,
-            _ => anyhow::bail!("there is no such page"),
-        })
-    }
 }

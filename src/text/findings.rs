@@ -3,7 +3,6 @@
 use super::Printer;
 use super::names::fit;
 use super::units::{count, counted, percent, time};
-use taut_analysis::Summary;
 use taut_analysis::findings::{Diagnosis, Finding, Kind, Phase, Phases, Scope};
 use taut_analysis::replay::NOTABLE_RANGE;
 use taut_analysis::steps::{SlowSteps, Source, Steps};
@@ -14,7 +13,7 @@ const NAME_WIDTH: usize = 48;
 const NOTABLE_OVERHEAD: f64 = 5.0;
 
 /// Fits each name between backticks.
-fn shortened(text: &str) -> String {
+pub fn shortened(text: &str) -> String {
     let piece =
         |(place, piece): (usize, &str)| if place % 2 == 1 { fit(piece, NAME_WIDTH) } else { piece.into() };
     Vec::from_iter(text.split('`').enumerate().map(piece)).join("`")
@@ -29,7 +28,7 @@ pub fn title(finding: &Finding) -> String {
     format!("{}{}.", shortened(&finding.title).trim_end_matches('.'), place.unwrap_or_default())
 }
 
-fn remedy(finding: &Finding) -> String {
+pub fn remedy(finding: &Finding) -> String {
     let (Some(gain), Some(low), Some(high)) = (finding.gain, finding.low, finding.high) else {
         return format!("{}.", shortened(&finding.remedy));
     };
@@ -114,7 +113,7 @@ fn phases_line(phases: &Phases) -> String {
 }
 
 /// The steps, their phases, and the slow ones among them.
-fn about_steps(diagnosis: &Diagnosis) -> Vec<String> {
+pub fn about_steps(diagnosis: &Diagnosis) -> Vec<String> {
     let of = |steps: &Steps| {
         [steps_line(steps, diagnosis)]
             .into_iter()
@@ -132,6 +131,13 @@ fn overhead(diagnosis: &Diagnosis) -> Option<String> {
     let gains =
         if diagnosis.findings.is_empty() { "" } else { " The gains are of the program without Taut." };
     Some(format!("Taut itself took {percent:.0}% of the time or more.{gains}"))
+}
+
+pub fn afterword(diagnosis: &Diagnosis) -> impl Iterator<Item = String> {
+    let nothing =
+        (diagnosis.scope.is_some() && diagnosis.findings.is_empty()).then(|| "Nothing stands out.".into());
+    let cautions = diagnosis.cautions.iter().map(|caution| format!("Caution: {caution}."));
+    nothing.into_iter().chain(overhead(diagnosis)).chain(cautions)
 }
 
 /// At most `limit` of them. `with_evidence` is false for the closing lines of a recording.
@@ -159,34 +165,6 @@ pub fn findings(out: &mut Printer, diagnosis: &Diagnosis, limit: usize, with_evi
     }
     if with_evidence {
         out.gap();
-        let nothing = (diagnosis.scope.is_some() && diagnosis.findings.is_empty())
-            .then(|| "Nothing stands out.".into());
-        let cautions = diagnosis.cautions.iter().map(|caution| format!("Caution: {caution}."));
-        nothing.into_iter().chain(overhead(diagnosis)).chain(cautions).for_each(|line| out.paragraph(&line));
+        afterword(diagnosis).for_each(|line| out.paragraph(&line));
     }
-}
-
-/// The same for the page, with one paragraph for each finding.
-pub fn paragraphs(summary: &Summary) -> Vec<String> {
-    let (diagnosis, experiment) = (&summary.diagnosis, summary.causal.first());
-    let experiment = experiment.map(|curve| format!("By experiment, {}.", shortened(&curve.finding)));
-    let paragraph = |finding: &Finding| {
-        let waits = finding.waits.iter().map(|wait| format!("{}. ", shortened(wait)));
-        format!(
-            "{} {}{} {}",
-            title(finding),
-            String::from_iter(waits),
-            shortened(&finding.evidence),
-            remedy(finding)
-        )
-    };
-    let findings = diagnosis.findings.iter().map(paragraph);
-    let memory = super::unified_memory::bouncing(&summary.unified_memory);
-    experiment
-        .into_iter()
-        .chain(findings)
-        .chain(about_steps(diagnosis))
-        .chain(memory)
-        .chain(overhead(diagnosis))
-        .collect()
 }

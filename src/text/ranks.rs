@@ -48,19 +48,19 @@ pub fn job_overview(out: &mut Printer, job: &Job, with_remarks: bool) {
             job.library
         ));
     }
-    if let Some(SlowRank { rank, excess_seconds, wall_seconds }) = slow_rank(job).filter(|_| with_remarks) {
-        out.line(&format!(
-            "Rank {rank} computes {} longer than the mean, which is {} of the run.",
-            time(excess_seconds),
-            percent(excess_seconds, wall_seconds)
-        ));
-    }
-    if let Some(Straggler { rank, caused_seconds, all_waiting_seconds }) =
-        straggler(job).filter(|_| with_remarks)
-    {
-        let share = percent(caused_seconds, all_waiting_seconds);
-        out.line(&format!("{share} of all waiting is for rank {rank}."));
-    }
+    remarks(job).filter(|_| with_remarks).for_each(|remark| out.line(&remark));
+}
+
+/// On an uneven job.
+pub fn remarks(job: &Job) -> impl Iterator<Item = String> {
+    let slow = slow_rank(job).map(|SlowRank { rank, excess_seconds, wall_seconds }| {
+        let (excess, share) = (time(excess_seconds), percent(excess_seconds, wall_seconds));
+        format!("Rank {rank} computes {excess} longer than the mean, which is {share} of the run.")
+    });
+    let late = straggler(job).map(|Straggler { rank, caused_seconds, all_waiting_seconds }| {
+        format!("{} of all waiting is for rank {rank}.", percent(caused_seconds, all_waiting_seconds))
+    });
+    slow.into_iter().chain(late)
 }
 
 pub fn clock_errors(out: &mut Printer, summary: &Summary) {

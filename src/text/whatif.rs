@@ -68,28 +68,31 @@ pub fn advice(opportunity: &Opportunity) -> String {
     )
 }
 
+pub fn prediction(out: &mut Printer, answer: &WhatIf) {
+    let WhatIf { baseline_seconds: baseline, predicted_seconds, gain, .. } = answer;
+    let limit = answer
+        .limit
+        .as_ref()
+        .map(|limit| format!(" Most of what is left is {}.", quoted(limit)))
+        .unwrap_or_default();
+    let cores = answer
+        .cores
+        .map(|count| format!("On {count} {}, ", if count == 1 { "core" } else { "cores" }))
+        .unwrap_or_default();
+    let change = if *gain < 0.0 { format!("{:.1}% longer", -gain) } else { format!("a gain of {gain:.1}%") };
+    let range =
+        range(answer.low, answer.high).map(|range| format!(" (the gain may be {range})")).unwrap_or_default();
+    out.paragraph(&format!(
+        "{cores}{} would become {}, {change}{range}.{limit}",
+        time(*baseline),
+        time(*predicted_seconds)
+    ));
+}
+
 pub fn what_if(out: &mut Printer, answer: &WhatIf, is_asked: bool) {
-    let WhatIf { baseline_seconds: baseline, predicted_seconds, gain, targets, .. } = answer;
+    let WhatIf { baseline_seconds: baseline, targets, .. } = answer;
     if is_asked {
-        let limit = answer
-            .limit
-            .as_ref()
-            .map(|limit| format!(" Most of what is left is {}.", quoted(limit)))
-            .unwrap_or_default();
-        let cores = answer
-            .cores
-            .map(|count| format!("On {count} {}, ", if count == 1 { "core" } else { "cores" }))
-            .unwrap_or_default();
-        let change =
-            if *gain < 0.0 { format!("{:.1}% longer", -gain) } else { format!("a gain of {gain:.1}%") };
-        let range = range(answer.low, answer.high)
-            .map(|range| format!(" (the gain may be {range})"))
-            .unwrap_or_default();
-        out.paragraph(&format!(
-            "{cores}{} would become {}, {change}{range}.{limit}",
-            time(*baseline),
-            time(*predicted_seconds)
-        ));
+        prediction(out, answer);
     } else if targets.is_empty() {
         out.line(&format!("Nothing with a name takes 1% of the critical path of {}. `taut report --critical-path` shows what does.", time(*baseline)));
     } else {

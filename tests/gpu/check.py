@@ -8,7 +8,7 @@ import sys
 import unittest
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from statistics import mean
+from statistics import median
 
 from harness import FOLDER, ROOT, SCRATCH, TAUT, record, report, spans
 
@@ -131,7 +131,13 @@ class Counters(unittest.TestCase):
             )
         # The product's operands stay in the cache, so its few bytes from memory are noise.
         compared = [key for key in theirs if key[0] == "copy" or (key[0] == "product" and "dram" not in key[1])]
-        errors = {key: abs(self.mean(*key) / mean(theirs[key]) - 1) for key in compared if mean(theirs[key]) > 0}
+        ours = defaultdict(list)
+        for _ in range(5):
+            path, _ = record("again", [self.program, "3"], options=["--gpu-counters", f"all,{self.MULTIPLY_ADDS}"])
+            for row in report(path)["gpu_counters"]:
+                for counter in row["counters"]:
+                    ours[row["kernel"].split("(")[0], counter["name"]].append(counter["mean"])
+        errors = {key: abs(median(ours[key]) / median(theirs[key]) - 1) for key in compared if median(theirs[key]) > 0}
         worst = max(errors, key=errors.get)
         print(f"{len(errors)} values differ from ncu's by at most {errors[worst]:.2%}: {worst}")
         self.assertGreater(len(errors), 10)

@@ -84,6 +84,17 @@ def closure():
         optimizer.step(lambda: model(x).sum().backward())
 
 
+def brief():
+    """A step is shorter than the gaps that a backward pass may have."""
+    model, x = nn.Sequential(nn.ReLU(), nn.ReLU(), nn.ReLU(), nn.ReLU()), torch.ones(2)
+    weight = torch.ones(2, requires_grad=True)
+    optimizer = torch.optim.SGD([weight], lr=0)
+    for _ in range(10000):
+        model(x)
+        weight.sum().backward()
+        optimizer.step()
+
+
 def names():
     x, shared = torch.ones(2), nn.ReLU()
     first, second = nn.Sequential(nn.Linear(2, 2), shared, shared), nn.Sequential(nn.Tanh())

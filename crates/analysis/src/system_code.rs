@@ -20,6 +20,8 @@ pub const OTHER_RUNTIMES: &[&str] = &[
     "libjulia",
     "libcoreclr",
     "libclrjit",
+    "libhostpolicy",
+    "libhostfxr",
     "libnode",
 ];
 

@@ -103,7 +103,11 @@ impl SymbolTable {
 
     /// The name that a symbol of this table has in the source.
     fn demangle(&self, symbol: &str) -> String {
-        demangle_in(symbol, &self.module)
+        // Julia puts a wrapper with this prefix beside its functions.
+        let has_julia = || self.names.as_deref().unwrap_or_default().windows(6).any(|name| name == b"jfptr_");
+        let julia =
+            crate::demangle::demangle_julia(symbol).filter(|_| symbol.starts_with("japi") || has_julia());
+        julia.unwrap_or_else(|| demangle_in(symbol, &self.module))
     }
 
     fn read_table(binary: &Binary, (symbols, names): (&str, &str)) -> Option<Self> {

@@ -64,11 +64,6 @@ pub enum Step {
 impl Rule {
     pub const MISSING: Self = Self { function_start: None, kind: Kind::Missing };
 
-    /// For code that has no call-frame information, and whose function is known to start there.
-    pub fn missing_in(function_start: u64) -> Self {
-        Self { function_start: Some(function_start), kind: Kind::Missing }
-    }
-
     /// For a function with `bytes` on the stack below its return address, which start with the caller's frame pointer.
     pub(crate) fn of_size(function_start: u64, bytes: u64) -> Self {
         let base = Base::Offset(STACK_POINTER, bytes.saturating_add(SLOT_BYTES) as i32);
@@ -101,10 +96,6 @@ impl Rule {
         if let Kind::Frame { is_signal_frame, .. } = &mut self.kind {
             *is_signal_frame = true;
         }
-    }
-
-    pub fn is_missing(&self) -> bool {
-        matches!(self.kind, Kind::Missing)
     }
 
     pub fn is_of_signal_frame(&self) -> bool {

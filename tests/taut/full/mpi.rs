@@ -344,6 +344,9 @@ fn h13_a_job_that_hangs_shows_the_call_that_each_rank_spins_in() {
     };
     dir.report_when(|report| report.list("threads").iter().filter(is_shown).count() == 2);
     assert!(dir.run("taut report -n 9").contains("in MPI_Recv\n    MPI_Recv"));
+    let page =
+        super::page::browse_served(&dir, "", r#"return text('[aria-label="Waiting threads"]');"#).to_string();
+    assert!(page.contains("in MPI_Recv") && page.contains("exchange.c:"), "{page}");
     // The launcher has put the ranks in process groups of their own.
     job.signal_leader(libc::SIGTERM);
     job.child.wait().unwrap();

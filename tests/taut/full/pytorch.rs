@@ -176,6 +176,17 @@ fn the_passes_in_a_closure_are_not_the_optimizers() {
 }
 
 #[test]
+fn the_backward_passes_of_brief_steps_are_not_joined() {
+    let report = newest(&TestDir::with(&[]), "brief");
+    let times = report.columns("/phases/times", &["name", "host_seconds"]);
+    assert!(
+        times[1][0] == "forward"
+            && times[1][1].as_f64() > times[2][1].as_f64().map(|backward| backward / 4.0),
+        "{times}"
+    );
+}
+
+#[test]
 fn layers_keep_their_names_as_models_change_and_the_program_sees_no_difference() {
     let dir = TestDir::with(&[]);
     for python in pythons(&dir) {

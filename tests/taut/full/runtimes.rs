@@ -47,7 +47,14 @@ fn go_has_lines_inlined_calls_and_callers_however_it_is_built() {
         assert_shares(&dir, &dir.record("", "shares"), "main.", Some("shares.go"));
     }
     dir.prepare(&format!("{go} -ldflags='-s -w' -o calls_c calls_c.go"));
-    let mut job = dir.start("taut record -fo r.rec -- calls_c");
+    dir.run("taut record -fo r.rec -- timeout 1 calls_c || true");
+    let report = dir.report("");
+    assert!(
+        report.of("functions", "main.main", "total_seconds")
+            > 0.7 * report.of("functions", "runtime.asmcgocall", "total_seconds")
+    );
+    dir.prepare("rm -r r.rec");
+    let mut job = dir.start("taut record -fo r.rec -- calls_c wait");
     dir.report_when(|report| report.of("functions", "main.main", "off_cpu_seconds") > 0.0);
     writeln!(job.child.stdin.as_ref().unwrap()).unwrap();
     assert!(job.child.wait().unwrap().success());
@@ -63,6 +70,16 @@ fn java_needs_no_flag_compiled_or_interpreted() {
         assert_shares(&dir, &report, "Shares.", Some("Shares.java"));
         assert!(report.of("functions", "java.lang.Thread.sleep", "off_cpu_seconds") > 0.25);
     }
+}
+
+#[test]
+fn a_java_method_does_not_get_the_name_of_an_unloaded_one() {
+    let dir = dir_with("Unloading.java");
+    dir.prepare("javac Unloading.java");
+    let report = dir.record("", "java Unloading");
+    let [first, second] = ["Unloading$First.run", "Unloading$Second.run"]
+        .map(|name| report.of("functions", name, "total_seconds"));
+    assert!(first > 0.25 && second > 0.25, "{first} {second}");
 }
 
 #[test]

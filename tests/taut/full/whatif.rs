@@ -113,7 +113,7 @@ fn the_report_the_page_and_perfetto_show_the_path() {
             const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
             return new Uint32Array(data.buffer).filter((pixel) => pixel === 0xff4c30e5).length > 1000;
         };
-        return [(await page.locator(".findings li").first().textContent()).slice(0, 10), await page.evaluate(red)];"#;
+        return [(await page.locator(".findings summary").first().textContent()).slice(0, 10), await page.evaluate(red)];"#;
     assert_eq!(browse_file(&dir, script), json!(["burn takes", true]));
     let [path] = dir.perfetto(["select sum(dur) / 1e9 from slice join track on track.id = track_id where track.name = 'Critical path'"]);
     assert_near(path[0][0].as_f64().unwrap(), wall, 0.1);

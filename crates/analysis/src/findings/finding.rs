@@ -1,7 +1,7 @@
 //! A finding, and what a rule proposes before its gain is known.
 
 use super::view::View;
-use crate::replay::Change;
+use crate::replay::{Change, GainPoint};
 use crate::sites::{Place, RoutineId, Site, Sites};
 use serde::Serialize;
 
@@ -52,6 +52,9 @@ pub struct Finding {
     pub low: Option<f64>,
     pub high: Option<f64>,
     pub gain_of: Option<Scope>,
+    /// The gain by how much of the remedy is applied, in percent. Only [`super::Diagnosis::with_curves`] finds it.
+    #[serde(skip)]
+    pub curve: Vec<GainPoint>,
     /// What tells it from another finding of its kind, and stays the same when lines move.
     #[serde(skip)]
     pub subject: String,
@@ -74,6 +77,7 @@ impl Finding {
             low,
             high,
             gain_of,
+            curve: Vec::new(),
             subject,
         }
     }

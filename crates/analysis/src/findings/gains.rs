@@ -4,23 +4,33 @@ use super::critical::busy_ns;
 use super::finding::Proposal;
 use super::run::Run;
 use super::view::View;
-use crate::replay::{Change, Error, Reading, Replay, Segment, Trial};
+use crate::replay::{Change, Error, GainPoint, Reading, Replay, Segment, Trial};
 use crate::sites::Sites;
 use crate::steps::Server;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// How much longer kernels may take at the power limit. On an H200, matrix products took 11% to 12% longer.
 const THROTTLED_GPU: f64 = 1.15;
 
-/// Each proposal's gain, and the two ends of its range, in percent. `recorded_ns` is the run's length without Taut.
+/// The shares of a remedy, in percent, at which a curve has points between its ends.
+const CURVE_POINTS: [u32; 4] = [20, 40, 60, 80];
+
+/// The gain and the two ends of its range, in percent, and the curve.
+type Gain = ([f64; 3], Vec<GainPoint>);
+
+/// Each proposal's gain. `recorded_ns` is the run's length without Taut.
 pub fn gains(
     replay: &mut Replay,
     proposals: &[Proposal],
     recorded_ns: f64,
     run: &Run,
     sites: &Sites,
-) -> Result<Vec<[f64; 3]>, Error> {
+) -> Result<Vec<Gain>, Error> {
     if let Some(server) = run.server {
-        return of_requests(replay, proposals, server, run, sites);
+        return Ok(of_requests(replay, proposals, server, run, sites)?
+            .into_iter()
+            .map(|range| (range, Vec::new()))
+            .collect());
     }
     let readings = replay.readings(false);
     let or_likely = |reading| if readings.contains(&reading) { reading } else { Reading::LIKELY };
@@ -44,13 +54,23 @@ pub fn gains(
                 })
         })
     }));
+    let first_of_curves = trials.len();
+    for place in (0..proposals.len()).filter(|_| run.wants_curves) {
+        trials.extend(
+            CURVE_POINTS.map(|percent| trial(2 * place + 1, f64::from(percent) / 100.0, Reading::LIKELY)),
+        );
+    }
+    // A wait is either there or not, so a remedy that removes one has no curve.
+    let frees = Vec::from_iter(proposals.iter().map(|_| AtomicBool::new(false)));
     let change_of = |segment: &Segment, number: usize| {
         let Some(proposal) = number.checked_sub(1).map(|number| &proposals[number / 2]) else {
             return Change::default();
         };
-        proposal.at_best.as_ref().filter(|_| number.is_multiple_of(2)).unwrap_or(&proposal.remedy)(
-            &View::new(segment, run, sites),
-        )
+        let remedy =
+            proposal.at_best.as_ref().filter(|_| number.is_multiple_of(2)).unwrap_or(&proposal.remedy);
+        let change = remedy(&View::new(segment, run, sites));
+        frees[(number - 1) / 2].fetch_or(change.freed.contains(&true), Relaxed);
+        change
     };
     let outcomes = replay.run(&change_of, &trials)?;
     let range = |(proposal, places): (&Proposal, [usize; 3])| {
@@ -63,7 +83,17 @@ pub fn gains(
         let low = if proposal.fills_gpu { low * THROTTLED_GPU } else { low };
         in_order([likely, low, high].map(|left| 100.0 * (1.0 - left)))
     };
-    Ok(proposals.iter().zip(places).map(range).collect())
+    let with_curve = |(place, range): (usize, [f64; 3])| {
+        if !run.wants_curves || proposals[place].is_beyond_replay || frees[place].load(Relaxed) {
+            return (range, Vec::new());
+        }
+        let between = outcomes[first_of_curves + place * CURVE_POINTS.len()..].iter();
+        let between =
+            CURVE_POINTS.into_iter().zip(between.map(|own| 100.0 * (1.0 - own.ns / outcomes[0].ns.max(1.0))));
+        let points = [(0, 0.0)].into_iter().chain(between).chain([(100, range[0])]);
+        (range, points.map(|(speedup, gain)| GainPoint { speedup, gain }).collect())
+    };
+    Ok(proposals.iter().zip(places).map(range).enumerate().map(with_curve).collect())
 }
 
 fn in_order(gains: [f64; 3]) -> [f64; 3] {

@@ -102,6 +102,20 @@ impl Diagnosis {
     }
 
     pub fn of(recording: &Recording, window: Window, progress: Progress) -> Result<Self, Error> {
+        Self::new(recording, window, false, progress)
+    }
+
+    /// Takes longer, and gives the findings their curves.
+    pub fn with_curves(recording: &Recording, window: Window, progress: Progress) -> Result<Self, Error> {
+        Self::new(recording, window, true, progress)
+    }
+
+    fn new(
+        recording: &Recording,
+        window: Window,
+        wants_curves: bool,
+        progress: Progress,
+    ) -> Result<Self, Error> {
         let (window, bytes) = (replay::check(recording, window)?, recording.event_bytes().max(1) as f64);
         let found = survey(recording, window, &|read| progress(0.2 * read as f64 / bytes))?;
         let usage = Usage::of(recording, &Filter { window, ..Filter::default() })?;
@@ -110,7 +124,7 @@ impl Diagnosis {
         let steps = found.steps.as_ref().filter(|_| recording.parts[0].catalog.suspensions.is_empty());
         let growth = memory::growth(recording, &usage, steps, death.is_some())?;
         // A run that dies early may have too little to replay.
-        let mut diagnosis = Self::of_time(recording, window, found, progress)
+        let mut diagnosis = Self::of_time(recording, window, found, wants_curves, progress)
             .or_else(|error| death.as_ref().map(|_| Self::default()).ok_or(error))?;
         for (finding, is_urgent) in growth.into_iter().rev() {
             let may_pass = |own: &Finding| {
@@ -137,6 +151,7 @@ impl Diagnosis {
         recording: &Recording,
         window: Window,
         found: Survey,
+        wants_curves: bool,
         progress: Progress,
     ) -> Result<Self, Error> {
         let (mut sites, mut diagnosis) = (Sites::default(), Self { steps: found.steps, ..Self::default() });
@@ -149,6 +164,7 @@ impl Diagnosis {
         let (is_whole, window) = ((stretch.from, stretch.to) == (window.from, window.to), stretch);
         let (mut run, mut scope) = (Run::of(recording, window, found.has_gpu_work), Scope::Run);
         let mut start_up = Vec::new();
+        run.wants_curves = wants_curves;
         run.third_step = diagnosis.steps.as_ref().and_then(|steps| steps.third_start);
         if let Some((server, window)) = &found.server {
             if server.is_idle {
@@ -216,8 +232,8 @@ impl Diagnosis {
         let (totals, own_cost_ns) = (Totals { run, sites, whole_ns, scope }, own_cost.ns(run));
         let mut proposals = Vec::from_iter(rules.iter().flat_map(|rule| rule.propose(&totals)));
         let gains = gains::gains(&mut replay, &proposals, whole_ns - own_cost_ns, run, sites)?;
-        for (proposal, range) in proposals.iter_mut().zip(gains) {
-            proposal.finding = proposal.finding.clone().with_gain(range, scope);
+        for (proposal, (range, curve)) in proposals.iter_mut().zip(gains) {
+            proposal.finding = Finding { curve, ..proposal.finding.clone().with_gain(range, scope) };
         }
         let network = proposals.iter().find(|proposal| proposal.finding.kind == Kind::Communication);
         self.efficiencies =

@@ -14,6 +14,7 @@ pub struct Run<'a> {
     pub third_step: Option<u64>,
     pub has_gpu_work: bool,
     pub has_ranks: bool,
+    pub wants_curves: bool,
     /// By part.
     pub build_jobs: Vec<BuildJobs>,
     /// By part: the processes that a pipe joins to another's standard input or output.
@@ -47,6 +48,7 @@ impl<'a> Run<'a> {
             server: None,
             third_step: None,
             has_gpu_work,
+            wants_curves: false,
             has_ranks: recording.ranks().len() > 1,
             build_jobs,
             stages,

@@ -11,7 +11,7 @@
 //! | [`lifecycle`], [`plan`], [`graph`], [`segment`] | Put all waits into one graph |
 //! | [`change`], [`timing`], [`cores`], [`simulation`], [`trials`] | Replay the graph |
 //! | [`profiles`], [`teams`], [`path`], [`speedups`], [`targets`] | Tie the graph's time to names |
-//! | [`opportunities`], [`whatif`], [`report`] | The answers |
+//! | [`opportunities`], [`whatif`], [`report`], [`dependencies`] | The answers |
 
 mod activity;
 mod barriers;
@@ -19,6 +19,7 @@ mod change;
 mod channels;
 mod cores;
 mod deadlines;
+mod dependencies;
 mod gather;
 mod graph;
 mod guesses;
@@ -59,8 +60,17 @@ pub use report::{CriticalPath, PartRow, PathFunction, PathSpan, PathStretch};
 pub use whatif::{GainPoint, NOTABLE_RANGE, Opportunity, Question, WhatIf};
 
 pub(crate) use {
-    change::Change, gather::Sample, guesses::Reading, operators::Operator, overhead::tail,
-    profiles::NONE as NO_PROFILE, segment::Segment, targets::Target, timing::Step as PathStep, trials::Trial,
+    change::Change,
+    dependencies::{Dependencies, Dependency, Relation},
+    gather::Sample,
+    guesses::Reading,
+    operators::Operator,
+    overhead::tail,
+    profiles::NONE as NO_PROFILE,
+    segment::Segment,
+    targets::Target,
+    timing::Step as PathStep,
+    trials::Trial,
 };
 
 use guesses::Guess;
@@ -131,10 +141,10 @@ impl<'a> Replay<'a> {
         Self::in_segments(recording, window, SEGMENT_EVENTS, progress)
     }
 
-    /// None if the recording has more than one segment, or cannot be replayed.
-    pub fn if_quick(recording: &'a Recording, window: Window) -> Option<Self> {
-        let is_quick = windows::divide(recording, check(recording, window).ok()?, SEGMENT_EVENTS).len() == 1;
-        is_quick.then(|| Self::of(recording, window, &|_| ()).ok())?
+    /// Whether the window is one segment, or cannot be replayed at all.
+    pub fn is_quick(recording: &Recording, window: Window) -> bool {
+        !check(recording, window)
+            .is_ok_and(|window| windows::divide(recording, window, SEGMENT_EVENTS).len() > 1)
     }
 
     /// With about that many events in memory at a time.

@@ -48,7 +48,7 @@ pub struct Opportunity {
     pub curve: Vec<GainPoint>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct GainPoint {
     pub speedup: u32,
     pub gain: f64,

@@ -205,13 +205,23 @@ impl Names<'_> {
             "triton/compiler/",
             "cupy/cuda/compiler.py",
         ];
+        const COMPILERS_OF_RUNTIMES: [&str; 4] = [
+            "CompileBroker::invoke_compiler_on_method",
+            "v8::internal::OptimizedCompilationJob::",
+            "jl_compile_method_internal",
+            "jl_type_infer",
+        ];
         let is_loading = self.is_python_in("/transformers/", &["from_pretrained"])
             || self.is_python_in("/torch/", &["_lazy_init", "init_process_group"])
             || self.is_python_in("/torch/serialization.py", &["load"])
             || self.is_python_in("/jax/_src/xla_bridge.py", &["backends"])
             || !self.is_python && starts_with_any(self.function, &LOADERS);
         let is_compiling = self.is_python && contains_any(self.file, &COMPILERS)
-            || starts_with_any(self.module, &["libnvrtc", "libnvidia-ptxjit", "libhiprtc", "libamd_comgr"]);
+            || starts_with_any(self.function, &COMPILERS_OF_RUNTIMES)
+            || starts_with_any(
+                self.module,
+                &["libclrjit", "libnvrtc", "libnvidia-ptxjit", "libhiprtc", "libamd_comgr"],
+            );
         (self.function == PYTHONS_IMPORTS)
             .then_some(StartUpKind::Imports)
             .or(is_loading.then_some(StartUpKind::Loading))
@@ -249,7 +259,13 @@ impl Names<'_> {
                 ),
             ),
             (Gpu, is_of_gpu),
-            (Signal, self.function.starts_with("_queue_SimpleQueue_get")),
+            (
+                Signal,
+                starts_with_any(
+                    self.function,
+                    &["_queue_SimpleQueue_get", "PosixSemaphore::wait", "uv_sem_wait", "uv__sem_wait"],
+                ),
+            ),
             (Sleep, self.function == marker::SLEEP),
             (
                 Barrier,
@@ -359,8 +375,26 @@ pub const PYTHONS_IMPORTS: &str = "_find_and_load";
 
 impl Traits {
     pub fn of(frame: &Frame, location: &Location, catalog: &Catalog) -> Self {
-        const COLLECTORS: [&str; 5] =
-            ["gc_collect", "_PyGC_Collect", "_Py_RunGC", "deduce_unreachable", "runtime.gc"];
+        const COLLECTORS: [&str; 18] = [
+            "gc_collect",
+            "_PyGC_Collect",
+            "_Py_RunGC",
+            "deduce_unreachable",
+            "runtime.gc",
+            "ijl_gc_collect",
+            "GangWorker::run",
+            "WorkerThread::run",
+            "ConcurrentGCThread::run",
+            "VM_G1",
+            "VM_GenCollect",
+            "VM_SerialCollect",
+            "VM_Parallel",
+            "G1CollectedHeap::do_collection_pause",
+            "G1CollectedHeap::satisfy_failed_allocation",
+            "v8::internal::Heap::CollectGarbage",
+            "v8::internal::Scavenger",
+            "v8::internal::ConcurrentMarking",
+        ];
         let (function, binary) = (&catalog[frame.function], location.module.map(|module| &catalog[module]));
         let (path, module) = binary.map_or(("", ""), |binary| (&binary.path, binary.file_name()));
         let names = Names {
@@ -386,7 +420,8 @@ impl Traits {
             },
             is_system,
             is_interpreter,
-            is_nameless_code: function.starts_with('[') && module == "generated code",
+            is_nameless_code: function.starts_with('[')
+                && (module == "generated code" || module.ends_with(".dll")),
             is_wrapper: is_interpreter || names.is_wrapper() || module.starts_with(AGENT_FILE_PREFIX),
             is_collecting_garbage: starts_with_any(function, &COLLECTORS),
             runs_pass: names.is_python_in("/torch/autograd/", &["backward"])

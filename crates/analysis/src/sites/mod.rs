@@ -13,7 +13,7 @@ use crate::torch_names::operator_of_binding;
 use frames::{Origin, Traits};
 use rustc_hash::FxHashMap;
 use std::num::NonZeroU32;
-use taut_recording::{Catalog, Frame, FrameKind, LocationId, StackId, marker};
+use taut_recording::{Catalog, Frame, FrameKind, Location, LocationId, StackId, marker};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SiteId(u32);
@@ -66,6 +66,10 @@ impl Site {
         use WaitKind::*;
         self.is_in_pool && !matches!(self.wait, Some(Gil | Lock | Mpi | Gpu | Disk | Write | Network))
     }
+}
+
+pub(crate) fn is_users_frame(frame: &Frame, location: &Location, catalog: &Catalog) -> bool {
+    Traits::of(frame, location, catalog).origin == Origin::User
 }
 
 /// A frame of a location.

@@ -17,7 +17,7 @@ use serde::Serialize;
 use taut_recording::Window;
 
 /// A step that takes this many times the median is slow.
-const SLOW: f64 = 1.5;
+pub const SLOW: f64 = 1.5;
 /// One of the first steps that takes this many times the median is still warming up.
 const WARMING: u64 = 4;
 const MOST_WARM_UP_STEPS: usize = 10;
@@ -82,6 +82,9 @@ pub struct Steps {
     pub(crate) third_start: Option<u64>,
     #[serde(skip)]
     pub(crate) slow_stretches: Vec<(u64, u64)>,
+    /// When each step began, and when the last ended. Empty if steps were only counted.
+    #[serde(skip)]
+    pub marks: Vec<u64>,
 }
 
 #[derive(Serialize)]
@@ -147,6 +150,7 @@ impl Steps {
             steady_count: (lengths.len() - first) as u64,
             quarters: Some((window, quarters(&marks[first..=lengths.len()]))),
             third_start: Some(marks[2]),
+            marks: marks[..=lengths.len()].into(),
             ..Self::even(counted_by, count as u64, window, usual)
         })
     }
@@ -167,6 +171,7 @@ impl Steps {
             quarters: None,
             third_start,
             slow_stretches,
+            marks: Vec::new(),
         }
     }
 

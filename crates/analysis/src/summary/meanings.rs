@@ -108,7 +108,7 @@ impl Meanings {
             Activity::Garbage => ("garbage collection".into(), None, None),
             Activity::Compiling(ref file) => (format!("compiling {file}"), None, None),
             Activity::Unnamed(ref program) => {
-                (format!("{program}, in the kernel or in code with no names"), None, None)
+                (format!("{program}, in its runtime, the kernel or code with no names"), None, None)
             }
             Activity::Code(routine, call) => match call.and_then(name) {
                 Some(call) => (call, name(routine), top),

@@ -6,6 +6,7 @@ mod aggregates;
 mod counters;
 mod coverage;
 mod gpu;
+mod line_times;
 mod locks;
 mod meanings;
 mod memory;
@@ -26,6 +27,7 @@ pub use gpu::busy::GpuRow;
 pub use gpu::counters::{CounterRow, KernelCountersRow};
 pub use gpu::energy::EnergyRow;
 pub use gpu::python_lines::GpuLineRow;
+pub use line_times::LineTimes;
 pub use locks::{LockRow, LockThread};
 pub use meanings::ActivityRow;
 pub use memory::{GpuPeak, Memory, MemoryChart, PoolTable};
@@ -124,6 +126,8 @@ pub struct Summary {
     pub(crate) sample_period_seconds: f64,
     #[serde(skip)]
     pub tree: CallTree,
+    #[serde(skip)]
+    stack_weights: samples::StackWeights,
 }
 
 #[derive(Debug, Serialize)]
@@ -266,6 +270,7 @@ impl Summary {
             critical_path: None,
             sample_period_seconds: seconds(first.run.sample_period_ns),
             tree: samples.tree,
+            stack_weights: samples.stack_weights,
         }
     }
 }

@@ -83,8 +83,12 @@ pub struct StackShares {
     pub inferred: u64,
 }
 
+/// By part.
+pub(crate) type StackWeights = Vec<Vec<(StackId, MetricId, u64)>>;
+
 #[derive(Default)]
 pub(crate) struct Samples {
+    pub stack_weights: StackWeights,
     pub tree: CallTree,
     pub shares: StackShares,
     pub gpu_lines: GpuLines,
@@ -125,6 +129,8 @@ impl Samples {
         }
         let (mut importer, mut weights) = (StackImporter::new(catalog), Vec::from_iter(self.in_part.drain()));
         weights.sort_unstable();
+        self.stack_weights
+            .push(weights.iter().map(|&((stack, metric, _), weight)| (stack, metric, weight)).collect());
         self.meanings.add_part(
             weights.iter().map(|&((stack, metric, process), ns)| (stack, metric, process, ns)),
             catalog,

@@ -1,8 +1,8 @@
 //! Events as blocks on rows. Neighbours that are too small to tell apart are merged into one block.
 
-use super::{FIRST_SPAN_ROW, LaneOwner, MARK_ROW, MAX_DEPTH, SAMPLE_ROW, STATE_ROW};
+use super::{FIRST_SPAN_ROW, LaneOwner, MARK_ROW, MAX_DEPTH, STATE_ROW};
 use rustc_hash::FxHashMap;
-use taut_recording::{Catalog, Event, MetricId, TrackId};
+use taut_recording::{Catalog, Event, TrackId};
 
 /// Overlapping spans on a track that need not nest get up to this many rows. Further spans are drawn over each other.
 const MAX_OVERLAP: usize = 8;
@@ -82,15 +82,6 @@ impl<'a> Placer<'a> {
                 (LaneOwner::Thread(state.thread), STATE_ROW),
                 block(state.start, state.end, state.activity as u32),
             ),
-            Event::Sample(sample) if sample.metric == MetricId::CPU => {
-                // A heavy sample may stand for time from before a wait.
-                let ns = sample.weight.min(catalog.run.sample_period_ns);
-                let leaf = catalog.frames(sample.stack).next()?.function;
-                (
-                    (LaneOwner::Thread(sample.thread), SAMPLE_ROW),
-                    block(sample.time.saturating_sub(ns), sample.time, leaf.0),
-                )
-            }
             Event::Counter(counter) if counter.value.is_finite() => {
                 let value = counter.value as f32;
                 (

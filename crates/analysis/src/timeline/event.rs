@@ -1,42 +1,41 @@
 //! The details of one event on a timeline.
 
 use super::blocks::{Block, Placer};
-use super::{FIRST_SPAN_ROW, LaneOwner, Timeline};
+use super::samples::starts_thread;
+use super::stack::{StackFrame, frames};
+use super::{FIRST_CHART_ROW, FIRST_SPAN_ROW, LaneOwner, SAMPLE_ROW, STATE_ROW, Timeline};
 use serde::Serialize;
 use std::collections::BTreeMap;
-use taut_recording::{Catalog, Detail, Error, Event, GPU_METRIC, Link, STACK_ATTRIBUTE, StackId};
+use taut_recording::{
+    Activity, Detail, Error, Event, GPU_METRIC, Link, MetricId, STACK_ATTRIBUTE, StackId, Window,
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Position {
+    pub start: u64,
+    pub end: u64,
+    pub lane: usize,
+    pub row: u16,
+}
 
 #[derive(Default, Serialize)]
 pub struct EventDetails<'a> {
-    pub lane: usize,
-    pub row: u16,
+    #[serde(flatten)]
+    pub position: Position,
     pub name: &'a str,
     pub category: &'static str,
-    pub start: u64,
-    pub end: u64,
     /// As text, since an address does not fit a JavaScript number.
     pub attributes: BTreeMap<&'a str, String>,
-    /// Innermost first.
-    pub stack: Vec<String>,
-    pub launch: Option<Box<Launch<'a>>>,
-}
-
-#[derive(Serialize)]
-pub struct Launch<'a> {
-    pub call: EventDetails<'a>,
-    /// Innermost first.
+    /// Innermost first. That of a kernel is its launch's, and that of a wait is where the thread waited longest.
+    pub stack: Vec<StackFrame<'a>>,
+    /// Those that were open around a launch, innermost first.
     pub regions: Vec<&'a str>,
 }
 
-fn frames(stack: StackId, catalog: &Catalog) -> Vec<String> {
-    let place = |file, line| format!("  {}:{line}", &catalog[file]);
-    let frames = catalog.frames(stack);
-    frames
-        .map(|frame| {
-            catalog[frame.function].to_owned()
-                + &frame.file.map(|file| place(file, frame.line)).unwrap_or_default()
-        })
-        .collect()
+pub(super) struct Found {
+    pub position: Position,
+    pub event: Event,
+    chunk: usize,
 }
 
 fn detail_of(event: &Event) -> Option<&Detail> {
@@ -47,94 +46,163 @@ fn detail_of(event: &Event) -> Option<&Detail> {
     }
 }
 
+pub(super) fn link_of(event: &Event) -> Option<Link> {
+    detail_of(event)?.link
+}
+
 impl<'a> Timeline<'a> {
-    /// The longest event on the row that starts within `from..=to`.
-    pub fn event(
-        &self,
-        lane: usize,
-        row: u16,
-        (from, to): (u64, u64),
-    ) -> Result<Option<EventDetails<'a>>, Error> {
-        let Some((_, event, block, chunk)) = self.find(lane, (from, to), |own, _| own == row)? else {
+    /// The longest event on the row that starts there. With `is_merged`, it may start anywhere up to the end.
+    pub fn event(&self, at: Position, is_merged: bool) -> Result<Option<EventDetails<'_>>, Error> {
+        let Some(lane) = self.lanes.get(at.lane) else { return Ok(None) };
+        let starts = at.start..=if is_merged { at.end } else { at.start };
+        if let LaneOwner::Slot(_) = lane.owner {
+            let jobs = lane.jobs.iter().filter(|job| starts.contains(&job.start));
+            return Ok(jobs.max_by_key(|job| job.end - job.start).map(|job| EventDetails {
+                position: Position { start: job.start, end: job.end, ..at },
+                name: &job.name,
+                category: "job",
+                ..EventDetails::default()
+            }));
+        } else if at.row == SAMPLE_ROW || at.row >= FIRST_CHART_ROW {
+            return self.sampled(at);
+        }
+        let length = |row, block: &Block, _: &Event| {
+            (row == at.row && starts.contains(&block.start)).then_some(block.end - block.start)
+        };
+        let Some(found) = self.best(at.lane, Window { from: at.start, to: *starts.end() }, length)? else {
             return Ok(None);
         };
-        let (mut details, part) = (self.describe(lane, row, &event, block), self.lanes[lane].part);
-        let catalog = &self.recording.parts[part].catalog;
-        let Some(Link::Effect { key, track, caused_at, scope, .. }) =
-            detail_of(&event).and_then(|detail| detail.link)
-        else {
-            return Ok(Some(details));
-        };
-        let Some(caller) = self.lane_of(part, LaneOwner::of(track, catalog)) else {
-            return Ok(Some(details));
-        };
-        let is_cause = |row, event: &Event| {
-            row >= FIRST_SPAN_ROW
-                && detail_of(event).and_then(|detail| detail.link) == Some(Link::Cause { key })
-        };
-        if let Some((row, cause, its_block, _)) = self.find(caller, (caused_at, caused_at), is_cause)? {
-            let mut call = self.describe(caller, row, &cause, its_block);
-            // The Python stack of a launch is in a sample, which is written just before the GPU work that it launched.
-            let mut launcher = None;
-            self.recording.parts[part].read_chunk(chunk, |other| match other {
-                Event::Sample(sample)
-                    if catalog[sample.metric].name == GPU_METRIC
-                        && sample.weight == block.end - block.start =>
-                {
-                    launcher = catalog[sample.stack].callers;
-                }
-                _ if *other == event => {
-                    call.stack = launcher.map(|stack| frames(stack, catalog)).unwrap_or_default()
-                }
-                _ => launcher = None,
-            })?;
-            let regions = scope
-                .into_iter()
-                .flat_map(|scope| catalog.regions(scope))
-                .map(|name| &catalog[name])
-                .collect();
-            details.launch = Some(Box::new(Launch { call, regions }));
+        let (mut details, catalog) = (self.describe(&found), &self.recording.parts[lane.part].catalog);
+        if let Some(Link::Effect { scope, .. }) = link_of(&found.event) {
+            details.regions.extend(
+                scope.into_iter().flat_map(|scope| catalog.regions(scope)).map(|name| &catalog[name]),
+            );
+        }
+        if details.stack.is_empty() {
+            let stack = self
+                .launch_stack(&found)?
+                .map_or_else(|| self.wait_stack(&found), |stack| Ok(Some(stack)))?;
+            details.stack = stack.map(|stack| frames(stack, catalog)).unwrap_or_default();
         }
         Ok(Some(details))
     }
 
-    fn lane_of(&self, part: usize, owner: LaneOwner) -> Option<usize> {
-        self.lanes.iter().position(|lane| (lane.part, lane.owner) == (part, owner))
+    /// A block of samples has the stack of its middle one, up to the block's own frame.
+    fn sampled(&self, position: Position) -> Result<Option<EventDetails<'a>>, Error> {
+        let (lane, window) = (
+            &self.lanes[position.lane],
+            Window { from: position.start + 1, to: position.end.saturating_sub(1) },
+        );
+        let samples = self.samples(lane, window, 0)?;
+        let Some(middle) = samples.get(samples.len() / 2) else { return Ok(None) };
+        let mut stack = frames(middle.stack, &self.recording.parts[lane.part].catalog);
+        if let Some(depth) = position.row.checked_sub(FIRST_CHART_ROW) {
+            let skipped = stack.iter().rev().take_while(|frame| starts_thread(frame.function)).count();
+            stack.drain(..stack.len().saturating_sub(skipped + usize::from(depth) + 1));
+        }
+        let count: u64 = samples.iter().map(|sample| u64::from(sample.count)).sum();
+        Ok(stack.first().map(|frame| frame.function).map(|name| EventDetails {
+            position,
+            name,
+            category: "sampled",
+            attributes: [("samples", count.to_string())].into(),
+            stack,
+            regions: Vec::new(),
+        }))
     }
 
-    /// The longest wanted event of the lane that starts within `from..=to`, with its row, its block and its chunk.
-    fn find(
+    /// The Python stack of a launch is in a sample, which is written just before the GPU work that it launched.
+    fn launch_stack(&self, found: &Found) -> Result<Option<StackId>, Error> {
+        let (part, ns) = (
+            &self.recording.parts[self.lanes[found.position.lane].part],
+            found.position.end - found.position.start,
+        );
+        let (catalog, mut latest, mut stack) = (&part.catalog, None, None);
+        if let Some(Link::Effect { .. }) = link_of(&found.event) {
+            part.read_chunk(found.chunk, |other| match other {
+                Event::Sample(sample) if catalog[sample.metric].name == GPU_METRIC && sample.weight == ns => {
+                    latest = catalog[sample.stack].callers;
+                }
+                _ if *other == found.event => stack = latest,
+                _ => latest = None,
+            })?;
+        }
+        Ok(stack)
+    }
+
+    /// For a blocked state, and for a span that is mostly one wait. A wait that spins has the stack of a sample in it.
+    fn wait_stack(&self, Found { position, event, .. }: &Found) -> Result<Option<StackId>, Error> {
+        /// A wait's sample is written when the wait ends, or at least this often.
+        const LATEST_SAMPLE_NS: u64 = 2_000_000_000;
+        let (lane, Position { start, end, .. }) = (&self.lanes[position.lane], *position);
+        let is_running = matches!(event, Event::State(state) if state.activity != Activity::Blocked);
+        let (LaneOwner::Thread(thread), false) = (lane.owner, is_running) else { return Ok(None) };
+        let mut longest = ((end - start) / 4, None);
+        for to in [end, end.min(start.saturating_add(LATEST_SAMPLE_NS))]
+            .into_iter()
+            .take(1 + usize::from(end - start > LATEST_SAMPLE_NS))
+        {
+            let window = Window { from: to.saturating_sub(LATEST_SAMPLE_NS).max(start), to };
+            let later = Window { to: to.saturating_add((end - start).min(LATEST_SAMPLE_NS)), ..window };
+            longest.0 = longest.0.min((window.to - window.from) / 8);
+            self.recording.parts[lane.part].read(later, &|_| (), |event| {
+                if let Event::Sample(sample) = event
+                    && sample.thread == thread
+                    && (sample.metric == MetricId::BLOCKED
+                        || sample.metric == MetricId::CPU && position.row != STATE_ROW && sample.time <= end)
+                    && let Some((from, to)) =
+                        window.clip(sample.time.saturating_sub(sample.weight), sample.time)
+                    && to - from > longest.0
+                {
+                    longest = (to - from, Some(sample.stack));
+                }
+            })?;
+        }
+        Ok(longest.1)
+    }
+
+    /// Of the lane's events in the window, the one with the highest score.
+    pub(super) fn best<S: PartialOrd>(
         &self,
-        lane: usize,
-        (from, to): (u64, u64),
-        is_wanted: impl Fn(u16, &Event) -> bool,
-    ) -> Result<Option<(u16, Event, Block, usize)>, Error> {
-        let Some(lane) = self.lanes.get(lane) else { return Ok(None) };
-        let (part, mut found) = (&self.recording.parts[lane.part], None::<(u16, Event, Block, usize)>);
+        index: usize,
+        window: Window,
+        score: impl Fn(u16, &Block, &Event) -> Option<S>,
+    ) -> Result<Option<Found>, Error> {
+        let lane = &self.lanes[index];
+        let (part, mut best) = (&self.recording.parts[lane.part], None::<(S, Found)>);
+        let overlaps = |block: &Block| block.start <= window.to && block.end >= window.from;
         for (chunk, overview) in self.overviews[lane.part].iter().enumerate() {
             let mut rows = overview.rows.rows.iter().filter(|((owner, _), _)| *owner == lane.owner);
-            if !rows.any(|(_, blocks)| blocks.iter().any(|block| block.start <= to && block.end >= from)) {
+            if !rows.any(|(_, blocks)| blocks.iter().any(overlaps)) {
                 continue;
             }
             let mut placer = Placer::new(&part.catalog);
             part.read_chunk(chunk, |event| {
                 if let Some(((owner, row), block)) = placer.place(event)
                     && owner == lane.owner
-                    && (from..=to).contains(&block.start)
-                    && found.as_ref().is_none_or(|best| block.peak > best.2.peak)
-                    && is_wanted(row, event)
+                    && overlaps(&block)
+                    && let Some(score) = score(row, &block, event)
+                    && best.as_ref().is_none_or(|best| score > best.0)
                 {
-                    found = Some((row, event.clone(), block, chunk));
+                    let position = Position { lane: index, row, start: block.start, end: block.end };
+                    best = Some((score, Found { position, event: event.clone(), chunk }));
                 }
             })?;
         }
-        Ok(found)
+        Ok(best.map(|(_, found)| found))
     }
 
-    fn describe(&self, lane: usize, row: u16, event: &Event, block: Block) -> EventDetails<'a> {
-        let catalog = &self.recording.parts[self.lanes[lane].part].catalog;
-        let mut details =
-            EventDetails { lane, row, start: block.start, end: block.end, ..EventDetails::default() };
+    /// The innermost span that holds the time, or else the thread's state. Of two that meet there, the earlier.
+    pub(super) fn event_at(&self, lane: usize, time: u64) -> Result<Option<Found>, Error> {
+        let score = |row, block: &Block, _: &Event| {
+            (row == STATE_ROW || row >= FIRST_SPAN_ROW).then_some((row, block.start < time))
+        };
+        self.best(lane, Window { from: time, to: time }, score)
+    }
+
+    pub(super) fn describe(&self, Found { position, event, .. }: &Found) -> EventDetails<'a> {
+        let catalog = &self.recording.parts[self.lanes[position.lane].part].catalog;
+        let mut details = EventDetails { position: *position, ..EventDetails::default() };
         (details.name, details.category) = match event {
             Event::Span(span) => {
                 details.attributes.extend(span.is_unfinished.then(|| ("unfinished", "yes".into())));
@@ -145,23 +213,15 @@ impl<'a> Timeline<'a> {
                 details.attributes.extend(state.is_estimated.then(|| ("estimated", "yes".into())));
                 (state.activity.name(), "state")
             }
-            Event::Sample(sample) => {
-                details.stack = frames(sample.stack, catalog);
-                (catalog.text(catalog.frames(sample.stack).next().map(|frame| frame.function)), "sample")
-            }
             Event::Counter(counter) => (&catalog[catalog[counter.series].name], "counter"),
+            Event::Sample(_) => ("", "sampled"),
         };
-        for (name, value) in detail_of(event)
-            .iter()
-            .flat_map(|detail| &detail.attributes)
-            .map(|&(name, value)| (&catalog[name], value))
-        {
-            match catalog.stack_numbered(value).filter(|_| name == STACK_ATTRIBUTE) {
+        for &(name, value) in detail_of(event).iter().flat_map(|detail| &detail.attributes) {
+            match catalog.stack_numbered(value).filter(|_| catalog[name] == *STACK_ATTRIBUTE) {
                 Some(stack) => details.stack = frames(stack, catalog),
                 None => {
-                    _ = details
-                        .attributes
-                        .insert(name, if value >> 40 > 0 { format!("{value:#x}") } else { value.to_string() })
+                    let text = if value >> 40 > 0 { format!("{value:#x}") } else { value.to_string() };
+                    details.attributes.insert(&catalog[name], text);
                 }
             }
         }

@@ -6,15 +6,24 @@
 mod blocks;
 mod event;
 mod lanes;
+mod links;
+mod samples;
+mod search;
+mod slots;
+mod stack;
 mod view;
 
-pub use event::{EventDetails, Launch};
-pub use lanes::Lane;
+pub use event::{EventDetails, Position};
+pub use lanes::{Lane, LaneKind};
 pub(crate) use lanes::{thread_key, track_key};
+pub use links::LinkedEvent;
+pub use search::Matches;
 pub use view::{Row, View};
 
 use blocks::{Placer, Rows};
 use rayon::prelude::*;
+use samples::ChunkSamples;
+use std::sync::Mutex;
 use taut_recording::{Catalog, Error, Recording, SeriesId, ThreadId, TrackId};
 
 const STATE_ROW: u16 = 0;
@@ -23,7 +32,10 @@ const MARK_ROW: u16 = 2;
 const FIRST_SPAN_ROW: u16 = 3;
 /// Spans that lie deeper are not drawn.
 const MAX_DEPTH: u32 = 64;
-/// The number of blocks in all overviews together. A block takes 32 bytes.
+/// The rows of a flame chart start here, with the root.
+const FIRST_CHART_ROW: u16 = 100;
+const MAX_CHART_DEPTH: u16 = 128;
+/// The number of blocks in all overviews together, and twice that of the samples. Each takes 32 bytes.
 const KEPT_BLOCKS: u64 = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,6 +43,7 @@ enum LaneOwner {
     Thread(ThreadId),
     Track(TrackId),
     Series(SeriesId),
+    Slot(u32),
 }
 
 impl LaneOwner {
@@ -45,9 +58,11 @@ impl LaneOwner {
     }
 }
 
+#[derive(Default)]
 struct ChunkOverview {
     events: u64,
     rows: Rows,
+    samples: ChunkSamples,
 }
 
 pub struct Timeline<'a> {
@@ -55,6 +70,8 @@ pub struct Timeline<'a> {
     /// By part and chunk.
     overviews: Vec<Vec<ChunkOverview>>,
     pub lanes: Vec<Lane>,
+    /// Those of the stretch of the run that was last asked about.
+    dependencies: Mutex<Option<crate::replay::Dependencies>>,
 }
 
 impl<'a> Timeline<'a> {
@@ -80,23 +97,38 @@ impl<'a> Timeline<'a> {
         let of_part = |(index, part): (usize, &taut_recording::Part)| {
             let draw = |(chunk, events): (usize, u64)| {
                 if !is_drawn[index][chunk] {
-                    return Ok(ChunkOverview { events, rows: Rows::default() });
+                    return Ok(ChunkOverview { events, ..ChunkOverview::default() });
                 }
                 let max_blocks = (events as f64 / total as f64 * KEPT_BLOCKS as f64).ceil() as usize;
                 let (mut rows, mut placer) = (Rows::default(), Placer::new(&part.catalog));
+                let mut samples = ChunkSamples::default();
                 part.read_chunk(chunk, |event| {
+                    samples.add(event);
                     if let Some((place, block)) = placer.place(event) {
                         rows.add(place, block, max_blocks);
                     }
                 })?;
                 progress(events);
-                Ok(ChunkOverview { events, rows: rows.shrink() })
+                Ok(ChunkOverview {
+                    events,
+                    rows: rows.shrink(),
+                    samples: samples.thinned(max_blocks / 2 + 1),
+                })
             };
             Vec::from_iter(part.chunk_sizes()).into_par_iter().enumerate().map(draw).collect()
         };
         let overviews: Vec<Vec<_>> =
             recording.parts.par_iter().enumerate().map(of_part).collect::<Result<_, Error>>()?;
-        Ok(Self { lanes: lanes::list(recording, &overviews), recording, overviews })
+        Ok(Self {
+            lanes: lanes::list(recording, &overviews),
+            recording,
+            overviews,
+            dependencies: Mutex::default(),
+        })
+    }
+
+    fn lane_of(&self, part: usize, owner: LaneOwner) -> Option<usize> {
+        self.lanes.iter().position(|lane| (lane.part, lane.owner) == (part, owner))
     }
 
     pub fn events_in(recording: &Recording) -> u64 {

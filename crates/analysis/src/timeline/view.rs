@@ -1,7 +1,8 @@
 //! The part of a timeline that is on screen.
 
 use super::blocks::{self, Block, Placer, Rows};
-use super::{LaneOwner, STATE_ROW, Timeline};
+use super::samples::{self, ChunkSamples, TimedSample};
+use super::{FIRST_SPAN_ROW, Lane, LaneOwner, STATE_ROW, Timeline};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -9,6 +10,8 @@ use taut_recording::{Activity, COUNTER_REFRESH_NS, Error, StringId, Window};
 
 /// A view reads at most this many events again. If it would need more, it stays coarser than was asked for.
 const REREAD_EVENTS: u64 = 4 << 20;
+/// A flame chart has at most this many samples across a view.
+const CHART_COLUMNS: u64 = 4096;
 /// No block on screen is wide enough for a longer name.
 const MAX_NAME_BYTES: usize = 400;
 
@@ -27,10 +30,44 @@ pub struct Row {
     pub blocks: Vec<(u64, u64, u32, f32, f32)>,
 }
 
-impl<'a> Timeline<'a> {
+impl Timeline<'_> {
+    /// A thread's samples in the window, in order. They are as fine as `resolution`, if that is quick.
+    pub(super) fn samples(
+        &self,
+        lane: &Lane,
+        window: Window,
+        resolution: u64,
+    ) -> Result<Vec<TimedSample>, Error> {
+        let LaneOwner::Thread(thread) = lane.owner else { return Ok(Vec::new()) };
+        let within = |chunk: &ChunkSamples| {
+            let all = chunk.0.get(&thread).map_or(&[][..], Vec::as_slice);
+            let rest = &all[all.partition_point(|own| own.end < window.from)..];
+            rest[..rest.partition_point(|own| own.start <= window.to)].to_vec()
+        };
+        let overviews = &self.overviews[lane.part];
+        let mut chunks = Vec::from_iter(overviews.iter().map(|overview| within(&overview.samples)));
+        let is_coarse = |own: &TimedSample| own.count > 1 && own.end - own.start > 2 * resolution;
+        let coarse = Vec::from_iter((0..chunks.len()).filter(|&chunk| chunks[chunk].iter().any(is_coarse)));
+        if coarse.iter().map(|&chunk| overviews[chunk].events).sum::<u64>() <= REREAD_EVENTS / 8 {
+            for chunk in coarse {
+                chunks[chunk] = within(&ChunkSamples::read(&self.recording.parts[lane.part], chunk)?);
+            }
+        }
+        let mut all = chunks.concat();
+        all.sort_by_key(|sample| sample.end);
+        samples::remove_overlaps(&mut all);
+        Ok(all)
+    }
+
     /// The events of these lanes in the window. Events that are closer together than `resolution` nanoseconds are
-    /// merged.
-    pub fn view(&self, lanes: &[usize], window: Window, resolution: u64) -> Result<View<'a>, Error> {
+    /// merged. Those of the lanes that are in `charts` get a flame chart.
+    pub fn view(
+        &self,
+        lanes: &[usize],
+        charts: &[usize],
+        window: Window,
+        resolution: u64,
+    ) -> Result<View<'_>, Error> {
         let mut wanted = FxHashMap::<usize, FxHashMap<LaneOwner, usize>>::default();
         for (index, lane) in lanes.iter().filter_map(|&index| Some((index, self.lanes.get(index)?))) {
             wanted.entry(lane.part).or_default().insert(lane.owner, index);
@@ -85,26 +122,51 @@ impl<'a> Timeline<'a> {
         for (key, blocks) in drawn.collect::<Result<Vec<_>, Error>>()?.into_iter().flatten() {
             rows.entry(key).or_default().extend(blocks);
         }
+        for (&(index, _), blocks) in &mut rows {
+            blocks::coarsen(blocks, resolution, self.lanes[index].owner.is_series());
+        }
+        let of_lane = |&index: &usize| {
+            let (lane, fineness) =
+                (&self.lanes[index], resolution.max(window.to.saturating_sub(window.from) / CHART_COLUMNS));
+            let catalog = &self.recording.parts[lane.part].catalog;
+            let mut own = samples::rows(
+                &self.samples(lane, window, fineness)?,
+                fineness,
+                charts.contains(&index),
+                catalog,
+            );
+            for (name, job) in
+                (0..).zip(&lane.jobs).filter(|(_, job)| window.clip(job.start, job.end).is_some())
+            {
+                let ns = (job.end - job.start) as f32;
+                let block = Block { start: job.start, end: job.end, count: 1, name, amount: ns, peak: ns };
+                blocks::append(own.entry(FIRST_SPAN_ROW).or_default(), block, resolution, false);
+            }
+            Ok(Vec::from_iter(own.into_iter().map(|(row, blocks)| ((index, row), blocks))))
+        };
+        let indices = Vec::from_iter(wanted.values().flat_map(|owners| owners.values().copied()));
+        rows.extend(
+            indices.par_iter().map(of_lane).collect::<Result<Vec<_>, Error>>()?.into_iter().flatten(),
+        );
         let (mut view, mut names) = (View::default(), FxHashMap::default());
         for ((index, row), mut blocks) in rows {
             let lane = &self.lanes[index];
-            blocks::coarsen(&mut blocks, resolution, lane.owner.is_series());
             blocks.drain(..blocks.iter().take_while(|block| !overlaps(block)).count().saturating_sub(1));
             let describe = |Block { start, end, count, name, amount, peak }| {
                 if lane.owner.is_series() {
                     return (start, end - start, count, peak, amount);
                 }
                 let catalog = &self.recording.parts[lane.part].catalog;
-                let name = if row == STATE_ROW {
-                    Activity::ALL[name as usize].name()
-                } else {
-                    &catalog[StringId(name)]
+                let name = match lane.owner {
+                    LaneOwner::Slot(_) => &lane.jobs[name as usize].name,
+                    _ if row == STATE_ROW => Activity::ALL[name as usize].name(),
+                    _ => &catalog[StringId(name)],
                 };
                 let name_index = *names.entry(name).or_insert_with(|| {
                     view.names.push(&name[..name.floor_char_boundary(MAX_NAME_BYTES)]);
                     view.names.len() - 1
                 });
-                let fill = if count == 1 { 1.0 } else { (amount / (end - start).max(1) as f32).min(1.0) };
+                let fill = if start == end { 1.0 } else { (amount / (end - start) as f32).min(1.0) };
                 (start, end - start, count, name_index as f32, (fill * 10.0).round() / 10.0)
             };
             let blocks = blocks.into_iter().map(describe).collect();

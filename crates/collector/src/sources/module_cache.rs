@@ -11,7 +11,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use taut_ingest::input::Mapping;
 use taut_ingest::stacks::{Module, ModuleLoader, ProcessMemory, display_path, is_anonymous, is_jitdump};
 use taut_ingest::time::SECOND;
@@ -58,9 +58,14 @@ impl KeptLibraries {
     const MAX_FILES: usize = 128;
     const KEPT_NS: u64 = 10 * SECOND;
 
-    pub fn keep(&self, file: File) {
+    fn unexpired(&self) -> MutexGuard<'_, VecDeque<(u64, File)>> {
         let mut files = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         while files.pop_front_if(|(since, _)| clock::now() - *since > Self::KEPT_NS).is_some() {}
+        files
+    }
+
+    pub fn keep(&self, file: File) {
+        let mut files = self.unexpired();
         files.push_back((clock::now(), file));
         if files.len() > Self::MAX_FILES {
             files.pop_front();
@@ -69,7 +74,7 @@ impl KeptLibraries {
 
     /// The oldest with that path.
     fn take(&self, path: &Path) -> Option<File> {
-        let mut files = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut files = self.unexpired();
         let place = files.iter().position(|(_, file)| leads_to(&link_of(file), path))?;
         files.remove(place).map(|(_, file)| file)
     }
@@ -89,6 +94,8 @@ pub struct ModuleCache {
     known: FxHashMap<(PathBuf, Version), Rc<Module>>,
     /// When each known module was last mapped.
     last_mapped: FxHashMap<*const Module, u64>,
+    /// The latest path of mappings that held no binary, and how many in a row. A compiler may map thousands.
+    misses: (PathBuf, usize),
     count_after_eviction: usize,
     warnings: usize,
     /// The last process whose root held a file that the collector's does not. Its siblings may be gone too soon.
@@ -174,6 +181,15 @@ impl ModuleCache {
 
     /// For a file that was deleted, or that never had a path. Without a descriptor of it, only what is loaded is left.
     fn find_vanished(&mut self, pid: u32, mapping: &Mapping, kept: Option<File>) -> Option<Rc<Module>> {
+        const MOST_MISSES: usize = 16;
+        let path = display_path(&mapping.path);
+        let misses = if self.misses.0 == path && kept.is_none() { self.misses.1 } else { 0 };
+        let found = (misses < MOST_MISSES).then(|| self.read_vanished(pid, mapping, kept)).flatten();
+        self.misses = (path.into(), if found.is_some() { 0 } else { misses + 1 });
+        found
+    }
+
+    fn read_vanished(&mut self, pid: u32, mapping: &Mapping, kept: Option<File>) -> Option<Rc<Module>> {
         let path = display_path(&mapping.path);
         let descriptors =
             std::iter::once(pid).flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd"))).flatten().flatten();

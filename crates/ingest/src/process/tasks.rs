@@ -139,7 +139,7 @@ impl Tasks {
                     parent: parent.map(|parent| parent.id),
                     start: time,
                 }),
-                space: parent.map(|parent| parent.space.clone()).unwrap_or_default(),
+                space: parent.map(|parent| parent.space.forked(time)).unwrap_or_default(),
                 tids: FxHashSet::default(),
                 deferred: Vec::new(),
                 memory_events: Default::default(),

@@ -26,6 +26,10 @@ pub struct AddressSpace {
 }
 
 impl AddressSpace {
+    pub fn forked(&self, time: u64) -> Self {
+        Self { generated: self.generated.forked(time), ..self.clone() }
+    }
+
     #[inline]
     pub fn find(&self, address: u64) -> Option<&Region> {
         self.regions

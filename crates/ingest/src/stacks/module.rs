@@ -26,17 +26,18 @@ const WRAPPING_MODULES: [&str; 6] = [
     "taut_agent::features::pytorch::layers::",
 ];
 
-/// Stacks start in these, though their unwind tables do not say so: those of Go before 1.18, of greenlets and of Julia's tasks.
-const ROOTS: [&str; 9] = [
-    "runtime.goexit",
-    "runtime.mstart",
-    "runtime.rt0_go",
-    "runtime.mcall",
-    "runtime.morestack",
-    "g_initialstub",
-    "greenlet::UserGreenlet::g_initialstub",
-    "greenlet::UserGreenlet::inner_bootstrap",
-    "start_task",
+/// Stacks start in these, though their unwind tables do not say so: those of Go before 1.18, of greenlets and of Julia's
+/// tasks. Each comes with the start of its binary's name.
+const ROOTS: [(&str, &str); 9] = [
+    ("runtime.goexit", ""),
+    ("runtime.mstart", ""),
+    ("runtime.rt0_go", ""),
+    ("runtime.mcall", ""),
+    ("runtime.morestack", ""),
+    ("g_initialstub", "_greenlet"),
+    ("greenlet::UserGreenlet::g_initialstub", "_greenlet"),
+    ("greenlet::UserGreenlet::inner_bootstrap", "_greenlet"),
+    ("start_task", "libjulia"),
 ];
 /// The path of the module of code that has no file.
 pub const GENERATED: &str = "generated code";
@@ -237,7 +238,8 @@ impl Module {
             _ => (Rule::MISSING, Err(format!("[{}]", self.path.file_name().unwrap_or_default().display()))),
         };
         let (Ok(text) | Err(text)) = &name;
-        if ROOTS.contains(&text.split('(').next().unwrap_or_default().trim_end_matches(".abi0")) {
+        let plain = text.split('(').next().unwrap_or_default().trim_end_matches(".abi0");
+        if ROOTS.iter().any(|&(root, binary)| root == plain && self.file_name().starts_with(binary)) {
             rule.make_outermost();
         }
         let frames = recorded_frames(

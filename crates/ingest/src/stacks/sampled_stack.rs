@@ -24,6 +24,8 @@ pub struct SampledStack<'a> {
     copy: &'a [u8],
     recent_reads: [u64; CHECKED_WORDS],
     read_count: usize,
+    /// What lies below this address is not compared with the living process.
+    pub checked_from: u64,
     live: Live,
     block_start: u64,
     block: Vec<u8>,
@@ -42,6 +44,7 @@ impl<'a> SampledStack<'a> {
             copy,
             recent_reads,
             read_count: 0,
+            checked_from: 0,
             live,
             block_start: 0,
             block: Vec::new(),
@@ -83,8 +86,9 @@ impl<'a> SampledStack<'a> {
             let mut checked = self.recent_reads;
             let checked = &mut checked[..self.read_count.min(CHECKED_WORDS)];
             checked.sort_unstable();
-            let stands =
-                checked.iter().all(|&at| self.live_word(at) == word_in(self.copy, self.copy_start, at));
+            let stands = checked.iter().all(|&at| {
+                at < self.checked_from || self.live_word(at) == word_in(self.copy, self.copy_start, at)
+            });
             self.live = if stands { Live::Trusted } else { Live::Refused };
         }
         if self.live == Live::Trusted { self.live_word(address) } else { None }

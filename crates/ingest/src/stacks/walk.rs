@@ -262,6 +262,10 @@ impl Walker<'_> {
     #[inline]
     fn step(&mut self, region: &Region, address: u64, registers: &Registers) -> (FoundFrame, ReturnTarget) {
         region.module.with_site(address.wrapping_sub(region.bias), self.line_requests, self.encoder, |site| {
+            // The other stack stays as it is for as long as the function that was called from it runs.
+            if let Some(called) = self.frames.last().filter(|_| site.role == Role::StackSwitch) {
+                self.memory.checked_from = called.stack_pointer.saturating_sub(SLOT_BYTES);
+            }
             let frame = FoundFrame {
                 location: site.location,
                 role: site.role,

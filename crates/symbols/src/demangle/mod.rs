@@ -31,14 +31,13 @@ pub fn demangle_in(symbol: &str, module: &str) -> String {
     let name = numba::demangle(symbol)
         .or_else(|| demangle_cpp(symbol))
         .or_else(|| fortran::demangle(symbol))
-        .or_else(|| demangle_julia(symbol))
         .unwrap_or_else(|| symbol.into());
     // Cython can also write C++.
     cython::demangle(name.split('(').next().unwrap_or_default(), module).unwrap_or(name)
 }
 
-/// `julia_NAME_NUMBER`.
-fn demangle_julia(symbol: &str) -> Option<String> {
+/// `julia_NAME_NUMBER`. A function in C may look the same, so this is only for code that may be Julia's.
+pub(crate) fn demangle_julia(symbol: &str) -> Option<String> {
     let rest = ["julia_", "japi1_", "japi3_"].into_iter().find_map(|prefix| symbol.strip_prefix(prefix))?;
     let (name, number) = rest.rsplit_once('_')?;
     number.parse::<u64>().is_ok().then(|| name.into())
@@ -117,8 +116,8 @@ mod tests {
             ("_ZN4grid4make12_3clocals_3e4stepB2v7B4c8tJEx", "grid.make.<locals>.step"),
             ("_ZN7cpython8__main__5heavyB2v1B4c8tJEx", "heavy [Numba's wrapper]"),
             ("_ZN4grid4nameB5cxx11Ev", "grid::name[abi:cxx11]()"),
-            ("julia_sweep!_1234", "sweep!"),
-            ("julia_init", "julia_init"),
+            ("__gufunc__._ZN13_3cdynamic_3e28__numba_parfor_gufunc_0x7f81B2v5B4c8tJEx", "numba.prange"),
+            ("julia_row_4", "julia_row_4"),
         ] {
             assert_eq!(demangle_in(symbol, "algos"), name);
         }

@@ -10,6 +10,9 @@ pub fn is_wrapper(name: &str) -> bool {
 }
 
 pub fn demangle(symbol: &str) -> Option<String> {
+    if symbol.contains("__numba_parfor_gufunc_") {
+        return Some("numba.prange".into());
+    }
     let plain = symbol.strip_prefix("cfunc.");
     let (mut rest, mut names) = (plain.unwrap_or(symbol).strip_prefix("_ZN")?, Vec::new());
     while let Some((name, after)) = split_counted(rest) {

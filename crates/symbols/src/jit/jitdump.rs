@@ -3,6 +3,7 @@
 use super::{Function, NameFormat};
 use crate::fields::Fields;
 use rustc_hash::FxHashMap;
+use std::sync::Arc;
 
 const MAGIC: u32 = 0x4a69_5444;
 const FILE_HEADER_BYTES: u32 = 40;
@@ -10,6 +11,8 @@ const RECORD_HEADER_BYTES: u32 = 16;
 const MAX_RECORD_BYTES: u32 = 64 << 20;
 /// Past this many, a function that moves loses its name.
 const MAX_MOVABLE: usize = 1 << 18;
+/// Once lines and their files' names have taken this much memory, later functions have none.
+const MAX_LINE_BYTES: usize = 128 << 20;
 const COUNTS_CYCLES: u64 = 1;
 
 const LOAD: u32 = 0;
@@ -21,7 +24,8 @@ pub struct JitDump {
     /// The flags of the file's header, once that has been read.
     flags: Option<u64>,
     /// The lines of the function that is about to be loaded at this address.
-    lines: (u64, Vec<(u64, String, u32)>),
+    lines: (u64, Vec<(u64, Arc<str>, u32)>),
+    line_bytes: usize,
     names: FxHashMap<u64, Box<[u8]>>,
 }
 
@@ -46,20 +50,24 @@ impl JitDump {
                 functions
                     .push(Function { time, ..Function::new(record.u64_at(40)?, record.u64_at(48)?, name)? });
             }
-            LINES => self.lines = (record.u64_at(16)?, lines(record)?),
+            LINES if self.line_bytes < MAX_LINE_BYTES => {
+                self.lines = (record.u64_at(16)?, lines(record)?);
+                let files = self.lines.1.chunk_by(|a, b| Arc::ptr_eq(&a.1, &b.1)).map(|same| same[0].1.len());
+                self.line_bytes += size_of_val(&self.lines.1[..]) + files.sum::<usize>();
+            }
             _ => {}
         }
         Some(())
     }
 }
 
-fn lines(record: &[u8]) -> Option<Vec<(u64, String, u32)>> {
+fn lines(record: &[u8]) -> Option<Vec<(u64, Arc<str>, u32)>> {
     /// The file's name that stands for the one before.
     const SAME_FILE: &[u8] = b"\xff";
-    let (start, mut place, mut lines) = (record.u64_at(16)?, 32, Vec::<(u64, String, u32)>::new());
+    let (start, mut place, mut lines) = (record.u64_at(16)?, 32, Vec::<(u64, Arc<str>, u32)>::new());
     for _ in 0..record.u64_at(24)? {
         let name = record.text_at(place + 16)?;
-        let file = match lines.last().filter(|_| name == SAME_FILE) {
+        let file = match lines.last().filter(|before| name == SAME_FILE || name == before.1.as_bytes()) {
             Some((_, before, _)) => before.clone(),
             None => String::from_utf8_lossy(name.get(..super::MAX_NAME_BYTES).unwrap_or(name)).into(),
         };

@@ -12,6 +12,7 @@ pub use names::{Origin, describe};
 pub use perf_map::PerfMap;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 /// A longer name is cut.
 const MAX_NAME_BYTES: usize = 4096;
@@ -24,7 +25,7 @@ pub struct Function {
     /// When it was loaded, by `CLOCK_MONOTONIC`.
     pub time: Option<u64>,
     /// Each with how far into the code it starts, in that order.
-    pub lines: Vec<(u64, String, u32)>,
+    pub lines: Vec<(u64, Arc<str>, u32)>,
 }
 
 impl Function {

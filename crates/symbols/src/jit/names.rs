@@ -1,6 +1,6 @@
 //! What the names in perf maps and jitdumps say, in the spelling of each runtime.
 
-use crate::demangle::demangle;
+use crate::demangle::{demangle, demangle_julia};
 use crate::source_frame::SourceFrame;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,12 +26,16 @@ pub fn describe(name: &str) -> (Origin, SourceFrame) {
         "GenerateDispatchStub",
     ];
     let named = |function: String| SourceFrame { function: Some(function), ..SourceFrame::default() };
+    // An `@` is here a part of the name, and starts no version.
+    let symbol = || if name.contains('@') { name.into() } else { demangle(name) };
     match () {
         _ if name.starts_with("py::") => (Origin::PythonTrampoline, named(name.into())),
         _ if STUBS.iter().any(|prefix| name.starts_with(prefix)) => (Origin::Stub, named(name.into())),
         _ => (
             Origin::Program,
-            javascript(name).unwrap_or_else(|| named(dotnet(name).unwrap_or_else(|| demangle(name)))),
+            javascript(name).unwrap_or_else(|| {
+                named(dotnet(name).or_else(|| demangle_julia(name)).unwrap_or_else(symbol))
+            }),
         ),
     }
 }
@@ -78,6 +82,7 @@ mod tests {
             ("JS:^ node:internal/main:1:1", "(anonymous at main:1)", Some("node:internal/main"), 1),
             ("int64 [app] Grid::Heavy(int32)[OptimizedTier1]", "Grid.Heavy", None, 0),
             ("julia_heavy_12", "heavy", None, 0),
+            ("block in each@/app/a.rb:3", "block in each@/app/a.rb:3", None, 0),
             ("RegExp:a b", "RegExp:a b", None, 0),
         ] {
             let frame = describe(name).1;

@@ -71,8 +71,16 @@ impl Sums {
         let mut phases = labels
             .each_ref()
             .map(|chosen| merged(lanes.iter().flat_map(|&lane| view.stretches_of(lane, chosen))));
-        phases[BACKWARD]
-            .dedup_by(|next, before| (next.0 - before.1 < NODE_GAP_NS).then(|| before.1 = next.1).is_some());
+        let mut nodes = std::mem::take(&mut phases[BACKWARD]);
+        let has_other_phase = |from: u64, to: u64| {
+            let next = |own: &[(u64, u64)]| own.get(own.partition_point(|stretch| stretch.0 < from)).copied();
+            phases[..COMMUNICATION].iter().any(|own| next(own).is_some_and(|next| next.0 < to))
+        };
+        nodes.dedup_by(|next, before| {
+            let is_same_pass = next.0 - before.1 < NODE_GAP_NS && !has_other_phase(before.1, next.0);
+            is_same_pass.then(|| before.1 = next.1).is_some()
+        });
+        phases[BACKWARD] = nodes;
         let (mut transfers, mut gpu_work) = (Vec::new(), Vec::new());
         for (time, label, stretch) in lanes.iter().flat_map(|&lane| view.launches(lane)) {
             let is_transfer = view.label(label).starts_with("nccl");

@@ -5,6 +5,7 @@ use crate::torch_names::folded;
 use rustc_hash::FxHashMap;
 
 /// The layers of one type whose paths differ only in their numbers.
+#[derive(serde::Serialize)]
 pub struct LayerBlock {
     pub depth: usize,
     /// How many layers it stands for.

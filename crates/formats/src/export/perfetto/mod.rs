@@ -79,7 +79,10 @@ fn critical_path(request: &Request) -> Vec<PathStretch> {
     let window = request.cut.window;
     let is_whole = request.cut == Cut { window, ..Cut::default() };
     is_whole
-        .then(|| Replay::if_quick(request.recording, window))
+        .then(|| {
+            Replay::is_quick(request.recording, window)
+                .then(|| Replay::of(request.recording, window, &|_| ()).ok())?
+        })
         .flatten()
         .map(Replay::into_stretches)
         .unwrap_or_default()

@@ -23,9 +23,10 @@ pub fn describe(function: &Function, address: u64) -> (Origin, SourceFrame) {
         &function.lines[..function.lines.partition_point(|line| line.0 <= address - function.code.start)];
     match before.last().or(function.lines.first()) {
         // Some releases of V8 write freed memory as the file's name.
-        Some((_, file, line)) => {
-            (origin, SourceFrame { file: frame.file.or_else(|| Some(file.clone())), line: *line, ..frame })
-        }
+        Some((_, file, line)) => (
+            origin,
+            SourceFrame { file: frame.file.or_else(|| Some(file.to_string())), line: *line, ..frame },
+        ),
         None => (origin, frame),
     }
 }

@@ -5,6 +5,7 @@
 mod blocks;
 mod files;
 mod locations;
+mod moved;
 mod unnamed;
 
 pub use locations::GeneratedLocations;
@@ -12,26 +13,28 @@ pub use locations::GeneratedLocations;
 use super::live::{NameFile, ProcessMemory};
 use super::module::{GENERATED, Module, ModuleLoader, Role, is_jitdump};
 use super::region::Region;
-use crate::time::MILLISECOND;
+use crate::time::{MILLISECOND, SECOND};
 use blocks::{Block, Blocks, MAX_BLOCKS};
 use files::FollowedFile;
-use rustc_hash::{FxHashMap, FxHashSet};
+use moved::MovedCode;
+use rustc_hash::FxHashMap;
 use std::cell::{OnceCell, RefCell, RefMut};
 use std::path::Path;
 use std::rc::Rc;
 use taut_recording::{Interner, LocationId};
 use taut_symbols::jit::hotspot::Jvm;
 use taut_symbols::jit::{Function, GdbInterface, JitDump, Origin, PerfMap};
-use taut_symbols::{LiveMemory, Registers, StackMemory, Step};
+use taut_symbols::{Registers, StackMemory, Step};
 use unnamed::Unnamed;
 
 /// How often a process is searched for a compiler that it has loaded or started since.
 const SEARCH_GAP_NS: u64 = 20 * MILLISECOND;
+/// Generated code runs only once a virtual machine has started, so one that fails this often is of another kind.
+const JVM_ATTEMPTS: u32 = 50;
 const MAX_DUMPS: usize = 16;
 /// For each of a process's caches.
 const MAX_CACHED: usize = 1 << 16;
-/// So much of some code must be as in a file, for that code to be the file's.
-const COMPARED_BYTES: u64 = 64;
+const MAX_ANCESTORS: usize = 16;
 
 /// What a search for names may use.
 pub struct Search<'a> {
@@ -57,17 +60,11 @@ pub struct FoundFrame {
     pub step: Step,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct GeneratedCode {
     own: OnceCell<Rc<RefCell<Names>>>,
-    /// A fork runs code that only its parent's files name.
-    inherited: Option<Rc<RefCell<Names>>>,
-}
-
-impl Clone for GeneratedCode {
-    fn clone(&self) -> Self {
-        Self { own: OnceCell::new(), inherited: self.own.get().or(self.inherited.as_ref()).cloned() }
-    }
+    /// A fork runs code that only the files of its ancestors name. Each comes with the time of the fork, the nearest first.
+    inherited: Vec<(u64, Rc<RefCell<Names>>)>,
 }
 
 #[derive(Default)]
@@ -79,11 +76,11 @@ struct Names {
     /// By the address of the list.
     gdb_interfaces: FxHashMap<u64, GdbInterface>,
     jvm: Option<Jvm>,
+    jvm_attempts: u32,
     unnamed: Unnamed,
-    /// What was found at each address, while the blocks stay as they are.
-    functions: FxHashMap<u64, (LocationId, Origin)>,
-    /// The starts of the regions that are known not to hold a file's code.
-    not_moved: FxHashSet<u64>,
+    /// What was found at each address, and for which fork, while the blocks stay as they are.
+    functions: FxHashMap<(u64, Option<u64>), (LocationId, Origin)>,
+    moved: MovedCode,
     read_at: u64,
     searched_at: u64,
 }
@@ -91,6 +88,13 @@ struct Names {
 impl GeneratedCode {
     fn own(&self, pid: u32) -> RefMut<'_, Names> {
         self.own.get_or_init(|| Rc::new(RefCell::new(Names { pid, ..Names::default() }))).borrow_mut()
+    }
+
+    pub fn forked(&self, time: u64) -> Self {
+        let parent = self.own.get().inspect(|names| names.borrow_mut().blocks.last_fork = Some(time));
+        let ancestors =
+            parent.map(|names| (time, names.clone())).into_iter().chain(self.inherited.iter().cloned());
+        Self { own: OnceCell::new(), inherited: ancestors.take(MAX_ANCESTORS).collect() }
     }
 
     /// For a mapping of code that is no binary.
@@ -133,18 +137,24 @@ impl GeneratedCode {
                 .get_or_init(|| search.locations.of(place.origin, place.frames.clone(), interner).0);
             return Some(frame(LocationId(*number), Role::Other, step));
         }
-        let inherited =
-            |search: &mut Search| self.inherited.as_ref()?.borrow_mut().find(address, search, interner);
-        let found = names.find(address, search, interner).or_else(|| inherited(search));
-        found.or_else(|| names.find_moved(address, region, search, interner).map(Found::Binary)).or_else(
-            || {
-                region.module.is_anonymous().then(|| {
-                    let location =
-                        names.unnamed.location(address, search.time, region, search.locations, interner);
-                    frame(location, Role::Unnamed, Step::NoRule)
-                })
-            },
-        )
+        let inherited = |search: &mut Search| {
+            let mut ancestors = self.inherited.iter();
+            ancestors
+                .find_map(|(fork, names)| names.borrow_mut().find(address, Some(*fork), search, interner))
+        };
+        let found = names.find(address, None, search, interner).or_else(|| inherited(search));
+        let moved = || {
+            let moved = names.moved.find(address, region, search, interner)?;
+            names.blocks.add(0, Block::Binary(moved.clone()));
+            Some(Found::Binary(moved))
+        };
+        found.or_else(moved).or_else(|| {
+            region.module.is_anonymous().then(|| {
+                let location =
+                    names.unnamed.location(address, search.time, region, search.locations, interner);
+                frame(location, Role::Unnamed, Step::NoRule)
+            })
+        })
     }
 
     pub fn count_unnamed_sample(&self, pid: u32, location: LocationId) {
@@ -157,12 +167,8 @@ impl GeneratedCode {
         names.read_files(u64::MAX, true, interner);
         names.advance(u64::MAX, interner);
         let is_full = names.blocks.is_full() || names.gdb_interfaces.values().any(GdbInterface::is_full);
-        match names.unnamed.warning(program, regions) {
-            Some(_) if is_full => {
-                Some(format!("`{program}` generated more code than Taut keeps the names of"))
-            }
-            warning => warning,
-        }
+        let full = is_full.then(|| format!("`{program}` generated more code than Taut keeps the names of"));
+        full.or_else(|| names.unnamed.warning(program, regions))
     }
 }
 
@@ -174,7 +180,8 @@ impl Names {
         self.searched_at = search.now;
         for Region { module, bias, .. } in search.regions {
             let Some(binary) = &module.binary else { continue };
-            if module.file_name() == Jvm::LIBRARY && self.jvm.is_none() {
+            if module.file_name() == Jvm::LIBRARY && self.jvm.is_none() && self.jvm_attempts < JVM_ATTEMPTS {
+                self.jvm_attempts += 1;
                 self.jvm = Jvm::new(binary, *bias, &search.process);
             } else if let Some(list) = module.jit_descriptor().map(|address| address.wrapping_add(*bias)) {
                 self.gdb_interfaces.entry(list).or_insert_with(|| GdbInterface::at(list));
@@ -187,7 +194,9 @@ impl Names {
         for file in self.perf_map.get_mut().into_iter().flatten().chain(self.dumps.values_mut()) {
             let most = if self.blocks.is_full() { 0 } else { MAX_BLOCKS };
             for function in file.read(most, is_last && most > 0, interner) {
-                let since = function.time.filter(|&time| time <= now).unwrap_or(self.read_at);
+                // A time far ahead is by another clock.
+                let since =
+                    function.time.filter(|&time| time <= now.saturating_add(SECOND)).unwrap_or(self.read_at);
                 self.blocks.add(since, Block::Function(function.into(), None));
             }
         }
@@ -226,16 +235,24 @@ impl Names {
         }
     }
 
-    fn find(&mut self, address: u64, search: &mut Search, interner: &Interner) -> Option<Found> {
+    /// With the time of a fork, it is for that fork.
+    fn find(
+        &mut self,
+        address: u64,
+        fork: Option<u64>,
+        search: &mut Search,
+        interner: &Interner,
+    ) -> Option<Found> {
         if self.read_at != search.now {
             self.read_new(search, interner);
         }
-        self.advance(search.time, interner);
-        let (function, known_origin) = match self.blocks.find(address)? {
+        self.advance(fork.unwrap_or(search.time), interner);
+        let block = fork.map_or_else(|| self.blocks.find(address), |fork| self.blocks.find_at(address, fork));
+        let (function, known_origin) = match block? {
             Block::Binary(region) => return Some(Found::Binary(region.clone())),
             Block::Function(function, origin) => (function, origin),
         };
-        let &mut (location, origin) = self.functions.entry(address).or_insert_with(|| {
+        let &mut (location, origin) = self.functions.entry((address, fork)).or_insert_with(|| {
             let (origin, frame) = locations::describe(function, address);
             let origin = known_origin.unwrap_or(origin);
             (search.locations.of(origin, vec![frame], interner), origin)
@@ -248,37 +265,5 @@ impl Names {
             start,
             step: Step::NoRule,
         }))
-    }
-
-    /// A program that wants huge pages copies its code to anonymous memory, and puts that where the code was. The rest of
-    /// its file stays mapped beside it.
-    fn find_moved(
-        &mut self,
-        address: u64,
-        region: &Region,
-        search: &mut Search,
-        interner: &Interner,
-    ) -> Option<Region> {
-        (self.not_moved.len() < MAX_CACHED && self.not_moved.insert(region.start)).then_some(())?;
-        let process = search.process;
-        let moved = process.live.files_beside(process.pid, address).iter().find_map(|mapping| {
-            let is_known =
-                |other: &&Region| other.module.binary.is_some() && other.module.is_at(&mapping.path);
-            let known = search.regions.iter().find(is_known).map(|known| known.module.clone());
-            let beside = Region::new(
-                mapping,
-                known.unwrap_or_else(|| search.loader.load_if_binary(process.pid, mapping, interner)),
-            );
-            let (binary, in_file) = (beside.module.binary.as_ref()?, address.wrapping_sub(beside.bias));
-            let (code, bytes) = (binary.code_range(in_file)?, binary.bytes_at(in_file, COMPARED_BYTES)?);
-            (process.bytes(address, bytes.len() as u64)? == bytes).then_some(())?;
-            Some(Region {
-                start: code.start.wrapping_add(beside.bias),
-                end: code.end.wrapping_add(beside.bias),
-                ..beside
-            })
-        })?;
-        self.blocks.add(0, Block::Binary(moved.clone()));
-        Some(moved)
     }
 }

@@ -51,6 +51,7 @@ impl Numbers<'_> {
     }
 }
 
+#[derive(PartialEq)]
 pub struct Method {
     name: String,
     file: Option<String>,

@@ -19,6 +19,8 @@ use structs::Structs;
 
 /// Past this many entries a cache starts again.
 const MAX_CACHED: usize = 1 << 16;
+/// The virtual machine frees methods and code, and uses their addresses again. What was read is trusted for this long.
+const TRUSTED_NS: u64 = 50_000_000;
 /// How far below its frame pointer an interpreted frame has these (`cpu/x86/frame_x86.hpp`).
 const CALLERS_STACK_POINTER: u64 = SLOT_BYTES;
 const METHOD: u64 = 3 * SLOT_BYTES;
@@ -46,9 +48,17 @@ struct CachedBlob {
     checked: u64,
 }
 
+struct CachedMethod {
+    method: Method,
+    checked: u64,
+    /// By the place in its bytecode.
+    interpreted: FxHashMap<Option<u32>, Rc<Place>>,
+}
+
 struct Site {
     blob: u64,
     identity: u64,
+    checked: u64,
     place: Rc<Place>,
     /// For an instruction in an epilogue.
     bytes_left: Option<u64>,
@@ -58,10 +68,8 @@ pub struct Jvm {
     cache: CodeCache,
     layout: MethodLayout,
     blobs: FxHashMap<u64, CachedBlob>,
-    methods: FxHashMap<u64, Rc<Method>>,
+    methods: FxHashMap<u64, CachedMethod>,
     sites: FxHashMap<(u64, bool), Site>,
-    /// By method and place in its bytecode.
-    interpreted: FxHashMap<(u64, Option<u32>), Rc<Place>>,
 }
 
 fn bounded<K, V>(cache: &mut FxHashMap<K, V>) -> &mut FxHashMap<K, V> {
@@ -84,7 +92,6 @@ impl Jvm {
             blobs: FxHashMap::default(),
             methods: FxHashMap::default(),
             sites: FxHashMap::default(),
-            interpreted: FxHashMap::default(),
         })
     }
 
@@ -110,14 +117,30 @@ impl Jvm {
         Some((blob, identity))
     }
 
-    fn method(&mut self, address: u64, memory: &impl LiveMemory) -> Option<Rc<Method>> {
-        if !self.methods.contains_key(&address) {
-            bounded(&mut self.methods).insert(address, self.layout.read(address, memory)?.into());
+    /// What can no longer be read stays as it was, since the process may have ended.
+    fn method(&mut self, address: u64, now: u64, memory: &impl LiveMemory) -> Option<&mut CachedMethod> {
+        let known = self.methods.get_mut(&address);
+        if known.as_ref().is_none_or(|known| now > known.checked + TRUSTED_NS) {
+            let known = known.map(|known| {
+                known.checked = now;
+                &known.method
+            });
+            if let Some(method) = self.layout.read(address, memory).filter(|method| Some(method) != known) {
+                let cached = CachedMethod { method, checked: now, interpreted: FxHashMap::default() };
+                bounded(&mut self.methods).insert(address, cached);
+            }
         }
-        self.methods.get(&address).cloned()
+        self.methods.get_mut(&address)
     }
 
     fn site(&mut self, key: (u64, bool), now: u64, memory: &impl LiveMemory) -> Option<(Rc<Blob>, &Site)> {
+        if let Some(site) = self.sites.get_mut(&key).filter(|site| now > site.checked + TRUSTED_NS) {
+            site.checked = now;
+            if self.cache.blob_at(key.0, memory).is_some_and(|blob| blob != site.blob) {
+                self.blobs.remove(&site.blob);
+                self.sites.remove(&key);
+            }
+        }
         if let Some((address, identity)) = self.sites.get(&key).map(|site| (site.blob, site.identity))
             && let Some((blob, _)) = self.blob(address, now, memory).filter(|found| found.1 == identity)
         {
@@ -134,8 +157,9 @@ impl Jvm {
                     self.layout.least_byte,
                     memory,
                 );
-                let frames =
-                    scopes.into_iter().map(|(method, place)| Some(self.method(method, memory)?.frame(place)));
+                let frames = scopes
+                    .into_iter()
+                    .map(|(method, place)| Some(self.method(method, now, memory)?.method.frame(place)));
                 Place::new(Origin::Program, frames.collect::<Option<_>>()?)
             }
             None => Place::new(
@@ -147,7 +171,7 @@ impl Jvm {
             .bytes(address, 8)
             .filter(|_| !is_call)
             .and_then(|code| arch::bytes_left_in_epilogue(&code));
-        let site = Site { blob: blob_address, identity, place, bytes_left };
+        let site = Site { blob: blob_address, identity, checked: now, place, bytes_left };
         Some((blob, bounded(&mut self.sites).entry(key).insert_entry(site).into_mut()))
     }
 
@@ -164,7 +188,7 @@ impl Jvm {
         let (place, bytes_left) = (site.place.clone(), site.bytes_left);
         if blob.name == "Interpreter" {
             return Some(
-                self.interpreted(is_call, registers, stack, memory).unwrap_or((place, Step::NoRule)),
+                self.interpreted(is_call, registers, stack, now, memory).unwrap_or((place, Step::NoRule)),
             );
         }
         let whole = blob.frame_bytes.checked_sub(SLOT_BYTES);
@@ -180,6 +204,8 @@ impl Jvm {
             None if is_call => {
                 return Some((place, Rule::by_frame_pointer(blob.code_start).step(registers, stack)));
             }
+            // These routines keep a frame pointer, and the top of their frame may hold an old return address.
+            None if blob.name.starts_with("StubRoutines") || blob.name.starts_with("StubGen") => None,
             None => stack.word(registers.stack_pointer()).filter(|&word| self.holds(word)).map(|_| 0),
         };
         Some((
@@ -194,6 +220,7 @@ impl Jvm {
         is_call: bool,
         registers: &Registers,
         stack: &mut impl StackMemory,
+        now: u64,
         memory: &impl LiveMemory,
     ) -> Option<(Rc<Place>, Step)> {
         let frame = registers
@@ -203,14 +230,14 @@ impl Jvm {
             |below: u64| stack.word(frame.checked_sub(below).filter(|&at| at >= registers.stack_pointer())?);
         let (address, callers_stack, saved) =
             (field(METHOD)?, field(CALLERS_STACK_POINTER)?, field(BYTECODE));
-        let method = self.method(address, memory)?;
+        let CachedMethod { method, interpreted, .. } = self.method(address, now, memory)?;
         let pointers = [registers.get(BYTECODE_POINTER).filter(|_| !is_call), saved].into_iter().flatten();
         let place = pointers
             .map(|pointer| pointer.wrapping_sub(method.bytecode))
             .find(|&place| place < method.bytecode_length);
         let place = place.map(|place| place as u32);
         let describe = || Place::new(Origin::Program, vec![method.frame(place)]);
-        let found = bounded(&mut self.interpreted).entry((address, place)).or_insert_with(describe).clone();
+        let found = interpreted.entry(place).or_insert_with(describe).clone();
         // The interpreter moves a compiled caller's stack pointer, to make room for its arguments.
         let Step::Caller { registers: caller, .. } = Rule::by_frame_pointer(0).step(registers, stack) else {
             return None;

@@ -60,9 +60,14 @@ pub fn on_exit(id: u32, has_waited: bool) {
     let is_only_call = OPEN_CALLS.fetch_update(SeqCst, SeqCst, |open| open.checked_sub(1)) == Ok(1);
     if has_waited && is_only_call && IS_TO_FINALISE.load(SeqCst) {
         exclusion::unless_busy(|cupti| {
-            if STATE.load(SeqCst) == DISABLED && finalising_thread(cupti) == Some(sys::tid()) {
+            let is_alone = || OPEN_CALLS.load(SeqCst) == 0 && finalising_thread(cupti) == Some(sys::tid());
+            if STATE.load(SeqCst) != DISABLED || !is_alone() {
+                return;
+            }
+            activity::flush(cupti, Flush::Everything);
+            // Another thread may have begun a call during the flush.
+            if is_alone() {
                 IS_TO_FINALISE.store(false, SeqCst);
-                activity::flush(cupti, Flush::Everything);
                 subscriber::finalise(cupti);
                 correlation::note_last(id);
                 STATE.store(FINALISED, SeqCst);
