@@ -53,6 +53,7 @@ async function findingBody({ headline, summary, steps, line_times: times }, plac
     if (typical) choose({ zoom: intervalText(typical) });
     document.getElementById("timeline")?.scrollIntoView();
   };
+  const [target, chart] = [named ?? finding.function ?? "", html("div")];
   const scope = finding.gain_of === "steps" ? "a step" : "the run";
   return html("div", { class: "opened" }, [
     html("div", {}, [
@@ -64,12 +65,15 @@ async function findingBody({ headline, summary, steps, line_times: times }, plac
       finding.line && (await sourceListing(finding.file, finding.line, times, LINES_AROUND_FINDING)),
       finding.gain_of &&
         whatIfForm(
-          named ?? finding.function ?? "",
+          target,
           whatIfTargets(summary),
           finding.gain_of === "steps" ? { from, to } : null,
+          target && curve.length === 0 ? chart : undefined,
         ),
     ]),
-    curve.length > 0 && gainCharts([{ finding: "", curve, axis: `gain in ${scope}, by how much of the remedy` }]),
+    curve.length > 0
+      ? gainCharts([{ finding: "", curve, axis: `gain in ${scope}, by how much of the remedy` }])
+      : chart,
   ]);
 }
 

@@ -140,6 +140,10 @@ impl<'a> Viewer<'a> {
             cores: query.optional("cores")?.filter(|&cores| cores > 0),
             opportunities: 0,
         };
+        anyhow::ensure!(
+            !question.speedups.is_empty() || question.cores.is_some(),
+            "Choose a name and a speed-up, or a number of cores."
+        );
         let answer = in_background(|| {
             let mut known =
                 latest(&self.replay, window, || Ok(Replay::of(self.recording, window, &|_| ())?))?;

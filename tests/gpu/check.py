@@ -207,7 +207,8 @@ class PyTorch(unittest.TestCase):
             span["total_seconds"] for span in summary["spans"] if span["category"] in ("gpu_kernel", "gpu_copy")
         )
         self.assertGreater(sum(row["gpu_seconds"] for row in by_text.values()), 0.97 * whole)
-        self.assertGreater(by_text["loss = model(batch).float().square().mean()"]["gpu_seconds"], 0.7 * whole)
+        forward = next(row for text, row in by_text.items() if text.startswith("loss = model("))
+        self.assertGreater(forward["gpu_seconds"], 0.7 * whole)
         self.assertEqual(sum(row["sampled_seconds"] for row in by_text.values()), 0)
         subprocess.run([TAUT, "report", path], check=True)
 

@@ -1,6 +1,6 @@
 //! The lanes of a timeline, in the order in which they are shown.
 
-use super::{ChunkOverview, FIRST_SPAN_ROW, LaneOwner, SAMPLE_ROW, STATE_ROW, slots};
+use super::{ChunkOverview, FIRST_SPAN_ROW, LaneOwner, MARK_ROW, SAMPLE_ROW, STATE_ROW, slots};
 use crate::build_jobs::{BuildJob, BuildJobs};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -175,7 +175,7 @@ fn of_part(part: usize, catalog: &Catalog, overviews: &[ChunkOverview]) -> Vec<L
     (0..).zip(slots).map(slot).chain(lanes.into_values()).collect()
 }
 
-/// Slots come first and counters last. Between them come the ranks in order, then the other processes, those with a GPU
+/// Slots come first, and lanes of marks and counters last. Between them come the ranks in order, then the other processes, those with a GPU
 /// and then the busiest first. In a process, the streams come first, then its first thread, and then the busiest.
 pub(super) fn list(recording: &Recording, overviews: &[Vec<ChunkOverview>]) -> Vec<Lane> {
     let parts = recording.parts.iter().zip(overviews).enumerate();
@@ -202,7 +202,13 @@ pub(super) fn list(recording: &Recording, overviews: &[Vec<ChunkOverview>]) -> V
     }
     lanes.sort_by_cached_key(|lane| {
         let (kind, group) = (lane.kind, (lane.part, process(lane)));
-        let section = (kind != LaneKind::Slot, kind == LaneKind::Counter, rank(lane).unwrap_or(u32::MAX));
+        let has_only_marks = kind == LaneKind::Track && lane.rows.iter().eq([&MARK_ROW]);
+        let section = (
+            kind != LaneKind::Slot,
+            kind == LaneKind::Counter,
+            has_only_marks,
+            rank(lane).unwrap_or(u32::MAX),
+        );
         let busy = if kind == LaneKind::Counter { 0 } else { magnitude(lane) };
         (
             section,

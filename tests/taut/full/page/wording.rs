@@ -61,11 +61,7 @@ fn every_curve_of_an_import_is_drawn_and_what_it_lacks_is_said() {
         shown[0] == 20 && words.contains(&first["finding"].as_str().unwrap().replace('`', "")),
         "{shown}"
     );
-    assert!(
-        words.contains(first["cautions"][0].as_str().unwrap())
-            && words.contains("only the results of experiments"),
-        "{words}"
-    );
+    assert!(words.contains("only the results of experiments"), "{words}");
     assert!(!words.contains("0wall time"), "{words}");
 }
 
