@@ -26,7 +26,9 @@ class Runtime:
 RUNTIMES = [
     Runtime("Go", "go version", "./shares", "go build -ldflags='-s -w' -o shares shares.go", "main."),
     Runtime("Java", "javac -version", "java Shares", "javac Shares.java", "Shares."),
-    Runtime("Node", "node -v", "node --no-turbo-inlining --perf-basic-prof --interpreted-frames-native-stack shares.cjs"),
+    Runtime(
+        "Node", "node -v", "node --no-turbo-inlining --perf-basic-prof --interpreted-frames-native-stack shares.cjs"
+    ),
     Runtime("Julia", "julia -v", "julia shares.jl"),
     Runtime(
         ".NET",
@@ -39,7 +41,9 @@ RUNTIMES = [
     Runtime("Greenlets", "python3 -c 'import greenlet'", "python3 shares.py greenlet"),
     Runtime("PyInstaller", "pyinstaller -v", "dist/shares", "pyinstaller --onefile --exclude numba shares.py"),
     Runtime("Cython", "cythonize --help", "python3 -c 'import shares'", "CFLAGS='-O2 -g' cythonize -i -3 shares.pyx"),
-    Runtime("Fortran", "gfortran --version", "./shares", "gfortran -O1 -fno-inline -g shares.f90 -o shares", "solver::"),
+    Runtime(
+        "Fortran", "gfortran --version", "./shares", "gfortran -O1 -fno-inline -g shares.f90 -o shares", "solver::"
+    ),
 ]
 
 

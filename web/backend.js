@@ -1,6 +1,7 @@
 // Where the page's data comes from: what is embedded in it, and the server if there is one.
 
 import { count, nanoseconds } from "./format.js";
+import { FIRST_CHART_ROW } from "./layout.js";
 
 /** @import { Content } from "./sections.js" */
 /** @import { Lane, Position, View } from "./layout.js" */
@@ -59,7 +60,7 @@ export function fileEvents({ lanes, omitted_lanes: omitted, resolution, view }) 
     resolution > 0 && `merges events within ${nanoseconds(resolution)}, and searches only the longest of them`,
     omitted > 0 && `leaves out ${count(omitted)} quieter lanes`,
   ].filter(Boolean);
-  const charted = new Set(view.rows.filter(({ row }) => row >= 100).map(({ lane }) => lane));
+  const charted = new Set(view.rows.filter(({ row }) => row >= FIRST_CHART_ROW).map(({ lane }) => lane));
   const named = view.rows.filter(({ lane, row }) => lanes[lane].kind !== "counter" && row > 0);
   return {
     lanes,
@@ -73,7 +74,7 @@ export function fileEvents({ lanes, omitted_lanes: omitted, resolution, view }) 
       const blocks = view.rows.find((own) => own.lane === lane && own.row === row)?.blocks;
       const block = blocks?.find(([own]) => own === start);
       if (!block) return null;
-      const category = block[2] > 1 ? `the longest of ${count(block[2])} events` : "";
+      const category = block[2] > 1 ? `the longest in a block of ${count(block[2])} events, whose times these are` : "";
       const [name, end] = [view.names[block[3]], start + block[1]];
       return { lane, row, start, end, name, category, attributes: {}, stack: [], regions: [] };
     },

@@ -3,7 +3,7 @@
 import { hasServer } from "./backend.js";
 import { button, html, note } from "./dom.js";
 import { moment, nanoseconds } from "./format.js";
-import { laneName } from "./layout.js";
+import { STATE_ROW, laneName } from "./layout.js";
 import { lineButton, sourceListing } from "./source.js";
 import { choose, chosen, watch } from "./state.js";
 
@@ -40,6 +40,13 @@ export function showLineTimes(times) {
   showSource();
 }
 
+/** @param {HTMLElement} message */
+export function showFailure(message) {
+  detailPane.replaceChildren(message);
+  listed.frame = undefined;
+  showSource();
+}
+
 /** @param {StackFrame} frame */
 const frameParts = ({ function: name, file, line }) => [
   file && line > 0 ? lineButton(file, line) : "",
@@ -50,11 +57,12 @@ const frameParts = ({ function: name, file, line }) => [
 /** @param {TimelinePanel} panel @param {EventDetails} event @param {LinkedEvent} link */
 function linkLine(panel, event, link) {
   const [lane, own] = [link, event].map((position) => panel.scene.lanes[position.lane]);
+  const isState = link.row === STATE_ROW;
   const where = lane.process === own.process ? "" : `, ${lane.process?.replace(/^\d/, "process $&")}`;
   return html("p", {}, [
     `${link.relation} `,
-    button(link.name.slice(0, 80), () => panel.reveal(link), { class: "link name" }),
-    ` on ${laneName(lane)}${where}${link.is_inferred ? " (inferred)" : ""} `,
+    button(isState ? laneName(lane) : link.name.slice(0, 80), () => panel.reveal(link), { class: "link name" }),
+    `${isState ? "" : ` on ${laneName(lane)}`}${where}${link.is_inferred ? " (inferred)" : ""} `,
     button("Show both", () => panel.showBoth(event, link)),
   ]);
 }

@@ -4,7 +4,7 @@ import { gainCharts } from "./charts.js";
 import { button, html, note, section, sentence } from "./dom.js";
 import { bytes, count, seconds } from "./format.js";
 import { sourceListing } from "./source.js";
-import { choose, chosen, intervalText } from "./state.js";
+import { choose, chosen, goToMatch, intervalText } from "./state.js";
 import { whatIfForm } from "./whatif.js";
 
 /** @import { Content } from "./sections.js" */
@@ -49,18 +49,22 @@ async function findingBody({ headline, summary, steps, line_times: times }, plac
   const typical = finding.kind === "start_up" ? null : steps?.typical;
   const [from, to] = [summary.steps?.from_seconds, summary.steps?.to_seconds].map((time) => Math.round(time * 1e9));
   const named = finding.title.split("`")[1];
-  const showStep = () => {
-    if (typical) choose({ zoom: intervalText(typical) });
-    document.getElementById("timeline")?.scrollIntoView();
-  };
+  const slowest = steps?.bars.find((step) => step.number === summary.steps.slow?.slowest[0]);
+  /** @param {string} label @param {import("./steps.js").Step} step */
+  const stepButton = (label, step) =>
+    button(label, () => {
+      choose({ zoom: intervalText(step) });
+      document.getElementById("timeline")?.scrollIntoView();
+    });
   const [target, chart] = [named ?? finding.function ?? "", html("div")];
   const scope = finding.gain_of === "steps" ? "a step" : "the run";
   return html("div", { class: "opened" }, [
     html("div", {}, [
       ...[...waits, evidence].map((text) => html("p", {}, sentence(text))),
       html("div", { class: "bar" }, [
-        typical && button("Show a typical step", showStep),
-        named && button("Find it on the timeline", () => choose({ find: named })),
+        typical && stepButton("Show a typical step", typical),
+        typical && slowest && stepButton("Show the slowest step", slowest),
+        named && button("Find it on the timeline", () => goToMatch(named)),
       ]),
       finding.line && (await sourceListing(finding.file, finding.line, times, LINES_AROUND_FINDING)),
       finding.gain_of &&
@@ -77,16 +81,16 @@ async function findingBody({ headline, summary, steps, line_times: times }, plac
   ]);
 }
 
-/** @param {Content} content @param {number} place */
-function findingItem(content, place) {
+/** @param {Content} content @param {number} place @param {string} id Its value in the address. */
+function findingItem(content, place, id) {
   const { title, remedy, waits } = content.headline.findings[place];
   const heading = html("summary", {}, [html("b", {}, sentence(title)), " ", ...sentence(remedy)]);
-  const node = html("details", { "data-finding": place + 1 }, [heading]);
+  const node = html("details", { "data-finding": id }, [heading]);
   let body;
   node.addEventListener("toggle", async () => node.append(await (body ??= findingBody(content, place))));
   heading.addEventListener("click", (event) => {
     event.preventDefault();
-    choose({ finding: node.open ? "0" : `${place + 1}` });
+    choose({ finding: node.open ? "0" : id });
   });
   // Who waits for whom is all that there is to say of a hang.
   node.dataset.opens = waits.length > 0 ? "at once" : "";
@@ -100,7 +104,7 @@ export function openChosenFinding() {
 }
 
 /** @param {Content} content @param {string} title @param {string[]} alarms */
-export function findingsSection(content, title, alarms) {
+export function findingsSection(content, title, alarms, prefix = "") {
   const { headline, notes, summary } = content;
   const remark = (/** @type {string} */ text) =>
     html("p", text.startsWith("Caution") ? { class: "alarm" } : {}, sentence(text));
@@ -114,7 +118,7 @@ export function findingsSection(content, title, alarms) {
       figuresOf(summary),
       content.lacks_findings && note("This is a long recording. Its findings are being worked out."),
       html("div", { class: "findings" }, [
-        ...headline.findings.map((_, place) => findingItem(content, place)),
+        ...headline.findings.map((_, place) => findingItem(content, place, `${prefix}${place + 1}`)),
         ...headline.remarks.map(remark),
       ]),
       html("div", {}, notes.map(footnote)),

@@ -44,8 +44,9 @@ class FlameGraph {
   shown = new Map();
   /** @type {Flame[]} */
   flames = [];
-  /** @type {Flame[] | null} */
+  /** The title and the flames of an earlier recording. @type {[string, Flame[]] | null} */
   before = null;
+  hasOldWidths = false;
   /** @type {Frame[]} */
   frames = [];
   /** @type {Frame | undefined} */
@@ -58,8 +59,9 @@ class FlameGraph {
   build() {
     const { flame } = this;
     if (!flame) return;
-    const before = this.before ? (this.before.find(({ metric }) => metric === flame.metric) ?? null) : undefined;
+    const before = this.before ? (this.before[1].find(({ metric }) => metric === flame.metric) ?? null) : undefined;
     const [isInverted, hasOldWidths] = [!!chosen("inverted"), !!before && !!chosen("widths")];
+    this.hasOldWidths = hasOldWidths;
     this.frames = before && hasOldWidths ? framesOf(before, isInverted, flame) : framesOf(flame, isInverted, before);
     /** @param {string} label @param {boolean} isOn @param {Parameters<typeof choose>[0]} values */
     const toggle = (label, isOn, values) => button(label, () => choose(values), { "aria-pressed": `${isOn}` });
@@ -74,8 +76,8 @@ class FlameGraph {
     this.key.replaceChildren(
       this.before
         ? legend([
-            ["more than before", colours[0]],
-            ["less than before", colours[1]],
+            [`more than in ${this.before[0]}`, colours[0]],
+            ["less", colours[1]],
           ])
         : "",
     );
@@ -101,7 +103,7 @@ class FlameGraph {
 
   /** The weights before and after, if two recordings are compared. @param {Frame} frame */
   change({ weight, other }) {
-    return other === undefined ? null : chosen("widths") ? [weight, other] : [other, weight];
+    return other === undefined ? null : this.hasOldWidths ? [weight, other] : [other, weight];
   }
 
   /** @param {Frame} frame */
@@ -177,7 +179,7 @@ const flameGraph = new FlameGraph();
 watch(["metric", "inverted", "widths"], () => flameGraph.build());
 watch(["frames"], () => flameGraph.showMatch());
 
-/** @param {Flame[]} flames @param {Flame[] | null} before */
+/** @param {Flame[]} flames @param {[string, Flame[]] | null} before */
 export function flameSection(flames, before) {
   Object.assign(flameGraph, { flames, before }).build();
   if (flames.length === 0) return null;

@@ -78,8 +78,12 @@ const followScope = oneAtATime(async () => {
     /** @type {Content} */
     const content = scope ? await ask("content", { ...range, process, thread }) : wholeRun;
     if (followScope.isStale) return;
-    const remark = scope ? [html("p", { class: "scope" }, [`What follows is of ${scope} only.`])] : [];
-    showSections([...remark, ...summarySections(scope ? { ...content, before: null } : content, range)]);
+    const comparison = wholeRun.before ? " Only the whole run is compared with the earlier one." : "";
+    const remark = scope ? [html("p", { class: "scope" }, [`What follows is of ${scope} only.${comparison}`])] : [];
+    const hasFindings = scope && !process && !content.lacks_findings;
+    const findings = hasFindings ? [findingsSection(content, "Findings in the range", [], "r")] : [];
+    showSections([...remark, ...findings, ...summarySections(content, range)]);
+    openChosenFinding();
     showLineTimes(content.line_times);
   } catch (error) {
     showSections([failure(/** @type {Error} */ (error), loadScope, `The tables of ${scope} are missing.`)]);

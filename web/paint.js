@@ -43,7 +43,7 @@ function paintBlocks(context, scene, band, colours, foreground) {
     if (band.height > 10 && width > 24)
       write(
         context,
-        events > 1 ? `${events} events` : scene.view.names[name],
+        events > 1 ? `${events} events: ${scene.view.names[name]}` : scene.view.names[name],
         left + 3,
         y + band.height / 2,
         width - 4,

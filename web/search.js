@@ -24,11 +24,10 @@ export class EventSearch {
   constructor(panel) {
     this.panel = panel;
     this.box.addEventListener("keydown", (event) => event.key === "Enter" && this.step(event.shiftKey ? -1 : 1));
+    addEventListener("gotomatch", () => ((this.place = null), this.step(1)));
     watch(["find", "range"], () => {
-      // Text that was not typed comes from a table or a finding, and leads to its first match.
-      const isTyped = this.box.value.trim() === chosen("find");
-      if (!isTyped) this.box.value = chosen("find");
-      [this.place, this.wantsMatch] = [null, !isTyped && !!navigator.userActivation?.isActive];
+      if (this.box.value.trim() !== chosen("find")) this.box.value = chosen("find");
+      [this.place, this.wantsMatch] = [null, false];
       this.update();
     });
   }

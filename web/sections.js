@@ -16,7 +16,7 @@ import { whatIfForm } from "./whatif.js";
 /** @import { Interval } from "./state.js" */
 /** @import { StepStrip } from "./steps.js" */
 /** @import { Column, Row } from "./table.js" */
-/** @typedef {{headline: Headline, lacks_findings: boolean, steps: StepStrip | null, advice: string[], path: Path, notes: string[], flames: Flame[], before: Flame[] | null, line_times: LineTimes, layers: Row[], matrix: Matrix | null, memory_charts: (MemoryChart | null)[], omitted: Record<string, number>, summary: Row}} Content */
+/** @typedef {{headline: Headline, lacks_findings: boolean, steps: StepStrip | null, advice: string[], path: Path, notes: string[], flames: Flame[], before: [string, Flame[]] | null, line_times: LineTimes, layers: Row[], matrix: Matrix | null, memory_charts: (MemoryChart | null)[], omitted: Record<string, number>, summary: Row}} Content */
 
 /** @type {Column[]} */
 const TRAFFIC = [

@@ -70,3 +70,9 @@ addEventListener("popstate", () => {
   Object.assign(writing, { keys: "", timer: 0 });
   adopt(new URLSearchParams(location.hash.slice(1)));
 });
+
+/** Searches for events, and goes to a match even if the search is the same as before. @param {string} find */
+export function goToMatch(find) {
+  choose({ find });
+  dispatchEvent(new Event("gotomatch"));
+}

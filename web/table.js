@@ -3,7 +3,7 @@
 import { button, html, note, searchBox } from "./dom.js";
 import { count } from "./format.js";
 import { lineButton } from "./source.js";
-import { choose } from "./state.js";
+import { goToMatch } from "./state.js";
 
 /** A row of `taut report --json`. @typedef {Record<string, any>} Row */
 /** An `event` is a name that the timeline has, and a `line` is a path, a colon and a number. @typedef {"name" | "text" | "event" | "line"} TextKind */
@@ -29,7 +29,7 @@ const cellClass = ([, , show]) => (typeof show !== "string" ? "" : show === "tex
 function textCell(text, kind) {
   const short = text.slice(0, 2000);
   if (kind === "line") return lineButton(text.replace(/:\d+$/, ""), Number(text.split(":").at(-1)), true);
-  return kind === "event" ? button(short, () => choose({ find: `"${text}"` }), { class: "link" }) : short;
+  return kind === "event" ? button(short, () => goToMatch(`"${text}"`), { class: "link" }) : short;
 }
 
 /** The table starts sorted by its first column, with the largest first unless that column is the rank.

@@ -1,6 +1,6 @@
 // The timeline, which follows the chosen zoom, lanes and event.
 
-import { drawer, showDetails } from "./details.js";
+import { drawer, showDetails, showFailure } from "./details.js";
 import { button, failure, html, legend, note, oneAtATime, searchBox, section } from "./dom.js";
 import { moment } from "./format.js";
 import { listenForGestures, tip } from "./gestures.js";
@@ -40,6 +40,7 @@ export class TimelinePanel {
   /** @type {Set<number>} */
   charted = new Set();
   tallest = 0;
+  picks = 0;
   load = oneAtATime(() => this.loadView().catch((error) => this.fail(error)));
 
   /** @param {Events} events @param {Interval} whole */
@@ -101,7 +102,7 @@ export class TimelinePanel {
 
   /** @param {Error} error */
   fail(error) {
-    this.trouble.replaceChildren(failure(error, () => (this.loadEvent(), this.refresh())));
+    this.trouble.replaceChildren(failure(error, () => this.refresh()));
   }
 
   arrange() {
@@ -173,8 +174,9 @@ export class TimelinePanel {
       if (!isWanted()) return;
       showDetails(this, event, null);
       if (!event) return;
+      scene.picked = event;
       this.scrollTo(position);
-      const links = await events.links(position);
+      const links = await events.links(event);
       if (!isWanted()) return;
       const top = bandOf(scene, position)?.top ?? 0;
       scene.links = links;
@@ -183,7 +185,7 @@ export class TimelinePanel {
       // The rows of linked events may have pushed the chosen one down.
       this.frame.scrollTop += (bandOf(scene, position)?.top ?? 0) - top;
     } catch (error) {
-      this.fail(/** @type {Error} */ (error));
+      if (isWanted()) showFailure(failure(/** @type {Error} */ (error), () => this.loadEvent()));
     }
   }
 
@@ -234,9 +236,9 @@ export class TimelinePanel {
 
   /** A block of several events stands for its longest. @param {Band} band @param {Block} block */
   async pick({ lane = 0, row = 0 }, [start, length, events]) {
-    const block = { lane, row, start, end: start + length };
+    const [block, turn] = [{ lane, row, start, end: start + length }, ++this.picks];
     const position = events > 1 ? await this.events.event(block, true).catch((error) => this.fail(error)) : block;
-    if (position) choose({ event: this.eventText(position), file: "", line: "" });
+    if (position && turn === this.picks) choose({ event: this.eventText(position), file: "", line: "" });
   }
 
   /** Chooses the event, and zooms as little as it takes to see it. @param {Position} position */

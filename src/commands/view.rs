@@ -2,6 +2,7 @@
 
 use crate::page::{Server, Subject};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use taut_analysis::{Filter, Summary};
 
 #[derive(clap::Args)]
@@ -17,15 +18,15 @@ pub struct Arguments {
     port: Option<u16>,
 }
 
-fn open(path: Option<&Path>, against: Option<&Path>) -> anyhow::Result<(PathBuf, Subject)> {
-    let summary = |path| anyhow::Ok(Summary::of(&super::open(Some(path))?.1, &Filter::default(), &|_| ())?);
-    let ((path, recording), before) = (super::open(path)?, against.map(summary).transpose()?);
-    Ok((path.clone(), Subject { title: path.display().to_string(), recording, before }))
-}
-
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let against = arguments.against.as_deref();
-    let (path, subject) = open(arguments.recording.as_deref(), against)?;
+    let (path, recording) = super::open(arguments.recording.as_deref())?;
+    let summarise = |path: &Path| {
+        let summary = Summary::of(&super::open(Some(path))?.1, &Filter::default(), &|_| ())?;
+        anyhow::Ok(Arc::new((path.display().to_string(), summary)))
+    };
+    let before = arguments.against.as_deref().map(summarise).transpose()?;
+    let subject =
+        |recording| Subject { title: path.display().to_string(), recording, before: before.clone() };
     let server = Server::bind(arguments.port.unwrap_or(0))?;
     let (port, system) = (server.port, rustix::system::uname());
     // No browser is started, since any user could read the token in its command line.
@@ -35,6 +36,6 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         "taut:   ssh -N -L {port}:127.0.0.1:{port} {}    # with -J LOGIN-NODE if this is a compute node",
         system.nodename().to_string_lossy()
     );
-    server.serve(subject, &|| Ok(open(Some(&path), against)?.1));
+    server.serve(subject(recording), &|| Ok(subject(super::open(Some(&path))?.1)));
     Ok(())
 }

@@ -9,7 +9,7 @@ use taut_analysis::replay::CriticalPath;
 use taut_analysis::summary::{LayerBlock, LineTimes, Matrix, MemoryChart, PoolTable, Summary, layer_tree};
 use taut_recording::{Error, Recording};
 
-pub const MAX_ROWS: usize = 3000;
+const MAX_ROWS: usize = 3000;
 const MAX_LINES: usize = 20_000;
 const MAX_STRETCHES: usize = 30_000;
 const MATRIX_SIDE: u32 = 128;
@@ -25,8 +25,8 @@ pub struct Content {
     /// Each loss and warning, and how many of the stacks are whole.
     notes: Vec<String>,
     flames: Vec<Flame>,
-    /// Those of the recording that this one is compared with.
-    before: Option<Vec<Flame>>,
+    /// The title and the flames of the recording that this one is compared with.
+    before: Option<(String, Vec<Flame>)>,
     pub line_times: LineTimes,
     layers: Vec<LayerBlock>,
     matrix: Option<Matrix>,
@@ -51,11 +51,18 @@ fn shorten_path(path: &mut CriticalPath) -> Vec<(String, u64, u64)> {
     visits.sort_by_key(|&(_, ns)| std::cmp::Reverse(ns));
     visits.truncate(MAX_STRETCHES);
     visits.sort_by_key(|(first, _)| first.start);
-    visits.into_iter().map(|(first, ns)| (first.lane_key(), first.start, ns)).collect()
+    visits
+        .into_iter()
+        .map(|(first, ns)| (first.owner.lane_key(first.part as usize), first.start, ns))
+        .collect()
 }
 
 impl Content {
-    pub fn of(mut summary: Summary, recording: &Recording, before: Option<&Summary>) -> Result<Self, Error> {
+    pub fn of(
+        mut summary: Summary,
+        recording: &Recording,
+        before: Option<&(String, Summary)>,
+    ) -> Result<Self, Error> {
         let chart = |table: &Option<PoolTable>| {
             table
                 .as_ref()
@@ -66,7 +73,8 @@ impl Content {
         for table in summary.memory.host.iter_mut().chain(&mut summary.memory.gpu) {
             table.lines.truncate(MAX_ROWS);
         }
-        let (flames, before) = (Flame::all(&summary), before.map(Flame::all));
+        let (flames, before) =
+            (Flame::all(&summary), before.map(|(title, own)| (title.clone(), Flame::all(own))));
         let (headline, mut footer) = (Headline::of(&summary), Printer::plain());
         let (line_times, layers) = (summary.line_times(recording, MAX_LINES), layer_tree(&summary.layers));
         let steps = summary.diagnosis.steps.as_ref().and_then(StepStrip::of);

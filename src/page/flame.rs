@@ -1,6 +1,5 @@
 //! A call tree, cut to what a flame graph can show.
 
-use super::content::MAX_ROWS;
 use serde::Serialize;
 use std::collections::HashMap;
 use taut_analysis::{CallTree, Measure, Summary};
@@ -59,7 +58,7 @@ impl Flame {
             .spans
             .iter()
             .filter(|span| ["gpu_kernel", "gpu_copy"].contains(&span.category))
-            .take(MAX_ROWS);
+            .take(MAX_FRAMES);
         let (names, frames) = work
             .enumerate()
             .map(|(index, span)| (span.name.clone(), (0, index, (span.total_seconds * 1e9) as u64)))

@@ -39,17 +39,17 @@ fn start_reading(subject: Subject) -> Arc<Reading> {
 impl Readings<'_> {
     /// Loading the page reads an unfinished recording again. A page says which reading it shows by that reading's end.
     fn answer(&self, route: &str, query: &Query) -> anyhow::Result<String> {
-        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let latest = || self.latest.lock().unwrap_or_else(PoisonError::into_inner);
         let state = |subject: &Subject| (subject.recording.is_complete(), subject.recording.end());
-        let (is_complete, end) = state(latest.borrow_owner());
+        let mut reading = latest().clone();
+        let (is_complete, end) = state(reading.borrow_owner());
         if route.is_empty()
             && !is_complete
             && let Some(newer) = (self.open)().ok().filter(|newer| state(newer) != (is_complete, end))
         {
-            *latest = start_reading(newer);
+            reading = start_reading(newer);
+            *latest() = reading.clone();
         }
-        let reading = latest.clone();
-        drop(latest);
         anyhow::ensure!(
             query.optional("reading")?.is_none_or(|own: u64| own == end),
             "The recording has grown. Reload the page."

@@ -5,7 +5,7 @@ use serde::Serialize;
 use std::fs::File;
 use std::io::Read;
 use std::time::{Duration, UNIX_EPOCH};
-use taut_recording::{Recording, mask_text};
+use taut_recording::{Recording, mask_source};
 
 const MAX_BYTES: u64 = 4 << 20;
 
@@ -49,7 +49,7 @@ impl Source {
         file.take(MAX_BYTES).read_to_end(&mut bytes).map_err(cannot)?;
         let began = UNIX_EPOCH + Duration::from_nanos(recording.parts[0].catalog.run.start.realtime);
         Ok(Self {
-            lines: String::from_utf8_lossy(&bytes).lines().map(|line| mask_text(line).into()).collect(),
+            lines: mask_source(&String::from_utf8_lossy(&bytes)),
             has_changed: metadata.modified().is_ok_and(|written| written > began),
         })
     }

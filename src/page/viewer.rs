@@ -7,7 +7,7 @@ use super::{PageData, html, timeline_of};
 use crate::text::{self, Printer};
 use anyhow::{Context, anyhow};
 use serde_json::json;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use taut_analysis::findings::Diagnosis;
 use taut_analysis::replay::{OPPORTUNITIES, Question, Replay};
 use taut_analysis::timeline::{Matches, Timeline};
@@ -21,9 +21,12 @@ const PREVIEW_EVENTS: u64 = 8_000_000;
 pub struct Subject {
     pub title: String,
     pub recording: Recording,
-    /// Of the recording to compare with.
-    pub before: Option<Summary>,
+    /// The title and the summary of the recording to compare with.
+    pub before: Option<Arc<(String, Summary)>>,
 }
+
+/// The latest question and its answer.
+type Latest<Q, A> = Mutex<Option<(Q, A)>>;
 
 pub struct Viewer<'a> {
     subject: &'a Subject,
@@ -31,15 +34,15 @@ pub struct Viewer<'a> {
     /// The whole timeline, and the preview.
     timelines: [OnceLock<Result<Timeline<'a>, String>>; 2],
     page: OnceLock<Result<String, String>>,
-    /// The latest of each, with what was asked.
-    search: Mutex<Option<((String, Window, bool), Matches)>>,
-    replay: Mutex<Option<(Window, Replay<'a>)>>,
-    diagnosis: Mutex<Option<(Window, String)>>,
+    /// By the text, the range, and whether it is of the preview.
+    search: Latest<(String, Window, bool), Matches>,
+    replay: Latest<Window, Replay<'a>>,
+    diagnosis: Latest<Window, String>,
 }
 
 /// Does the work again only if the question has changed.
 fn latest<'a, Q: PartialEq, A>(
-    cache: &'a Mutex<Option<(Q, A)>>,
+    cache: &'a Latest<Q, A>,
     question: Q,
     work: impl FnOnce() -> anyhow::Result<A>,
 ) -> anyhow::Result<MutexGuard<'a, Option<(Q, A)>>> {
@@ -110,7 +113,8 @@ impl<'a> Viewer<'a> {
                 Diagnosis::with_curves(recording, window, &|_| ()).unwrap_or_else(Diagnosis::impossible);
             summary = summary.with_critical_path(path.ok()).with_diagnosis(Some(diagnosis));
         }
-        let mut content = Content::of(summary, recording, self.subject.before.as_ref())?;
+        let before = self.subject.before.as_deref().filter(|_| is_whole && window == Window::default());
+        let mut content = Content::of(summary, recording, before)?;
         content.lacks_findings = lacks_findings;
         Ok(content)
     }

@@ -3,6 +3,7 @@
 use super::findings::{about_steps, afterword, remedy, shortened, title};
 use super::{Printer, ranks, waiting_threads};
 use serde::Serialize;
+use std::collections::BTreeSet;
 use taut_analysis::Summary;
 use taut_analysis::findings::Finding;
 use taut_analysis::replay::GainPoint;
@@ -58,13 +59,18 @@ impl Headline {
             remedy: remedy(finding),
             curve: finding.curve.clone(),
         };
-        let experiment = summary.causal.first().into_iter().flat_map(|curve| {
-            let cautions = curve.cautions.iter().map(|caution| format!("Caution: {caution}"));
-            [format!("{}.", shortened(&curve.finding).trim_end_matches('.'))].into_iter().chain(cautions)
-        });
+        let experiment = summary
+            .causal
+            .first()
+            .map(|curve| format!("{}.", shortened(&curve.finding).trim_end_matches('.')));
+        let cautions = BTreeSet::from_iter(summary.causal.iter().flat_map(|curve| &curve.cautions));
+        // A finding follows the waiting to its root, which these remarks do not.
+        let names_rank = summary.diagnosis.findings.iter().any(|finding| !finding.ranks.is_empty());
         let remarks = experiment
+            .into_iter()
+            .chain(cautions.into_iter().map(|caution| format!("Caution: {caution}")))
             .chain(about_steps(&summary.diagnosis))
-            .chain(summary.job.iter().flat_map(ranks::remarks))
+            .chain(summary.job.iter().filter(|_| !names_rank).flat_map(ranks::remarks))
             .chain(super::unified_memory::bouncing(&summary.unified_memory))
             .chain(afterword(&summary.diagnosis))
             .chain(missing(summary).map(Into::into));

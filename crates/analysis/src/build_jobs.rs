@@ -14,6 +14,8 @@ const SOURCE_ENDINGS: [&str; 13] =
 
 pub struct BuildJob {
     pub name: String,
+    /// Its first.
+    pub process: ProcessId,
     /// Its time is a compiler's, whose functions no user would work on.
     pub is_compiling: bool,
     /// PyTorch started it to compile a model, so it is start-up and no part of a build.
@@ -78,7 +80,14 @@ impl BuildJobs {
                         (process.start, process.end.unwrap_or(catalog.end()).max(process.start));
                     own = Some(jobs.all.len());
                     let is_just_in_time = is_in_model[place];
-                    jobs.all.push(BuildJob { name: name(), is_compiling, is_just_in_time, start, end });
+                    jobs.all.push(BuildJob {
+                        name: name(),
+                        process: ProcessId(place as u32),
+                        is_compiling,
+                        is_just_in_time,
+                        start,
+                        end,
+                    });
                 }
                 _ => {}
             }

@@ -24,6 +24,6 @@ pub use format::events::SpanRun;
 pub use format::part_header::run_of;
 pub use model::*;
 pub use read::*;
-pub use secrets::{command_line, mask_arguments, mask_text};
+pub use secrets::{command_line, mask_arguments, mask_source, mask_text};
 pub use suggest::near_matches;
 pub use write::{EventEncoder, Interner, Trim, Writer};

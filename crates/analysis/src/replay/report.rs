@@ -66,12 +66,12 @@ pub struct PathStretch {
     pub is_inferred: bool,
 }
 
-impl PathStretch {
-    /// The key of the [`crate::timeline::Lane`] that shows this stretch.
-    pub fn lane_key(&self) -> String {
-        match self.owner {
-            Owner::Thread(thread) => crate::timeline::thread_key(self.part as usize, thread),
-            Owner::Stream(track) => crate::timeline::track_key(self.part as usize, track),
+impl Owner {
+    /// The key of the lane that shows it on a timeline.
+    pub fn lane_key(self, part: usize) -> String {
+        match self {
+            Self::Thread(thread) => format!("{part}t{}", thread.0),
+            Self::Stream(track) => format!("{part}s{}", track.0),
         }
     }
 }

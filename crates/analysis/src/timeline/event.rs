@@ -7,7 +7,7 @@ use super::{FIRST_CHART_ROW, FIRST_SPAN_ROW, LaneOwner, SAMPLE_ROW, STATE_ROW, T
 use serde::Serialize;
 use std::collections::BTreeMap;
 use taut_recording::{
-    Activity, Detail, Error, Event, GPU_METRIC, Link, MetricId, STACK_ATTRIBUTE, StackId, Window,
+    Activity, Category, Detail, Error, Event, GPU_METRIC, Link, MetricId, STACK_ATTRIBUTE, StackId, Window,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -56,20 +56,37 @@ impl<'a> Timeline<'a> {
         let Some(lane) = self.lanes.get(at.lane) else { return Ok(None) };
         let starts = at.start..=if is_merged { at.end } else { at.start };
         if let LaneOwner::Slot(_) = lane.owner {
+            let catalog = &self.recording.parts[lane.part].catalog;
             let jobs = lane.jobs.iter().filter(|job| starts.contains(&job.start));
             return Ok(jobs.max_by_key(|job| job.end - job.start).map(|job| EventDetails {
                 position: Position { start: job.start, end: job.end, ..at },
                 name: &job.name,
                 category: "job",
+                attributes: [
+                    ("pid", catalog[job.process].pid.to_string()),
+                    ("command", catalog.text(catalog[job.process].command).into()),
+                ]
+                .into(),
                 ..EventDetails::default()
             }));
         } else if at.row == SAMPLE_ROW || at.row >= FIRST_CHART_ROW {
             return self.sampled(at);
         }
         let length = |row, block: &Block, _: &Event| {
-            (row == at.row && starts.contains(&block.start)).then_some(block.end - block.start)
+            {
+                // A search knows a wait by its sample, whose times are only about those of its state.
+                let holds_middle =
+                    row == STATE_ROW && (block.start..block.end).contains(&at.start.midpoint(at.end));
+                let is_exact = starts.contains(&block.start);
+                (row == at.row && (is_exact || holds_middle)).then_some((is_exact, block.end - block.start))
+            }
         };
-        let Some(found) = self.best(at.lane, Window { from: at.start, to: *starts.end() }, length)? else {
+        let Some(found) = self.best(
+            at.lane,
+            Window { from: at.start, to: if at.row == STATE_ROW { at.end } else { *starts.end() } },
+            length,
+        )?
+        else {
             return Ok(None);
         };
         let (mut details, catalog) = (self.describe(&found), &self.recording.parts[lane.part].catalog);
@@ -130,35 +147,36 @@ impl<'a> Timeline<'a> {
         Ok(stack)
     }
 
-    /// For a blocked state, and for a span that is mostly one wait. A wait that spins has the stack of a sample in it.
+    /// For a blocked state, and for a span that is mostly one wait. A library's call has the stack of a sample in it.
     fn wait_stack(&self, Found { position, event, .. }: &Found) -> Result<Option<StackId>, Error> {
         /// A wait's sample is written when the wait ends, or at least this often.
         const LATEST_SAMPLE_NS: u64 = 2_000_000_000;
+        const MOST_EVENTS: u64 = 1 << 20;
         let (lane, Position { start, end, .. }) = (&self.lanes[position.lane], *position);
         let is_running = matches!(event, Event::State(state) if state.activity != Activity::Blocked);
         let (LaneOwner::Thread(thread), false) = (lane.owner, is_running) else { return Ok(None) };
-        let mut longest = ((end - start) / 4, None);
-        for to in [end, end.min(start.saturating_add(LATEST_SAMPLE_NS))]
-            .into_iter()
-            .take(1 + usize::from(end - start > LATEST_SAMPLE_NS))
-        {
-            let window = Window { from: to.saturating_sub(LATEST_SAMPLE_NS).max(start), to };
-            let later = Window { to: to.saturating_add((end - start).min(LATEST_SAMPLE_NS)), ..window };
-            longest.0 = longest.0.min((window.to - window.from) / 8);
-            self.recording.parts[lane.part].read(later, &|_| (), |event| {
-                if let Event::Sample(sample) = event
-                    && sample.thread == thread
-                    && (sample.metric == MetricId::BLOCKED
-                        || sample.metric == MetricId::CPU && position.row != STATE_ROW && sample.time <= end)
-                    && let Some((from, to)) =
-                        window.clip(sample.time.saturating_sub(sample.weight), sample.time)
-                    && to - from > longest.0
-                {
-                    longest = (to - from, Some(sample.stack));
+        let users = [Category::Region, Category::Layer, Category::Function, Category::Python];
+        let is_call = matches!(event, Event::Span(span) if !users.contains(&span.category));
+        let part = &self.recording.parts[lane.part];
+        let around = |reach: u64| Window { from: end - reach, to: end.saturating_add(reach) };
+        let mut reaches =
+            std::iter::successors(Some((end - start).min(LATEST_SAMPLE_NS)), |reach| Some(reach / 2));
+        let reach =
+            reaches.find(|&reach| reach == 0 || part.events_in(around(reach)) <= MOST_EVENTS).unwrap_or(0);
+        let (mut waited, mut sampled) = (((end - start).min(LATEST_SAMPLE_NS) / 4, None), None);
+        part.read(around(reach), &|_| (), |event| match event {
+            Event::Sample(sample) if sample.thread == thread => {
+                let ns =
+                    sample.time.min(end).saturating_sub(sample.time.saturating_sub(sample.weight).max(start));
+                if sample.metric == MetricId::BLOCKED && ns > waited.0 {
+                    waited = (ns, Some(sample.stack));
+                } else if sample.metric == MetricId::CPU && is_call && (start..end).contains(&sample.time) {
+                    sampled = Some(sample.stack);
                 }
-            })?;
-        }
-        Ok(longest.1)
+            }
+            _ => {}
+        })?;
+        Ok(waited.1.or(sampled))
     }
 
     /// Of the lane's events in the window, the one with the highest score.

@@ -2,11 +2,12 @@
 
 use super::{ChunkOverview, FIRST_SPAN_ROW, LaneOwner, MARK_ROW, SAMPLE_ROW, STATE_ROW, slots};
 use crate::build_jobs::{BuildJob, BuildJobs};
+use crate::replay::Owner;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use taut_recording::{Activity, Catalog, ProcessId, Recording, ThreadId, TrackId};
+use taut_recording::{Activity, Catalog, ProcessId, Recording};
 
 /// A thread or a stream that works for less than this share of the time of the busiest of its kind is idle.
 const IDLE_SHARE: f64 = 0.02;
@@ -51,14 +52,6 @@ pub struct Lane {
     pub(super) owner: LaneOwner,
 }
 
-pub(crate) fn thread_key(part: usize, thread: ThreadId) -> String {
-    format!("{part}t{}", thread.0)
-}
-
-pub(crate) fn track_key(part: usize, track: TrackId) -> String {
-    format!("{part}s{}", track.0)
-}
-
 fn process_of(owner: LaneOwner, catalog: &Catalog) -> Option<ProcessId> {
     match owner {
         LaneOwner::Thread(thread) => Some(catalog[thread].process),
@@ -74,11 +67,15 @@ impl Lane {
         let (key, name, kind) = match owner {
             LaneOwner::Thread(id) => {
                 let tid = thread.insert(catalog[id].tid.to_string());
-                (thread_key(part, id), format!("{} {tid}", catalog.text(catalog[id].name)), LaneKind::Thread)
+                (
+                    Owner::Thread(id).lane_key(part),
+                    format!("{} {tid}", catalog.text(catalog[id].name)),
+                    LaneKind::Thread,
+                )
             }
             LaneOwner::Track(track) => {
                 let kind = catalog[track].kind.stream().map_or(LaneKind::Track, |_| LaneKind::Stream);
-                (track_key(part, track), catalog.track_name(track), kind)
+                (Owner::Stream(track).lane_key(part), catalog.track_name(track), kind)
             }
             LaneOwner::Series(series) => {
                 unit = catalog[catalog[series].unit].into();

@@ -15,7 +15,6 @@ mod view;
 
 pub use event::{EventDetails, Position};
 pub use lanes::{Lane, LaneKind};
-pub(crate) use lanes::{thread_key, track_key};
 pub use links::LinkedEvent;
 pub use search::Matches;
 pub use view::{Row, View};

@@ -2,10 +2,10 @@
 
 use super::blocks::Placer;
 use super::samples::{ChunkSamples, starts_thread};
-use super::{FIRST_CHART_ROW, FIRST_SPAN_ROW, LaneOwner, MAX_CHART_DEPTH, Position, SAMPLE_ROW, Timeline};
+use super::{FIRST_CHART_ROW, FIRST_SPAN_ROW, LaneOwner, Position, STATE_ROW, Timeline};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
-use taut_recording::{Catalog, Error, Event, StringId, Window};
+use taut_recording::{Catalog, Error, Event, MetricId, StringId, Window};
 
 /// Later matches are only counted.
 const MAX_POSITIONS: usize = 1_000_000;
@@ -49,18 +49,9 @@ impl Wanted {
                 .take_while(|frame| depth == 0 && starts_thread(&catalog[frame.function]))
                 .count();
             let frames = &frames[skipped..];
-            let own = (depth..).zip(frames).find(|(_, frame)| functions[frame.function.0 as usize]).map(
-                |(depth, frame)| {
-                    (
-                        if depth < MAX_CHART_DEPTH.into() {
-                            FIRST_CHART_ROW + depth as u16
-                        } else {
-                            SAMPLE_ROW
-                        },
-                        frame.function,
-                    )
-                },
-            );
+            let own = (depth..).zip(frames).find(|(_, frame)| functions[frame.function.0 as usize]);
+            let own =
+                own.map(|(depth, frame)| (FIRST_CHART_ROW.saturating_add(depth as u16), frame.function));
             depths.push(depth + frames.len());
             stacks.push(outer.or(own));
         }
@@ -69,7 +60,7 @@ impl Wanted {
 }
 
 impl Timeline<'_> {
-    /// Samples in a row that are in the same function count as one match.
+    /// Samples in a row that are in the same function count as one match, and so does a wait in it.
     pub fn search(&self, text: &str, window: Window) -> Result<Matches, Error> {
         let (matches, mut found) = (matcher(text), Matches::default());
         let wanted =
@@ -92,9 +83,14 @@ impl Timeline<'_> {
             let (mut placer, mut samples, mut events) =
                 (Placer::new(&part.catalog), ChunkSamples::default(), Vec::new());
             part.read_chunk(chunk, |event| {
-                if matches!(event, Event::Sample(sample) if wanted.stacks[sample.stack.0 as usize].is_some())
+                if let Event::Sample(sample) = event
+                    && wanted.stacks[sample.stack.0 as usize].is_some()
                 {
                     samples.add(event);
+                    let (start, end) = (sample.time.saturating_sub(sample.weight), sample.time);
+                    let is_wait = sample.metric == MetricId::BLOCKED && window.clip(start, end).is_some();
+                    let lane = lanes.get(&(index, LaneOwner::Thread(sample.thread))).filter(|_| is_wait);
+                    events.extend(lane.map(|&lane| Position { lane, row: STATE_ROW, start, end }));
                 } else if let Some(((owner, row), block)) = placer.place(event)
                     && matches!(event, Event::Span(_) | Event::Mark(_))
                     && wanted.names[block.name as usize]
@@ -106,12 +102,19 @@ impl Timeline<'_> {
             })?;
             Ok((index, events, samples.thinned(usize::MAX)))
         };
+        let mut waits = FxHashMap::default();
         let mut latest = FxHashMap::<usize, (_, usize, u64)>::default();
         for batch in chunks.chunks(CHUNKS_AT_ONCE) {
             for (part, events, samples) in
                 batch.par_iter().map(in_chunk).collect::<Result<Vec<_>, Error>>()?
             {
-                events.into_iter().for_each(|position| found.add(position));
+                for position in events {
+                    // A long wait has a sample for each of its pieces.
+                    let before = (position.row == STATE_ROW)
+                        .then(|| waits.insert(position.lane, position.end))
+                        .flatten();
+                    (before != Some(position.start)).then(|| found.add(position));
+                }
                 for (thread, samples) in samples.0 {
                     let Some(&lane) = lanes.get(&(part, LaneOwner::Thread(thread))) else { continue };
                     for sample in
@@ -121,7 +124,11 @@ impl Timeline<'_> {
                             continue;
                         };
                         let place = match latest.get(&lane) {
-                            Some(&(own, place, end)) if own == frame && sample.follows(end) => place,
+                            Some(&(own, place, end))
+                                if own == frame && sample.end > end && sample.follows(end) =>
+                            {
+                                place
+                            }
                             _ => {
                                 found.add(Position { lane, row, start: sample.start, end: sample.end });
                                 found.count as usize - 1

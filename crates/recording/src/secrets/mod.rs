@@ -67,6 +67,19 @@ pub fn mask_text(text: &str) -> Cow<'_, str> {
     mask(text, TextKind::Command)
 }
 
+/// The lines of source code, in which `token = count + 1` is no secret, and a private key takes several lines.
+pub fn mask_source(text: &str) -> Vec<String> {
+    let mut hidden = vec![false; text.len()];
+    tokens::all(text.as_bytes()).for_each(|token| hidden[token].fill(true));
+    let mut rest = &mut hidden[..];
+    let mask_line = |line: &str| {
+        let (hidden, line) = (rest.split_off_mut(..line.len()).unwrap_or_default(), line.trim_end());
+        inline::find(line.as_bytes(), TextKind::Name, hidden);
+        replace(line, hidden).into_owned()
+    };
+    text.split_inclusive('\n').map(mask_line).collect()
+}
+
 /// The recorder must keep up with millions of names, so each gets only the searches that could find something.
 pub(crate) fn mask_name(name: &str) -> Cow<'_, str> {
     let (bytes, mut has_flag, mut has_value, mut has_user) = (name.as_bytes(), false, false, false);

@@ -184,3 +184,12 @@ proptest! {
         let _ = (mask_command(&text), mask_text(&text), mask_name(&text));
     }
 }
+
+#[test]
+fn source_keeps_its_code_and_its_lines_and_loses_its_secrets() {
+    let code = ["token = max_tokens + 1", "api_key = str(token)", "def connect(password=None):"];
+    assert_eq!(mask_source(&code.join("\r\n")), code);
+    let key = ["-----BEGIN", "PRIVATE KEY-----\nQUJDREVG\n-----END", "PRIVATE KEY-----"].join(" ");
+    let masked = mask_source(&format!("password = 'hunter2'\nkey = '''{key}'''\nlast()"));
+    assert_eq!((&*masked[0], &*masked[2], &*masked[4]), ("password = '***'", "***", "last()"));
+}

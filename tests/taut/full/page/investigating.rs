@@ -130,6 +130,8 @@ fn a_wait_has_its_stack_and_its_waker_and_samples_are_joined() {
     let script = r#"
         await find('"pthread_join"');
         const wait = await details("Woken by");
+        await find('"doze"');
+        await details(/blocked.*doze/);
         await find('"recurse"');
         await details("sampled");
         const chart = await page.evaluate(async () => {
@@ -139,7 +141,7 @@ fn a_wait_has_its_stack_and_its_waker_and_samples_are_joined() {
         await page.getByPlaceholder("Search functions").fill("light");
         await page.locator(".flame").scrollIntoViewIfNeeded();
         await press("Close the details");
-        return [/Your code: shares.c:\d+ main/.test(wait), / on second /.test(wait), await isInView(".flame .match"), chart.length, chart.reduce((sum, block) => sum + block[1], 0)];"#;
+        return [/Your code: shares.c:\d+ main/.test(wait), /Woken by .*second /.test(wait), await isInView(".flame .match"), chart.length, chart.reduce((sum, block) => sum + block[1], 0)];"#;
     let shown = browse_served(&dir, "", script);
     assert_eq!(shown.as_array().unwrap()[..3], [true; 3]);
     // A thread that shares its core has a gap each time that it is preempted.
