@@ -168,10 +168,10 @@ fn the_flame_graph_shows_what_changed_since_another_recording() {
     let dir = TestDir::with(&["shares.c"]);
     dir.record("", "shares");
     dir.prepare("mv r.rec before.rec");
-    dir.record("", "shares kernel");
+    dir.record("", "shares paced");
     let script = r#"
         const title = (name) => page.locator(".flame button", { hasText: name }).first().getAttribute("title");
-        const added = await title(/^load$/);
+        const added = await title("the_rest");
         await press("Widths from before");
         return [added.includes("0 before"), /ms before, and now 0$/.test(await title("heavy"))];"#;
     assert_eq!(browse_served(&dir, "--against before.rec", script), json!([true, true]));
