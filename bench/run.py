@@ -15,6 +15,7 @@ from findings import closing, findings, findings_gpu
 from gpu import pytorch, pytorch_budget, pytorch_cores, pytorch_kernels
 from harness import ROOT, Bench, Command, ratios, show, spread
 from held_out import predictions_held_out
+from importing import importing
 from memory import heap_cost, heap_length, heap_lines, tensors
 from operators import operators
 from predictions import cores, predictions, predictions_gpu, steadiness, wakeups_cost
@@ -151,6 +152,7 @@ OTHERS = [
     many_ranks,
     exports,
     view,
+    importing,
     pytorch,
     pytorch_kernels,
     pytorch_cores,

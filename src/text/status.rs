@@ -45,8 +45,12 @@ fn gpu_totals(gpu: &GpuRow) -> String {
     let (busy, share) =
         (time(gpu.busy_seconds), percent(gpu.busy_seconds, gpu.busy_seconds + gpu.idle_seconds));
     let (idle, gaps) = (time(gpu.idle_seconds), time(gpu.active_seconds - gpu.busy_seconds));
+    let overlap = gpu
+        .overlap_percent
+        .map(|share| format!("; kernels overlap {share:.0}% of its communication"))
+        .unwrap_or_default();
     format!(
-        "{}: busy {busy} ({share}), idle {idle}, of which {gaps} between its first and last work",
+        "{}: busy {busy} ({share}), idle {idle}, of which {gaps} between its first and last work{overlap}",
         gpu.name
     )
 }

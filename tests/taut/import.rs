@@ -169,7 +169,7 @@ fn a_bad_file_is_refused_with_its_line_and_leaves_no_recording() {
         (COUNTERS.replace("40.500000", "\"40,500\""), "bad, line 3: its Counter_Value 40,500 may have"),
         (LOG.replace("MIGRATE_END PAGE", "MIGRATE_ENROCr"), "bad, line 3: `ROCr"),
         (KERNELS.lines().next().unwrap().into(), "bad: it holds no event"),
-        ("SQLite format 3\0".into(), "--output-format json"),
+        ("SQLite format 3\0".into(), "the database is damaged"),
         ("a,b,c\n1,2,3\n".into(), "bad: it is none of"),
     ] {
         std::fs::write(dir.path("bad"), text).unwrap();

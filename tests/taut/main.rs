@@ -20,6 +20,7 @@ mod gpu_metrics;
 mod harm;
 mod harness;
 mod import;
+mod import_traces;
 mod install;
 mod launchers;
 mod loss;

@@ -17,6 +17,7 @@ mod gpu_counters;
 mod harm;
 mod hosts;
 mod import;
+mod import_databases;
 mod install;
 mod launchers;
 mod libraries;

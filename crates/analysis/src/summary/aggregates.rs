@@ -83,7 +83,7 @@ impl Aggregates {
                 let Some((start, end)) = selection.window.clip(span.start, span.end) else { return };
                 self.spans.add(span, end - start, catalog);
                 if let TrackKind::Stream { device, .. } = catalog[span.track].kind {
-                    self.gpus.add(device, span.category, (start, end), catalog);
+                    self.gpus.add(device, span, (start, end), catalog);
                     self.autograd.add(span, end - start, catalog);
                 } else if span.category == Category::Thread {
                     self.locks.add(span, end - start, catalog);

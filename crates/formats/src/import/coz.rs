@@ -1,11 +1,12 @@
 //! Coz's profiles. Each line has a type and tab-separated `key=value` fields, or in later versions is JSON.
 
-use super::format::{Format, Input, Problem};
+use super::format::{Format, Input, Parsing, Problem};
 use super::model::Imported;
 use std::collections::HashMap;
 use taut_recording::{Experiment, Visits};
 
-pub const FORMAT: Format = Format { name: "a profile of Coz", hint: None, recognises, read };
+pub const FORMAT: Format =
+    Format { name: "a profile of Coz", hint: None, recognises, read: Parsing::Whole(read) };
 
 struct Line(HashMap<String, String>);
 

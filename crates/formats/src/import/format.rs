@@ -1,6 +1,7 @@
 //! What the registry knows about an import format, and what its reader is given.
 
 use super::model::Imported;
+use std::io::Read;
 use std::path::Path;
 
 pub struct Format {
@@ -9,8 +10,14 @@ pub struct Format {
     /// Advice for when no format recognises a file, if a file of this format can easily lose what marks it.
     pub hint: Option<&'static str>,
     pub recognises: fn(&Input) -> bool,
-    /// Adds the file's contents to those of the files before it.
-    pub read: fn(&Input, &mut Imported) -> Result<(), Problem>,
+    pub read: Parsing,
+}
+
+/// Adds a file's contents to those of the files before it.
+pub enum Parsing {
+    Whole(fn(&Input, &mut Imported) -> Result<(), Problem>),
+    /// For files of any size. The format is recognised by the file's start alone, and reads its unpacked bytes.
+    Stream(fn(&Path, &mut dyn Read, &mut Imported) -> Result<(), Problem>),
 }
 
 /// A file, unpacked and decoded.

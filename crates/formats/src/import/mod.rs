@@ -6,28 +6,43 @@
 // What the formats share.
 mod csv_table;
 mod format;
+mod json_stream;
 mod model;
+mod python_stacks;
 mod rocprof;
+mod tables;
 mod write;
 
 // The formats.
 mod coz;
+mod database;
+mod kineto;
+mod nsys;
+mod rocpd;
 mod rocprof_csv;
 mod rocprof_json;
 mod svm_log;
 
-use format::{Format, Input, Problem};
+use format::{Format, Input, Parsing, Problem};
 use model::Imported;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use taut_recording::Run;
 
 /// The first format that recognises a file reads it, so the formats with the surest signs come first.
-static FORMATS: &[Format] = &[rocprof_json::FORMAT, svm_log::FORMAT, rocprof_csv::FORMAT, coz::FORMAT];
+static FORMATS: &[Format] = &[
+    database::FORMAT,
+    kineto::FORMAT,
+    rocprof_json::FORMAT,
+    svm_log::FORMAT,
+    rocprof_csv::FORMAT,
+    coz::FORMAT,
+];
 
-/// A file is held in memory.
+/// Of a file that is held in memory.
 const MAX_BYTES: u64 = 4 << 30;
+const START_BYTES: u64 = 1 << 16;
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 
 #[derive(Debug, thiserror::Error)]
@@ -61,7 +76,7 @@ impl Import {
         imported.finish();
         if imported.experiments.is_empty() && imported.processes.is_empty() {
             let problem =
-                "it holds no event. Name the files with rocprofv3's traces, such as its kernel_trace.csv"
+                "it holds no event. Name a file with a trace of kernels or calls, such as rocprofv3's kernel_trace.csv"
                     .into();
             return Err(ImportError { path: paths[0].clone(), line: None, problem });
         }
@@ -84,36 +99,49 @@ impl Import {
 }
 
 fn read_file(path: &Path, imported: &mut Imported) -> Result<(), Problem> {
-    let text = text_of(path).map_err(|error| match error.kind() {
+    let failed = |error: io::Error| match error.kind() {
         io::ErrorKind::IsADirectory => Problem(None, "it is a folder. Name the files in it".into()),
         _ => Problem(None, error.to_string()),
-    })?;
-    let input = Input { path, text: &text };
-    match FORMATS.iter().find(|format| (format.recognises)(&input)) {
-        Some(format) => (format.read)(&input, imported),
-        None => Err(Problem(None, why_unrecognised(input.start()))),
-    }
-}
-
-fn text_of(path: &Path) -> io::Result<String> {
-    let read = |reader: &mut dyn Read| {
-        let mut bytes = Vec::new();
-        match reader.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 {
-            ..=MAX_BYTES => Ok(bytes),
-            _ => Err(io::Error::other("it holds over 4 GiB. Trace a shorter part of the run")),
-        }
     };
-    let mut bytes = read(&mut File::open(path)?)?;
-    if bytes.starts_with(&GZIP) {
-        let damaged = |error| io::Error::other(format!("it cannot be unpacked ({error}). Copy it again"));
-        bytes = read(&mut flate2::read::MultiGzDecoder::new(&bytes[..])).map_err(damaged)?;
+    let mut file = BufReader::new(File::open(path).map_err(failed)?);
+    let is_packed = file.fill_buf().map_err(failed)?.starts_with(&GZIP);
+    let mut reader: Box<dyn Read> =
+        if is_packed { Box::new(flate2::bufread::MultiGzDecoder::new(file)) } else { Box::new(file) };
+    let mut bytes = Vec::new();
+    let first = reader.by_ref().take(START_BYTES).read_to_end(&mut bytes);
+    let start = Input { path, text: &encoding_rs::UTF_8.decode(&bytes).0 };
+    for format in FORMATS {
+        if let Parsing::Stream(read) = format.read
+            && (format.recognises)(&start)
+        {
+            return read(path, &mut Read::chain(&bytes[..], reader), imported);
+        }
     }
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    first.and_then(|_| reader.take(MAX_BYTES).read_to_end(&mut bytes)).map_err(|error| match is_packed {
+        true => Problem(None, format!("it cannot be unpacked ({error}). Copy it again")),
+        false => failed(error),
+    })?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(Problem(None, "it holds over 4 GiB. Trace a shorter part of the run".into()));
+    }
+    let input = Input { path, text: &encoding_rs::UTF_8.decode(&bytes).0 };
+    for format in FORMATS {
+        if let Parsing::Whole(read) = format.read
+            && (format.recognises)(&input)
+        {
+            return read(&input, imported);
+        }
+    }
+    Err(Problem(None, why_unrecognised(&input)))
 }
 
-fn why_unrecognised(start: &str) -> String {
-    if start.starts_with("SQLite format 3") {
-        "it is a database. Run rocprofv3 with `--output-format json`, or `rocpd convert -f csv`".into()
+fn why_unrecognised(input: &Input) -> String {
+    let start = input.start();
+    if input.path.extension().is_some_and(|ending| ending == "nsys-rep" || ending == "qdrep") {
+        let path = taut_recording::command_line([input.path.as_os_str().as_encoded_bytes()].into_iter());
+        format!(
+            "only Nsight Systems reads its own reports. Run `nsys export --type sqlite {path}`, and import the result"
+        )
     } else if start.starts_with("PK") {
         "it is a workbook or an archive. Save it as CSV, or unpack it".into()
     } else if start.trim().is_empty() {

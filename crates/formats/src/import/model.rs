@@ -1,6 +1,7 @@
-//! What the importers read their files into. Times are in nanoseconds of `CLOCK_BOOTTIME`.
+//! What the importers read their files into. Times are in nanoseconds: of `CLOCK_BOOTTIME` in AMD's files, and
+//! otherwise since 1970.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -18,7 +19,8 @@ pub struct HostSpan {
     pub category: Category,
     pub start: u64,
     pub end: u64,
-    /// The id that joins a call to the GPU work that it launched, or 0.
+    /// The id that joins a call to the GPU work that it launched, or 0. Of other spans with equal times, the outer has the
+    /// lower.
     pub correlation: u64,
 }
 
@@ -32,7 +34,25 @@ pub struct GpuSpan {
     pub end: u64,
     pub correlation: u64,
     pub dispatch: Option<u64>,
-    pub attributes: Vec<(&'static str, u64)>,
+    pub attributes: Rc<[(&'static str, u64)]>,
+}
+
+/// What a call recorded or waited for.
+pub struct Ordering {
+    /// Its correlation id.
+    pub call: u64,
+    pub name: &'static str,
+    pub device: u32,
+    pub stream: Option<u32>,
+    pub event: Option<u64>,
+}
+
+impl Ordering {
+    pub const RECORD: &str = "record event";
+    pub const STREAM_FOR_EVENT: &str = "stream waits for event";
+    pub const HOST_FOR_EVENT: &str = "host waits for event";
+    pub const HOST_FOR_STREAM: &str = "host waits for stream";
+    pub const HOST_FOR_CONTEXT: &str = "host waits for context";
 }
 
 /// The hardware counters of one launch of a kernel.
@@ -44,13 +64,20 @@ pub struct CountedLaunch {
 
 #[derive(Default)]
 pub struct Process {
+    /// If it differs from the number in its key.
+    pub pid: Option<u32>,
+    pub rank: Option<u32>,
     pub command: Option<String>,
+    pub thread_names: BTreeMap<u32, String>,
     pub extent: Option<(u64, u64)>,
     pub devices: BTreeMap<u32, Device>,
     /// The device of each GPU, in the order in which ROCm numbers them.
     pub gpus: Vec<u32>,
     pub calls: Vec<HostSpan>,
+    /// Python's calls, which need not nest with the others.
+    pub frames: Vec<HostSpan>,
     pub work: Vec<GpuSpan>,
+    pub orderings: Vec<Ordering>,
     pub counted: Vec<CountedLaunch>,
     /// Indices into `counted`, by the id and the start of the dispatch.
     pub counted_by_dispatch: FxHashMap<(u64, u64), usize>,
@@ -76,7 +103,8 @@ pub struct Imported {
     pub pids_by_file_prefix: FxHashMap<PathBuf, u32>,
     pub pids_by_tid: FxHashMap<u32, u32>,
     pub warnings: Vec<String>,
-    names: rustc_hash::FxHashSet<Rc<str>>,
+    names: FxHashSet<Rc<str>>,
+    attributes: FxHashSet<Rc<[(&'static str, u64)]>>,
 }
 
 impl CountedLaunch {
@@ -90,7 +118,12 @@ impl CountedLaunch {
 
 impl Process {
     fn is_empty(&self) -> bool {
-        self.calls.len() + self.work.len() + self.counted.len() + self.allocations.len() + self.paging.len()
+        self.calls.len()
+            + self.frames.len()
+            + self.work.len()
+            + self.counted.len()
+            + self.allocations.len()
+            + self.paging.len()
             == 0
     }
 
@@ -120,10 +153,18 @@ impl Process {
         }
     }
 
+    pub fn shift(&mut self, ns: u64) {
+        let calls =
+            self.calls.iter_mut().chain(&mut self.frames).map(|call| [&mut call.start, &mut call.end]);
+        let work = self.work.iter_mut().map(|work| [&mut work.start, &mut work.end]);
+        calls.chain(work).flatten().for_each(|time| *time += ns);
+    }
+
     pub fn times(&self) -> impl Iterator<Item = u64> {
         let spans = self
             .calls
             .iter()
+            .chain(&self.frames)
             .map(|call| (call.start, call.end))
             .chain(self.work.iter().map(|work| (work.start, work.end)));
         let instants = self
@@ -143,6 +184,21 @@ impl Imported {
             self.names.insert(name.clone());
             name
         })
+    }
+
+    pub fn attributes(&mut self, all: &[(&'static str, u64)]) -> Rc<[(&'static str, u64)]> {
+        self.attributes.get(all).cloned().unwrap_or_else(|| {
+            let all = Rc::<[_]>::from(all);
+            self.attributes.insert(all.clone());
+            all
+        })
+    }
+
+    /// Ranks on several hosts may have the same pid, in files that name no host.
+    pub fn add_process(&mut self, host: &str, pid: u32, process: Process) {
+        let mut keys = (0..).map(|copy: u32| (host.to_owned(), pid.wrapping_add(copy << 22)));
+        let key = keys.find(|key| !self.processes.contains_key(key)).filter(|_| !process.is_empty());
+        self.processes.extend(key.map(|key| (key, Process { pid: Some(pid), ..process })));
     }
 
     /// Assigns each event to a process, once all files are read.
@@ -171,10 +227,15 @@ impl Imported {
             self.processes.entry(key).or_default().append(events);
         }
         self.processes.retain(|_, process| !process.is_empty());
-        // Only JSON names a host.
+        // Of AMD's files, only JSON and rocpd name a host.
         let in_json =
             Vec::from_iter(self.processes.keys().filter(|(host, _)| !host.is_empty()).map(|&(_, pid)| pid));
-        if in_json.into_iter().filter_map(|pid| self.processes.remove(&(String::new(), pid))).count() > 0 {
+        if self
+            .processes
+            .extract_if(.., |(host, pid), own| host.is_empty() && own.pid.is_none() && in_json.contains(pid))
+            .count()
+            > 0
+        {
             self.warn(
                 "CSV files of a process that the JSON has too are left out, so that nothing counts twice"
                     .into(),

@@ -1,4 +1,4 @@
-//! What rocprofv3's JSON and CSV have in common.
+//! What rocprofv3's formats have in common.
 
 use taut_recording::Category;
 
@@ -8,7 +8,7 @@ pub fn kernel_attributes(
     group: [u32; 3],
     registers: u32,
     shared_bytes: u32,
-) -> Vec<(&'static str, u64)> {
+) -> std::rc::Rc<[(&'static str, u64)]> {
     let grid = std::array::from_fn(|axis| items[axis].div_ceil(group[axis].max(1)));
     taut_gpu::shape(grid, group, registers, shared_bytes).into()
 }

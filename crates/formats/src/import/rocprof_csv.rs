@@ -1,7 +1,7 @@
 //! rocprofv3's CSV files. Each kind of file is recognised by a column that only that kind has.
 
 use super::csv_table::Table;
-use super::format::{Format, Input, Problem};
+use super::format::{Format, Input, Parsing, Problem};
 use super::model::{CountedLaunch, EventsWithoutPid, GpuSpan, HostSpan, Imported, Process};
 use super::rocprof;
 use taut_gpu::memory::{self, Allocation};
@@ -11,7 +11,7 @@ pub const FORMAT: Format = Format {
     name: "rocprofv3's CSV",
     hint: Some("A CSV file needs its header row, as rocprofv3 wrote it"),
     recognises: |input| find_table(input.text).is_some(),
-    read,
+    read: Parsing::Whole(read),
 };
 
 type ReadRow = fn(&mut Table, &mut Imported, &mut Process) -> Result<(), Problem>;
@@ -155,7 +155,7 @@ fn copy(table: &mut Table, imported: &mut Imported, process: &mut Process) -> Re
         end,
         correlation: correlation(table)?,
         dispatch: None,
-        attributes: Vec::new(),
+        attributes: Default::default(),
     });
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! rocprofv3's JSON. Its records mirror the SDK's structures, and a field that some version lacks reads as 0.
 
-use super::format::{Format, Input, Problem};
+use super::format::{Format, Input, Parsing, Problem};
 use super::model::{CountedLaunch, GpuSpan, HostSpan, Imported, Process};
 use super::rocprof;
 use rustc_hash::FxHashMap;
@@ -9,7 +9,8 @@ use std::rc::Rc;
 use taut_gpu::memory::{self, Allocation};
 use taut_recording::{BYTES_ATTRIBUTE, Category, Device};
 
-pub const FORMAT: Format = Format { name: "rocprofv3's JSON", hint: None, recognises, read };
+pub const FORMAT: Format =
+    Format { name: "rocprofv3's JSON", hint: None, recognises, read: Parsing::Whole(read) };
 
 const GPU: u32 = 2;
 
@@ -255,7 +256,7 @@ impl<'a> Reader<'a> {
             end: record.end_timestamp.max(start),
             correlation,
             dispatch: None,
-            attributes: Vec::new(),
+            attributes: Default::default(),
         }
     }
 
@@ -285,7 +286,7 @@ impl<'a> Reader<'a> {
         let name = self.imported.name(&rocprof::copy_name(self.names(record.kind, record.operation).1));
         let device = self.gpu(&record.src_agent_id).or(self.gpu(&record.dst_agent_id));
         GpuSpan {
-            attributes: vec![(BYTES_ATTRIBUTE, record.bytes)],
+            attributes: [(BYTES_ATTRIBUTE, record.bytes)].into(),
             ..Self::work(record, name, Category::GpuCopy, device)
         }
     }

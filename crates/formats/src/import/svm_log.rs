@@ -1,6 +1,6 @@
 //! The log that ROCr writes for `HSA_SVM_PROFILE`.
 
-use super::format::{Format, Input, Problem};
+use super::format::{Format, Input, Parsing, Problem};
 use super::model::{EventsWithoutPid, Imported, Process};
 use taut_gpu::kfd::{self, Causes};
 use taut_gpu::paging::{Event, Processor, Step, cause};
@@ -9,7 +9,7 @@ pub const FORMAT: Format = Format {
     name: "an HSA_SVM_PROFILE log",
     hint: None,
     recognises: |input| input.start().contains(PREFIX),
-    read,
+    read: Parsing::Whole(read),
 };
 
 const PREFIX: &str = "ROCr HMM event";

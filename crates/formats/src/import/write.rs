@@ -1,9 +1,10 @@
 //! Writing the imported events as a recording, with a part for each host and a part for causal experiments.
 
 use super::model::{self, CountedLaunch, FIRST_SVM_DEVICE, GpuSpan, HostSpan, Imported};
-use rustc_hash::FxHashMap;
+use super::python_stacks::PythonStacks;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 use std::rc::Rc;
@@ -11,10 +12,13 @@ use taut_gpu::memory::Memory;
 use taut_gpu::paging::Pager;
 use taut_recording::nesting::IntervalStack;
 use taut_recording::{
-    Category, Clock, CountedKernel, Definition, Detail, Device, DeviceId, EventEncoder, GpuCounterId,
-    Interner, Link, Mark, Outcome, Process, ProcessId, Run, ScopeId, Span, SyncPoint, Thread, Track, TrackId,
-    TrackKind, Writer,
+    Category, Clock, CountedKernel, DEPENDENCY_ATTRIBUTES, Definition, Detail, Device, DeviceId,
+    EventEncoder, GpuCounterId, Interner, Layer, Link, Mark, Outcome, Process, ProcessId, Run, ScopeId, Span,
+    SyncPoint, Thread, Track, TrackId, TrackKind, Writer,
 };
+
+/// A later time is one since 1970, by which hosts are aligned. No host has been up for so long.
+const FIRST_DATE_NS: u64 = 1 << 60;
 
 pub fn write(
     imported: Imported,
@@ -38,7 +42,12 @@ pub fn write(
     for (index, (host, mut processes)) in hosts.into_iter().enumerate() {
         processes.sort_by_cached_key(|(_, process)| process.times().min().unwrap_or(u64::MAX));
         let times = || processes.iter().flat_map(|(_, process)| process.times());
-        let at = |time| SyncPoint { ticks: time, monotonic: time, boot: time, realtime: 0 };
+        let at = |time| SyncPoint {
+            ticks: time,
+            monotonic: time,
+            boot: time,
+            realtime: if time > FIRST_DATE_NS { time } else { 0 },
+        };
         let (start, end) = (times().min().unwrap_or(0), times().max().unwrap_or(0));
         let writer = Writer::new(
             create(index + 1)?,
@@ -50,6 +59,8 @@ pub fn write(
             end: at(end.max(start + 1)),
             devices,
             counters,
+            python: PythonStacks::default(),
+            layers: FxHashSet::default(),
             last_key: (index as u64) << 40,
         };
         imported.warnings.iter().for_each(|warning| part.writer.interner.warn(warning));
@@ -66,11 +77,17 @@ struct PartWriter {
     /// By UUID.
     devices: FxHashMap<String, DeviceId>,
     counters: FxHashMap<Rc<str>, GpuCounterId>,
+    python: PythonStacks,
+    /// The paths of those that are defined.
+    layers: FxHashSet<Rc<str>>,
     last_key: u64,
 }
 
 struct OpenCall<'a> {
     call: &'a HostSpan,
+    name: Rc<str>,
+    /// The names of the outermost and of the innermost layer that is open.
+    layers: Option<[Rc<str>; 2]>,
     /// The regions around whatever lies inside the call.
     scope: Option<ScopeId>,
     /// The key that links the call to the GPU work that it launched.
@@ -95,23 +112,59 @@ fn device(
     *ids.entry(device.uuid.clone()).or_insert_with(|| interner.define(device))
 }
 
+fn flush_if_full(writer: &mut Writer, end: SyncPoint) {
+    if writer.is_full() {
+        writer.flush(end, []);
+    }
+}
+
 impl PartWriter {
     fn flush_if_full(&mut self) {
-        if self.writer.is_full() {
-            self.writer.flush(self.end, []);
+        flush_if_full(&mut self.writer, self.end);
+    }
+
+    fn ordering(
+        &mut self,
+        &model::Ordering { call, name, device, stream, event }: &model::Ordering,
+        links: &Links,
+    ) {
+        let link @ Some(Link::Effect { track, caused_at: time, .. }) = links.get(&call).copied() else {
+            return;
+        };
+        let ids = DEPENDENCY_ATTRIBUTES.into_iter().zip([Some(device.into()), stream.map(Into::into), event]);
+        let attributes =
+            ids.filter_map(|(name, id)| Some((self.writer.interner.string(name), id?))).collect();
+        let (name, detail) = (self.writer.interner.string(name), Some(Box::new(Detail { link, attributes })));
+        self.writer.events.mark(&Mark { track, name, category: Category::GpuDependency, time, detail });
+        self.flush_if_full();
+    }
+
+    /// The file names a layer by its class and a number, as `Linear_3`. Its path is that of the layers that called it.
+    fn layer(&mut self, own: &Rc<str>, outer: Option<&[Rc<str>; 2]>) -> [Rc<str>; 2] {
+        let [model, path] = match outer {
+            Some([model, path]) if model != path => [model.clone(), format!("{path}.{own}").into()],
+            _ => [outer.map_or(own, |[model, _]| model).clone(), own.clone()],
+        };
+        if self.layers.insert(path.clone()) {
+            let class = own.rsplit_once('_').map_or(&**own, |(class, _)| class);
+            let [name, class, model] = [&path, class, &model].map(|text| self.writer.interner.string(text));
+            self.writer.interner.note(Definition::Layer(Layer { name, class, model }));
         }
+        [model, path]
     }
 
     fn process(&mut self, pid: u32, mut imported: model::Process, part_start: u64) {
         let (start, end) =
             (imported.times().min().unwrap_or(part_start), imported.times().max().unwrap_or(part_start));
-        let process = self.writer.interner.define(Process { pid, parent: None, start });
+        let process =
+            self.writer.interner.define(Process { pid: imported.pid.unwrap_or(pid), parent: None, start });
         let command = self.writer.interner.command(imported.command.as_deref().unwrap_or("[imported]"));
-        self.writer.interner.note(Definition::Command { process, command, rank: None });
+        self.writer.interner.note(Definition::Command { process, command, rank: imported.rank });
         self.writer.interner.note(Definition::ProcessEnd { process, time: end });
         let (mut links, mut streams) =
-            (self.calls(process, &mut imported.calls, (start, end)), FxHashMap::default());
-        imported.work.sort_by_key(|work| work.start);
+            (self.calls(process, &mut imported, (start, end)), FxHashMap::default());
+        imported.orderings.iter().for_each(|ordering| self.ordering(ordering, &links));
+        imported.work.sort_unstable_by_key(|work| (work.start, work.correlation));
         for work in &imported.work {
             let track = *streams.entry((work.device, work.queue)).or_insert_with(|| {
                 let device = device(work.device, &imported.devices, &mut self.devices, &self.writer.interner);
@@ -143,11 +196,39 @@ impl PartWriter {
         }
     }
 
-    fn calls(&mut self, process: ProcessId, calls: &mut [HostSpan], (start, end): (u64, u64)) -> Links {
+    fn calls(
+        &mut self,
+        process: ProcessId,
+        imported: &mut model::Process,
+        (start, end): (u64, u64),
+    ) -> Links {
         let (mut links, mut ranges) = (Links::default(), None);
-        calls.sort_by_key(|call| (call.tid, call.start, Reverse(call.end), call.correlation));
-        for (index, own) in (0..).zip(calls.chunk_by(|a, b| a.tid == b.tid)) {
-            let thread = self.writer.interner.define(Thread { process, tid: own[0].tid, index, start });
+        let (mut calls, mut frames) =
+            (std::mem::take(&mut imported.calls), std::mem::take(&mut imported.frames));
+        let is_gpu_call = |call: &HostSpan| call.category == Category::GpuApi;
+        let order =
+            |call: &HostSpan| (call.tid, call.start, Reverse(call.end), is_gpu_call(call), call.correlation);
+        calls.sort_unstable_by_key(order);
+        frames.sort_unstable_by_key(order);
+        self.python.launchers.clear();
+        let tids = BTreeSet::from_iter(
+            [&calls, &frames]
+                .into_iter()
+                .flat_map(|all| all.chunk_by(|a, b| a.tid == b.tid).map(|own| own[0].tid)),
+        );
+        for (index, tid) in (0..).zip(tids) {
+            let [own, frames] = [&calls, &frames].map(|all| {
+                &all[all.partition_point(|call| call.tid < tid)..all.partition_point(|call| call.tid <= tid)]
+            });
+            let thread = self.writer.interner.define(Thread { process, tid, index, start });
+            if let Some(name) = imported.thread_names.get(&tid).map(|name| self.writer.interner.string(name))
+            {
+                self.writer.interner.note(Definition::ThreadName { thread, name });
+            }
+            if !frames.is_empty() {
+                self.python
+                    .write(thread, frames, own, &mut self.writer, |writer| flush_if_full(writer, self.end));
+            }
             self.writer.interner.note(Definition::ThreadEnd { thread, time: end });
             let track = self.writer.interner.define(Track {
                 process,
@@ -158,12 +239,7 @@ impl PartWriter {
             for call in own {
                 self.end_calls(&mut open, call.start, track);
                 if open.fits(call.end) {
-                    let begun = self.begin_call(
-                        call,
-                        open.innermost().and_then(|parent| parent.scope),
-                        track,
-                        &mut links,
-                    );
+                    let begun = self.begin_call(call, open.innermost(), track, &mut links);
                     open.push(call.start, call.end, begun);
                 } else {
                     // For example, a range that one thread starts and another stops.
@@ -175,7 +251,7 @@ impl PartWriter {
                         })
                     };
                     let track = *ranges.get_or_insert_with(define);
-                    self.call(call, track, 0, None);
+                    self.call(call, &call.name, track, 0, None);
                 }
             }
             self.end_calls(&mut open, u64::MAX, track);
@@ -183,34 +259,37 @@ impl PartWriter {
         links
     }
 
-    /// `scope` holds the regions around the call.
     fn begin_call<'a>(
         &mut self,
         call: &'a HostSpan,
-        scope: Option<ScopeId>,
+        parent: Option<&OpenCall>,
         track: TrackId,
         links: &mut Links,
     ) -> OpenCall<'a> {
         let is_cause = call.correlation != 0
-            && call.category != Category::Region
+            && [Category::GpuApi, Category::Nccl].contains(&call.category)
             && !links.contains_key(&call.correlation);
-        let name = (call.category != Category::GpuApi).then(|| self.writer.interner.string(&call.name));
-        let scope = name.map(|name| self.writer.interner.scope(scope, name)).or(scope);
+        let (scope, outer) =
+            (parent.and_then(|parent| parent.scope), parent.and_then(|parent| parent.layers.as_ref()));
+        let own = (call.category == Category::Layer).then(|| self.layer(&call.name, outer));
+        let name = own.as_ref().map_or(&call.name, |[_, path]| path).clone();
+        let region = (call.category != Category::GpuApi).then(|| self.writer.interner.string(&name));
+        let scope = region.map(|name| self.writer.interner.scope(scope, name)).or(scope);
         self.last_key += 1;
         let effect = Link::Effect { key: self.last_key, index: 0, track, caused_at: call.start, scope };
         links.extend(is_cause.then_some((call.correlation, effect)));
-        OpenCall { call, scope, key: is_cause.then_some(self.last_key) }
+        OpenCall { call, name, layers: own.or(outer.cloned()), scope, key: is_cause.then_some(self.last_key) }
     }
 
     /// Writes the open calls that have ended by `time`.
     fn end_calls(&mut self, open: &mut IntervalStack<OpenCall>, time: u64, track: TrackId) {
-        while let Some((OpenCall { call, key, .. }, depth)) = open.pop_ended_by(time) {
-            self.call(call, track, depth, key);
+        while let Some((OpenCall { call, name, key, .. }, depth)) = open.pop_ended_by(time) {
+            self.call(call, &name, track, depth, key);
         }
     }
 
-    fn call(&mut self, call: &HostSpan, track: TrackId, depth: u32, key: Option<u64>) {
-        let (&HostSpan { category, start, end, .. }, name) = (call, self.writer.interner.string(&call.name));
+    fn call(&mut self, call: &HostSpan, name: &str, track: TrackId, depth: u32, key: Option<u64>) {
+        let (&HostSpan { category, start, end, .. }, name) = (call, self.writer.interner.string(name));
         let detail =
             key.map(|key| Box::new(Detail { link: Some(Link::Cause { key }), attributes: Vec::new() }));
         match category == Category::Region && start == end {
@@ -230,6 +309,7 @@ impl PartWriter {
     }
 
     fn work(&mut self, work: &GpuSpan, track: TrackId, links: &mut Links) {
+        self.python.charge(work.correlation, &work.name, (work.start, work.end), &mut self.writer);
         let link = links.get(&work.correlation).copied();
         if let Some(Link::Effect { index, .. }) = links.get_mut(&work.correlation) {
             *index += 1;

@@ -23,6 +23,8 @@ enum TextKind {
     Command,
     /// The name of a region, thread, file or function, in which `token=17` is no secret.
     Name,
+    /// Source code, in which what is not quoted is seldom a secret.
+    Source,
 }
 
 /// As one would type it.
@@ -69,15 +71,15 @@ pub fn mask_text(text: &str) -> Cow<'_, str> {
 
 /// The lines of source code, in which `token = count + 1` is no secret, and a private key takes several lines.
 pub fn mask_source(text: &str) -> Vec<String> {
-    let mut hidden = vec![false; text.len()];
-    tokens::all(text.as_bytes()).for_each(|token| hidden[token].fill(true));
-    let mut rest = &mut hidden[..];
+    let mut is_in_key = false;
     let mask_line = |line: &str| {
-        let (hidden, line) = (rest.split_off_mut(..line.len()).unwrap_or_default(), line.trim_end());
-        inline::find(line.as_bytes(), TextKind::Name, hidden);
-        replace(line, hidden).into_owned()
+        let mut hidden = vec![is_in_key; line.len()];
+        is_in_key = (is_in_key || line.contains("-----BEGIN") && line.contains("PRIVATE KEY"))
+            && !line.contains("-----END");
+        inline::find(line.as_bytes(), TextKind::Source, &mut hidden);
+        replace(line, &hidden).into_owned()
     };
-    text.split_inclusive('\n').map(mask_line).collect()
+    text.lines().map(mask_line).collect()
 }
 
 /// The recorder must keep up with millions of names, so each gets only the searches that could find something.

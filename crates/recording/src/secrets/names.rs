@@ -93,7 +93,8 @@ impl Secrecy {
             }
             _ => return None,
         };
-        let is_label = kind == TextKind::Name && !is_flag && !is_variable && !name.ends_with(b"password");
+        let is_label = kind == TextKind::Source
+            || kind == TextKind::Name && !is_flag && !is_variable && !name.ends_with(b"password");
         Some(if is_label && secrecy == Self::Certain { Self::IfGenerated(SHORT) } else { secrecy })
     }
 

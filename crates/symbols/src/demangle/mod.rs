@@ -54,10 +54,13 @@ fn without_clone_suffix(symbol: &str) -> &str {
         ["cold", "isra", "constprop", "part", "lto_priv", "llvm", "localalias", "__uniq"];
     let is_clone =
         |suffix: &str| suffix.split('.').all(|word| CLONES.contains(&word) || word.parse::<u128>().is_ok());
-    match symbol.split_once('.') {
-        Some((name, suffix)) if is_clone(suffix) && !name.is_empty() => name,
-        _ => symbol,
-    }
+    // A name may have dots of its own, and then a bare number is a part of it.
+    let starts_suffix = |&(place, dot): &(usize, usize)| {
+        let suffix = &symbol[dot + 1..];
+        dot > 0 && is_clone(suffix) && (place == 0 || !suffix.starts_with(|own: char| own.is_ascii_digit()))
+    };
+    let mut dots = symbol.match_indices('.').map(|(dot, _)| dot).enumerate().take(16);
+    dots.find(starts_suffix).map_or(symbol, |(_, dot)| &symbol[..dot])
 }
 
 fn demangle_cpp(symbol: &str) -> Option<String> {

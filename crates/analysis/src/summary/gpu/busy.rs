@@ -4,7 +4,7 @@ use crate::intervals::union;
 use crate::{add, seconds};
 use serde::Serialize;
 use std::collections::BTreeMap;
-use taut_recording::{Catalog, Category, DeviceId};
+use taut_recording::{Catalog, Category, DeviceId, Span};
 
 /// This many busy intervals are kept, so that work which is read late can still be merged with the work that it
 /// overlaps.
@@ -20,6 +20,8 @@ pub struct GpuRow {
     pub active_seconds: f64,
     pub kernels: u64,
     pub copies: u64,
+    /// The share of the time in NCCL's or RCCL's kernels in which another kernel ran too. None without such kernels.
+    pub overlap_percent: Option<f64>,
 }
 
 #[derive(Default)]
@@ -48,6 +50,8 @@ impl BusyTime {
 struct Gpu {
     name: String,
     busy: BusyTime,
+    /// In kernels that compute, in those that communicate, and in either.
+    in_kernels: [BusyTime; 3],
     extent: Option<(u64, u64)>,
     kernels: u64,
     copies: u64,
@@ -58,7 +62,7 @@ struct Gpu {
 pub(crate) struct Gpus(BTreeMap<String, Gpu>);
 
 impl Gpus {
-    pub fn add(&mut self, device: DeviceId, category: Category, (start, end): (u64, u64), catalog: &Catalog) {
+    pub fn add(&mut self, device: DeviceId, span: &Span, (start, end): (u64, u64), catalog: &Catalog) {
         let device = &catalog[device];
         let gpu = match self.0.get_mut(&device.uuid) {
             Some(gpu) => gpu,
@@ -68,6 +72,11 @@ impl Gpus {
                 .or_insert(Gpu { name: device.name.clone(), ..Gpu::default() }),
         };
         gpu.busy.add(start, end);
+        let category = span.category;
+        if category == Category::GpuKernel {
+            let communicates = ["nccl", "rccl"].iter().any(|library| catalog[span.name].starts_with(library));
+            [usize::from(communicates), 2].into_iter().for_each(|kind| gpu.in_kernels[kind].add(start, end));
+        }
         gpu.extent = Some(gpu.extent.map_or((start, end), |(first, last)| (first.min(start), last.max(end))));
         *(if category == Category::GpuKernel { &mut gpu.kernels } else { &mut gpu.copies }) += 1;
     }
@@ -79,7 +88,13 @@ impl Gpus {
             let (first, last) = gpu.extent.unwrap_or_default();
             let busy_ns = gpu.busy.retired_ns.min(last - first);
             let active_ns = catalog.recorded_ns(first, last).max(busy_ns);
+            let [computing, communicating, either] = gpu.in_kernels.map(|mut time| {
+                time.retire_all_but(0);
+                time.retired_ns as f64
+            });
             GpuRow {
+                overlap_percent: (communicating > 0.0)
+                    .then(|| 100.0 * (computing + communicating - either) / communicating),
                 name: gpu.name,
                 uuid,
                 busy_seconds: seconds(busy_ns),

@@ -1,0 +1,101 @@
+//! ROCm's rocpd databases, through the views that they come with.
+
+use super::model::{GpuSpan, HostSpan, Imported, Process};
+use super::rocprof;
+use super::tables::{Tables, number, text, times};
+use rusqlite::{Result, Row};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use taut_recording::{BYTES_ATTRIBUTE, Category};
+
+const SCHEMA_VERSION: &str = "3";
+
+/// By node and pid.
+type Processes = BTreeMap<(u64, u32), Process>;
+
+fn process<'a>(processes: &'a mut Processes, row: &Row) -> Result<&'a mut Process> {
+    Ok(processes.entry((number(row, 2)?, number(row, 3)? as u32)).or_default())
+}
+
+/// A call and its work share their `stack_id`, which is the SDK's correlation id.
+fn work(
+    row: &Row,
+    name: Rc<str>,
+    category: Category,
+    attributes: Rc<[(&'static str, u64)]>,
+) -> Result<GpuSpan> {
+    let ((start, end), correlation) = (times(row, 0)?, number(row, 4)?);
+    let (device, queue) = (number(row, 6)? as u32, number(row, 7)? as u32);
+    Ok(GpuSpan { name, category, device, queue, start, end, correlation, dispatch: None, attributes })
+}
+
+/// Returns why the database is refused, if it is.
+pub fn read(tables: &Tables, imported: &mut Imported) -> Result<Option<String>> {
+    let (mut version, mut processes) = (String::new(), Processes::new());
+    let tag = "WHERE tag = 'schema_version'";
+    tables.each("rocpd_metadata", "cast(value AS TEXT)", tag, |row| {
+        text(row, 0).map(|own| version = own.into())
+    })?;
+    if version.split('.').next() != Some(SCHEMA_VERSION) {
+        let remedy = "Import the files of `rocpd convert -f csv`";
+        return Ok(Some(format!(
+            "its schema is version `{version:.20}` of rocpd, and Taut reads {SCHEMA_VERSION}. {remedy}"
+        )));
+    }
+    // The name of a range of ROCTx is its message.
+    let name = "coalesce(iif(json_valid(extdata), json_extract(extdata, '$.message'), NULL), name)";
+    tables.each("regions", &format!("start, end, nid, pid, stack_id, {name}, tid, category"), "", |row| {
+        let ((start, end), name, domain) = (times(row, 0)?, imported.name(&text(row, 5)?), text(row, 7)?);
+        let is_call = ["HIP", "HSA", "RCCL", "SCRATCH"].iter().any(|api| domain.to_uppercase().contains(api));
+        let category = if is_call {
+            rocprof::call_category(domain.trim_start_matches("rocm_"))
+        } else {
+            Category::Region
+        };
+        let call = HostSpan {
+            tid: number(row, 6)? as u32,
+            name,
+            category,
+            start,
+            end,
+            correlation: number(row, 4)?,
+        };
+        process(&mut processes, row).map(|process| process.calls.push(call))
+    })?;
+    let shape = "grid_x, grid_y, grid_z, workgroup_x, workgroup_y, workgroup_z, lds_size";
+    let columns = format!("start, end, nid, pid, stack_id, name, agent_abs_index, stream_id, {shape}");
+    tables.each("kernels", &columns, "", |row| {
+        let (name, size) = (text(row, 5)?, |column| number(row, column).unwrap_or(0) as u32);
+        let attributes =
+            rocprof::kernel_attributes([8, 9, 10].map(size), [11, 12, 13].map(size), 0, size(14));
+        let name = imported.name(name.strip_prefix("void ").unwrap_or(&name));
+        let kernel = work(row, name, Category::GpuKernel, imported.attributes(&attributes))?;
+        process(&mut processes, row).map(|process| process.work.push(kernel))
+    })?;
+    let gpu = "iif(src_agent_type = 'GPU', src_agent_abs_index, dst_agent_abs_index)";
+    tables.each(
+        "memory_copies",
+        &format!("start, end, nid, pid, stack_id, name, {gpu}, stream_id, size"),
+        "",
+        |row| {
+            let name = imported.name(&rocprof::copy_name(&text(row, 5)?));
+            let copy = work(
+                row,
+                name,
+                Category::GpuCopy,
+                imported.attributes(&[(BYTES_ATTRIBUTE, number(row, 8)?)]),
+            )?;
+            process(&mut processes, row).map(|process| process.work.push(copy))
+        },
+    )?;
+    let mut hosts = BTreeMap::new();
+    tables.each("processes", "hostname, command, nid, pid", "", |row| {
+        hosts.insert(number(row, 2)?, text(row, 0)?.into_owned());
+        process(&mut processes, row)?.command = Some(text(row, 1)?.into());
+        Ok(())
+    })?;
+    for ((node, pid), process) in processes {
+        imported.add_process(hosts.get(&node).map_or("", String::as_str), pid, process);
+    }
+    Ok(None)
+}

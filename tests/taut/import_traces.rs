@@ -1,0 +1,135 @@
+//! Traces of PyTorch's profiler, made up here. `.ci/run` imports real ones.
+
+use crate::harness::{Report, TestDir, assert_near};
+use serde_json::{Value, json};
+
+/// Each of 12 steps launches 20 kernels of `kernel_us` in 2 ms, and waits for them. Half of its collective overlaps a kernel.
+fn trace(rank: u32, kernel_us: u64) -> String {
+    let (mut events, mut time, mut call) = (Vec::new(), 1000, 0);
+    let mut add = |category: &str, name: &str, (start, length): (u64, u64), args: Value| {
+        let (pid, tid) = if ["kernel", "cuda_sync"].contains(&category) { (0, 7) } else { (40, 40) };
+        events.push(json!({"ph": "X", "cat": category, "name": name, "pid": pid, "tid": tid, "ts": start, "dur": length, "args": args}));
+    };
+    for step in 0..12 {
+        let mut free_at = time;
+        for start in (time..).step_by(100).take(20) {
+            call += 1;
+            add("python_function", "nn.Module: Linear_0", (start, 95), json!({}));
+            add("python_function", "torch/nn/modules/linear.py(120): forward", (start + 1, 92), json!({}));
+            add("cpu_op", "aten::mm", (start + 2, 90), json!({}));
+            add("cuda_runtime", "cudaLaunchKernel", (start + 70, 10), json!({"correlation": call}));
+            free_at = free_at.max(start + 80) + kernel_us;
+            add(
+                "kernel",
+                "void product<float>(int)",
+                (free_at - kernel_us, kernel_us),
+                json!({"correlation": call, "device": 0, "stream": 7}),
+            );
+        }
+        call += 1;
+        add("cuda_runtime", "cudaLaunchKernel", (time + 1981, 1), json!({"correlation": call}));
+        add(
+            "kernel",
+            "ncclDevKernel_AllReduce",
+            (time + 1983, 4),
+            json!({"correlation": call, "device": 0, "stream": 9}),
+        );
+        call += 1;
+        let end = free_at.max(time + 2000) + 10;
+        add(
+            "cuda_runtime",
+            "cudaStreamSynchronize",
+            (time + 2000, end - time - 2000),
+            json!({"correlation": call}),
+        );
+        add(
+            "cuda_sync",
+            "Stream Sync",
+            (time + 2000, 1),
+            json!({"correlation": call, "device": 0, "stream": 7}),
+        );
+        add("python_function", "train.py(5): step", (time - 1, end - time + 2), json!({}));
+        add("user_annotation", &format!("ProfilerStep#{step}"), (time - 2, end - time + 4), json!({}));
+        time = end + 10;
+    }
+    let (events, start) = (Value::from(events), 1_700_000_000_000_000_000 + u64::from(rank) * 1_000_000);
+    format!(
+        r#"{{"schemaVersion": 1, "distributedInfo": {{"rank": {rank}}}, "traceEvents": {events}, "baseTimeNanoseconds": {start}}}"#
+    )
+}
+
+fn import(dir: &TestDir, files: &[&[u8]]) -> Report {
+    (0..)
+        .zip(files)
+        .for_each(|(number, bytes)| std::fs::write(dir.path(&format!("{number}.json")), bytes).unwrap());
+    dir.run("gzip -f 0.json && taut import *.json* -fo r.rec");
+    dir.report("")
+}
+
+#[test]
+fn a_trace_gets_its_steps_its_finding_and_the_gpu_time_of_its_operators_layers_and_lines() {
+    let dir = TestDir::with(&[]);
+    let report = import(&dir, &[trace(0, 5).as_bytes()]);
+    assert_eq!(
+        report.columns("/findings", &["kind", "file", "line"])[0],
+        json!(["launch_bound", "train.py", 5])
+    );
+    assert_eq!((report.count("product<float>(int)"), report.number("/steps/count")), (240, 12.0));
+    for seconds in
+        [report.of("operators", "aten::mm", "gpu_seconds"), report.of("layers", "Linear_0", "gpu_seconds")]
+    {
+        assert_near(seconds, 240.0 * 5e-6, 1e-6);
+    }
+    assert_near(report.of("functions", "step", "gpu_seconds"), 240.0 * 5e-6 + 12.0 * 4e-6, 1e-6);
+    assert_near(report.number("/gpus/0/overlap_percent"), 50.0, 1e-6);
+}
+
+#[test]
+fn a_replay_follows_the_waits_of_a_trace() {
+    let dir = TestDir::with(&[]);
+    import(&dir, &[trace(0, 1000).as_bytes()]);
+    let answer: Value =
+        dir.run("taut whatif r.rec --json --speedup 'product<float>(int)=50'").parse().unwrap();
+    assert_near(answer["gain"].as_f64().unwrap(), 49.7, 0.02);
+}
+
+#[test]
+fn ranks_with_one_pid_stay_apart_and_keep_their_clocks() {
+    let dir = TestDir::with(&[]);
+    let report = import(&dir, &[trace(0, 5).as_bytes(), trace(1, 5).as_bytes()]);
+    assert_eq!((report.columns("/job/ranks", &["rank"]), report.list("gpus").len()), (json!([[0], [1]]), 2));
+    let starts = dir.query("select min(start_ns) from spans group by upid order by 1");
+    assert_eq!(starts, json!([[0], [1_000_000]]));
+}
+
+#[test]
+fn what_is_whole_in_a_damaged_trace_is_read_and_the_rest_is_counted() {
+    let (dir, whole) = (TestDir::with(&[]), trace(0, 5));
+    let text = whole
+        .replacen("aten::mm", "a\u{1}§b", 1)
+        .replacen("aten::mm", "say \"hi\" ", 1)
+        .replacen("cpu_op", "novelty", 3);
+    let text = text.replacen("novelty", "cpu_op", 1);
+    let mut bytes = Vec::from_iter(text.bytes().filter(|&byte| byte != 0xc2));
+    bytes.truncate(bytes.len() - 100);
+    let report = import(&dir, &[&bytes]);
+    assert_eq!(
+        (report.count("a \u{fffd}b"), report.count("aten::mm"), report.count("product<float>(int)")),
+        (1, 237, 240)
+    );
+    ["is cut short", "damaged events, which are left out: 1", "1 of `novelty`"]
+        .into_iter()
+        .for_each(|words| report.assert_warns(words));
+    for (name, text, message) in [
+        (
+            "new.json",
+            whole.replace("\"schemaVersion\": 1", "\"schemaVersion\": 2"),
+            "its schema is version 2",
+        ),
+        ("other.json", r#"{"traceEvents": [{"ph": "B"}]}"#.into(), "no event of PyTorch's profiler"),
+        ("a b.nsys-rep", "NVIDIA Tegra Profiler Report".into(), "nsys export --type sqlite 'a b.nsys-rep'"),
+    ] {
+        std::fs::write(dir.path(name), text).unwrap();
+        assert!(dir.refusal(&format!("taut import '{name}' -o other.rec")).contains(message), "{name}");
+    }
+}
