@@ -75,12 +75,9 @@ fn a_trace_gets_its_steps_its_finding_and_the_gpu_time_of_its_operators_layers_a
         json!(["launch_bound", "train.py", 5])
     );
     assert_eq!((report.count("product<float>(int)"), report.number("/steps/count")), (240, 12.0));
-    for seconds in
-        [report.of("operators", "aten::mm", "gpu_seconds"), report.of("layers", "Linear_0", "gpu_seconds")]
-    {
-        assert_near(seconds, 240.0 * 5e-6, 1e-6);
+    for (list, name) in [("operators", "aten::mm"), ("layers", "Linear_0"), ("functions", "step")] {
+        assert_near(report.of(list, name, "gpu_seconds"), 240.0 * 5e-6 + 12.0 * 4e-6, 1e-6);
     }
-    assert_near(report.of("functions", "step", "gpu_seconds"), 240.0 * 5e-6 + 12.0 * 4e-6, 1e-6);
     assert_near(report.number("/gpus/0/overlap_percent"), 50.0, 1e-6);
 }
 

@@ -62,7 +62,7 @@ fn the_file_of_the_agent_is_never_replaced() {
     let dir = TestDir::with(&[]);
     let inodes = dir.run("for n in $(seq 12); do taut record -qo $n.rec -- sh -c 'grep -m1 taut-agent /proc/$$/maps' & done | cut -d' ' -f5- | sort -u");
     assert!(inodes.lines().count() == 1 && !inodes.contains("deleted"), "{inodes}");
-    let damaged = dir.run("file=$(echo .cache/taut/*.so); chmod u+w $file; echo damage > $file; echo $file");
+    let damaged = dir.run("file=$(taut record -qfo r.rec -- printenv LD_PRELOAD); chmod u+w $file; echo damage > $file; echo $file");
     dir.record("", "true").assert_clean();
     assert_eq!(dir.run(&format!("cat {damaged}")), "damage\n");
 }

@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::rc::Rc;
 use taut_recording::{
-    Category, Frame, FrameKind, GPU_METRIC, Location, LocationId, Metric, MetricId, Sample, StackId,
-    StackQuality, ThreadId, Writer,
+    Category, Frame, FrameKind, GPU_METRIC, Location, LocationId, Metric, MetricId, Module, ModuleId, Sample,
+    StackId, StackQuality, ThreadId, Writer,
 };
 
 /// A longer stretch in one stack gets several samples, so that a range of time cuts it where it should.
@@ -24,37 +24,48 @@ const LIBRARIES: &str = "torch torchvision torchaudio torchrec transformers diff
 #[derive(Default)]
 pub struct PythonStacks {
     locations: FxHashMap<Rc<str>, LocationId>,
+    modules: FxHashMap<String, ModuleId>,
     gpu_metric: Option<MetricId>,
     /// By the correlation id of a call.
     pub launchers: FxHashMap<u64, (ThreadId, StackId)>,
 }
 
-/// `train.py(12): main` has the line on which the function starts.
-fn frame(name: &str, writer: &Writer) -> Frame {
-    let parts = name.rsplit_once("): ").and_then(|(place, function)| {
-        let (file, line) = place.rsplit_once('(')?;
-        Some((file, line.parse().ok()?, function))
-    });
-    let Some((file, line, function)) = parts else {
-        return Frame {
-            function: writer.interner.string(name),
-            file: None,
-            line: 0,
-            kind: FrameKind::Native,
-        };
-    };
-    let is_installed = LIBRARIES.split_whitespace().any(|library| file.split('/').next() == Some(library));
-    let file = if is_installed { format!("python/site-packages/{file}") } else { file.into() };
-    let [function, file] = [function, &file].map(|text| writer.interner.string(text));
-    Frame { function, file: Some(file), line, kind: FrameKind::Python }
-}
-
 impl PythonStacks {
-    fn enter(&mut self, callers: Option<StackId>, name: &Rc<str>, writer: &Writer) -> StackId {
-        let define = || {
-            writer.interner.define(Location { module: None, address: 0, frames: vec![frame(name, writer)] })
+    /// `train.py(12): main` has the line on which the function starts. Any other name is that of a call or a kernel.
+    fn location(&mut self, name: &str, writer: &Writer) -> Location {
+        let parts = name.rsplit_once("): ").and_then(|(place, function)| {
+            let (file, line) = place.rsplit_once('(')?;
+            Some((file, line.parse::<u32>().ok()?, function))
+        });
+        let Some((file, line, function)) = parts else {
+            let frame = Frame {
+                function: writer.interner.string(name),
+                file: None,
+                line: 0,
+                kind: FrameKind::Native,
+            };
+            return Location { module: None, address: 0, frames: vec![frame] };
         };
-        writer.interner.stack(callers, *self.locations.entry(name.clone()).or_insert_with(define))
+        let is_installed =
+            LIBRARIES.split_whitespace().any(|library| file.split('/').next() == Some(library));
+        let path = if is_installed { format!("python/site-packages/{file}") } else { file.into() };
+        let [function, file] = [function, &path].map(|text| writer.interner.string(text));
+        let define =
+            |path: &String| writer.interner.define(Module { path: path.clone(), build_id: Vec::new() });
+        let module = Some(*self.modules.entry(path).or_insert_with_key(define));
+        Location {
+            module,
+            address: line.into(),
+            frames: vec![Frame { function, file: Some(file), line, kind: FrameKind::Python }],
+        }
+    }
+
+    fn enter(&mut self, callers: Option<StackId>, name: &Rc<str>, writer: &Writer) -> StackId {
+        if !self.locations.contains_key(name) {
+            let location = writer.interner.define(self.location(name, writer));
+            self.locations.insert(name.clone(), location);
+        }
+        writer.interner.stack(callers, self.locations[name])
     }
 
     /// `frames` and `calls` are those of the thread. `flush` is called often.

@@ -59,6 +59,7 @@ pub fn write(
             end: at(end.max(start + 1)),
             devices,
             counters,
+            causes: Vec::new(),
             python: PythonStacks::default(),
             layers: FxHashSet::default(),
             last_key: (index as u64) << 40,
@@ -77,6 +78,8 @@ struct PartWriter {
     /// By UUID.
     devices: FxHashMap<String, DeviceId>,
     counters: FxHashMap<Rc<str>, GpuCounterId>,
+    /// The correlation ids that the current process's work, waits and allocations name, in order.
+    causes: Vec<u64>,
     python: PythonStacks,
     /// The paths of those that are defined.
     layers: FxHashSet<Rc<str>>,
@@ -210,6 +213,12 @@ impl PartWriter {
             |call: &HostSpan| (call.tid, call.start, Reverse(call.end), is_gpu_call(call), call.correlation);
         calls.sort_unstable_by_key(order);
         frames.sort_unstable_by_key(order);
+        let waits = imported.orderings.iter().map(|ordering| ordering.call);
+        let allocations = imported.allocations.iter().map(|&(_, correlation)| correlation);
+        self.causes =
+            imported.work.iter().map(|work| work.correlation).chain(waits).chain(allocations).collect();
+        self.causes.sort_unstable();
+        links.reserve(self.causes.chunk_by(u64::eq).count());
         self.python.launchers.clear();
         let tids = BTreeSet::from_iter(
             [&calls, &frames]
@@ -268,6 +277,7 @@ impl PartWriter {
     ) -> OpenCall<'a> {
         let is_cause = call.correlation != 0
             && [Category::GpuApi, Category::Nccl].contains(&call.category)
+            && self.causes.binary_search(&call.correlation).is_ok()
             && !links.contains_key(&call.correlation);
         let (scope, outer) =
             (parent.and_then(|parent| parent.scope), parent.and_then(|parent| parent.layers.as_ref()));

@@ -36,12 +36,30 @@ struct Arenas {
 }
 
 static REAL_ARENAS: Once<Arenas> = Once::new();
-static REAL: Once<Allocator> = Once::new();
+/// By domain. A wrapper's context is the place of its domain.
+static REAL: Once<[Allocator; 2]> = Once::new();
+/// A free-threaded Python has mimalloc built in, which takes requests of every size and needs no arenas.
+static TAKES_ALL: AtomicBool = AtomicBool::new(false);
+
+fn real_of(context: usize) -> Option<&'static Allocator> {
+    REAL.get()?.get(context)
+}
+
+#[inline(never)]
+fn allocate_large(real: impl FnOnce() -> usize, bytes: usize) -> usize {
+    match TAKES_ALL.load(Relaxed) {
+        true => blocks::allocated(Sampler::with(|sampler| sampler.nested(real)), bytes),
+        false => real(),
+    }
+}
 
 /// Python chooses its allocator as it starts. It has done so by the time that it needs its first arena.
 pub fn watch() -> Option<()> {
     type Access = unsafe extern "C" fn(*mut Arenas);
-    python::has_global_lock().then_some(())?;
+    if !python::has_global_lock()? {
+        TAKES_ALL.store(true, Relaxed);
+        return wrap_allocator();
+    }
     let mut real = MaybeUninit::uninit();
     // SAFETY: these are the signatures, both may be called before Python starts, and the wrapper passes each call on.
     unsafe {
@@ -67,10 +85,12 @@ fn wrap_allocator() -> Option<()> {
         };
         let ([memory, objects], raw) = (DOMAINS.map(of), of(RAW));
         let is_same = |a: Allocator, b: Allocator| a.allocate as usize == b.allocate as usize;
-        (is_same(memory, objects) && !is_same(objects, raw) && objects.context == 0).then_some(())?;
-        REAL.set(objects)?;
-        let mut wrapped = Allocator { context: 0, allocate, allocate_zeroed, reallocate, free };
-        DOMAINS.into_iter().for_each(|domain| set(domain, &raw mut wrapped));
+        let is_pythons_own = (is_same(memory, objects) || TAKES_ALL.load(Relaxed)) && !is_same(objects, raw);
+        (is_pythons_own && objects.context == 0 && memory.context == 0).then_some(())?;
+        REAL.set([memory, objects])?;
+        for (context, domain) in DOMAINS.into_iter().enumerate() {
+            set(domain, &mut Allocator { context, allocate, allocate_zeroed, reallocate, free });
+        }
     }
     Some(())
 }
@@ -87,25 +107,26 @@ unsafe extern "C" fn allocate_arena(context: usize, bytes: usize) -> usize {
 
 unsafe extern "C" fn allocate(context: usize, bytes: usize) -> usize {
     // SAFETY: Python's own call, passed on.
-    let real = || REAL.get().map_or(0, |real| unsafe { (real.allocate)(context, bytes) });
+    let real = || real_of(context).map_or(0, |real| unsafe { (real.allocate)(0, bytes) });
     // If no arena can be had, Python tries `malloc`, whose wrapper sees the failure.
-    match bytes > LARGEST_BYTES || Sampler::with(|sampler| sampler.skips(bytes)) {
-        true => real(),
-        false => blocks::allocated(real(), bytes),
+    match () {
+        _ if bytes > LARGEST_BYTES => allocate_large(real, bytes),
+        _ if Sampler::with(|sampler| sampler.skips(bytes)) => real(),
+        _ => blocks::allocated(real(), bytes),
     }
 }
 
 unsafe extern "C" fn allocate_zeroed(context: usize, count: usize, each: usize) -> usize {
     // SAFETY: Python's own call, passed on.
-    let address = REAL.get().map_or(0, |real| unsafe { (real.allocate_zeroed)(context, count, each) });
+    let real = || real_of(context).map_or(0, |real| unsafe { (real.allocate_zeroed)(0, count, each) });
     let bytes = count.saturating_mul(each);
-    if bytes > LARGEST_BYTES { address } else { blocks::allocated(address, bytes) }
+    if bytes > LARGEST_BYTES { allocate_large(real, bytes) } else { blocks::allocated(real(), bytes) }
 }
 
 /// The new size does not tell whether the call will go on to `realloc`.
 unsafe extern "C" fn reallocate(context: usize, old: usize, bytes: usize) -> usize {
     // SAFETY: Python's own call, passed on.
-    let real = || REAL.get().map_or(0, |real| unsafe { (real.reallocate)(context, old, bytes) });
+    let real = || real_of(context).map_or(0, |real| unsafe { (real.reallocate)(0, old, bytes) });
     blocks::reallocate(old, bytes, || Sampler::with(|sampler| sampler.nested(real)))
 }
 
@@ -114,12 +135,12 @@ unsafe extern "C" fn free(context: usize, address: usize) {
     unsafe extern "C" fn slow(context: usize, address: usize) {
         blocks::note_free(address);
         // SAFETY: Python's own call, passed on.
-        REAL.get().inspect(|real| unsafe { (real.free)(context, address) });
+        real_of(context).inspect(|real| unsafe { (real.free)(0, address) });
     }
     // SAFETY: Python's own call, passed on.
     unsafe {
-        match REAL.get().filter(|_| !blocks::may_be_sampled(address)) {
-            Some(real) => (real.free)(context, address),
+        match real_of(context).filter(|_| !blocks::may_be_sampled(address)) {
+            Some(real) => (real.free)(0, address),
             None => slow(context, address),
         }
     }

@@ -68,9 +68,9 @@ pub fn is_present() -> bool {
     PYTHON.get().is_some()
 }
 
-/// Whether there is an interpreter, and it is not free-threaded.
-pub fn has_global_lock() -> bool {
-    PYTHON.get().is_some_and(|python| python.interpreter.layout.extra_header == 0)
+/// False of a free-threaded interpreter, and None if no known one is there.
+pub fn has_global_lock() -> Option<bool> {
+    PYTHON.get().map(|python| python.interpreter.layout.extra_header == 0)
 }
 
 pub fn on_process_start() {

@@ -26,7 +26,7 @@ unsafe impl FeatureState for Outermost {
 
 /// Returns whether layers can be recorded in this interpreter.
 pub fn prepare() -> bool {
-    python::has_global_lock() && python_api::bind() && layer_names::prepare().is_some()
+    python::has_global_lock() == Some(true) && python_api::bind() && layer_names::prepare().is_some()
 }
 
 /// `torch.nn` has not been imported yet. The binding gives up the interpreter's lock before each operator, so that is a

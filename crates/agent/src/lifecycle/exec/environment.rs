@@ -14,8 +14,13 @@ pub type Strings = *const *const c_char;
 const PRELOAD: &CStr = c"LD_PRELOAD";
 const ASAN: &CStr = c"ASAN_OPTIONS";
 /// Each of these variables names a library to load, and some loaders stop the program if it is not there.
-const TOOLS: [&CStr; 4] =
-    [c"CUDA_INJECTION64_PATH", c"ROCP_TOOL_LIBRARIES", c"NVTX_INJECTION64_PATH", c"KOKKOS_TOOLS_LIBS"];
+const TOOLS: [&CStr; 5] = [
+    c"INTEL_JIT_PROFILER64",
+    c"CUDA_INJECTION64_PATH",
+    c"ROCP_TOOL_LIBRARIES",
+    c"NVTX_INJECTION64_PATH",
+    c"KOKKOS_TOOLS_LIBS",
+];
 /// A larger copy is mapped. After a `vfork`, the parent keeps that mapping.
 const STACK_WORDS: usize = 1024;
 
@@ -109,10 +114,10 @@ impl<'a> NextEnvironment<'a> {
         if sys::is_inaccessible(agent) {
             omissions::note(Omission::AgentFileHidden);
             let is_tauts = |name| self.get(name).is_some_and(|tool| tool.starts_with(loader::agent_folder()));
-            let [cuda, rocm, nvtx, kokkos] =
+            let [intel, cuda, rocm, nvtx, kokkos] =
                 TOOLS.map(|name| change(name, [&[], &[]]).filter(|_| is_tauts(name)));
             self.changes =
-                [others.and_then(|others| change(PRELOAD, others)), None, cuda, rocm, nvtx, kokkos];
+                [others.and_then(|others| change(PRELOAD, others)), None, intel, cuda, rocm, nvtx, kokkos];
         } else {
             let (options, flag) = (self.get(ASAN).unwrap_or_default(), ASAN_FLAG.as_bytes());
             // The wrappers of an allocator must come before a preloaded allocator. The loader skips a second mention.
