@@ -134,8 +134,11 @@ fn check_part(part: &Part, stolen_ns: u64) {
         let waited_ns: u64 =
             of_threads.filter(|(thread, _)| is_waited_for[thread.process.0 as usize]).map(|(_, ns)| ns).sum();
         let slack_ns = kernels_ns / 50 + UNSEEN_NS;
+        // Linux adds a thread's time to its process's while the thread still runs, and so misses its last moments.
+        let last_moments_ns = 3000 * catalog.threads.len() as u64;
         assert!(
-            all_ns + slack_ns >= kernels_ns && waited_ns <= kernels_ns + slack_ns + stolen_ns,
+            all_ns + slack_ns >= kernels_ns
+                && waited_ns <= kernels_ns + slack_ns + stolen_ns + last_moments_ns,
             "`{command}`: the kernel charged {kernels_ns} ns, and the recording has {all_ns}, or {waited_ns} without orphans"
         );
     }

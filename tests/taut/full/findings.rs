@@ -93,7 +93,7 @@ fn a_server_that_got_no_request_has_no_findings() {
 fn sleeping_is_io_and_importing_is_start_up() {
     let (_alone, dir) = (TestDir::alone(), TestDir::with(&[]));
     dir.prepare(r#"printf 'import time\nfor _ in range(20):\n    time.sleep(0.05)\n' > naps.py; echo 'import slow' > late.py"#);
-    dir.prepare("mkdir site-packages; echo 'sum(range(30_000_000))' > site-packages/slow.py");
+    dir.prepare("mkdir site-packages; printf 'import time\\nwhile time.process_time() < 0.5: sum(range(10_000))\\n' > site-packages/slow.py");
     for (script, kind, line) in [("naps", "io", 3), ("late", "start_up", 1)] {
         let report =
             dir.record("", &format!("env PYTHONPATH=$PWD/site-packages /usr/bin/python3 {script}.py"));
