@@ -72,8 +72,9 @@ impl<'a> Overview<'a> {
 fn sources(recording: &Recording, content: &Content) -> BTreeMap<String, Source> {
     let (mut files, mut bytes) = (Vec::from_iter(&content.line_times), 0);
     files.sort_by_cached_key(|(_, lines)| std::cmp::Reverse(lines.values().flatten().max().copied()));
-    let read =
-        files.into_iter().filter_map(|(file, _)| Some((file.clone(), Source::read(recording, file).ok()?)));
+    let read = files
+        .into_iter()
+        .filter_map(|(file, _)| Some((file.clone(), Source::read_named(recording, file).ok()?)));
     read.take_while(|(_, source)| {
         bytes += source.lines.iter().map(String::len).sum::<usize>();
         bytes <= MAX_SOURCE_BYTES

@@ -30,6 +30,11 @@ impl Source {
         if !is_named(recording, path) {
             return Err("The recording names no such source file.".into());
         }
+        Self::read_named(recording, path)
+    }
+
+    /// For a path that was taken from the recording's frames.
+    pub fn read_named(recording: &Recording, path: &str) -> Result<Self, String> {
         let cannot = |cause: std::io::Error| {
             format!(
                 "{path} cannot be read here: {cause}. Run taut on the host and in the folder where the program ran."

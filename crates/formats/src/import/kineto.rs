@@ -109,10 +109,9 @@ impl Trace {
             return Some(());
         }
         let (start, name) = (nanoseconds(event.ts)?, &*event.name);
-        let (times, correlation) =
-            ((start, start + nanoseconds(event.dur)?), number(&event.args.correlation));
+        let (end, correlation) = (start + nanoseconds(event.dur)?, number(&event.args.correlation));
         let (name, category) = match &*event.cat {
-            "kernel" | "Kernel" => (name.strip_prefix("void ").unwrap_or(name), Category::GpuKernel),
+            "kernel" | "Kernel" => (name, Category::GpuKernel),
             "gpu_memcpy" | "Memcpy" => (copy_name(name), Category::GpuCopy),
             "gpu_memset" | "Memset" => ("memset", Category::GpuCopy),
             "cuda_runtime" | "cuda_driver" | "Runtime" => (name, Category::GpuApi),
@@ -136,10 +135,11 @@ impl Trace {
                 return Some(());
             }
         };
-        let (name, (start, end)) = (imported.name(name), times);
+        let name =
+            if category == Category::GpuKernel { imported.kernel_name(name) } else { imported.name(name) };
         self.spans += 1;
         if [Category::GpuKernel, Category::GpuCopy].contains(&category) {
-            self.gpus.work.push(work(event, name, category, times, imported)?);
+            self.gpus.work.push(work(event, name, category, (start, end), imported)?);
             return Some(());
         }
         let correlation = if category == Category::GpuApi { correlation.unwrap_or(0) } else { self.spans };

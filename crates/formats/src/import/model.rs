@@ -186,6 +186,11 @@ impl Imported {
         })
     }
 
+    /// Taut's own names of kernels have no return type.
+    pub fn kernel_name(&mut self, demangled: &str) -> Rc<str> {
+        self.name(demangled.strip_prefix("void ").unwrap_or(demangled))
+    }
+
     pub fn attributes(&mut self, all: &[(&'static str, u64)]) -> Rc<[(&'static str, u64)]> {
         self.attributes.get(all).cloned().unwrap_or_else(|| {
             let all = Rc::<[_]>::from(all);

@@ -93,7 +93,7 @@ impl Export<'_> {
             "JOIN StringIds ON id = demangledName",
             |row| {
                 let (name, size) = (text(row, 6)?, |column| number(row, column).unwrap_or(0) as u32);
-                let name = self.imported.name(name.strip_prefix("void ").unwrap_or(&name));
+                let name = self.imported.kernel_name(&name);
                 self.work(
                     row,
                     name,

@@ -68,7 +68,7 @@ pub fn read(tables: &Tables, imported: &mut Imported) -> Result<Option<String>> 
         let (name, size) = (text(row, 5)?, |column| number(row, column).unwrap_or(0) as u32);
         let attributes =
             rocprof::kernel_attributes([8, 9, 10].map(size), [11, 12, 13].map(size), 0, size(14));
-        let name = imported.name(name.strip_prefix("void ").unwrap_or(&name));
+        let name = imported.kernel_name(&name);
         let kernel = work(row, name, Category::GpuKernel, imported.attributes(&attributes))?;
         process(&mut processes, row).map(|process| process.work.push(kernel))
     })?;

@@ -87,7 +87,7 @@ fn dispatch(table: &Table, imported: &mut Imported, (start, end): (u64, u64)) ->
         table.number_or_zero("LDS_Block_Size")?.max(table.number_or_zero("Group_Segment_Size")?);
     let name = table.text("Kernel_Name")?.trim_end_matches(" [clone .kd]").trim_end_matches(".kd");
     Ok(GpuSpan {
-        name: imported.name(name.strip_prefix("void ").unwrap_or(name)),
+        name: imported.kernel_name(name),
         category: Category::GpuKernel,
         device: table.number_or_zero("Agent_Id")?,
         queue: table.number_or_zero("Queue_Id")?,
