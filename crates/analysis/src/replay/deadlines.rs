@@ -49,8 +49,11 @@ fn judge(lengths: &[u64], deadlines: &[u64], is_recorded: bool) -> Option<Option
         time.abs_diff(deadlines[0].saturating_add(round.saturating_mul(mean_ns))) < 2 * MILLISECOND
     });
     let varies = lengths.iter().any(|&ns| ns.abs_diff(lengths[0]) > CONVERSION_NS);
+    // A call that was held up asks for a little less, which is no other timeout.
+    let timeouts = || lengths.iter().filter(|&&ns| is_round(ns));
+    let has_several = timeouts().zip(timeouts().skip(1)).any(|(a, b)| a.abs_diff(*b) > 2 * CONVERSION_NS);
     match are_round {
-        true if varies && is_on_grid => guess(true),
+        true if has_several && is_on_grid => guess(true),
         true => None,
         false if is_recorded && !varies => None,
         false => guess(is_recorded && of_periods < JITTER_NS),
@@ -94,5 +97,15 @@ mod tests {
         };
         assert_eq!(is_likely([49_963, 50_057, 49_978, 50_074]), Some(false));
         assert_eq!(is_likely([49_000, 52_000, 47_000, 50_000]), Some(true));
+    }
+
+    #[test]
+    fn one_late_call_does_not_turn_fixed_sleeps_into_deadlines() {
+        let is_likely = |odd_ns: u64| {
+            let lengths = Vec::from_iter((0..20).map(|round| if round == 12 { odd_ns } else { 49_999_500 }));
+            let deadlines = Vec::from_iter((0..20).map(|round| round * 50_100_000 + round % 2 * 6000));
+            judge(&lengths, &deadlines, true).map(|guess| guess.is_some_and(|guess| guess.is_likely))
+        };
+        assert_eq!((is_likely(49_970_396), is_likely(49_000_000)), (None, Some(true)));
     }
 }
