@@ -39,10 +39,10 @@ fn a_running_tree_is_sampled_once_and_goes_on_unharmed() {
             true => job.child.stdin.as_ref().unwrap().write_all(b"\n").unwrap(),
             false => taut.signal_leader(libc::SIGINT),
         }
-        assert!(taut.child.wait().unwrap().success() && dir.report("")["complete"] == true);
+        assert!(taut.wait().success() && dir.report("")["complete"] == true);
     }
     dir.report("").assert_cpu("shown", 0.1, 0.3);
-    assert_eq!((job.line(), job.child.wait().unwrap().code()), ("done".into(), Some(3)));
+    assert_eq!((job.line(), job.wait().code()), ("done".into(), Some(3)));
 }
 
 #[test]

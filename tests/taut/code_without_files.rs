@@ -16,7 +16,7 @@ fn record_with_pause(dir: &TestDir, options: &str, scenario: &str) -> Report {
     dir.report_when(|report| report.of("marks", "waiting", "count") == 1.0);
     writeln!(job.child.stdin.as_ref().unwrap()).unwrap();
     let map = job.line();
-    assert!(job.child.wait().unwrap().success());
+    assert!(job.wait().success());
     std::fs::remove_file(map.trim()).unwrap();
     dir.report("")
 }
@@ -52,7 +52,7 @@ fn a_damaged_map_or_another_users_is_named_and_skipped() {
         let map = job.line();
         std::fs::write(map.trim(), job.line() + "\n").unwrap();
         writeln!(job.child.stdin.as_ref().unwrap()).unwrap();
-        assert!(job.child.wait().unwrap().success());
+        assert!(job.wait().success());
         std::fs::remove_file(map.trim()).unwrap();
         let report = dir.report("");
         report.assert_warns("another user (0) owns it");
@@ -77,7 +77,7 @@ fn a_library_keeps_its_names_when_it_is_deleted_in_a_memfd_or_moved() {
         job.line();
         dir.report_when(|report| report.cpu("unpacked") > 0.1);
         writeln!(job.child.stdin.as_ref().unwrap()).unwrap();
-        assert!(job.child.wait().unwrap().success());
+        assert!(job.wait().success());
         let report = dir.report("");
         report.assert_clean();
         report.assert_cpu("main", 0.2, 0.25);

@@ -95,7 +95,7 @@ fn a_cycle_of_locks_names_each_holder_in_a_live_a_killed_and_an_attached_job() {
     let mut job = dir.start("taut record -o r.rec -- faults cycle");
     assert_at_fault(&hang_of(&dir), "hang", "cycle");
     job.signal_group(libc::SIGTERM);
-    job.child.wait().unwrap();
+    job.wait();
     let killed = dir.report("");
     assert_eq!(
         killed["findings"][0]["waits"].to_string().matches("waiting for a lock that thread").count(),

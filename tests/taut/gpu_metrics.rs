@@ -19,7 +19,7 @@ fn the_table_of_sensors_is_read_and_text_files_stand_in_for_what_it_lacks() {
     let mut job = dir.start("taut record -o r.rec --set gpu-metrics.drm-folder=drm -- cat");
     dir.report_when(|report| report.list("energy").len() == 2);
     drop(job.child.stdin.take());
-    assert!(job.child.wait().unwrap().success());
+    assert!(job.wait().success());
     let report = dir.report("");
     let of = |gpu| {
         ["busy", "memory busy", "memory used", "power", "temperature", "core clock"]

@@ -51,7 +51,7 @@ fn input_output_and_the_ending_pass_through() {
     assert_eq!((output.status.code(), &output.stdout[..]), (Some(42), &b"a\0b"[..]));
     assert!(text(&output.stderr).starts_with("said\ntaut: wall"), "{output:?}");
     let mut killed = dir.start("taut record -- sh -c 'kill -TERM $$'");
-    assert_eq!(killed.child.wait().unwrap().signal(), Some(libc::SIGTERM));
+    assert_eq!(killed.wait().signal(), Some(libc::SIGTERM));
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn each_signal_reaches_the_program_once() {
     job.signal_leader(libc::SIGUSR1);
     assert_eq!(job.line(), "USR1");
     job.signal_leader(libc::SIGTERM);
-    assert_eq!((job.line().as_str(), job.child.wait().unwrap().code()), ("", Some(3)));
+    assert_eq!((job.line().as_str(), job.wait().code()), ("", Some(3)));
     dir.report("").assert_clean();
 }
 
@@ -164,6 +164,6 @@ fn taut_stops_with_a_program_that_stops_itself_and_goes_on_with_it() {
         );
         writeln!(job.child.stdin.as_ref().unwrap()).unwrap();
     }
-    assert_eq!(job.child.wait().unwrap().code(), Some(3));
+    assert_eq!(job.wait().code(), Some(3));
     dir.report("").assert_warns("the job was stopped");
 }

@@ -134,7 +134,7 @@ fn under_an_unknown_launcher_every_process_runs() {
     };
     for mut running in [start("", "same"), start("", "same"), start("ACME_RANK=2", "other")] {
         drop(running.child.stdin.take());
-        assert!(running.child.wait().unwrap().success());
+        assert!(running.wait().success());
     }
     let report = dir.report("");
     report.assert_warns("set RANK and WORLD_SIZE");

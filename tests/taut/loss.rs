@@ -43,7 +43,7 @@ fn h12_a_job_that_is_run_again_waits_for_a_dying_recorder_and_spares_a_live_one(
             recorder.unlock().unwrap();
             // A rank may be a restart, so it runs and records beside a live recorder. Any other job is refused.
             let runs = !is_alive || !launcher.is_empty();
-            assert_eq!((job.child.wait().unwrap().success(), part.exists()), (runs, is_alive));
+            assert_eq!((job.wait().success(), part.exists()), (runs, is_alive));
         }
         assert!(dir.report("").count("step") > 0);
     }
@@ -142,7 +142,7 @@ fn h13_a_deadlocked_job_that_a_time_limit_ends_shows_where_it_waited() {
         crate::harness::text(&dir.attempt("taut record -fo r.rec true").stderr).contains("still writing")
     );
     job.signal_group(libc::SIGTERM);
-    job.child.wait().unwrap();
+    job.wait();
     let page = dir.run("taut report -n 9");
     assert!(
         page.contains("killed by signal 15")

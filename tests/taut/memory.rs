@@ -98,7 +98,7 @@ fn forked_workers_add_up_and_their_shared_pages_count_once() {
     assert_eq!(job.line(), "ready");
     dir.report_when(|report| report["memory"]["host"]["peak_bytes"].as_f64() >= Some(500.0 * MB));
     job.child.stdin.take().unwrap().write_all(b"\n").unwrap();
-    assert!(job.child.wait().unwrap().success());
+    assert!(job.wait().success());
     let report = dir.report("");
     let at_peak = |report: &Report, function| bytes_of(report, "host", function, "peak_bytes") / MB;
     assert_eq!(["parent_200", "worker_100"].map(|function| at_peak(&report, function)), [200.0, 300.0]);
@@ -213,7 +213,7 @@ fn a_kill_is_taken_for_want_of_memory_only_if_the_kernel_counts_it() {
         assert_eq!(job.line(), "ready");
         let pid = dir.report_when(|report| !report["memory"]["limit"].is_null()).number("/processes/0/pid");
         dir.run(&format!("echo oom_kill {kills} 1<> vmstat; kill -KILL {pid}"));
-        job.child.wait().unwrap();
+        job.wait();
         let all = findings(&dir.report(""));
         assert_eq!(Some(&all[0]).filter(|own| own[0] == "out_of_memory").unwrap_or(&Value::Null), &first);
     }

@@ -25,7 +25,7 @@ fn without_locks_a_live_recording_is_not_replaced_and_a_dead_one_is() {
         assert!(dir.run(&format!("{taut} report r.rec")).contains("still being written"));
     }
     job.signal_group(libc::SIGKILL);
-    job.child.wait().unwrap();
+    job.wait();
     dir.run(&format!("{taut} record -fo r.rec true"));
     assert_eq!(dir.report("")["command"], "true");
 }
@@ -46,7 +46,7 @@ fn a_growing_part_is_synced_and_a_sync_that_hangs_holds_nothing_up() {
     let seconds = dir.report_when(|_| true).number("/wall_seconds");
     dir.report_when(|report| report.number("/wall_seconds") > seconds + 1.5);
     drop(job.child.stdin.take());
-    assert!(job.child.wait().unwrap().success());
+    assert!(job.wait().success());
     assert_eq!(dir.report("")["complete"], true);
 }
 

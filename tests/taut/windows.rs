@@ -73,7 +73,7 @@ fn a_delay_and_a_duration_give_a_whole_recording_while_the_program_runs_on() {
         assert_near(report.number("/wall_seconds"), 0.5, 1e-3);
         assert!(report.number("/cpu_seconds") < 0.53 && report.cpu("tick") > 0.0, "{sampler}");
         drop(job.child.stdin.take());
-        assert_eq!(job.child.wait().unwrap().code(), Some(3));
+        assert_eq!(job.wait().code(), Some(3));
     }
     dir.record("--delay 1h", "true").assert_warns("ended before the delay did");
     assert_eq!(dir.record("--duration 1h", "true")["exit_status"], 0);

@@ -1,7 +1,7 @@
 //! Programs in namespaces and containers, and under seccomp filters and limits.
 
 use crate::harm::assert_same_as_bare;
-use crate::harness::{Report, SAMPLERS, TestDir, eventually, text};
+use crate::harness::{Report, SAMPLERS, TestDir, text};
 use std::io::Write;
 
 const BUBBLEWRAP: &str = "bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev";
@@ -162,13 +162,13 @@ fn descendants_that_detach_are_waited_for_on_request() {
     dir.run("mkfifo ready");
     let mut job = dir.start(&format!("taut record -fo r.rec -- {detached}"));
     let mut input = job.child.stdin.take().unwrap();
-    assert!(job.child.wait().unwrap().success());
+    assert!(job.wait().success());
     dir.report("").assert_warns("--wait-for-descendants");
     writeln!(input).unwrap();
 
     let mut job = dir.start(&format!("taut record -fo r.rec --wait-for-descendants -- {detached}"));
     assert_eq!(job.line(), "ready");
     job.signal_leader(libc::SIGTERM);
-    eventually(|| job.child.try_wait().unwrap());
+    job.wait();
     assert_eq!(dir.report("")["complete"], true);
 }

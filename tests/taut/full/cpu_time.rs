@@ -81,7 +81,7 @@ fn the_time_of_a_stopped_recorder_is_unsampled_and_not_the_kernels() {
     job.line();
     job.line();
     job.signal_leader(libc::SIGCONT);
-    assert!(job.child.wait().unwrap().success());
+    assert!(job.wait().success());
     let report = dir.report("");
     assert!(report.cpu("[unsampled]") > 1.0 && report.cpu("[kernel]") < 0.3, "{}", report["functions"]);
     assert!(report.number("/lost_events") > 1000.0);

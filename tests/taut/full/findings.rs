@@ -32,16 +32,14 @@ fn a_wrong_tag_and_a_skipped_collective_are_traced_to_their_rank() {
         ("skipped", "Rank 1 called `MPI_Finalize` where rank 0 called `MPI_Allreduce`."),
     ] {
         let dir = dir_with_sources();
-        let mut job = dir.start(&format!("{MPIRUN} taut record -o r.rec -- ranks {name}"));
+        let job = dir.start(&format!("{MPIRUN} taut record -o r.rec -- ranks {name}"));
         // Source lines are read in the background, and so may come after the hang.
         let report = dir.report_when(|report| {
             report["findings"][0]["title"] == title && report["findings"][0]["line"].is_u64()
         });
         assert_at_fault(&report, "hang", name);
         assert_eq!(report["findings"][0]["ranks"], json!([1]));
-        // The launcher has put the ranks in process groups of their own.
-        job.signal_leader(libc::SIGTERM);
-        job.child.wait().unwrap();
+        job.end_mpirun();
     }
 }
 

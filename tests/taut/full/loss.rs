@@ -13,7 +13,7 @@ fn h12_the_program_runs_on_when_only_the_recorder_is_killed() {
         job.line();
         let mut input = job.child.stdin.take().unwrap();
         job.signal_leader(libc::SIGKILL);
-        job.child.wait().unwrap();
+        job.wait();
         writeln!(input).unwrap();
         assert_eq!([job.line(), job.line()], ["done", ""]);
         let group = job.child.id();

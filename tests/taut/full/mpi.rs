@@ -300,9 +300,9 @@ fn one_collector_reads_the_source_lines_for_all_ranks_of_its_host() {
     };
     let mut first = rank(0, "--set source-lines.debug-folders=debug", "read word < go");
     eventually(|| has_lines(0).then_some(()));
-    assert!(rank(1, "", "true").child.wait().unwrap().success() && has_lines(1));
+    assert!(rank(1, "", "true").wait().success() && has_lines(1));
     dir.run("echo > go");
-    assert!(first.child.wait().unwrap().success());
+    assert!(first.wait().success());
 }
 
 #[test]
@@ -337,7 +337,7 @@ fn ranks_share_one_folder_and_an_older_job_is_never_mixed_in() {
 #[test]
 fn h13_a_job_that_hangs_shows_the_call_that_each_rank_spins_in() {
     let (mpi, dir) = (&MPIS[1], MPIS[1].dir());
-    let mut job = dir.start(&format!("{} -n 2 taut record -o r.rec -- exchange hang", mpi.launch));
+    let job = dir.start(&format!("{} -n 2 taut record -o r.rec -- exchange hang", mpi.launch));
     let is_shown = |thread: &&Value| {
         thread["waiting"]["call"] == "MPI_Recv"
             && thread["waiting"]["stack"].to_string().contains("exchange.c:")
@@ -347,9 +347,7 @@ fn h13_a_job_that_hangs_shows_the_call_that_each_rank_spins_in() {
     let page =
         super::page::browse_served(&dir, "", r#"return text('[aria-label="Waiting threads"]');"#).to_string();
     assert!(page.contains("in MPI_Recv") && page.contains("exchange.c:"), "{page}");
-    // The launcher has put the ranks in process groups of their own.
-    job.signal_leader(libc::SIGTERM);
-    job.child.wait().unwrap();
+    job.end_mpirun();
 }
 
 #[test]

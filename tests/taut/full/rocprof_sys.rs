@@ -151,7 +151,7 @@ fn enter_ends_an_attachment() {
     dir.run(&format!("ln -s taut-{}.rec r.rec", taut.child.id()));
     dir.report_when(|report| report.cpu("tick") > 0.0);
     std::io::Write::write_all(taut.child.stdin.as_mut().unwrap(), b"\n").unwrap();
-    assert!(taut.child.wait().unwrap().success());
+    assert!(taut.wait().success());
     assert_eq!(
         dir.read_perfetto("perfetto-trace.proto", ["select count(*) > 0 from perf_sample"]),
         [json!([[1]])]

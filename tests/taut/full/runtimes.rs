@@ -57,7 +57,7 @@ fn go_has_lines_inlined_calls_and_callers_however_it_is_built() {
     let mut job = dir.start("taut record -fo r.rec -- calls_c wait");
     dir.report_when(|report| report.of("functions", "main.main", "off_cpu_seconds") > 0.0);
     writeln!(job.child.stdin.as_ref().unwrap()).unwrap();
-    assert!(job.child.wait().unwrap().success());
+    assert!(job.wait().success());
 }
 
 #[test]
@@ -206,7 +206,7 @@ fn an_idle_event_loop_waits_in_each_task_that_awaits_no_other() {
             .map(|function| (blocked(&report, function) / blocked(&report, "first")).round());
         assert_eq!(shares, [1.0, 1.0, 1.0, 0.0], "{python}");
         writeln!(job.child.stdin.as_ref().unwrap()).unwrap();
-        assert!(job.child.wait().unwrap().success());
+        assert!(job.wait().success());
     }
 }
 

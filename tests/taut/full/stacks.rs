@@ -18,7 +18,7 @@ fn h9_stacks_reach_their_root_through_hard_frames() {
             dir.report_when(|report| report.of("marks", "waiting", "count") == waits);
             writeln!(job.child.stdin.as_ref().unwrap()).unwrap();
         }
-        assert!(job.child.wait().unwrap().success());
+        assert!(job.wait().success());
         let report = dir.report("");
         for way in ["signal", "vdso", "libc", "realigned", "stripped", "large"] {
             report.assert_cpu(&format!("through_{way}"), 0.1, 0.3);
@@ -120,6 +120,6 @@ fn debuginfod_gives_lines_and_a_silent_server_holds_nothing_up() {
     ));
     dir.report_when(|report| report.cpu("heavy") > 0.0 && report["lines"][0]["function"] == "burn");
     writeln!(job.child.stdin.as_ref().unwrap()).unwrap();
-    assert!(job.child.wait().unwrap().success());
+    assert!(job.wait().success());
     TcpStream::connect(address).unwrap();
 }

@@ -19,7 +19,7 @@ fn a_flight_recorder_keeps_the_last_seconds_with_their_names_in_a_file_that_shri
     });
     assert!(growing.number("/wall_seconds") >= 0.5 && growing["complete"] == false);
     drop(job.child.stdin.take());
-    assert_eq!(job.child.wait().unwrap().code(), Some(3));
+    assert_eq!(job.wait().code(), Some(3));
 
     let report = dir.report("");
     report.assert_warns("were dropped");

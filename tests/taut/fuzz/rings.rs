@@ -146,7 +146,7 @@ fn nonsense_in_the_rings_is_named_and_leaves_a_recording_that_reads() {
             (pid.parse().unwrap(), monotonic.parse().unwrap(), ticks.parse().unwrap());
         fill_rings(&arena, &mut Scribbler { random, pid, monotonic, ticks, words: Vec::new() });
         writeln!(job.child.stdin.take().unwrap()).unwrap();
-        let (status, said) = (job.child.wait().unwrap(), dir.run("cat said"));
+        let (status, said) = (job.wait(), dir.run("cat said"));
         assert!(status.code() == Some(3) && !said.contains("panicked"), "seed {seed}: {status}\n{said}");
         assert!(is_read_in_every_way(&dir, seed), "seed {seed}: {}", dir.refusal("taut report r.rec"));
         dir.report("").assert_warns("overwrote Taut's shared memory");

@@ -19,6 +19,7 @@ use std::time::{Duration, Instant};
 
 /// Far beyond what any step takes. The limit only turns a hang into a failure.
 const HANG_SECONDS: u64 = 120;
+const BUILD_SECONDS: u64 = 5 * HANG_SECONDS;
 const NOBODY: u32 = 65534;
 
 /// The options that choose each of the two ways of sampling.
@@ -150,7 +151,10 @@ impl TestDir {
     #[track_caller]
     pub fn prepare(&self, line: &str) -> String {
         let output = succeed(
-            Command::new("sh").args(["-ec", line]).env("ROOT", repository("")).current_dir(self.path("")),
+            Command::new("timeout")
+                .args(["-sKILL", &BUILD_SECONDS.to_string(), "sh", "-ec", line])
+                .env("ROOT", repository(""))
+                .current_dir(self.path("")),
         );
         self.check_totals();
         output

@@ -1,9 +1,10 @@
 //! A command that runs beside the test.
 
-use super::HANG_SECONDS;
+use super::{HANG_SECONDS, eventually};
 use std::io::{BufRead, BufReader};
 use std::os::fd::AsRawFd;
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
 
 /// Kills its process group when dropped, so that a failed test leaves nothing running.
 pub struct Running {
@@ -29,6 +30,21 @@ impl Running {
         let mut line = String::new();
         self.output.read_line(&mut line).unwrap();
         line.trim_end().into()
+    }
+
+    /// Closes the command's input and waits for its end.
+    #[track_caller]
+    pub fn wait(&mut self) -> ExitStatus {
+        drop(self.child.stdin.take());
+        eventually(|| self.child.try_wait().unwrap())
+    }
+
+    /// Has Open MPI's launcher end its ranks, which it has put in process groups of their own.
+    /// It may then deadlock in `PMIx_server_finalize`, so it is killed if it stays.
+    pub fn end_mpirun(mut self) {
+        self.signal_leader(libc::SIGTERM);
+        let deadline = Instant::now() + Duration::from_secs(10);
+        eventually(|| (self.child.try_wait().unwrap().is_some() || Instant::now() > deadline).then_some(()));
     }
 
     pub fn signal_leader(&self, signal: i32) {

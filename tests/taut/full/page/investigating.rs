@@ -199,7 +199,7 @@ fn reloading_shows_more_of_a_recording_that_is_being_written_and_a_failure_stays
         (server.line(), r#"return (await text('[aria-label="Findings"]')).includes("incomplete");"#);
     assert_eq!(browse(&address, script), true);
     writeln!(job.child.stdin.as_ref().unwrap()).unwrap();
-    job.child.wait().unwrap();
+    job.wait();
     assert_eq!(browse(&address, script), false);
     let script = r#"
         await page.route("**/content?*", (route) => route.abort());
