@@ -4,7 +4,6 @@ use super::{HANG_SECONDS, eventually};
 use std::io::{BufRead, BufReader};
 use std::os::fd::AsRawFd;
 use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
 
 /// Kills its process group when dropped, so that a failed test leaves nothing running.
 pub struct Running {
@@ -41,7 +40,9 @@ impl Running {
 
     /// Has Open MPI's launcher end its ranks, which it has put in process groups of their own.
     /// It may then deadlock in `PMIx_server_finalize`, so it is killed if it stays.
+    #[cfg(feature = "full-tests")]
     pub fn end_mpirun(mut self) {
+        use std::time::{Duration, Instant};
         self.signal_leader(libc::SIGTERM);
         let deadline = Instant::now() + Duration::from_secs(10);
         eventually(|| (self.child.try_wait().unwrap().is_some() || Instant::now() > deadline).then_some(()));
