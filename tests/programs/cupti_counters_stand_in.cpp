@@ -40,7 +40,7 @@ CUresult cuDeviceGetCount(int *count) { return *count = 3, CUDA_SUCCESS; }
 CUresult cuDriverGetVersion(int *version) { return *version = 13000, CUDA_SUCCESS; }
 
 CALL(ProfilerInitialize, Profiler_Initialize, pPriv) { return getenv("REFUSE_COUNTERS") ? CUPTI_ERROR_INSUFFICIENT_PRIVILEGES : OK; }
-CALL(DeviceGetChipName, Device_GetChipName, pChipName) { return p->pChipName = "chip", OK; }
+CALL(DeviceGetChipName, Device_GetChipName, pChipName) { return p->pChipName = getenv("CHIP") ?: "chip", OK; }
 HOST(Initialize, pHostObject) { return p->pHostObject = (CUpti_Profiler_Host_Object *)NAMES, OK; }
 HOST(Deinitialize, pHostObject) { return OK; }
 HOST(GetBaseMetrics, numMetrics) { return p->ppMetricNames = NAMES[p->metricType], p->numMetrics = NAMES[p->metricType][1] ? 2 : 1, OK; }
@@ -82,11 +82,18 @@ SAMPLING(Start, pPmSamplingObject) { return OK; }
 SAMPLING(Stop, pPmSamplingObject) { return OK; }
 SAMPLING(GetCounterDataSize, counterDataSize) { return p->counterDataSize = 20, OK; }
 CALL(PmSamplingCounterDataImageInitialize, PmSampling_CounterDataImage_Initialize, pCounterData) { return OK; }
-SAMPLING(DecodeData, overflow) { return decodes++, p->decodeStopReason = CUPTI_PM_SAMPLING_DECODE_STOP_REASON_END_OF_RECORDS, OK; }
 SAMPLING(GetCounterDataInfo, numCompletedSamples) { return p->numCompletedSamples = decodes > 1, OK; }
 
+SAMPLING(DecodeData, overflow) {
+    p->decodeStopReason = CUPTI_PM_SAMPLING_DECODE_STOP_REASON_END_OF_RECORDS;
+    return decodes++ == 0 && getenv("OVERFLOW") ? CUPTI_ERROR_OUT_OF_MEMORY : OK;
+}
+
 SAMPLING(SetConfig, hwBufferAppendMode) {
-    return p->samplingInterval == 2000000 && p->triggerMode == CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL ? OK : CUPTI_ERROR_UNKNOWN;
+    const char *chip = getenv("CHIP") ?: "";
+    bool has_timer = strcmp(chip, "TU104") && strcmp(chip, "GA100");
+    bool is_by_time = p->triggerMode == CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL;
+    return p->samplingInterval == 2000000 && is_by_time == has_timer ? OK : CUPTI_ERROR_NOT_SUPPORTED;
 }
 
 CALL(PmSamplingCounterDataGetSampleInfo, PmSampling_CounterData_GetSampleInfo, endTimestamp) {

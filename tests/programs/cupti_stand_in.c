@@ -9,7 +9,10 @@ static CUpti_BuffersCallbackRequestFunc request;
 static CUpti_BuffersCallbackCompleteFunc complete;
 static CUpti_TimestampCallbackFunc now;
 static char is_call_on[CUPTI_DRIVER_TRACE_CBID_SIZE], is_kind_on[CUPTI_ACTIVITY_KIND_COUNT];
-static uint32_t correlation;
+enum { FIRST_STREAM_OF_PEER = 30 };
+static _Atomic uint32_t correlation;
+/* What the thread's next call does between its entry and its exit. */
+static __thread void (*within_call)(void);
 static _Atomic int finalised;
 static char is_resource_on[CUPTI_CBID_RESOURCE_SIZE];
 /* A node's handle is its id. Those of a captured graph count from 1, and those of its instance follow them. */
@@ -38,7 +41,8 @@ static pthread_cond_t flushed = PTHREAD_COND_INITIALIZER;
     X(cuMemAlloc_v2) X(cuEventRecord) X(cuStreamWaitEvent_ptsz) X(cuStreamSynchronize) X(cuCtxGetDevice) \
     X(cuMemAllocManaged) X(cuMemFree_v2) X(cuProfilerStart) X(cuProfilerStop)                           \
     X(cuStreamBeginCapture_v2) X(cuStreamEndCapture) X(cuMemAllocPitch_v2) X(cuMemAllocAsync)            \
-    X(cuMemFreeAsync) X(cuMemCreate) X(cuMemMap) X(cuMemUnmap) X(cuMemAllocHost_v2) X(cuDevicePrimaryCtxReset_v2)
+    X(cuMemFreeAsync) X(cuMemCreate) X(cuMemMap) X(cuMemUnmap) X(cuMemAllocHost_v2) X(cuDevicePrimaryCtxReset_v2) \
+    X(cuLibraryLoadData) X(cuGraphInstantiateWithFlags)
 #define ID(name) CUPTI_DRIVER_TRACE_CBID_##name
 #define OK CUPTI_SUCCESS
 
@@ -98,6 +102,7 @@ CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return is_kind_on[ki
 CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream, size_t *count) { return *count = 0, OK; }
 
 CUptiResult cuptiGetStreamIdEx(CUcontext context, CUstream stream, uint8_t per_thread, uint32_t *id) {
+    if (context && (uintptr_t)stream / 16 >= FIRST_STREAM_OF_PEER) return CUPTI_ERROR_INVALID_STREAM;
     return *id = stream ? (uintptr_t)stream / 16 : per_thread ? 14 : 7, OK;
 }
 
@@ -132,13 +137,14 @@ static void tell_of_node(CUpti_CallbackId id, uintptr_t node, uintptr_t original
 }
 
 static void call(CUpti_CallbackId id, const void *parameters, CUresult result) {
-    CUpti_CallbackData data = {.functionParams = parameters, .functionReturnValue = &result, .contextUid = 1};
+    CUpti_CallbackData data = {.functionParams = parameters, .functionReturnValue = &result, .context = (CUcontext)&callback, .contextUid = 1};
     uint64_t kept;
     data.correlationId = ++correlation, data.correlationData = &kept, data.symbolName = "_Z5scalePfi", is_driver_ready = 1;
     cuptiGetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &data.functionName);
     for (data.callbackSite = CUPTI_API_ENTER; is_call_on[id] && data.callbackSite <= CUPTI_API_EXIT; data.callbackSite++) {
         was_counted = &stand_in_is_counting && stand_in_is_counting;
         callback(0, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+        if (within_call && data.callbackSite == CUPTI_API_ENTER) within_call();
         if (is_capturing && id == ID(cuLaunchKernel) && data.callbackSite == CUPTI_API_ENTER)
             tell_of_node(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, ++nodes, 0);
     }
@@ -247,6 +253,30 @@ void stand_in_the_rest(void) {
     call(ID(cuEventRecord), &(cuEventRecord_params){.hEvent = (CUevent)555, .hStream = (CUstream)(21 * 16)}, CUDA_SUCCESS);
     call(ID(cuStreamWaitEvent_ptsz), &(cuStreamWaitEvent_ptsz_params){.hEvent = (CUevent)555}, CUDA_SUCCESS);
     call(ID(cuStreamSynchronize), &(cuStreamSynchronize_params){0}, CUDA_SUCCESS);
+}
+
+static void *launch_beside(void *unused) { return call(ID(cuLaunchKernel), 0, CUDA_SUCCESS), unused; }
+static void wait_for_other_launch(void) { pthread_join(start(launch_beside, 0), 0); }
+
+/* A counted launch returns only when its kernel has ended, and this kernel waits for another thread's. */
+void stand_in_waiting_kernel(void) {
+    within_call = wait_for_other_launch;
+    call(ID(cuLaunchKernel), 0, CUDA_SUCCESS);
+}
+
+static uint64_t peer_ends;
+static void wait_for_peer(void) { while (now() < peer_ends) nap(1); }
+
+/* One thread drives two GPUs, and waits for a stream of the one that is not current. */
+void stand_in_two_devices(void) {
+    call(ID(cuLibraryLoadData), 0, CUDA_SUCCESS);
+    call(ID(cuGraphInstantiateWithFlags), &(cuGraphInstantiateWithFlags_params){.flags = CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH}, CUDA_SUCCESS);
+    call(ID(cuLaunchKernel), 0, CUDA_SUCCESS);
+    uint64_t start = now();
+    emit((Record){.kernel = {.kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, .name = "on_peer", .start = start, .end = start + 400000000,
+        .deviceId = 1, .contextId = 2, .streamId = FIRST_STREAM_OF_PEER, .correlationId = correlation}});
+    peer_ends = start + 401000000, within_call = wait_for_peer;
+    call(ID(cuStreamSynchronize), &(cuStreamSynchronize_params){(CUstream)(FIRST_STREAM_OF_PEER * 16)}, CUDA_SUCCESS);
 }
 
 static CUdeviceptr next_address(size_t bytes) {

@@ -5,7 +5,7 @@ void stand_in_start(void), stand_in_launch(void), stand_in_graph(void), stand_in
     stand_in_backward(void), stand_in_capture(void), stand_in_page(void *), stand_in_profile(int);
 int cudaMallocManaged(void **, size_t, unsigned);
 int cudaMalloc(void **, size_t), cudaFree(void *);
-void stand_in_allocate_otherwise(void);
+void stand_in_allocate_otherwise(void), stand_in_waiting_kernel(void), stand_in_two_devices(void);
 int cuptiSubscribe(void **, void (*)(void), void *);
 
 APART static void grids(void) {
@@ -33,6 +33,8 @@ int main(int count, char **arguments) {
     void *subscriber, *grid;
     stand_in_start();
     if (SCENARIO("steps")) return steps();
+    if (SCENARIO("waiting")) return stand_in_waiting_kernel(), 0;
+    if (SCENARIO("two-devices")) return stand_in_two_devices(), 0;
     taut_begin("outer");
     for (int i = 0; i < 4; i++) {
         taut_begin("inner");

@@ -146,7 +146,8 @@ def compiled():
 
 def gpu():
     """Each call of `launch` puts a kernel of one microsecond on the stand-in for a GPU."""
-    driver = ctypes.PyDLL("./libcupti.so.13")
+    is_amd = os.path.exists("libamdhip64.so")
+    driver = ctypes.PyDLL("./libamdhip64.so" if is_amd else "./libcupti.so.13")
     driver.stand_in_start()
     driver.stand_in_launch.argtypes, driver.stand_in_launch.restype = [ctypes.py_object], None
     library = torch.library.Library("test", "DEF")
@@ -172,6 +173,8 @@ def gpu():
     thread = threading.Thread(target=model(x).sum().backward)
     thread.start()
     thread.join()
+    if is_amd:
+        return
     driver.stand_in_begin_capture()
     model[1](x)
     driver.stand_in_instantiate()

@@ -23,4 +23,6 @@ int main(void) {
     nvtxRangeEnd(first);
     nvtxRangeEnd(second);
     nvtxMarkA("here");
+    nvtxMarkPayload(domain, NULL, 0);
+    nvtxRangeEndPayload(domain, nvtxRangeStartPayload(domain, NULL, 0), NULL, 0);
 }

@@ -29,11 +29,13 @@ typedef struct {
     uint64_t size;
     Id id;
     uint32_t type;
-    char unused[172];
+    char unused[96];
+    uint32_t drm_render_minor;
+    char more_unused[72];
     uint64_t gpu_id;
     char also_unused[48];
     const char *name, *vendor_name, *product_name, *model_name;
-    uint64_t rest[2];
+    uint32_t node_ids[3], runtime_visibility;
 } Agent;
 
 typedef struct {
@@ -58,6 +60,7 @@ typedef struct { TRACED(AsyncCorrelation); Id dst_agent_id, src_agent_id; uint64
 typedef struct { TRACED(Correlation); Id agent_id; uint64_t address, allocation_size; } Allocation;
 typedef struct { uint64_t size, start_timestamp, end_timestamp; Dispatch dispatch_info; } Enqueue;
 typedef struct { uint64_t size, args[2], retval; } Call;
+typedef struct { uint64_t size, args[9]; } HipCall;
 
 typedef struct { Id id; const char *name, *description, *block, *expression; uint8_t flags; } CounterInfo;
 
@@ -101,9 +104,15 @@ SAME(Dispatch, kernel_dispatch_info, group_segment_size) SAME(Dispatch, kernel_d
 SAME(Symbol, callback_tracing_code_object_kernel_symbol_register_data, kernel_name)
 SAME(Symbol, callback_tracing_code_object_kernel_symbol_register_data, arch_vgpr_count)
 SAME(Kernel, buffer_tracing_kernel_dispatch_record, start_timestamp) SAME(Kernel, buffer_tracing_kernel_dispatch_record, dispatch_info)
-SAME(Call, callback_tracing_marker_api_data, args) SAME(Call, callback_tracing_hip_api_data, args)
+SAME(Call, callback_tracing_marker_api_data, args) SAME(HipCall, callback_tracing_hip_api_data, args)
+SAME(Agent, agent_v0, drm_render_minor) SAME(Agent, agent_v0, runtime_visibility)
+SAME(AsyncCorrelation, async_correlation_id, external) SAME(Kernel, buffer_tracing_kernel_dispatch_record, correlation_id)
 static_assert(offsetof(rocprofiler_callback_tracing_marker_api_data_t, retval) + 8 == sizeof(rocprofiler_callback_tracing_marker_api_data_t), "");
 static_assert(offsetof(rocprofiler_hip_api_args_t, hipMallocManaged.size) == 8, "");
+#define IN_WORD(word, field) static_assert(offsetof(rocprofiler_hip_api_args_t, field) == 8 * word, #field);
+IN_WORD(0, hipStreamWaitEvent.stream) IN_WORD(1, hipStreamWaitEvent.event) IN_WORD(1, hipEventRecord.stream)
+IN_WORD(0, hipStreamCreateWithPriority.stream) IN_WORD(2, hipMemCreate.prop) IN_WORD(3, hipMemMap.handle)
+static_assert(offsetof(hipMemAllocationProp, location.id) == 12 && hipMemLocationTypeDevice == 1, "");
 SAME_NUMBER(HSA_AMD, CALLBACK_TRACING_HSA_AMD_EXT_API) SAME_NUMBER(HIP, CALLBACK_TRACING_HIP_RUNTIME_API)
 SAME_NUMBER(MARKER, CALLBACK_TRACING_MARKER_CORE_API) SAME_NUMBER(CODE_OBJECT, CALLBACK_TRACING_CODE_OBJECT)
 SAME_NUMBER(SCRATCH, CALLBACK_TRACING_SCRATCH_MEMORY) SAME_NUMBER(DISPATCH, CALLBACK_TRACING_KERNEL_DISPATCH)

@@ -8,9 +8,11 @@
 #include <sys/syscall.h>
 #include <sys/un.h>
 
+#include "rocm_runtime.h"
+
 int hsa_init(void);
-uint64_t stand_in_now(void);
-void stand_in_launch(int, uint64_t), stand_in_the_rest(void), stand_in_hold_back(void), stand_in_wait_for_samples(uint64_t);
+void stand_in_streams(void), stand_in_segments(void);
+void stand_in_kernel(int, uint64_t), stand_in_the_rest(void), stand_in_hold_back(void), stand_in_wait_for_samples(uint64_t);
 void hipMallocManaged(void **, size_t), hipFree(void *), hipSetDevice(int), hipMalloc(void **, size_t);
 
 static const struct sockaddr_un STREAMS = {AF_UNIX, "streams"};
@@ -23,6 +25,7 @@ int open(const char *path, int flags, ...) {
         int file = node < 3 ? memfd_create("gpu_id", 0) : -1;
         return file < 0 || pwrite(file, IDS[node], strlen(IDS[node]), 0) > 0 ? file : -1;
     }
+    if (!strcmp(path, "/sys/class/drm/renderD129/device/power_dpm_force_performance_level")) path = "level";
     return syscall(SYS_openat, AT_FDCWD, has_driver && !strcmp(path, "/dev/kfd") ? "/dev/null" : path, flags, 0600);
 }
 
@@ -62,7 +65,7 @@ static void paging(int listener) {
     send_lines(second, "5 %lu -9 @7f0000000(100) 0->d518 d518:ffffffff 0\n6 %lu -9 @7f0000000(100) 0->d518 0\n", t, t + 100000);
     nap(1);
     /* 64 KiB of the grid goes home and back three times, while a kernel runs. */
-    stand_in_launch(1, 5000000);
+    stand_in_kernel(1, 5000000);
     t = stand_in_now() + 10000;
     for (int trip = 0; trip < 3; trip++, t += 100000) {
         send_lines(second, "5 %lu -9 @7f0000010(10) d518->0 0:0 2\n6 %lu -9 @7f0000010(10) d518->0 2 0\n", t, t + 8000);
@@ -80,6 +83,8 @@ static void paging(int listener) {
 }
 
 int main(int count, char **arguments) {
+    if (SCENARIO("worker")) return hsa_init(), stand_in_kernel(1, 1000), stand_in_wait_for_samples(30), 0;
+    if (SCENARIO("streams")) return hsa_init(), stand_in_streams(), 0;
     int listener = socket(AF_UNIX, SOCK_STREAM, 0);
     unlink(STREAMS.sun_path);
     has_driver = SCENARIO("paging");
@@ -90,8 +95,8 @@ int main(int count, char **arguments) {
         return 0;
     }
     taut_begin("steps");
-    for (int step = 0; step < 8; step++) stand_in_launch(1, 1000000);
-    stand_in_launch(0, 1000000);
+    for (int step = 0; step < 8; step++) stand_in_kernel(1, 1000000);
+    stand_in_kernel(0, 1000000);
     taut_end();
     stand_in_the_rest();
     if (SCENARIO("memory")) {
@@ -100,7 +105,9 @@ int main(int count, char **arguments) {
         hipMalloc(&block, 5000000); /* HOLDS */
         hipFree(block);
     }
+    if (SCENARIO("segments")) stand_in_segments();
+    if (SCENARIO("stay")) getchar();
     if (SCENARIO("sample")) stand_in_wait_for_samples(3);
     if (SCENARIO("_exit")) _exit(0);
-    if (SCENARIO("kill")) stand_in_hold_back(), stand_in_launch(1, 1000), raise(SIGKILL);
+    if (SCENARIO("kill")) stand_in_hold_back(), stand_in_kernel(1, 1000), raise(SIGKILL);
 }

@@ -24,11 +24,23 @@ static void *work(void *unused) {
     return unused;
 }
 
+static void cross(void) {
+    rocprofsys_user_push_region("first"), rocprofsys_user_push_region("second"), nap(1);
+    rocprofsys_user_pop_region("first"), nap(1);
+    rocprofsys_user_push_region("third"), nap(1);
+    rocprofsys_user_pop_region("unknown"), nap(1);
+    rocprofsys_user_pop_region("third"), nap(1);
+    rocprofsys_user_pop_region("second");
+}
+
 int main(int count, char **arguments) {
     rocprofsys_user_callbacks_t own = ROCPROFSYS_USER_CALLBACKS_INIT;
     own.push_region = custom_push_region;
     REQUIRE(rocprofsys_user_configure(ROCPROFSYS_USER_UNION_CONFIG, own, &before) == ROCPROFSYS_USER_SUCCESS);
-    if (SCENARIO("stop")) rocprofsys_user_stop_thread_trace();
+    if (SCENARIO("stop-thread")) rocprofsys_user_stop_thread_trace();
+    if (SCENARIO("stop")) rocprofsys_user_stop_trace();
+    if (SCENARIO("crossed")) cross();
+    for (int tick = 0; SCENARIO("ticks") && tick < 1600; tick++) rocprofsys_user_progress("tick"), nap(1);
     pthread_join(start(work, 0), 0);
     work(0);
     printf("%d pushes, %s\n", pushes, rocprofsys_user_error_string(rocprofsys_user_start_trace()));

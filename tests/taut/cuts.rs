@@ -2,8 +2,8 @@
 
 use crate::harness::TestDir;
 
-pub const CUTTABLE: [&str; 8] =
-    ["perfetto", "ctf", "firefox", "sqlite", "parquet", "folded", "pprof", "hatchet"];
+pub const CUTTABLE: [&str; 9] =
+    ["perfetto", "ctf", "firefox", "rocpd", "sqlite", "parquet", "folded", "pprof", "hatchet"];
 
 #[test]
 fn each_cut_keeps_exactly_what_it_names() {

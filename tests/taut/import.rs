@@ -178,3 +178,50 @@ fn a_bad_file_is_refused_with_its_line_and_leaves_no_recording() {
     }
     import(&dir, &[&LOG[..LOG.len() - 9]]).assert_warns("cut short in line 7");
 }
+
+#[test]
+fn the_files_of_rocpd_convert_are_read_with_their_processes_agents_and_further_kinds() {
+    let dir = TestDir::with(&[]);
+    let times = "Correlation_Id,Start_Timestamp,End_Timestamp";
+    let write =
+        |name: &str, text: String| std::fs::write(dir.path(&format!("out_{name}.csv")), text).unwrap();
+    write(
+        "region_trace",
+        format!(
+            "Guid,Domain,Function,Process_Id,Thread_Id,{times}\na,HIP_RUNTIME_API_EXT,hipMemset,7,7,1,10,20\nb,HIP_RUNTIME_API_EXT,hipLaunchKernel,8,8,1,10,20\n"
+        ),
+    );
+    write("graph_launch_trace", format!("Guid,Kind,{times}\na,GRAPH_LAUNCH,9,10,20\n"));
+    for (gpu, cpu, list) in [
+        ("GPU 0", "CPU 1", ""),
+        ("Agent 2", "Agent 1", "a,0,CPU\na,1,CPU\na,2,GPU\n"),
+        ("Agent 2", "Agent 1", ""),
+    ] {
+        write("agent_info", format!("Guid,Logical_Node_Id,Agent_Type\n{list}"));
+        write(
+            "kernel_trace",
+            format!(
+                "Guid,Agent_Id,Stream_Id,Thread_Id,Kernel_Name,{times}\na,{gpu},0,7,__amd_rocclr_fillBufferAligned,1,30,40\nb,{gpu},3,8,scale,1,30,50\n"
+            ),
+        );
+        let rows = format!(
+            "a,ALLOCATE,{cpu},100,0x10,2,1,2\na,ALLOCATE,{gpu},200,0x20,3,3,4\na,FREE,\"\"\"\",0,0x20,4,5,6\n"
+        );
+        write(
+            "memory_allocation_trace",
+            format!("Guid,Operation,Agent_Id,Allocation_Size,Address,{times}\n{rows}"),
+        );
+        dir.run("taut import out_*.csv -fo r.rec");
+        let work = dir.query(
+            "select pid, stream, category, link is not null from spans where stream is not null order by 1",
+        );
+        assert_eq!(work, json!([[7, 0, "gpu_copy", 1], [8, 3, "gpu_kernel", 1]]));
+        let marks = dir.query("select name from marks order by time_ns");
+        assert_eq!(
+            marks,
+            json!([["allocate pinned memory"], ["allocate device memory"], ["free device memory"]]),
+            "{gpu}"
+        );
+        dir.report("").assert_warns("`GRAPH_LAUNCH` are left out");
+    }
+}

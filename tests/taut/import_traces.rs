@@ -130,3 +130,66 @@ fn what_is_whole_in_a_damaged_trace_is_read_and_the_rest_is_counted() {
         assert!(dir.refusal(&format!("taut import '{name}' -o other.rec")).contains(message), "{name}");
     }
 }
+
+/// In each step of 10 ms, the main thread works for `forward_us`, a second thread runs 4 ms of backward pass, and the
+/// main thread waits for a collective that ends with the step.
+fn training(rank: u32, forward_us: u64, node: &str) -> String {
+    let mut events = Vec::new();
+    let mut add = |tid: u32, category: &str, name: &str, (start, end): (u64, u64), args: Value| {
+        events.push(json!({"ph": "X", "cat": category, "name": name, "pid": 40, "tid": tid, "ts": start, "dur": end - start, "args": args}));
+    };
+    for (step, time) in (1..=12).map(|step| (step, step * 10_000)) {
+        add(40, "user_annotation", &format!("ProfilerStep#{step}"), (time, time + 10_000), json!({}));
+        for (tid, name, from, length) in
+            [(40, "aten::mm", time, forward_us), (41, node, time + forward_us, 4000)]
+        {
+            (0..10).for_each(|tenth| {
+                add(
+                    tid,
+                    "cpu_op",
+                    name,
+                    (from + length * tenth / 10, from + length * (tenth + 1) / 10),
+                    json!({}),
+                )
+            });
+        }
+        let (launch, [call, wait]) = (time + forward_us + 4000, [2 * step, 2 * step + 1]);
+        add(40, "cuda_runtime", "cudaLaunchKernel", (launch, launch + 5), json!({"correlation": call}));
+        let args = json!({"correlation": call, "device": 0, "stream": 9, "Process Group Name": "0", "Collective name": "allreduce"});
+        add(9, "kernel", "ncclDevKernel_AllReduce", (launch + 10, time + 9990), args);
+        add(
+            40,
+            "cuda_runtime",
+            "cudaDeviceSynchronize",
+            (launch + 10, time + 10_000),
+            json!({"correlation": wait}),
+        );
+    }
+    json!({"schemaVersion": 1, "distributedInfo": {"rank": rank}, "traceEvents": events}).to_string()
+}
+
+fn gain(dir: &TestDir, speedup: &str) -> [f64; 2] {
+    let answer: Value = dir.run(&format!("taut whatif r.rec --json --speedup '{speedup}'")).parse().unwrap();
+    ["gain", "low"].map(|key| answer[key].as_f64().unwrap().round())
+}
+
+#[test]
+fn the_main_thread_waits_for_the_backward_pass_and_perhaps_for_a_thread_that_takes_turns_with_it() {
+    for (node, low) in [("autograd::engine::evaluate_function: MmBackward0", 20.0), ("other::work", 0.0)] {
+        let dir = TestDir::with(&[]);
+        import(&dir, &[training(0, 5000, node).as_bytes()]);
+        assert_eq!(gain(&dir, &format!("{node}=50")), [20.0, low]);
+        assert_eq!(gain(&dir, "aten::mm=50")[0], 25.0);
+    }
+}
+
+#[test]
+fn the_collectives_of_ranks_are_linked_unless_they_do_not_match() {
+    let (dir, node) = (TestDir::with(&[]), "autograd::engine::evaluate_function: MmBackward0");
+    let (early, late) = (training(0, 1000, node), training(1, 5000, node));
+    let report = import(&dir, &[early.as_bytes(), late.as_bytes()]);
+    assert_eq!(report.columns("/job/ranks", &["last_arrivals"]), json!([[0], [12]]));
+    assert_eq!(gain(&dir, "aten::mm=50")[0], 25.0);
+    let lacking_one = late.replacen("allreduce", "send", 1);
+    import(&dir, &[early.as_bytes(), lacking_one.as_bytes()]).assert_warns("some are not linked");
+}

@@ -1,6 +1,7 @@
 //! Command lines in the forms of ROCm Systems Profiler's manual, and the files that it describes.
 
 use crate::harness::TestDir;
+use serde_json::json;
 
 const SETUP: &str = ". rps/share/rocprofiler-systems/setup-env.sh;";
 
@@ -49,11 +50,10 @@ fn a_launcher_traces_the_selection_of_a_program_and_of_a_library() {
     assert!(
         dir.run("cat rocprofsys-app-output/*/instrumentation/excluded.json").contains("custom_push_region")
     );
-    let said = run(&dir, &format!("rocprof-sys-run --profile {PLAIN_NAMES} -- ./app.inst stop"));
-    assert!(said.contains("_stop_thread_trace are not honoured"), "{said}");
+    run(&dir, &format!("rocprof-sys-run --profile {PLAIN_NAMES} -- ./app.inst"));
     assert_eq!(
         dir.run("ls -I 'taut-*.rec' rocprofsys-app.inst-output | xargs"),
-        "metadata.json wall_clock.json wall_clock.txt\n"
+        "metadata.json rocpd.db wall_clock.json wall_clock.txt\n"
     );
     let found = rows(&dir, "rocprofsys-app.inst-output/wall_clock.txt");
     assert!(
@@ -123,12 +123,12 @@ fn flags_override_variables_and_those_files_and_nothing_is_ignored_silently() {
             .contains("perfetto-trace-3.proto")
     );
 
-    let unhonoured = "ROCPROFSYS_USE_ROCPD=ON ROCPROFSYS_SAMPLING_FRQ=5 ROCPROFSYS_PAPI_EVENTS='PAPI_FP_OPS perf::PERF_COUNT_SW_PAGE_FAULTS'";
+    let unhonoured = "ROCPROFSYS_TIMELINE_PROFILE=ON ROCPROFSYS_SAMPLING_FRQ=5 ROCPROFSYS_PAPI_EVENTS='PAPI_FP_OPS perf::PERF_COUNT_SW_PAGE_FAULTS'";
     let said = run(
         &dir,
         &format!("{unhonoured} ROCPROFSYS_PERFETTO_BACKEND=inprocess rocprof-sys-run -c -t 0 -- true"),
     );
-    let warning = "cannot honour `PAPI_FP_OPS` in ROCPROFSYS_PAPI_EVENTS, ROCPROFSYS_SAMPLING_FRQ, -t, ROCPROFSYS_USE_ROCPD, and";
+    let warning = "cannot honour `PAPI_FP_OPS` in ROCPROFSYS_PAPI_EVENTS, ROCPROFSYS_SAMPLING_FRQ, -t, ROCPROFSYS_TIMELINE_PROFILE, and";
     assert!(said.contains(warning) && said.contains("Did you mean ROCPROFSYS_SAMPLING_FREQ?"), "{said}");
     assert!(
         run(&dir, "ROCPROFSYS_TRACE=maybe rocprof-sys-run -- true")
@@ -146,20 +146,20 @@ fn what_a_command_implies_overrides_a_file_and_a_delay_of_samples_hides_no_regio
     let dir = installed(TestDir::with(&[]));
     let settings = [
         "USE_SAMPLING = false",
-        "SAMPLING_DELAY = 5",
+        "SAMPLING_DELAY = 500",
         "TRACE = 0",
         "OUTPUT_PATH = ${SITE}/out",
         "OUTPUT_PREFIX = $UNSET",
     ];
     std::fs::write(dir.path("own.cfg"), settings.map(|line| format!("ROCPROFSYS_{line}\n")).concat())
         .unwrap();
-    let said = run(&dir, &format!("SITE=site rocprof-sys-sample -P -c own.cfg {PLAIN_NAMES} -- ./app stop"));
-    assert!(
-        said.contains("cannot honour ROCPROFSYS_SAMPLING_DELAY") && said.contains("skipped, at line 5"),
-        "{said}"
-    );
+    let said =
+        run(&dir, &format!("SITE=site rocprof-sys-sample -P -c own.cfg {PLAIN_NAMES} -- ./app crossed"));
+    assert!(!said.contains("cannot honour") && said.contains("skipped, at line 5"), "{said}");
     assert!(rows(&dir, "site/out/wall_clock.txt").contains(&"|1>>> step x20".into()));
-    assert!(dir.run("tail -1 site/out/sampling_percent.txt").contains("are not honoured"));
+    assert!(dir.run("tail site/out/wall_clock.txt").contains("split in two"));
+    assert!(!dir.run("cat site/out/sampling_percent.txt || true").contains("slow"));
+    assert!(dir.run("taut report site/out/*.rec").contains("slow"));
 }
 
 #[test]
@@ -180,4 +180,63 @@ fn a_launcher_keeps_its_flags_and_the_programs_name_and_never_starts_itself() {
         "{said}"
     );
     assert!(run(&dir, "mv app.inst app; ./app").contains("which is a launcher too"));
+}
+
+#[test]
+fn stopping_the_trace_leaves_out_functions_and_keeps_regions() {
+    let dir = installed(TestDir::with(&[]));
+    run(&dir, "rocprof-sys-instrument -R slow -o -- ./app");
+    for (scenario, calls) in [("", [20, 20]), ("stop-thread", [0, 20]), ("stop", [0, 0])] {
+        run(&dir, &format!("rocprof-sys-run -P {PLAIN_NAMES} -o out -- ./app.inst {scenario}"));
+        let found = rows(&dir, "out/wall_clock.txt");
+        let has = |thread: usize, row: &str| {
+            found.iter().any(|own| own.starts_with(&format!("|{thread}>")) && own.ends_with(row))
+        };
+        assert_eq!([0, 1].map(|thread| if has(thread, "slow x20") { 20 } else { 0 }), calls, "{found:#?}");
+        assert!(has(0, "inner x20") && has(1, "inner x20"), "{found:#?}");
+    }
+}
+
+#[test]
+fn a_pop_ends_the_region_that_it_names() {
+    let dir = installed(TestDir::with(&[]));
+    run(&dir, "rocprof-sys-run -o out -- ./app crossed; ln -s out/*/*.rec r.rec");
+    let ends = dir.query("select name, depth from spans where name in ('first', 'second', 'third') order by start_ns + duration_ns, depth desc");
+    assert_eq!(ends, json!([["second", 1], ["first", 0], ["third", 1], ["second", 0]]));
+    dir.report("").assert_warns("was not open on its thread");
+}
+
+#[test]
+fn periods_repeat_and_nothing_between_them_is_recorded() {
+    let dir = installed(TestDir::with(&[]));
+    let said = run(
+        &dir,
+        "rocprof-sys-run -o out --periods 0.2:0.2:2 0.4:0.2 -- ./app ticks; ln -s out/*/*.rec r.rec",
+    );
+    assert!(!said.contains("cannot honour"), "{said}");
+    // By the middle of each fifth of a second since the first period began. On a busy machine, some of them may have no tick.
+    let fifths = dir.query("select distinct time_ns / 200000000 from marks where time_ns % 200000000 between 9e7 and 11e7 order by 1");
+    let (fifths, allowed) = (fifths.as_array().unwrap(), [0, 2, 5].map(|fifth| json!([fifth])));
+    assert!(fifths.len() >= 2 && fifths.iter().all(|fifth| allowed.contains(fifth)), "{fifths:?}");
+    dir.report("").assert_warns("only the chosen periods");
+    assert!(dir.refusal("taut record --set window.periods=1 -- true").contains("DELAY:DURATION"));
+}
+
+#[test]
+fn ranks_that_start_at_different_times_share_a_folder_and_the_last_merges_their_traces() {
+    let dir = installed(TestDir::with(&[]));
+    let rank = |rank| {
+        format!(
+            "env WORLD_SIZE=2 MASTER_PORT=1 RANK={rank} ROCPROFSYS_TIME_FORMAT=%s.%f rps/bin/rocprof-sys-run -o out --"
+        )
+    };
+    let mut first = dir.start(&format!("{} sh -c 'echo ready; cat'", rank(0)));
+    first.line();
+    dir.run(&format!("{} true", rank(1)));
+    assert_eq!(dir.run("cd out/*; ls *.proto"), "perfetto-trace-1.proto\n");
+    first.wait();
+    let files =
+        "merged.proto metadata-0.json perfetto-trace-0.proto perfetto-trace-1.proto rocpd-0.db rocpd-1.db";
+    assert_eq!(dir.run("ls -A out | wc -l; cd out/*; ls -I '*.rec' | xargs"), format!("1\n{files}\n"));
+    assert_eq!(dir.run("grep -ao 'rank [01]' out/*/merged.proto | sort -u | xargs"), "rank 0 rank 1\n");
 }

@@ -61,3 +61,8 @@ fn median(values: impl Iterator<Item = u64>) -> Option<u64> {
     let middle = values.len().checked_sub(1)? / 2;
     Some(*values.select_nth_unstable(middle).1)
 }
+
+/// Whether this kernel is NCCL's or RCCL's, and so waits for other ranks as it runs.
+pub fn is_collective_kernel(name: &str) -> bool {
+    ["nccl", "rccl", "msccl"].iter().any(|library| name.starts_with(library))
+}

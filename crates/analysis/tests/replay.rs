@@ -426,6 +426,50 @@ fn joined_pollers(pollers: &[(&str, u64)], joins: &[(u64, u64)], call: Option<&s
 }
 
 #[test]
+fn a_join_that_returns_late_still_needs_the_thread_that_another_made() {
+    use Activity::{Blocked, Running};
+    let (folder, early, late) = (TempDir::new().unwrap(), UNIT / 100, UNIT + UNIT / 200);
+    let mut rank = Rank::new(&folder, 0);
+    let process = rank.process;
+    for (index, (name, category), start, end) in [
+        (1, ("pthread_create", Category::Thread), 0, early),
+        (2, ("work", Category::Region), early / 2, UNIT),
+    ] {
+        let thread = rank.writer.interner.define(Thread { process, tid: 7 + index, index, start });
+        let track = rank.writer.interner.define(Track {
+            process,
+            kind: TrackKind::Thread(thread),
+            clock: Clock::Monotonic,
+        });
+        rank.span(track, (name, category), (start, end), Detail::default());
+        rank.writer.events.state(&State {
+            thread,
+            start,
+            end,
+            activity: Running,
+            cpu: index,
+            is_estimated: true,
+        });
+        rank.writer.interner.note(Definition::ThreadEnd { thread, time: end });
+    }
+    rank.span(rank.thread, ("pthread_join", Category::Thread), (2 * early, late), Detail::default());
+    for (activity, start, end) in
+        [(Running, 0, 2 * early), (Blocked, 2 * early, late), (Running, late, 2 * UNIT)]
+    {
+        rank.writer.events.state(&State {
+            thread: ThreadId(0),
+            start,
+            end,
+            activity,
+            cpu: 0,
+            is_estimated: false,
+        });
+    }
+    rank.finish(2);
+    assert_predicts(&mut replay(&folder, Window::default()), &[(&[("work", 50.0)], 1.5)]);
+}
+
+#[test]
 fn event_loops_that_end_as_they_are_joined_were_told_to_stop() {
     let mut replay = joined_pollers(
         &[("one", 1_010_000), ("other", 1_012_000)],

@@ -7,3 +7,6 @@ pub mod import;
 mod printable;
 
 pub use printable::printable;
+
+/// The category of the regions of a rocpd database that stand for samples of stacks.
+const ROCPD_SAMPLES: &str = "timer_sampling";

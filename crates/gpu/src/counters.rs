@@ -68,8 +68,8 @@ pub static PRESETS: [Preset; 4] = [
     Preset {
         name: "cache-hits",
         summary: "The share of accesses that hit each cache",
-        by_kernel: &[L1_HITS, L2_HITS, "L2CacheHit"],
-        sampled: &[L1_HITS, L2_HITS, "L2CacheHit"],
+        by_kernel: &[L1_HITS, L2_HITS, "L2CacheHit", "TCC_HIT_sum", "TCC_MISS_sum"],
+        sampled: &[L1_HITS, L2_HITS, "L2CacheHit", "TCC_HIT_sum", "TCC_MISS_sum"],
     },
 ];
 
@@ -80,6 +80,8 @@ fn meaning(name: &str) -> Option<Meaning> {
         WARPS | "OccupancyPercent" => Meaning::Occupancy,
         L1_HITS => Meaning::L1Hits,
         L2_HITS | "L2CacheHit" => Meaning::L2Hits,
+        "TCC_HIT_sum" | "TCC_HIT" => Meaning::L2HitCount,
+        "TCC_MISS_sum" | "TCC_MISS" => Meaning::L2MissCount,
         READ => Meaning::Read(1),
         WRITTEN => Meaning::Written(1),
         "FETCH_SIZE" | "FetchSize" => Meaning::Read(1024),

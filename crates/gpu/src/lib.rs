@@ -14,3 +14,10 @@ pub fn shape(grid: [u32; 3], block: [u32; 3], registers: u32, shared_bytes: u32)
     let values = [grid[0], grid[1], grid[2], block[0], block[1], block[2], registers, shared_bytes];
     std::array::from_fn(|index| (names[index], values[index].into()))
 }
+
+/// Whether this is one of the kernels with which HIP does its memsets and many of its copies.
+pub fn is_transfer(kernel: &[u8]) -> bool {
+    kernel
+        .strip_prefix(b"__amd_rocclr_")
+        .is_some_and(|rest| rest.starts_with(b"copy") || rest.starts_with(b"fill"))
+}

@@ -2,7 +2,8 @@
 #include "user.h"
 
 #define AGENT __attribute__((weak)) void
-AGENT taut_begin(const char *), taut_end(void), taut_progress(const char *), taut_warn(const char *);
+AGENT taut_begin_named(const char *), taut_end_named(const char *), taut_trace_functions(int, int);
+AGENT taut_progress(const char *), taut_warn(const char *);
 AGENT taut_latency_begin(const char *), taut_latency_end(const char *);
 
 #define WARN_ONCE(text)                                                      \
@@ -11,24 +12,28 @@ AGENT taut_latency_begin(const char *), taut_latency_end(const char *);
         if (!__atomic_exchange_n(&has_warned, 1, __ATOMIC_RELAXED)) taut_warn(text); \
     } while (0)
 
-static int start(void) { return !taut_begin; }
-
-static int stop(void) {
-    if (taut_warn) WARN_ONCE("rocprofsys_user_stop_trace and _stop_thread_trace are not honoured, so tracing went on");
-    return !taut_begin;
+/* These switch the tracing of functions, and leave regions and samples as they are. */
+static int trace(int is_on, int also_in_later_threads) {
+    if (taut_trace_functions) taut_trace_functions(is_on, also_in_later_threads);
+    return !taut_trace_functions;
 }
+
+static int start(void) { return trace(1, 1); }
+static int stop(void) { return trace(0, 1); }
+static int start_thread(void) { return trace(1, 0); }
+static int stop_thread(void) { return trace(0, 0); }
 
 /* In a causal run, a region is also a request whose latency is measured. */
 static int push(const char *name) {
     if (taut_latency_begin) taut_latency_begin(name);
-    if (taut_begin) taut_begin(name);
-    return !taut_begin;
+    if (taut_begin_named) taut_begin_named(name);
+    return !taut_begin_named;
 }
 
 static int pop(const char *name) {
-    if (taut_end) taut_end();
+    if (taut_end_named) taut_end_named(name);
     if (taut_latency_end) taut_latency_end(name);
-    return !taut_end;
+    return !taut_end_named;
 }
 
 static int progress(const char *name) {
@@ -44,7 +49,7 @@ static int progress(const char *name) {
 ANNOTATED(push) ANNOTATED(pop) ANNOTATED(progress)
 
 static rocprofsys_user_callbacks_t callbacks = {
-    start, stop, start, stop, push, pop, progress, annotated_push, annotated_pop, annotated_progress,
+    start, stop, start_thread, stop_thread, push, pop, progress, annotated_push, annotated_pop, annotated_progress,
 };
 
 #define ALSO_FOR_OMNITRACE(name) \

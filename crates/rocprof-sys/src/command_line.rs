@@ -119,27 +119,62 @@ impl CommandLine {
         self.option("gpu-launches", counters.first().map(|_| 0));
     }
 
-    /// Taut has one window for all sources.
     fn choose_window(&mut self, settings: &Settings) -> anyhow::Result<()> {
-        let periods = settings.list("TRACE_PERIODS");
-        let period = periods
-            .first()
-            .map(|period| Vec::from_iter(period.split(':').map(|time| time.parse::<f64>().ok())));
-        let period = period
-            .filter(|times| periods.len() == 1 && times.len() <= 2 && times.iter().all(Option::is_some));
-        if period.is_none() && !periods.is_empty() {
-            settings.refuse("TRACE_PERIODS", None);
-        }
-        for (place, option) in ["delay", "duration"].into_iter().enumerate() {
-            let [of_trace, of_samples] =
-                ["TRACE", "SAMPLING"].map(|source| format!("{source}_{}", option.to_uppercase()));
-            let traced =
-                period.as_ref().and_then(|times| *times.get(place)?).or(settings.positive(&of_trace)?);
-            // A window that is set only for samples is not meant to hide regions, so it cannot be honoured.
-            if settings.positive(&of_samples)?.is_some_and(|sampled| Some(sampled) != traced) {
-                settings.refuse(&of_samples, None);
+        let (delay, duration) = (settings.positive("TRACE_DELAY")?, settings.positive("TRACE_DURATION")?);
+        let period = |text: &String| {
+            let mut parts = text.split(':');
+            let own_delay = parts.next()?.parse::<f64>().ok()?;
+            let own_duration =
+                parts.next().map_or(duration, |part| part.parse().ok()).filter(|&seconds| seconds > 0.0);
+            let repeats = parts.next().map_or(Some(1), |part| part.parse::<u64>().ok())?;
+            parts.all(|clock| clock.to_lowercase().ends_with("realtime")).then_some((
+                own_delay,
+                own_duration,
+                repeats,
+            ))
+        };
+        let given = settings.list("TRACE_PERIODS");
+        let periods = given.iter().filter_map(|text| {
+            period(text).or_else(|| {
+                settings.refuse("TRACE_PERIODS", Some(text));
+                None
+            })
+        });
+        let first = delay.or(duration).map(|_| (delay.unwrap_or(0.0), duration, 1));
+        // A window with no duration is over at once if another follows it, and otherwise lasts to the end.
+        let (mut windows, mut waited) = (Vec::new(), 0.0);
+        for (delay, duration, repeats) in first.into_iter().chain(periods) {
+            waited += delay;
+            if let Some(duration) = duration {
+                let is_split = waited > delay && repeats != 1;
+                windows.push((std::mem::take(&mut waited), duration, if is_split { 1 } else { repeats }));
+                windows.extend(is_split.then_some((delay, duration, repeats.saturating_sub(1))));
             }
-            self.option(option, traced);
+        }
+        match windows[..] {
+            [] => self.option("delay", (waited > 0.0).then_some(waited)),
+            [(delay, duration, 1)] => [("delay", delay), ("duration", duration)]
+                .into_iter()
+                .for_each(|(name, seconds)| self.option(name, Some(seconds))),
+            _ => {
+                let periods = Vec::from_iter(
+                    windows.iter().map(|(delay, duration, repeats)| format!("{delay}:{duration}:{repeats}")),
+                );
+                self.option("set", Some(format!("window.periods={}", periods.join(","))));
+            }
+        }
+        // Samples can be left out of the files, but there are none from outside the trace's window.
+        if settings
+            .positive("SAMPLING_DELAY")?
+            .is_some_and(|sampled| delay.is_some_and(|traced| sampled < traced))
+        {
+            settings.refuse("SAMPLING_DELAY", None);
+        }
+        if settings
+            .positive("SAMPLING_DURATION")?
+            .is_some_and(|sampled| duration.is_some_and(|traced| sampled > traced))
+        {
+            settings.refuse("SAMPLING_DURATION", None);
         }
         self.option("only-in", settings.patterns("SELECTED_REGIONS"));
         self.option("ranks", settings.list("RANK_FILTER_OUTPUT"));

@@ -6,6 +6,7 @@
 
 mod block;
 pub mod cupti;
+pub mod hip;
 mod library;
 pub mod rocprofiler;
 

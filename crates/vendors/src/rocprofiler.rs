@@ -54,6 +54,9 @@ interface! {
     create_context = c"rocprofiler_create_context" (context: &mut u64);
     start_context = c"rocprofiler_start_context" (context: u64);
     stop_context = c"rocprofiler_stop_context" (context: u64);
+    ending_state = c"rocprofiler_is_finalized" (state: &mut c_int);
+    push_tag = c"rocprofiler_push_external_correlation_id" (context: u64, thread: u64, tag: u64);
+    pop_tag = c"rocprofiler_pop_external_correlation_id" (context: u64, thread: u64, tag: &mut u64);
     create_buffer = c"rocprofiler_create_buffer"
         (context: u64, bytes: usize, watermark: usize, policy: u32, callback: OnBuffer, data: Data, buffer: &mut u64);
     flush_buffer = c"rocprofiler_flush_buffer" (buffer: u64);
@@ -89,6 +92,12 @@ pub struct Gpu {
     /// The kernel driver's.
     pub id: u64,
     pub name: &'static CStr,
+    /// Its architecture, such as `gfx942`.
+    pub target: &'static CStr,
+    /// The number in the name of its node `renderD*`.
+    pub render_minor: u32,
+    /// Whether `ROCR_VISIBLE_DEVICES` lets this process use it. Only to be trusted from version 1.0.
+    pub is_visible: bool,
 }
 
 pub struct Counter {
@@ -99,6 +108,13 @@ pub struct Counter {
 }
 
 impl Sdk {
+    /// The SDK stops its tools' contexts before it tells them of its end, and calls on them fail from then on.
+    pub fn is_ending(&self) -> bool {
+        let mut state = 0;
+        // SAFETY: `state` is a valid place for the result.
+        unsafe { self.ending_state(&mut state) }.is_ok() && state != 0
+    }
+
     pub fn each_gpu(&self, mut visit: impl FnMut(Gpu)) -> Result<(), Status> {
         /// That of 0.4. The SDK refuses a size above its own.
         const AGENT_BYTES: usize = 296;
@@ -114,7 +130,17 @@ impl Sdk {
                     let word = |offset| agent.add(offset).cast::<u64>().read();
                     let [target, product] = [248, 264].map(|offset| text(word(offset) as _));
                     let name = if product.is_empty() { target } else { product };
-                    (*data.cast::<Visit>())(Gpu { agent: word(8), number, id: word(192), name });
+                    let [render_minor, visibility] =
+                        [116, 292].map(|offset| agent.add(offset).cast::<u32>().read());
+                    (*data.cast::<Visit>())(Gpu {
+                        agent: word(8),
+                        number,
+                        id: word(192),
+                        name,
+                        target,
+                        render_minor,
+                        is_visible: visibility & 1 != 0,
+                    });
                 }
             }
             0

@@ -58,6 +58,8 @@ pub struct Control {
     pub chosen_regions: [AtomicU64; CHOSEN_REGIONS],
     /// The CPU events that samples are taken on: each one's perf type, its config, and its period or 0.
     pub sampled_events: [[AtomicU64; 3]; SAMPLED_EVENTS],
+    /// For each of AMD's GPUs, the monotonic time until which some process alone samples its counters.
+    pub sampling_leases: [AtomicU64; 64],
     expected_images: [AtomicU64; EXPECTED_IMAGES],
 }
 

@@ -10,9 +10,18 @@ pub const ROCM_COUNTERS: &core::ffi::CStr = c"TAUT_ROCM_COUNTERS";
 pub const KERNELS: &core::ffi::CStr = c"TAUT_GPU_KERNELS";
 /// How many launches of each kernel to count, or 0 for all.
 pub const LAUNCHES: &core::ffi::CStr = c"TAUT_GPU_LAUNCHES";
+/// After how many seconds in which no counted kernel has ended, counting is given up.
+pub const PATIENCE_S: &core::ffi::CStr = c"TAUT_GPU_PATIENCE_S";
 pub const INTERVAL_US: &core::ffi::CStr = c"TAUT_GPU_INTERVAL_US";
 /// How the names of further calls to trace start, separated by commas.
 pub const ROCM_CALLS: &core::ffi::CStr = c"TAUT_ROCM_CALLS";
+/// The library that ROCm loads in place of its own choice of SDK.
+pub const ROCM_SDK: &core::ffi::CStr = c"ROCPROFILER_REGISTER_LIBRARY";
+/// The same path, if it is only meant for a program whose ROCm has no SDK of its own.
+pub const ROCM_FALLBACK: &core::ffi::CStr = c"TAUT_ROCM_FALLBACK";
+/// The SDK's file names. ROCm asks for the first, which Python's packages lack.
+pub const ROCM_SDK_NAMES: [&str; 3] =
+    ["librocprofiler-sdk.so", "librocprofiler-sdk.so.1", "librocprofiler-sdk.so.0"];
 
 /// For one device.
 pub const MAX_COUNTERS: usize = 128;

@@ -26,6 +26,7 @@ pub struct Arguments {
 impl Arguments {
     pub fn cut(&self, recording: &Recording) -> anyhow::Result<Cut> {
         Ok(Cut {
+            sampled: Default::default(),
             window: self.window.window(recording)?,
             ranks: self.rank.clone(),
             categories: self.category.clone(),

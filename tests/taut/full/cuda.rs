@@ -179,3 +179,36 @@ fn a_budget_suspends_cupti_and_the_recorded_steps_are_whole() {
     assert_eq!(reused, json!([]));
     assert!(dir.run("taut report r.rec").contains("To keep to --overhead"));
 }
+
+#[test]
+fn a_wait_for_another_contexts_stream_is_followed_and_graphs_that_kernels_launch_are_not_passed_over() {
+    let dir = dir_with_cupti("13.0");
+    let report = dir.record("", "user two-devices");
+    report.assert_warns("a CUDA graph that kernels can launch");
+    assert_eq!(report.count("cuLibraryLoadData"), 1);
+    assert_near(seconds_saved(&dir, "on_peer=50"), 0.2, 0.1);
+}
+
+pub fn seconds_saved(dir: &TestDir, speedup: &str) -> f64 {
+    let answer: serde_json::Value =
+        dir.run(&format!("taut whatif r.rec --speedup '{speedup}' --json")).parse().unwrap();
+    answer["baseline_seconds"].as_f64().unwrap() - answer["predicted_seconds"].as_f64().unwrap()
+}
+
+#[test]
+fn nvmls_sensors_are_read_as_its_header_declares_them() {
+    for (flags, used) in [("", 4096.0), ("-DOLD", 5000.0)] {
+        let dir = TestDir::with(&[]);
+        dir.build(
+            "gcc",
+            "nvml_stand_in.c",
+            &format!(r#"{flags} -I"$ROOT/target/tools/nvml" -shared -fPIC -o libnvidia-ml.so.1"#),
+        );
+        let _job = dir.start("env LD_LIBRARY_PATH=. taut record -o r.rec -- cat");
+        let report = dir.report_when(|report| report.of("metrics", "GPU 0 memory clock", "max") > 0.0);
+        let sensors =
+            ["busy", "memory busy", "memory used", "power", "temperature", "core clock", "memory clock"];
+        let read = sensors.map(|name| report.of("metrics", &format!("GPU 0 {name}"), "max"));
+        assert_eq!(read, [80.0, 5.0, used, 250.0, 61.0, 2100.0, 900.0]);
+    }
+}

@@ -100,7 +100,7 @@ fn amds_instances_are_combined_and_kept_and_sets_take_turns() {
     for version in VERSIONS {
         let dir = dir_with_rocm(version);
         let report = dir.record(
-            &format!("{SDK} --gpu-counters all:device=1,sq_waves:device=1,GRBM_COUNT:device=1"),
+            &format!("{SDK} --gpu-counters memory-bandwidth:device=1,compute-throughput:device=1,sq_waves:device=1,GRBM_COUNT:device=1"),
             "user",
         );
         assert_eq!(
@@ -143,10 +143,68 @@ fn a_devices_counters_are_sampled_over_time_and_no_kernel_runs_alone() {
     for version in [400, 10201] {
         let amd =
             dir_with_rocm(version).record(&format!("{SDK} --gpu-sample MemUnitBusy:device=1"), "user sample");
-        amd.assert_clean();
+        assert_eq!(amd.list("warnings").len(), 1, "{}", amd["warnings"]);
+        amd.assert_warns("only for a process with CAP_PERFMON");
         assert_eq!(
             ["GPU 0 MemUnitBusy", "GPU 1 MemUnitBusy"].map(|name| amd.of("metrics", name, "max")),
             [0.0, 80.0]
         );
     }
+}
+
+#[test]
+fn nvidias_sampling_works_on_chips_without_a_timer_and_goes_on_after_an_overflow() {
+    let dir = dir_with_cupti("13.5");
+    for variables in ["CHIP=TU104", "CHIP=GA100", "CHIP=GA102 OVERFLOW=1"] {
+        let report = on_nvidia(&dir, variables, "--gpu-sample memory-bandwidth:device=2");
+        assert_eq!(report.of("metrics", "GPU 2 dram__bytes_read.sum", "max"), 1.5e6, "{variables}");
+        assert_eq!(
+            report["warnings"].to_string().contains("dropped samples"),
+            variables.contains("OVERFLOW")
+        );
+    }
+}
+
+#[test]
+fn one_process_samples_each_of_amds_gpus_and_none_a_hidden_one() {
+    for version in [400, 10201] {
+        let report = dir_with_rocm(version).record(
+            &format!("{SDK} --gpu-sample MemUnitBusy"),
+            "sh -c 'user worker & user worker && wait $!'",
+        );
+        assert_eq!(report.list("warnings").len(), 1, "{}", report["warnings"]);
+        assert_eq!(
+            ["GPU 1 MemUnitBusy", "GPU 2 MemUnitBusy"].map(|name| report.of("metrics", name, "max")),
+            [80.0, 0.0]
+        );
+    }
+}
+
+#[test]
+fn an_instinct_gets_its_cache_hits_from_counts_and_a_radeon_needs_stable_power() {
+    let (dir, options) = (dir_with_rocm(10201), format!("{SDK} --gpu-counters cache-hits:device=1"));
+    let instinct = dir.record(&options, "user");
+    assert_eq!(instinct.columns("/gpu_counters", &["l2_hit_percent"]), json!([[75.0]]));
+    let is_warned = |report: Report| report["warnings"].to_string().contains("power state");
+    assert!(!is_warned(instinct));
+    for (level, is_unstable) in [("auto", true), ("profile_standard", false)] {
+        dir.run(&format!("echo {level} > level"));
+        assert_eq!(is_warned(dir.record(&options, "env RADEON=1 user")), is_unstable);
+    }
+}
+
+#[test]
+fn counting_is_given_up_when_a_counted_kernel_waits_for_another() {
+    let options = "--gpu-counters all --set gpu-counters.patience-s=1";
+    let nvidia = dir_with_cupti("13.0");
+    nvidia.run(&format!(
+        "LD_LIBRARY_PATH=. taut record -o r.rec --set cuda.cupti=libcuda.so.1 {options} -- user waiting"
+    ));
+    let report = nvidia.report("");
+    report.assert_warns("a counted kernel did not end in time");
+    assert_eq!((report.list("gpu_counters").len(), report.count("cuLaunchKernel")), (0, 2));
+
+    let amd = dir_with_rocm(10201);
+    let _job = amd.start(&format!("taut record -o r.rec {SDK} {options} -- env KERNELS_WAIT=1 user stay"));
+    amd.report_when(|report| report["warnings"].to_string().contains("a counted kernel did not end in time"));
 }

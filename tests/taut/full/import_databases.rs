@@ -21,7 +21,7 @@ const ROCPD: &str = r#"
         (1000, 4000, 1, 70, 71, 4, 'MARKER_CORE_RANGE_API', 'roctxThreadRangeA', '{"message": "solve"}');
     CREATE TABLE kernels AS
         SELECT 5000 start, 9000 end, 1 nid, 70 pid, 5 stack_id, 'void scale(int)' name, 2 agent_abs_index, 1 stream_id,
-            128 grid_x, 1 grid_y, 1 grid_z, 64 workgroup_x, 1 workgroup_y, 1 workgroup_z, 0 lds_size;"#;
+            128 grid_x, 1 grid_y, 1 grid_z, 64 workgroup_x, 1 workgroup_y, 1 workgroup_z, 0 lds_size, 1 dispatch_id;"#;
 
 #[test]
 fn a_kernel_is_linked_to_its_call_and_its_range_and_an_unknown_schema_is_named() {

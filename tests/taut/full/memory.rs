@@ -129,6 +129,8 @@ fn each_way_to_allocate_on_a_gpu_counts_and_a_failure_names_the_holder() {
     assert_eq!(report.columns("/memory/gpus", &["device", "used_peak_bytes"]), json!([[1, 5_000_000]]));
     let lines = report.columns("/memory/gpu/lines", &["line", "peak_bytes", "end_bytes"]);
     assert_eq!(lines, json!([[line_in(&dir, "rocm_user.c", "HOLDS"), 5_000_000, 0]]));
+    let mapped = dir.record(SDK, "user segments").columns("/memory/gpu/lines", &["peak_bytes", "end_bytes"]);
+    assert_eq!(mapped, json!([[8_000_000, 4_000_000]]));
 }
 
 /// The allocator is a stand-in, under the real library's operators, layers and backward pass.

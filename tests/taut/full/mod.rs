@@ -32,6 +32,7 @@ mod python;
 mod pytorch;
 mod regions;
 mod rocm;
+mod rocpd;
 mod rocprof_sys;
 mod runtimes;
 mod stacks;

@@ -3,6 +3,7 @@
 //! `TEST_PYTORCH` names other Pythons to test, separated by colons.
 
 use crate::full::cuda::dir_with_cupti;
+use crate::full::rocm::{SDK, dir_with_rocm};
 use crate::harness::{NO_DROPS, Report, TestDir, assert_near};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -297,6 +298,20 @@ fn gpu_work_has_its_operator_layer_and_line_in_the_backward_pass_and_in_a_graph(
     let replayed =
         dir.query("select operator, layer, count(*) from spans where name = 'replayed' group by 1, 2");
     assert_eq!(replayed, json!([["test::launch", 1, 3]]));
+}
+
+#[test]
+fn work_on_amd_has_its_operator_layer_and_line() {
+    let dir = dir_with_rocm(10201);
+    let (report, _) = record(&dir, SDK, &pythons(&dir).pop().unwrap(), "gpu");
+    let microseconds = |list, name, key| (report.of(list, name, key) * 1e6).round() as u64;
+    let of_layers = ["0", "1"]
+        .map(|layer| ["gpu_seconds", "backward_gpu_seconds"].map(|key| microseconds("layers", layer, key)));
+    assert_eq!((of_layers, microseconds("operators", "test::launch", "gpu_seconds")), ([[1, 2], [1, 2]], 6));
+    assert_eq!(
+        report.columns("/gpu_lines", &["line"]),
+        json!([[line_of(&dir, "TWICE")], [line_of(&dir, "LAUNCH")]])
+    );
 }
 
 #[test]

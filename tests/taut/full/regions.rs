@@ -38,7 +38,7 @@ fn nvtx_works_through_its_real_headers() {
         (1.0, &"named by nvtx".into())
     );
     let [slices] = dir.perfetto(["select count(*) from slice where category = 'region' and dur > 0"]);
-    assert_eq!(slices[0][0], 11);
+    assert_eq!((&slices[0][0], report.list("marks").len()), (&12.into(), 2));
 }
 
 #[test]

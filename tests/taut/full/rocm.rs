@@ -3,6 +3,7 @@
 
 use crate::harness::{Report, TestDir, assert_near};
 use serde_json::json;
+use taut_vendors::hip::{CONFIGURED_STREAM_WORD, STREAM_WORDS};
 
 pub const SDK: &str = "--set rocm.sdk=librocprofiler-sdk.so";
 pub const VERSIONS: [u32; 4] = [400, 500, 600, 10201];
@@ -16,7 +17,14 @@ pub fn dir_with_rocm(version: u32) -> TestDir {
     );
     // The driver's header needs only the kernel's types from the one for graphics.
     dir.prepare("mkdir drm && echo '#include <linux/types.h>' > drm/drm.h");
-    dir.build("gcc", "rocm_user.c", "-g -I. -rdynamic -L. -lrocprofiler-sdk -Wl,-rpath,$PWD -o user");
+    dir.build("gcc", "rocm_runtime_stand_in.c", "-DREGISTER -shared -fPIC -o librocprofiler-register.so");
+    let linked = "-L. -Wl,-rpath,$PWD";
+    dir.build(
+        "gcc",
+        "rocm_runtime_stand_in.c",
+        &format!("-shared -fPIC {linked} -lrocprofiler-register -o libamdhip64.so"),
+    );
+    dir.build("gcc", "rocm_user.c", &format!("-g -I. -rdynamic {linked} -lamdhip64 -o user"));
     dir
 }
 
@@ -28,10 +36,21 @@ fn assert_has_all_work(report: &Report) {
 }
 
 #[test]
-fn the_stand_ins_layouts_are_those_of_amds_headers() {
+fn the_layouts_of_the_stand_in_and_of_hips_arguments_are_those_of_amds_headers() {
     let flags =
         r#"-DVERSION=10201 -DPUBLISHED -D__HIP_PLATFORM_AMD__ -I"$ROOT/target/tools/rocm" -fsyntax-only"#;
-    TestDir::with(&[]).build("g++ -xc++", "rocm_layouts.h", flags);
+    let dir = TestDir::with(&[]);
+    let mut streams = String::from("#include \"rocm_layouts.h\"\n");
+    for (word, name) in
+        STREAM_WORDS.iter().flat_map(|(word, names)| names.iter().map(move |name| (word, name)))
+    {
+        streams += &format!("IN_WORD({word}, {name}.stream)\n");
+    }
+    for field in ["hipLaunchConfig_t, stream", "HIP_LAUNCH_CONFIG, hStream"] {
+        streams += &format!("static_assert(offsetof({field}) == 8 * {CONFIGURED_STREAM_WORD});\n");
+    }
+    std::fs::write(dir.path("streams.cpp"), streams).unwrap();
+    dir.prepare(&format!(r#"g++ {flags} -I"$ROOT/tests/programs" streams.cpp"#));
 }
 
 #[test]
@@ -91,4 +110,44 @@ fn a_runtime_that_does_not_load_taut_or_is_too_new_runs_on_and_is_named() {
     dir.record("", "user").assert_warns("rocprofiler-sdk did not load Taut");
     dir.record(SDK, "env -u LD_PRELOAD user");
     dir_with_rocm(20000).record(SDK, "user").assert_warns("Taut knows rocprofiler-sdk 0.4 to 1.x");
+}
+
+#[test]
+fn streams_keep_their_work_apart_and_the_replay_follows_their_events() {
+    for version in [400, 10201] {
+        let dir = dir_with_rocm(version);
+        let report = dir.record(SDK, "user streams");
+        report.assert_clean();
+        let work =
+            dir.query("select name, category, stream from spans where stream is not null order by start_ns");
+        let (kernel, collective) = ("gpu_kernel", json!(["ncclDevKernel", "gpu_kernel", 1]));
+        let fill = json!(["__amd_rocclr_fillBufferAligned", "gpu_copy", 0]);
+        assert_eq!(
+            work,
+            json!([["scale(float*, int)", kernel, 1], ["consume", kernel, 2], fill, collective, collective])
+        );
+        // The consumer starts too long after the producer for the wait to be guessed.
+        let saved = super::cuda::seconds_saved(&dir, "scale(float*, int)=50");
+        assert_near(saved, report.of("spans", "scale(float*, int)", "total_seconds") / 2.0, 0.1);
+    }
+}
+
+#[test]
+fn a_call_that_the_sdk_refuses_leaves_the_others_traced() {
+    let report = dir_with_rocm(10201).record(SDK, "env NEWER_HIP=1 user");
+    report.assert_warns("some of HIP's calls are not recorded");
+    assert_has_all_work(&report);
+    assert_eq!(report.count("hipLaunchKernel"), 10);
+}
+
+#[test]
+fn the_programs_own_sdk_comes_before_one_that_taut_has_found_but_not_before_a_named_one() {
+    let dir = dir_with_rocm(10201);
+    dir.prepare("mv librocprofiler-sdk.so librocprofiler-sdk.so.1");
+    dir.build("gcc", "rocm_stand_in.c", "-DVERSION=20000 -shared -fPIC -o other.so");
+    let as_if_found = "sh -c 'TAUT_ROCM_FALLBACK=$ROCPROFILER_REGISTER_LIBRARY user'";
+    assert_has_all_work(&dir.record("--set rocm.sdk=other.so", as_if_found));
+    dir.record("--set rocm.sdk=other.so", "user").assert_warns("and this is another");
+    dir.prepare("rm librocprofiler-sdk.so.1");
+    dir.record("--set rocm.sdk=other.so", as_if_found).assert_warns("and this is another");
 }

@@ -29,7 +29,9 @@ fn sampling_gives_every_file_under_its_name_and_their_readers_read_them() {
         .join(" ");
     assert_eq!(
         names,
-        format!("metadata.json perfetto-trace.proto {tables} taut.rec wall_clock.json wall_clock.txt\n")
+        format!(
+            "metadata.json perfetto-trace.proto rocpd.db {tables} taut.rec wall_clock.json wall_clock.txt\n"
+        )
     );
 
     let expected =

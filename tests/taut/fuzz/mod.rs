@@ -63,7 +63,7 @@ fn is_read_in_every_way(dir: &TestDir, seed: u64) -> bool {
     let has_report = survives(dir, "report r.rec", seed);
     let views = ["--json --critical-path", "--tree", "--calls", "--threads", "--ranks", "--unified-memory"];
     let reports = views.into_iter().chain(["--gpu-counters", "--from 1us", "-f --html r.html"]);
-    let formats = ["perfetto", "ctf", "firefox", "sqlite", "parquet", "pprof", "hatchet", "coz"];
+    let formats = ["perfetto", "ctf", "firefox", "rocpd", "sqlite", "parquet", "pprof", "hatchet", "coz"];
     let others = (reports.map(|view| format!("report r.rec {view}")))
         .chain(formats.map(|format| format!("export r.rec --format {format} -fo r.{format}")))
         .chain(["whatif r.rec".into(), "diff r.rec r.rec".into()]);

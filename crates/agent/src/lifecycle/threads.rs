@@ -120,6 +120,7 @@ pub fn stop_features(thread: &Thread) {
     pauses::leave_chosen_region(thread);
     wrappers::on_thread_exit(thread);
     annotations::on_thread_exit(thread);
+    crate::features::functions::on_thread_exit(thread);
 }
 
 /// # Safety

@@ -25,7 +25,8 @@ impl Place {
     pub const CALL_LABELS: Self = Self::CAUSAL.next(512);
     const SOURCES: Self = Self::CALL_LABELS.next(Source::ALL.len() * SOURCE_BYTES);
     pub const NVTX_DOMAINS: Self = Self::SOURCES.next(4352);
-    pub const PYTHON: Self = Self::NVTX_DOMAINS.next(108 << 10);
+    pub const NAMED_REGIONS: Self = Self::NVTX_DOMAINS.next((8 << 10) + 16);
+    pub const PYTHON: Self = Self::NAMED_REGIONS.next(108 << 10);
     pub const CUDA: Self = Self::PYTHON.next(8);
     pub const TORCH_NAMES: Self = Self::CUDA.next((64 << 10) + 8);
     pub const TORCH_REGIONS: Self = Self::TORCH_NAMES.next(520);

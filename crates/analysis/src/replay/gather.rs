@@ -15,7 +15,7 @@ use taut_recording::{
     GPU_METRIC, GRAPH_ATTRIBUTE, Link, Mark, MetricId, OMP_END, OMP_END_WITH_TASKS, Part, ProcessId,
     STACK_ATTRIBUTE, Span, StackQuality, State, StringId, SyncCall, ThreadId, TrackId, TrackKind,
 };
-use taut_recording::{Recording, StackId, Window};
+use taut_recording::{Recording, StackId, Track, Window};
 
 /// Unsuccessful tests this close together are one busy wait.
 const POLLING_GAP_NS: u64 = 2_000;
@@ -441,9 +441,23 @@ impl Reader<'_, '_> {
     fn ordering(&mut self, mark: &Mark) {
         let [context, stream, event] = DEPENDENCY_ATTRIBUTES.map(|name| self.attribute(&mark.detail, name));
         let key = mark.detail.as_ref().and_then(|detail| detail.link).map_or(0, Link::key);
-        let (context, stream) = (context.unwrap_or(0) as u32, stream.map(|stream| stream as u32));
+        let (catalog, stream) = (self.events.catalog, stream.map(|stream| stream as u32));
+        let process = catalog[mark.track].process;
+        // A mark has no context if its stream is of another one than the thread's. CUDA numbers streams across contexts.
+        let of_stream = |track: &Track| match track.kind {
+            TrackKind::Stream { context, stream: own, .. }
+                if track.process == process && Some(own) == stream =>
+            {
+                Some(context)
+            }
+            _ => None,
+        };
+        let context = context
+            .map(|context| context as u32)
+            .or_else(|| catalog.tracks.iter().find_map(of_stream))
+            .unwrap_or(0);
         let ordering = Ordering { time: mark.time, name: mark.name, key, context, stream, event };
-        self.events.gpus.entry(self.events.catalog[mark.track].process).or_default().orderings.push(ordering);
+        self.events.gpus.entry(process).or_default().orderings.push(ordering);
     }
 
     fn state(&mut self, state: &State) {

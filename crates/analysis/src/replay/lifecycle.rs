@@ -166,17 +166,19 @@ impl<'b> Lifecycle<'_, 'b> {
         reaped
     }
 
-    /// The one that ended as a join returned, if another thread had made it.
+    /// The one that ended nearest to the return of a join, if another thread had made it. On a busy machine a thread
+    /// can wake its joiner long after its recorded end.
     fn anothers_thread(&self, lane: LaneId, join: &Pause) -> Option<Point> {
-        let (process, near) = (self.info(lane).process, |time: u64| {
-            self.thread_ends.partition_point(|&(own, end)| (own, end.time) <= (self.info(lane).process, time))
-        });
-        let all = self.thread_ends.get(
-            near(join.start.max(join.end.saturating_sub(EXIT_NS)))..near(join.end.saturating_add(EXIT_NS)),
-        )?;
-        all.iter()
-            .filter(|(own, end)| *own == process && end.lane != lane)
+        let process = self.info(lane).process;
+        let after =
+            |time: u64| self.thread_ends.partition_point(|&(own, end)| (own, end.time) <= (process, time));
+        let (first, next) = (after(join.start), after(join.end));
+        let near = self
+            .thread_ends
+            .get(first.max(next.saturating_sub(1))..after(join.end.saturating_add(EXIT_NS)))?;
+        near.iter()
             .map(|&(_, end)| end)
+            .filter(|end| end.lane != lane)
             .min_by_key(|end| end.time.abs_diff(join.end))
     }
 

@@ -23,6 +23,7 @@ mod dependencies;
 mod gather;
 mod graph;
 mod guesses;
+mod handovers;
 mod inference;
 mod lifecycle;
 mod lock_holders;

@@ -57,6 +57,7 @@ impl<'a> Segment<'a> {
             }
         }
         evidence.transfers_without_partner = messages::connect(&mut run, recording, &parts, &collectives)?;
+        parts.iter().for_each(|events| super::handovers::connect(&mut run, events));
         let (teams, peers) = (barriers::connect(&mut run, &parts), Peers::of(&parts));
         run.plan.settle();
         let mut last = connect_threads(&mut run, &mut parts, &peers);

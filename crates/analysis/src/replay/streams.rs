@@ -2,7 +2,7 @@
 
 use super::gather::{Contents, Events, GpuEvents, Model, Ordering, Owner, Role, WaitingCall, Work};
 use super::plan::{Dependency, LaneId, Point, TimeKind};
-use crate::median;
+use crate::{is_collective_kernel, median};
 use rustc_hash::FxHashMap;
 use taut_recording::{Category, TrackId, TrackKind};
 
@@ -226,7 +226,7 @@ impl Streams<'_, '_> {
         let (name, category) = &self.run.names.labels.all[work.span.label as usize];
         let then = match category {
             Category::GpuCopy => TimeKind::GpuCopy,
-            _ if name.starts_with("nccl") => TimeKind::Communication,
+            _ if is_collective_kernel(name) => TimeKind::Communication,
             _ => TimeKind::GpuKernel,
         };
         match (then, work.launch) {
@@ -256,7 +256,7 @@ impl Streams<'_, '_> {
                 .into_iter()
                 .chain(self.graph.1.0.iter().filter(is_over).map(|point| point.inferred()))
                 .collect(),
-            // AMD's calls do not say what they wait for.
+            // Imported calls may not say what they wait for.
             None if role == Role::GpuSynchronise => {
                 let over = self.queues.extract_if(.., |_, queue| queue.0.iter().all(|point| is_over(&point)));
                 over.flat_map(|(_, queue)| queue.0).map(Point::inferred).collect()

@@ -14,6 +14,8 @@ pub(crate) const MESSAGE: &str = "message";
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cut {
     pub window: Window,
+    /// A further limit, for samples alone.
+    pub sampled: Window,
     pub ranks: Vec<RangeInclusive<u32>>,
     pub categories: Vec<&'static str>,
     /// The least duration of a span or a state, or in a tree the least total time of a branch.
@@ -36,6 +38,10 @@ impl Cut {
         self.ranks.is_empty() && !catalog[process].is_left_out || catalog[process].rank.is_some_and(is_listed)
     }
 
+    pub(crate) fn window_of_samples(&self) -> Window {
+        Window { from: self.window.from.max(self.sampled.from), to: self.window.to.min(self.sampled.to) }
+    }
+
     pub(crate) fn has(&self, category: &str) -> bool {
         self.categories.is_empty() || self.categories.contains(&category)
     }
@@ -48,6 +54,8 @@ impl Cut {
         let limits = [
             (self.window.from > 0).then(|| format!("from {}", duration(self.window.from))),
             (self.window.to < u64::MAX).then(|| format!("until {}", duration(self.window.to))),
+            (self.sampled.from > 0).then(|| format!("samples from {}", duration(self.sampled.from))),
+            (self.sampled.to < u64::MAX).then(|| format!("samples until {}", duration(self.sampled.to))),
             (!self.ranks.is_empty())
                 .then(|| format!("ranks {}", Vec::from_iter(self.ranks.iter().map(range)).join(","))),
             (!self.categories.is_empty()).then(|| format!("categories {}", self.categories.join(","))),

@@ -23,6 +23,7 @@ mod hatchet;
 mod lcov;
 mod perfetto;
 mod pprof;
+mod rocpd;
 mod tables;
 
 pub use budget::fit;
@@ -37,6 +38,7 @@ pub static FORMATS: &[Format] = &[
     perfetto::FORMAT,
     ctf::FORMAT,
     firefox::FORMAT,
+    rocpd::FORMAT,
     tables::sqlite::FORMAT,
     tables::parquet::FORMAT,
     folded::FORMAT,

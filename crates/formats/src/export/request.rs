@@ -108,7 +108,7 @@ impl<'a> Request<'a> {
 
     /// The corrections that make the samples of the chosen processes and window add up to their thread states.
     fn corrections(&self, part: &Part, has: impl Fn(ProcessId) -> bool) -> Result<SampleCorrections, Error> {
-        let (mut balance, window) = (SampleBalance::default(), self.cut.window);
+        let (mut balance, window) = (SampleBalance::default(), self.cut.window_of_samples());
         let is_whole = window == Window::default() && self.cut.ranks.is_empty() && part.is_complete;
         if self.cut.has(SAMPLE) && !is_whole {
             part.read(window, &|_| (), |event| match event {
@@ -170,7 +170,7 @@ impl<'a> Request<'a> {
                 visit(event)
             }
             Event::Sample(sample) if samples && has(catalog[sample.thread].process) => {
-                if let Some(sample) = clip_sample(sample, cut.window)
+                if let Some(sample) = clip_sample(sample, cut.window_of_samples())
                     && is_kept(sample.time, [1, sample.thread.0, sample.metric.0])
                 {
                     let weight =

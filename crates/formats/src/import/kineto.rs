@@ -2,7 +2,7 @@
 
 use super::format::{Format, Input, Parsing, Problem};
 use super::json_stream::JsonStream;
-use super::model::{GpuSpan, HostSpan, Imported, Ordering, Process};
+use super::model::{Collective, GpuSpan, HostSpan, Imported, Ordering, Process};
 use rustc_hash::FxHashSet;
 use serde::Deserialize;
 use serde_json::Value;
@@ -48,6 +48,13 @@ struct Arguments {
     registers: Value,
     #[serde(rename = "shared memory")]
     shared_bytes: Value,
+    #[serde(rename = "Process Group Name")]
+    group: Value,
+    #[serde(rename = "Collective name")]
+    collective: Value,
+    #[serde(rename = "In msg nelems")]
+    items: Value,
+    dtype: Value,
     wait_on_stream: Value,
     wait_on_cuda_event_record_corr_id: Value,
 }
@@ -139,7 +146,9 @@ impl Trace {
             if category == Category::GpuKernel { imported.kernel_name(name) } else { imported.name(name) };
         self.spans += 1;
         if [Category::GpuKernel, Category::GpuCopy].contains(&category) {
-            self.gpus.work.push(work(event, name, category, (start, end), imported)?);
+            let work = work(event, name, category, (start, end), imported)?;
+            self.gpus.collectives.extend(collective(&work, &event.args, imported));
+            self.gpus.work.push(work);
             return Some(());
         }
         let correlation = if category == Category::GpuApi { correlation.unwrap_or(0) } else { self.spans };
@@ -219,6 +228,30 @@ impl Trace {
     }
 }
 
+/// Older traces name no group, and there each group has a stream of its own. Sends and receives are no collectives.
+fn collective(work: &GpuSpan, args: &Arguments, imported: &mut Imported) -> Option<Collective> {
+    taut_analysis::is_collective_kernel(&work.name).then_some(())?;
+    let name = args.collective.as_str().unwrap_or(&work.name);
+    let is_between_two = ["send", "recv"].iter().any(|word| name.to_lowercase().contains(word));
+    (!is_between_two).then_some(())?;
+    let group = args.group.as_str().map_or_else(|| format!("stream {}", work.queue), String::from);
+    let item_bytes = match args.dtype.as_str().unwrap_or_default() {
+        "Double" | "Long" => 8,
+        "Float" | "Int" => 4,
+        "Half" | "BFloat16" | "Short" => 2,
+        _ => 1,
+    };
+    let bytes = number(&args.items).unwrap_or(0).saturating_mul(item_bytes);
+    Some(Collective {
+        group: imported.name(&group),
+        name: imported.name(name),
+        call: work.correlation,
+        start: work.start,
+        end: work.end,
+        bytes,
+    })
+}
+
 fn work(
     Event { pid, tid, args, .. }: &Event,
     name: Rc<str>,
@@ -289,6 +322,7 @@ fn read(path: &Path, reader: &mut dyn Read, imported: &mut Imported) -> Result<(
             Device { name, uuid: format!("GPU {device} of {owner}") }
         });
     }
+    process.collectives = std::mem::take(&mut gpus.collectives);
     (process.work, process.orderings, process.rank) = (std::mem::take(&mut gpus.work), gpus.orderings, rank);
     for (pid, mut process) in hosts {
         // Python's calls do not tell work from waiting, so a thread that has nothing else may only have slept.

@@ -4,6 +4,7 @@
 //! which is then written as a recording. Detection, the help and the error messages follow from the registry.
 
 // What the formats share.
+mod collectives;
 mod csv_table;
 mod format;
 mod json_stream;
@@ -74,6 +75,11 @@ impl Import {
             })?;
         }
         imported.finish();
+        if collectives::link(&mut imported) {
+            imported.warn(
+                "the ranks' collectives differ in number or in time, so some are not linked, and waiting in them counts as transfer".into(),
+            );
+        }
         if imported.experiments.is_empty() && imported.processes.is_empty() {
             let problem =
                 "it holds no event. Name a file with a trace of kernels or calls, such as rocprofv3's kernel_trace.csv"

@@ -1,16 +1,19 @@
 //! What the importers read their files into. Times are in nanoseconds: of `CLOCK_BOOTTIME` in AMD's files, and
 //! otherwise since 1970.
 
+use super::collectives::Membership;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
-use taut_gpu::memory::Allocation;
+use taut_gpu::memory::{self, Allocation};
 use taut_gpu::paging::Step;
 use taut_recording::{Category, Device, Experiment};
 
-/// The device numbers of an SVM log start here, above the numbers of ROCm's agents.
-pub const FIRST_SVM_DEVICE: u32 = 1 << 16;
+/// The device number of what a file calls `GPU 0`. It lies above the numbers of ROCm's agents.
+pub const FIRST_NUMBERED_GPU: u32 = 1 << 16;
+/// The kind of memory whose agent may be a CPU or a GPU, until all files are read.
+pub const UNDECIDED_MEMORY: &str = "";
 
 /// A call or a region on a thread. A file may list these in any order.
 pub struct HostSpan {
@@ -35,6 +38,18 @@ pub struct GpuSpan {
     pub correlation: u64,
     pub dispatch: Option<u64>,
     pub attributes: Rc<[(&'static str, u64)]>,
+}
+
+/// A kernel of NCCL or RCCL.
+pub struct Collective {
+    /// The same in every member.
+    pub group: Rc<str>,
+    pub name: Rc<str>,
+    /// The correlation id of its launch.
+    pub call: u64,
+    pub start: u64,
+    pub end: u64,
+    pub bytes: u64,
 }
 
 /// What a call recorded or waited for.
@@ -78,6 +93,9 @@ pub struct Process {
     pub frames: Vec<HostSpan>,
     pub work: Vec<GpuSpan>,
     pub orderings: Vec<Ordering>,
+    /// Until all files are read. Those that match other ranks' then move to `memberships`.
+    pub collectives: Vec<Collective>,
+    pub memberships: Vec<Membership>,
     pub counted: Vec<CountedLaunch>,
     /// Indices into `counted`, by the id and the start of the dispatch.
     pub counted_by_dispatch: FxHashMap<(u64, u64), usize>,
@@ -102,6 +120,7 @@ pub struct Imported {
     pub without_pid: Vec<EventsWithoutPid>,
     pub pids_by_file_prefix: FxHashMap<PathBuf, u32>,
     pub pids_by_tid: FxHashMap<u32, u32>,
+    pub cpu_agents: FxHashSet<u32>,
     pub warnings: Vec<String>,
     names: FxHashSet<Rc<str>>,
     attributes: FxHashSet<Rc<[(&'static str, u64)]>>,
@@ -157,7 +176,8 @@ impl Process {
         let calls =
             self.calls.iter_mut().chain(&mut self.frames).map(|call| [&mut call.start, &mut call.end]);
         let work = self.work.iter_mut().map(|work| [&mut work.start, &mut work.end]);
-        calls.chain(work).flatten().for_each(|time| *time += ns);
+        let collectives = self.collectives.iter_mut().map(|own| [&mut own.start, &mut own.end]);
+        calls.chain(work).chain(collectives).flatten().for_each(|time| *time += ns);
     }
 
     pub fn times(&self) -> impl Iterator<Item = u64> {
@@ -247,8 +267,28 @@ impl Imported {
             );
         }
         self.processes.values_mut().for_each(Process::join_counted_with_work);
+        self.decide_kinds_of_memory();
+        for work in self.processes.values_mut().flat_map(|process| &mut process.work) {
+            if taut_gpu::is_transfer(work.name.as_bytes()) {
+                work.category = Category::GpuCopy;
+            }
+        }
         if self.processes.values().any(|process| !process.counted.is_empty()) {
             self.warn("each kernel that was counted ran alone, so the timeline and the idle time are not those of a plain run".into());
+        }
+    }
+
+    /// CPUs come first among the agents. Without their list, the GPUs are taken to begin at the first that did work.
+    fn decide_kinds_of_memory(&mut self) {
+        let first_busy =
+            self.processes.values().flat_map(|process| &process.work).map(|work| work.device).min();
+        let is_cpu = |agent: u32| match self.cpu_agents.is_empty() {
+            true => agent < first_busy.unwrap_or(1).clamp(1, FIRST_NUMBERED_GPU),
+            false => self.cpu_agents.contains(&agent),
+        };
+        let allocations = self.processes.values_mut().flat_map(|process| &mut process.allocations);
+        for (allocation, _) in allocations.filter(|(own, _)| own.kind == UNDECIDED_MEMORY) {
+            allocation.kind = if is_cpu(allocation.device) { "pinned" } else { memory::DEVICE }.into();
         }
     }
 

@@ -16,14 +16,23 @@ pub fn kernel_attributes(
 /// Taut's name for a direction such as `MEMORY_COPY_HOST_TO_DEVICE`.
 pub fn copy_name(direction: &str) -> String {
     let direction = direction.to_lowercase().replace('_', " ");
-    format!("copy {}", direction.trim_start_matches("memory copy "))
+    let direction = direction.trim_start_matches("memory copy ");
+    if direction == "memset" { direction.into() } else { format!("copy {direction}") }
 }
 
-/// The category of a domain such as `HIP_RUNTIME_API`.
-pub fn call_category(domain: &str) -> Category {
-    match domain.to_uppercase().split('_').next() {
-        Some("MARKER" | "ROCTX") => Category::Region,
-        Some("RCCL") => Category::Nccl,
-        _ => Category::GpuApi,
-    }
+/// The category of a domain such as `HIP_RUNTIME_API` or `rocm_hip_api`. None for the slices that stand for samples.
+pub fn call_category(domain: &str) -> Option<Category> {
+    let domain = domain.to_lowercase();
+    let same = [Category::GpuApi, Category::Function, Category::Operator, Category::Nccl]
+        .into_iter()
+        .find(|own| own.name() == domain);
+    same.or(match domain.trim_start_matches("rocm_").split('_').next() {
+        _ if domain.ends_with("_sampling") => None,
+        Some("hip" | "hsa" | "scratch" | "rocdecode" | "rocjpeg") => Some(Category::GpuApi),
+        Some("rccl") => Some(Category::Nccl),
+        Some("host") => Some(Category::Function),
+        _ => Some(Category::Region),
+    })
 }
+
+pub const SAMPLES_LEFT_OUT: &str = "the file's samples of stacks and of sensors are left out";

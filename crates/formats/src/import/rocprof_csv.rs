@@ -2,9 +2,13 @@
 
 use super::csv_table::Table;
 use super::format::{Format, Input, Parsing, Problem};
-use super::model::{CountedLaunch, EventsWithoutPid, GpuSpan, HostSpan, Imported, Process};
+use super::model::{
+    CountedLaunch, EventsWithoutPid, FIRST_NUMBERED_GPU, GpuSpan, HostSpan, Imported, Process,
+    UNDECIDED_MEMORY,
+};
 use super::rocprof;
-use taut_gpu::memory::{self, Allocation};
+use std::collections::BTreeMap;
+use taut_gpu::memory::Allocation;
 use taut_recording::Category;
 
 pub const FORMAT: Format = Format {
@@ -16,9 +20,9 @@ pub const FORMAT: Format = Format {
 
 type ReadRow = fn(&mut Table, &mut Imported, &mut Process) -> Result<(), Problem>;
 
-/// The column that marks each kind of file, and the reader of its rows. The first match counts. Statistics and the
-/// list of agents hold nothing that the other files lack, and are skipped.
-const FILE_KINDS: [(&str, Option<ReadRow>); 8] = [
+/// The column that marks each kind of file, and the reader of its rows. The first match counts. Statistics hold
+/// nothing that the other files lack, and are skipped.
+const FILE_KINDS: [(&str, Option<ReadRow>); 9] = [
     ("counter_name", Some(counter)),
     ("kernel_name", Some(kernel)),
     ("function", Some(call)),
@@ -26,11 +30,13 @@ const FILE_KINDS: [(&str, Option<ReadRow>); 8] = [
     ("alloc_flags", Some(scratch)),
     ("allocation_size", Some(allocation)),
     ("totaldurationns", None),
-    ("agent_type", None),
+    ("agent_type", Some(agent)),
+    ("guid", Some(other)),
 ];
 
 /// The words that can follow the process's prefix in a file's name.
-const KIND_WORDS: [&str; 8] = ["counter", "kernel", "hip", "hsa", "marker", "rccl", "scratch", "memory"];
+const KIND_WORDS: [&str; 10] =
+    ["agent", "region", "counter", "kernel", "hip", "hsa", "marker", "rccl", "scratch", "memory"];
 
 fn find_table(text: &str) -> Option<Table<'_>> {
     Table::find(text, |names| {
@@ -40,21 +46,26 @@ fn find_table(text: &str) -> Option<Table<'_>> {
 
 fn read(&Input { path, text }: &Input, imported: &mut Imported) -> Result<(), Problem> {
     let mut table = find_table(text).expect("the file was recognised");
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
     let Some(read_row) = FILE_KINDS.iter().find(|(column, _)| table.has(column)).and_then(|(_, read)| *read)
     else {
         return Ok(());
     };
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
     let kind = KIND_WORDS.iter().filter_map(|word| name.rfind(&format!("_{word}_"))).min();
     let file_prefix = path.with_file_name(&name[..kind.unwrap_or(0)]);
-    let mut without_pid =
-        EventsWithoutPid { file_prefix: file_prefix.clone(), tids: Vec::new(), events: Process::default() };
+    // One file of `rocpd convert` can hold several processes, each with its GUID.
+    let mut by_guid = BTreeMap::<String, EventsWithoutPid>::new();
     while table.advance()? {
-        let tid = table.number_or_zero("Thread_Id")?;
+        let (tid, guid) = (table.number_or_zero("Thread_Id")?, table.optional("Guid").unwrap_or_default());
+        let without_pid = by_guid.entry(guid.into()).or_insert_with(|| EventsWithoutPid {
+            file_prefix: file_prefix.join(guid),
+            tids: Vec::new(),
+            events: Process::default(),
+        });
         if table.has("Process_Id") {
             let pid = table.number("Process_Id")? as u32;
             imported.pids_by_tid.insert(tid, pid);
-            imported.pids_by_file_prefix.entry(file_prefix.clone()).or_insert(pid);
+            imported.pids_by_file_prefix.entry(without_pid.file_prefix.clone()).or_insert(pid);
             let mut process = imported.processes.remove(&(String::new(), pid)).unwrap_or_default();
             read_row(&mut table, imported, &mut process)?;
             imported.processes.insert((String::new(), pid), process);
@@ -63,9 +74,41 @@ fn read(&Input { path, text }: &Input, imported: &mut Imported) -> Result<(), Pr
             read_row(&mut table, imported, &mut without_pid.events)?;
         }
     }
-    imported.without_pid.push(without_pid);
+    imported.without_pid.extend(by_guid.into_values());
     if table.has_rounded_times() {
         imported.warn(format!("a spreadsheet seems to have rounded the timestamps of {name} to 15 digits, so short times are inexact"));
+    }
+    Ok(())
+}
+
+/// An agent is written as `4`, `Agent 4`, `GPU 0` or `CPU 1`. That of a free is empty, or a lone quotation mark.
+fn agent_in(table: &Table, column: &str) -> Result<u32, Problem> {
+    let cell = table.optional(column).unwrap_or_default().trim_matches('"').to_lowercase();
+    let by_type = |kind: &str| cell.strip_prefix(kind)?.trim().parse::<u16>().ok().map(u32::from);
+    match (by_type("gpu"), by_type("cpu")) {
+        (Some(gpu), _) => Ok(FIRST_NUMBERED_GPU + gpu),
+        (_, Some(_)) => Ok(0),
+        _ if cell.is_empty() => Ok(0),
+        _ => table.number_or_zero(column),
+    }
+}
+
+/// Newer files name HIP's stream too.
+fn queue(table: &Table) -> Result<u32, Problem> {
+    table.number_or_zero(if table.has("Stream_Id") { "Stream_Id" } else { "Queue_Id" })
+}
+
+/// `rocpd convert` writes further files, such as those of graphs' launches and of HIP's events.
+fn other(table: &mut Table, imported: &mut Imported, _: &mut Process) -> Result<(), Problem> {
+    let kind = table.optional("Kind").unwrap_or("unknown");
+    imported.warn(format!("rows of the kind `{kind:.40}` are left out"));
+    Ok(())
+}
+
+fn agent(table: &mut Table, imported: &mut Imported, _: &mut Process) -> Result<(), Problem> {
+    let column = if table.has("Logical_Node_Id") { "Logical_Node_Id" } else { "Node_Id" };
+    if table.text("Agent_Type")?.eq_ignore_ascii_case("CPU") && table.optional(column).is_some() {
+        imported.cpu_agents.insert(table.number(column)? as u32);
     }
     Ok(())
 }
@@ -89,8 +132,8 @@ fn dispatch(table: &Table, imported: &mut Imported, (start, end): (u64, u64)) ->
     Ok(GpuSpan {
         name: imported.kernel_name(name),
         category: Category::GpuKernel,
-        device: table.number_or_zero("Agent_Id")?,
-        queue: table.number_or_zero("Queue_Id")?,
+        device: agent_in(table, "Agent_Id")?,
+        queue: queue(table)?,
         start,
         end,
         correlation: correlation(table)?,
@@ -125,11 +168,13 @@ fn counter(table: &mut Table, imported: &mut Imported, process: &mut Process) ->
 
 fn call(table: &mut Table, imported: &mut Imported, process: &mut Process) -> Result<(), Problem> {
     let ((start, end), tid) = (table.times()?, table.number("Thread_Id")? as u32);
-    let (name, category) = (
-        imported.name(table.optional("Function").unwrap_or("(unnamed)")),
-        rocprof::call_category(table.text("Domain")?),
-    );
-    process.calls.push(HostSpan { tid, name, category, start, end, correlation: correlation(table)? });
+    let name = imported.name(table.optional("Function").unwrap_or("(unnamed)"));
+    match rocprof::call_category(table.text("Domain")?) {
+        Some(category) => {
+            process.calls.push(HostSpan { tid, name, category, start, end, correlation: correlation(table)? })
+        }
+        None => imported.warn(rocprof::SAMPLES_LEFT_OUT.into()),
+    }
     Ok(())
 }
 
@@ -143,14 +188,13 @@ fn scratch(table: &mut Table, imported: &mut Imported, process: &mut Process) ->
 fn copy(table: &mut Table, imported: &mut Imported, process: &mut Process) -> Result<(), Problem> {
     let ((start, end), name) = (table.times()?, rocprof::copy_name(table.text("Direction")?));
     process.work.push(GpuSpan {
-        device: table.number_or_zero(if name.starts_with("copy host") {
-            "Destination_Agent_Id"
-        } else {
-            "Source_Agent_Id"
-        })?,
+        device: agent_in(
+            table,
+            if name.starts_with("copy host") { "Destination_Agent_Id" } else { "Source_Agent_Id" },
+        )?,
         name: imported.name(&name),
         category: Category::GpuCopy,
-        queue: 0,
+        queue: queue(table)?,
         start,
         end,
         correlation: correlation(table)?,
@@ -161,12 +205,11 @@ fn copy(table: &mut Table, imported: &mut Imported, process: &mut Process) -> Re
 }
 
 fn allocation(table: &mut Table, _: &mut Imported, process: &mut Process) -> Result<(), Problem> {
-    let device = table.number_or_zero("Agent_Id")?;
+    let device = agent_in(table, "Agent_Id")?;
     let allocation = Allocation {
         time: table.times()?.1,
         device,
-        // The first agent is always a CPU.
-        kind: if device == 0 { "pinned" } else { memory::DEVICE }.into(),
+        kind: UNDECIDED_MEMORY.into(),
         address: table.number(if table.has("Address") { "Address" } else { "Starting_Address" })?,
         bytes: table.number("Allocation_Size")?,
         is_free: table.text("Operation")?.to_uppercase().contains("FREE"),

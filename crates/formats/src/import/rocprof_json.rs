@@ -202,7 +202,8 @@ impl<'a> Reader<'a> {
         {
             let ((domain, function), correlation) =
                 (self.names(api.kind, api.operation), api.correlation_id.internal);
-            let (category, start) = (rocprof::call_category(domain), api.start_timestamp);
+            let (category, start) =
+                (rocprof::call_category(domain).unwrap_or(Category::Region), api.start_timestamp);
             let message = messages.get(&correlation).filter(|_| category == Category::Region);
             let name = self.imported.name(message.unwrap_or(&function));
             process.calls.push(HostSpan {

@@ -1,6 +1,7 @@
 //! Writing the imported events as a recording, with a part for each host and a part for causal experiments.
 
-use super::model::{self, CountedLaunch, FIRST_SVM_DEVICE, GpuSpan, HostSpan, Imported};
+use super::collectives::Membership;
+use super::model::{self, CountedLaunch, FIRST_NUMBERED_GPU, GpuSpan, HostSpan, Imported};
 use super::python_stacks::PythonStacks;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
@@ -12,9 +13,10 @@ use taut_gpu::memory::Memory;
 use taut_gpu::paging::Pager;
 use taut_recording::nesting::IntervalStack;
 use taut_recording::{
-    Category, Clock, CountedKernel, DEPENDENCY_ATTRIBUTES, Definition, Detail, Device, DeviceId,
-    EventEncoder, GpuCounterId, Interner, Layer, Link, Mark, Outcome, Process, ProcessId, Run, ScopeId, Span,
-    SyncPoint, Thread, Track, TrackId, TrackKind, Writer,
+    Category, Clock, Communicator, CommunicatorKind, CountedKernel, DEPENDENCY_ATTRIBUTES, Definition,
+    Detail, Device, DeviceId, EventEncoder, GpuCounterId, Interner, Layer, Link, Mark, Needs, Outcome, Phase,
+    Process, ProcessId, Route, Run, ScopeId, Span, SyncPoint, Thread, Track, TrackId, TrackKind, Transfer,
+    TransferCall, Way, Writer,
 };
 
 /// A later time is one since 1970, by which hosts are aligned. No host has been up for so long.
@@ -108,7 +110,7 @@ fn device(
 ) -> DeviceId {
     let device = named.get(&number).cloned().unwrap_or_else(|| {
         let name = number
-            .checked_sub(FIRST_SVM_DEVICE)
+            .checked_sub(FIRST_NUMBERED_GPU)
             .map_or(format!("agent {number}"), |gpu| format!("GPU {gpu}"));
         Device { uuid: name.clone(), name }
     });
@@ -142,6 +144,47 @@ impl PartWriter {
         self.flush_if_full();
     }
 
+    /// As in a live recording, a collective is a call that only queues, and the thread's next kernel of NCCL's waits.
+    fn collectives(&mut self, process: ProcessId, memberships: &[Membership], links: &Links) {
+        let mut transfers = Vec::new();
+        for &Membership { key, rank, size, ref collectives } in memberships {
+            let interner = &self.writer.interner;
+            let communicator = interner.define(Communicator {
+                process,
+                kind: CommunicatorKind::Nccl,
+                key,
+                rank,
+                size,
+                side: 0,
+            });
+            let route = interner.define(Route { communicator, way: Way::Collective });
+            for (number, own) in (0..).zip(collectives) {
+                let Some(&Link::Effect { track, caused_at: posted, .. }) = links.get(&own.call) else {
+                    continue;
+                };
+                let call =
+                    TransferCall { track, name: interner.string(&own.name), start: posted, end: posted };
+                let (phase, needs, bytes) = (Phase::Whole, Needs::Some, own.bytes);
+                transfers.push(Transfer {
+                    route,
+                    number,
+                    phase,
+                    needs,
+                    bytes,
+                    posted,
+                    call,
+                    shares_call: false,
+                    is_timed: false,
+                });
+            }
+        }
+        transfers.sort_by_key(|transfer| transfer.posted);
+        for transfer in transfers {
+            self.writer.events.transfer(&transfer);
+            self.flush_if_full();
+        }
+    }
+
     /// The file names a layer by its class and a number, as `Linear_3`. Its path is that of the layers that called it.
     fn layer(&mut self, own: &Rc<str>, outer: Option<&[Rc<str>; 2]>) -> [Rc<str>; 2] {
         let [model, path] = match outer {
@@ -167,6 +210,7 @@ impl PartWriter {
         let (mut links, mut streams) =
             (self.calls(process, &mut imported, (start, end)), FxHashMap::default());
         imported.orderings.iter().for_each(|ordering| self.ordering(ordering, &links));
+        self.collectives(process, &imported.memberships, &links);
         imported.work.sort_unstable_by_key(|work| (work.start, work.correlation));
         for work in &imported.work {
             let track = *streams.entry((work.device, work.queue)).or_insert_with(|| {
@@ -186,7 +230,7 @@ impl PartWriter {
             memory.write(allocation, links.get(&correlation).copied(), &mut devices, &mut self.writer.events);
             self.flush_if_full();
         }
-        let number = |gpu: u32| imported.gpus.get(gpu as usize).copied().unwrap_or(FIRST_SVM_DEVICE + gpu);
+        let number = |gpu: u32| imported.gpus.get(gpu as usize).copied().unwrap_or(FIRST_NUMBERED_GPU + gpu);
         for step in imported.paging.into_iter().map(Some).chain([None]) {
             let mut devices = |gpu, encoder: &mut EventEncoder| {
                 device(number(gpu), &imported.devices, &mut self.devices, &encoder.interner)

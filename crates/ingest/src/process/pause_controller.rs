@@ -215,7 +215,7 @@ impl PauseController {
     pub fn finish(&self, interner: &Interner) {
         let (window, regions) = (&self.window, self.window.regions.join("` or `"));
         let is_empty = window.starts_closed() && self.opened.is_none();
-        if self.has_gaps || self.is_outside_window || window.needs_program() {
+        if self.has_gaps || self.is_outside_window || !window.periods.is_empty() || window.needs_program() {
             interner.note(Definition::HasPauses);
         }
         if !window.ranks.is_empty() && !self.has_chosen_rank {
@@ -244,6 +244,9 @@ impl PauseController {
             ),
             (false, true) if self.has_gaps => {
                 "the program paused the recording, so the pauses count only in the wall time, the metrics and spans that lasted through them".into()
+            }
+            (false, true) if !window.periods.is_empty() => {
+                "only the chosen periods were recorded, so the rest counts only in the wall time, the metrics and spans that lasted through it".into()
             }
             (false, true) => return,
         };

@@ -31,6 +31,7 @@ pub struct ProcessTracker {
     watermark: u64,
     /// Later than the watermark, so something that led to them may be yet to come.
     pending: Vec<Observation>,
+    window_edges: Option<std::iter::Peekable<taut_config::window::Edges>>,
 }
 
 impl ProcessTracker {
@@ -49,6 +50,7 @@ impl ProcessTracker {
             lifecycle: Lifecycle::new(settings),
             watermark: 0,
             pending: Vec::new(),
+            window_edges: None,
         }
     }
 
@@ -59,6 +61,7 @@ impl ProcessTracker {
 
     /// Applies the queued observations up to `watermark`.
     pub(crate) fn advance(&mut self, watermark: u64, encoder: &mut EventEncoder) {
+        self.add_window_edges(watermark);
         let mut due = std::mem::take(&mut self.pending);
         due.sort_by_key(|observation| observation.time);
         self.pending = due.split_off(due.partition_point(|observation| observation.time <= watermark));
@@ -85,9 +88,10 @@ impl ProcessTracker {
     }
 
     pub(crate) fn finish(&mut self, end: RunEnd, is_alive: impl Fn(u32) -> bool, encoder: &mut EventEncoder) {
+        self.add_window_edges(end.time);
+        self.window_edges = None;
         self.pending.retain(|observation| {
-            !matches!(observation.what, Observed::WindowEdge { .. } | Observed::Suspension { .. })
-                || observation.time <= end.time
+            !matches!(observation.what, Observed::Suspension { .. }) || observation.time <= end.time
         });
         self.advance(u64::MAX, encoder);
         self.end_all(end.time, is_alive, encoder);

@@ -9,12 +9,16 @@ impl ProcessTracker {
     /// counts from `time`.
     pub fn start(&mut self, observations: Vec<Observation>, time: u64, encoder: &mut EventEncoder) {
         observations.into_iter().for_each(|observation| self.apply(observation, encoder));
-        let window = self.tasks.pauses.window();
-        let opening = (window.delay_ns > 0).then(|| time.saturating_add(window.delay_ns));
-        let edge = |(time, closes): (Option<u64>, _)| {
-            Some(Observation { time: time?, pid: 0, tid: 0, what: Observed::WindowEdge { closes } })
-        };
-        self.pending.extend([(opening, false), (window.deadline(time), true)].into_iter().filter_map(edge));
+        self.window_edges = Some(self.tasks.pauses.window().edges(time).peekable());
+    }
+
+    /// The window may open and close for ever, so its edges are taken as they fall due.
+    pub(super) fn add_window_edges(&mut self, until: u64) {
+        while let Some((time, closes)) =
+            self.window_edges.as_mut().and_then(|edges| edges.next_if(|&(time, _)| time <= until))
+        {
+            self.pending.push(Observation { time, pid: 0, tid: 0, what: Observed::WindowEdge { closes } });
+        }
     }
 
     pub(super) fn on_launch(&mut self, pid: u32, arguments: &[u8], time: u64, encoder: &mut EventEncoder) {

@@ -42,6 +42,9 @@ pub enum Meaning {
     /// Read from the device's memory, in units of this many bytes.
     Read(u32),
     Written(u32),
+    /// Numbers of accesses, on a device that has no counter for [`Self::L2Hits`].
+    L2HitCount,
+    L2MissCount,
 }
 
 /// One launch that ran alone on its device to be counted.

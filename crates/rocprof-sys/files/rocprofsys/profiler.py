@@ -54,7 +54,7 @@ config = Config()
 class _Thread(threading.local):
     def __init__(self) -> None:
         # The calls that have a region open, and the hooks that blocks have replaced.
-        self.calls: list[tuple[FrameType, bool]] = []
+        self.calls: list[tuple[FrameType, bool, str]] = []
         self.hooks: list[tuple[Any, int]] = []
 
 
@@ -93,11 +93,11 @@ def _on_event(frame: FrameType, event: str, argument: Any) -> None:
     if event.endswith("call"):
         builtin = argument.__name__ if is_builtin else None
         if _takes(frame.f_code, frame.f_code.co_filename, builtin):
-            _thread.calls.append((frame, is_builtin))
-            user.push_region(_label(frame, builtin))
-    elif _thread.calls and _thread.calls[-1] == (frame, is_builtin):
-        _thread.calls.pop()
-        user.pop_region()
+            label = _label(frame, builtin)
+            _thread.calls.append((frame, is_builtin, label))
+            user.push_region(label)
+    elif _thread.calls and _thread.calls[-1][:2] == (frame, is_builtin):
+        user.pop_region(_thread.calls.pop()[2])
 
 
 class Profiler:
@@ -123,8 +123,7 @@ class Profiler:
             hook, depth = _thread.hooks.pop()
             sys.setprofile(hook)
             while len(_thread.calls) > depth:
-                _thread.calls.pop()
-                user.pop_region()
+                user.pop_region(_thread.calls.pop()[2])
 
     def __enter__(self) -> "Profiler":
         self.start()

@@ -28,27 +28,27 @@ def warn_if_idle() -> None:
 
 def push_region(label: str) -> int:
     if is_recording:
-        _agent.taut_begin(label.encode(errors="backslashreplace"))
+        _agent.taut_begin_named(label.encode(errors="backslashreplace"))
     warn_if_idle()
     return int(not is_recording)
 
 
 def pop_region(label: str = "") -> int:
     if is_recording:
-        _agent.taut_end()
+        _agent.taut_end_named(label.encode(errors="backslashreplace"))
     return int(not is_recording)
 
 
-def start_trace() -> int:
+def _trace_functions(is_on: bool, also_in_later_threads: bool) -> int:
+    if is_recording:
+        _agent.taut_trace_functions(is_on, also_in_later_threads)
     return int(not is_recording)
 
 
-def stop_trace() -> int:
-    warn("rocprofsys.user.stop_trace and stop_thread_trace are not honoured, so tracing went on")
-    return int(not is_recording)
-
-
-start_thread_trace, stop_thread_trace = start_trace, stop_trace
+start_trace = functools.partial(_trace_functions, True, True)
+stop_trace = functools.partial(_trace_functions, False, True)
+start_thread_trace = functools.partial(_trace_functions, True, False)
+stop_thread_trace = functools.partial(_trace_functions, False, False)
 
 
 class Region(contextlib.ContextDecorator):

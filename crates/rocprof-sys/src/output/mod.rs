@@ -23,13 +23,17 @@ use summaries::{COMPONENTS, Summariser};
 use taut_collector::Finished;
 use taut_formats::export::{Cut, Request};
 use taut_formats::printable;
-use taut_recording::Recording;
+use taut_recording::{Recording, Window};
 use timemory::Style;
 
 /// The files to write once the run has ended.
 pub struct Outputs {
     paths: Paths,
     trace: Option<PathBuf>,
+    /// The name of the trace, without a rank's number, and its extension.
+    trace_name: (String, String),
+    has_rocpd: bool,
+    sampled: Window,
     summariser: Summariser,
     has_text: bool,
     has_json: bool,
@@ -51,7 +55,10 @@ impl Outputs {
     ) -> anyhow::Result<Self> {
         let (trace, profile) = (settings.choice("TRACE")?, settings.choice("PROFILE")?);
         let has_trace = trace.unwrap_or(profile != Some(true) && !has_coverage);
-        let has_summaries = profile.unwrap_or(!has_trace && !has_coverage);
+        let has_rocpd = settings.choice("USE_ROCPD")?;
+        let has_summaries = profile.unwrap_or(!has_trace && !has_coverage && has_rocpd != Some(true));
+        let nanoseconds = |name| anyhow::Ok(settings.positive(name)?.map(|seconds| (seconds * 1e9) as u64));
+        let sampled_from = nanoseconds("SAMPLING_DELAY")?.unwrap_or(0);
         let name = settings.text("PERFETTO_FILE");
         let (stem, extension) =
             name.rsplit_once('.').filter(|(_, end)| !end.contains('/')).unwrap_or((&name, "proto"));
@@ -68,6 +75,12 @@ impl Outputs {
         let (style, has_files) = (Style::of(settings)?, settings.is_on("FILE_OUTPUT")?);
         Ok(Self {
             trace: has_trace.then(|| paths.file(stem, extension)),
+            trace_name: (stem.into(), extension.into()),
+            has_rocpd: has_rocpd.unwrap_or(settings.brand.word != "omnitrace" && !has_coverage),
+            sampled: Window {
+                from: sampled_from,
+                to: nanoseconds("SAMPLING_DURATION")?.map_or(u64::MAX, |ns| sampled_from.saturating_add(ns)),
+            },
             chooses_ranks: !settings.list("RANK_FILTER_OUTPUT").is_empty(),
             has_text: settings.is_on("TEXT_OUTPUT")? && has_files,
             has_json: style.has_json() && has_files,
@@ -99,11 +112,17 @@ impl Outputs {
         let path = finished.share.as_ref().map_or(&finished.path, |share| &share.part);
         let mut recording = Recording::open(path)?;
         taut_analysis::align_clocks(&mut recording)?;
-        let cut = Cut { categories: self.summariser.kinds.clone(), ..Cut::default() };
-        let request = Request { category_name: trace_name, ..Request::new(&recording, cut, &|_| ())? };
+        let request = self.request(&recording)?;
+        self.paths.forget_launch_time();
         if let Some(path) = self.trace.clone() {
             announce_and_export(cli, &request, "perfetto", &path, self.is_quiet)?;
             self.metadata.note("protobuf", "perfetto", &path);
+            self.merge_if_last(cli, finished)?;
+        }
+        if self.has_rocpd {
+            let path = self.paths.file("rocpd", "db");
+            announce_and_export(cli, &request, "rocpd", &path, self.is_quiet)?;
+            self.metadata.note("database", "rocpd", &path);
         }
         let caveats = taut_formats::export::caveats(&recording);
         let footing =
@@ -134,6 +153,39 @@ impl Outputs {
             announce_and_write_private(
                 &self.paths.file("metadata", "json"),
                 format!("{json:#}\n"),
+                self.is_quiet,
+            )?;
+        }
+        Ok(())
+    }
+
+    fn request<'a>(&self, recording: &'a Recording) -> anyhow::Result<Request<'a>> {
+        let cut = Cut { categories: self.summariser.kinds.clone(), sampled: self.sampled, ..Cut::default() };
+        Ok(Request { category_name: trace_name, ..Request::new(recording, cut, &|_| ())? })
+    }
+
+    /// The rank that ends last writes the trace of the whole job.
+    fn merge_if_last(&self, cli: &dyn Cli, finished: &Finished) -> anyhow::Result<()> {
+        let (Some(share), Some(own)) = (finished.share.as_ref().filter(|share| share.ranks > 1), &self.trace)
+        else {
+            return Ok(());
+        };
+        let (stem, extension) = &self.trace_name;
+        let has_trace = |rank| self.paths.file_of_rank(rank, stem, extension).exists();
+        // Opening the whole recording in every rank of a large job would take long.
+        if !self.chooses_ranks && !(0..share.ranks).all(has_trace) {
+            return Ok(());
+        }
+        let mut whole = Recording::open(&finished.path)?;
+        if whole.is_complete()
+            && whole.parts.len() >= if self.chooses_ranks { 2 } else { share.ranks as usize }
+        {
+            taut_analysis::align_clocks(&mut whole)?;
+            announce_and_export(
+                cli,
+                &self.request(&whole)?,
+                "perfetto",
+                &own.with_file_name("merged.proto"),
                 self.is_quiet,
             )?;
         }

@@ -6,6 +6,7 @@ use rustix::process;
 use std::ffi::OsString;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use taut_collector::Rank;
 use taut_recording::mask_arguments;
 
@@ -14,7 +15,12 @@ pub struct Paths {
     prefix: String,
     suffix: String,
     pub rank: Option<Rank>,
+    /// The link through which the ranks agree on their launch time.
+    agreement: Option<PathBuf>,
 }
+
+/// An older link is that of an earlier job with the same name, which was killed.
+const LONGEST_LAUNCH: Duration = Duration::from_secs(300);
 
 struct Keys<'a> {
     settings: &'a Settings,
@@ -60,6 +66,12 @@ impl Keys<'_> {
         })
     }
 
+    fn output_path(&self) -> std::io::Result<PathBuf> {
+        let named = self.fill("OUTPUT_PATH");
+        let at_home = named.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+        std::path::absolute(at_home.unwrap_or_else(|| Path::new(".").join(&named)))
+    }
+
     fn fill(&self, name: &str) -> String {
         let key = Regex::new(r"%(\w{3,}|(?:env|cfg)\{\w+\})%|\$((?:env|cfg)\{\w+\})|%([pjrsm])")
             .expect("it is valid");
@@ -77,6 +89,16 @@ impl Keys<'_> {
     }
 }
 
+/// The time of the rank that began first. A symbolic link is made in one step, also on a network's file system.
+fn first_launch_time(link: &Path, own: &str) -> Option<String> {
+    let age = || link.symlink_metadata().ok()?.modified().ok()?.elapsed().ok();
+    if age().is_some_and(|age| age > LONGEST_LAUNCH) {
+        let _ = std::fs::remove_file(link);
+    }
+    let _ = (std::fs::create_dir_all(link.parent()?), std::os::unix::fs::symlink(own, link));
+    std::fs::read_link(link).ok()?.into_os_string().into_string().ok()
+}
+
 impl Paths {
     /// The pid in the names is Taut's own. rocprof-sys becomes the program, so with either tool a script knows that
     /// pid as `$!`.
@@ -85,16 +107,27 @@ impl Paths {
         write!(launch_time, "{}", chrono::Local::now().format(&settings.text("TIME_FORMAT")))
             .map_err(|_| settings.bad_value("TIME_FORMAT", "a format of strftime"))?;
         let words = mask_arguments(command.iter().map(|word| word.to_string_lossy().into()).collect());
-        let keys = Keys { settings, words, rank: rank.as_ref(), launch_time };
-        let named = keys.fill("OUTPUT_PATH");
-        let at_home = named.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
-        let mut folder = std::path::absolute(at_home.unwrap_or_else(|| Path::new(".").join(&named)))?;
+        let mut keys = Keys { settings, words, rank: rank.as_ref(), launch_time: "\0".into() };
+        let timeless = keys.output_path()?;
+        let timeless =
+            timeless.ancestors().find(|folder| !folder.as_os_str().as_encoded_bytes().contains(&0));
+        let agreement = timeless
+            .zip(rank.as_ref())
+            .map(|(folder, rank)| folder.join(format!(".taut-{}.time", &rank.job[..8])));
+        keys.launch_time =
+            agreement.as_ref().and_then(|link| first_launch_time(link, &launch_time)).unwrap_or(launch_time);
+        let mut folder = keys.output_path()?;
         folder.extend(settings.is_on("TIME_OUTPUT")?.then_some(&keys.launch_time));
         let (prefix, id) = (keys.fill("OUTPUT_PREFIX"), keys.value("nid").unwrap_or_default());
         // Ranks would overwrite each other.
         let suffix =
             if settings.is_on("USE_PID")? || rank.is_some() { format!("-{id}") } else { String::new() };
-        Ok(Self { folder, prefix, suffix, rank })
+        Ok(Self { folder, prefix, suffix, rank, agreement })
+    }
+
+    /// For a rank that has ended, by when all have begun.
+    pub fn forget_launch_time(&self) {
+        self.agreement.iter().for_each(|link| _ = std::fs::remove_file(link));
     }
 
     pub fn folder(&self) -> &Path {
@@ -107,7 +140,14 @@ impl Paths {
 
     /// An absolute name gets no folder and no prefix.
     pub fn file(&self, name: &str, extension: &str) -> PathBuf {
-        let name = format!("{name}{}.{extension}", self.suffix);
+        self.path_of(format!("{name}{}.{extension}", self.suffix))
+    }
+
+    pub fn file_of_rank(&self, rank: u32, name: &str, extension: &str) -> PathBuf {
+        self.path_of(format!("{name}-{rank}.{extension}"))
+    }
+
+    fn path_of(&self, name: String) -> PathBuf {
         if name.starts_with('/') { name.into() } else { self.unsuffixed(&name) }
     }
 

@@ -26,6 +26,7 @@ const RECORDING: Flags = &[
     ("--realtime --sample-realtime --sampling-realtime", "REALTIME"),
     ("--sample-overflow", "OVERFLOW"),
     ("--trace-wait", "TRACE_DELAY"),
+    ("--periods --trace-periods", "TRACE_PERIODS"),
     ("--sampling-wait", "SAMPLING_DELAY"),
     ("--process-freq", "PROCESS_SAMPLING_FREQ"),
     ("--trace-file", "PERFETTO_FILE"),

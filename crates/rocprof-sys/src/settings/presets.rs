@@ -94,7 +94,10 @@ pub fn expand_flags(settings: &mut Settings) {
     }
     choose_back_ends(settings);
     let outputs = [
-        ("OUTPUT_FORMAT", &[("proto pftrace perfetto", "TRACE"), ("json text txt", "PROFILE")][..]),
+        (
+            "OUTPUT_FORMAT",
+            &[("proto pftrace perfetto", "TRACE"), ("rocpd", "USE_ROCPD"), ("json text txt", "PROFILE")][..],
+        ),
         ("PROFILE_FORMAT", &[("console", "COUT_OUTPUT"), ("json text txt", "PROFILE")]),
     ];
     for (name, own) in outputs {

@@ -5,6 +5,7 @@ use super::{CounterSet, Refusal};
 use crate::Block;
 
 const BUFFER_BYTES: usize = 64 << 20;
+const BY_CYCLES: u32 = 0;
 const BY_TIME: u32 = 1;
 const SAMPLES_AT_ONCE: u32 = 512;
 const DATA_IS_FULL: u32 = 1;
@@ -21,6 +22,10 @@ pub struct Sampler {
 impl Sampler {
     pub fn start(set: CounterSet, device: u32, interval: u64) -> Result<Self, Refusal> {
         let (cupti, image_bytes, image) = (set.metrics.cupti, set.image.len(), set.image.pointer());
+        // These chips have no timer. Their cycles last about a nanosecond, and each sample has its true times.
+        let has_timer =
+            !matches!(set.metrics.chip.to_bytes(), [b'T', b'U', ..] | [b'G', b'A', b'1', b'0', b'0', ..]);
+        let trigger = if has_timer { BY_TIME } else { BY_CYCLES };
         // SAFETY: both images have the sizes that CUPTI asks for, and outlive the object.
         unsafe {
             let object = call!(cupti, EnableSampling { device: device as usize })?.object;
@@ -33,7 +38,7 @@ impl Sampler {
                     image,
                     buffer_bytes: BUFFER_BYTES,
                     interval,
-                    trigger: BY_TIME
+                    trigger
                 }
             )?;
             let (names, count) = (sampler.set.names.as_ptr(), sampler.set.count);
@@ -55,17 +60,23 @@ impl Sampler {
             let (decoded, count) = unsafe {
                 call!(cupti, ClearSamples { object, bytes, data })?;
                 (
-                    call!(cupti, DecodeSamples { object, data, bytes })?,
+                    call!(cupti, DecodeSamples { object, data, bytes }),
                     call!(cupti, SampleCount { data, bytes })?,
                 )
             };
-            self.has_overflowed |= decoded.has_overflowed != 0;
+            let (has_overflowed, has_more) = match decoded {
+                Ok(decoded) => (decoded.has_overflowed != 0, decoded.stop_reason == DATA_IS_FULL),
+                // From this call, that status means an overflow of the device's buffer.
+                Err(Refusal::OUT_OF_MEMORY) => (true, false),
+                Err(refusal) => return Err(refusal),
+            };
+            self.has_overflowed |= has_overflowed;
             for index in 0..count.completed {
                 // SAFETY: as above, and the image has this sample.
                 let times = unsafe { call!(cupti, SampleTimes { object, data, bytes, index }) }?;
                 take(times.start, times.end, &self.set.evaluate(block, index)?);
             }
-            if decoded.stop_reason != DATA_IS_FULL {
+            if !has_more {
                 return Ok(());
             }
         }

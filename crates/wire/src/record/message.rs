@@ -221,6 +221,8 @@ parts_of_messages!(GpuWork, Block);
 
 /// Stands for no stream in [`GpuDependency`], where 0 is no event.
 pub const NO_STREAM: u32 = u32::MAX;
+/// In [`GpuDependency`], the stream is of some other context than the calling thread's.
+pub const OTHER_CONTEXT: u32 = u32::MAX;
 
 pub const fn message_words<F: Fields>(text_bytes: usize) -> u64 {
     (1 + F::WORDS + text_bytes.div_ceil(8)) as u64

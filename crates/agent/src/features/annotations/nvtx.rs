@@ -244,6 +244,14 @@ extern "C" fn push_payload(domain: Domain) -> c_int {
     domain_push(domain, Narrow(core::ptr::null()))
 }
 
+extern "C" fn mark_payload() {
+    mark(Narrow(core::ptr::null()));
+}
+
+extern "C" fn start_payload() -> u64 {
+    start(Narrow(core::ptr::null()))
+}
+
 /// NCCL ends its plain ranges through the payload extension, so without this entry point they would stay open.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn InitializeInjectionNvtxExtension(extension: &Extension) -> c_int {
@@ -253,7 +261,13 @@ unsafe extern "C" fn InitializeInjectionNvtxExtension(extension: &Extension) -> 
     unsafe {
         if extension.module == PAYLOAD_MODULE && extension.segment_count > 0 {
             let Segment { slot_count, slots, .. } = extension.segment.read();
-            let functions = [(3, push_payload as *const ()), (4, domain_pop as _), (6, domain_stop as _)];
+            let functions = [
+                (2, mark_payload as *const ()),
+                (3, push_payload as _),
+                (4, domain_pop as _),
+                (5, start_payload as _),
+                (6, domain_stop as _),
+            ];
             functions
                 .into_iter()
                 .filter(|&(id, _)| id < slot_count)

@@ -12,6 +12,8 @@ use crate::ring::channel::Channel;
 use crate::sys;
 use crate::thread::{self, FeatureState, Place, Thread, TraceWriter};
 use core::cell::Cell;
+use core::ffi::c_int;
+use core::sync::atomic::{AtomicU8, Ordering};
 use taut_wire::probe::{internal_probe, mode};
 use taut_wire::record::{Tag, Word, family::FUNCTION};
 use taut_wire::{Features, Ticks};
@@ -35,6 +37,31 @@ pub struct CallStack {
     frames: [Cell<usize>; MAX_TAIL_CALLS + 1 + MAX_DEPTH],
     /// Each call's function id. It is set only for hooked calls.
     ids: [Cell<u32>; 1 + MAX_DEPTH],
+    /// [`TRACING`] or [`STOPPED`], or 0 until the thread's first call.
+    switch: Cell<u8>,
+}
+
+pub const SWITCH_OFFSET: usize = core::mem::offset_of!(CallStack, switch);
+pub const TRACING: u8 = 1;
+const STOPPED: u8 = 2;
+static SWITCH_OF_LATER_THREADS: AtomicU8 = AtomicU8::new(TRACING);
+
+/// Switches the timing of functions, for libraries that stand in for those of another profiler.
+#[unsafe(no_mangle)]
+extern "C" fn taut_trace_functions(is_on: c_int, also_in_later_threads: c_int) {
+    let switch = if is_on != 0 { TRACING } else { STOPPED };
+    if also_in_later_threads != 0 {
+        SWITCH_OF_LATER_THREADS.store(switch, Ordering::Relaxed);
+    }
+    if let Some(thread) = arena::records(Features::FUNCTIONS).then(thread::current).flatten() {
+        thread.feature::<CallStack>().switch.set(switch);
+    }
+}
+
+pub fn on_thread_exit(thread: &Thread) {
+    if arena::is_known_to_record(Features::FUNCTIONS) {
+        thread.feature::<CallStack>().switch.set(0);
+    }
 }
 
 // SAFETY: all zero is valid, every field is in a cell, and no other type has this place.
@@ -123,7 +150,11 @@ impl<'a> FunctionTracer<'a> {
 
     fn call(&self, id: u32, slot: &usize, is_hooked: bool) -> usize {
         let mode = patch_mailbox::mode_of(id);
+        if self.calls.switch.get() == 0 {
+            self.calls.switch.set(SWITCH_OF_LATER_THREADS.load(Ordering::Relaxed));
+        }
         let write = || match mode {
+            mode::TIME if self.calls.switch.get() == STOPPED => Some(0),
             mode::TIME if is_hooked => {
                 let slot = core::ptr::from_ref(slot) as usize | HOOKED;
                 self.close_abandoned(slot);

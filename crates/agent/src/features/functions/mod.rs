@@ -9,6 +9,8 @@ mod patch;
 mod patch_mailbox;
 mod return_sites;
 
+pub use calls::on_thread_exit;
+
 use crate::arch::patching;
 use crate::ring::arena;
 use crate::sys;

@@ -4,8 +4,8 @@ use crate::features::wrappers;
 use crate::sys::{self, Environment, Text};
 use crate::thread::trace;
 use core::ffi::CStr;
-use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
-use taut_wire::gpu::{self, KERNELS, LAUNCHES};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use taut_wire::gpu::{self, KERNELS, LAUNCHES, PATIENCE_S};
 use taut_wire::record::GpuValues;
 
 /// With a name and a unit, this many values fit the smallest ring.
@@ -15,6 +15,44 @@ const PROBES: usize = 64;
 /// How many launches of each kernel were counted, keyed by a hash of the device and the symbol.
 static TAKEN: [(AtomicU64, AtomicU32); 1 << 14] = [const { (AtomicU64::new(0), AtomicU32::new(0)) }; 1 << 14];
 
+static UNDER_WAY: AtomicU32 = AtomicU32::new(0);
+/// When a counted launch last ended, or began with none under way.
+static PROGRESS_NS: AtomicU64 = AtomicU64::new(0);
+static HAS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
+
+pub fn note_begun() {
+    if UNDER_WAY.load(Ordering::Acquire) == 0 {
+        PROGRESS_NS.store(sys::monotonic_ns(), Ordering::Release);
+    }
+    UNDER_WAY.fetch_add(1, Ordering::AcqRel);
+}
+
+pub fn note_ended() {
+    PROGRESS_NS.store(sys::monotonic_ns(), Ordering::Release);
+    UNDER_WAY.fetch_sub(1, Ordering::AcqRel);
+}
+
+/// Gives up counting if a counted kernel is overdue, since it may wait for a kernel that is held back. Returns whether
+/// counting has been given up.
+pub fn give_up_if_overdue() -> bool {
+    let is_overdue = || {
+        let patience_s = sys::parse_decimal(Environment::current().bytes(PATIENCE_S)).unwrap_or(u32::MAX);
+        sys::monotonic_ns().saturating_sub(PROGRESS_NS.load(Ordering::Acquire)) / 1_000_000_000
+            >= patience_s.into()
+    };
+    if UNDER_WAY.load(Ordering::Acquire) > 0 && is_overdue() && !HAS_GIVEN_UP.swap(true, Ordering::AcqRel) {
+        trace::warn(
+            b"a counted kernel did not end in time, so no more are counted. If the program hangs, that kernel waits for \
+              another: record without --gpu-counters. If it is only long, raise gpu-counters.patience-s",
+        );
+    }
+    has_given_up()
+}
+
+pub fn has_given_up() -> bool {
+    HAS_GIVEN_UP.load(Ordering::Acquire)
+}
+
 /// How many launches of the kernel were counted before, or `None` if this launch is not to be counted.
 /// It takes `turns` launches to count everything once.
 pub fn take_launch(symbol: &[u8], device: u32, turns: u32) -> Option<u32> {
@@ -22,7 +60,8 @@ pub fn take_launch(symbol: &[u8], device: u32, turns: u32) -> Option<u32> {
     // A collective's kernel waits for those of other ranks, so it cannot run alone or twice.
     let is_collective =
         [&b"nccl"[..], b"rccl", b"nvshmem"].iter().any(|word| gpu::after(symbol, word).is_some());
-    (!is_collective && gpu::takes_kernel(environment.bytes(KERNELS), symbol)).then_some(())?;
+    (!is_collective && !has_given_up() && gpu::takes_kernel(environment.bytes(KERNELS), symbol))
+        .then_some(())?;
     let key = wrappers::hash(device.into(), symbol.iter().map(|&byte| byte.into())) | 1;
     let is_match = |(own, _): &&(AtomicU64, AtomicU32)| {
         own.compare_exchange(0, key, Ordering::Relaxed, Ordering::Relaxed)
@@ -49,7 +88,7 @@ pub fn send_values(reading: u64, name: &CStr, unit: &CStr, values: impl Iterator
     trace::message(&GpuValues { reading }, text.as_bytes());
 }
 
-fn warn_about(device: u32, what: &[&[u8]]) {
+pub fn warn_about(device: u32, what: &[&[u8]]) {
     let mut text = Text::<768>::of(&[b"on GPU "]);
     text.push_decimal(device);
     what.iter().for_each(|part| text.push(part));

@@ -39,7 +39,7 @@ pub fn start() {
     }
 }
 
-fn open(path: &CStr, access: c_int) -> Option<sys::File> {
+pub fn open(path: &CStr, access: c_int) -> Option<sys::File> {
     // SAFETY: `path` is a string, and the result is a new descriptor.
     unsafe { sys::File::adopt(libc::open(path.as_ptr(), access | libc::O_CLOEXEC).into()) }
 }

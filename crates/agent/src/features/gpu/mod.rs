@@ -2,6 +2,7 @@
 
 mod counters;
 mod cuda;
+mod dependencies;
 mod kfd;
 mod memory;
 mod rocm;
@@ -14,6 +15,10 @@ const MAX_DEVICES: usize = 128;
 /// The libraries of which the agent wraps a few functions.
 pub const LIBRARIES: &[LibrarySymbols] = &[
     LibrarySymbols { mark: c"hsa_init", prefixes: &[b"hsa_"] },
+    LibrarySymbols {
+        mark: c"rocprofiler_register_library_api_table",
+        prefixes: &[b"rocprofiler_register_library"],
+    },
     LibrarySymbols { mark: c"cuptiSubscribe", prefixes: &[b"cupti"] },
 ];
 

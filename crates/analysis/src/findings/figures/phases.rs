@@ -83,7 +83,7 @@ impl Sums {
         phases[BACKWARD] = nodes;
         let (mut transfers, mut gpu_work) = (Vec::new(), Vec::new());
         for (time, label, stretch) in lanes.iter().flat_map(|&lane| view.launches(lane)) {
-            let is_transfer = view.label(label).starts_with("nccl");
+            let is_transfer = crate::is_collective_kernel(view.label(label));
             let phase =
                 phases[..COMMUNICATION].iter().position(|own| is_within(own, time)).unwrap_or(NAMES.len());
             self.gpu_ns[if is_transfer { COMMUNICATION } else { phase }] += stretch.1 - stretch.0;

@@ -26,7 +26,7 @@ pub fn is_transfer((name, category): &(String, Category)) -> bool {
             !["MPI_Init", "MPI_Finalize", "MPI_File"].iter().any(|start| name.starts_with(start))
         }
         Category::Gloo => true,
-        Category::GpuKernel => name.starts_with("nccl"),
+        Category::GpuKernel => crate::is_collective_kernel(name),
         _ => false,
     }
 }

@@ -85,7 +85,7 @@ impl Rule for HotKernels {
                 span.inspect(|span| by_label.entry(span.label).or_default().0 += ns);
             }
         }
-        by_label.retain(|&label, _| !view.label(label).starts_with("nccl"));
+        by_label.retain(|&label, _| !crate::is_collective_kernel(view.label(label)));
         let mut by_name = FxHashMap::default();
         for (label, (critical_ns, total_ns, count)) in by_label {
             let (subject, own) =

@@ -74,7 +74,7 @@ impl Gpus {
         gpu.busy.add(start, end);
         let category = span.category;
         if category == Category::GpuKernel {
-            let communicates = ["nccl", "rccl"].iter().any(|library| catalog[span.name].starts_with(library));
+            let communicates = crate::is_collective_kernel(&catalog[span.name]);
             [usize::from(communicates), 2].into_iter().for_each(|kind| gpu.in_kernels[kind].add(start, end));
         }
         gpu.extent = Some(gpu.extent.map_or((start, end), |(first, last)| (first.min(start), last.max(end))));

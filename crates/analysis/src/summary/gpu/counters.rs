@@ -169,6 +169,15 @@ impl Kernel {
                 _ => None,
             })
         };
+        let mean = |meaning| {
+            all()
+                .find(|sums| sums.counter.meaning == Some(meaning))
+                .map(|sums| sums.sum / sums.launches as f64)
+        };
+        let counted_hits = || {
+            let (hits, misses) = mean(Meaning::L2HitCount).zip(mean(Meaning::L2MissCount))?;
+            (hits + misses > 0.0).then(|| 100.0 * hits / (hits + misses))
+        };
         let (memory_percent, compute_percent) = (share(Meaning::MemoryShare), share(Meaning::ComputeShare));
         let bound = memory_percent.zip(compute_percent).map(|(memory, compute)| match memory >= compute {
             _ if memory.max(compute) < BOUND_PERCENT => "latency",
@@ -186,7 +195,7 @@ impl Kernel {
             compute_percent,
             occupancy_percent: share(Meaning::Occupancy),
             l1_hit_percent: share(Meaning::L1Hits),
-            l2_hit_percent: share(Meaning::L2Hits),
+            l2_hit_percent: share(Meaning::L2Hits).or_else(counted_hits),
             bytes_per_second: rate(true).zip(rate(false)).map(|(read, written)| read + written),
             counters: self.counters.into_values().map(Sums::row).collect(),
         }

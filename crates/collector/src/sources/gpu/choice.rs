@@ -12,7 +12,7 @@ pub const COUNTERS: Component = Component {
     name: "gpu-counters",
     summary: "Hardware counters for each kernel, which then runs alone and on NVIDIA several times",
     on_by_default: false,
-    settings: &[COUNTED, KERNELS, LAUNCHES],
+    settings: &[COUNTED, KERNELS, LAUNCHES, PATIENCE_S],
     probe,
     agent_feature: Features::GPU_COUNTERS,
     environment: |config, _| {
@@ -24,6 +24,7 @@ pub const COUNTERS: Component = Component {
                 config.text(&KERNELS).replace('|', ",").replace("::", " ").replace(".*", " "),
             ),
             variable(gpu::LAUNCHES, config.number(&LAUNCHES)),
+            variable(gpu::PATIENCE_S, config.number(&PATIENCE_S)),
         ]
     },
     unsupported_reason: |run| run.needs_events().or(run.needs_whole_run()),
@@ -62,6 +63,12 @@ const LAUNCHES: Setting = Setting {
     default: "3",
     summary: "As --gpu-launches",
     range: Some((0, 1 << 24)),
+};
+const PATIENCE_S: Setting = Setting {
+    key: "gpu-counters.patience-s",
+    default: "60",
+    summary: "How long a counted kernel may take before Taut gives up counting",
+    range: Some((1, 86_400)),
 };
 const SAMPLED: Setting =
     Setting { key: "gpu-sampling.list", default: ALL_PRESETS, summary: "As --gpu-sample", range: None };

@@ -94,15 +94,9 @@ fn candidates(config: &Config) -> Vec<PathBuf> {
     let in_toolkits = toolkits
         .iter()
         .flat_map(|root| ["lib64", "extras/CUPTI/lib64", "lib"].map(|folder| root.join(folder)));
-    let environments = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(env::var_os);
-    let pythons = environments.flat_map(|root| super::entries(Path::new(&root).join("lib")));
-    let in_wheels = pythons
-        .filter(|folder| {
-            folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python"))
-        })
-        .flat_map(|python| {
-            ["cu13", "cuda_cupti"].map(|wheel| python.join("site-packages/nvidia").join(wheel).join("lib"))
-        });
+    let in_wheels = super::python_packages().flat_map(|packages| {
+        ["cu13", "cuda_cupti"].map(|wheel| packages.join("nvidia").join(wheel).join("lib"))
+    });
     let installed =
         in_toolkits.chain(in_wheels).flat_map(|folder| LIBRARY_NAMES.map(|name| folder.join(name)));
     installed.filter(|path| path.exists()).chain(LIBRARY_NAMES.map(PathBuf::from)).collect()

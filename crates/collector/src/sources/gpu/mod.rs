@@ -74,3 +74,14 @@ fn entries(folder: impl AsRef<Path>) -> Vec<std::path::PathBuf> {
     all.sort_by_key(|path| (path.as_os_str().len(), path.clone()));
     all
 }
+
+/// The `site-packages` folders of the active Python environments.
+fn python_packages() -> impl Iterator<Item = std::path::PathBuf> {
+    let environments = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os);
+    let folders = environments.flat_map(|root| entries(Path::new(&root).join("lib")));
+    folders
+        .filter(|folder| {
+            folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python"))
+        })
+        .map(|python| python.join("site-packages"))
+}

@@ -9,6 +9,11 @@ const TEXT_BYTES: usize = 96;
 const CORE_CLOCK: c_uint = 1;
 const MEMORY_CLOCK: c_uint = 2;
 
+/// The first field of a structure that has versions.
+const fn versioned(version: u32, bytes: u32) -> u32 {
+    version << 24 | bytes
+}
+
 fn library() -> Option<Library> {
     Library::open(c"libnvidia-ml.so.1", 0)
 }
@@ -24,7 +29,13 @@ impl Handle {
     /// # Safety
     /// The function takes a device and a place for a `T`.
     unsafe fn get<T: Default>(self, name: &CStr) -> Option<T> {
-        let mut value = T::default();
+        // SAFETY: the caller's promise.
+        unsafe { self.fill(name, T::default()) }
+    }
+
+    /// # Safety
+    /// As for [`Self::get`].
+    unsafe fn fill<T>(self, name: &CStr, mut value: T) -> Option<T> {
         // SAFETY: the caller's promise.
         let status = unsafe {
             self.0.function::<unsafe extern "C" fn(*mut c_void, &mut T) -> c_int>(name)?(self.1, &mut value)
@@ -56,14 +67,24 @@ impl Handle {
         // SAFETY: the types are those of `nvml.h`.
         unsafe {
             let busy = self.get::<[u32; 2]>(c"nvmlDeviceGetUtilizationRates");
+            // The first version of the call counts what the driver reserves as used, which `nvidia-smi` does not.
+            let used = self
+                .fill(c"nvmlDeviceGetMemoryInfo_v2", [versioned(2, 40).into(), 0u64, 0, 0, 0])
+                .map(|[.., used]| used);
+            // CUDA 13 deprecates the older call, and drivers before it lack this one.
+            let degrees = self
+                .fill(c"nvmlDeviceGetTemperatureV", [versioned(1, 12) as i32, 0, 0])
+                .map(|[.., degrees]| degrees.into());
             Sensors {
                 busy: busy.map(|[gpu, _]| gpu.into()),
                 memory_busy: busy.map(|[_, memory]| memory.into()),
-                memory_used: self.get::<[u64; 3]>(c"nvmlDeviceGetMemoryInfo").map(|[_, _, used]| used as f64),
+                memory_used: used
+                    .or_else(|| self.get::<[u64; 3]>(c"nvmlDeviceGetMemoryInfo").map(|[.., used]| used))
+                    .map(|used| used as f64),
                 power: self
                     .get::<u32>(c"nvmlDeviceGetPowerUsage")
                     .map(|milliwatts| f64::from(milliwatts) / 1e3),
-                temperature: self.sensor(c"nvmlDeviceGetTemperature", 0),
+                temperature: degrees.or_else(|| self.sensor(c"nvmlDeviceGetTemperature", 0)),
                 core_clock: self.sensor(c"nvmlDeviceGetClockInfo", CORE_CLOCK),
                 memory_clock: self.sensor(c"nvmlDeviceGetClockInfo", MEMORY_CLOCK),
                 joules: self

@@ -14,7 +14,9 @@ use taut_recording::{
 };
 use taut_symbols::demangle;
 use taut_wire::Ticks;
-use taut_wire::record::{GpuAllocation, GpuCounted, GpuDependency, GpuKernel, GpuWork, Message, NO_STREAM};
+use taut_wire::record::{
+    GpuAllocation, GpuCounted, GpuDependency, GpuKernel, GpuWork, Message, NO_STREAM, OTHER_CONTEXT,
+};
 
 /// Calls are remembered until their work has had this long to arrive, and up to this many.
 const CALL_MEMORY_NS: u64 = 3 * SECOND;
@@ -48,7 +50,7 @@ pub struct GpuJoin {
     early: [Vec<(Message, Vec<u8>)>; 3],
     pub graphs: Graphs,
     numbering: DeviceNumbering,
-    streams: FxHashMap<(u32, u32), TrackId>,
+    streams: FxHashMap<(u32, u32, u32), TrackId>,
     memory: Memory,
     paging: Paging,
     readings: Readings,
@@ -269,7 +271,8 @@ impl GpuJoin {
         let shape = taut_gpu::shape(kernel.grid, kernel.block, kernel.registers, kernel.shared_bytes);
         let attributes = shape.into_iter().chain(passes.map(|passes| ("passes", passes.into()))).collect();
         let name = self.kernel_name(symbol, encoder);
-        self.write_work(&kernel.work, name, Category::GpuKernel, attributes, devices, encoder);
+        let category = if taut_gpu::is_transfer(symbol) { Category::GpuCopy } else { Category::GpuKernel };
+        self.write_work(&kernel.work, name, category, attributes, devices, encoder);
     }
 
     fn kernel_name(&mut self, symbol: &[u8], encoder: &mut EventEncoder) -> StringId {
@@ -342,7 +345,7 @@ impl GpuJoin {
                 clock: Clock::Device,
             })
         };
-        let track = *self.streams.entry((context, stream)).or_insert_with(define);
+        let track = *self.streams.entry((work.device, context, stream)).or_insert_with(define);
         let detail = detail(link, &attributes, encoder);
         encoder.span(&Span {
             track,
@@ -383,7 +386,9 @@ impl GpuJoin {
             return;
         };
         let [context, stream, event] = DEPENDENCY_ATTRIBUTES;
-        let mut ids = vec![(context, dependency.context.into())];
+        let mut ids = Vec::from_iter(
+            (dependency.context != OTHER_CONTEXT).then_some((context, dependency.context.into())),
+        );
         ids.extend((dependency.stream != NO_STREAM).then_some((stream, dependency.stream.into())));
         ids.extend((dependency.event != 0).then_some((event, dependency.event)));
         let (name, detail) = (

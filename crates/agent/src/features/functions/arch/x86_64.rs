@@ -172,6 +172,8 @@ taut_function_enter:
     cmp rax, [rsi + 8 * rdx + {frames}]
     jbe .Lenter_unclaim
 .Lopen:
+    cmp byte ptr [rsi + {switch}], {tracing}
+    jne .Lnot_tracing
     cmp edx, {max_depth}
     jae .Lenter_unclaim
     mov [rsi + 8 * rdx + {frames} + 8], rax
@@ -219,6 +221,12 @@ taut_function_enter:
     mov rdx, [rsp - 32]
     taut_call {on_enter}, 16
     mov [rsp - 56], rax
+    jmp .Lgo_on
+
+.Lnot_tracing:
+    jb .Lenter_unclaim
+    mov [rsi + {limit}], r8
+    mov qword ptr [rsp - 56], 0
     jmp .Lgo_on
 
 .Lnot_timed:
@@ -291,6 +299,8 @@ taut_function_exit:
     busy = const channel::BUSY,
     depth = const offset_of!(Thread, trace) + TraceWriter::depth_offset(family::FUNCTION),
     frames = const Thread::offset_of_feature::<CallStack>() + calls::FRAMES_OFFSET,
+    switch = const Thread::offset_of_feature::<CallStack>() + calls::SWITCH_OFFSET,
+    tracing = const calls::TRACING,
     max_depth = const calls::MAX_DEPTH,
     max_chain = const calls::MAX_TAIL_CALLS,
     value_shift = const WIDE_VALUE_SHIFT,

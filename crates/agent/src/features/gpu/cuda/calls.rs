@@ -5,8 +5,8 @@
 
 use super::counters::{self, LaunchMode};
 use super::cupti::{self, CallbackData, Cupti, SUCCESS};
-use super::dependencies::{self, Dependency};
 use super::{correlation, exclusion, graphs, launchers, subscriber, suspension};
+use crate::features::gpu::dependencies::{self, Dependency};
 use crate::features::gpu::memory::{self, Allocator};
 use crate::features::{pauses, python, regions};
 use crate::ring::arena;
@@ -24,6 +24,12 @@ const CALLBACK_IDS: usize = 2048;
 
 enum DriverRole {
     Plain,
+    /// The runtime may make it while the driver is still starting.
+    LoadLibrary,
+    /// Its third argument is the flags.
+    InstantiateWithFlags,
+    /// Its third argument points to the flags.
+    InstantiateWithParameters,
     Orders(Dependency),
     Launch,
     LaunchMany,
@@ -40,7 +46,7 @@ enum DriverRole {
 
 /// Calls are matched by the start of their name, which covers the `_v2`, `_ptsz` and `Async` forms of any version.
 /// The first match counts.
-static TRACED: [(&str, DriverRole); 39] = [
+static TRACED: [(&str, DriverRole); 44] = [
     ("cuLaunchCooperativeKernelMultiDevice", DriverRole::LaunchMany),
     ("cuLaunchKernel", DriverRole::Launch),
     ("cuLaunchCooperativeKernel", DriverRole::Launch),
@@ -48,6 +54,8 @@ static TRACED: [(&str, DriverRole); 39] = [
     ("cuStreamBeginCapture", DriverRole::BeginCapture),
     ("cuStreamEndCapture", DriverRole::EndCapture),
     ("cuLaunchHostFunc", DriverRole::Plain),
+    ("cuGraphInstantiateWithFlags", DriverRole::InstantiateWithFlags),
+    ("cuGraphInstantiateWithParams", DriverRole::InstantiateWithParameters),
     ("cuGraphInstantiate", DriverRole::Plain),
     ("cuMemcpy", DriverRole::Transfer),
     ("cuMemset", DriverRole::Transfer),
@@ -73,11 +81,14 @@ static TRACED: [(&str, DriverRole); 39] = [
     ("cuStreamWaitEvent", DriverRole::Orders(dependencies::STREAM_FOR_EVENT)),
     ("cuStreamWaitValue", DriverRole::Plain),
     ("cuEventRecord", DriverRole::Orders(dependencies::RECORD_EVENT)),
+    ("cuCtxRecordEvent", DriverRole::Plain),
+    ("cuCtxWaitEvent", DriverRole::Plain),
     ("cuCtxCreate", DriverRole::Plain),
     ("cuDevicePrimaryCtxRetain", DriverRole::Plain),
     ("cuDevicePrimaryCtxReset", DriverRole::ResetDevice),
     ("cuCtxDestroy", DriverRole::DestroyContext),
     ("cuModuleLoad", DriverRole::Plain),
+    ("cuLibraryLoad", DriverRole::LoadLibrary),
     ("cuProfilerStart", DriverRole::PauseRequest(pause_request::RESUME)),
     ("cuProfilerStop", DriverRole::PauseRequest(pause_request::PAUSE)),
 ];
@@ -171,6 +182,7 @@ fn counts(role: &DriverRole) -> bool {
 unsafe fn on_entry(call: &CallbackData, role: &DriverRole) {
     static IS_FIRST: AtomicBool = AtomicBool::new(true);
     if IS_FIRST.load(Ordering::Relaxed)
+        && !matches!(role, DriverRole::LoadLibrary)
         && IS_FIRST.swap(false, Ordering::Relaxed)
         && arena::records(Features::UNIFIED_MEMORY)
     {
@@ -239,10 +251,22 @@ unsafe fn on_exit(call: &CallbackData, role: &DriverRole) {
             trace::message(&GpuNoWork { correlation: correlation::unique(call.correlation) }, &[])
         }
         // SAFETY: the caller's promise.
-        DriverRole::Orders(dependency) if !has_failed && is_recorded => unsafe { dependency.send(call) },
+        DriverRole::Orders(dependency) if !has_failed && is_recorded => unsafe {
+            super::dependencies::send(dependency, call)
+        },
         // SAFETY: the caller's promise.
         DriverRole::Allocate(allocator) if !has_failed || result == Some(&OUT_OF_MEMORY) => unsafe {
             memory::note_allocation(*allocator, call.parameters.cast(), device_of(call.context), has_failed)
+        },
+        // SAFETY: the caller's promise.
+        DriverRole::InstantiateWithFlags | DriverRole::InstantiateWithParameters if !has_failed => unsafe {
+            let third = call.parameters.cast::<u64>().add(2);
+            let flags = if matches!(role, DriverRole::InstantiateWithFlags) {
+                third
+            } else {
+                third.cast::<*const u64>().read()
+            };
+            graphs::note_instantiated(flags.as_ref().copied().unwrap_or(0))
         },
         DriverRole::BeginCapture if !has_failed => {}
         DriverRole::PauseRequest(kind) => pauses::send(*kind),

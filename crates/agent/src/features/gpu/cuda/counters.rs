@@ -63,13 +63,16 @@ pub fn before_launch(call: &CallbackData, runs_one_kernel: bool) -> LaunchMode {
         let swap =
             |new| lock.launches.compare_exchange(present, new, Ordering::Acquire, Ordering::Relaxed).is_ok();
         // Once Taut has released CUPTI, the end of a counted launch never comes.
-        if present == own || present & COUNTING != 0 && super::active().is_none() {
+        if present == own
+            || present & COUNTING != 0 && (super::active().is_none() || counters::give_up_if_overdue())
+        {
             return LaunchMode::Outside;
         } else if present & COUNTING != 0 {
             sys::wait_while(&lock.launches, present, WAIT_STEP_NS);
         } else if present == 0 && runs_one_kernel && swap(own) {
             let counting = start(lock, call, device);
             if counting.is_some() {
+                counters::note_begun();
                 lock.current.set(counting);
                 return LaunchMode::Counted;
             }
@@ -126,6 +129,7 @@ pub fn after_launch(call: &CallbackData, mode: u64, has_failed: bool) {
     } else if mode == LaunchMode::Counted as u64 {
         if let Some(counting) = lock.current.take() {
             counting.send(call, has_failed);
+            counters::note_ended();
         }
         lock.unlock(0);
     }
@@ -142,7 +146,8 @@ impl Counting {
             Err(refusal) => refuse(device, refusal),
             Ok([duration, others @ ..]) => {
                 ns = duration as u64;
-                for (name, value) in set.names().skip(1).zip(others) {
+                // Launches that no longer wait for this one may have been counted with it.
+                for (name, value) in set.names().skip(1).zip(others).filter(|_| !counters::has_given_up()) {
                     let unit = set.metrics.describe(name).map_or(c"", |(_, unit)| unit);
                     counters::send_values(reading, name, unit, [value].into_iter());
                 }

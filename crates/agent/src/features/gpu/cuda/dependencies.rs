@@ -5,52 +5,28 @@
 
 use super::correlation;
 use super::cupti::{self, CallbackData, SUCCESS};
-use crate::thread::{Name, trace};
-use core::ffi::c_void;
-use taut_wire::record::{GpuDependency, NO_STREAM};
+use crate::features::gpu::dependencies::Dependency;
+use crate::thread::Name;
+use taut_wire::record::OTHER_CONTEXT;
 
-/// Where a call's stream and event are among its arguments.
-pub struct Dependency {
-    name: &'static str,
-    stream: Option<usize>,
-    event: Option<usize>,
-}
-
-pub const RECORD_EVENT: Dependency = Dependency { name: "record event", stream: Some(1), event: Some(0) };
-pub const STREAM_FOR_EVENT: Dependency =
-    Dependency { name: "stream waits for event", stream: Some(0), event: Some(1) };
-pub const HOST_FOR_EVENT: Dependency =
-    Dependency { name: "host waits for event", stream: None, event: Some(0) };
-pub const HOST_FOR_STREAM: Dependency =
-    Dependency { name: "host waits for stream", stream: Some(0), event: None };
-pub const HOST_FOR_CONTEXT: Dependency =
-    Dependency { name: "host waits for context", stream: None, event: None };
-
-impl Dependency {
-    pub fn is_wait_of_host(&self) -> bool {
-        self.name.starts_with("host waits")
-    }
-
-    /// # Safety
-    /// `call` is one that has these arguments, and it has succeeded.
-    pub unsafe fn send(&self, call: &CallbackData) {
-        // SAFETY: the caller's promise. Streams and events are pointers.
-        let argument = |index| unsafe { call.parameters.cast::<*mut c_void>().add(index).read() };
-        let stream = self.stream.zip(cupti::loaded()).and_then(|(index, cupti)| {
-            let mut id = 0;
-            // SAFETY: CUPTI's function names are static strings, and the driver has just accepted the stream.
-            let status = unsafe {
-                let is_per_thread = Name::new(call.function_name).bytes().ends_with(b"_ptsz");
-                (cupti.stream_id)(call.context, argument(index), is_per_thread.into(), &mut id)
-            };
-            (status == SUCCESS).then_some(id)
-        });
-        let dependency = GpuDependency {
-            correlation: correlation::unique(call.correlation),
-            context: call.context_id,
-            stream: stream.unwrap_or(NO_STREAM),
-            event: self.event.map_or(0, |index| argument(index) as u64),
+/// # Safety
+/// `call` is one that has these arguments, and it has succeeded.
+pub unsafe fn send(dependency: &Dependency, call: &CallbackData) {
+    let find = |stream: usize| {
+        let (cupti, mut id) = (cupti::loaded()?, 0);
+        // SAFETY: CUPTI's function names are static strings, and the driver has just accepted the stream.
+        let mut is_in = |context| unsafe {
+            let is_per_thread = Name::new(call.function_name).bytes().ends_with(b"_ptsz");
+            (cupti.stream_id)(context, stream as _, is_per_thread.into(), &mut id) == SUCCESS
         };
-        trace::message(&dependency, self.name.as_bytes());
-    }
+        // CUPTI refuses a stream of another context than the one given, and with none it takes any stream.
+        let context = is_in(call.context)
+            .then_some(call.context_id)
+            .or_else(|| is_in(core::ptr::null()).then_some(OTHER_CONTEXT));
+        context.map(|context| (context, id))
+    };
+    // SAFETY: the caller's promise.
+    unsafe {
+        dependency.send(call.parameters.cast(), correlation::unique(call.correlation), call.context_id, find)
+    };
 }

@@ -3,6 +3,7 @@
 use super::activity::{self, Flush};
 use super::cupti::Cupti;
 use super::{calls, exclusion, suspension};
+use crate::features::gpu::counters;
 use crate::ring::arena;
 use crate::sys;
 use crate::thread::helper::{self, FLUSH_PERIOD_NS, HelperThread};
@@ -17,6 +18,7 @@ pub static FLUSHER: HelperThread = HelperThread::new(c"taut-cuda", |helper| {
     let (polls, mut turn) = (if arena::has_budget() { POLLS_PER_FLUSH } else { 1 }, 0u64);
     while helper.sleep_while_running(FLUSH_PERIOD_NS / polls) && super::active().is_some() {
         turn = turn.wrapping_add(1);
+        counters::give_up_if_overdue();
         exclusion::unless_busy(|cupti| {
             if follow_request(cupti) {
                 helper::acknowledge(if suspension::is_recording() {

@@ -51,3 +51,13 @@ pub unsafe fn on_resource(id: u32, data: *const c_void) -> Option<()> {
     trace::message(&GpuGraphNode { node: id_of(graph.node)?, original }, &[]);
     Some(())
 }
+
+/// CUPTI reports the kernels of a graph that a device launches only under its hardware tracing, which Taut does not use.
+pub fn note_instantiated(flags: u64) {
+    const DEVICE_LAUNCH: u64 = 4;
+    if flags & DEVICE_LAUNCH != 0 {
+        trace::warn(
+            b"the program has a CUDA graph that kernels can launch. Such launches are not recorded, so the GPU may look idle during them",
+        );
+    }
+}

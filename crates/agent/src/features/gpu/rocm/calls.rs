@@ -1,16 +1,17 @@
 //! The SDK's callbacks: HIP's and HSA's calls that launch, copy, allocate or wait, and what they lead to.
 
 use super::kernels::{self, Dispatch};
-use super::{Tool, markers};
+use super::streams::{self, Stream};
+use super::{TOOL, Tool, markers, warn_if_refused};
 use crate::arch::HipDeviceSlot;
+use crate::features::gpu::dependencies::{self, Dependency};
 use crate::features::gpu::memory::{self, Allocator};
 use crate::features::{python, regions, wrappers};
 use crate::ring::arena;
-use crate::sys::Environment;
+use crate::sys::{Environment, Once};
 use crate::thread::{Name, trace};
-use core::ffi::c_char;
 use core::ptr::{null, null_mut};
-use core::sync::atomic::{AtomicPtr, AtomicU8, Ordering};
+use taut_vendors::hip::{self, StreamPlace};
 use taut_vendors::rocprofiler::Status;
 use taut_wire::Features;
 use taut_wire::gpu::{ROCM_CALLS, items};
@@ -32,7 +33,14 @@ mod kind {
 const REGISTER_SYMBOL: u32 = 2;
 const ENQUEUE: u32 = 1;
 const ENTER: u32 = 1;
-const CALLS: [u32; 5] = [kind::HIP, kind::HSA, kind::HSA_AMD, kind::SCRATCH, kind::RCCL];
+/// Each kind of call, with the start of the notice that it is refused.
+const CALLS: [(u32, &[u8]); 5] = [
+    (kind::HIP, b"some of HIP's calls are"),
+    (kind::HSA, b"some of HSA's calls are"),
+    (kind::HSA_AMD, b"some of HSA's calls are"),
+    (kind::SCRATCH, b"scratch memory is"),
+    (kind::RCCL, b"some of RCCL's calls are"),
+];
 /// Above the number of HIP's functions, which is near 500.
 const OPERATIONS: usize = 1024;
 
@@ -40,21 +48,25 @@ const OPERATIONS: usize = 1024;
 enum HipRole {
     Plain,
     Work,
+    LaunchGraph,
+    Orders(Dependency),
     Allocate(Allocator),
     Free,
+    Unmap,
+    CreateStream,
     /// It gets no span.
     SetDevice,
 }
 
 /// Calls are matched by the start of their name. The first match counts.
-static TRACED: [(&str, HipRole); 44] = [
+static TRACED: [(&str, HipRole); 54] = [
     ("hipLaunch", HipRole::Work),
     ("hipExtLaunch", HipRole::Work),
     ("hipDrvLaunch", HipRole::Work),
     ("hipModuleLaunch", HipRole::Work),
     ("hipExtModuleLaunch", HipRole::Work),
     ("hipHccModuleLaunch", HipRole::Work),
-    ("hipGraphLaunch", HipRole::Work),
+    ("hipGraphLaunch", HipRole::LaunchGraph),
     ("hipMemcpy", HipRole::Work),
     ("hipDrvMemcpy", HipRole::Work),
     ("hipMemset", HipRole::Work),
@@ -69,19 +81,29 @@ static TRACED: [(&str, HipRole); 44] = [
     ("hipMalloc3D", HipRole::Plain),
     ("hipMalloc", HipRole::Allocate(Allocator::Linear)),
     ("hipExtMalloc", HipRole::Allocate(Allocator::Linear)),
+    ("hipMemCreate", HipRole::Allocate(Allocator::Physical)),
+    ("hipMemRelease", HipRole::Plain),
+    ("hipMemMapArray", HipRole::Plain),
+    ("hipMemMap", HipRole::Allocate(Allocator::Mapping)),
+    ("hipMemUnmap", HipRole::Unmap),
+    ("hipStreamCreate", HipRole::CreateStream),
+    ("hipExtStreamCreate", HipRole::CreateStream),
     ("hipSetDeviceFlags", HipRole::Plain),
     ("hipSetDevice", HipRole::SetDevice),
     ("hipHostMalloc", HipRole::Plain),
+    ("hipHostAlloc", HipRole::Plain),
+    ("hipExtHostAlloc", HipRole::Plain),
     ("hipHostFree", HipRole::Plain),
     ("hipHostRegister", HipRole::Plain),
     ("hipMemPrefetch", HipRole::Plain),
     ("hipGraphInstantiate", HipRole::Plain),
     ("hipModuleLoad", HipRole::Plain),
-    ("hipDeviceSynchronize", HipRole::Plain),
-    ("hipStreamSynchronize", HipRole::Plain),
+    ("hipDeviceSynchronize", HipRole::Orders(dependencies::HOST_FOR_CONTEXT)),
+    ("hipStreamSynchronize", HipRole::Orders(dependencies::HOST_FOR_STREAM)),
+    ("hipStreamWaitEvent", HipRole::Orders(dependencies::STREAM_FOR_EVENT)),
     ("hipStreamWait", HipRole::Plain),
-    ("hipEventSynchronize", HipRole::Plain),
-    ("hipEventRecord", HipRole::Plain),
+    ("hipEventSynchronize", HipRole::Orders(dependencies::HOST_FOR_EVENT)),
+    ("hipEventRecord", HipRole::Orders(dependencies::RECORD_EVENT)),
     ("hsa_queue_create", HipRole::Plain),
     ("hsa_executable_freeze", HipRole::Plain),
     ("hsa_memory_copy", HipRole::Work),
@@ -94,9 +116,20 @@ static TRACED: [(&str, HipRole); 44] = [
     ("nccl", HipRole::Work),
 ];
 
-/// For each kind and operation: its name, and an index into [`TRACED`], which is past the end if it is not listed.
-static KNOWN: [[(AtomicPtr<c_char>, AtomicU8); OPERATIONS]; CALLS.len()] =
-    [const { [const { (AtomicPtr::new(null_mut()), AtomicU8::new(0)) }; OPERATIONS] }; CALLS.len()];
+/// A traced call.
+struct Operation {
+    name: &'static core::ffi::CStr,
+    role: HipRole,
+    is_rccl: bool,
+    stream: Option<StreamPlace>,
+}
+
+static KNOWN: [[Once<Operation>; OPERATIONS]; CALLS.len()] =
+    [const { [const { Once::new() }; OPERATIONS] }; CALLS.len()];
+
+/// What the entry of a call has done, and its exit must undo.
+const HAS_SPAN: u64 = 1;
+const HAS_TAG: u64 = 2;
 
 /// `rocprofiler_callback_tracing_record_t`, whose correlation id has a third word from 1.0.
 #[repr(C)]
@@ -111,7 +144,7 @@ struct CallbackRecord<const WORDS: usize> {
     payload: *const usize,
 }
 
-pub fn configure(tool: &Tool, context: u64) -> Result<(), Status> {
+pub fn configure(tool: &Tool) -> Result<(), Status> {
     let callback =
         if super::is_major_one() { on_callback::<3> as *const () } else { on_callback::<2> as *const () };
     let trace = |kind, operations: &[u32]| {
@@ -120,7 +153,7 @@ pub fn configure(tool: &Tool, context: u64) -> Result<(), Status> {
             match operations.len() {
                 0 => Ok(()),
                 count => tool.sdk.trace_by_callback(
-                    context,
+                    tool.context,
                     kind,
                     operations.as_ptr(),
                     count,
@@ -133,37 +166,21 @@ pub fn configure(tool: &Tool, context: u64) -> Result<(), Status> {
     kernels::prepare();
     trace(kind::CODE_OBJECT, &[REGISTER_SYMBOL])?;
     trace(kind::DISPATCH, &[ENQUEUE])?;
-    let markers =
-        trace(kind::MARKER, if arena::records(Features::ROCTX) { &markers::OPERATIONS } else { &[] });
-    let mut calls = CALLS
-        .into_iter()
-        .zip(&KNOWN)
-        .filter(|&(kind, _)| kind != kind::RCCL || arena::records(Features::of(Source::Nccl)));
-    calls.try_for_each(|(kind, known)| {
+    let markers = if arena::records(Features::ROCTX) { &markers::OPERATIONS[..] } else { &[] };
+    warn_if_refused(b"ROCTx's ranges are", trace(kind::MARKER, markers));
+    let is_wanted = |kind| kind != kind::RCCL || arena::records(Features::of(Source::Nccl));
+    for ((kind, what), known) in CALLS.into_iter().zip(&KNOWN).filter(|&((kind, _), _)| is_wanted(kind)) {
         let (mut chosen, mut count) = ([0; OPERATIONS], 0);
-        let wanted = (0..).zip(known).filter(|&(operation, known)| learn(tool, kind, operation, known));
-        for (place, (operation, _)) in chosen.iter_mut().zip(wanted) {
-            (*place, count) = (operation, count + 1);
+        let wanted = (0..).zip(known).filter(|(number, known)| {
+            Operation::learn(tool, kind, *number).and_then(|own| known.set(own)).is_some()
+        });
+        for (place, (number, _)) in chosen.iter_mut().zip(wanted) {
+            (*place, count) = (number, count + 1);
         }
-        trace(kind, chosen.get(..count).unwrap_or_default())
-    })?;
-    markers
-}
-
-/// Returns whether the operation is traced.
-fn learn(tool: &Tool, kind: u32, operation: u32, (name, place): &(AtomicPtr<c_char>, AtomicU8)) -> bool {
-    let mut found = null();
-    // SAFETY: the SDK gives null or a static string, and refuses a kind or an operation that it does not have.
-    let text = unsafe {
-        let _ = tool.sdk.operation_name(kind, operation, &mut found, &mut 0);
-        taut_vendors::text(found).to_bytes()
-    };
-    let listed = TRACED.iter().position(|(start, _)| text.starts_with(start.as_bytes()));
-    name.store(found.cast_mut(), Ordering::Relaxed);
-    place.store(listed.unwrap_or(TRACED.len()) as u8, Ordering::Relaxed);
-    let environment = Environment::current();
-    listed.is_some()
-        || items(environment.bytes(ROCM_CALLS), b',').any(|start| text.starts_with(start.trim_ascii()))
+        // The SDK keeps the operations before the first that it refuses, and it refuses only high numbers.
+        warn_if_refused(what, trace(kind, chosen.get(..count).unwrap_or_default()));
+    }
+    Ok(())
 }
 
 unsafe extern "C" fn on_callback<const WORDS: usize>(
@@ -181,7 +198,11 @@ unsafe extern "C" fn on_callback<const WORDS: usize>(
             kind::CODE_OBJECT if is_entry => kernels::register(&*payload.cast()),
             kind::DISPATCH if is_entry => on_enqueue(&*payload.add(3).cast(), correlation),
             kind::MARKER => markers::on_call(operation, is_entry, payload),
-            _ => on_call(kind, operation, is_entry.then_some(correlation), payload.add(1), kept),
+            _ => match Operation::find(kind, operation) {
+                Some(own) if is_entry => *kept = own.enter(record.thread, correlation, payload.add(1)),
+                Some(own) => own.leave(record.thread, correlation, payload.add(1), *kept),
+                None => {}
+            },
         }
     }
 }
@@ -192,42 +213,97 @@ unsafe extern "C" fn on_callback<const WORDS: usize>(
 fn on_enqueue(dispatch: &Dispatch, correlation: u32) {
     #[cfg(feature = "causal")]
     crate::features::causal::note_launch(dispatch.kernel().0);
-    super::sampling::start_now_that_hsa_runs();
+    super::note_dispatch(dispatch.agent);
     trace::message(&GpuQueued { correlation }, &[]);
 }
 
-/// # Safety
-/// The arguments are the operation's.
-unsafe fn on_call(kind: u32, operation: u32, entry: Option<u32>, arguments: *const usize, is_open: &mut u64) {
-    let of_kind = CALLS.into_iter().zip(&KNOWN).find(|&(own, _)| own == kind);
-    let Some((name, place)) = of_kind.and_then(|(_, known)| known.get(operation as usize)) else { return };
-    let role =
-        TRACED.get(usize::from(place.load(Ordering::Relaxed))).map_or(HipRole::Plain, |&(_, role)| role);
-    let Some(correlation) = entry else {
-        if *is_open != 0 {
-            regions::end(family::GPU_CALL);
-        }
-        if let HipRole::Allocate(allocator) = role {
-            // SAFETY: the caller's promise. Where the result lies depends on the version, but a failure leaves no address.
-            unsafe { memory::note_allocation(allocator, arguments, HipDeviceSlot::get() as u32, false) };
-        }
-        return;
-    };
-    // The agent's own wrapper has RCCL's call already, with its bytes, unless the program looked the function up
-    // itself.
-    let is_wrapped = kind == kind::RCCL && wrappers::is_in_nccl_call();
-    *is_open = (!is_wrapped && role != HipRole::SetDevice).into();
-    match role {
-        _ if is_wrapped => return,
-        HipRole::Work => python::send_calling_stack(),
-        // SAFETY: the caller's promise.
-        HipRole::Free => memory::note_free([unsafe { arguments.read() } as u64, 0]),
-        HipRole::SetDevice => {
-            // SAFETY: the caller's promise, and nothing reads through the slot.
-            return unsafe { HipDeviceSlot::set(arguments.cast::<u32>().read() as usize as _) };
-        }
-        _ => {}
+impl Operation {
+    /// None if it is not traced.
+    fn learn(tool: &Tool, kind: u32, number: u32) -> Option<Self> {
+        let mut found = null();
+        // SAFETY: the SDK gives null or a static string, and refuses a kind or an operation that it does not have.
+        let name = unsafe {
+            tool.sdk.operation_name(kind, number, &mut found, &mut 0).ok()?;
+            taut_vendors::text(found)
+        };
+        let listed = TRACED.iter().find(|(start, _)| name.to_bytes().starts_with(start.as_bytes()));
+        let environment = Environment::current();
+        let is_asked_for = items(environment.bytes(ROCM_CALLS), b',')
+            .any(|start| name.to_bytes().starts_with(start.trim_ascii()));
+        let role = listed.map(|&(_, role)| role).or(is_asked_for.then_some(HipRole::Plain))?;
+        Some(Self { name, role, is_rccl: kind == kind::RCCL, stream: hip::stream_place(name.to_bytes()) })
     }
-    // SAFETY: the SDK's names are static strings.
-    regions::begin_gpu_call(unsafe { Name::new(name.load(Ordering::Relaxed)) }, CallKind::Other, correlation);
+
+    fn find(kind: u32, number: u32) -> Option<&'static Self> {
+        let (_, known) = CALLS.into_iter().zip(&KNOWN).find(|&((own, _), _)| own == kind)?;
+        known.get(number as usize)?.get()
+    }
+
+    fn is_default_per_thread(&self) -> bool {
+        self.name.to_bytes().ends_with(hip::PER_THREAD_SUFFIX)
+    }
+
+    /// Returns what [`Self::leave`] must undo.
+    ///
+    /// # Safety
+    /// The arguments are the operation's.
+    unsafe fn enter(&self, thread: u64, correlation: u32, arguments: *const usize) -> u64 {
+        // SAFETY: the caller's promise. The SDK's names are static strings, and nothing reads through the slot.
+        unsafe {
+            match self.role {
+                // The agent's own wrapper has RCCL's call already, with its bytes, unless the program looked the
+                // function up itself.
+                _ if self.is_rccl && wrappers::is_in_nccl_call() => return 0,
+                HipRole::Work | HipRole::LaunchGraph => python::send_calling_stack(),
+                HipRole::Free => memory::note_free([arguments.read() as u64, 0]),
+                HipRole::Unmap => memory::note_free(arguments.cast::<[u64; 2]>().read()),
+                HipRole::SetDevice => {
+                    HipDeviceSlot::set(arguments.cast::<u32>().read() as usize as _);
+                    return 0;
+                }
+                _ => {}
+            }
+            regions::begin_gpu_call(Name::new(self.name.as_ptr()), CallKind::Other, correlation);
+            let stream =
+                self.stream.and_then(|place| Stream::of_call(place, arguments, self.is_default_per_thread()));
+            let is_tagged = stream.zip(TOOL.get()).is_some_and(|(stream, tool)| {
+                let stream = if self.role == HipRole::LaunchGraph {
+                    stream.with_graph(arguments.read())
+                } else {
+                    stream
+                };
+                tool.sdk.push_tag(tool.context, thread, stream.tag()).is_ok()
+            });
+            HAS_SPAN | if is_tagged { HAS_TAG } else { 0 }
+        }
+    }
+
+    /// Where a call's result lies depends on the version, so it is not read. A failed allocation leaves no address.
+    ///
+    /// # Safety
+    /// The arguments are the operation's.
+    unsafe fn leave(&self, thread: u64, correlation: u32, arguments: *const usize, done: u64) {
+        let (is_recorded, device) =
+            (done & HAS_SPAN != 0 && regions::end(family::GPU_CALL).is_some(), HipDeviceSlot::get() as u32);
+        // SAFETY: the caller's promise. The tag is the one that `enter` pushed.
+        unsafe {
+            if let Some(tool) = TOOL.get().filter(|_| done & HAS_TAG != 0) {
+                let _ = tool.sdk.pop_tag(tool.context, thread, &mut 0);
+            }
+            match self.role {
+                HipRole::Allocate(allocator) => memory::note_allocation(allocator, arguments, device, false),
+                HipRole::CreateStream => (arguments.read() as *const usize)
+                    .as_ref()
+                    .into_iter()
+                    .for_each(|&handle| streams::note_created(handle)),
+                HipRole::Orders(dependency) if is_recorded => {
+                    dependency.send(arguments, correlation, device, |handle| {
+                        let stream = Stream::of(handle, self.is_default_per_thread());
+                        Some((stream.device.into(), stream.number))
+                    })
+                }
+                _ => {}
+            }
+        }
+    }
 }

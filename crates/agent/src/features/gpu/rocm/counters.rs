@@ -3,9 +3,9 @@
 
 use super::kernels::Dispatch;
 use super::{TOOL, Tool, VERSION};
-use crate::features::gpu::{MAX_DEVICES, counters};
+use crate::features::gpu::{MAX_DEVICES, counters, kfd};
 use crate::ring::arena;
-use crate::sys::{self, Environment, Once};
+use crate::sys::{self, Environment, Once, Text};
 use crate::thread::trace;
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, Ordering};
@@ -72,8 +72,23 @@ impl Sets {
                 b"it has none of those named, or does not let this user read them",
             );
         }
+        if sets.count > 0 && lacks_stable_power(gpu) {
+            counters::warn_about(gpu.number, &[b", counters may read zero or too low, since its power state is not stable. An administrator can set it with `amd-smi set -l stable_std`"]);
+        }
         sets
     }
+}
+
+/// From gfx11 on, a GPU counts properly only at one of the performance levels that are meant for profiling.
+fn lacks_stable_power(gpu: &Gpu) -> bool {
+    let mut path = Text::<96>::of(&[b"/sys/class/drm/renderD"]);
+    path.push_decimal(gpu.render_minor);
+    path.push(b"/device/power_dpm_force_performance_level");
+    let is_stable = || {
+        kfd::open(path.as_c_str(), libc::O_RDONLY)
+            .is_some_and(|file| file.read(&mut [0; 32]).starts_with(b"profile_"))
+    };
+    matches!(gpu.target.to_bytes(), [b'g', b'f', b'x', b'1', b'1' | b'2', _, _, ..]) && !is_stable()
 }
 
 /// What both callbacks get by value. From version 0.5 it has the kernel's start and end.
@@ -86,13 +101,14 @@ struct Counted<const TIMES: usize> {
     reserved: [u8; 56],
 }
 
-pub fn configure(tool: &Tool, context: u64) {
+pub fn configure(tool: &Tool) {
     let (on_dispatch, on_values) = match VERSION.load(Ordering::Relaxed) {
         ..500 => (on_dispatch::<0> as *const (), on_values::<0> as *const ()),
         _ => (on_dispatch::<2> as *const (), on_values::<2> as *const ()),
     };
     // SAFETY: the callbacks have this version's types.
-    if unsafe { tool.sdk.count_dispatches(context, on_dispatch, null_mut(), on_values, null_mut()) }.is_err()
+    if unsafe { tool.sdk.count_dispatches(tool.context, on_dispatch, null_mut(), on_values, null_mut()) }
+        .is_err()
     {
         trace::warn(b"GPU counters are unavailable: rocprofiler-sdk refused. Another profiler may hold them");
     }
@@ -109,7 +125,10 @@ extern "C" fn on_dispatch<const TIMES: usize>(
         let sets = Sets::of(tool, gpu)?;
         sets.for_turn(counters::take_launch(counted.dispatch.symbol(), gpu.number, sets.count as u32)?)
     };
-    TOOL.get().and_then(choose).into_iter().for_each(|chosen| *set = chosen);
+    if let Some(chosen) = TOOL.get().and_then(choose) {
+        *set = chosen;
+        counters::note_begun();
+    }
 }
 
 unsafe extern "C" fn on_values<const TIMES: usize>(
@@ -119,6 +138,7 @@ unsafe extern "C" fn on_values<const TIMES: usize>(
     _: u64,
     _: *mut (),
 ) {
+    counters::note_ended();
     let Some((tool, gpu)) = TOOL.get().and_then(|tool| Some((tool, tool.gpu(counted.dispatch.agent)?)))
     else {
         return;

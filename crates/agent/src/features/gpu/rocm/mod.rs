@@ -10,7 +10,9 @@ mod hsa;
 mod kernels;
 mod markers;
 mod records;
+mod register;
 mod sampling;
+mod streams;
 
 use super::{MAX_DEVICES, kfd};
 use crate::ring::arena;
@@ -35,6 +37,7 @@ static TRACED_PID: AtomicU32 = AtomicU32::new(0);
 
 pub static FLUSHER: HelperThread = HelperThread::new(c"taut-rocm", |helper| {
     while helper.sleep_while_running(FLUSH_PERIOD_NS) {
+        super::counters::give_up_if_overdue();
         flush();
     }
     flush();
@@ -43,6 +46,8 @@ pub static FLUSHER: HelperThread = HelperThread::new(c"taut-rocm", |helper| {
 struct Tool {
     sdk: Sdk,
     gpus: [Option<Gpu>; MAX_DEVICES],
+    /// The context that traces.
+    context: u64,
 }
 
 impl Tool {
@@ -54,11 +59,20 @@ impl Tool {
     fn gpu(&self, agent: u64) -> Option<&Gpu> {
         self.gpus().find(|gpu| gpu.agent == agent)
     }
+}
 
-    fn new_context(&self) -> Result<u64, Status> {
-        let mut context = 0;
-        // SAFETY: the SDK is starting its tools.
-        unsafe { self.sdk.create_context(&mut context) }.map(|()| context)
+fn new_context(sdk: &Sdk) -> Result<u64, Status> {
+    let mut context = 0;
+    // SAFETY: the SDK is starting its tools.
+    unsafe { sdk.create_context(&mut context) }.map(|()| context)
+}
+
+/// Taut goes on with what the SDK has accepted.
+fn warn_if_refused(what: &[u8], result: Result<(), Status>) {
+    if let Err(status) = result {
+        let mut text = Text::<160>::of(&[what, b" not recorded: rocprofiler-sdk refused with status "]);
+        text.push_decimal(status.unsigned_abs());
+        trace::warn(text.as_bytes());
     }
 }
 
@@ -103,6 +117,15 @@ unsafe extern "C" fn taut_rocprofiler_configure(
     Some(&ENTRIES)
 }
 
+/// A kernel shows that HSA runs, in case the agent has not seen it start.
+fn note_dispatch(agent: u64) {
+    static IS_FIRST: AtomicBool = AtomicBool::new(true);
+    if IS_FIRST.load(Ordering::Relaxed) && IS_FIRST.swap(false, Ordering::Relaxed) {
+        sys::keeping_errno(kfd::start);
+    }
+    sampling::note_use(agent);
+}
+
 fn after_hsa_starts() {
     static HAS_WARNED: AtomicBool = AtomicBool::new(false);
     let is_of_parent = |pid| (pid != 0 && pid != sys::pid()).then(sys::pid);
@@ -112,7 +135,6 @@ fn after_hsa_starts() {
         // The SDK started before a fork, as in a worker of a program that had only loaded HIP.
         tool.gpus().for_each(introduce);
         FLUSHER.start();
-        kfd::start();
     }
     sampling::start_now_that_hsa_runs();
     if arena::records(Features::ROCM)
@@ -127,12 +149,7 @@ fn after_hsa_starts() {
 }
 
 extern "C" fn initialize(_: *const c_void, _: *mut c_void) -> c_int {
-    if let Err(status) = sys::keeping_errno(start) {
-        let mut text =
-            Text::<128>::of(&[b"work on AMD GPUs is not recorded: rocprofiler-sdk refused with status "]);
-        text.push_decimal(status.unsigned_abs());
-        trace::warn(text.as_bytes());
-    }
+    warn_if_refused(b"work on AMD GPUs is", sys::keeping_errno(start));
     0
 }
 
@@ -144,12 +161,12 @@ fn start() -> Result<(), Status> {
         introduce(&gpu);
         gpus.get_mut(gpu.number as usize).into_iter().for_each(|place| *place = Some(gpu));
     })?;
-    let tool = TOOL.set(Tool { sdk, gpus }).ok_or(FAILED)?;
-    let context = tool.new_context()?;
-    calls::configure(tool, context)?;
-    BUFFER.store(records::configure(tool, context)?, Ordering::Relaxed);
+    let context = new_context(&sdk)?;
+    let tool = TOOL.set(Tool { sdk, gpus, context }).ok_or(FAILED)?;
+    calls::configure(tool)?;
+    BUFFER.store(records::configure(tool)?, Ordering::Relaxed);
     if arena::records(Features::GPU_COUNTERS) {
-        counters::configure(tool, context);
+        counters::configure(tool);
     }
     // SAFETY: the context is configured.
     unsafe { tool.sdk.start_context(context) }?;
@@ -158,7 +175,6 @@ fn start() -> Result<(), Status> {
     if arena::records(Features::GPU_SAMPLING) {
         sampling::configure(tool);
     }
-    kfd::start();
     Ok(())
 }
 

@@ -1,7 +1,9 @@
 //! The SDK's buffer of kernels, copies and allocations, turned into vendor-neutral messages.
 
 use super::kernels::Dispatch;
+use super::streams::Stream;
 use super::{TOOL, Tool};
+use crate::sys::Text;
 use crate::thread::trace;
 use core::ptr::{null, null_mut};
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
@@ -12,7 +14,9 @@ const BUFFER_BYTES: usize = 1 << 20;
 const LOSSLESS: u32 = 2;
 const TRACING: u32 = 1;
 /// Copies have no queue, and no queue has this number.
-const COPY_STREAM: u32 = 0;
+const COPY_QUEUE: u32 = 0;
+/// Work whose stream is not known goes by its queue, in contexts that are numbered from here.
+const FIRST_CONTEXT_OF_QUEUES: u32 = 256;
 
 type SendRecord = unsafe fn(&BufferRecord, &Tool, &dyn Fn(u64) -> u64);
 
@@ -45,9 +49,9 @@ pub fn new_buffer(
     Ok(buffer)
 }
 
-pub fn configure(tool: &Tool, context: u64) -> Result<u64, Status> {
+pub fn configure(tool: &Tool) -> Result<u64, Status> {
     const LAST_KIND_TO_TRY: u32 = 20;
-    let buffer = new_buffer(tool, context, on_buffer, null_mut())?;
+    let buffer = new_buffer(tool, tool.context, on_buffer, null_mut())?;
     for kind in 1..=LAST_KIND_TO_TRY {
         let mut name = null();
         // SAFETY: the SDK gives null or a static string. An empty list of operations means all of them.
@@ -57,7 +61,11 @@ pub fn configure(tool: &Tool, context: u64) -> Result<u64, Status> {
                 KINDS.iter().find(|(own, ..)| own.as_bytes() == taut_vendors::text(name).to_bytes())
             {
                 number.store(kind, Ordering::Relaxed);
-                tool.sdk.trace_into_buffer(context, kind, null(), 0, buffer)?;
+                let what = Text::<64>::of(&[b"AMD's ", taut_vendors::text(name).to_bytes(), b" is"]);
+                super::warn_if_refused(
+                    what.as_bytes(),
+                    tool.sdk.trace_into_buffer(tool.context, kind, null(), 0, buffer),
+                );
             }
         }
     }
@@ -89,11 +97,15 @@ impl BufferRecord {
         unsafe { self.0.add(offset).cast::<T>().read_unaligned() }
     }
 
-    unsafe fn work(&self, device: u32, stream: u32, clock: &dyn Fn(u64) -> u64) -> GpuWork {
+    unsafe fn work(&self, device: u32, queue: u32, clock: &dyn Fn(u64) -> u64) -> GpuWork {
         // SAFETY: the caller's promise. The offsets are those of the header's layout.
         unsafe {
             let (start, end, correlation) = (clock(self.at(40)), clock(self.at(48)), self.at(16));
-            GpuWork { start, end, device, context: device, stream, correlation, ..GpuWork::default() }
+            let (context, stream, graph) = match Stream::from_tag(self.at(24)) {
+                Some(stream) => (stream.device.into(), stream.number, stream.graph.into()),
+                None => (FIRST_CONTEXT_OF_QUEUES + device, queue, 0),
+            };
+            GpuWork { start, end, device, context, stream, correlation, graph, graph_node: 0 }
         }
     }
 
@@ -131,7 +143,7 @@ impl BufferRecord {
                 _ if from == to => "copy device to device",
                 _ => "copy device to peer",
             };
-            let work = self.work(from.or(to).unwrap_or(0), COPY_STREAM, clock);
+            let work = self.work(from.or(to).unwrap_or(0), COPY_QUEUE, clock);
             trace::message(&GpuCopy { work, bytes: self.at(72) }, name.as_bytes());
         }
     }

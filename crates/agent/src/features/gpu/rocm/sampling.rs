@@ -1,14 +1,16 @@
 //! A whole device's counters over time. They count from the start of their context, so the context is
-//! restarted for each sample.
+//! restarted for each sample. That restarts them for every process, so only one process samples each device.
 
 use super::counters::{Sets, send_values};
-use super::{TOOL, Tool, records};
+use super::{TOOL, Tool, is_major_one, new_context, records};
 use crate::features::gpu::{MAX_DEVICES, counters};
+use crate::ring::arena;
 use crate::sys::{self, Environment};
 use crate::thread::helper::HelperThread;
 use crate::thread::trace;
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use rustix::thread::{CapabilitySet, capabilities};
 use taut_vendors::rocprofiler::{Data, Gpu, Header, Status};
 use taut_wire::gpu::{INTERVAL_US, ROCM_COUNTERS, choices_for};
 use taut_wire::record::GpuSampled;
@@ -16,9 +18,15 @@ use taut_wire::record::GpuSampled;
 const COUNTERS: u32 = 3;
 /// Starting and reading a context each take a round trip to the device.
 const SHORTEST_INTERVAL_NS: u64 = 10_000_000;
+/// If a process is this late with a sample, as when it was killed, another takes over.
+const LEASE_NS: u64 = 2_000_000_000;
 
 struct Device {
     is_on: AtomicBool,
+    /// Whether this process is known to see the GPU. The SDK lists hidden ones too.
+    is_visible: AtomicBool,
+    /// What this process last wrote to the GPU's lease, or 0.
+    lease: AtomicU64,
     context: AtomicU64,
     buffer: AtomicU64,
     turn: AtomicU32,
@@ -29,9 +37,11 @@ struct Device {
 }
 
 static DEVICES: [Device; MAX_DEVICES] = [const {
-    let [context, buffer, start, end] = [const { AtomicU64::new(0) }; 4];
+    let [lease, context, buffer, start, end] = [const { AtomicU64::new(0) }; 5];
     Device {
         is_on: AtomicBool::new(false),
+        is_visible: AtomicBool::new(false),
+        lease,
         context,
         buffer,
         turn: AtomicU32::new(0),
@@ -45,30 +55,51 @@ static IS_WAITING: AtomicBool = AtomicBool::new(false);
 
 pub static SAMPLER: HelperThread = HelperThread::new(c"taut-counters", |helper| {
     let Some(tool) = TOOL.get() else { return };
-    let interval_ns =
-        1000 * u64::from(sys::parse_decimal(Environment::current().bytes(INTERVAL_US)).unwrap_or(0));
-    let for_each = |step: fn(&Device, &Tool) -> Result<(), Status>| {
-        for (gpu, device) in tool.gpus().zip(&DEVICES).filter(|(_, device)| device.is_on.load(Relaxed)) {
-            if step(device, tool).is_err() {
-                device.is_on.store(false, Relaxed);
-                refuse(gpu);
-            }
+    let interval_us = sys::parse_decimal(Environment::current().bytes(INTERVAL_US)).unwrap_or(0);
+    let interval_ns = SHORTEST_INTERVAL_NS.max(1000 * u64::from(interval_us));
+    let usable = || {
+        tool.gpus()
+            .zip(&DEVICES)
+            .filter(|(_, device)| device.is_on.load(Relaxed) && device.is_visible.load(Relaxed))
+    };
+    let held = || usable().filter(|(_, device)| device.lease.load(Relaxed) != 0);
+    let check = |gpu, device: &Device, result: Result<(), Status>| {
+        if result.is_err() && !tool.sdk.is_ending() {
+            device.is_on.store(false, Relaxed);
+            refuse(gpu);
         }
     };
+    let mut is_first = true;
     loop {
-        for_each(Device::begin);
-        let goes_on = helper.sleep_while_running(interval_ns.max(SHORTEST_INTERVAL_NS));
-        for_each(Device::read);
+        for (gpu, device) in usable()
+            .filter(|(gpu, device)| device.hold_until(gpu, sys::monotonic_ns() + interval_ns + LEASE_NS))
+        {
+            if core::mem::take(&mut is_first) {
+                warn_without_capability();
+            }
+            check(gpu, device, device.begin(tool));
+        }
+        let goes_on = helper.sleep_while_running(interval_ns);
+        held().for_each(|(gpu, device)| check(gpu, device, device.read(tool)));
         if !goes_on {
-            return;
+            return held().for_each(|(gpu, device)| _ = device.hold_until(gpu, 0));
         }
     }
 });
 
+/// The SDK only logs that the driver has refused to lock the device.
+fn warn_without_capability() {
+    let is_allowed = capabilities(None)
+        .is_ok_and(|own| own.effective.intersects(CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN));
+    if !is_allowed {
+        trace::warn(b"sampled counters of AMD's GPUs may be too low: the driver counts a whole device only for a process with CAP_PERFMON");
+    }
+}
+
 fn refuse(gpu: &Gpu) {
     counters::warn_unavailable(
         gpu.number,
-        b"rocprofiler-sdk refused to sample. It needs CAP_PERFMON, and no other user of them",
+        b"rocprofiler-sdk refused to sample. Another profiler may hold them",
     );
 }
 
@@ -76,12 +107,23 @@ pub fn configure(tool: &Tool) {
     let environment = Environment::current();
     let is_chosen =
         |(gpu, _): &(&Gpu, _)| choices_for(environment.bytes(ROCM_COUNTERS), gpu.number).next().is_some();
-    for (gpu, device) in tool.gpus().zip(&DEVICES).filter(is_chosen) {
+    for (gpu, device) in
+        tool.gpus().zip(&DEVICES).filter(is_chosen).filter(|(gpu, _)| gpu.is_visible || !is_major_one())
+    {
         if device.configure(tool, gpu).is_err() {
             refuse(gpu);
         }
     }
     IS_WAITING.store(true, Relaxed);
+}
+
+/// A process that runs a kernel on a GPU sees it.
+pub fn note_use(agent: u64) {
+    let device = TOOL.get().and_then(|tool| DEVICES.get(tool.gpu(agent)?.number as usize));
+    device
+        .filter(|device| !device.is_visible.load(Relaxed))
+        .inspect(|device| device.is_visible.store(true, Relaxed));
+    start_now_that_hsa_runs();
 }
 
 /// Before HSA runs, the SDK takes a context as started and later starts it by itself, from another thread.
@@ -93,14 +135,27 @@ pub fn start_now_that_hsa_runs() {
 
 impl Device {
     fn configure(&self, tool: &Tool, gpu: &Gpu) -> Result<(), Status> {
-        let (context, number) = (tool.new_context()?, gpu.number as usize as Data);
+        let (context, number) = (new_context(&tool.sdk)?, gpu.number as usize as Data);
         let buffer = records::new_buffer(tool, context, on_buffer, number)?;
         // SAFETY: the SDK is starting its tools.
         unsafe { tool.sdk.count_device(context, buffer, gpu.agent, on_start, number) }?;
         self.context.store(context, Relaxed);
         self.buffer.store(buffer, Relaxed);
+        self.is_visible.store(is_major_one(), Relaxed);
         self.is_on.store(true, Relaxed);
         Ok(())
+    }
+
+    /// Takes or renews the GPU's lease, unless another process holds it. Returns whether this process does.
+    fn hold_until(&self, gpu: &Gpu, end: u64) -> bool {
+        let leases = arena::get().map_or(&[][..], |arena| &arena.control.sampling_leases);
+        let is_free =
+            |present| (present == self.lease.load(Relaxed) || present < sys::monotonic_ns()).then_some(end);
+        let is_held = leases
+            .get(gpu.number as usize)
+            .is_none_or(|lease| lease.fetch_update(Relaxed, Relaxed, is_free).is_ok());
+        self.lease.store(if is_held { end } else { 0 }, Relaxed);
+        is_held
     }
 
     fn begin(&self, tool: &Tool) -> Result<(), Status> {

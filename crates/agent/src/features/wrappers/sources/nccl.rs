@@ -44,6 +44,8 @@ enum NcclRole {
     InitScalable,
     InitAll,
     Split,
+    Shrink,
+    Grow,
 }
 
 /// Whether this thread is inside a wrapped call.
@@ -96,6 +98,8 @@ functions! {
     "ncclCommInitRankScalable" => NcclRole::InitScalable;
     "ncclCommInitAll" => NcclRole::InitAll;
     "ncclCommSplit" => NcclRole::Split;
+    "ncclCommShrink" => NcclRole::Shrink;
+    "ncclCommGrow" => NcclRole::Grow;
     "ncclCommDestroy" => NcclRole::Plain;
     "ncclGroupEnd" => NcclRole::Plain;
     "ncclSend" => moves(TransferStep::Send, 1, Some(3), 4);
@@ -181,15 +185,20 @@ impl NcclFunction {
                         span.send(&joined(arguments.item(0, rank as usize), key, rank, size))
                     });
                 }
-                NcclRole::Split => {
+                NcclRole::Split | NcclRole::Shrink | NcclRole::Grow => {
                     static RANK: Label = Label::new(Source::Nccl, c"ncclCommUserRank");
                     static SIZE: Label = Label::new(Source::Nccl, c"ncclCommCount");
+                    let (place, parent, key) = match self.role {
+                        NcclRole::Split => (3, arguments.word(0), arguments.int(1) as u64),
+                        NcclRole::Shrink => (3, arguments.word(0), 0),
+                        // Old ranks may not know the id, and new ranks have no parent. All know the size.
+                        _ => (4, 0, hash(2, [arguments.int(1) as u64])),
+                    };
                     // The new communicator is null inside a group call, and for a rank that takes no part.
-                    let handle = if is_done { arguments.item(3, 0) } else { 0 };
+                    let handle = if is_done { arguments.item(place, 0) } else { 0 };
                     let (rank, size) =
                         (ask(&RANK, arguments.caller(), handle), ask(&SIZE, arguments.caller(), handle));
-                    let members = joined(handle, arguments.int(1) as u64, rank, size);
-                    span.send(&NewCommunicator { parent: arguments.word(0) as u64, ..members });
+                    span.send(&NewCommunicator { parent: parent as u64, ..joined(handle, key, rank, size) });
                 }
             }
         }
