@@ -298,7 +298,7 @@ impl<'a> Replay<'a> {
             ),
             (
                 !self.evidence.has_states,
-                "the recording has no thread states, so all time between calls counts as CPU work".into(),
+                "the recording has no thread states, so what its threads waited for is inferred from their calls".into(),
             ),
             (
                 recording.parts.iter().any(|part| !part.catalog.counted_kernels.is_empty()),

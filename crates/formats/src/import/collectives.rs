@@ -1,20 +1,11 @@
 //! Matching the kernels of NCCL and RCCL across the ranks' traces. The files do not number them, so they go by their order.
 
-use super::model::{Collective, Imported};
+use super::model::{Collective, Imported, Membership};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 /// By how much the clocks of two hosts may differ.
 const CLOCK_ERROR_NS: u64 = 2_000_000;
-
-/// A process's place among those of a group that were imported.
-pub struct Membership {
-    pub key: u64,
-    pub rank: u32,
-    pub size: u32,
-    /// In order.
-    pub collectives: Vec<Collective>,
-}
 
 /// A collective's kernels wait for each other, so they must all run at some moment.
 fn are_the_same(members: &[&Vec<Collective>]) -> bool {

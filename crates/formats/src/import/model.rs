@@ -1,7 +1,6 @@
 //! What the importers read their files into. Times are in nanoseconds: of `CLOCK_BOOTTIME` in AMD's files, and
 //! otherwise since 1970.
 
-use super::collectives::Membership;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -50,6 +49,15 @@ pub struct Collective {
     pub start: u64,
     pub end: u64,
     pub bytes: u64,
+}
+
+/// A process's place among those of a group that were imported.
+pub struct Membership {
+    pub key: u64,
+    pub rank: u32,
+    pub size: u32,
+    /// In order.
+    pub collectives: Vec<Collective>,
 }
 
 /// What a call recorded or waited for.

@@ -1,7 +1,6 @@
 //! Writing the imported events as a recording, with a part for each host and a part for causal experiments.
 
-use super::collectives::Membership;
-use super::model::{self, CountedLaunch, FIRST_NUMBERED_GPU, GpuSpan, HostSpan, Imported};
+use super::model::{self, CountedLaunch, FIRST_NUMBERED_GPU, GpuSpan, HostSpan, Imported, Membership};
 use super::python_stacks::PythonStacks;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;

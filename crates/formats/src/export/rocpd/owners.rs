@@ -4,6 +4,7 @@ use super::database::{Database, Id, insert};
 use crate::export::Request;
 use rusqlite::Result;
 use rustc_hash::FxHashMap;
+use std::collections::hash_map::Entry;
 use taut_recording::{Catalog, DeviceId, ProcessId, ThreadId, TrackId};
 
 /// The columns of that name.
@@ -90,14 +91,14 @@ impl<'a> Owners<'a> {
 
     pub fn of_process(&mut self, database: &mut Database, process: ProcessId) -> Result<Owner> {
         let (nid, pid) = (self.host.id, self.processes[&process]);
-        if !self.without_thread.contains_key(&process) {
-            let id = database.id_like("thread", 0);
-            self.without_thread.insert(
-                process,
-                insert!(database, "info_thread", id, nid, pid, tid: 0, name: "[no thread]")?,
-            );
-        }
-        Ok(Owner { nid, pid, tid: self.without_thread[&process] })
+        let tid = match self.without_thread.entry(process) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(place) => {
+                let id = database.id_like("thread", 0);
+                *place.insert(insert!(database, "info_thread", id, nid, pid, tid: 0, name: "[no thread]")?)
+            }
+        };
+        Ok(Owner { nid, pid, tid })
     }
 
     pub fn of_track(&mut self, database: &mut Database, track: TrackId) -> Result<Owner> {
