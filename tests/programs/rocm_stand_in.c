@@ -46,12 +46,15 @@ static const struct { const char *name, *expression; int instances; double first
 };
 
 typedef void OnCallback(Callback, uint64_t *, void *);
+typedef int OnRequest(uint64_t, Id, int, uint32_t, uint64_t, uint64_t *, void *);
 typedef void OnBuffer(Id, Id, Header **, size_t, void *, uint64_t);
 typedef struct { OnBuffer *callback; void *data; Header *headers[512]; size_t count; } Buffer;
 typedef struct { Id buffer, agent; void (*on_start)(Id, Id, int (*)(Id, Id), void *); void *data; uint64_t set; int lock; } Context;
 
 static Tool *tool;
-static __thread uint64_t tag;
+static OnRequest *on_request;
+/* The context that counts kernels, and while it runs the process that has its thread. */
+static _Atomic int counting_context, counting_process;
 static _Atomic int ending_state;
 static int is_configuring, is_running, is_holding_back, context_count, buffer_count;
 static uint64_t traced_operations[15], traced_records, correlation, dispatches;
@@ -64,10 +67,19 @@ static pthread_cond_t flushed = PTHREAD_COND_INITIALIZER;
 
 int rocprofiler_create_context(Id *context) { return is_configuring && !context->handle ? (context->handle = ++context_count, OK) : LOCKED; }
 int rocprofiler_is_finalized(int *state) { return *state = ending_state, OK; }
-int rocprofiler_push_external_correlation_id(Id context, uint64_t thread, uint64_t pushed) { return tag || thread != gettid() ? FAILED : (tag = pushed, OK); }
-int rocprofiler_pop_external_correlation_id(Id context, uint64_t thread, uint64_t *popped) { return *popped = tag, tag = 0, OK; }
+
+int rocprofiler_configure_external_correlation_id_request_service(Id context, int *kinds, size_t count, OnRequest *callback, void *data) {
+    REQUIRE(is_configuring && count == 2 && kinds[0] == COPY_REQUEST && kinds[1] == KERNEL_REQUEST);
+    return on_request = callback, OK;
+}
+
+static uint64_t tag(int kind) {
+    uint64_t value = 0;
+    return on_request && on_request(gettid(), (Id){1}, kind, 0, 0, &value, 0) == 0 ? value : 0;
+}
 
 int rocprofiler_stop_context(Id context) {
+    if (context.handle == counting_context) counting_process = 0;
     if (contexts[context.handle].lock) close(contexts[context.handle].lock);
     return contexts[context.handle].set = contexts[context.handle].lock = 0, OK;
 }
@@ -78,6 +90,7 @@ int rocprofiler_start_context(Id id) {
     Context *context = &contexts[id.handle];
     REQUIRE(is_running || !context->on_start);
     if (ending_state) return LOCKED;
+    if (id.handle == counting_context) counting_process = getpid();
     if (!context->on_start) return OK;
     if (context->agent.handle == HIDDEN->id.handle) return FAILED;
     /* A start would reset the counters under another process. */
@@ -163,7 +176,7 @@ int rocprofiler_create_counter_config(Id agent, Id *counters, size_t count, Id *
 }
 
 int rocprofiler_configure_callback_dispatch_counting_service(Id context, void *first, void *data, void *second, void *more) {
-    return getenv("REFUSE_COUNTERS") ? FAILED : (on_dispatch = first, on_values = second, OK);
+    return getenv("REFUSE_COUNTERS") ? FAILED : (counting_context = context.handle, on_dispatch = first, on_values = second, OK);
 }
 
 int rocprofiler_configure_device_counting_service(Id context, Id buffer, Id agent, void *on_start, void *data) {
@@ -202,8 +215,11 @@ static void tell(int kind, int operation, int phase, uint64_t id, void *payload,
         tell(kind, operation, EXIT, id, &call, &kept);           \
     } while (0)
 
-/* The contexts are stopped by the time that the tool is told. */
-static void finalize(void) { ending_state = -1, tool->finalize(tool->tool_data), ending_state = 1; }
+/* The contexts are stopped by the time that the tool is told. The real SDK hangs where this requirement fails. */
+static void finalize(void) {
+    REQUIRE(!counting_process || counting_process == getpid());
+    ending_state = -1, tool->finalize(tool->tool_data), ending_state = 1;
+}
 
 static void stand_in_start_hsa(void) {
     static const char *SYMBOLS[] = {[SCALE] = "_Z5scalePfi.kd", "ncclDevKernel.kd", "__amd_rocclr_fillBufferAligned.kd", "consume.kd"};
@@ -221,9 +237,9 @@ static void dispatch_at(uint64_t id, uint64_t kernel, int gpu, uint64_t start, u
     Id set = {0};
     Value values[128];
     for (int phase = ENTER; phase <= EXIT; phase++) tell(DISPATCH, 1, phase, id, &(Enqueue){.dispatch_info = info}, &(uint64_t){0});
-    if (on_dispatch) on_dispatch(counted, &set, &(uint64_t){0}, 0);
+    if (counting_process) on_dispatch(counted, &set, &(uint64_t){0}, 0);
     if (set.handle && !getenv("KERNELS_WAIT")) on_values(counted, values, read_set(set.handle, dispatches, values), 0, 0);
-    emit(&buffers[1], 1, KERNEL_RECORD, &(Kernel){0, KERNEL_RECORD, 2, {id, tag}, gettid(), start, start + length, info}, sizeof(Kernel));
+    emit(&buffers[1], 1, KERNEL_RECORD, &(Kernel){0, KERNEL_RECORD, 2, {id, tag(KERNEL_REQUEST)}, gettid(), start, start + length, info}, sizeof(Kernel));
 }
 
 static void dispatch(uint64_t id, uint64_t kernel, int gpu, uint64_t length) { dispatch_at(id, kernel, gpu, stand_in_now(), length); }
@@ -249,7 +265,7 @@ static void allocation(uint64_t id, int operation, Id agent, uint64_t bytes) {
 
 static void copy(uint64_t id) {
     uint64_t start = stand_in_now();
-    emit(&buffers[1], 1, COPY_RECORD, &(Copy){0, COPY_RECORD, 2, {id, tag}, gettid(), start, start + 2000, GPUS[1].id, AGENTS[1].id, 100}, sizeof(Copy));
+    emit(&buffers[1], 1, COPY_RECORD, &(Copy){0, COPY_RECORD, 2, {id, tag(COPY_REQUEST)}, gettid(), start, start + 2000, GPUS[1].id, AGENTS[1].id, 100}, sizeof(Copy));
 }
 
 static void stand_in_the_rest(void) {

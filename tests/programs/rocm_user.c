@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
+#include <sys/wait.h>
 
 #include "rocm_runtime.h"
 
@@ -82,8 +83,19 @@ static void paging(int listener) {
     send_lines(first, "7 %lu -9 @20(313d) R\ne %lu -9 2\n63 news\n", t, t);
 }
 
+/* One child starts HSA for itself, and another is forked once the parent has. Each process that has HSA runs a kernel. */
+static int forks(void) {
+    int first, second;
+    if (fork() == 0) return hsa_init(), stand_in_kernel(1, 1000), 0;
+    wait(&first), hsa_init();
+    if (fork() == 0) return 0;
+    wait(&second), stand_in_kernel(1, 1000);
+    return first || second;
+}
+
 int main(int count, char **arguments) {
     if (SCENARIO("worker")) return hsa_init(), stand_in_kernel(1, 1000), stand_in_wait_for_samples(30), 0;
+    if (SCENARIO("forks")) return forks();
     if (SCENARIO("streams")) return hsa_init(), stand_in_streams(), 0;
     int listener = socket(AF_UNIX, SOCK_STREAM, 0);
     unlink(STREAMS.sun_path);

@@ -193,3 +193,13 @@ fn the_collectives_of_ranks_are_linked_unless_they_do_not_match() {
     let lacking_one = late.replacen("allreduce", "send", 1);
     import(&dir, &[early.as_bytes(), lacking_one.as_bytes()]).assert_warns("some are not linked");
 }
+
+#[test]
+fn threads_that_have_only_ranges_work_in_them() {
+    let range = |tid: u32, name: &str, start: u64, length: u64| json!({"ph": "X", "cat": "user_annotation", "name": name, "pid": 40, "tid": tid, "ts": start, "dur": length});
+    let others = (0..3).map(|turn| range(41, "beside", 1000 + 1000 * turn, 900));
+    let trace = json!({"schemaVersion": 1, "traceEvents": Vec::from_iter(others.chain([range(40, "long", 1000, 10_000)]))});
+    let dir = TestDir::with(&[]);
+    import(&dir, &[trace.to_string().as_bytes()]);
+    assert_eq!([gain(&dir, "long=50")[0], gain(&dir, "beside=50")[0]], [50.0, 0.0]);
+}

@@ -120,6 +120,7 @@ impl CommandLine {
     }
 
     fn choose_window(&mut self, settings: &Settings) -> anyhow::Result<()> {
+        const FOR_EVER_SECONDS: f64 = 1e9;
         let (delay, duration) = (settings.positive("TRACE_DELAY")?, settings.positive("TRACE_DURATION")?);
         let period = |text: &String| {
             let mut parts = text.split(':');
@@ -151,6 +152,7 @@ impl CommandLine {
                 windows.extend(is_split.then_some((delay, duration, repeats.saturating_sub(1))));
             }
         }
+        windows.extend((waited > 0.0 && !windows.is_empty()).then_some((waited, FOR_EVER_SECONDS, 1)));
         match windows[..] {
             [] => self.option("delay", (waited > 0.0).then_some(waited)),
             [(delay, duration, 1)] => [("delay", delay), ("duration", duration)]

@@ -18,6 +18,8 @@ pub struct Header {
 
 pub type OnBuffer = unsafe extern "C" fn(u64, u64, *const &Header, usize, Data, u64);
 pub type OnStart = unsafe extern "C" fn(u64, u64, unsafe extern "C" fn(u64, u64) -> Status, Data);
+/// The thread, the context, the kind, the operation, the correlation id, and the place for the tag.
+pub type OnTagRequest = extern "C" fn(u64, u64, u32, u32, u64, &mut u64, Data) -> c_int;
 type OnAgents = unsafe extern "C" fn(u32, *const *const u8, usize, Data) -> Status;
 type OnCounters = unsafe extern "C" fn(u64, *const u64, usize, Data) -> Status;
 
@@ -55,8 +57,8 @@ interface! {
     start_context = c"rocprofiler_start_context" (context: u64);
     stop_context = c"rocprofiler_stop_context" (context: u64);
     ending_state = c"rocprofiler_is_finalized" (state: &mut c_int);
-    push_tag = c"rocprofiler_push_external_correlation_id" (context: u64, thread: u64, tag: u64);
-    pop_tag = c"rocprofiler_pop_external_correlation_id" (context: u64, thread: u64, tag: &mut u64);
+    request_tags = c"rocprofiler_configure_external_correlation_id_request_service"
+        (context: u64, kinds: *const u32, count: usize, callback: OnTagRequest, data: Data);
     create_buffer = c"rocprofiler_create_buffer"
         (context: u64, bytes: usize, watermark: usize, policy: u32, callback: OnBuffer, data: Data, buffer: &mut u64);
     flush_buffer = c"rocprofiler_flush_buffer" (buffer: u64);

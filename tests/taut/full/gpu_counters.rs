@@ -208,3 +208,9 @@ fn counting_is_given_up_when_a_counted_kernel_waits_for_another() {
     let _job = amd.start(&format!("taut record -o r.rec {SDK} {options} -- env KERNELS_WAIT=1 user stay"));
     amd.report_when(|report| report["warnings"].to_string().contains("a counted kernel did not end in time"));
 }
+
+#[test]
+fn forked_children_exit_and_counting_on_amd_goes_on() {
+    let report = dir_with_rocm(10201).record(&format!("{SDK} --gpu-counters SQ_WAVES"), "user forks");
+    assert_eq!(report.columns("/gpu_counters", &["launches"]), json!([[2]]));
+}

@@ -145,7 +145,8 @@ fn the_programs_own_sdk_comes_before_one_that_taut_has_found_but_not_before_a_na
     let dir = dir_with_rocm(10201);
     dir.prepare("mv librocprofiler-sdk.so librocprofiler-sdk.so.1");
     dir.build("gcc", "rocm_stand_in.c", "-DVERSION=20000 -shared -fPIC -o other.so");
-    let as_if_found = "sh -c 'TAUT_ROCM_FALLBACK=$ROCPROFILER_REGISTER_LIBRARY user'";
+    dir.prepare("mkdir system; cp other.so system/librocprofiler-sdk.so");
+    let as_if_found = "sh -c 'LD_LIBRARY_PATH=system TAUT_ROCM_FALLBACK=$ROCPROFILER_REGISTER_LIBRARY user'";
     assert_has_all_work(&dir.record("--set rocm.sdk=other.so", as_if_found));
     dir.record("--set rocm.sdk=other.so", "user").assert_warns("and this is another");
     dir.prepare("rm librocprofiler-sdk.so.1");

@@ -78,3 +78,11 @@ fn samples_become_nested_slices_that_last_as_long_as_they_weigh() {
     let crossing = "select count(*) from regions a join regions b using (tid, category) where a.start < b.start and b.start < a.end and a.end < b.end";
     assert_eq!(ask(&dir, crossing), "0");
 }
+
+#[test]
+fn a_rank_that_was_left_out_has_no_rows() {
+    let dir = TestDir::with(&[]);
+    dir.record("--ranks 1", "sh -c 'export PMI_SIZE=2; PMI_RANK=0 sleep 0.4 & PMI_RANK=1 sleep 0.41; wait'");
+    dir.run("taut export r.rec --format rocpd -o out.db");
+    assert_eq!(ask(&dir, "select command from processes where command glob 'sleep*'"), "sleep 0.41");
+}

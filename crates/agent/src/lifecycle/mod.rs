@@ -83,14 +83,7 @@ fn announce() {
 }
 
 fn watch_forks() {
-    type Handler = Option<extern "C" fn()>;
-    type Register = unsafe extern "C" fn(Handler, Handler, Handler, usize) -> c_int;
-    // SAFETY: glibc's `pthread_atfork` is a static stub around this function, which musl does not have.
-    unsafe {
-        if let Some(register) = loader::function::<Register>(libc::RTLD_DEFAULT, c"__register_atfork") {
-            register(Some(sys::detect_pid_namespace), None, Some(in_forked_child), 0);
-        }
-    }
+    sys::at_fork(Some(sys::detect_pid_namespace), None, Some(in_forked_child));
 }
 
 extern "C" fn in_forked_child() {

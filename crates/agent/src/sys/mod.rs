@@ -25,8 +25,8 @@ pub use file::path_of;
 pub use file::{File, is_inaccessible, read_link};
 pub use once::Once;
 pub use process::{
-    at_exit, detect_pid_namespace, is_in_pid_namespace, is_own_process, note_first_process, note_new_process,
-    note_pid_namespace, parent_pid, pid, thread_usage, tid,
+    at_exit, at_fork, detect_pid_namespace, is_in_pid_namespace, is_own_process, note_first_process,
+    note_new_process, note_pid_namespace, parent_pid, pid, thread_usage, tid,
 };
 pub use stack::{Stack, is_on_signal_stack};
 pub use text::{Text, c_string, parse_decimal};

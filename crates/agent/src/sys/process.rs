@@ -100,3 +100,15 @@ pub fn at_exit(handler: extern "C" fn(*mut c_void)) {
     // SAFETY: the agent is never unloaded.
     unsafe { __cxa_atexit(handler, null_mut(), null_mut()) };
 }
+
+type ForkHandler = Option<extern "C" fn()>;
+
+pub fn at_fork(before: ForkHandler, in_parent: ForkHandler, in_child: ForkHandler) {
+    type Register = unsafe extern "C" fn(ForkHandler, ForkHandler, ForkHandler, usize) -> core::ffi::c_int;
+    // SAFETY: glibc's `pthread_atfork` is a static stub around this function, which musl does not have.
+    unsafe {
+        if let Some(register) = taut_vendors::function::<Register>(libc::RTLD_DEFAULT, c"__register_atfork") {
+            register(before, in_parent, in_child, 0);
+        }
+    }
+}

@@ -3,6 +3,7 @@
 
 use super::gather::{Events, Model};
 use super::guesses::{Guess, GuessKind};
+use super::names::Labelled;
 use super::plan::{LaneId, Plan, Point, TimeKind};
 use std::collections::BTreeMap;
 use taut_recording::Category;
@@ -14,29 +15,38 @@ const CALLS_PER_TURN: usize = 4;
 
 struct Caller {
     lane: LaneId,
-    /// Its outermost operators and calls to a GPU, in order.
+    /// Its outermost operators and calls to a GPU, in order. If it has none, its other spans.
     calls: Vec<(u64, u64)>,
+    has_calls: bool,
+    /// Of any span.
+    last_end: u64,
     runs_backward_pass: bool,
 }
 
 impl Caller {
     fn of(run: &Model, lane: LaneId) -> Self {
-        let labelled = run.contents[lane as usize]
-            .spans
-            .iter()
-            .map(|span| (span, &run.names.labels.all[span.label as usize]));
-        let own = labelled.filter(|(_, (_, category))| {
-            matches!(category, Category::Operator | Category::GpuApi | Category::Nccl)
-        });
-        let runs_backward_pass = own.clone().any(|(_, (name, _))| name.starts_with("autograd::engine::"));
-        let mut calls = Vec::from_iter(own.map(|(span, _)| (span.start, span.end)));
+        let spans = &run.contents[lane as usize].spans;
+        let label = |span: &Labelled| &run.names.labels.all[span.label as usize];
+        let is_call = |span: &&Labelled| {
+            matches!(label(span).1, Category::Operator | Category::GpuApi | Category::Nccl)
+        };
+        let runs_backward_pass = spans.iter().any(|span| label(span).0.starts_with("autograd::engine::"));
+        let has_calls = spans.iter().any(|span| is_call(&span));
+        let last_end = spans.iter().map(|span| span.end).fold(run.plan.window.from, u64::max);
+        let mut calls = Vec::from_iter(
+            spans.iter().filter(|span| !has_calls || is_call(span)).map(|span| (span.start, span.end)),
+        );
         calls.sort_unstable();
         calls.dedup_by(|next, before| {
             let is_inside = next.0 < before.1;
             before.1 = if is_inside { before.1.max(next.1) } else { before.1 };
             is_inside
         });
-        Self { lane, calls, runs_backward_pass }
+        Self { lane, calls, has_calls, last_end, runs_backward_pass }
+    }
+
+    fn busy_ns(&self) -> u64 {
+        self.calls.iter().map(|(start, end)| end - start).sum()
     }
 
     /// The stretches before, between and after its calls.
@@ -60,9 +70,8 @@ impl Caller {
                 .map(|call| call.1.min(end) - call.0.max(start))
                 .sum::<u64>()
         };
-        let busy_ns = |own: &Self| own.calls.iter().map(|(start, end)| end - start).sum::<u64>();
         let turns = self.gaps(plan).into_iter().filter(|&gap| other.handover_in(gap).is_some()).count();
-        self.calls.iter().map(overlap).sum::<u64>() <= busy_ns(self).min(busy_ns(other)) / OVERLAP_SHARE
+        self.calls.iter().map(overlap).sum::<u64>() <= self.busy_ns().min(other.busy_ns()) / OVERLAP_SHARE
             && turns * CALLS_PER_TURN <= self.calls.len().min(other.calls.len())
     }
 }
@@ -73,7 +82,9 @@ pub fn connect(run: &mut Model, events: &Events) {
         processes.entry(events.process(caller.lane)).or_default().push(caller);
     }
     for mut callers in processes.into_values() {
-        callers.sort_by_key(|own| (!own.calls.is_empty(), !own.runs_backward_pass, own.calls.len()));
+        callers.sort_by_cached_key(|own| {
+            (!own.calls.is_empty(), !own.runs_backward_pass, own.has_calls, own.busy_ns())
+        });
         if let Some((main, others)) = callers.split_last() {
             connect_with_main(&mut run.plan, main, others);
         }
@@ -87,7 +98,9 @@ fn connect_with_main(plan: &mut Plan, main: &Caller, others: &[Caller]) {
         let guess = |is_likely| Guess::new(GuessKind::Waker, is_likely).filter(|_| !other.runs_backward_pass);
         partners.push((other, guess(other.takes_turns_with(main, plan))));
         let mut gaps = other.gaps(plan);
-        if let Some((start, end)) = gaps.pop() {
+        // The file does not say when a thread ended, so nothing is left to do after its last span.
+        if let Some((_, end)) = gaps.pop() {
+            let start = other.last_end.min(end);
             plan.wait(
                 other.lane,
                 (start, end),

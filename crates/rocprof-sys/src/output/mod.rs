@@ -117,7 +117,6 @@ impl Outputs {
         if let Some(path) = self.trace.clone() {
             announce_and_export(cli, &request, "perfetto", &path, self.is_quiet)?;
             self.metadata.note("protobuf", "perfetto", &path);
-            self.merge_if_last(cli, finished)?;
         }
         if self.has_rocpd {
             let path = self.paths.file("rocpd", "db");
@@ -156,7 +155,7 @@ impl Outputs {
                 self.is_quiet,
             )?;
         }
-        Ok(())
+        self.merge_if_last(cli, finished)
     }
 
     fn request<'a>(&self, recording: &'a Recording) -> anyhow::Result<Request<'a>> {

@@ -10,7 +10,7 @@ use taut_formats::export::{Format, Request};
 
 fn announce(path: &Path, is_quiet: bool) -> io::Result<()> {
     if !is_quiet {
-        let _ = writeln!(io::stderr(), "taut: Outputting '{}'", path.display());
+        let _ = io::stderr().write_all(format!("taut: Outputting '{}'\n", path.display()).as_bytes());
     }
     path.parent().map_or(Ok(()), std::fs::create_dir_all)
 }

@@ -15,6 +15,6 @@ pub use signal::{Interrupted, KernelSigaction, own_registers};
 pub(crate) use syscall::watch_system_calls;
 pub use syscall::{AUDIT_ARCH, access_call, readlink_call, system_call};
 pub use tls::{
-    EndedSlot, HipDeviceSlot, IdentitySlot, SAMPLER_BYTES, StackBottomSlot, StackTopSlot, StateSlot,
-    sampler_storage,
+    EndedSlot, HipDeviceSlot, HipStreamSlot, IdentitySlot, SAMPLER_BYTES, StackBottomSlot, StackTopSlot,
+    StateSlot, sampler_storage,
 };

@@ -14,7 +14,7 @@ global_asm!(
     const SAMPLER_OFFSET + SAMPLER_BYTES,
 );
 
-const SAMPLER_OFFSET: usize = 48;
+const SAMPLER_OFFSET: usize = 56;
 pub const SAMPLER_BYTES: usize = 160;
 
 /// Points to the thread's state. The trampoline of traced calls also reads this slot.
@@ -28,6 +28,8 @@ pub type StackBottomSlot = ThreadLocal<24>;
 pub type StackTopSlot = ThreadLocal<32>;
 /// Holds the number of the thread's current HIP device, and is no pointer.
 pub type HipDeviceSlot = ThreadLocal<40>;
+/// Holds the tag of the stream that the thread's present HIP call names, or 0, and is no pointer.
+pub type HipStreamSlot = ThreadLocal<48>;
 
 /// The thread's own [`SAMPLER_BYTES`] for the sampler of allocations, which must work in a thread that has no state.
 #[inline(always)]

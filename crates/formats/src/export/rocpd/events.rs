@@ -7,6 +7,7 @@ use crate::export::Request;
 use rusqlite::Result;
 use rustc_hash::FxHashMap;
 use serde_json::json;
+use std::collections::VecDeque;
 use taut_recording::{
     ADDRESS_ATTRIBUTE, BYTES_ATTRIBUTE, Catalog, Category, CountedKernel, Counter, Detail, DeviceId, Event,
     Link, Mark, MetricId, ProcessId, STACK_ATTRIBUTE, Sample, Span, StringId, TrackId, TrackKind,
@@ -32,7 +33,7 @@ pub struct Events<'a, 'b> {
     origin: i64,
     known: FxHashMap<Key<'a>, Id>,
     /// In order of time.
-    counted: FxHashMap<(ProcessId, StringId), Vec<&'a CountedKernel>>,
+    counted: FxHashMap<(ProcessId, StringId), VecDeque<&'a CountedKernel>>,
     samples: Vec<Sample>,
 }
 
@@ -48,11 +49,11 @@ impl<'a, 'b> Events<'a, 'b> {
         catalog: &'a Catalog,
         origin: i64,
     ) -> Self {
-        let (mut counted, category_name) = (FxHashMap::<_, Vec<_>>::default(), request.category_name);
+        let (mut counted, category_name) = (FxHashMap::<_, VecDeque<_>>::default(), request.category_name);
         request
             .counted_kernels(catalog)
-            .for_each(|own| counted.entry((own.process, own.kernel)).or_default().push(own));
-        counted.values_mut().for_each(|launches| launches.sort_by_key(|own| own.start));
+            .for_each(|own| counted.entry((own.process, own.kernel)).or_default().push_back(own));
+        counted.values_mut().for_each(|launches| launches.make_contiguous().sort_by_key(|own| own.start));
         Self {
             database,
             owners,
@@ -66,7 +67,16 @@ impl<'a, 'b> Events<'a, 'b> {
     }
 
     pub fn write(&mut self, event: &Event) -> Result<()> {
+        let process = match event {
+            Event::Span(Span { track, .. }) | Event::Mark(Mark { track, .. }) => {
+                Some(self.catalog[*track].process)
+            }
+            Event::Sample(Sample { thread, .. }) => Some(self.catalog[*thread].process),
+            Event::Counter(counter) => self.catalog[counter.series].process,
+            Event::State(_) => return Ok(()),
+        };
         match event {
+            _ if process.is_some_and(|process| !self.owners.has(process)) => Ok(()),
             Event::Span(span) => match self.catalog[span.track].kind {
                 TrackKind::Stream { device, stream, .. } => self.work(span, device, stream),
                 _ => self.region(span),
@@ -195,6 +205,25 @@ impl<'a, 'b> Events<'a, 'b> {
         self.owners.of_track(self.database, caller)
     }
 
+    fn queue_and_stream(
+        &mut self,
+        Owner { nid, pid, .. }: Owner,
+        track: TrackId,
+        name: std::fmt::Arguments,
+    ) -> Result<[Id; 2]> {
+        let queue = self.once(
+            Key::Queue(track),
+            |database| insert!(database, "info_queue", nid, pid, name: name.to_string()),
+        )?;
+        Ok([
+            queue,
+            self.once(
+                Key::Stream(track),
+                |database| insert!(database, "info_stream", nid, pid, name: name.to_string()),
+            )?,
+        ])
+    }
+
     fn work(&mut self, span: &Span, device: DeviceId, stream: u32) -> Result<()> {
         let (owner @ Owner { nid, pid, tid }, catalog) =
             (self.launcher(span.track, &span.detail)?, self.catalog);
@@ -202,14 +231,8 @@ impl<'a, 'b> Events<'a, 'b> {
             self.owners.agent(self.database, owner, Some(device))?,
             self.event(span.category, &span.detail)?,
         );
-        let queue_id = self.once(
-            Key::Queue(span.track),
-            |database| insert!(database, "info_queue", nid, pid, name: format!("Queue of stream {stream}")),
-        )?;
-        let stream_id = self.once(
-            Key::Stream(span.track),
-            |database| insert!(database, "info_stream", nid, pid, name: format!("Stream {stream}")),
-        )?;
+        let [queue_id, stream_id] =
+            self.queue_and_stream(owner, span.track, format_args!("Stream {stream}"))?;
         let region = match link_of(&span.detail) {
             Some(Link::Effect { scope: Some(scope), .. }) => {
                 catalog.regions(scope).next().map_or("", |name| &catalog[name])
@@ -262,10 +285,10 @@ impl<'a, 'b> Events<'a, 'b> {
         let track = &self.catalog[span.track];
         let launches = self.counted.get_mut(&(track.process, span.name))?;
         let first = launches.partition_point(|own| own.end < span.start);
-        let mut overlapping = launches[first..].iter().take_while(|own| own.start <= span.end);
+        let mut overlapping = launches.range(first..).take_while(|own| own.start <= span.end);
         overlapping
             .position(|own| Some(own.device) == track.kind.device())
-            .map(|place| launches.remove(first + place))
+            .and_then(|place| launches.remove(first + place))
     }
 
     fn counter_id(
@@ -300,8 +323,9 @@ impl<'a, 'b> Events<'a, 'b> {
         let agent_id = self.owners.agent(self.database, owner, (!is_on_host).then_some(device))?;
         let [address, size] =
             [ADDRESS_ATTRIBUTE, BYTES_ATTRIBUTE].map(|name| self.attribute(&mark.detail, name).unwrap_or(0));
+        let [queue_id, stream_id] = self.queue_and_stream(owner, mark.track, format_args!("Allocations"))?;
         let (time, event_id) = (self.time(mark.time), self.event(mark.category, &mark.detail)?);
         insert!(self.database, "memory_allocate", nid, pid, tid, agent_id, r#type: if name.starts_with("free") { "FREE" } else { "ALLOC" },
-            level: "REAL", start: time, end: time, address, size, event_id).map(drop)
+            level: "REAL", start: time, end: time, address, size, queue_id, stream_id, event_id).map(drop)
     }
 }

@@ -73,7 +73,20 @@ impl<'a> Owners<'a> {
             insert!(database, "info_thread", id, nid, pid, tid: thread.tid, name: catalog.text(thread.name), start, end)?;
             threads.insert(own, id);
         }
-        Ok(Self { catalog, host, processes, threads, without_thread: FxHashMap::default() })
+        let mut owners = Self { catalog, host, processes, threads, without_thread: FxHashMap::default() };
+        // GPUs are numbered in the recording's order, and not in that of their first work.
+        if let Some(pid) = owners.first_process().map(|first| owners.processes[&first]) {
+            let mut devices = (0..catalog.devices.len() as u32).map(DeviceId);
+            devices.try_for_each(|device| {
+                owners.agent(database, Owner { nid, pid, tid: 0 }, Some(device)).map(drop)
+            })?;
+        }
+        Ok(owners)
+    }
+
+    /// False of a rank that the recording left out.
+    pub fn has(&self, process: ProcessId) -> bool {
+        self.processes.contains_key(&process)
     }
 
     pub fn of_thread(&self, thread: ThreadId) -> Owner {

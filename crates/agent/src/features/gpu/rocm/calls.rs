@@ -2,7 +2,7 @@
 
 use super::kernels::{self, Dispatch};
 use super::streams::{self, Stream};
-use super::{TOOL, Tool, markers, warn_if_refused};
+use super::{Tool, markers, warn_if_refused};
 use crate::arch::HipDeviceSlot;
 use crate::features::gpu::dependencies::{self, Dependency};
 use crate::features::gpu::memory::{self, Allocator};
@@ -129,7 +129,7 @@ static KNOWN: [[Once<Operation>; OPERATIONS]; CALLS.len()] =
 
 /// What the entry of a call has done, and its exit must undo.
 const HAS_SPAN: u64 = 1;
-const HAS_TAG: u64 = 2;
+const HAS_STREAM: u64 = 2;
 
 /// `rocprofiler_callback_tracing_record_t`, whose correlation id has a third word from 1.0.
 #[repr(C)]
@@ -199,8 +199,8 @@ unsafe extern "C" fn on_callback<const WORDS: usize>(
             kind::DISPATCH if is_entry => on_enqueue(&*payload.add(3).cast(), correlation),
             kind::MARKER => markers::on_call(operation, is_entry, payload),
             _ => match Operation::find(kind, operation) {
-                Some(own) if is_entry => *kept = own.enter(record.thread, correlation, payload.add(1)),
-                Some(own) => own.leave(record.thread, correlation, payload.add(1), *kept),
+                Some(own) if is_entry => *kept = own.enter(correlation, payload.add(1)),
+                Some(own) => own.leave(correlation, payload.add(1), *kept),
                 None => {}
             },
         }
@@ -247,7 +247,7 @@ impl Operation {
     ///
     /// # Safety
     /// The arguments are the operation's.
-    unsafe fn enter(&self, thread: u64, correlation: u32, arguments: *const usize) -> u64 {
+    unsafe fn enter(&self, correlation: u32, arguments: *const usize) -> u64 {
         // SAFETY: the caller's promise. The SDK's names are static strings, and nothing reads through the slot.
         unsafe {
             match self.role {
@@ -266,15 +266,13 @@ impl Operation {
             regions::begin_gpu_call(Name::new(self.name.as_ptr()), CallKind::Other, correlation);
             let stream =
                 self.stream.and_then(|place| Stream::of_call(place, arguments, self.is_default_per_thread()));
-            let is_tagged = stream.zip(TOOL.get()).is_some_and(|(stream, tool)| {
-                let stream = if self.role == HipRole::LaunchGraph {
-                    stream.with_graph(arguments.read())
-                } else {
-                    stream
-                };
-                tool.sdk.push_tag(tool.context, thread, stream.tag()).is_ok()
-            });
-            HAS_SPAN | if is_tagged { HAS_TAG } else { 0 }
+            let Some(stream) = stream else { return HAS_SPAN };
+            streams::set_current(Some(if self.role == HipRole::LaunchGraph {
+                stream.with_graph(arguments.read())
+            } else {
+                stream
+            }));
+            HAS_SPAN | HAS_STREAM
         }
     }
 
@@ -282,14 +280,14 @@ impl Operation {
     ///
     /// # Safety
     /// The arguments are the operation's.
-    unsafe fn leave(&self, thread: u64, correlation: u32, arguments: *const usize, done: u64) {
+    unsafe fn leave(&self, correlation: u32, arguments: *const usize, done: u64) {
         let (is_recorded, device) =
             (done & HAS_SPAN != 0 && regions::end(family::GPU_CALL).is_some(), HipDeviceSlot::get() as u32);
-        // SAFETY: the caller's promise. The tag is the one that `enter` pushed.
+        if done & HAS_STREAM != 0 {
+            streams::set_current(None);
+        }
+        // SAFETY: the caller's promise.
         unsafe {
-            if let Some(tool) = TOOL.get().filter(|_| done & HAS_TAG != 0) {
-                let _ = tool.sdk.pop_tag(tool.context, thread, &mut 0);
-            }
             match self.role {
                 HipRole::Allocate(allocator) => memory::note_allocation(allocator, arguments, device, false),
                 HipRole::CreateStream => (arguments.read() as *const usize)

@@ -107,10 +107,42 @@ pub fn configure(tool: &Tool) {
         _ => (on_dispatch::<2> as *const (), on_values::<2> as *const ()),
     };
     // SAFETY: the callbacks have this version's types.
-    if unsafe { tool.sdk.count_dispatches(tool.context, on_dispatch, null_mut(), on_values, null_mut()) }
-        .is_err()
+    let count_in = |context| {
+        unsafe { tool.sdk.count_dispatches(context, on_dispatch, null_mut(), on_values, null_mut()) }
+            .map(|()| context)
+    };
+    match super::new_context(&tool.sdk).and_then(count_in) {
+        Ok(context) => _ = CONTEXT.set(context),
+        Err(_) => {
+            return trace::warn(
+                b"GPU counters are unavailable: rocprofiler-sdk refused. Another profiler may hold them",
+            );
+        }
+    }
+    // While it counts, the SDK has a thread that it joins at exit. The child of a fork would wait for that for ever.
+    sys::at_fork(Some(stop), Some(start), None);
+}
+
+/// Counting has a context of its own, so that it can stop while tracing goes on.
+static CONTEXT: Once<u64> = Once::new();
+static IS_COUNTING: AtomicBool = AtomicBool::new(false);
+
+pub extern "C" fn start() {
+    switch(!counters::has_given_up());
+}
+
+pub extern "C" fn stop() {
+    switch(false);
+}
+
+fn switch(is_on: bool) {
+    if let Some((tool, &context)) = super::running_tool().zip(CONTEXT.get())
+        && IS_COUNTING.swap(is_on, Ordering::AcqRel) != is_on
     {
-        trace::warn(b"GPU counters are unavailable: rocprofiler-sdk refused. Another profiler may hold them");
+        // SAFETY: the context is configured, and the SDK is running.
+        let _ = sys::keeping_errno(|| unsafe {
+            if is_on { tool.sdk.start_context(context) } else { tool.sdk.stop_context(context) }
+        });
     }
 }
 

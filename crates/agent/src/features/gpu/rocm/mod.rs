@@ -37,7 +37,9 @@ static TRACED_PID: AtomicU32 = AtomicU32::new(0);
 
 pub static FLUSHER: HelperThread = HelperThread::new(c"taut-rocm", |helper| {
     while helper.sleep_while_running(FLUSH_PERIOD_NS) {
-        super::counters::give_up_if_overdue();
+        if super::counters::give_up_if_overdue() {
+            counters::stop();
+        }
         flush();
     }
     flush();
@@ -134,6 +136,7 @@ fn after_hsa_starts() {
     {
         // The SDK started before a fork, as in a worker of a program that had only loaded HIP.
         tool.gpus().for_each(introduce);
+        counters::start();
         FLUSHER.start();
     }
     sampling::start_now_that_hsa_runs();
@@ -164,6 +167,7 @@ fn start() -> Result<(), Status> {
     let context = new_context(&sdk)?;
     let tool = TOOL.set(Tool { sdk, gpus, context }).ok_or(FAILED)?;
     calls::configure(tool)?;
+    streams::configure(tool);
     BUFFER.store(records::configure(tool)?, Ordering::Relaxed);
     if arena::records(Features::GPU_COUNTERS) {
         counters::configure(tool);
@@ -171,6 +175,7 @@ fn start() -> Result<(), Status> {
     // SAFETY: the context is configured.
     unsafe { tool.sdk.start_context(context) }?;
     TRACED_PID.store(sys::pid(), Ordering::Release);
+    counters::start();
     FLUSHER.start();
     if arena::records(Features::GPU_SAMPLING) {
         sampling::configure(tool);
@@ -185,8 +190,13 @@ fn introduce(gpu: &Gpu) {
     );
 }
 
+/// None once the SDK has ended, and in the child of a fork until it starts HSA.
+fn running_tool() -> Option<&'static Tool> {
+    TOOL.get().filter(|_| TRACED_PID.load(Ordering::Acquire) == sys::pid())
+}
+
 fn flush() {
-    if let Some(tool) = TOOL.get().filter(|_| TRACED_PID.load(Ordering::Acquire) == sys::pid()) {
+    if let Some(tool) = running_tool() {
         // SAFETY: the buffer is the SDK's own, and the SDK is running.
         let _ = unsafe { tool.sdk.flush_buffer(BUFFER.load(Ordering::Relaxed)) };
     }

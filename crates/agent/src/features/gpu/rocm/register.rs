@@ -27,7 +27,7 @@ extern "C" fn rocprofiler_register_library_api_table(
     unsafe { core::mem::transmute::<usize, Register>(real)(name, import, version, tables, count, id) }
 }
 
-/// Looks where ROCm does: on the loader's path, and beside the library that has `register`. ROCm prefers an SDK in the
+/// Looks where ROCm does: beside the library that has `register`, and on the loader's path. ROCm prefers an SDK in the
 /// global scope to the one that the variable names.
 fn load_programs_own_sdk(register: usize) -> Option<Library> {
     let environment = Environment::current();
@@ -40,8 +40,8 @@ fn load_programs_own_sdk(register: usize) -> Option<Library> {
         taut_vendors::text(found.dli_fname).to_bytes()
     };
     let folder = path.get(..=path.iter().rposition(|&byte| byte == b'/')?)?;
-    let [plain, versioned @ ..] = ROCM_SDK_NAMES;
-    let places = [(&b""[..], plain), (folder, plain)].into_iter().chain(versioned.map(|name| (folder, name)));
+    let [plain, ..] = ROCM_SDK_NAMES;
+    let places = ROCM_SDK_NAMES.map(|name| (folder, name)).into_iter().chain([(&b""[..], plain)]);
     places.into_iter().find_map(|(folder, name)| {
         Library::open(Text::<4096>::of(&[folder, name.as_bytes()]).as_c_str(), libc::RTLD_GLOBAL)
     })

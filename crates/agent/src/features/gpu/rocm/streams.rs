@@ -1,11 +1,15 @@
-//! HIP's streams. The SDK knows only the hardware queue of a kernel, which several streams share. But it copies a tag
-//! from the calling thread to each record, so the tag holds the stream that the call's arguments name.
+//! HIP's streams. The SDK knows only the hardware queue of a kernel, which several streams share. But it asks the
+//! calling thread for a tag to put in each record, so the tag holds the stream that the call's arguments name.
 
-use crate::arch::HipDeviceSlot;
+use super::{Tool, warn_if_refused};
+use crate::arch::{HipDeviceSlot, HipStreamSlot};
 use crate::features::wrappers;
 use crate::sys;
+use core::ffi::c_int;
+use core::ptr::null_mut;
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use taut_vendors::hip::{CONFIGURED_STREAM_WORD, StreamPlace};
+use taut_vendors::rocprofiler::Data;
 
 /// The handles that stand for a device's default stream and for the thread's own, besides null.
 const LEGACY: usize = 1;
@@ -38,7 +42,7 @@ impl Stream {
         Self { device: HipDeviceSlot::get() as u8, number, graph: 0 }
     }
 
-    pub fn tag(self) -> u64 {
+    fn tag(self) -> u64 {
         Self::IS_TAG | u64::from(self.device) << 48 | u64::from(self.graph) << 32 | u64::from(self.number)
     }
 
@@ -85,6 +89,25 @@ impl Stream {
     pub fn with_graph(self, handle: usize) -> Self {
         Self { graph: (GRAPHS.number(handle as u64, false).number as u16).max(1), ..self }
     }
+}
+
+pub fn configure(tool: &Tool) {
+    const COPIES_AND_KERNELS: [u32; 2] = [10, 11];
+    extern "C" fn on_request(_: u64, _: u64, _: u32, _: u32, _: u64, tag: &mut u64, _: Data) -> c_int {
+        *tag = HipStreamSlot::get() as u64;
+        0
+    }
+    // SAFETY: the SDK is starting its tools, and copies the list.
+    let result = unsafe {
+        tool.sdk.request_tags(tool.context, COPIES_AND_KERNELS.as_ptr(), 2, on_request, null_mut())
+    };
+    warn_if_refused(b"HIP's streams are", result);
+}
+
+/// The calling thread's work goes to this stream from now on.
+pub fn set_current(stream: Option<Stream>) {
+    // SAFETY: nothing reads through the slot.
+    unsafe { HipStreamSlot::set(stream.map_or(0, Stream::tag) as _) };
 }
 
 /// A stream belongs to the device that is current when it is created, and may get the handle of an earlier stream.
