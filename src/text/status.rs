@@ -23,22 +23,25 @@ fn ending(summary: &Summary) -> String {
 
 pub fn totals(summary: &Summary) -> String {
     let (wall, times) = (summary.wall_seconds, summary.times);
-    if summary.processes.is_empty() || summary.imported {
-        return format!("wall {}", time(wall));
-    }
-    let cores = times.cpu_seconds / summary.recorded_seconds.max(1e-9);
-    let [wall, cpu, blocked, runnable] =
-        [wall, times.cpu_seconds, times.blocked_seconds - summary.idle_seconds, times.runnable_seconds]
-            .map(time);
     let wall = match summary.recorded_stretches.len() {
-        0 => format!("{wall},"),
+        0 => time(wall),
         stretches => format!(
-            "{wall}. To keep to --overhead, {} was recorded, in {stretches} {}. All totals are of that time:",
+            "{}, of which {} was recorded, in {stretches} {}",
+            time(wall),
             time(summary.recorded_seconds),
             if stretches == 1 { "stretch" } else { "stretches" }
         ),
     };
-    format!("wall {wall} CPU {cpu} ({cores:.1} cores), blocked {blocked}, waiting for a CPU {runnable}")
+    if summary.processes.is_empty() || summary.imported {
+        return format!("wall {wall}");
+    }
+    let cores = times.cpu_seconds / summary.recorded_seconds.max(1e-9);
+    let [cpu, blocked, runnable] =
+        [times.cpu_seconds, times.blocked_seconds - summary.idle_seconds, times.runnable_seconds].map(time);
+    let scope = if summary.recorded_stretches.is_empty() { "," } else { ". All totals are of that time:" };
+    format!(
+        "wall {wall}{scope} CPU {cpu} ({cores:.1} cores), blocked {blocked}, waiting for a CPU {runnable}"
+    )
 }
 
 fn gpu_totals(gpu: &GpuRow) -> String {

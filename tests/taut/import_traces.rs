@@ -201,5 +201,66 @@ fn threads_that_have_only_ranges_work_in_them() {
     let trace = json!({"schemaVersion": 1, "traceEvents": Vec::from_iter(others.chain([range(40, "long", 1000, 10_000)]))});
     let dir = TestDir::with(&[]);
     import(&dir, &[trace.to_string().as_bytes()]);
+    assert_eq!(
+        dir.report("").columns("/findings", &["title"]),
+        json!([["The region `long` takes 100% of the time."]])
+    );
     assert_eq!([gain(&dir, "long=50")[0], gain(&dir, "beside=50")[0]], [50.0, 0.0]);
+}
+
+/// In each step of 10 ms, the only thread loads for `loading_us`, computes for 3 ms, and waits for Gloo.
+fn training_on_cpu(rank: u32, loading_us: u64, steps: std::ops::Range<u64>) -> String {
+    let (mut events, pid) = (Vec::new(), 40 + 10 * u64::from(rank));
+    let mut add = |thread: u64, category: &str, name: &str, start: u64, end: u64| {
+        events.push(json!({"ph": "X", "cat": category, "name": name, "pid": pid, "tid": pid + thread, "ts": start, "dur": end - start}));
+    };
+    for (step, time) in steps.map(|step| (step, step * 10_000)) {
+        let (loader, loaded) =
+            ("enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__", time + loading_us);
+        add(0, "user_annotation", &format!("ProfilerStep#{step}"), time, time + 10_000);
+        add(0, "user_annotation", loader, time, loaded);
+        add(0, "cpu_op", "autograd::engine::evaluate_function: MmBackward0", loaded, loaded + 3000);
+        add(0, "cpu_op", "c10d::allreduce_", loaded + 2900, loaded + 2950);
+        add(1 + step % 2, "user_annotation", "gloo:all_reduce", loaded + 2940, time + 9900);
+        add(0, "cpu_op", "aten::add_", time + 9910, time + 10_000);
+    }
+    json!({"schemaVersion": 1, "distributedInfo": {"rank": rank}, "traceEvents": events}).to_string()
+}
+
+#[test]
+fn ranks_wait_for_each_other_in_gloo_and_the_late_one_for_its_loader() {
+    let (dir, [early, late]) =
+        (TestDir::with(&[]), [(0, 2000), (1, 6000)].map(|(rank, us)| training_on_cpu(rank, us, 1..13)));
+    let report = import(&dir, &[early.as_bytes(), late.as_bytes()]);
+    assert_eq!(report.columns("/job/ranks", &["last_arrivals"]), json!([[0], [12]]));
+    assert_eq!(gain(&dir, "autograd::engine::evaluate_function: MmBackward0=50")[0], 15.0);
+    let text = dir.run("taut report r.rec").split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(text.contains("Its workers do not keep up. The trace does not say whether"), "{text}");
+    assert!(dir.refusal("taut export r.rec --format folded -o out").contains("no sample"));
+    dir.run("taut export r.rec --format rocpd -o r.db && taut import r.db -fo r.rec");
+    assert_eq!(dir.report("").columns("/job/ranks", &["rank"]), json!([[0], [1]]));
+}
+
+#[test]
+fn the_cycles_of_a_profiler_are_stretches_of_one_process_and_a_copy_of_a_file_counts_once() {
+    let (dir, [first, second]) =
+        (TestDir::with(&[]), [1..13, 101..113].map(|steps| training_on_cpu(0, 2000, steps)));
+    let report = import(&dir, &[first.as_bytes(), second.as_bytes(), first.as_bytes()]);
+    report.assert_warns("counts once");
+    assert_eq!((report.list("processes").len(), report.count("aten::add_")), (1, 24));
+    assert_eq!((report.list("recorded_stretches").len(), report.number("/steps/count")), (2, 24.0));
+    assert_near(report.number("/recorded_seconds"), 0.24, 1e-6);
+}
+
+#[test]
+fn a_kernel_waits_for_its_slow_launch() {
+    let event = |category: &str, name: &str, start: u64, length: u64, call: u64| json!({"ph": "X", "cat": category, "name": name, "pid": 40, "tid": 40, "ts": start, "dur": length, "args": {"correlation": call, "device": 0, "stream": 7}});
+    let events = [
+        event("cuda_runtime", "hipLaunchKernel", 1000, 8000, 1),
+        event("kernel", "work", 9005, 1990, 1),
+        event("cuda_runtime", "hipDeviceSynchronize", 9001, 1999, 2),
+    ];
+    let dir = TestDir::with(&[]);
+    import(&dir, &[json!({"schemaVersion": 1, "traceEvents": events}).to_string().as_bytes()]);
+    assert_eq!(gain(&dir, "hipLaunchKernel=50")[0], 40.0);
 }

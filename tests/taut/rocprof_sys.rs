@@ -1,6 +1,6 @@
 //! Command lines in the forms of ROCm Systems Profiler's manual, and the files that it describes.
 
-use crate::harness::TestDir;
+use crate::harness::{TestDir, assert_near};
 use serde_json::json;
 
 const SETUP: &str = ". rps/share/rocprofiler-systems/setup-env.sh;";
@@ -218,7 +218,9 @@ fn periods_repeat_and_nothing_between_them_is_recorded() {
     let fifths = dir.query("select distinct time_ns / 200000000 from marks where time_ns % 200000000 between 9e7 and 11e7 order by 1");
     let (fifths, allowed) = (fifths.as_array().unwrap(), [0, 2, 5].map(|fifth| json!([fifth])));
     assert!(fifths.len() >= 2 && fifths.iter().all(|fifth| allowed.contains(fifth)), "{fifths:?}");
-    dir.report("").assert_warns("only the chosen periods");
+    let report = dir.report("");
+    assert_eq!(report.list("recorded_stretches").len(), 3);
+    assert_near(report.number("/recorded_seconds"), 0.6, 0.02);
     assert!(dir.refusal("taut record --set window.periods=1 -- true").contains("DELAY:DURATION"));
 }
 

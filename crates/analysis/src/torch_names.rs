@@ -6,6 +6,7 @@ use taut_recording::{BACKWARD_NODE, BACKWARD_SUFFIX};
 pub const OPTIMIZER: &str = "Optimizer.";
 pub const OPTIMIZER_STEP: &str = "Optimizer.step#";
 pub const LOADER: &str = "enumerate(DataLoader)#";
+pub const LOADER_WITH_WORKERS: &str = "enumerate(DataLoader)#_MultiProcessing";
 /// The name of the first thread of a DataLoader's worker.
 pub const LOADER_THREAD: &str = "pt_data_worker";
 

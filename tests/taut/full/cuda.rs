@@ -177,7 +177,7 @@ fn a_budget_suspends_cupti_and_the_recorded_steps_are_whole() {
     let reused =
         dir.query("select link from spans where category = 'gpu_kernel' group by 1 having count(*) > 1");
     assert_eq!(reused, json!([]));
-    assert!(dir.run("taut report r.rec").contains("To keep to --overhead"));
+    assert!(dir.run("taut report r.rec").contains("All totals are of that time"));
 }
 
 #[test]

@@ -218,7 +218,8 @@ impl Events<'_> {
 
     /// An imported part has none, and its threads are taken to work throughout.
     pub fn has_states(&self) -> bool {
-        self.catalog.has_pauses || self.threads.iter().any(|thread| thread.running_ns > 0)
+        self.catalog.has_pauses && !self.catalog.run.is_imported()
+            || self.threads.iter().any(|thread| thread.running_ns > 0)
     }
 
     pub fn lane_of_track(&self, track: TrackId) -> Option<LaneId> {

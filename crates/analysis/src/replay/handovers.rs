@@ -20,17 +20,25 @@ struct Caller {
     has_calls: bool,
     /// Of any span.
     last_end: u64,
+    /// It is PyTorch's own thread for the backward pass. On a CPU, the caller runs that itself.
     runs_backward_pass: bool,
+    runs_gloo: bool,
+    /// When it asked `torch.distributed` for a collective.
+    requests: Vec<u64>,
 }
 
 impl Caller {
-    fn of(run: &Model, lane: LaneId) -> Self {
+    fn of(run: &Model, events: &Events, lane: LaneId) -> Self {
         let spans = &run.contents[lane as usize].spans;
         let label = |span: &Labelled| &run.names.labels.all[span.label as usize];
         let is_call = |span: &&Labelled| {
-            matches!(label(span).1, Category::Operator | Category::GpuApi | Category::Nccl)
+            matches!(label(span).1, Category::Operator | Category::GpuApi | Category::Nccl | Category::Gloo)
         };
-        let runs_backward_pass = spans.iter().any(|span| label(span).0.starts_with("autograd::engine::"));
+        let named = |start| spans.iter().filter(move |span| label(span).0.starts_with(start));
+        let is_first = events.catalog[events.thread(lane)].tid == events.catalog[events.process(lane)].pid;
+        let runs_backward_pass = !is_first && named("autograd::engine::").next().is_some();
+        let runs_gloo = !is_first && spans.iter().any(|span| label(span).1 == Category::Gloo);
+        let requests = named("c10d::").map(|span| span.start).collect();
         let has_calls = spans.iter().any(|span| is_call(&span));
         let last_end = spans.iter().map(|span| span.end).fold(run.plan.window.from, u64::max);
         let mut calls = Vec::from_iter(
@@ -42,7 +50,7 @@ impl Caller {
             before.1 = if is_inside { before.1.max(next.1) } else { before.1 };
             is_inside
         });
-        Self { lane, calls, has_calls, last_end, runs_backward_pass }
+        Self { lane, calls, has_calls, last_end, runs_backward_pass, runs_gloo, requests }
     }
 
     fn busy_ns(&self) -> u64 {
@@ -78,12 +86,12 @@ impl Caller {
 
 pub fn connect(run: &mut Model, events: &Events) {
     let mut processes = BTreeMap::<_, Vec<_>>::new();
-    for caller in events.lanes().filter(|_| !events.has_states()).map(|lane| Caller::of(run, lane)) {
+    for caller in events.lanes().filter(|_| !events.has_states()).map(|lane| Caller::of(run, events, lane)) {
         processes.entry(events.process(caller.lane)).or_default().push(caller);
     }
     for mut callers in processes.into_values() {
         callers.sort_by_cached_key(|own| {
-            (!own.calls.is_empty(), !own.runs_backward_pass, own.has_calls, own.busy_ns())
+            (!own.calls.is_empty(), own.has_calls, !own.runs_gloo, !own.runs_backward_pass, own.busy_ns())
         });
         if let Some((main, others)) = callers.split_last() {
             connect_with_main(&mut run.plan, main, others);
@@ -93,10 +101,14 @@ pub fn connect(run: &mut Model, events: &Events) {
 
 fn connect_with_main(plan: &mut Plan, main: &Caller, others: &[Caller]) {
     let mut partners = Vec::new();
+    let of_caller =
+        |own: &Caller| Vec::from_iter(own.requests.iter().map(|&time| Point { lane: own.lane, time }));
+    let mut requests = Vec::from_iter(others.iter().chain([main]).flat_map(of_caller));
+    requests.sort_by_key(|request| request.time);
     for other in others {
         // PyTorch's caller always waits for the backward pass, and its thread for the caller.
         let guess = |is_likely| Guess::new(GuessKind::Waker, is_likely).filter(|_| !other.runs_backward_pass);
-        partners.push((other, guess(other.takes_turns_with(main, plan))));
+        partners.push((other, guess(other.runs_gloo || other.takes_turns_with(main, plan))));
         let mut gaps = other.gaps(plan);
         // The file does not say when a thread ended, so nothing is left to do after its last span.
         if let Some((_, end)) = gaps.pop() {
@@ -109,8 +121,15 @@ fn connect_with_main(plan: &mut Plan, main: &Caller, others: &[Caller]) {
                 [Point { lane: main.lane, time: end }.inferred()],
             );
         }
-        for (gap, point) in gaps.into_iter().filter_map(|gap| Some((gap, main.handover_in(gap)?))) {
-            wait(plan, other.lane, gap.0, point, guess(true));
+        for gap in gaps {
+            let request = requests[..requests.partition_point(|request| request.time <= gap.1)].last();
+            match request.filter(|_| other.runs_gloo) {
+                Some(&request) => wait(plan, other.lane, gap.0, request, None),
+                None => main
+                    .handover_in(gap)
+                    .into_iter()
+                    .for_each(|point| wait(plan, other.lane, gap.0, point, guess(true))),
+            }
         }
     }
     for gap in main.gaps(plan) {
@@ -123,6 +142,6 @@ fn connect_with_main(plan: &mut Plan, main: &Caller, others: &[Caller]) {
 
 /// What follows the handover is the waiter's own work.
 fn wait(plan: &mut Plan, lane: LaneId, start: u64, handover: Point, guess: Option<Guess>) {
-    let wait = plan.wait(lane, (start, handover.time), TimeKind::Cpu, 0, [handover.inferred()]);
+    let wait = plan.wait(lane, (start, handover.time.max(start)), TimeKind::Cpu, 0, [handover.inferred()]);
     wait.into_iter().for_each(|wait| wait.guess = guess);
 }

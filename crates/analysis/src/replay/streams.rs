@@ -106,6 +106,8 @@ struct Streams<'a, 'b> {
     awaited: FxHashMap<u64, Vec<Dependency>>,
     copies: FxHashMap<u64, (u64, Point)>,
     collectives: Vec<Collective>,
+    /// By key: the ends of the launches that took long, as one that loads its kernel does.
+    slow_launches: FxHashMap<u64, u64>,
 }
 
 /// Returns the kernels of collectives, and the ends of all work in order.
@@ -137,8 +139,22 @@ pub fn connect<'a>(
         gap_ns.unwrap_or(USUAL_GAP_NS).min(UNEXPLAINED_NS),
     );
     let (queues, events, graph, awaited, copies, collectives) = Default::default();
-    let mut streams =
-        Streams { run, part, ends, latency_ns, gap_ns, queues, events, graph, awaited, copies, collectives };
+    let slow = calls.iter().filter(|call| call.role == Role::Gpu && call.end - call.start > NEAR_NS);
+    let slow_launches = slow.map(|call| (call.key, call.end)).collect();
+    let mut streams = Streams {
+        run,
+        part,
+        ends,
+        latency_ns,
+        gap_ns,
+        queues,
+        events,
+        graph,
+        awaited,
+        copies,
+        collectives,
+        slow_launches,
+    };
 
     calls.sort_by_key(|call| call.start);
     let (mut orderings, mut launched) = (orderings.into_iter().peekable(), 0);
@@ -221,6 +237,10 @@ impl Streams<'_, '_> {
                 end.lane != lane && end.time + self.gap_ns > ready && start - end.time < NEAR_NS
             });
             dependencies.extend(latest.map(|end| Dependency { delay: start - end.time, ..end.inferred() }));
+            let slow = work.launch.zip(self.slow_launches.get(&work.key));
+            if let Some((launch, &end)) = slow.filter(|_| !work.is_of_graph && latest.is_none()) {
+                dependencies.push(Point { time: end.min(start), ..launch }.inferred());
+            }
         }
 
         let (name, category) = &self.run.names.labels.all[work.span.label as usize];

@@ -216,7 +216,7 @@ impl Summary {
             version: JSON_VERSION,
             complete: recording.is_complete(),
             summary_only: first.is_summary_only,
-            imported: first.run.cpu_count == 0 && first.run.components.is_empty(),
+            imported: first.run.is_imported(),
             command: first.run.command.clone(),
             detached: exit == Some(Exit::Unknown),
             exit_status: exit

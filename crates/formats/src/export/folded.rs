@@ -20,6 +20,9 @@ fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
     let tree = Summary::of(request.recording, &request.filter(), request.progress)?.tree;
     let measure = tree.measure(request.metric).map_err(taut_analysis::Error::from)?;
     let unit = if measure.is_time() { 1000 } else { 1 };
+    if tree.nodes().next().is_none() {
+        return Err(Error::NoSamples);
+    }
     // The format has no comments, but every reader passes over a stack of no weight.
     for caveat in request.caveats() {
         writeln!(output, "[taut: {}] 0", frame(&caveat))?;

@@ -1,4 +1,4 @@
-//! Matching the kernels of NCCL and RCCL across the ranks' traces. The files do not number them, so they go by their order.
+//! Matching the collectives across the ranks' traces. The files do not number them, so they go by their order.
 
 use super::model::{Collective, Imported, Membership};
 use std::collections::BTreeMap;
@@ -7,14 +7,16 @@ use std::rc::Rc;
 /// By how much the clocks of two hosts may differ.
 const CLOCK_ERROR_NS: u64 = 2_000_000;
 
-/// A collective's kernels wait for each other, so they must all run at some moment.
+/// Members that wait for each other must all be there at some moment.
 fn are_the_same(members: &[&Vec<Collective>]) -> bool {
     let count = members[0].len();
-    let overlap = |number: usize| {
+    let agree = |number: usize| {
         let all = || members.iter().map(|own| &own[number]);
-        all().map(|own| own.start).max() <= all().map(|own| own.end + CLOCK_ERROR_NS).min()
+        all().all(|own| !own.needs_all)
+            || all().all(|own| own.needs_all)
+                && all().map(|own| own.start).max() <= all().map(|own| own.end + CLOCK_ERROR_NS).min()
     };
-    members.iter().all(|own| own.len() == count) && (0..count).all(overlap)
+    members.iter().all(|own| own.len() == count) && (0..count).all(agree)
 }
 
 /// Returns whether several ranks had collectives that could not be matched.

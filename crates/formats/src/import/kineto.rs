@@ -2,7 +2,7 @@
 
 use super::format::{Format, Input, Parsing, Problem};
 use super::json_stream::JsonStream;
-use super::model::{Collective, GpuSpan, HostSpan, Imported, Ordering, Process};
+use super::model::{Collective, GpuSpan, HostSpan, Imported, Ordering, Process, Waiter};
 use rustc_hash::FxHashSet;
 use serde::Deserialize;
 use serde_json::Value;
@@ -126,6 +126,7 @@ impl Trace {
             _ if name.starts_with("ProfilerStep#") && event.cat != "gpu_user_annotation" => {
                 ("ProfilerStep", Category::Region)
             }
+            "cpu_op" | "user_annotation" if name.starts_with("gloo:") => (name, Category::Gloo),
             "cpu_op" | "Operator" => (name, Category::Operator),
             "user_annotation" => (name, Category::Region),
             // Python's stacks are made of the functions that have a file.
@@ -147,7 +148,7 @@ impl Trace {
         self.spans += 1;
         if [Category::GpuKernel, Category::GpuCopy].contains(&category) {
             let work = work(event, name, category, (start, end), imported)?;
-            self.gpus.collectives.extend(collective(&work, &event.args, imported));
+            self.gpus.collectives.extend(nccl_collective(&work, &event.args, imported));
             self.gpus.work.push(work);
             return Some(());
         }
@@ -156,6 +157,9 @@ impl Trace {
             HostSpan { tid: id(&event.tid)?, name, category, start, end, correlation },
             self.hosts.entry(id(&event.pid)?).or_default(),
         );
+        if category == Category::Gloo {
+            process.collectives.extend(gloo_collective(&span, imported));
+        }
         if category == Category::Python { &mut process.frames } else { &mut process.calls }.push(span);
         Some(())
     }
@@ -228,12 +232,30 @@ impl Trace {
     }
 }
 
-/// Older traces name no group, and there each group has a stream of its own. Sends and receives are no collectives.
-fn collective(work: &GpuSpan, args: &Arguments, imported: &mut Imported) -> Option<Collective> {
+/// Sends and receives are no collectives.
+fn is_between_two(name: &str) -> bool {
+    ["send", "recv"].iter().any(|word| name.to_lowercase().contains(word))
+}
+
+/// The trace names no group of Gloo's.
+fn gloo_collective(span: &HostSpan, imported: &mut Imported) -> Option<Collective> {
+    const NEEDING_ALL: [&str; 4] = ["all_reduce", "all_gather", "reduce_scatter", "barrier"];
+    (!is_between_two(&span.name)).then(|| Collective {
+        group: imported.name("gloo"),
+        name: span.name.clone(),
+        waiter: Waiter::Thread { tid: span.tid },
+        needs_all: NEEDING_ALL.iter().any(|kind| span.name.contains(kind)),
+        start: span.start,
+        end: span.end,
+        bytes: 0,
+    })
+}
+
+/// Older traces name no group, and there each group has a stream of its own.
+fn nccl_collective(work: &GpuSpan, args: &Arguments, imported: &mut Imported) -> Option<Collective> {
     taut_analysis::is_collective_kernel(&work.name).then_some(())?;
     let name = args.collective.as_str().unwrap_or(&work.name);
-    let is_between_two = ["send", "recv"].iter().any(|word| name.to_lowercase().contains(word));
-    (!is_between_two).then_some(())?;
+    (!is_between_two(name)).then_some(())?;
     let group = args.group.as_str().map_or_else(|| format!("stream {}", work.queue), String::from);
     let item_bytes = match args.dtype.as_str().unwrap_or_default() {
         "Double" | "Long" => 8,
@@ -245,7 +267,8 @@ fn collective(work: &GpuSpan, args: &Arguments, imported: &mut Imported) -> Opti
     Some(Collective {
         group: imported.name(&group),
         name: imported.name(name),
-        call: work.correlation,
+        waiter: Waiter::Kernel { launch: work.correlation },
+        needs_all: true,
         start: work.start,
         end: work.end,
         bytes,
@@ -322,12 +345,13 @@ fn read(path: &Path, reader: &mut dyn Read, imported: &mut Imported) -> Result<(
             Device { name, uuid: format!("GPU {device} of {owner}") }
         });
     }
-    process.collectives = std::mem::take(&mut gpus.collectives);
+    process.collectives.append(&mut gpus.collectives);
     (process.work, process.orderings, process.rank) = (std::mem::take(&mut gpus.work), gpus.orderings, rank);
+    let has_calls = hosts.values().any(|process| !process.calls.is_empty());
     for (pid, mut process) in hosts {
         // Python's calls do not tell work from waiting, so a thread that has nothing else may only have slept.
         let working = FxHashSet::from_iter(process.calls.iter().map(|call| call.tid));
-        process.frames.retain(|frame| working.is_empty() || working.contains(&frame.tid));
+        process.frames.retain(|frame| !has_calls || working.contains(&frame.tid));
         process.shift(number(value("baseTimeNanoseconds")).unwrap_or(0).min(1 << 61));
         imported.add_process(host.unwrap_or_default(), pid, process);
     }

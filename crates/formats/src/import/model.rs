@@ -39,13 +39,22 @@ pub struct GpuSpan {
     pub attributes: Rc<[(&'static str, u64)]>,
 }
 
-/// A kernel of NCCL or RCCL.
+/// What waits in a collective.
+#[derive(Clone, Copy)]
+pub enum Waiter {
+    /// A kernel of NCCL or RCCL, by the correlation id of its launch.
+    Kernel { launch: u64 },
+    /// A thread of Gloo.
+    Thread { tid: u32 },
+}
+
 pub struct Collective {
     /// The same in every member.
     pub group: Rc<str>,
     pub name: Rc<str>,
-    /// The correlation id of its launch.
-    pub call: u64,
+    pub waiter: Waiter,
+    /// It cannot end before every member has arrived.
+    pub needs_all: bool,
     pub start: u64,
     pub end: u64,
     pub bytes: u64,
@@ -93,6 +102,8 @@ pub struct Process {
     pub command: Option<String>,
     pub thread_names: BTreeMap<u32, String>,
     pub extent: Option<(u64, u64)>,
+    /// The first and the last time of each file that it came from.
+    pub stretches: Vec<(u64, u64)>,
     pub devices: BTreeMap<u32, Device>,
     /// The device of each GPU, in the order in which ROCm numbers them.
     pub gpus: Vec<u32>,
@@ -155,8 +166,14 @@ impl Process {
     }
 
     fn append(&mut self, other: Self) {
+        self.stretches.extend(other.stretches);
+        self.thread_names.extend(other.thread_names);
+        self.devices.extend(other.devices);
         self.calls.extend(other.calls);
+        self.frames.extend(other.frames);
         self.work.extend(other.work);
+        self.orderings.extend(other.orderings);
+        self.collectives.extend(other.collectives);
         self.counted.extend(other.counted);
         self.allocations.extend(other.allocations);
         self.paging.extend(other.paging);
@@ -178,6 +195,21 @@ impl Process {
                 None => {}
             }
         }
+    }
+
+    /// Each cycle of a profiler may count its calls anew.
+    fn raise_ids(&mut self, by: u64) {
+        let calls = self.calls.iter_mut().map(|call| &mut call.correlation);
+        let work = self.work.iter_mut().flat_map(|own| own.dispatch.iter_mut().chain([&mut own.correlation]));
+        let counted = self.counted.iter_mut().flat_map(|own| &mut own.work.dispatch);
+        let orderings = self.orderings.iter_mut().flat_map(|own| own.event.iter_mut().chain([&mut own.call]));
+        let launches = self.collectives.iter_mut().filter_map(|own| match &mut own.waiter {
+            Waiter::Kernel { launch } => Some(launch),
+            Waiter::Thread { .. } => None,
+        });
+        let allocations = self.allocations.iter_mut().map(|(_, correlation)| correlation);
+        let all = calls.chain(work).chain(counted).chain(orderings).chain(launches).chain(allocations);
+        all.filter(|id| **id != 0).for_each(|id| *id = id.wrapping_add(by));
     }
 
     pub fn shift(&mut self, ns: u64) {
@@ -227,11 +259,26 @@ impl Imported {
         })
     }
 
-    /// Ranks on several hosts may have the same pid, in files that name no host.
-    pub fn add_process(&mut self, host: &str, pid: u32, process: Process) {
-        let mut keys = (0..).map(|copy: u32| (host.to_owned(), pid.wrapping_add(copy << 22)));
-        let key = keys.find(|key| !self.processes.contains_key(key)).filter(|_| !process.is_empty());
-        self.processes.extend(key.map(|key| (key, Process { pid: Some(pid), ..process })));
+    /// A process has a file for each cycle of its profiler. Ranks on several hosts may have the same pid, in files that
+    /// name no host.
+    pub fn add_process(&mut self, host: &str, pid: u32, mut process: Process) {
+        let extent = process.times().min().zip(process.times().max());
+        let Some((start, end)) = extent.filter(|_| !process.is_empty()) else { return };
+        (process.pid, process.stretches) = (Some(pid), vec![(start, end)]);
+        for key in (0..).map(|copy: u32| (host.to_owned(), pid.wrapping_add(copy << 22))) {
+            let Some(known) = self.processes.get_mut(&key) else {
+                return drop(self.processes.insert(key, process));
+            };
+            if (known.pid, known.rank) != (process.pid, process.rank) {
+                continue;
+            } else if known.stretches.contains(&(start, end)) {
+                return self
+                    .warn(format!("process {pid} is in two files with the same times, and counts once"));
+            } else if known.stretches.iter().all(|&(from, to)| to < start || end < from) {
+                process.raise_ids((known.stretches.len() as u64) << 44);
+                return known.append(process);
+            }
+        }
     }
 
     /// Assigns each event to a process, once all files are read.

@@ -4,6 +4,7 @@ use super::model::{CountedLaunch, GpuSpan, HostSpan, Imported, Process};
 use super::rocprof;
 use super::tables::{Tables, number, text, times};
 use rusqlite::{Result, Row};
+use serde_json::Value;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use taut_gpu::memory::{self, Allocation};
@@ -141,6 +142,14 @@ pub fn read(tables: &Tables, imported: &mut Imported) -> Result<Option<String>> 
     tables.each("processes", "hostname, command, nid, pid", "", |row| {
         hosts.insert(number(row, 2)?, text(row, 0)?.into_owned());
         process(&mut processes, row)?.command = Some(text(row, 1)?.into());
+        Ok(())
+    })?;
+    // AMD's tools store a process's environment, and Taut only its rank.
+    tables.each("rocpd_info_process", "environment, extdata, nid, pid", "", |row| {
+        let [environment, extra]: [Value; 2] = [0, 1]
+            .map(|column| serde_json::from_str(&text(row, column).unwrap_or_default()).unwrap_or_default());
+        let of_launcher = taut_wire::launcher::rank(|name| environment[name.to_str().ok()?].as_str());
+        process(&mut processes, row)?.rank = extra["rank"].as_u64().map(|rank| rank as u32).or(of_launcher);
         Ok(())
     })?;
     for ((node, pid), mut process) in processes {

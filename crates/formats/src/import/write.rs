@@ -1,6 +1,8 @@
 //! Writing the imported events as a recording, with a part for each host and a part for causal experiments.
 
-use super::model::{self, CountedLaunch, FIRST_NUMBERED_GPU, GpuSpan, HostSpan, Imported, Membership};
+use super::model::{
+    self, CountedLaunch, FIRST_NUMBERED_GPU, GpuSpan, HostSpan, Imported, Membership, Waiter,
+};
 use super::python_stacks::PythonStacks;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
@@ -61,16 +63,36 @@ pub fn write(
             devices,
             counters,
             causes: Vec::new(),
+            tracks: FxHashMap::default(),
             python: PythonStacks::default(),
             layers: FxHashSet::default(),
             last_key: (index as u64) << 40,
         };
         imported.warnings.iter().for_each(|warning| part.writer.interner.warn(warning));
+        for (time, begins) in
+            unrecorded(&processes).into_iter().flat_map(|(from, to)| [(from, true), (to, false)])
+        {
+            part.writer.interner.note(Definition::Suspension { time, begins });
+        }
         processes.into_iter().for_each(|(pid, process)| part.process(pid, process, start));
         part.writer.interner.note(Definition::Outcome(Outcome { end, ..Outcome::default() }));
         part.writer.finish(part.end)?;
     }
     Ok(())
+}
+
+/// The times between the cycles of a profiler, which no file of the host has.
+fn unrecorded(processes: &[(u32, model::Process)]) -> Vec<(u64, u64)> {
+    let all = || processes.iter().map(|(_, process)| &process.stretches);
+    let has_cycles = all().any(|own| own.len() > 1) && all().all(|own| !own.is_empty());
+    let stretches = BTreeSet::from_iter(all().flatten().copied().filter(|_| has_cycles));
+    let mut reached = stretches.first().map_or(0, |&(start, _)| start);
+    let gap_before = |(start, end): (u64, u64)| {
+        let before = reached;
+        reached = reached.max(end);
+        (before < start).then_some((before, start))
+    };
+    stretches.into_iter().filter_map(gap_before).collect()
 }
 
 struct PartWriter {
@@ -81,6 +103,8 @@ struct PartWriter {
     counters: FxHashMap<Rc<str>, GpuCounterId>,
     /// The correlation ids that the current process's work, waits and allocations name, in order.
     causes: Vec<u64>,
+    /// By the id of a thread of the current process.
+    tracks: FxHashMap<u32, TrackId>,
     python: PythonStacks,
     /// The paths of those that are defined.
     layers: FxHashSet<Rc<str>>,
@@ -143,37 +167,33 @@ impl PartWriter {
         self.flush_if_full();
     }
 
-    /// As in a live recording, a collective is a call that only queues, and the thread's next kernel of NCCL's waits.
+    /// As in a live recording, a collective of NCCL is a call that only queues, and the thread's next kernel of NCCL's waits.
     fn collectives(&mut self, process: ProcessId, memberships: &[Membership], links: &Links) {
         let mut transfers = Vec::new();
         for &Membership { key, rank, size, ref collectives } in memberships {
+            let is_timed = collectives.iter().any(|own| matches!(own.waiter, Waiter::Thread { .. }));
+            let kind = if is_timed { CommunicatorKind::Gloo } else { CommunicatorKind::Nccl };
             let interner = &self.writer.interner;
-            let communicator = interner.define(Communicator {
-                process,
-                kind: CommunicatorKind::Nccl,
-                key,
-                rank,
-                size,
-                side: 0,
-            });
+            let communicator = interner.define(Communicator { process, kind, key, rank, size, side: 0 });
             let route = interner.define(Route { communicator, way: Way::Collective });
             for (number, own) in (0..).zip(collectives) {
-                let Some(&Link::Effect { track, caused_at: posted, .. }) = links.get(&own.call) else {
-                    continue;
+                let (track, start, end) = match own.waiter {
+                    Waiter::Thread { tid } => (self.tracks[&tid], own.start, own.end),
+                    Waiter::Kernel { launch } => match links.get(&launch) {
+                        Some(&Link::Effect { track, caused_at, .. }) => (track, caused_at, caused_at),
+                        _ => continue,
+                    },
                 };
-                let call =
-                    TransferCall { track, name: interner.string(&own.name), start: posted, end: posted };
-                let (phase, needs, bytes) = (Phase::Whole, Needs::Some, own.bytes);
                 transfers.push(Transfer {
                     route,
                     number,
-                    phase,
-                    needs,
-                    bytes,
-                    posted,
-                    call,
+                    phase: Phase::Whole,
+                    needs: if is_timed && own.needs_all { Needs::All } else { Needs::Some },
+                    bytes: own.bytes,
+                    posted: start,
+                    call: TransferCall { track, name: interner.string(&own.name), start, end },
                     shares_call: false,
-                    is_timed: false,
+                    is_timed,
                 });
             }
         }
@@ -287,6 +307,7 @@ impl PartWriter {
                 kind: TrackKind::Thread(thread),
                 clock: Clock::Ticks,
             });
+            self.tracks.insert(tid, track);
             let mut open = IntervalStack::<OpenCall>::default();
             for call in own {
                 self.end_calls(&mut open, call.start, track);

@@ -111,14 +111,12 @@ impl PauseController {
     ) -> Vec<PauseChange> {
         // A rank that is not chosen is left out from its start.
         let ticks = if matches!(cause, PauseCause::Rank { .. }) { Ticks::ZERO } else { ticks };
+        let was_between_stretches = self.is_between_stretches();
         let may_change_any = match cause {
             PauseCause::WindowEdge { closes } => {
                 std::mem::replace(&mut self.is_outside_window, closes) != closes
             }
-            PauseCause::Suspension { begins } => {
-                interner.note(Definition::Suspension { time, begins });
-                std::mem::replace(&mut self.is_suspended, begins) != begins
-            }
+            PauseCause::Suspension { begins } => std::mem::replace(&mut self.is_suspended, begins) != begins,
             PauseCause::Request { process, kind } => self.take_request(process, kind),
             PauseCause::Rank { process, rank } => self.take_rank(process, rank, interner),
             PauseCause::Exec(process) => self.leave_all_regions(process),
@@ -127,7 +125,14 @@ impl PauseController {
                 self.leave_all_regions(process) | self.resumed.remove(&process)
             }
         };
+        if self.is_between_stretches() != was_between_stretches {
+            interner.note(Definition::Suspension { time, begins: !was_between_stretches });
+        }
         if may_change_any { self.update_intervals(time, ticks) } else { Vec::new() }
+    }
+
+    fn is_between_stretches(&self) -> bool {
+        self.is_suspended || self.is_outside_window && !self.window.periods.is_empty()
     }
 
     fn should_pause(&self, state: ProcessState) -> bool {
@@ -215,7 +220,7 @@ impl PauseController {
     pub fn finish(&self, interner: &Interner) {
         let (window, regions) = (&self.window, self.window.regions.join("` or `"));
         let is_empty = window.starts_closed() && self.opened.is_none();
-        if self.has_gaps || self.is_outside_window || !window.periods.is_empty() || window.needs_program() {
+        if self.has_gaps || self.is_outside_window || window.needs_program() {
             interner.note(Definition::HasPauses);
         }
         if !window.ranks.is_empty() && !self.has_chosen_rank {
@@ -244,9 +249,6 @@ impl PauseController {
             ),
             (false, true) if self.has_gaps => {
                 "the program paused the recording, so the pauses count only in the wall time, the metrics and spans that lasted through them".into()
-            }
-            (false, true) if !window.periods.is_empty() => {
-                "only the chosen periods were recorded, so the rest counts only in the wall time, the metrics and spans that lasted through it".into()
             }
             (false, true) => return,
         };

@@ -191,7 +191,8 @@ pub enum Definition {
         bytes: u64,
         limit: u64,
     },
-    /// To keep to a budget of overhead, the recording of all processes is paused from this time on, or goes on again.
+    /// The recording of all processes is paused from this time on, or goes on again: for a budget of overhead, between
+    /// periods, or between the cycles of an imported trace.
     Suspension {
         time: u64,
         begins: bool,
@@ -220,6 +221,13 @@ pub struct Run {
     /// The time between clock samples that was asked for, or 0 if there are none.
     pub sample_period_ns: u64,
     pub start: SyncPoint,
+}
+
+impl Run {
+    /// It was made from another tool's files.
+    pub fn is_imported(&self) -> bool {
+        self.cpu_count == 0 && self.components.is_empty()
+    }
 }
 
 /// One life of a pid, through any number of `exec`s.

@@ -47,7 +47,7 @@ pub struct Catalog {
     /// Set if the run began before the part does, to whether the totals of calls are the part's own.
     pub excerpt_has_totals: Option<bool>,
     pub has_pauses: bool,
-    /// The pauses that a budget of overhead made, in order. One that lasts to the end ends at the largest number.
+    /// The pauses of all processes that are left out of the totals, in order. One that lasts to the end ends at the largest number.
     pub suspensions: Vec<(u64, u64)>,
     pub chooses_ranks: bool,
     pub span_costs: BTreeMap<Category, u64>,

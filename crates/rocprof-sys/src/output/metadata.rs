@@ -41,7 +41,7 @@ impl Metadata {
         self.outputs.entry(kind).or_default().push(json!({"key": key, "value": [path.to_string_lossy()]}));
     }
 
-    pub fn json(mut self, recording: &Recording, path: &Path) -> Value {
+    pub fn json(&mut self, recording: &Recording, path: &Path) -> Value {
         let (run, cpu) =
             (&recording.parts[0].catalog.run, std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default());
         let field = |name| {

@@ -130,7 +130,10 @@ impl Kernel {
             Subject::Named(name) if self.is_copy => (
                 &**name,
                 format!("The GPU's `{name}` takes {share}."),
-                "Copy half as much, or from pinned memory",
+                match name.contains("host") {
+                    true => "Copy half as much, or pin the host's memory if it is not pinned yet",
+                    false => "Copy or fill half as much",
+                },
             ),
             Subject::Named(name) => (&**name, format!("The kernel `{name}` takes {share}."), TUNE),
             Subject::PlainFloatProducts if is_known_fix => (

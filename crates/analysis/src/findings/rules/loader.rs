@@ -7,7 +7,7 @@ use crate::findings::tally::Tally;
 use crate::findings::view::View;
 use crate::intervals::total_ns;
 use crate::replay::{Change, Target};
-use crate::torch_names::{LOADER, LOADER_THREAD};
+use crate::torch_names::{LOADER, LOADER_THREAD, LOADER_WITH_WORKERS};
 use crate::words::{self, three_figures};
 use taut_recording::Category;
 
@@ -28,6 +28,8 @@ pub struct SlowLoader {
     /// Of the host of the thread that waits longest.
     cpu_ns: f64,
     cores: usize,
+    /// The trace has neither the workers nor the use of the cores.
+    is_imported: bool,
 }
 
 fn fetches(view: &View) -> Vec<bool> {
@@ -47,6 +49,8 @@ impl Loading {
         let (lane, stretches) = all.max_by_key(|(_, stretches)| total_ns(stretches))?;
         self.ns += total_ns(&stretches) as f64;
         self.has_workers |= view.threads().any(|lane| is_worker(view, lane));
+        self.has_workers |=
+            view.labels_where(Category::Region, |name| name.starts_with(LOADER_WITH_WORKERS)).contains(&true);
         Some((lane, stretches))
     }
 }
@@ -67,6 +71,7 @@ impl Rule for SlowLoader {
         else {
             return;
         };
+        self.is_imported = view.catalog(lane).run.is_imported();
         let waiting = stretches.iter().flat_map(|&stretch| view.samples_in(lane, stretch));
         let in_workers =
             view.threads().filter(|&lane| is_worker(view, lane)).flat_map(|lane| view.samples(lane));
@@ -86,23 +91,34 @@ impl Rule for SlowLoader {
     fn propose(&self, totals: &Totals) -> Vec<Proposal> {
         let (run_ns, Loading { ns, has_workers }) = (totals.run.length_ns(), &self.loading);
         // The same work on all cores cannot take less.
-        let saved_ns = ns.min(run_ns - self.cpu_ns / self.cores.max(1) as f64);
+        let spare_ns = run_ns - self.cpu_ns / self.cores.max(1) as f64;
+        let saved_ns = if self.is_imported { ns / 2.0 } else { ns.min(spare_ns) };
         if !totals.is_notable(saved_ns) {
             return Vec::new();
         }
         let who = if *has_workers { "Its workers do not keep up" } else { "It has no workers" };
-        let evidence = format!(
-            "{who}, while on average {} of {} are busy. The time goes to {}.",
-            three_figures(self.cpu_ns / run_ns),
-            words::counted(self.cores, "core", "cores"),
-            self.sites.leaders(self.sites.total(), totals.sites)
-        );
+        let mut evidence = match self.is_imported {
+            true => format!(
+                "{who}. The trace does not say whether cores were free; the gain is for half the wait."
+            ),
+            false => format!(
+                "{who}, while on average {} of {} are busy.",
+                three_figures(self.cpu_ns / run_ns),
+                words::counted(self.cores, "core", "cores"),
+            ),
+        };
+        if self.sites.total() > 0.0 {
+            evidence +=
+                &format!(" The time goes to {}.", self.sites.leaders(self.sites.total(), totals.sites));
+        }
         let title = format!("Waiting for the DataLoader takes {}.", totals.share(*ns));
         let finding =
             Finding::new(Kind::SerialPhase, title, evidence, MORE_WORKERS).at(self.sites.top(), totals.sites);
-        let (saved, left) = (saved_ns / ns, has_workers.then(|| 1.0 - saved_ns / run_ns));
+        let (saved, left) =
+            (saved_ns / ns, (*has_workers && !self.is_imported).then(|| 1.0 - saved_ns / run_ns));
         let proposal =
             Proposal::new(finding.about("the DataLoader"), move |view| with_more_workers(view, saved, left));
-        vec![Proposal { sure_share: 0.7, explains: self.sites.routines(), ..proposal }]
+        let sure_share = if self.is_imported { 0.0 } else { 0.7 };
+        vec![Proposal { sure_share, explains: self.sites.routines(), ..proposal }]
     }
 }

@@ -9,6 +9,7 @@ mod groups;
 mod hot_code;
 mod hot_kernels;
 mod hot_operators;
+mod hot_spans;
 mod imbalance;
 mod io;
 mod launch_bound;
@@ -64,6 +65,7 @@ pub fn all() -> Vec<Box<dyn Rule>> {
     vec![
         Box::<hot_code::HotCode>::default(),
         Box::<hot_operators::HotOperators>::default(),
+        Box::<hot_spans::HotSpans>::default(),
         Box::<hot_kernels::HotKernels>::default(),
         Box::<optimizer::UnfusedOptimizer>::default(),
         Box::<loader::SlowLoader>::default(),

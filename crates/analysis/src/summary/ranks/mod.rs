@@ -79,7 +79,8 @@ fn uses_only_gloo(recording: &Recording) -> bool {
     let has = |category| {
         recording.parts.iter().flat_map(|part| &part.catalog.calls).any(|call| call.category == category)
     };
-    has(Category::Gloo) && !has(Category::Mpi)
+    // An import has no totals of calls, and no calls of MPI.
+    has(Category::Gloo) && !has(Category::Mpi) || recording.parts[0].catalog.run.is_imported()
 }
 
 impl Job {

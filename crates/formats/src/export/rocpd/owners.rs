@@ -60,7 +60,8 @@ impl<'a> Owners<'a> {
                 database.id_like("process", process.pid),
                 process.parent.map_or(0, |parent| catalog[parent].pid),
             );
-            insert!(database, "info_process", id, nid, ppid, pid: process.pid, init: start, fini: end, start, end, command: catalog.text(process.command))?;
+            let extdata = serde_json::json!({"rank": process.rank}).to_string();
+            insert!(database, "info_process", id, nid, ppid, pid: process.pid, init: start, fini: end, start, end, command: catalog.text(process.command), extdata)?;
             processes.insert(own, id);
         }
         for (own, thread) in (0..).map(ThreadId).zip(&catalog.threads) {
