@@ -106,8 +106,8 @@ pub fn configure(tool: &Tool) {
         ..500 => (on_dispatch::<0> as *const (), on_values::<0> as *const ()),
         _ => (on_dispatch::<2> as *const (), on_values::<2> as *const ()),
     };
-    // SAFETY: the callbacks have this version's types.
     let count_in = |context| {
+        // SAFETY: the callbacks have this version's types.
         unsafe { tool.sdk.count_dispatches(context, on_dispatch, null_mut(), on_values, null_mut()) }
             .map(|()| context)
     };
