@@ -52,6 +52,40 @@ fn faults_of_python_programs_are_diagnosed_at_their_lines_and_their_twins_are_no
 }
 
 #[test]
+fn python_threads_that_sleep_under_one_lock_queue_for_it_and_not_for_a_cpu() {
+    let dir = TestDir::with(&[]);
+    let source = "import threading, time
+lock = threading.Lock()
+def work():
+    for _ in range(40):
+        with lock:
+            time.sleep(0.01)
+for _ in range(4):
+    threading.Thread(target=work).start()
+";
+    std::fs::write(dir.path("queued.py"), source).unwrap();
+    let report = dir.record("", "/usr/bin/python3 queued.py");
+    assert_eq!(finding(&report, "lock_contention").unwrap()["function"], "work");
+    let path = dir.report("--critical-path");
+    let parts = path["critical_path"]["parts"].as_array().unwrap();
+    let asleep = parts.iter().find(|part| part["kind"] == "io_and_sleep").unwrap();
+    assert!(asleep["seconds"].as_f64().unwrap() > 1.5, "{parts:?}");
+}
+
+#[test]
+fn a_task_that_sleeps_waits_for_a_timer() {
+    let dir = TestDir::with(&[]);
+    let source = "import asyncio\nasync def job():\n    await asyncio.sleep(1)\nasyncio.run(job())\n";
+    std::fs::write(dir.path("task.py"), source).unwrap();
+    dir.record("", "/usr/bin/python3 task.py");
+    assert!(
+        dir.run("taut report r.rec")
+            .lines()
+            .any(|line| line.contains("a timer") && line.contains("task.py:3"))
+    );
+}
+
+#[test]
 fn pythons_locks_and_a_full_pipe_are_deadlocks() {
     for name in ["accounts", "full_pipe"] {
         let dir = dir_with_sources();

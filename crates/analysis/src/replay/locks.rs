@@ -5,7 +5,7 @@
 
 use super::gather::{Events, ThreadEvents};
 use super::pauses::Pause;
-use super::plan::{LaneId, Plan, Point, Section};
+use super::plan::{LaneId, Plan, Point, Section, SectionId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use taut_recording::{ObjectKind, ProcessId, SyncCall, SyncOperation};
 
@@ -179,4 +179,24 @@ fn add_sections(plan: &mut Plan, lock: u32, changes: &[(Point, Change)], pauses:
             plan.instant(until(start), None).into_iter().for_each(|wait| wait.section = Some(section));
         }
     }
+}
+
+/// The ends of the sections in which a holder slept, of the locks that threads wait for. Others need such a sleep to be
+/// over, so it is no part of a loop that polls.
+pub fn releases_after_sleeps(plan: &Plan, pauses: &[Vec<Pause>]) -> Vec<Point> {
+    let section = |id: SectionId| plan.sections[id.get() as usize - 1];
+    let contended =
+        FxHashSet::from_iter(pauses.iter().flatten().filter_map(|pause| Some(section(pause.section?).lock)));
+    let mut releases = Vec::new();
+    for (own, lane) in pauses.iter().zip(&plan.lanes) {
+        let sleeps = Vec::from_iter(own.iter().filter(|pause| pause.is_timeout()));
+        let starts = own.iter().map(|pause| (pause.end, pause.section));
+        for (start, id) in starts.chain(lane.waits.iter().map(|wait| (wait.end, wait.section))) {
+            let release =
+                id.map(section).filter(|own| contended.contains(&own.lock)).and_then(|own| own.release);
+            let next = sleeps.get(sleeps.partition_point(|sleep| sleep.end <= start));
+            releases.extend(release.filter(|release| next.is_some_and(|sleep| sleep.end <= release.time)));
+        }
+    }
+    releases
 }

@@ -126,7 +126,11 @@ fn connect_threads(run: &mut Model, parts: &mut [Events], peers: &Peers) -> Vec<
     let Model { plan, contents, names } = run;
     let mut all = Vec::from_iter(parts.iter_mut().flat_map(|events| pauses::find(plan, contents, events)));
     let (from, mut lock_count) = (plan.window.from, 0);
-    parts.iter().for_each(|events| wakeups::pair_objects(events, &mut all));
+    let locks_of_parts = Vec::from_iter(parts.iter().map(locks::find));
+    parts
+        .iter()
+        .zip(&locks_of_parts)
+        .for_each(|(events, locks)| wakeups::pair_objects(events, locks, &mut all));
     channels::pair(parts, peers, &mut all, from);
     for events in &*parts {
         events.lanes().for_each(|lane| all[lane as usize].sort_by_key(|pause| (pause.start, pause.end)));
@@ -146,15 +150,15 @@ fn connect_threads(run: &mut Model, parts: &mut [Events], peers: &Peers) -> Vec<
         ..Plan::default()
     };
     let mut activities = Vec::new();
-    for events in &*parts {
-        locks::connect(&mut sections, events, &locks::find(events), &mut all, &mut lock_count);
+    for (events, locks) in parts.iter().zip(&locks_of_parts) {
+        locks::connect(&mut sections, events, locks, &mut all, &mut lock_count);
         wakeups::pair_polls(events, &mut all);
         let activity = Activity::of(events, contents, &all);
         inference::infer(plan, events, &activity, &mut all[places(events)]);
         events.lanes().for_each(|lane| spinning::connect(&mut all[lane as usize], lane, &activity, events));
         activities.push(activity);
     }
-    let (awaited, mut last) = (awaited(plan, &all), Vec::new());
+    let (awaited, mut last) = (awaited(plan, &sections, &all), Vec::new());
     for activity in &activities {
         merge_polls(plan, contents, activity, &awaited, &mut all);
         last.extend(lifecycle::connect(plan, activity.events, &all[places(activity.events)]));
@@ -169,11 +173,12 @@ fn places(events: &Events) -> std::ops::Range<usize> {
 }
 
 /// By lane, for the lanes that have timeouts: the times that other lanes are known to wait for, in order.
-fn awaited(plan: &Plan, all: &[Vec<Pause>]) -> Vec<Option<Vec<u64>>> {
+fn awaited(plan: &Plan, sections: &Plan, all: &[Vec<Pause>]) -> Vec<Option<Vec<u64>>> {
     let mut awaited = Vec::from_iter(all.iter().map(|own| own.iter().any(Pause::is_timeout).then(Vec::new)));
     let causes = all.iter().flatten().filter(|pause| pause.section.is_none()).filter_map(|pause| pause.cause);
     let of_pauses = causes.filter(|cause| !cause.is_inferred).map(|cause| cause.point);
-    for point in of_pauses.chain(plan.dependencies.iter().map(|dependency| dependency.point)) {
+    let of_spans = plan.dependencies.iter().map(|dependency| dependency.point);
+    for point in of_pauses.chain(of_spans).chain(locks::releases_after_sleeps(sections, all)) {
         if let Some(Some(times)) = awaited.get_mut(point.lane as usize) {
             times.push(point.time);
         }

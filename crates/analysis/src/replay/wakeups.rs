@@ -1,6 +1,7 @@
 //! Who woke each thread, by the calls that the agent recorded.
 
 use super::gather::Events;
+use super::locks::Address;
 use super::pauses::{Cause, Pause};
 use super::plan::{LaneId, Point, TimeKind};
 use super::wait_reason::Reason;
@@ -70,7 +71,7 @@ fn waiting(events: &Events, pauses: &[Vec<Pause>], is_wanted: fn(&SyncCall) -> b
 }
 
 /// Conditions, semaphores, futexes and locks.
-pub fn pair_objects(events: &Events, pauses: &mut [Vec<Pause>]) {
+pub fn pair_objects(events: &Events, locks: &FxHashSet<Address>, pauses: &mut [Vec<Pause>]) {
     let wakes = calls(events)
         .filter(|(_, call)| matches!(call.operation, SyncOperation::Wake | SyncOperation::Unlock));
     let mut wakes =
@@ -89,8 +90,10 @@ pub fn pair_objects(events: &Events, pauses: &mut [Vec<Pause>]) {
     };
     let is_lock = |call: &SyncCall| call.operation == SyncOperation::Lock;
     pair(&mut |lane, call, end| {
+        // A lock's earlier releases were each followed by another holder.
+        let address = (events.process(lane), call.object.number);
         wakes
-            .take(&(events.process(lane), call.object.number), lane, (call.start, end), is_lock(call))
+            .take(&address, lane, (call.start, end), is_lock(call) || locks.contains(&address))
             .map(Cause::recorded)
     });
     let unmatched = wakes.0.into_iter().flat_map(|((_, address), own)| {

@@ -230,13 +230,14 @@ impl Names<'_> {
 
     fn purpose(&self) -> Option<WaitKind> {
         use WaitKind::*;
-        const OF_PYTHON: [(&str, &[&str], WaitKind); 11] = [
+        const OF_PYTHON: [(&str, &[&str], WaitKind); 12] = [
             ("/threading.py", &["join", "_shutdown"], Join),
             ("/threading.py", &["wait", "acquire"], Signal),
             ("/queue.py", &["get", "put"], Signal),
             ("/multiprocessing/queues.py", &["get", "put"], Signal),
             ("/subprocess.py", &["wait", "communicate"], Child),
             ("/multiprocessing/process.py", &["join"], Child),
+            ("/asyncio/tasks.py", &["sleep"], Sleep),
             ("/socket.py", &["accept"], Accept),
             ("/socket.py", &["readinto", "create_connection", "getaddrinfo"], Network),
             ("/ssl.py", &["read", "recv_into", "do_handshake"], Network),

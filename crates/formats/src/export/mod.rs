@@ -7,6 +7,7 @@
 mod budget;
 pub mod call_trees;
 mod cut;
+mod distinct;
 mod error;
 mod format;
 mod message;

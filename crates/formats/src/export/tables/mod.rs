@@ -5,6 +5,7 @@ pub mod parquet;
 mod schema;
 pub mod sqlite;
 
+use crate::export::distinct::Distinct;
 use crate::export::message::Message;
 use crate::export::{Error, Request, stacks};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -35,20 +36,22 @@ trait Sink<'a> {
 /// Interns names. Most names are found by their address, without hashing their text.
 #[derive(Default)]
 struct Names<'a> {
-    all: Vec<&'a str>,
+    distinct: Distinct<&'a str>,
     by_address: FxHashMap<(usize, usize), u32>,
-    by_text: FxHashMap<&'a str, u32>,
 }
 
 impl<'a> Names<'a> {
+    const MAX_ADDRESSES: usize = 1 << 16;
+
     #[inline]
     fn number(&mut self, name: &'a str) -> u32 {
-        *self.by_address.entry((name.as_ptr() as usize, name.len())).or_insert_with(|| {
-            *self.by_text.entry(name).or_insert_with(|| {
-                self.all.push(name);
-                self.all.len() as u32 - 1
-            })
-        })
+        if self.by_address.len() == Self::MAX_ADDRESSES {
+            self.by_address.clear();
+        }
+        *self
+            .by_address
+            .entry((name.as_ptr() as usize, name.len()))
+            .or_insert_with(|| self.distinct.number(name))
     }
 }
 

@@ -4,6 +4,7 @@ use super::schema::{TABLES, Table, TableId, Type};
 use super::{Cell, Names, Sink};
 use crate::export::{Contents, Error, Format, Request, Writer};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::column::writer::ColumnWriterImpl;
 use parquet::data_type::{ByteArray, ByteArrayType, DoubleType, Int64Type};
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
@@ -37,7 +38,6 @@ struct Files<'a, 'b> {
     buffered: FxHashMap<(usize, Option<u32>), Vec<Column>>,
     buffered_rows: usize,
     names: Names<'a>,
-    encoded_names: Vec<ByteArray>,
     /// The number of files that have been written for each table.
     written: [u32; TABLES.len()],
 }
@@ -47,8 +47,8 @@ fn is_export(folder: &Path) -> bool {
 }
 
 fn write(request: &Request, folder: &Path) -> Result<(), Error> {
-    let (buffered, names, encoded_names, written) = Default::default();
-    let mut files = Files { folder, buffered, buffered_rows: 0, names, encoded_names, written };
+    let (buffered, names, written) = Default::default();
+    let mut files = Files { folder, buffered, buffered_rows: 0, names, written };
     super::fill(request, [true; TABLES.len()], &mut files)?;
     Vec::from_iter(files.buffered.keys().copied()).into_iter().try_for_each(|key| files.write(key))?;
     // An empty table still has its columns.
@@ -96,13 +96,31 @@ fn writer(table: &Table, file: File) -> parquet::errors::Result<SerializedFileWr
     SerializedFileWriter::new(file, schema.into(), properties.build().into())
 }
 
+/// Each value is an allocation, so only those of one batch exist at a time.
+fn write_names(
+    column: &mut ColumnWriterImpl<ByteArrayType>,
+    numbers: &[i64],
+    levels: &[i16],
+    names: &Names,
+) -> parquet::errors::Result<usize> {
+    const BATCH_ROWS: usize = 1 << 15;
+    let mut numbers = numbers.iter();
+    let write = |levels: &[i16]| {
+        let mut encoded = FxHashMap::<_, ByteArray>::default();
+        let own = numbers.by_ref().take(levels.iter().filter(|&&level| level > 0).count());
+        let encode = |&number| {
+            encoded.entry(number).or_insert_with(|| names.distinct.all[number as usize].into()).clone()
+        };
+        column.write_batch(&Vec::from_iter(own.map(encode)), Some(levels), None)
+    };
+    levels.chunks(BATCH_ROWS).map(write).sum()
+}
+
 impl Files<'_, '_> {
     fn write(&mut self, key @ (index, rank): (usize, Option<u32>)) -> Result<(), Error> {
         let (table, mut columns) = (&TABLES[index], self.buffered.remove(&key).unwrap_or_default());
         columns.resize_with(table.columns.len(), Column::default);
         self.buffered_rows -= columns[0].levels.len();
-        self.encoded_names
-            .extend(self.names.all[self.encoded_names.len()..].iter().map(|&name| ByteArray::from(name)));
         let folder = self.folder.join(table.name).join(format!("rank={}", rank.map_or(-1, i64::from)));
         fs::create_dir_all(&folder)?;
         let mut writer =
@@ -110,15 +128,13 @@ impl Files<'_, '_> {
         self.written[index] += 1;
         let mut group = writer.next_row_group()?;
         for (Column { levels, numbers, texts }, (_, kind)) in columns.into_iter().zip(table.columns) {
-            let (Some(mut column), levels) = (group.next_column()?, Some(&levels[..])) else { break };
+            let Some(mut column) = group.next_column()? else { break };
             let reals = || Vec::from_iter(numbers.iter().map(|&bits| f64::from_bits(bits as u64)));
-            let names =
-                || Vec::from_iter(numbers.iter().map(|&name| self.encoded_names[name as usize].clone()));
             match kind {
-                Type::Integer => column.typed::<Int64Type>().write_batch(&numbers, levels, None),
-                Type::Real => column.typed::<DoubleType>().write_batch(&reals(), levels, None),
-                Type::Text => column.typed::<ByteArrayType>().write_batch(&texts, levels, None),
-                Type::Name => column.typed::<ByteArrayType>().write_batch(&names(), levels, None),
+                Type::Integer => column.typed::<Int64Type>().write_batch(&numbers, Some(&levels), None),
+                Type::Real => column.typed::<DoubleType>().write_batch(&reals(), Some(&levels), None),
+                Type::Text => column.typed::<ByteArrayType>().write_batch(&texts, Some(&levels), None),
+                Type::Name => write_names(column.typed(), &numbers, &levels, &self.names),
             }?;
             column.close()?;
         }

@@ -183,7 +183,8 @@ pub unsafe fn wait_for_condition(call: Call, limit: Limit) -> usize {
 pub unsafe fn wait_for_semaphore(call: Call, limit: Limit) -> usize {
     // SAFETY: the caller's promise. Under glibc and musl the first word is the value.
     if unsafe { word_of(&call, 0) } as i32 > 0 {
-        return call.pass_on();
+        // SAFETY: the caller's promise.
+        return unsafe { take_free_semaphore(call) };
     }
     // SAFETY: the caller's promise. libc reads the deadline at once too.
     let limit = unsafe { limit.copied(&call) };
@@ -198,7 +199,23 @@ pub unsafe fn wait_for_semaphore(call: Call, limit: Limit) -> usize {
     result
 }
 
-/// A thread that posts the semaphore that it waited for may use it as a lock, as Python does.
+/// A thread may take a semaphore ahead of those that wait for it, as one that takes Python's lock again does.
+///
+/// # Safety
+/// The first argument is a semaphore.
+pub unsafe fn take_free_semaphore(call: Call) -> usize {
+    // SAFETY: the caller's promise. Under glibc and musl the second word counts the waiters.
+    if unsafe { word_of(&call, 1) } == 0 || budget::skips_free_lock() {
+        return call.pass_on();
+    }
+    let (address, result) = (call.word(0), call.pass_on());
+    if result as c_int == 0 {
+        budget::record_free_lock(address);
+    }
+    result
+}
+
+/// A thread that posts the semaphore that it took may use it as a lock, as Python does.
 ///
 /// # Safety
 /// The first argument is a semaphore.

@@ -61,6 +61,7 @@ functions! {
     "sem_wait" => |call| locks::wait_for_semaphore(call, Limit::None);
     "sem_timedwait" => |call| locks::wait_for_semaphore(call, Limit::Deadline(1));
     "sem_clockwait" => |call| locks::wait_for_semaphore(call, Limit::Deadline(2));
+    "sem_trywait" => |call| locks::take_free_semaphore(call);
     "sem_post" => |call| locks::post_semaphore(call);
 
     "sleep" => |call| waits::sleep(call, Limit::Count(0, 1_000_000_000));
