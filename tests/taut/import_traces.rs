@@ -264,3 +264,21 @@ fn a_kernel_waits_for_its_slow_launch() {
     import(&dir, &[json!({"schemaVersion": 1, "traceEvents": events}).to_string().as_bytes()]);
     assert_eq!(gain(&dir, "hipLaunchKernel=50")[0], 40.0);
 }
+
+#[test]
+fn work_on_the_host_starves_a_gpu_only_if_gpu_work_follows() {
+    let event = |category: &str, name: &str, start: u64, length: u64| json!({"ph": "X", "cat": category, "name": name, "pid": 40, "tid": 40, "ts": start, "dur": length, "args": {"correlation": start / 10, "device": 0, "stream": 7}});
+    let launch =
+        |time| [event("cuda_runtime", "cudaLaunchKernel", time, 5), event("kernel", "work", time + 6, 50)];
+    for (second_launch, expected) in [(500_000, "starved_gpu"), (1100, "hot_code")] {
+        let frames = [
+            event("python_function", "job.py(1): main", 900, 500_000),
+            event("python_function", "job.py(9): convert", 2000, 490_000),
+        ];
+        let events = [frames, launch(1000), launch(second_launch)].concat();
+        let dir = TestDir::with(&[]);
+        let report =
+            import(&dir, &[json!({"schemaVersion": 1, "traceEvents": events}).to_string().as_bytes()]);
+        assert_eq!(report.columns("/findings", &["kind", "function"])[0], json!([expected, "convert"]));
+    }
+}

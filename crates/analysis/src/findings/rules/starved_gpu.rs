@@ -5,21 +5,38 @@ use super::loader::{Loading, MORE_WORKERS};
 use super::{Rule, Totals};
 use crate::findings::critical::Critical;
 use crate::findings::finding::{Finding, Kind, Proposal};
-use crate::findings::tally::{Tally, call_of, name_of, ranked};
+use crate::findings::tally::{Tally, call_of, name_of};
 use crate::findings::view::{Sited, View};
 use crate::intervals::{is_within, without};
 use crate::replay::{Change, TimeKind};
 use crate::sites::WaitKind;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::iter::successors;
+
+/// Critical time in which the host launches nothing.
+#[derive(Default)]
+struct Causes {
+    sites: Tally,
+    /// The part of that which is in threads that launch nothing.
+    in_workers_ns: f64,
+    by_rank: FxHashMap<u32, f64>,
+}
+
+impl Causes {
+    fn append(&mut self, other: Self) {
+        other.sites.iter().for_each(|(site, ns)| self.sites.add(site, ns));
+        self.in_workers_ns += other.in_workers_ns;
+        other.by_rank.into_iter().for_each(|(rank, ns)| *self.by_rank.entry(rank).or_default() += ns);
+    }
+}
 
 #[derive(Default)]
 pub struct StarvedGpu {
     gpu: GpuUse,
-    causes: Tally,
-    /// The part of that which is in threads that launch nothing.
-    in_workers_ns: f64,
-    by_rank: Vec<(u32, f64)>,
+    causes: Causes,
+    /// When the latest GPU work so far started. What follows the run's last prepares no input.
+    last_work: u64,
+    after_last_work: Causes,
     loading: Loading,
 }
 
@@ -30,7 +47,12 @@ impl Rule for StarvedGpu {
         }
         self.gpu.observe(view);
         self.loading.observe(view);
-        let (launching, mut by_rank) = (launching(view), std::mem::take(&mut self.by_rank));
+        let work = view.streams().flat_map(|lane| view.segment.contents[lane].spans.last());
+        if let Some(start) = work.map(|span| span.start).max() {
+            self.last_work = start;
+            self.causes.append(std::mem::take(&mut self.after_last_work));
+        }
+        let launching = launching(view);
         let ancestors =
             FxHashSet::from_iter(view.threads().filter(|&lane| launching[lane].is_some()).flat_map(|lane| {
                 let parents =
@@ -53,18 +75,20 @@ impl Rule for StarvedGpu {
                 && own.site.start_up.is_none()
                 && !matches!(own.site.wait, Some(WaitKind::Gpu | WaitKind::Mpi))
             {
-                self.causes.add(own.site, ns);
-                self.in_workers_ns += if stretches.is_none() { ns } else { 0.0 };
-                by_rank.extend(view.process(own.lane).rank.map(|rank| (rank, ns)));
+                let is_late = own.sample.time > self.last_work;
+                let causes = if is_late { &mut self.after_last_work } else { &mut self.causes };
+                causes.sites.add(own.site, ns);
+                causes.in_workers_ns += if stretches.is_none() { ns } else { 0.0 };
+                view.process(own.lane).rank.inspect(|&rank| *causes.by_rank.entry(rank).or_default() += ns);
             }
         }
-        self.by_rank = ranked(by_rank);
     }
 
     fn propose(&self, totals: &Totals) -> Vec<Proposal> {
-        let (all_ns, sites) = (self.causes.total(), totals.sites);
-        let Some(site) = self.causes.top().filter(|_| totals.is_notable(all_ns)) else { return Vec::new() };
-        let (who, remedy) = match self.in_workers_ns > all_ns / 2.0 {
+        let Causes { sites: causes, in_workers_ns, by_rank } = &self.causes;
+        let (all_ns, sites, until) = (causes.total(), totals.sites, self.last_work);
+        let Some(site) = causes.top().filter(|_| totals.is_notable(all_ns)) else { return Vec::new() };
+        let (who, remedy) = match *in_workers_ns > all_ns / 2.0 {
             true => (
                 "Workers that feed it",
                 "Use more workers, or do less for each item, until the input is ready in time",
@@ -74,7 +98,7 @@ impl Rule for StarvedGpu {
         let remedy = if self.loading.ns >= all_ns / 2.0 { MORE_WORKERS } else { remedy };
         let call = Some(call_of(&site, sites)).filter(|call| *call != name_of(&site, sites));
         let call = call.map(|call| format!(", most of all in {call}")).unwrap_or_default();
-        let leaders = self.causes.leaders(totals.whole_ns, sites);
+        let leaders = causes.leaders(totals.whole_ns, sites);
         let evidence = format!(
             "{} {who} hold{} it up in {leaders}{call}.",
             self.gpu.sentence(totals),
@@ -83,27 +107,26 @@ impl Rule for StarvedGpu {
         let mut finding =
             Finding::new(Kind::StarvedGpu, "The GPU waits for its input.".into(), evidence, remedy)
                 .at(Some(site), sites);
-        finding.ranks =
-            self.by_rank.iter().filter(|(_, ns)| *ns > all_ns / 2.0).map(|&(rank, _)| rank).collect();
+        finding.ranks = by_rank.iter().filter(|(_, ns)| **ns > all_ns / 2.0).map(|(&rank, _)| rank).collect();
         let yields_to = &[(Kind::Synchronisation, 0.8), (Kind::Imbalance, 0.8)];
         vec![Proposal {
             sure_share: 0.9,
             fills_gpu: true,
-            at_best: Some(Box::new(made_on_gpu)),
-            explains: self.causes.routines(),
+            at_best: Some(Box::new(move |view| made_on_gpu(view, until))),
+            explains: causes.routines(),
             yields_to,
-            ..Proposal::new(finding, ready_in_time)
+            ..Proposal::new(finding, move |view| ready_in_time(view, until))
         }]
     }
 }
 
-/// Nothing on the host takes time but launching and starting up.
-fn ready_in_time(view: &View) -> Change {
+/// Nothing on the host takes time but launching and starting up, until the last GPU work.
+fn ready_in_time(view: &View, until: u64) -> Change {
     let (mut change, window) = (Change::blank(view.segment), view.segment.window);
     let starting = view.without(|own| own.site.start_up.is_none());
     for (lane, stretches) in launching(view).into_iter().enumerate() {
         let between = without(
-            [(window.from, window.to)].into_iter(),
+            [(window.from, until.clamp(window.from, window.to))].into_iter(),
             stretches.map(|own| own.to_vec()).unwrap_or_default(),
         );
         change.scale(view.segment, lane, &between, 0.0);
@@ -123,8 +146,8 @@ fn ready_in_time(view: &View) -> Change {
 }
 
 /// Input that is made on the GPU needs no copy, and so no wait for one.
-fn made_on_gpu(view: &View) -> Change {
-    let (mut change, nodes) = (ready_in_time(view), &view.segment.graph.nodes);
+fn made_on_gpu(view: &View, until: u64) -> Change {
+    let (mut change, nodes) = (ready_in_time(view, until), &view.segment.graph.nodes);
     let copies = view
         .streams()
         .flat_map(|lane| view.segment.nodes_of(lane))
