@@ -250,6 +250,12 @@ fn the_cycles_of_a_profiler_are_stretches_of_one_process_and_a_copy_of_a_file_co
     assert_eq!((report.list("processes").len(), report.count("aten::add_")), (1, 24));
     assert_eq!((report.list("recorded_stretches").len(), report.number("/steps/count")), (2, 24.0));
     assert_near(report.number("/recorded_seconds"), 0.24, 1e-6);
+    let path = &dir.report("--critical-path")["critical_path"];
+    assert_eq!(
+        (&path["parts"][0]["kind"], &path["parts"][0]["seconds"]),
+        (&json!("unrecorded"), &json!(0.88))
+    );
+    assert!(dir.run("taut whatif r.rec").contains("Choose one stretch"));
 }
 
 #[test]

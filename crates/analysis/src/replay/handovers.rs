@@ -6,7 +6,7 @@ use super::guesses::{Guess, GuessKind};
 use super::names::Labelled;
 use super::plan::{LaneId, Plan, Point, TimeKind};
 use std::collections::BTreeMap;
-use taut_recording::Category;
+use taut_recording::{Category, Window};
 
 /// Threads that take turns are both in a call for at most this share of the time of the less busy.
 const OVERLAP_SHARE: u64 = 50;
@@ -88,6 +88,14 @@ pub fn connect(run: &mut Model, events: &Events) {
     let mut processes = BTreeMap::<_, Vec<_>>::new();
     for caller in events.lanes().filter(|_| !events.has_states()).map(|lane| Caller::of(run, events, lane)) {
         processes.entry(events.process(caller.lane)).or_default().push(caller);
+    }
+    let Window { from, to } = run.plan.window;
+    for lane in events.lanes().filter(|_| !events.has_states()) {
+        let between_cycles =
+            events.catalog.suspensions.iter().filter(|&&(start, end)| start < to && from < end);
+        between_cycles.for_each(|&(start, end)| {
+            _ = run.plan.wait(lane, (start, end.min(to)), TimeKind::Unrecorded, 0, None)
+        });
     }
     for mut callers in processes.into_values() {
         callers.sort_by_cached_key(|own| {

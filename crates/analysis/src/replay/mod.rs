@@ -301,6 +301,10 @@ impl<'a> Replay<'a> {
                 "the recording has no thread states, so what its threads waited for is inferred from their calls".into(),
             ),
             (
+                recording.parts[0].catalog.recorded(self.window.from, self.window.to).count() > 1,
+                "the time between the recorded stretches keeps its length, so gains are too low. Choose one stretch with --from and --to".into(),
+            ),
+            (
                 recording.parts.iter().any(|part| !part.catalog.counted_kernels.is_empty()),
                 "kernels were counted and ran alone. Use a plain recording".into(),
             ),

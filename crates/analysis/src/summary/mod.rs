@@ -77,7 +77,7 @@ pub struct Summary {
     pub exit_status: Option<i32>,
     pub exit_signal: Option<i32>,
     pub wall_seconds: f64,
-    /// Less than the wall time if `--overhead` has paused the recording. All totals are of this time.
+    /// Less than the wall time if only stretches were recorded. All totals are of this time.
     pub recorded_seconds: f64,
     /// The start and the end of each stretch that was recorded. Empty if there was no such pause.
     pub recorded_stretches: Vec<[f64; 2]>,
