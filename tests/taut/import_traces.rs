@@ -256,6 +256,13 @@ fn the_cycles_of_a_profiler_are_stretches_of_one_process_and_a_copy_of_a_file_co
         (&json!("unrecorded"), &json!(0.88))
     );
     assert!(dir.run("taut whatif r.rec").contains("Choose one stretch"));
+    let [third, fourth] = [1..13, 101..113].map(|steps| training_on_cpu(1, 6000, steps));
+    let report = import(&dir, &[first, second, third, fourth].each_ref().map(|text| text.as_bytes()));
+    assert_eq!(
+        report.columns("/job/ranks", &["wall_seconds", "last_arrivals"]),
+        json!([[0.24, 0], [0.24, 24]])
+    );
+    assert_eq!(report["job"]["library"], "Gloo");
 }
 
 #[test]

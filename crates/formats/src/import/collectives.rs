@@ -7,16 +7,18 @@ use std::rc::Rc;
 /// By how much the clocks of two hosts may differ.
 const CLOCK_ERROR_NS: u64 = 2_000_000;
 
-/// Members that wait for each other must all be there at some moment.
+/// Members that wait for each other must all be there at some moment. Others may not, but run in the same time.
 fn are_the_same(members: &[&Vec<Collective>]) -> bool {
     let count = members[0].len();
-    let agree = |number: usize| {
-        let all = || members.iter().map(|own| &own[number]);
-        all().all(|own| !own.needs_all)
-            || all().all(|own| own.needs_all)
-                && all().map(|own| own.start).max() <= all().map(|own| own.end + CLOCK_ERROR_NS).min()
+    let overlap = |first: usize, last: usize| {
+        members.iter().map(|own| own[first].start).max()
+            <= members.iter().map(|own| own[last].end + CLOCK_ERROR_NS).min()
     };
-    members.iter().all(|own| own.len() == count) && (0..count).all(agree)
+    let agree = |number: usize| match members.iter().all(|own| own[number].needs_all) {
+        true => overlap(number, number),
+        false => members.iter().all(|own| own[number].name == members[0][number].name),
+    };
+    members.iter().all(|own| own.len() == count) && overlap(0, count - 1) && (0..count).all(agree)
 }
 
 /// Returns whether several ranks had collectives that could not be matched.

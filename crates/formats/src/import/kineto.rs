@@ -353,7 +353,7 @@ fn read(path: &Path, reader: &mut dyn Read, imported: &mut Imported) -> Result<(
         let working = FxHashSet::from_iter(process.calls.iter().map(|call| call.tid));
         process.frames.retain(|frame| !has_calls || working.contains(&frame.tid));
         process.shift(number(value("baseTimeNanoseconds")).unwrap_or(0).min(1 << 61));
-        imported.add_process(host.unwrap_or_default(), pid, process);
+        imported.add_process(host.unwrap_or_default(), pid, Process { has_cycles: true, ..process });
     }
     Ok(())
 }

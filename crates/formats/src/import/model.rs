@@ -94,6 +94,13 @@ pub struct CountedLaunch {
     pub values: Vec<(Rc<str>, Vec<f64>)>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub struct Stretch {
+    pub start: u64,
+    pub end: u64,
+    events: usize,
+}
+
 #[derive(Default)]
 pub struct Process {
     /// If it differs from the number in its key.
@@ -102,8 +109,10 @@ pub struct Process {
     pub command: Option<String>,
     pub thread_names: BTreeMap<u32, String>,
     pub extent: Option<(u64, u64)>,
-    /// The first and the last time of each file that it came from.
-    pub stretches: Vec<(u64, u64)>,
+    /// One for each file that it came from.
+    pub stretches: Vec<Stretch>,
+    /// Its profiler may write a file for each of several cycles.
+    pub has_cycles: bool,
     pub devices: BTreeMap<u32, Device>,
     /// The device of each GPU, in the order in which ROCm numbers them.
     pub gpus: Vec<u32>,
@@ -155,14 +164,17 @@ impl CountedLaunch {
 }
 
 impl Process {
-    fn is_empty(&self) -> bool {
+    fn len(&self) -> usize {
         self.calls.len()
             + self.frames.len()
             + self.work.len()
             + self.counted.len()
             + self.allocations.len()
             + self.paging.len()
-            == 0
+    }
+
+    fn is_empty(&self) -> bool {
+        self.len() == 0
     }
 
     fn append(&mut self, other: Self) {
@@ -259,22 +271,25 @@ impl Imported {
         })
     }
 
-    /// A process has a file for each cycle of its profiler. Ranks on several hosts may have the same pid, in files that
-    /// name no host.
+    /// Ranks on several hosts may have the same pid, in files that name no host.
     pub fn add_process(&mut self, host: &str, pid: u32, mut process: Process) {
         let extent = process.times().min().zip(process.times().max());
         let Some((start, end)) = extent.filter(|_| !process.is_empty()) else { return };
-        (process.pid, process.stretches) = (Some(pid), vec![(start, end)]);
+        let stretch = Stretch { start, end, events: process.len() };
+        (process.pid, process.stretches) = (Some(pid), vec![stretch]);
         for key in (0..).map(|copy: u32| (host.to_owned(), pid.wrapping_add(copy << 22))) {
             let Some(known) = self.processes.get_mut(&key) else {
                 return drop(self.processes.insert(key, process));
             };
             if (known.pid, known.rank) != (process.pid, process.rank) {
                 continue;
-            } else if known.stretches.contains(&(start, end)) {
+            } else if known.stretches.contains(&stretch) {
                 return self
-                    .warn(format!("process {pid} is in two files with the same times, and counts once"));
-            } else if known.stretches.iter().all(|&(from, to)| to < start || end < from) {
+                    .warn(format!("process {pid} is in two files with the same events, and counts once"));
+            } else if known.has_cycles
+                && process.has_cycles
+                && known.stretches.iter().all(|own| own.end <= start || end <= own.start)
+            {
                 process.raise_ids((known.stretches.len() as u64) << 44);
                 return known.append(process);
             }

@@ -85,7 +85,8 @@ pub fn write(
 fn unrecorded(processes: &[(u32, model::Process)]) -> Vec<(u64, u64)> {
     let all = || processes.iter().map(|(_, process)| &process.stretches);
     let has_cycles = all().any(|own| own.len() > 1) && all().all(|own| !own.is_empty());
-    let stretches = BTreeSet::from_iter(all().flatten().copied().filter(|_| has_cycles));
+    let stretches =
+        BTreeSet::from_iter(all().flatten().map(|own| (own.start, own.end)).filter(|_| has_cycles));
     let mut reached = stretches.first().map_or(0, |&(start, _)| start);
     let gap_before = |(start, end): (u64, u64)| {
         let before = reached;

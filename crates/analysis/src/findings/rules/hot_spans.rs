@@ -46,11 +46,14 @@ impl Rule for HotSpans {
             // Spans come in the order of their ends, so of two with equal times the later is the outer.
             spans.reverse();
             spans.sort_by_key(|span| (span.start, Reverse(span.end)));
+            let mut open_until = FxHashMap::<u32, u64>::default();
             for span in spans {
                 while open.pop_if(|&mut (end, _)| end <= span.start).is_some() {}
                 let later = &work[work.partition_point(|&(_, end)| end <= span.start)..];
                 let ns = Overlaps::new(later).with((span.start, span.end)) as f64;
-                let is_recursive = open.iter().any(|&(_, label)| label == span.label);
+                let until = open_until.entry(span.label).or_default();
+                let is_recursive = span.start < *until;
+                *until = span.end.max(*until);
                 let own = by_label.entry(span.label).or_default();
                 own.self_ns += ns;
                 own.total_ns += if is_recursive { 0.0 } else { ns };

@@ -79,8 +79,10 @@ fn uses_only_gloo(recording: &Recording) -> bool {
     let has = |category| {
         recording.parts.iter().flat_map(|part| &part.catalog.calls).any(|call| call.category == category)
     };
-    // An import has no totals of calls, and no calls of MPI.
-    has(Category::Gloo) && !has(Category::Mpi) || recording.parts[0].catalog.run.is_imported()
+    // An import has no totals of calls.
+    let mut imports = recording.parts.iter().map(|part| &part.catalog).filter(|own| own.run.is_imported());
+    has(Category::Gloo) && !has(Category::Mpi)
+        || imports.any(|own| own.strings.iter().any(|name| name.starts_with("gloo:")))
 }
 
 impl Job {
@@ -96,12 +98,19 @@ impl Job {
         waits: &MpiWaits,
     ) -> Option<Self> {
         let size = recording.job_size().max(recording.ranks().len() as u32);
+        let catalogs =
+            recording.parts.iter().map(|part| &part.catalog).filter(|own| !own.suspensions.is_empty());
+        let suspended = FxHashMap::from_iter(catalogs.map(|own| (&*own.run.host, own)));
         let mut by_rank = BTreeMap::<u32, (RankRow, Vec<(u64, u64)>)>::new();
         for (rank, process) in processes.iter().filter_map(|process| Some((process.rank?, process))) {
             let new = || (RankRow { rank, host: process.host.clone(), ..RankRow::default() }, Vec::new());
             let (row, lifetimes) = by_rank.entry(rank).or_insert_with(new);
             row.cpu_seconds += process.times.cpu_seconds;
-            lifetimes.push(process.lifetime);
+            let (start, end) = process.lifetime;
+            match suspended.get(&*process.host) {
+                Some(catalog) => lifetimes.extend(catalog.recorded(start, end)),
+                None => lifetimes.push((start, end)),
+            }
         }
         let row = |(row, lifetimes): (RankRow, Vec<(u64, u64)>)| {
             let (own, wall_ns) =
