@@ -159,7 +159,7 @@ fn what_a_command_implies_overrides_a_file_and_a_delay_of_samples_hides_no_regio
     assert!(rows(&dir, "site/out/wall_clock.txt").contains(&"|1>>> step x20".into()));
     assert!(dir.run("tail site/out/wall_clock.txt").contains("split in two"));
     assert!(!dir.run("cat site/out/sampling_percent.txt || true").contains("slow"));
-    assert!(dir.run("taut report site/out/*.rec").contains("slow"));
+    assert!(dir.run("taut report site/out/*.rec --tree").contains("slow"));
 }
 
 #[test]

@@ -68,10 +68,9 @@ unsafe extern "C" fn taut_end_named(name: *const c_char) {
         return;
     }
     let all = open.text.get(..open.length.get()).unwrap_or_default();
-    let names = |text| <[Cell<u8>]>::split_inclusive(text, |byte| byte.get() == 0);
     let is_it =
         |own: &&[Cell<u8>]| name.is_empty() || own.iter().map(Cell::get).eq(name.iter().copied().chain([0]));
-    let Some(found) = names(all).rev().find(is_it) else {
+    let Some(found) = names(all).filter(is_it).last() else {
         return warn_once(
             &WAS_NOT_OPEN,
             b"a region was popped that was not open on its thread, and that was ignored",
@@ -91,4 +90,12 @@ unsafe extern "C" fn taut_end_named(name: *const c_char) {
     }
     from_found.iter().zip(inner).for_each(|(place, byte)| place.set(byte.get()));
     open.length.set(all.len() - found.len());
+}
+
+/// Each with its zero. `split_inclusive` could panic.
+fn names(mut text: &[Cell<u8>]) -> impl Iterator<Item = &[Cell<u8>]> {
+    core::iter::from_fn(move || {
+        let length = text.iter().position(|byte| byte.get() == 0)? + 1;
+        text.split_off(..length)
+    })
 }
