@@ -192,7 +192,12 @@ impl CpuTime {
         }
         // A thread that samples itself tells at the end of a long system call where that was made.
         if !self.is_young && !self.samples_itself {
-            self.write_kernel_time(period_ns, accounting, out);
+            // On a busy machine, such a call may begin before any tick has found the thread running.
+            let may_begin_sampling =
+                self.may_run_python && self.life_ns.saturating_sub(self.uncovered.total_ns()) < LOST_TIMER_NS;
+            if !may_begin_sampling {
+                self.write_kernel_time(period_ns, accounting, out);
+            }
             if self.missed_ns.saturating_sub(self.deferred_ns + self.held_ns)
                 > longest_inferred_ns(accounting)
             {

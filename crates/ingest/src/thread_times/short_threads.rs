@@ -11,6 +11,8 @@ use taut_recording::{StackQuality, StringId};
 /// A few threads with one name may well differ.
 const FEWEST_MEMBERS: u32 = 16;
 const FEWEST_STACKS: usize = 8;
+/// Chance alone hardly gives one class this many times the samples of another, for the same time.
+const UNEVEN_RATES: f64 = 3.0;
 const MAX_STACKS: usize = 2048;
 const MAX_CLASSES: usize = 1024;
 /// Beyond it threads are settled without waiting for the checkpoint.
@@ -24,6 +26,18 @@ struct Class {
     members: u32,
     profile: Profile,
     burst_silence_ns: i64,
+    /// Of all members.
+    life_ns: u64,
+    samples: u64,
+}
+
+impl Class {
+    /// Being sampled in a burst makes a thread a little longer. A class that loses its sampled members to the next in
+    /// that way keeps those that the bursts missed, and they seem to have been in the kernel.
+    fn has_lost_samples_to(&self, longer: &Self) -> bool {
+        let rate = |class: &Self| class.samples as f64 / class.life_ns.max(1) as f64;
+        longer.profile.stacks.len() >= FEWEST_STACKS && UNEVEN_RATES * rate(self) < rate(longer)
+    }
 }
 
 #[derive(Default)]
@@ -53,6 +67,8 @@ impl ShortThreads {
         let key = (name, thread.life_ns().max(1).ilog2());
         let (class, (stacks, silence_ns)) = (self.classes.entry(key).or_default(), thread.evidence());
         class.members = class.members.saturating_add(1);
+        class.life_ns = class.life_ns.saturating_add(thread.life_ns());
+        class.samples += stacks.len() as u64;
         stacks.into_iter().for_each(|stack| class.profile.add(stack, MAX_STACKS));
         class.burst_silence_ns += silence_ns;
         let burst_period_ns = accounting.burst.1 as i64;
@@ -69,14 +85,16 @@ impl ShortThreads {
 
     pub fn settle(&mut self, accounting: &mut Accounting, out: &mut impl Output) {
         for ((name, length), mut thread) in std::mem::take(&mut self.waiting) {
-            // Being sampled in a burst makes a thread a little longer.
             let near = [length, length + 1, length.wrapping_sub(1)].map(|length| (name, length));
             let classes = near.map(|key| self.classes.get(&key));
             let members: u64 = classes.iter().flatten().map(|class| u64::from(class.members)).sum();
             let has_stacks = |class: &Option<&Class>| {
                 class.is_some_and(|class| class.profile.stacks.len() >= FEWEST_STACKS)
             };
-            let chosen = classes.iter().position(has_stacks).filter(|_| members >= FEWEST_MEMBERS.into());
+            let is_biased =
+                classes[0].zip(classes[1]).is_some_and(|(own, longer)| own.has_lost_samples_to(longer));
+            let chosen = if is_biased { Some(1) } else { classes.iter().position(has_stacks) };
+            let chosen = chosen.filter(|_| members >= FEWEST_MEMBERS.into());
             match chosen.and_then(|place| self.classes.get_mut(&near[place])) {
                 Some(class) => thread.settle_like(&mut class.profile, accounting, out),
                 None => thread.settle(accounting, out),

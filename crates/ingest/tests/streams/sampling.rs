@@ -93,6 +93,24 @@ fn threads_too_short_for_the_clock_take_the_stacks_of_those_in_a_burst() {
 }
 
 #[test]
+fn threads_that_a_burst_lengthens_still_stand_for_the_others() {
+    let mut stream = running();
+    stream.blocks(0, MAIN).at(0, 0, Observed::BurstStart { period_ns: 50_000, latest_end: ns(20_000) });
+    for number in 0..200 {
+        let (start, tid, is_sampled) = (1000 * number, 100 + number as u32, number < 18);
+        stream
+            .starts_thread(start, tid)
+            .runs(start, tid)
+            .ends(start + if is_sampled { 550 } else { 500 }, tid);
+        for step in (0..11).filter(|_| is_sampled) {
+            stream.at(start + 25 + 50 * step, tid, Observed::SampledInBurst(sample_at(HEAVY)));
+        }
+    }
+    stream.at(20_000, 0, Observed::BurstEnd);
+    assert_eq!(stream.finish(200_000).weights(MetricId::CPU), "[heavy] 100900");
+}
+
+#[test]
 fn a_burst_that_is_ended_late_counts_no_silence_past_its_latest_end() {
     assert_eq!(short_threads(150_000), "[heavy] 100000");
 }
