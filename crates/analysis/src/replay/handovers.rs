@@ -5,6 +5,7 @@ use super::gather::{Events, Model};
 use super::guesses::{Guess, GuessKind};
 use super::names::Labelled;
 use super::plan::{LaneId, Plan, Point, TimeKind};
+use crate::intervals::Overlaps;
 use std::collections::BTreeMap;
 use taut_recording::{Category, Window};
 
@@ -70,27 +71,24 @@ impl Caller {
     }
 
     fn takes_turns_with(&self, other: &Self, plan: &Plan) -> bool {
-        let overlap = |&(start, end): &(u64, u64)| {
-            let later = &other.calls[other.calls.partition_point(|call| call.1 <= start)..];
-            later
-                .iter()
-                .take_while(|call| call.0 < end)
-                .map(|call| call.1.min(end) - call.0.max(start))
-                .sum::<u64>()
-        };
+        let mut overlaps = Overlaps::new(&other.calls);
+        let overlap_ns: u64 = self.calls.iter().map(|&call| overlaps.with(call)).sum();
         let turns = self.gaps(plan).into_iter().filter(|&gap| other.handover_in(gap).is_some()).count();
-        self.calls.iter().map(overlap).sum::<u64>() <= self.busy_ns().min(other.busy_ns()) / OVERLAP_SHARE
+        overlap_ns <= self.busy_ns().min(other.busy_ns()) / OVERLAP_SHARE
             && turns * CALLS_PER_TURN <= self.calls.len().min(other.calls.len())
     }
 }
 
 pub fn connect(run: &mut Model, events: &Events) {
+    if events.has_states() {
+        return;
+    }
     let mut processes = BTreeMap::<_, Vec<_>>::new();
-    for caller in events.lanes().filter(|_| !events.has_states()).map(|lane| Caller::of(run, events, lane)) {
+    for caller in events.lanes().map(|lane| Caller::of(run, events, lane)) {
         processes.entry(events.process(caller.lane)).or_default().push(caller);
     }
     let Window { from, to } = run.plan.window;
-    for lane in events.lanes().filter(|_| !events.has_states()) {
+    for lane in events.lanes() {
         let between_cycles =
             events.catalog.suspensions.iter().filter(|&&(start, end)| start < to && from < end);
         between_cycles.for_each(|&(start, end)| {

@@ -7,7 +7,6 @@
 mod budget;
 pub mod call_trees;
 mod cut;
-mod distinct;
 mod error;
 mod format;
 mod message;

@@ -66,7 +66,7 @@ fn write(request: &Request, output: &mut dyn Write) -> Result<(), Error> {
         }
         for caveat in caveats.drain(..) {
             let [name, details] =
-                ["Taut: warning".into(), caveat.into()].map(|text| thread.strings.number(text));
+                ["Taut: warning".into(), caveat.into()].map(|text| thread.strings.number(text) as u32);
             thread.markers.push(Marker {
                 name,
                 details,
@@ -192,7 +192,7 @@ impl<'a> Builder<'a, '_> {
         let details =
             Vec::from_iter(attributes.map(|&(name, value)| format!("{}={value}", &catalog[name]))).join(" ");
         let [name, details] =
-            [(&catalog[name]).into(), details.into()].map(|text| thread.strings.number(text));
+            [(&catalog[name]).into(), details.into()].map(|text| thread.strings.number(text) as u32);
         thread.markers.push(Marker { name, details, category: Some(category), start, end });
     }
 
@@ -205,8 +205,9 @@ impl<'a> Builder<'a, '_> {
                 FrameKind::Python => Activity::Python,
                 _ => Activity::Native,
             };
-            let name = thread.strings.number((&catalog[frame.function]).into());
-            Some(thread.stacks.number((caller, thread.frames.number((name, activity)))))
+            let name = thread.strings.number((&catalog[frame.function]).into()) as u32;
+            let frame = thread.frames.number((name, activity)) as u32;
+            Some(thread.stacks.number((caller, frame)) as u32)
         })
     }
 

@@ -1,9 +1,9 @@
 //! The tables of version 55 of the processed format, which are written a column at a time.
 
-use crate::export::distinct::Distinct;
 use serde_json::{Value, json};
 use std::borrow::Cow;
 use std::io::{Result, Write};
+use taut_analysis::numbering::Numbering;
 use taut_recording::Category;
 
 const MARKER_TYPE: &str = "Taut";
@@ -43,11 +43,11 @@ pub struct Thread<'a> {
     pub name: String,
     pub is_main: bool,
     pub shows_markers: bool,
-    pub strings: Distinct<Cow<'a, str>>,
+    pub strings: Numbering<Cow<'a, str>>,
     /// Each a name, and each a function of its own.
-    pub frames: Distinct<(u32, Activity)>,
+    pub frames: Numbering<(u32, Activity)>,
     /// Each its caller's stack and a frame.
-    pub stacks: Distinct<(Option<u32>, u32)>,
+    pub stacks: Numbering<(Option<u32>, u32)>,
     pub samples: Vec<Sample>,
     pub markers: Vec<Marker>,
 }
@@ -116,8 +116,7 @@ fn time_delta(row: usize, time: impl Fn(usize) -> u64) -> Value {
 impl Thread<'_> {
     fn write(&mut self, process: &Process, output: &mut dyn Write) -> Result<()> {
         self.samples.sort_by_key(|sample| sample.time);
-        let (frames, stacks, samples, markers) =
-            (&self.frames.all, &self.stacks.all, &self.samples, &self.markers);
+        let (frames, stacks, samples, markers) = (&self.frames, &self.stacks, &self.samples, &self.markers);
         let start = milliseconds(process.start);
         open(
             output,
@@ -201,7 +200,7 @@ impl Thread<'_> {
             ],
         )?;
         output.write_all(br#","stringArray":"#)?;
-        list(output, self.strings.all.iter().map(|text| json!(text)))?;
+        list(output, self.strings.iter().map(|text| json!(text)))?;
         output.write_all(b"}")
     }
 }

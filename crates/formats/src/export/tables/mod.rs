@@ -5,13 +5,13 @@ pub mod parquet;
 mod schema;
 pub mod sqlite;
 
-use crate::export::distinct::Distinct;
 use crate::export::message::Message;
 use crate::export::{Error, Request, stacks};
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use schema::TABLES;
 use schema::TableId;
 use taut_analysis::job::Links;
+use taut_analysis::numbering::Numbering;
 use taut_recording::{
     BYTES_ATTRIBUTE, Catalog, Category, Detail, Event, Frame, Link, ProcessId, STACK_ATTRIBUTE, StackId,
     StringId, ThreadId, TrackId,
@@ -36,7 +36,7 @@ trait Sink<'a> {
 /// Interns names. Most names are found by their address, without hashing their text.
 #[derive(Default)]
 struct Names<'a> {
-    distinct: Distinct<&'a str>,
+    all: Numbering<&'a str>,
     by_address: FxHashMap<(usize, usize), u32>,
 }
 
@@ -51,7 +51,7 @@ impl<'a> Names<'a> {
         *self
             .by_address
             .entry((name.as_ptr() as usize, name.len()))
-            .or_insert_with(|| self.distinct.number(name))
+            .or_insert_with(|| self.all.number(name) as u32)
     }
 }
 

@@ -108,9 +108,8 @@ fn write_names(
     let write = |levels: &[i16]| {
         let mut encoded = FxHashMap::<_, ByteArray>::default();
         let own = numbers.by_ref().take(levels.iter().filter(|&&level| level > 0).count());
-        let encode = |&number| {
-            encoded.entry(number).or_insert_with(|| names.distinct.all[number as usize].into()).clone()
-        };
+        let encode =
+            |&number| encoded.entry(number).or_insert_with(|| names.all[number as usize].into()).clone();
         column.write_batch(&Vec::from_iter(own.map(encode)), Some(levels), None)
     };
     levels.chunks(BATCH_ROWS).map(write).sum()

@@ -81,7 +81,7 @@ fn load(database: &Connection, request: &Request, wanted: [bool; TABLES.len()]) 
         Inserts { by_table: TABLES.iter().map(insert).collect::<Result<_, _>>()?, names: Names::default() };
     super::fill(request, wanted, &mut inserts)?;
     let mut insert_name = database.prepare("INSERT INTO names VALUES (?, ?)")?;
-    (0u32..).zip(inserts.names.distinct.all).try_for_each(|row| insert_name.execute(row).map(drop))?;
+    (0u32..).zip(inserts.names.all.iter()).try_for_each(|row| insert_name.execute(row).map(drop))?;
     Ok(database.execute_batch("CREATE INDEX frames_by_stack ON frames_rows (stack); COMMIT")?)
 }
 
