@@ -2,7 +2,7 @@
 
 use rustix::time::{ClockId, clock_gettime};
 use std::sync::LazyLock;
-use taut_ingest::time::SECOND;
+use taut_ingest::time::{MILLISECOND, SECOND};
 use taut_recording::SyncPoint;
 use taut_wire::{Ticks, arch};
 
@@ -13,6 +13,20 @@ pub fn read(clock: ClockId) -> u64 {
 
 pub fn now() -> u64 {
     read(ClockId::Monotonic)
+}
+
+/// What `read` finds, and when. None if that cannot be told, since Taut lost its CPU in every attempt.
+pub fn dated<T>(read: impl FnMut() -> T) -> Option<(T, u64)> {
+    dated_by(now, read)
+}
+
+fn dated_by<T>(now: impl Fn() -> u64, mut read: impl FnMut() -> T) -> Option<(T, u64)> {
+    const ATTEMPTS: usize = 3;
+    // A reading that is slow in itself must still count, so each attempt may take longer than the last.
+    (0..ATTEMPTS).find_map(|attempt| {
+        let (before, found, after) = (now(), read(), now());
+        (after - before < (MILLISECOND / 4) << (2 * attempt)).then_some((found, after))
+    })
 }
 
 /// The kernel keeps the time-stamp counter as its own clock only while it is steady and equal on all CPUs.
@@ -35,4 +49,24 @@ pub fn sync_point() -> SyncPoint {
     let (_, ticks, monotonic) = (0..5).map(attempt).min().unwrap_or_default();
     let ticks = if *TICKS_ARE_CYCLES { ticks } else { monotonic };
     SyncPoint { ticks, monotonic, boot: read(ClockId::Boottime), realtime: read(ClockId::Realtime) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::cell::Cell;
+
+    /// Reads a counter that follows the clock. Each reading is followed by the next of these delays.
+    fn read_with_delays(delays_ms: [u64; 3]) -> Option<(u64, u64)> {
+        let (time, mut delays_ms) = (Cell::new(0), delays_ms.into_iter());
+        dated_by(|| time.get(), || time.replace(time.get() + delays_ms.next().unwrap() * MILLISECOND))
+    }
+
+    #[test]
+    fn a_reading_is_never_dated_long_after_it_was_made() {
+        assert_eq!(read_with_delays([0, 9, 9]), Some((0, 0)));
+        assert_eq!(read_with_delays([300, 0, 9]), Some((300 * MILLISECOND, 300 * MILLISECOND)));
+        assert_eq!(read_with_delays([2, 2, 2]), Some((4 * MILLISECOND, 6 * MILLISECOND)));
+        assert_eq!(read_with_delays([300, 300, 300]), None);
+    }
 }

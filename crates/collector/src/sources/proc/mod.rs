@@ -51,8 +51,6 @@ fn refusal(scope: &str) -> String {
 const SHORTEST_GAP_NS: u64 = 4 * MILLISECOND;
 /// For each kind of polling in one round.
 const POLL_BUDGET_NS: u64 = MILLISECOND;
-/// A reading of a CPU clock that took longer cannot be dated.
-const LONGEST_READING_NS: u64 = MILLISECOND / 4;
 
 /// The program's processes on this host.
 pub struct HostProcesses;
@@ -140,15 +138,10 @@ impl ProcPoller {
 fn read_cpu_clocks(tracker: &mut ProcessTracker) {
     let (start, mut readings) = (clock::now(), Vec::new());
     for pid in tracker.take_clocks_to_read(start) {
-        let (before, cpu_ns, time) = (clock::now(), read_cpu_clock(pid), clock::now());
-        let cpu_ns = cpu_ns.filter(|_| time - before < LONGEST_READING_NS);
-        readings.extend(cpu_ns.map(|cpu_ns| Observation {
-            time,
-            pid,
-            tid: pid,
-            what: Observed::Charged { cpu_ns },
-        }));
-        if time - start >= POLL_BUDGET_NS {
+        if let Some((Some(cpu_ns), time)) = clock::dated(|| read_cpu_clock(pid)) {
+            readings.push(Observation { time, pid, tid: pid, what: Observed::Charged { cpu_ns } });
+        }
+        if clock::now() - start >= POLL_BUDGET_NS {
             break;
         }
     }

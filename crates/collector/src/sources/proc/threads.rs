@@ -35,9 +35,11 @@ impl ThreadPoller {
             let (pid, times) = (thread.pid, &thread.times);
             let Some(process) = tracker.tasks.processes.get(&pid) else { continue };
             let may_lack_maps = process.space.may_be_out_of_date(clock::now());
-            let (Some(before), now) = (sched_stat(pid, tid), clock::now()) else {
+            // Time that the totals do not explain counts as blocked, so they must not be dated late.
+            let Some((totals, now)) = clock::dated(|| sched_stat(pid, tid)) else { continue };
+            let Some(before) = totals else {
                 observations.push(Observation {
-                    time: clock::now(),
+                    time: now,
                     pid,
                     tid,
                     what: Observed::Ended { cpu_ns: None },
@@ -78,8 +80,8 @@ impl ThreadPoller {
         }
         let is_new = |tid: &u32| !tasks.threads.contains_key(tid) && !tasks.has_just_ended(*tid);
         let born = |pid, tid, parent| {
-            let so_far = sched_stat(pid, tid)?;
-            let time = clock::now().saturating_sub(so_far.running_ns + so_far.runnable_ns);
+            let (so_far, now) = clock::dated(|| sched_stat(pid, tid))?;
+            let time = so_far.map(|so_far| now.saturating_sub(so_far.running_ns + so_far.runnable_ns))?;
             let has_called_exec =
                 pid == tid && thread_stat(pid, pid).is_none_or(|stat| stat.flags & PF_FORKNOEXEC == 0);
             Some(Observation { time, pid, tid, what: Observed::Found { parent, has_called_exec } })
