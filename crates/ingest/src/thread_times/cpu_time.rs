@@ -192,10 +192,7 @@ impl CpuTime {
         }
         // A thread that samples itself tells at the end of a long system call where that was made.
         if !self.is_young && !self.samples_itself {
-            // On a busy machine, such a call may begin before any tick has found the thread running.
-            let may_begin_sampling =
-                self.may_run_python && self.life_ns.saturating_sub(self.uncovered.total_ns()) < LOST_TIMER_NS;
-            if !may_begin_sampling {
+            if !self.may_begin_sampling_itself() {
                 self.write_kernel_time(period_ns, accounting, out);
             }
             if self.missed_ns.saturating_sub(self.deferred_ns + self.held_ns)
@@ -204,6 +201,11 @@ impl CpuTime {
                 self.write_missed(self.missed_ns, TIMER_SLACK_NS, 0, accounting, out);
             }
         }
+    }
+
+    /// On a busy machine, a long system call may begin before any tick has found the thread running.
+    fn may_begin_sampling_itself(&self) -> bool {
+        self.may_run_python && self.life_ns.saturating_sub(self.uncovered.total_ns()) < LOST_TIMER_NS
     }
 
     /// Its running time up to `time` is that of a switch, in which its timer stands still.
@@ -330,7 +332,9 @@ impl CpuTime {
             self.write_missed(u64::MAX, TIMER_SLACK_NS, if self.is_polled { 0 } else { 2 }, accounting, out);
         } else if has_released {
             self.write_missed(self.missed_ns, 0, 2, accounting, out);
-            self.write_kernel_time(0, accounting, out);
+            if !self.may_begin_sampling_itself() {
+                self.write_kernel_time(0, accounting, out);
+            }
         }
     }
 

@@ -266,6 +266,24 @@ fn a_long_system_call_of_a_thread_that_samples_itself_counts_once_and_at_its_tim
 }
 
 #[test]
+fn a_long_system_call_before_pythons_first_sample_keeps_its_caller() {
+    let mut machine = Machine::new(false);
+    let thread = machine.spawn();
+    machine.threads[thread].cpu_time.may_run_python = true;
+    machine.switch_to(thread);
+    machine.run(LIGHT, 2 * MILLISECOND);
+    machine.run(KERNEL, 400 * MILLISECOND);
+    let Machine { threads, accounting, written, now, .. } = &mut machine;
+    threads[thread].checkpoint(300 * MILLISECOND, false, accounting, written);
+    threads[thread].cpu_time.begin_sampling_itself();
+    let (sampler, quality) = (Sampler::Agent, StackQuality::Whole);
+    let at_return = CpuSample { sampler, time: *now, weight: 400 * MILLISECOND, stack: HEAVY, quality };
+    threads[thread].take_sample(at_return, accounting, written);
+    machine.finish();
+    assert!(machine.share(HEAVY) > 99.0 && machine.share(KERNEL) == 0.0, "{}", machine.share(HEAVY));
+}
+
+#[test]
 fn missed_waits_keep_their_dates_and_take_only_the_stacks_of_similar_ones() {
     let mut machine = Machine::new(false);
     let thread = machine.spawn();
