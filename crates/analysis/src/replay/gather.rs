@@ -11,9 +11,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 use taut_recording::{
-    Activity, Catalog, Category, DEPENDENCY_ATTRIBUTES, Detail, Error, Event, FIRST_UNFOLLOWED_TID,
-    GPU_METRIC, GRAPH_ATTRIBUTE, Link, Mark, MetricId, OMP_END, OMP_END_WITH_TASKS, Part, ProcessId,
-    STACK_ATTRIBUTE, Span, StackQuality, State, StringId, SyncCall, ThreadId, TrackId, TrackKind,
+    Activity, Catalog, Category, DEPENDENCY_ATTRIBUTES, Error, Event, FIRST_UNFOLLOWED_TID, GPU_METRIC,
+    GRAPH_ATTRIBUTE, Link, Mark, MetricId, OMP_END, OMP_END_WITH_TASKS, Part, ProcessId, STACK_ATTRIBUTE,
+    Span, StackQuality, State, StringId, SyncCall, ThreadId, TrackId, TrackKind,
 };
 use taut_recording::{Recording, StackId, Track, Window};
 
@@ -373,15 +373,6 @@ impl Reader<'_, '_> {
         (label, Role::of(text, category))
     }
 
-    fn attribute(&self, detail: &Option<Box<Detail>>, wanted: &str) -> Option<u64> {
-        detail
-            .as_ref()?
-            .attributes
-            .iter()
-            .find(|&&(name, _)| &self.events.catalog[name] == wanted)
-            .map(|&(_, value)| value)
-    }
-
     #[inline]
     fn span(&mut self, span: &Span) {
         let (track, link) =
@@ -394,7 +385,7 @@ impl Reader<'_, '_> {
         match track.kind {
             TrackKind::Thread(thread) => {
                 if span.category == Category::Operator {
-                    let forward = self.attribute(&span.detail, STACK_ATTRIBUTE);
+                    let forward = self.events.catalog.attribute(&span.detail, STACK_ATTRIBUTE);
                     let forward = forward.and_then(|number| self.events.catalog.stack_numbered(number));
                     self.contents[thread.0 as usize].operators.add(Labelled { start, end, label }, forward);
                 } else if span.category == Category::Layer {
@@ -430,8 +421,10 @@ impl Reader<'_, '_> {
                     }
                     _ => None,
                 };
-                let (is_of_graph, span_of_work) =
-                    (self.attribute(&span.detail, GRAPH_ATTRIBUTE).is_some(), Labelled { start, end, label });
+                let (is_of_graph, span_of_work) = (
+                    self.events.catalog.attribute(&span.detail, GRAPH_ATTRIBUTE).is_some(),
+                    Labelled { start, end, label },
+                );
                 let work = Work { track: span.track, span: span_of_work, launch, key, is_of_graph };
                 self.events.gpus.entry(track.process).or_default().work.push(work);
             }
@@ -440,7 +433,8 @@ impl Reader<'_, '_> {
     }
 
     fn ordering(&mut self, mark: &Mark) {
-        let [context, stream, event] = DEPENDENCY_ATTRIBUTES.map(|name| self.attribute(&mark.detail, name));
+        let [context, stream, event] =
+            DEPENDENCY_ATTRIBUTES.map(|name| self.events.catalog.attribute(&mark.detail, name));
         let key = mark.detail.as_ref().and_then(|detail| detail.link).map_or(0, Link::key);
         let (catalog, stream) = (self.events.catalog, stream.map(|stream| stream as u32));
         let process = catalog[mark.track].process;

@@ -130,10 +130,7 @@ impl Reader<'_> {
                     && !is_mpi_poll(name)
                     && !starts_with_any(name, &["MPI_Init", "MPI_Finalize"]) =>
             {
-                let attributes = || span.detail.iter().flat_map(|detail| &detail.attributes);
-                let detail = attributes()
-                    .find(|(name, _)| &catalog[*name] == BYTES_ATTRIBUTE)
-                    .map_or(0, |&(_, bytes)| bytes);
+                let detail = catalog.attribute(&span.detail, BYTES_ATTRIBUTE).unwrap_or(0);
                 self.sequences.push(Source::Mpi, thread.0, Occurrence { detail, ..own })
             }
             (Category::OpenMp, Some(thread))

@@ -38,9 +38,7 @@ pub(crate) struct Locks {
 
 impl Locks {
     pub fn add(&mut self, span: &Span, ns: u64, catalog: &Catalog) {
-        let attributes = || span.detail.iter().flat_map(|detail| &detail.attributes);
-        let value =
-            |wanted| attributes().find(|(name, _)| &catalog[*name] == wanted).map(|&(_, value)| value);
+        let value = |name| catalog.attribute(&span.detail, name);
         if let (Some(address), TrackKind::Thread(waiter)) =
             (value(OBJECT_ATTRIBUTE), catalog[span.track].kind)
         {

@@ -259,10 +259,7 @@ fn add_spans<'a>(
     request.read(part, |event| {
         if let Event::Span(span) = event {
             let value = match weight {
-                Weight::Attribute(wanted) => {
-                    let mut attributes = span.detail.iter().flat_map(|detail| &detail.attributes);
-                    attributes.find(|(name, _)| &catalog[*name] == wanted).map_or(0, |&(_, value)| value)
-                }
+                Weight::Attribute(name) => catalog.attribute(&span.detail, name).unwrap_or(0),
                 _ => span.end - span.start,
             };
             let span = &Span { name: catalog.summed_name(span.name, span.category), detail: None, ..*span };

@@ -180,6 +180,11 @@ impl Catalog {
         self.calls.iter().zip(self.call_totals.iter().map(StoredTotals::get))
     }
 
+    /// The value of an event's attribute.
+    pub fn attribute(&self, detail: &Option<Box<Detail>>, name: &str) -> Option<u64> {
+        detail.as_ref()?.attributes.iter().find(|&&(own, _)| &self[own] == name).map(|&(_, value)| value)
+    }
+
     pub fn stack_numbered(&self, number: u64) -> Option<StackId> {
         self.check(StackId(number.try_into().ok()?))
     }

@@ -38,13 +38,7 @@ fn traffic(recording: &Recording) -> anyhow::Result<Traffic<'_>> {
                 Event::Mark(mark) => (mark.track, mark.name, mark.category, 0, &mark.detail),
                 _ => return,
             };
-            let attribute = |wanted| {
-                detail
-                    .iter()
-                    .flat_map(|detail| &detail.attributes)
-                    .find(|(name, _)| &catalog[*name] == wanted)
-                    .map(|&(_, value)| value)
-            };
+            let attribute = |name| catalog.attribute(detail, name);
             let Some(device) = catalog[track].kind.device() else { return };
             if category == Category::PageFault {
                 faults = faults.saturating_add(attribute(paging::COUNT).unwrap_or(1));

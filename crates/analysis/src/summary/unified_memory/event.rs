@@ -47,14 +47,7 @@ impl MemoryEvent {
             Event::Mark(mark) => (mark.track, mark.name, mark.category, mark.time, mark.time, &mark.detail),
             _ => return None,
         };
-        let attribute = |wanted| {
-            detail
-                .as_ref()?
-                .attributes
-                .iter()
-                .find(|&&(name, _)| &catalog[name] == wanted)
-                .map(|&(_, value)| value)
-        };
+        let attribute = |name| catalog.attribute(detail, name);
         let stack = || catalog.stack_numbered(attribute(STACK_ATTRIBUTE)?);
         let found = match (catalog[track].kind, category) {
             (TrackKind::Stream { device, .. }, Category::GpuKernel) => Self::Kernel { end, device, name },

@@ -127,15 +127,6 @@ impl<'a, 'b> Events<'a, 'b> {
         super::absolute(self.origin, time)
     }
 
-    fn attribute(&self, detail: &Option<Box<Detail>>, name: &str) -> Option<i64> {
-        detail
-            .as_ref()?
-            .attributes
-            .iter()
-            .find(|&&(own, _)| &self.catalog[own] == name)
-            .map(|&(_, value)| value as i64)
-    }
-
     /// A call and its work share their `stack_id`.
     fn event(&mut self, category: Category, detail: &Option<Box<Detail>>) -> Result<Id> {
         let stack_id = link_of(detail).map_or(0, |link| link.key() as i64 & i64::MAX);
@@ -252,14 +243,16 @@ impl<'a, 'b> Events<'a, 'b> {
             } else {
                 name.into()
             };
-            let (name_id, size) =
-                (self.database.string(&name)?, self.attribute(&span.detail, BYTES_ATTRIBUTE).unwrap_or(0));
+            let (name_id, size) = (
+                self.database.string(&name)?,
+                self.catalog.attribute(&span.detail, BYTES_ATTRIBUTE).unwrap_or(0) as i64,
+            );
             return insert!(self.database, "memory_copy", nid, pid, tid, start, end, name_id, dst_agent_id: dst_agent_id?, src_agent_id: src_agent_id?,
                 size, queue_id, stream_id, region_name_id, event_id).map(drop);
         }
         let [grid_x, grid_y, grid_z, x, y, z, registers, shared_bytes] =
             taut_gpu::shape([0; 3], [0; 3], 0, 0)
-                .map(|(name, _)| self.attribute(&span.detail, name).unwrap_or(0));
+                .map(|(name, _)| self.catalog.attribute(&span.detail, name).unwrap_or(0) as i64);
         let process = catalog[span.track].process;
         let code_object_id = self.once(
             Key::CodeObject(process, gpu),
@@ -321,8 +314,8 @@ impl<'a, 'b> Events<'a, 'b> {
             (self.launcher(mark.track, &mark.detail)?, &self.catalog[mark.name]);
         let is_on_host = name.contains("pinned") || name.contains("pageable");
         let agent_id = self.owners.agent(self.database, owner, (!is_on_host).then_some(device))?;
-        let [address, size] =
-            [ADDRESS_ATTRIBUTE, BYTES_ATTRIBUTE].map(|name| self.attribute(&mark.detail, name).unwrap_or(0));
+        let [address, size] = [ADDRESS_ATTRIBUTE, BYTES_ATTRIBUTE]
+            .map(|name| self.catalog.attribute(&mark.detail, name).unwrap_or(0) as i64);
         let [queue_id, stream_id] = self.queue_and_stream(owner, mark.track, format_args!("Allocations"))?;
         let (time, event_id) = (self.time(mark.time), self.event(mark.category, &mark.detail)?);
         insert!(self.database, "memory_allocate", nid, pid, tid, agent_id, r#type: if name.starts_with("free") { "FREE" } else { "ALLOC" },
