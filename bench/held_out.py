@@ -22,8 +22,6 @@ kill $!; wait
 """
 LAMMPS = f"lmp -in {SOURCES}/melt.lmp -var every $((200 / (100 - LESS))) -sf omp -pk omp 2 -log none -screen none"
 PYTEST = f"{PYTHON} -m pytest -q -n2 -p no:cacheprovider {SOURCES}/suite.py"
-# These keep Ray on loopback.
-RAY = f"RAY_USAGE_STATS_ENABLED=0 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 exec {PYTHON} -m frameworks ray"
 MANIFEST = """
 [package]
 name = "runtimes"
@@ -49,7 +47,7 @@ CASES = [
     shell("Redis behind a pipeline", REDIS),
     shell("pigz behind a pipeline", "seq 3000000 | ./job target 0.0002 $LESS lines | pigz -p2 >/dev/null"),
     shell("pytest with xdist", PYTEST),
-    shell("Ray", RAY, has_region=True),
+    shell("gRPC", f"exec {PYTHON} -m frameworks grpc", has_region=True),
     shell("SciPy's differential evolution", f"exec {PYTHON} -m frameworks evolution", has_region=True),
     shell("PyTorch's DataLoader", f"exec {TORCH_PYTHON} -m frameworks loader", has_region=True),
 ]

@@ -84,6 +84,8 @@ OWN = [
 ]
 
 TORCHRUN = f"{TORCH_PYTHON} -m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 -m libraries ddp"
+# These keep Ray on loopback.
+RAY = f"RAY_USAGE_STATS_ENABLED=0 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 exec {PYTHON} -m libraries ray"
 PACKAGED = [
     shell("make -j2", "make -sj2"),
     shell("ninja -j2", "ninja --quiet -j2"),
@@ -102,6 +104,7 @@ PACKAGED = [
     library("Gunicorn with two workers", "gunicorn", has_region=True),
     shell("PyTorch on CPUs", f"exec {TORCH_PYTHON} -m libraries torch_step", 50, "torch_step.<locals>.step", True),
     shell("PyTorch DDP over Gloo, with a slow rank", f"GLOO_SOCKET_IFNAME=lo exec {TORCHRUN}", has_region=True),
+    shell("Ray", RAY, has_region=True),
 ]
 
 

@@ -85,6 +85,20 @@ static void *take_tasks(void *unused) {
     }
 }
 
+static void *beat(void *unused) {
+    for (;;) {
+        nap(7);
+        REQUIRE(write(requests[1], "b", 1) == 1);
+    }
+    return unused;
+}
+
+static void *serve_both(void *unused) {
+    for (char kind; read(requests[0], &kind, 1) == 1;)
+        if (kind == 'r') sem_post(&reply);
+    return unused;
+}
+
 static void *compute_alone(void *unused) { return burn(100), unused; }
 
 APART void compute(void) { burn(120); }
@@ -174,6 +188,15 @@ int main(int count, char **arguments) {
             REQUIRE(read(replies[0], &byte, 1) == 1);
         }
         pthread_join(thread, 0);
+    }
+    if (SCENARIO("heartbeat")) {
+        REQUIRE(pipe(requests) == 0);
+        sem_init(&reply, 0, 0), start(serve_both, 0), start(beat, 0);
+        ROUNDS {
+            taut_begin("long"), burn(80), taut_end();
+            REQUIRE(write(requests[1], "r", 1) == 1);
+            sem_wait(&reply);
+        }
     }
     if (SCENARIO("pool")) {
         pthread_t other = start(take_tasks, 0);

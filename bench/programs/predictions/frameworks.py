@@ -1,20 +1,32 @@
 """The held-out programs in Python: `frameworks.py NAME`."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from work import measured, other, target
 
 
-def ray() -> None:
-    import ray
+def grpc() -> None:
+    import grpc
 
-    ray.init(num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1", log_to_driver=False)
-    produce, combine = ray.remote(lambda: target(40)), ray.remote(lambda *_: other(25))
-    ray.get([produce.remote() for _ in range(8)] + [combine.remote() for _ in range(4)])
-    with measured():
-        for _ in range(8):
-            ray.get(combine.remote(*[produce.remote() for _ in range(4)]))
+    def answer(request: bytes, _: object) -> bytes:
+        target(12)
+        return request
+
+    server = grpc.server(ThreadPoolExecutor(2))
+    methods = {"answer": grpc.unary_unary_rpc_method_handler(answer)}
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("bench", methods)])
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
+        ask = channel.unary_unary("/bench/answer")
+        ask(b"")
+        with measured():
+            for _ in range(60):
+                ask(b"")
+                other(4)
+    server.stop(0)
 
 
 def cost(point: Any) -> float:

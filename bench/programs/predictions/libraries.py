@@ -56,6 +56,17 @@ def executor() -> None:
             other(3)
 
 
+def ray() -> None:
+    import ray
+
+    ray.init(num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1", log_to_driver=False)
+    produce, combine = ray.remote(lambda: target(40)), ray.remote(lambda *_: other(25))
+    ray.get([produce.remote() for _ in range(8)] + [combine.remote() for _ in range(4)])
+    with measured():
+        for _ in range(8):
+            ray.get(combine.remote(*[produce.remote() for _ in range(4)]))
+
+
 def event_loop() -> None:
     async def ticks() -> None:
         start = time.monotonic()

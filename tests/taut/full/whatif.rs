@@ -59,6 +59,7 @@ fn gains_level_off_however_threads_and_processes_wait() {
         ("rearmed", &[("long=50", 120.0)]),
         ("socket", &[("long=50", 120.0)]),
         ("filled", &[("long=100", 80.0)]),
+        ("heartbeat", &[("long=50", 160.0)]),
         ("pool", &[("long=80", 120.0), ("short=50", 0.0)]),
     ] {
         let delay = record_least_delayed(&dir, &format!("taut record -fo r.rec -- waits {scenario}"));

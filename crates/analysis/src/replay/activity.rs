@@ -25,8 +25,7 @@ impl<'a, 'b> Activity<'a, 'b> {
     pub fn of(events: &'a Events<'b>, contents: &[Contents], pauses: &[Vec<Pause>]) -> Self {
         let (mut stops, mut work) = (Vec::new(), Vec::new());
         for lane in events.lanes().filter(|&lane| !events.catalog[events.thread(lane)].is_helper) {
-            let waits =
-                pauses[lane as usize].iter().filter(|pause| pause.length() > 0 && pause.section.is_none());
+            let waits = pauses[lane as usize].iter().filter(|pause| pause.blocks());
             let times = waits.map(|pause| pause.start).chain(events.catalog[events.thread(lane)].end);
             stops.extend(times.map(|time| Point { lane, time }));
             let samples = contents[lane as usize]
@@ -48,15 +47,20 @@ impl<'a, 'b> Activity<'a, 'b> {
         within(&self.stops, stretch).filter(move |point| point.lane != lane)
     }
 
+    /// The moments at which lanes other than `lane` worked, latest first.
+    pub fn work(&self, lane: LaneId, stretch: (u64, u64)) -> impl Iterator<Item = Point> {
+        within(&self.work, stretch).filter(move |point| point.lane != lane)
+    }
+
     /// The latest moment at which another thread worked, of the same process if there is any.
     pub fn last_work(&self, lane: LaneId, stretch: (u64, u64)) -> Option<Point> {
-        let others = || within(&self.work, stretch).filter(move |point| point.lane != lane);
+        let others = || self.work(lane, stretch);
         others().find(|point| self.is_kin(lane, point.lane)).or_else(|| others().next())
     }
 
     /// Whether at most one thread other than `lane` worked.
     pub fn has_one_worker(&self, lane: LaneId, stretch: (u64, u64)) -> bool {
-        let mut others = within(&self.work, stretch).filter(|point| point.lane != lane);
+        let mut others = self.work(lane, stretch);
         others.next().is_none_or(|first| others.all(|point| point.lane == first.lane))
     }
 

@@ -63,7 +63,9 @@ fn judge(lengths: &[u64], deadlines: &[u64], is_recorded: bool) -> Option<Option
 /// Makes each sleep of such a loop end one period after the sleep before it.
 pub fn connect(pauses: &mut [Pause], thread: &ThreadEvents, lane: LaneId, lane_start: u64) {
     let mut sleeps = Vec::from_iter(
-        pauses.iter_mut().filter(|pause| pause.is_timeout() && pause.length() >= MILLISECOND / 5),
+        pauses
+            .iter_mut()
+            .filter(|pause| pause.is_timeout() && !pause.is_background && pause.length() >= MILLISECOND / 5),
     );
     sleeps.retain(|pause| pause.call(thread).is_none_or(|call| call.amount > 0));
     let is_recorded = sleeps.iter().any(|pause| pause.call.is_some());

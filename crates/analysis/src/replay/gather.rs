@@ -212,6 +212,12 @@ impl Events<'_> {
         ThreadId(lane - self.first_lane)
     }
 
+    /// Whether it is the first thread of a process that Taut started or attached to.
+    pub fn is_main_thread(&self, lane: LaneId) -> bool {
+        let process = self.process(lane);
+        self.first_lanes[process.0 as usize] == Some(lane) && self.catalog[process].parent.is_none()
+    }
+
     pub fn process(&self, lane: LaneId) -> ProcessId {
         self.catalog[self.thread(lane)].process
     }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 /// Each kind asks whether a dependency exists. If it does not, the wait keeps its recorded length, or the tasks
-/// stay with the workers that ran them.
+/// stay with the workers that ran them. Only [`GuessKind::Timer`] asks whether a wait is not needed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum GuessKind {
@@ -12,6 +12,8 @@ pub enum GuessKind {
     Spinning,
     Pool,
     Deadline,
+    /// If it holds, the wait takes no time.
+    Timer,
 }
 
 impl GuessKind {
@@ -22,6 +24,7 @@ impl GuessKind {
             Self::Spinning => "which thread a spinning thread waits for",
             Self::Pool => "whether workers take their tasks from one queue",
             Self::Deadline => "whether a loop sleeps until a deadline",
+            Self::Timer => "whether the work needs the ticks of a periodic timer",
         }
     }
 

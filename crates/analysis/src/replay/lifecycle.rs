@@ -1,7 +1,7 @@
 //! The starts and ends of threads and processes, their pauses, and what the end of the run needs.
 
 use super::gather::{Events, GAP_NS, Role};
-use super::guesses::Reading;
+use super::guesses::{Guess, GuessKind, Reading};
 use super::inference::{Cpus, EXIT_NS};
 use super::pauses::Pause;
 use super::plan::{Dependency, LaneId, Plan, Point, TimeKind};
@@ -11,7 +11,7 @@ use std::ops::Range;
 use taut_recording::{FIRST_UNFOLLOWED_TID, ProcessId, ThreadInfo};
 
 /// A thread that ends this near to its process's first was ended with it.
-const KILLED_NS: u64 = 2_000_000;
+pub const KILLED_NS: u64 = 2_000_000;
 /// A thread that ends this soon after it has woken its creator was being joined, as Python joins.
 const JOINED_NS: u64 = 5_000_000;
 /// A thread that runs longer after its inferred waker was more likely woken by a signal than kept from a core.
@@ -231,7 +231,10 @@ impl<'b> Lifecycle<'_, 'b> {
         // There MPI stops its own threads, whose sleep through the run would seem to be needed.
         let ends_mpi = self.ends_of_mpi.get(&lane).is_some_and(|call| call.contains(&pause.start));
         if pause.section.is_none() && (ends_mpi || cause.is_none() && ended.is_empty()) {
-            self.plan.wait(lane, (pause.start, pause.end), TimeKind::IoAndSleep, 0, None);
+            if let Some(wait) = self.plan.wait(lane, (pause.start, pause.end), TimeKind::IoAndSleep, 0, None)
+            {
+                wait.guess = Guess::new(GuessKind::Timer, true).filter(|_| pause.is_background);
+            }
             return;
         }
         let last = cause
@@ -319,7 +322,6 @@ impl<'b> Lifecycle<'_, 'b> {
             let unreaped = unreaped.filter(|end| self.is_busy(end.lane)).map(Point::inferred);
             let (before, after): (Vec<_>, Vec<_>) =
                 unreaped.partition(|dependency| exit.is_some_and(|exit| dependency.point.time < exit));
-            let is_root = lane == first && self.events.catalog[self.info(lane).process].parent.is_none();
             let is_cut_off = self.own_end(lane).is_none() && self.info(lane).start < self.plan.window.to;
             // A launcher that is cut off has only passed its children's output on.
             let is_launcher = is_cut_off && parents.contains(&self.info(lane).process);
@@ -327,8 +329,8 @@ impl<'b> Lifecycle<'_, 'b> {
             let process = &self.events.catalog[self.info(lane).process];
             let is_rank =
                 process.rank.is_some() && process.parent.is_some_and(|parent| parents.contains(&parent));
-            let is_needed =
-                is_root && !is_launcher || is_cut_off && lane == first && (is_rank || self.is_busy(lane));
+            let is_needed = self.events.is_main_thread(lane) && !is_launcher
+                || is_cut_off && lane == first && (is_rank || self.is_busy(lane));
             let contact =
                 self.last_contact(lane, exit.unwrap_or(u64::MAX)).filter(|_| is_cut_off).map(Point::inferred);
             of_run.extend(

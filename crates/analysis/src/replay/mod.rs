@@ -7,12 +7,13 @@
 //! | [`gather`], [`names`], [`operators`] | Read the events of a segment |
 //! | [`streams`], [`messages`], [`barriers`] | The waits inside spans: GPUs, MPI, OpenMP |
 //! | [`pauses`], [`wakeups`], [`channels`], [`locks`] | The other waits, by the calls that the agent recorded |
-//! | [`inference`], [`spinning`], [`polling`], [`deadlines`], [`lock_holders`], [`pools`] | What has to be inferred, and may be a [`guesses::Guess`] |
+//! | [`inference`], [`spinning`], [`polling`], [`deadlines`], [`activations`], [`timers`], [`lock_holders`], [`pools`] | What has to be inferred, and may be a [`guesses::Guess`] |
 //! | [`lifecycle`], [`plan`], [`graph`], [`segment`] | Put all waits into one graph |
 //! | [`change`], [`timing`], [`cores`], [`simulation`], [`trials`] | Replay the graph |
 //! | [`profiles`], [`teams`], [`path`], [`speedups`], [`targets`] | Tie the graph's time to names |
 //! | [`opportunities`], [`whatif`], [`report`], [`dependencies`] | The answers |
 
+mod activations;
 mod activity;
 mod barriers;
 mod change;
@@ -47,6 +48,7 @@ mod spinning;
 mod streams;
 mod targets;
 mod teams;
+mod timers;
 mod timing;
 mod trials;
 mod wait_reason;
@@ -243,9 +245,9 @@ impl<'a> Replay<'a> {
                 first_lane.map(|lane| &segment.contents[lane as usize]).map(|lane| (lane.part, lane.owner));
             observe(segment, &path);
             self.baseline.add(&segment.name(&path));
-            // The lane was in a wait at the end of the segment.
+            // The lane was in a wait at the end of the segment, or a timer's tick was in its way.
             self.baseline.kinds[TimeKind::IoAndSleep as usize] +=
-                (segment.window.to - graph.nodes[last as usize].time) as f64;
+                (segment.window.to - segment.window.from) as f64 - timing.times[last as usize];
             if count <= MAX_STRETCHES {
                 pieces.push(segment.stretches_of(&path));
                 count += pieces.last().map_or(0, Vec::len);

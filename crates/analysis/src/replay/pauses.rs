@@ -27,6 +27,8 @@ pub struct Pause {
     pub section: Option<SectionId>,
     /// The next thing that the thread waits for is not in a pause, but in a span such as a barrier.
     pub leads_to_call: bool,
+    /// It is the tick of a timer that no work seems to need.
+    pub is_background: bool,
 }
 
 /// What ended a pause.
@@ -51,11 +53,25 @@ impl Cause {
 
 impl Pause {
     pub fn new((start, end): (u64, u64), reason: Reason, call: Option<u32>) -> Self {
-        Self { start, end, reason, call, cause: None, section: None, leads_to_call: false }
+        Self {
+            start,
+            end,
+            reason,
+            call,
+            cause: None,
+            section: None,
+            leads_to_call: false,
+            is_background: false,
+        }
     }
 
     pub fn length(&self) -> u64 {
         self.end - self.start
+    }
+
+    /// The thread was off its CPU, and not for a lock.
+    pub fn blocks(&self) -> bool {
+        self.length() > 0 && self.section.is_none()
     }
 
     pub fn call<'a>(&self, thread: &'a ThreadEvents) -> Option<&'a SyncCall> {

@@ -183,8 +183,8 @@ impl Poller<'_> {
             }
             // A periodic task, such as a heartbeat, that is told to stop. No thread needed all of its periods.
             let stopped = || {
-                let periodic =
-                    (own.first >= periodic_until).then(|| self.loop_from(pauses, own.first, true))?;
+                let is_open = own.first >= periodic_until && !pauses[own.first].is_background;
+                let periodic = is_open.then(|| self.loop_from(pauses, own.first, true))?;
                 periodic_until = periodic.last + 1;
                 (periodic.last > own.last).then_some(())?;
                 self.until_woken(pauses, periodic, Guess::new(GuessKind::Polling, true))

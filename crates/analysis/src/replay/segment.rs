@@ -12,7 +12,7 @@ use super::polling::Poller;
 use super::profiles::Profiles;
 use super::{
     barriers, deadlines, inference, lifecycle, lock_holders, locks, messages, overhead, pools, spinning,
-    streams, teams, wakeups,
+    streams, teams, timers, wakeups,
 };
 use rayon::prelude::*;
 use taut_recording::{Error, ProcessId, Recording, SyncOperation, Window};
@@ -158,9 +158,11 @@ fn connect_threads(run: &mut Model, parts: &mut [Events], peers: &Peers) -> Vec<
         events.lanes().for_each(|lane| spinning::connect(&mut all[lane as usize], lane, &activity, events));
         activities.push(activity);
     }
+    let meetings = timers::mark(plan, contents, &activities, &mut all);
     let (awaited, mut last) = (awaited(plan, &sections, &all), Vec::new());
+    activities.iter().for_each(|activity| merge_polls(plan, contents, activity, &awaited, &mut all));
+    meetings.connect(&mut all);
     for activity in &activities {
-        merge_polls(plan, contents, activity, &awaited, &mut all);
         last.extend(lifecycle::connect(plan, activity.events, &all[places(activity.events)]));
     }
     plan.sections = sections.sections;

@@ -121,3 +121,19 @@ fn a_sleep_that_may_be_for_a_deadline_gives_a_range() {
     assert!(answer.low < 0.1 && (answer.high - truth).abs() < 0.5, "{} to {}", answer.low, answer.high);
     assert_eq!((answer.gain, answer.guesses), (answer.high, vec![GuessKind::Deadline]));
 }
+
+#[test]
+fn a_timer_that_paces_the_work_is_not_taken_for_a_heartbeat() {
+    let (tick, stop, request, reply) = (0, 1, 2, 3);
+    let timer = [[Sleep(100), Send(tick)].repeat(20), vec![Receive(stop)]].concat();
+    let server = [Receive(request), Work("frame", 40), Send(reply)].repeat(20);
+    let through_server = [Receive(tick), Send(request), Receive(reply)].repeat(20);
+    let beside_other_work = [Receive(tick), Work("draw", 1)].repeat(20);
+    for (mut first, other) in [(through_server, server), (beside_other_work, vec![Work("frame", 1900)])] {
+        first.push(Send(stop));
+        let program = program(vec![first, timer.clone(), other], 2);
+        let (answer, _) = ask(&program, &faster("frame", 50), u64::MAX);
+        let truth = gain(&program, &program.with_faster("frame", 50));
+        assert!(truth < 2.0 && (answer.high - truth).abs() < 1.0, "{} for {truth}", answer.high);
+    }
+}
