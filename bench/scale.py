@@ -13,7 +13,7 @@ from harness import ROOT, Bench, Command, ratios, show, spread
 from ranks import simulate
 from reading import record_regions
 
-EXPORTS = ["perfetto", "ctf", "sqlite", "parquet", "pprof", "folded", "hatchet"]
+EXPORTS = ["perfetto", "ctf", "sqlite", "parquet", "pprof", "folded", "hatchet", "rocpd"]
 SOAK_MINUTES = 20
 
 

@@ -48,7 +48,8 @@ fn summarise(path: &Path) -> anyhow::Result<Summary> {
     let (_, recording) = super::open(Some(path))?;
     let bytes = recording.event_bytes();
     let meter = Meter::new("reading", bytes);
-    let summary = Summary::of(&recording, &Filter::default(), &|bytes| meter.advance(bytes / 4))?;
+    let summary =
+        Summary::of(&recording, &Filter::default(), &|bytes| meter.advance(bytes / 4))?.without_stacks();
     Ok(summary
         .with_diagnosis(Diagnosis::of(&recording, Default::default(), &meter.of_share(bytes / 4 * 3)).ok()))
 }

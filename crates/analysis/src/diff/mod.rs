@@ -6,7 +6,6 @@ mod memory;
 pub use comparability::why_not_comparable;
 pub use memory::MemoryChange;
 
-use crate::call_tree::Measure;
 use crate::findings::{Finding, Kind};
 use crate::summary::{SpanRow, Summary};
 use serde::Serialize;
@@ -72,7 +71,8 @@ struct Measurement {
 }
 
 fn measurements(summary: &Summary, with_callees: bool) -> BTreeMap<(&'static str, String), Measurement> {
-    let (mut all, cpu) = (BTreeMap::<_, Measurement>::new(), summary.tree.sum(Measure::CPU) / 1e9);
+    let mut all = BTreeMap::<_, Measurement>::new();
+    let cpu: f64 = summary.functions.iter().map(|row| row.self_seconds).sum();
     all.insert(
         ("run", "wall time".into()),
         Measurement { seconds: summary.wall_seconds, share: 1.0, ..Measurement::default() },

@@ -165,6 +165,11 @@ impl Summary {
         Self { calls: span_tree::span_tree(recording, filter), ..self }
     }
 
+    /// Where stacks seldom repeat, they are most of a summary. The rows of functions and lines stay.
+    pub fn without_stacks(self) -> Self {
+        Self { tree: CallTree::default(), stack_weights: Default::default(), ..self }
+    }
+
     pub fn with_critical_path(self, critical_path: Option<CriticalPath>) -> Self {
         Self { critical_path, ..self }
     }

@@ -12,7 +12,9 @@ use crate::words::{counted, time_of_ns};
 use taut_recording::{BACKWARD_NODE, Category};
 
 /// The share of a step's time that fusing saves: likely, and at best.
-const SAVING: [f64; 2] = [0.7, 0.9];
+const ADAM_SAVING: [f64; 2] = [0.7, 0.9];
+/// Adagrad has fewer operators to fuse.
+const ADAGRAD_SAVING: [f64; 2] = [0.53, 0.7];
 
 #[derive(Default)]
 pub struct UnfusedOptimizer {
@@ -104,7 +106,7 @@ impl Rule for UnfusedOptimizer {
             format!("Use `torch.optim.{}` with `fused=True`", self.class),
         );
         let finding = finding.at(self.sites.top_line(), totals.sites).about("the optimizer");
-        let [likely, best] = SAVING
+        let [likely, best] = if self.class == "Adagrad" { ADAGRAD_SAVING } else { ADAM_SAVING }
             .map(|saving| saving * ns / self.whole_ns)
             .map(|saving| move |view: &View| fused(view, saving));
         vec![Proposal {
