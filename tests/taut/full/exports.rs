@@ -153,3 +153,12 @@ fn h16_hostile_names_stay_text_in_every_output() {
     ]);
     assert_eq!((slices, longest), (json!(names.map(|name| [name])), json!([[100_000]])));
 }
+
+#[test]
+fn perfetto_has_every_name_of_more_than_the_export_remembers() {
+    let dir = TestDir::with(&[]);
+    dir.prepare(r#"gcc -O2 -I"$ROOT/include" "$ROOT/bench/programs/distinct.c" -o distinct"#);
+    dir.run("taut record -qfo r.rec --set agent.patience-ms=60000 -- ./distinct names 140000");
+    let [names] = dir.perfetto(["select count(distinct name) from slice where category = 'region'"]);
+    assert_eq!(names, json!([[140_000]]));
+}

@@ -14,7 +14,7 @@ use profile::Profile;
 use proto::{TrackEvent, kind};
 use rustc_hash::FxHashMap;
 use std::io::Write;
-use stream::{Sequence, Stream};
+use stream::{MAX_REMEMBERED, Sequence, Stream};
 use taut_analysis::job::Links;
 use taut_analysis::replay::{Owner, PathStretch, Replay};
 use taut_recording::nesting::SpanStack;
@@ -180,6 +180,9 @@ impl PartWriter<'_, '_> {
             return self.sequence.plain_slice(track, (start, span.end), names, self.stream);
         }
         let mut event = self.described(&self.catalog[span.name], span.category, span.detail.as_deref());
+        if self.names.len() == MAX_REMEMBERED {
+            self.names.clear();
+        }
         self.names.insert((span.name, span.category), (event.name_iid, event.category_iid));
         event.debug_annotations.extend(span.is_unfinished.then(|| self.sequence.number("unfinished", 1)));
         match span.detail.as_ref().and_then(|detail| detail.link) {

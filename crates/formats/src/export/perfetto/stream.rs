@@ -82,7 +82,7 @@ impl<'a> Stream<'a> {
             trace_packet_defaults: defaults.map(Box::new),
             ..Default::default()
         });
-        Sequence { id: self.sequences, new_interned: None, known: Default::default() }
+        Sequence { id: self.sequences, new_interned: None, known: Default::default(), last_iids: [0; 6] }
     }
 
     /// Declares a track, and returns its uuid.
@@ -108,12 +108,16 @@ pub enum InternTable {
     PathPart,
 }
 
+/// Past this many names in a table, all are forgotten, and each that comes again is sent again under a new id.
+pub const MAX_REMEMBERED: usize = 1 << 17;
+
 /// Packets that share interned names.
 pub struct Sequence {
     id: u32,
     /// The newly interned data, which is sent with the next packet.
     new_interned: Option<Box<InternedData>>,
     known: [FxHashMap<String, u64>; 6],
+    last_iids: [u64; 6],
 }
 
 impl Sequence {
@@ -126,7 +130,11 @@ impl Sequence {
         if let Some(&iid) = known.get(text) {
             return iid;
         }
-        let iid = known.len() as u64 + 1;
+        if known.len() == MAX_REMEMBERED {
+            known.clear();
+        }
+        self.last_iids[table as usize] += 1;
+        let iid = self.last_iids[table as usize];
         known.insert(text.into(), iid);
         let new_interned = self.new_interned();
         let list = match table {
