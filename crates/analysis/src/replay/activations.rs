@@ -15,8 +15,15 @@ pub struct Activation {
     pub is_woken: bool,
     /// The place of the activation at which its chain began.
     pub root: usize,
-    /// Its own work, and for a root that of the whole chain.
-    pub work_ns: u64,
+    work_ns: u64,
+    /// For a root: the work of its whole chain.
+    pub chain_ns: u64,
+}
+
+impl Activation {
+    pub fn wakes_nobody(&self) -> bool {
+        self.chain_ns == self.work_ns
+    }
 }
 
 #[derive(Default)]
@@ -32,14 +39,24 @@ impl Activations {
         let mut own = Self::default();
         for (lane, pauses) in pauses.iter().enumerate() {
             let (first, mut preempted) = (own.all.len(), Overlaps::new(&contents[lane].preempted));
+            let mut blocked = Overlaps::new(&contents[lane].blocked);
             let (mut start, mut pause) = (starts[lane].max(plan.window.from), None);
             let waits = pauses.iter().enumerate().filter(|(_, pause)| pause.blocks());
             let waits = waits.map(|(place, pause)| (pause.start, pause.end, Some(place)));
             for (end, next_start, next_pause) in waits.chain([(plan.lanes[lane].end, 0, None)]) {
                 let end = end.min(plan.window.to).max(start);
-                let work_ns = (end - start).saturating_sub(preempted.with((start, end)));
+                let off_cpu_ns = preempted.with((start, end)).saturating_add(blocked.with((start, end)));
+                let work_ns = (end - start).saturating_sub(off_cpu_ns);
                 let (lane, root) = (lane as LaneId, own.all.len());
-                own.all.push(Activation { lane, start, pause, is_woken: false, root, work_ns });
+                own.all.push(Activation {
+                    lane,
+                    start,
+                    pause,
+                    is_woken: false,
+                    root,
+                    work_ns,
+                    chain_ns: work_ns,
+                });
                 (start, pause) = (next_start.max(end), next_pause);
             }
             own.of_lanes.push(first..own.all.len());
@@ -58,7 +75,7 @@ impl Activations {
             self.all[place].is_woken = true;
             if let Some(root) = self.at(cause.point).map(|waker| waker.root).filter(|&root| root != place) {
                 self.all[place].root = root;
-                crate::add(&mut self.all[root].work_ns, work_ns);
+                crate::add(&mut self.all[root].chain_ns, work_ns);
             }
         }
     }
@@ -70,7 +87,6 @@ impl Activations {
     }
 
     pub fn work_ns(&self) -> u64 {
-        let roots = self.all.iter().enumerate().filter(|(place, own)| own.root == *place);
-        roots.fold(0, |sum, (_, root)| root.work_ns.saturating_add(sum))
+        self.all.iter().fold(0, |sum, own| own.work_ns.saturating_add(sum))
     }
 }

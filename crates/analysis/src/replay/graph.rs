@@ -1,6 +1,6 @@
 //! The plan as a graph of instants, each of which needs some earlier instants.
 
-use super::guesses::{Guess, Reading};
+use super::guesses::{Guess, GuessKind, Reading};
 use super::plan::{Dependency, FIRST_BARRIER, LaneId, Plan, Point, PoolId, TimeKind};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -20,6 +20,14 @@ pub struct Node {
     pub kind: TimeKind,
     pub is_work: bool,
     pub guess: Option<Guess>,
+}
+
+impl Node {
+    /// Whether it is a timer's tick, which takes no time where its guess holds.
+    #[inline]
+    pub fn is_background(&self) -> bool {
+        self.guess.is_some_and(|guess| guess.kind == GuessKind::Timer)
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -29,6 +29,8 @@ pub struct Pause {
     pub leads_to_call: bool,
     /// It is the tick of a timer that no work seems to need.
     pub is_background: bool,
+    /// It waited for work that a timeout of the same thread had begun, as most of the thread's waits do.
+    pub follows_own_tick: bool,
 }
 
 /// What ended a pause.
@@ -62,6 +64,7 @@ impl Pause {
             section: None,
             leads_to_call: false,
             is_background: false,
+            follows_own_tick: false,
         }
     }
 
@@ -69,7 +72,7 @@ impl Pause {
         self.end - self.start
     }
 
-    /// The thread was off its CPU, and not for a lock.
+    /// The thread really waited, and not for a lock.
     pub fn blocks(&self) -> bool {
         self.length() > 0 && self.section.is_none()
     }

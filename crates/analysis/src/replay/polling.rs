@@ -183,16 +183,21 @@ impl Poller<'_> {
             }
             // A periodic task, such as a heartbeat, that is told to stop. No thread needed all of its periods.
             let stopped = || {
-                let is_open = own.first >= periodic_until && !pauses[own.first].is_background;
-                let periodic = is_open.then(|| self.loop_from(pauses, own.first, true))?;
+                let may_be_periodic = own.first >= periodic_until && !pauses[own.first].is_background;
+                let periodic = may_be_periodic.then(|| self.loop_from(pauses, own.first, true))?;
                 periodic_until = periodic.last + 1;
-                (periodic.last > own.last).then_some(())?;
+                // If one of its own periods led to the wake-up, as a scheduler's last job does, they were needed.
+                (periodic.last > own.last && !pauses[periodic.next?].follows_own_tick).then_some(())?;
                 self.until_woken(pauses, periodic, Guess::new(GuessKind::Polling, true))
             };
             let polled = || {
                 (own.polls >= POLLS || asked_ns(own.last).is_some_and(|asked| periods.contains(&asked)))
                     .then_some(())?;
-                let cause = Some(Cause { kind: TimeKind::IoAndSleep, ..self.found(pauses, own)? });
+                let (found, last) = (self.found(pauses, own)?, pauses[own.last]);
+                // How late the last poll comes is chance. After a back-off, that is most of the loop.
+                let is_coarse = last.length() > last.end.saturating_sub(pauses[own.first].start) / 2;
+                let guess = Guess::new(GuessKind::Polling, true).filter(|_| is_coarse && own.polls >= POLLS);
+                let cause = Some(Cause { kind: TimeKind::IoAndSleep, guess: found.guess.or(guess), ..found });
                 Some((
                     own.first..own.last + 1,
                     Pause { start: pauses[own.first].start, cause, ..pauses[own.last] },

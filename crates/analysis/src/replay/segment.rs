@@ -76,7 +76,9 @@ impl<'a> Segment<'a> {
             lane.spans.sort_by_key(|span| (span.start, std::cmp::Reverse(span.end)));
             lane.handed.sort_unstable();
         };
-        let (graph, ()) = rayon::join(|| Graph::of(plan), || contents.par_iter_mut().for_each(put_in_order));
+        let (mut graph, ()) =
+            rayon::join(|| Graph::of(plan), || contents.par_iter_mut().for_each(put_in_order));
+        timers::keep_needed(&mut graph);
         teams::adopt_callers(&mut contents, &mut names.tree);
         let net_shares = || overhead::net_shares(&graph, &contents, &names.labels.all, recording);
         let (net_shares, profiles) = rayon::join(net_shares, || Profiles::of(&graph, &contents));

@@ -1,7 +1,7 @@
 //! When each node comes if nothing but its dependencies holds it up, and the path that leads to a node.
 
 use super::graph::{Edge, Graph, ORIGIN};
-use super::guesses::{GuessKind, Reading};
+use super::guesses::Reading;
 use super::plan::LaneId;
 use std::ops::Range;
 
@@ -40,7 +40,7 @@ impl<Factor: Fn(usize, bool) -> f64> Scenario<'_, Factor> {
     pub fn length(&self, graph: &Graph, node: u32, edge: &Edge) -> f64 {
         let (own, node) = (&graph.nodes[node as usize], node as usize);
         match self.reading.holds(own.guess) {
-            true if own.guess.is_some_and(|guess| guess.kind == GuessKind::Timer) => 0.0,
+            true if own.is_background() => 0.0,
             true => (self.factor)(node, true) * edge.ns as f64,
             false => (self.factor)(node, false) * (own.time - graph.nodes[node - 1].time) as f64,
         }

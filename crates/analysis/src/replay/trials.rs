@@ -81,7 +81,8 @@ impl Stage<'_> {
         let start = |(nodes, &number): (&std::ops::Range<usize>, &usize)| {
             let first = nodes.start + 1;
             let keeps_length = first < nodes.end
-                && (graph.edges_of(first as u32).len() == 1 || !reading.holds(graph.nodes[first].guess));
+                && (graph.edges_of(first as u32).len() == 1 && !graph.nodes[first].is_background()
+                    || !reading.holds(graph.nodes[first].guess));
             match self.stopped_at[number].zip(outcome.reached.get(number)) {
                 Some((stopped_at, reached))
                     if keeps_length && !graph.acquires.contains_key(&(first as u32)) =>
@@ -121,6 +122,8 @@ impl Stage<'_> {
     fn advance(&self, trial: &Trial, change: &Change, outcome: &mut Outcome) {
         let (segment, cores, reading) = (self.segment, &self.cores[&trial.cores], trial.reading);
         let factor = |node: usize, is_net: bool| {
+            // The share of a wait that is likely to be a sleep is that of its recorded length.
+            let is_net = is_net || segment.graph.is_sleep(node);
             let net = if is_net { f64::from(segment.net_shares[node]) } else { 1.0 };
             net * change.factors.get(node).map_or(1.0, |&left| 1.0 - trial.share * f64::from(1.0 - left))
         };

@@ -19,6 +19,8 @@ pub enum Step {
     Sleep(u64),
     /// Until that tick.
     SleepUntil(u64),
+    /// An event loop's wait, which times out at that tick.
+    PollUntil(u64),
 }
 
 /// The first thread outlives the others, and ends the run.
@@ -145,16 +147,14 @@ impl Machine {
                 }
                 return;
             }
-            Step::Sleep(ticks) | Step::SleepUntil(ticks) => {
+            Step::Sleep(ticks) | Step::SleepUntil(ticks) | Step::PollUntil(ticks) => {
                 let due = if matches!(step, Step::Sleep(_)) { start / TICK_NS + ticks } else { ticks };
                 if !has_waited {
                     return (thread.is_blocked, thread.wakes_at) = (true, Some(due));
                 }
-                (
-                    Timeout,
-                    SyncObject { kind: ObjectKind::None, number: 0 },
-                    (due * TICK_NS).saturating_sub(start),
-                )
+                let kind =
+                    if matches!(step, Step::PollUntil(_)) { ObjectKind::Pipe } else { ObjectKind::None };
+                (Timeout, SyncObject { kind, number: 0 }, (due * TICK_NS).saturating_sub(start))
             }
             Step::Lock(lock) if !has_waited && self.locks[lock].count == 1 => {
                 thread.is_blocked = true;

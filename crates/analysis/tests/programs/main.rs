@@ -2,7 +2,7 @@
 
 mod machine;
 
-use machine::Step::{Lock, Receive, Send, Sleep, SleepUntil, Unlock, Work};
+use machine::Step::{Lock, PollUntil, Receive, Send, Sleep, SleepUntil, Unlock, Work};
 use machine::{Program, Step, TICK_NS};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -136,4 +136,63 @@ fn a_timer_that_paces_the_work_is_not_taken_for_a_heartbeat() {
         let truth = gain(&program, &program.with_faster("frame", 50));
         assert!(truth < 2.0 && (answer.high - truth).abs() < 1.0, "{} for {truth}", answer.high);
     }
+}
+
+#[test]
+fn ticks_that_the_recorded_run_waited_for_keep_their_lengths() {
+    let (inbox, stop, reply) = (0, 1, 2);
+    let timer = [vec![Receive(stop)], [Sleep(100), Send(inbox)].repeat(20), vec![Receive(stop)]].concat();
+    let server =
+        [[Receive(inbox), Send(reply)].repeat(5), vec![Receive(inbox); 20], vec![Send(reply)]].concat();
+    let requests = [Work("request", 200), Send(inbox), Receive(reply)].repeat(5);
+    let first = [requests, vec![Send(stop), Receive(reply), Send(stop)]].concat();
+    let program = program(vec![first, timer, server], 2);
+    let (answer, path_seconds) = ask(&program, &faster("request", 50), u64::MAX);
+    let truth = gain(&program, &program.with_faster("request", 50));
+    assert!((answer.gain - truth).abs() < 1.0, "{} for {truth}", answer.gain);
+    assert!((answer.replayed_seconds / path_seconds - 1.0).abs() < 0.02, "{}", answer.replayed_seconds);
+}
+
+#[test]
+fn a_heartbeat_that_ends_unjoined_just_before_its_process_holds_nothing_up() {
+    let (tick, request, reply) = (0, 1, 2);
+    let timer = [[Sleep(90), Send(tick)].repeat(10), vec![Sleep(90)]].concat();
+    let server = [Receive(tick), Receive(tick), Receive(request), Send(reply)].repeat(5);
+    let first =
+        [[Work("request", 200), Send(request), Receive(reply)].repeat(5), vec![Work("end", 60)]].concat();
+    let (answer, _) =
+        ask(&Program { threads: vec![first, timer, server], cores: 3 }, &faster("request", 50), u64::MAX);
+    assert!((answer.gain - 45.0).abs() < 3.0 && answer.low < 10.0, "{} from {}", answer.gain, answer.low);
+    assert!(answer.guesses.contains(&GuessKind::Timer));
+}
+
+#[test]
+fn faster_jobs_gain_nothing_under_a_scheduler_that_its_last_job_stops() {
+    let (job, done, stop) = (0, 1, 2);
+    let rounds = (1..=20).flat_map(|round| [PollUntil(100 * round), Send(job)]);
+    let scheduler = rounds.chain([Receive(stop)]).collect();
+    let worker = [[Receive(job), Work("job", 60)].repeat(20), vec![Send(done)]].concat();
+    let program = program(vec![vec![Receive(done), Send(stop)], scheduler, worker], 2);
+    let (answer, _) = ask(&program, &faster("job", 50), u64::MAX);
+    let truth = gain(&program, &program.with_faster("job", 50));
+    assert!((answer.high - truth).abs() < 1.0, "{} for {truth}", answer.high);
+}
+
+#[test]
+fn a_second_timer_does_not_hide_a_loops_deadlines() {
+    let round = |round: u64| {
+        let heartbeat = (round % 3 != 1).then_some(PollUntil(400 * round - 20 - round * 37 % 80));
+        [Work("frame", 200 + round * 7 % 50)].into_iter().chain(heartbeat).chain([PollUntil(400 * round)])
+    };
+    let program = program(vec![(1..=30).flat_map(round).collect()], 1);
+    let (answer, _) = ask(&program, &faster("frame", 50), u64::MAX);
+    assert!(answer.gain < 2.0, "{}", answer.gain);
+}
+
+#[test]
+fn the_gain_under_a_back_off_may_be_nothing() {
+    let polls = vec![Sleep(100), Sleep(300), Sleep(900), Sleep(2700), Receive(0)];
+    let program = program(vec![polls, vec![Work("job", 3300), Send(0)]], 2);
+    let (answer, _) = ask(&program, &faster("job", 50), u64::MAX);
+    assert!(answer.low < 1.0 && answer.high > 30.0, "{} to {}", answer.low, answer.high);
 }
