@@ -44,9 +44,10 @@ enum Tick {
 #[derive(Default)]
 pub struct Meetings(Vec<(Point, Point)>);
 
-/// A poll that nothing is known to have ended may have waited for a `timerfd`.
+/// A poll that nothing is likely to have ended may have waited for a `timerfd`.
 fn is_tick(pause: &Pause) -> bool {
-    pause.blocks() && (pause.is_timeout() || pause.cause.is_none() && pause.reason == Reason::Poll)
+    let is_woken = pause.cause.is_some_and(|cause| Reading::LIKELY.holds(cause.guess));
+    pause.blocks() && !is_woken && matches!(pause.reason, Reason::Timer | Reason::Timed | Reason::Poll)
 }
 
 /// The longest time from one tick to the next, if the thread has ticks up to its `end`.
@@ -160,6 +161,7 @@ pub fn mark(plan: &Plan, contents: &[Contents], parts: &[Activity], pauses: &mut
         // No request can end a plain sleep, so in a thread that takes part in the work it is a step of that.
         let takes_part = serves_work[lane as usize] || lanes[lane as usize].0.events.is_main_thread(lane);
         pause.is_background = pause.reason != Reason::Timer || !takes_part;
+        pause.cause.take_if(|_| pause.is_background);
         if pause.is_background && tick == Tick::MetWork {
             let mut work = lanes[lane as usize].0.work(lane, (pause.start, pause.end));
             let worker = work.find(|&point| activations.at(point).is_some_and(|own| !is_idle(own)));
@@ -175,7 +177,9 @@ impl Meetings {
         for (tick, worker) in self.0 {
             let own = &mut pauses[tick.lane as usize];
             let place = own.partition_point(|pause| pause.end < tick.time);
-            if let Some(pause) = own.get_mut(place).filter(|pause| pause.end == tick.time && is_tick(pause)) {
+            if let Some(pause) =
+                own.get_mut(place).filter(|pause| pause.end == tick.time && pause.cause.is_none())
+            {
                 let cause = Cause::inferred(worker, Guess::new(GuessKind::Waker, true));
                 pause.cause = Some(Cause { kind: TimeKind::IoAndSleep, ..cause });
             }
