@@ -1,7 +1,6 @@
 //! Each thread's work from one wait to the next, and the chains of wake-ups that lead from one such piece to another.
 
 use super::gather::Contents;
-use super::guesses::Reading;
 use super::pauses::Pause;
 use super::plan::{LaneId, Plan, Point};
 use crate::intervals::Overlaps;
@@ -70,10 +69,11 @@ impl Activations {
         order.sort_by_key(|&place| self.all[place].start);
         for place in order {
             let Activation { lane, pause, work_ns, .. } = self.all[place];
-            let cause = pause.and_then(|pause| pauses[lane as usize][pause].cause);
-            let Some(cause) = cause.filter(|cause| Reading::LIKELY.holds(cause.guess)) else { continue };
+            let Some(point) = pause.and_then(|pause| pauses[lane as usize][pause].likely_waker()) else {
+                continue;
+            };
             self.all[place].is_woken = true;
-            if let Some(root) = self.at(cause.point).map(|waker| waker.root).filter(|&root| root != place) {
+            if let Some(root) = self.at(point).map(|waker| waker.root).filter(|&root| root != place) {
                 self.all[place].root = root;
                 crate::add(&mut self.all[root].chain_ns, work_ns);
             }

@@ -21,10 +21,6 @@ const CONTACTS: usize = 3;
 /// A thread that ran for less of its life holds nothing up when it is cut off.
 const BUSY_SHARE: u64 = 20;
 
-fn likely_waker(pause: &Pause) -> Option<Point> {
-    pause.cause.filter(|cause| Reading::LIKELY.holds(cause.guess)).map(|cause| cause.point)
-}
-
 /// Threads or processes that ended, in order, and that nothing has waited for yet.
 #[derive(Default)]
 struct Ended(std::collections::VecDeque<Point>);
@@ -151,7 +147,7 @@ impl<'b> Lifecycle<'_, 'b> {
                 .take_while(|end| end.time <= until);
             pause.reason == reason
                 || meanwhile.any(|end| {
-                    likely_waker(pause).map_or(pause.reason != Reason::Timer, |waker| waker.lane == end.lane)
+                    pause.likely_waker().map_or(pause.reason != Reason::Timer, |waker| waker.lane == end.lane)
                 })
         };
         let mut reaped = Vec::new();

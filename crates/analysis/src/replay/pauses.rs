@@ -1,7 +1,7 @@
 //! The stretches in which a thread waited outside any span that explains it, each with the call that it was in.
 
 use super::gather::{Contents, Events, Role, ThreadEvents};
-use super::guesses::Guess;
+use super::guesses::{Guess, Reading};
 use super::plan::{LaneId, Plan, PlannedLane, Point, SectionId, TimeKind};
 use super::wait_reason::Reason;
 use crate::intervals::union;
@@ -75,6 +75,10 @@ impl Pause {
     /// The thread really waited, and not for a lock.
     pub fn blocks(&self) -> bool {
         self.length() > 0 && self.section.is_none()
+    }
+
+    pub fn likely_waker(&self) -> Option<Point> {
+        self.cause.filter(|cause| Reading::LIKELY.holds(cause.guess)).map(|cause| cause.point)
     }
 
     pub fn call<'a>(&self, thread: &'a ThreadEvents) -> Option<&'a SyncCall> {

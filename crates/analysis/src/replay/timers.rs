@@ -46,8 +46,9 @@ pub struct Meetings(Vec<(Point, Point)>);
 
 /// A poll that nothing is likely to have ended may have waited for a `timerfd`.
 fn is_tick(pause: &Pause) -> bool {
-    let is_woken = pause.cause.is_some_and(|cause| Reading::LIKELY.holds(cause.guess));
-    pause.blocks() && !is_woken && matches!(pause.reason, Reason::Timer | Reason::Timed | Reason::Poll)
+    pause.blocks()
+        && pause.likely_waker().is_none()
+        && matches!(pause.reason, Reason::Timer | Reason::Timed | Reason::Poll)
 }
 
 /// The longest time from one tick to the next, if the thread has ticks up to its `end`.
