@@ -16,14 +16,14 @@ pub fn now() -> u64 {
 }
 
 /// What `read` finds, and when. None if that cannot be told, since Taut lost its CPU in every attempt.
-pub fn dated<T>(read: impl FnMut() -> T) -> Option<(T, u64)> {
-    dated_by(now, read)
+/// The first attempt may take a quarter of a millisecond.
+pub fn dated<T>(attempts: u32, read: impl FnMut() -> T) -> Option<(T, u64)> {
+    dated_by(now, attempts, read)
 }
 
-fn dated_by<T>(now: impl Fn() -> u64, mut read: impl FnMut() -> T) -> Option<(T, u64)> {
-    const ATTEMPTS: usize = 3;
+fn dated_by<T>(now: impl Fn() -> u64, attempts: u32, mut read: impl FnMut() -> T) -> Option<(T, u64)> {
     // A reading that is slow in itself must still count, so each attempt may take longer than the last.
-    (0..ATTEMPTS).find_map(|attempt| {
+    (0..attempts).find_map(|attempt| {
         let (before, found, after) = (now(), read(), now());
         (after - before < (MILLISECOND / 4) << (2 * attempt)).then_some((found, after))
     })
@@ -59,7 +59,7 @@ mod tests {
     /// Reads a counter that follows the clock. Each reading is followed by the next of these delays.
     fn read_with_delays(delays_ms: [u64; 3]) -> Option<(u64, u64)> {
         let (time, mut delays_ms) = (Cell::new(0), delays_ms.into_iter());
-        dated_by(|| time.get(), || time.replace(time.get() + delays_ms.next().unwrap() * MILLISECOND))
+        dated_by(|| time.get(), 3, || time.replace(time.get() + delays_ms.next().unwrap() * MILLISECOND))
     }
 
     #[test]

@@ -138,7 +138,7 @@ impl ProcPoller {
 fn read_cpu_clocks(tracker: &mut ProcessTracker) {
     let (start, mut readings) = (clock::now(), Vec::new());
     for pid in tracker.take_clocks_to_read(start) {
-        if let Some((Some(cpu_ns), time)) = clock::dated(|| read_cpu_clock(pid)) {
+        if let Some((Some(cpu_ns), time)) = clock::dated(1, || read_cpu_clock(pid)) {
             readings.push(Observation { time, pid, tid: pid, what: Observed::Charged { cpu_ns } });
         }
         if clock::now() - start >= POLL_BUDGET_NS {

@@ -11,6 +11,8 @@ use taut_recording::EventEncoder;
 
 /// The kernel's flag for a process that has forked and not yet called `exec`.
 const PF_FORKNOEXEC: u32 = 0x40;
+/// Totals are all that is known of a polled thread, so a late reading is made again.
+const READING_ATTEMPTS: u32 = 3;
 const DISCOVERY_PERIOD_NS: u64 = 100 * MILLISECOND;
 
 #[derive(Default)]
@@ -36,7 +38,9 @@ impl ThreadPoller {
             let Some(process) = tracker.tasks.processes.get(&pid) else { continue };
             let may_lack_maps = process.space.may_be_out_of_date(clock::now());
             // Time that the totals do not explain counts as blocked, so they must not be dated late.
-            let Some((totals, now)) = clock::dated(|| sched_stat(pid, tid)) else { continue };
+            let Some((totals, now)) = clock::dated(READING_ATTEMPTS, || sched_stat(pid, tid)) else {
+                continue;
+            };
             let Some(before) = totals else {
                 observations.push(Observation {
                     time: now,
@@ -80,7 +84,7 @@ impl ThreadPoller {
         }
         let is_new = |tid: &u32| !tasks.threads.contains_key(tid) && !tasks.has_just_ended(*tid);
         let born = |pid, tid, parent| {
-            let (so_far, now) = clock::dated(|| sched_stat(pid, tid))?;
+            let (so_far, now) = clock::dated(READING_ATTEMPTS, || sched_stat(pid, tid))?;
             let time = so_far.map(|so_far| now.saturating_sub(so_far.running_ns + so_far.runnable_ns))?;
             let has_called_exec =
                 pid == tid && thread_stat(pid, pid).is_none_or(|stat| stat.flags & PF_FORKNOEXEC == 0);
