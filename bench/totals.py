@@ -19,7 +19,7 @@ CASES = [
     Case("600 busy threads", ["./costs", "crowd", "600"]),
     Case("600 busy threads of 8 ms, all in the same two phases", ["./costs", "phases", "600"]),
     Case("5,000 threads of 0.5 ms", ["./costs", "short", "5000"]),
-    Case("1,500 short Python threads", [*PYTHON, "threads"]),
+    Case("1,500 short Python threads", [*PYTHON, "threads", "1500"]),
     Case("A long system call in Python", [*PYTHON, "call"], ("in_one_call", "light")),
     Case("A storm of context switches", ["./costs", "storm", "50000"], ()),
     Case("1,000 short processes", ["sh", "-c", "for i in $(seq 1000); do /bin/true; done"], ()),

@@ -32,7 +32,7 @@ if sys.argv[1] == "call":
     timed("heavy", in_one_call)
     timed("light", light, 10_000_000)
 else:
-    for _ in range(1500):
+    for _ in range(int(sys.argv[2])):
         thread = threading.Thread(target=timed, args=("heavy", heavy, 40_000))
         thread.start()
         thread.join()

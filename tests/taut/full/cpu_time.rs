@@ -41,7 +41,7 @@ fn short_python_threads_keep_their_frames() {
     let dir = TestDir::with(&[]);
     dir.prepare(r#"cp "$ROOT/tests/programs/costs.py" ."#);
     for sampler in SAMPLERS {
-        let printed = dir.run(&format!("taut record -fo r.rec {sampler} -- python3 costs.py threads"));
+        let printed = dir.run(&format!("taut record -fo r.rec {sampler} -- python3 costs.py threads 5000"));
         let (report, truth) = (dir.report(""), printed.split_whitespace().next().unwrap().parse().unwrap());
         report.assert_cpu("heavy", truth, 0.2);
     }

@@ -256,10 +256,11 @@ impl CpuTime {
         };
     }
 
-    /// From now on the kernel's samples are not used, nor those of them that are held.
+    /// From now on the kernel's samples are not used, nor those of them that are held or remembered.
     pub fn begin_sampling_itself(&mut self) {
         if !std::mem::replace(&mut self.samples_itself, true) {
             self.held.retain(|held| held.sampler == Sampler::Agent);
+            self.recent.stacks.clear();
             self.held_ns = self.held.iter().map(|held| held.weight).sum();
         }
     }
@@ -494,9 +495,16 @@ impl CpuTime {
                 && self.uncovered.total_ns() <= longest_inferred_ns(accounting)
     }
 
+    pub(super) fn is_sampled_at_ticks(&self) -> bool {
+        self.may_run_python || self.is_polled
+    }
+
     /// Its stacks at moments that have nothing to do with its age, and its time in bursts that had none.
     pub(super) fn evidence(&self) -> (Vec<(StackId, StackQuality)>, i64) {
-        if self.is_young && (self.may_run_python || self.is_polled) {
+        // A checkpoint ends a thread's youth early, and the kernel's samples of it then still have no Python frames.
+        let is_young =
+            self.is_young || self.may_run_python && !self.samples_itself && self.life_ns < TIMER_SLACK_NS;
+        if is_young && self.is_sampled_at_ticks() {
             let own = self.held.iter().filter(|held| held.sampler == Sampler::Agent);
             (own.map(|held| (held.stack, held.quality)).collect(), 0)
         } else {

@@ -94,6 +94,10 @@ impl ShortThreads {
             let is_biased =
                 classes[0].zip(classes[1]).is_some_and(|(own, longer)| own.has_lost_samples_to(longer));
             let chosen = if is_biased { Some(1) } else { classes.iter().position(has_stacks) };
+            // Ticks are rare, and a busy machine's can miss a class for long. A few stacks say more than none.
+            let stacks = |place: &usize| classes[*place].map_or(0, |class| class.profile.stacks.len());
+            let fullest = (0..near.len()).rev().max_by_key(stacks).filter(|place| stacks(place) > 0);
+            let chosen = chosen.or(fullest.filter(|_| thread.is_sampled_at_ticks()));
             let chosen = chosen.filter(|_| members >= FEWEST_MEMBERS.into());
             match chosen.and_then(|place| self.classes.get_mut(&near[place])) {
                 Some(class) => thread.settle_like(&mut class.profile, accounting, out),

@@ -284,6 +284,34 @@ fn a_long_system_call_before_pythons_first_sample_keeps_its_caller() {
 }
 
 #[test]
+fn short_python_threads_pool_only_their_own_samples_however_few() {
+    for sampled_one_in in [3, 100] {
+        let mut machine = Machine::new(false);
+        machine.accounting.burst = (0..u64::MAX, BURST_PERIOD_NS);
+        for number in 0..300 {
+            let thread = machine.spawn();
+            machine.threads[thread].cpu_time.may_run_python = true;
+            machine.switch_to(thread);
+            // The kernel sees `LIGHT` where the thread itself sees `HEAVY`.
+            machine.run(LIGHT, 1_200_000);
+            let Machine { threads, accounting, written, now, .. } = &mut machine;
+            if number % sampled_one_in == 0 {
+                threads[thread].cpu_time.begin_sampling_itself();
+                let (sampler, quality) = (Sampler::Agent, StackQuality::Whole);
+                let own = CpuSample { sampler, time: *now, weight: PERIOD_NS, stack: HEAVY, quality };
+                threads[thread].take_sample(own, accounting, written);
+            }
+            if number % 50 == 1 {
+                threads[thread].checkpoint(*now, false, accounting, written);
+            }
+            machine.end(thread);
+        }
+        machine.finish();
+        assert!(machine.share(HEAVY) > 97.0, "{} of one in {sampled_one_in}", machine.share(HEAVY));
+    }
+}
+
+#[test]
 fn missed_waits_keep_their_dates_and_take_only_the_stacks_of_similar_ones() {
     let mut machine = Machine::new(false);
     let thread = machine.spawn();
