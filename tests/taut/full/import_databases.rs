@@ -49,3 +49,26 @@ fn a_kernel_is_linked_to_its_call_and_its_range_and_an_unknown_schema_is_named()
         assert!(dir.refusal("taut import in.db -o other.rec").contains(message), "{message}");
     }
 }
+
+#[test]
+fn a_wait_for_one_stream_is_not_for_the_other_whichever_type_nsight_gives_it() {
+    let dir = TestDir::with(&[]);
+    for kind in [2, 3] {
+        let sql = format!(
+            "{NSYS}
+            INSERT INTO StringIds VALUES (4, 'cudaStreamSynchronize_v3020'), (5, 'beside()'), (6, 'cudaFree_v3020');
+            INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME SELECT start, end, globalTid, name, call
+                FROM (SELECT globalTid FROM NVTX_EVENTS), (SELECT 3100 start, 3200 end, 1 name, 6 call
+                    UNION SELECT 4000, 9100, 4, 7 UNION SELECT 9200, 11000, 6, 8);
+            INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL SELECT 5000, 9050, globalPid, 0, 8, 6, 5, 1, 1, 1, 1, 1, 1, 1, 0, 0
+                FROM CUPTI_ACTIVITY_KIND_KERNEL;
+            CREATE TABLE CUPTI_ACTIVITY_KIND_SYNCHRONIZATION AS SELECT {kind} syncType, 4294967295 eventId,
+                (1 << 48) + (70 << 24) globalPid, 0 deviceId, 7 streamId, 7 correlationId;"
+        );
+        std::fs::write(dir.path("in.sql"), sql).unwrap();
+        dir.run("rm -f in.db && sqlite3 in.db < in.sql && taut import in.db -fo r.rec");
+        let answer: serde_json::Value =
+            dir.run("taut whatif r.rec --json --speedup 'scale(int)=25'").parse().unwrap();
+        assert_eq!(answer["gain"].as_f64().map(f64::round), Some(10.0), "type {kind}");
+    }
+}

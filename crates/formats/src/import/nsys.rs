@@ -10,6 +10,7 @@ use taut_recording::{BYTES_ATTRIBUTE, Category, Device};
 
 /// A mark, a range that is pushed and popped, and one that is started and ended.
 const NVTX_TYPES: &str = "WHERE eventType IN (34, 59, 60)";
+const NO_EVENT: u64 = u32::MAX as u64;
 const WORK_COLUMNS: &str = "start, end, globalPid, deviceId, streamId, correlationId";
 
 /// A global id has 24 bits for the thread, and above them 24 for the process.
@@ -149,6 +150,8 @@ impl Export<'_> {
         tables.each("CUPTI_ACTIVITY_KIND_SYNCHRONIZATION", &format!("syncType, {columns}"), "", |row| {
             let ordering = match number(row, 0)? {
                 1 if has_records => ordering(row, Ordering::HOST_FOR_EVENT, false, true),
+                // Version 2025.3 also gives this type to the host's waits for a stream.
+                2 if number(row, 1)? == NO_EVENT => ordering(row, Ordering::HOST_FOR_STREAM, true, false),
                 2 if has_records => ordering(row, Ordering::STREAM_FOR_EVENT, true, true),
                 3 => ordering(row, Ordering::HOST_FOR_STREAM, true, false),
                 4 => ordering(row, Ordering::HOST_FOR_CONTEXT, false, false),
