@@ -94,6 +94,8 @@ ON_CPU = [
 ON_GPU = [
     gpu("small_layers", "launch_bound"),
     gpu("columns", "launch_bound"),
+    gpu("eager_update", "launch_bound"),
+    gpu("residual", "starved_gpu"),
     gpu("loader", "starved_gpu"),
     gpu("noise", "starved_gpu"),
     gpu("logging", "synchronisation"),

@@ -239,42 +239,49 @@ class PyTorch(unittest.TestCase):
 class Models(unittest.TestCase):
     PROGRAM = (sys.executable, ROOT / "tests/gpu/models.py")
 
-    COMPARED = ("gpt2_decoding", "gpt2_training", "resnet", "compiled")
+    # How many runs each tool makes. Decoding's kernels take a microsecond, which varies by some percent between runs.
+    COMPARED = (("gpt2_decoding", 3), ("gpt2_training", 1), ("resnet", 1), ("compiled", 1))
 
     @classmethod
     def setUpClass(cls):
+        cls.ours, cls.theirs = defaultdict(list), defaultdict(list)
         with ThreadPoolExecutor(16) as pool:
-            cls.ours = {
-                model: pool.submit(record, model, [*cls.PROGRAM, model]) for model in (*cls.COMPARED, "captured")
-            }
-            profiled = {model: [*cls.PROGRAM, model, "--torch-profiler"] for model in cls.COMPARED}
-            cls.theirs = {model: pool.submit(subprocess.check_output, command) for model, command in profiled.items()}
+            cls.captured = pool.submit(record, "captured", [*cls.PROGRAM, "captured"])
+            for model, runs in cls.COMPARED:
+                for run in range(runs):
+                    command = [*cls.PROGRAM, model]
+                    cls.ours[model].append(pool.submit(record, f"model-{model}{run}", command))
+                    cls.theirs[model].append(pool.submit(subprocess.check_output, [*command, "--torch-profiler"]))
 
-    def measured(self, model):
+    def measured(self, recording):
         """The report of the measured steps, and the time of their GPU work."""
-        path, _ = self.ours[model].result()
+        path, _ = recording.result()
         summary = report(path, "--from", str(spans(report(path), "region")["measured"]["first_start_seconds"]))
         work = [span for span in summary["spans"] if span["category"] in ("gpu_kernel", "gpu_copy")]
         return summary, sum(span["total_seconds"] for span in work)
 
     def test_operators_agree_with_torch_profiler_and_kernels_have_an_operator_and_a_layer(self):
-        for model in self.COMPARED:
+        for model, _ in self.COMPARED:
             with self.subTest(model):
-                theirs = json.loads(self.theirs[model].result())
-                summary, whole = self.measured(model)
-                ours = {row["name"]: row for row in summary["operators"]}
-                for name, (count, seconds) in theirs.items():
-                    self.assertEqual(ours[name]["count"], count, name)
+                theirs = [json.loads(run.result()) for run in self.theirs[model]]
+                runs = [self.measured(recording) for recording in self.ours[model]]
+                ours = [{row["name"]: row for row in summary["operators"]} for summary, _ in runs]
+                (summary, whole), errors = runs[0], {}
+                for name, (count, seconds) in theirs[0].items():
+                    self.assertEqual({run[name]["count"] for run in ours}, {count}, name)
                     if seconds > 0.02 * whole:
-                        self.assertAlmostEqual(ours[name]["self_gpu_seconds"] / seconds, 1, delta=0.02, msg=name)
-                self.assertGreater(sum(row["self_gpu_seconds"] for row in ours.values()), 0.98 * whole)
+                        our_seconds = median(run[name]["self_gpu_seconds"] for run in ours)
+                        errors[name] = abs(our_seconds / median(run[name][1] for run in theirs) - 1)
+                print(f"{model}: operators differ from torch.profiler's by at most {max(errors.values()):.2%}")
+                self.assertLess(max(errors.values()), 0.02, (errors, theirs))
+                self.assertGreater(sum(row["self_gpu_seconds"] for row in ours[0].values()), 0.98 * whole)
                 models = [row for row in summary["layers"] if row["name"] == row["model"]]
                 in_layers = sum(row["gpu_seconds"] + row["backward_gpu_seconds"] for row in models)
                 # The rest is the loss, the optimizer and the choice of the next token.
                 self.assertGreater(in_layers, 0.85 * whole)
 
     def test_a_replayed_kernel_keeps_its_layer(self):
-        summary, whole = self.measured("captured")
+        summary, whole = self.measured(self.captured)
         layers = {row["name"]: row["gpu_seconds"] for row in summary["layers"]}
         self.assertAlmostEqual(layers["Sequential"] / whole, 1, delta=0.02)
         self.assertGreater(layers["0"], layers["1"])
@@ -305,7 +312,7 @@ class Memory(unittest.TestCase):
         for setting in ("expandable_segments:False", "expandable_segments:True", "backend:cudaMallocAsync"):
             with self.subTest(setting):
                 command = ["env", f"PYTORCH_CUDA_ALLOC_CONF={setting}", sys.executable, self.LEAKING, "60"]
-                path, peak = record("leak", command)
+                path, peak = record(f"leak-{setting.replace(':', '-')}", command)
                 summary = report(path)
                 self.assert_names_the_leak(summary["findings"][0], "memory_growth")
                 gpu = summary["memory"]["gpu"]

@@ -195,7 +195,8 @@ def marked():
 
 def launch(driver):
     for _ in range(3):
-        driver.stand_in_launch()  # LAUNCH
+        # Triton's launchers are made from strings too.
+        eval("driver.stand_in_launch()")  # LAUNCH
 
 
 def gpu():

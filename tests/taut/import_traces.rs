@@ -58,6 +58,10 @@ fn trace(rank: u32, kernel_us: u64) -> String {
     )
 }
 
+fn event(category: &str, name: &str, start: u64, length: u64, call: u64) -> Value {
+    json!({"ph": "X", "cat": category, "name": name, "pid": 40, "tid": 40, "ts": start, "dur": length, "args": {"correlation": call, "device": 0, "stream": 7}})
+}
+
 fn import(dir: &TestDir, files: &[&[u8]]) -> Report {
     (0..)
         .zip(files)
@@ -267,7 +271,6 @@ fn the_cycles_of_a_profiler_are_stretches_of_one_process_and_a_copy_of_a_file_co
 
 #[test]
 fn a_kernel_waits_for_its_slow_launch() {
-    let event = |category: &str, name: &str, start: u64, length: u64, call: u64| json!({"ph": "X", "cat": category, "name": name, "pid": 40, "tid": 40, "ts": start, "dur": length, "args": {"correlation": call, "device": 0, "stream": 7}});
     let events = [
         event("cuda_runtime", "hipLaunchKernel", 1000, 8000, 1),
         event("kernel", "work", 9005, 1990, 1),
@@ -280,7 +283,7 @@ fn a_kernel_waits_for_its_slow_launch() {
 
 #[test]
 fn work_on_the_host_starves_a_gpu_only_if_gpu_work_follows() {
-    let event = |category: &str, name: &str, start: u64, length: u64| json!({"ph": "X", "cat": category, "name": name, "pid": 40, "tid": 40, "ts": start, "dur": length, "args": {"correlation": start / 10, "device": 0, "stream": 7}});
+    let event = |category, name, start, length| event(category, name, start, length, start / 10);
     let launch =
         |time| [event("cuda_runtime", "cudaLaunchKernel", time, 5), event("kernel", "work", time + 6, 50)];
     for (second_launch, expected) in [(500_000, "starved_gpu"), (1100, "hot_code")] {
@@ -293,5 +296,32 @@ fn work_on_the_host_starves_a_gpu_only_if_gpu_work_follows() {
         let report =
             import(&dir, &[json!({"schemaVersion": 1, "traceEvents": events}).to_string().as_bytes()]);
         assert_eq!(report.columns("/findings", &["kind", "function"])[0], json!([expected, "convert"]));
+    }
+}
+
+#[test]
+fn work_on_a_result_or_for_an_upload_is_no_launching_however_short_the_step() {
+    for (copy, copy_at, call_us) in
+        [("DtoH (Device -> Pageable)", 130, 25), ("HtoD (Pinned -> Device)", 770, 5)]
+    {
+        let (mut events, mut frames) = (Vec::new(), Vec::new());
+        for time in (1..40).map(|step| 800 * step) {
+            for start in (time..).step_by(20).take(6) {
+                events.push(event("cuda_runtime", "cudaLaunchKernel", start, 5, start));
+                events.push(event("kernel", &format!("work{}", start - time), start + 6, 3, start));
+            }
+            let start = time + copy_at;
+            events.push(event("cuda_runtime", "cudaMemcpyAsync", start, call_us, start));
+            events.push(event("gpu_memcpy", &format!("Memcpy {copy}"), start + 6, 10, start));
+            frames.push(event("python_function", "job.py(1): step", time - 2, 799, 0));
+            frames.push(event("python_function", "job.py(9): convert", time + 160, 600, 0));
+        }
+        for (frames, function) in [(frames, json!("convert")), (Vec::new(), Value::Null)] {
+            let (dir, events) = (TestDir::with(&[]), [events.clone(), frames].concat());
+            let report =
+                import(&dir, &[json!({"schemaVersion": 1, "traceEvents": events}).to_string().as_bytes()]);
+            let findings = report.columns("/findings", &["kind", "function"]);
+            assert_eq!(findings[0], json!(["starved_gpu", function]), "{copy}");
+        }
     }
 }

@@ -165,6 +165,38 @@ def columns() -> float:
     return timed(step, 150, cupy.cuda.Device().synchronize)
 
 
+def residual() -> float:
+    import cupy
+
+    field, home = cupy.ones((512, 512), cupy.float32), cupy.asarray if IS_MENDED else cupy.asnumpy
+
+    def step() -> None:
+        before = field.copy()
+        field[1:-1, 1:-1] = 0.25 * (before[2:, 1:-1] + before[:-2, 1:-1] + before[1:-1, 2:] + before[1:-1, :-2])
+        abs(home(field) - home(before)).max()  # fault: residual
+
+    return timed(step, 2000, cupy.cuda.Device().synchronize)
+
+
+def eager_update() -> float:
+    import jax
+    import optax
+
+    adam, weights = optax.adam(1e-3), [jax.numpy.ones((256, 256))] * 6
+    gradient = jax.jit(jax.grad(lambda all_: sum(jax.numpy.square(own).sum() for own in all_)))
+
+    def update(weights: Any, moments: Any, gradients: Any) -> Any:
+        changes, moments = adam.update(gradients, moments)  # fault: eager_update
+        return optax.apply_updates(weights, changes), moments
+
+    apply, state = jax.jit(update) if IS_MENDED else update, [weights, adam.init(weights)]
+
+    def step() -> None:
+        state[:] = apply(state[0], state[1], gradient(state[0]))
+
+    return timed(step, 120, lambda: jax.block_until_ready(state))
+
+
 def decoding() -> float:
     import torch
     import transformers

@@ -66,9 +66,12 @@ pub fn is_runtime(name: &str, module: &str) -> bool {
         || ["libcudart_", "cudaMalloc", "hipMalloc"].iter().any(|part| name.contains(part))
 }
 
+/// The file that Python gives to code from `-c` or `exec`.
+pub const FROM_STRING: &str = "<string>";
+
 /// Whether a Python file is installed, or is generated as the program runs.
 pub fn is_python_library(file: &str) -> bool {
-    let is_interactive = ["<string>", "<stdin>"].contains(&file);
+    let is_interactive = [FROM_STRING, "<stdin>"].contains(&file);
     file.starts_with('<') && !is_interactive
         || ["/site-packages/", "/dist-packages/", "/lib/python3", "/torchinductor_"]
             .iter()

@@ -155,7 +155,7 @@ fn gpu_time_is_charged_to_the_python_line_that_launched_it() {
     assert!(dir.run("taut report").contains("[backward pass, by sampling]"));
     assert!(
         dir.run("taut export --format folded --metric gpu -o -")
-            .contains("<module>;gpu;launch;scale(float*, int) 3")
+            .contains("<module>;gpu;launch;<module>;scale(float*, int) 3")
     );
 }
 

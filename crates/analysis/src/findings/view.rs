@@ -114,7 +114,11 @@ impl<'a> View<'a> {
             let borrow = |own: Sited| {
                 let index = times.partition_point(|sample| sample.time < own.sample.time);
                 let caller = (index < times.len()).then(|| self.sited(lender, index).site)?;
-                (caller.is_users && caller.call.is_some() && caller.start_up.is_none()).then_some((
+                // XLA compiles on many threads, while its caller waits.
+                let is_for_caller = caller
+                    .start_up
+                    .is_none_or(|kind| kind == StartUpKind::Compiling && times[index].is_blocked);
+                (caller.is_users && caller.call.is_some() && is_for_caller).then_some((
                     own.index,
                     self.lent[lender][index].unwrap_or(self.of_samples[lender][index]),
                 ))
@@ -194,6 +198,11 @@ impl<'a> View<'a> {
         if let Owner::Thread(thread) = self.segment.contents[lane].owner { Some(thread) } else { None }
     }
 
+    /// By its own stacks, whatever is lent to it.
+    pub fn has_users_code(&self, lane: usize) -> bool {
+        self.of_samples[lane].iter().any(|&site| self.sites[site].is_users)
+    }
+
     pub fn is_compiling(&self, lane: usize) -> bool {
         self.run.build_job(self.part(lane), self.segment.processes[lane]).is_some_and(|job| job.is_compiling)
     }
@@ -221,7 +230,14 @@ impl<'a> View<'a> {
         let sample = &self.segment.contents[lane].samples[index];
         let own = self.sites[self.of_samples[lane][index]];
         let own = Site { start_up: self.start_ups[lane].or(own.start_up), ..own };
-        let lent = |Site { place, call, caller, .. }| Site { place, call, caller, is_users: true, ..own };
+        let lent = |Site { place, call, caller, start_up, .. }| Site {
+            place,
+            call,
+            caller,
+            start_up: own.start_up.or(start_up),
+            is_users: true,
+            ..own
+        };
         let site = self.lent[lane][index].map_or(own, |id| lent(self.sites[id]));
         Sited { lane, index, sample, site, routine: own.routine() }
     }

@@ -1,7 +1,7 @@
 //! What one frame says about the stacks that it is in, going by its names alone.
 
 use crate::system_code::{
-    is_python_library, is_runtime, is_system_function, is_system_library, starts_with_any,
+    FROM_STRING, is_python_library, is_runtime, is_system_function, is_system_library, starts_with_any,
 };
 use serde::Serialize;
 use taut_recording::{AGENT_FILE_PREFIX, Catalog, Frame, FrameKind, Location, marker};
@@ -431,7 +431,7 @@ impl Traits {
             starts_thread,
             is_pool_loop: starts_with_any(module, &["libgomp", "libomp", "libiomp"])
                 || function == "blas_thread_server",
-            is_from_string: names.file == "<string>",
+            is_from_string: names.file == FROM_STRING,
         }
     }
 }

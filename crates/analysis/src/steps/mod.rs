@@ -68,6 +68,9 @@ pub struct Steps {
     pub slow: Option<SlowSteps>,
     #[serde(skip)]
     pub(crate) window: Window,
+    /// The window, less what single steps took beyond twice the median.
+    #[serde(skip)]
+    pub(crate) explained_ns: u64,
     /// When the host made those steps. It may run far ahead of a GPU.
     #[serde(skip)]
     pub(crate) on_host: Window,
@@ -147,6 +150,7 @@ impl Steps {
         Some(Self {
             slow,
             slow_stretches,
+            explained_ns,
             steady_count: (lengths.len() - first) as u64,
             quarters: Some((window, quarters(&marks[first..=lengths.len()]))),
             third_start: Some(marks[2]),
@@ -166,6 +170,7 @@ impl Steps {
             counted_by,
             slow,
             window,
+            explained_ns: window.to - window.from,
             on_host: window,
             steady_count: count,
             quarters: None,
@@ -183,6 +188,7 @@ impl Steps {
             steady_count: self.steady_count + count,
             to_seconds: seconds(window.to),
             window,
+            explained_ns: self.explained_ns + (window.to - self.window.to),
             on_host: Window { to: self.on_host.to.max(last), ..self.on_host },
             ..self
         }

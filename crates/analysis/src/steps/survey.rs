@@ -254,7 +254,8 @@ fn most_telling(mut all: Vec<(u32, Steps)>) -> Option<Steps> {
             (all[place].1.counted_by, all[place].1.count) = (source, count);
         }
     }
-    let longest_ns = all.iter().map(|(_, steps)| steps.length_ns()).max()?;
+    // A pattern that also occurs during start-up spans it, but does not explain it.
+    let longest_ns = all.iter().map(|(_, steps)| steps.explained_ns).max()?;
     all.retain(|(_, steps)| steps.length_ns() >= longest_ns / 2);
     let rank =
         |(owner, steps): &(u32, Steps)| (steps.counted_by, std::cmp::Reverse(steps.length_ns()), *owner);
@@ -274,5 +275,17 @@ mod tests {
             most_telling([(short, 1000), (Source::Waits, 9000)].map(steps).into()).unwrap().counted_by
         };
         assert_eq!([Source::Optimizer, Source::Kernels].map(chosen), [Source::Optimizer, Source::Waits]);
+    }
+
+    #[test]
+    fn waits_that_also_occur_between_compilations_do_not_replace_the_kernels_steps() {
+        let steps = |source, marks: Vec<u64>| (0, Steps::of(source, marks, None).unwrap());
+        let in_loop = |every| (6000..10_000).step_by(every);
+        let compiling = (0..6).flat_map(|burst| (1000 * burst..).step_by(2).take(20));
+        let all = vec![
+            steps(Source::Waits, compiling.chain(in_loop(2)).collect()),
+            steps(Source::Kernels, in_loop(100).collect()),
+        ];
+        assert_eq!(most_telling(all).map(|own| (own.counted_by, own.count)), Some((Source::Kernels, 40)));
     }
 }

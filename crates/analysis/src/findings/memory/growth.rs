@@ -189,10 +189,12 @@ impl Growth {
                 |own: &&Pool| own.kind == PoolKind::Resident && own.host == pool.host && pool.gpu.is_none();
             let used =
                 usage.pools.iter().find(is_resident).map_or(0, |own| own.peak_bytes).max(pool.peak_bytes);
-            let ns = limit.bytes.saturating_sub(used) as f64 / self.rate;
-            let more = steps
-                .map(|_| format!("{} more {unit}s, or ", count((ns / unit_ns) as u64)))
-                .unwrap_or_default();
+            let units = limit.bytes.saturating_sub(used) as f64 / self.rate / unit_ns;
+            let more =
+                steps.map(|_| format!("{} more {unit}s, or ", count(units as u64))).unwrap_or_default();
+            // A host cannot run ahead of its GPU for long.
+            let ns =
+                units * steps.map_or(unit_ns, |own| own.length_ns() as f64 / own.steady_count.max(1) as f64);
             evidence += &format!(". It would reach {} in {more}{}", limit.describe(), long_time(ns / 1e9));
         }
         let remedy = match pool.kind {

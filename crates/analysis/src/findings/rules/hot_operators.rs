@@ -46,12 +46,16 @@ impl Rule for HotOperators {
 
 impl Calls {
     fn propose(&self, name: String, ns: f64, totals: &Totals) -> Proposal {
+        let (share, remedy) = match totals.run.has_gpu_work {
+            true => (totals.share(ns) + " on the host", "Give it half the work, on the host and on the GPU"),
+            false => (totals.share(ns), "Give it half the work"),
+        };
         let (title, line) = match self.is_backward {
             true => (
-                format!("The backward pass's `{name}` takes {}.", totals.share(ns)),
+                format!("The backward pass's `{name}` takes {share}."),
                 " The line is that of its forward operator.",
             ),
-            false => (format!("The operator `{name}` takes {}.", totals.share(ns)), ""),
+            false => (format!("The operator `{name}` takes {share}."), ""),
         };
         let layers = self
             .model
@@ -60,9 +64,8 @@ impl Calls {
             .unwrap_or_default();
         let evidence = format!("It holds the run up for {} on the host{layers}.{line}", time_of_ns(ns));
         let site = self.sites.top_line();
-        let finding = Finding::new(Kind::HotCode, title, evidence, "Give it half the work")
-            .at(site, totals.sites)
-            .about(&name);
+        let finding =
+            Finding::new(Kind::HotCode, title, evidence, remedy).at(site, totals.sites).about(&name);
         let halve = move |view: &View| {
             let chosen = view.labels_where(Category::Operator, |own| torch_names::operator(own) == name);
             view.segment.change(&[(Target::Spans(chosen), HALF)])

@@ -1,6 +1,6 @@
 //! The GPU idles between short kernels while the host launches them.
 
-use super::gpu_activity::{GpuUse, is_gpu_wait, launching};
+use super::gpu_activity::{GpuUse, Stretches, is_gpu_wait, launching, launching_at_most};
 use super::{Rule, Totals};
 use crate::findings::critical::Critical;
 use crate::findings::finding::{Finding, Kind, Proposal};
@@ -107,8 +107,9 @@ impl Rule for LaunchBound {
         let remedy = "Capture the step as a graph, compile it, or give each kernel more work";
         let finding = Finding::new(Kind::LaunchBound, "The GPU waits for launches.".into(), evidence, remedy);
         let factor = (GRAPH_NODE_NS / host_ns).min(1.0);
-        let proposal =
-            Proposal::new(finding.at(self.launchers.top(), totals.sites), move |view| as_graph(view, factor));
+        let proposal = Proposal::new(finding.at(self.launchers.top(), totals.sites), move |view| {
+            as_graph(view, launching(view), factor)
+        });
         let proposal = Proposal { at_best: Some(Box::new(move |view| fused(view, factor))), ..proposal };
         let yields_to = &[(Kind::Synchronisation, 0.8)];
         vec![Proposal {
@@ -121,19 +122,29 @@ impl Rule for LaunchBound {
     }
 }
 
-fn as_graph(view: &View, factor: f64) -> Change {
-    let mut change = Change::blank(view.segment);
+fn as_graph(view: &View, launching: Vec<Option<Stretches>>, factor: f64) -> Change {
+    let process = |lane: usize| (view.part(lane), view.segment.processes[lane]);
+    let mut launchers = FxHashMap::<_, (&Stretches, usize)>::default();
     for (lane, stretches) in
-        launching(view).into_iter().enumerate().filter_map(|(lane, own)| Some((lane, own?)))
+        launching.iter().enumerate().filter_map(|(lane, own)| Some((lane, own.as_ref()?)))
     {
-        change.scale(view.segment, lane, &stretches, factor);
+        launchers.entry(process(lane)).or_insert((stretches, 0)).1 += view.launches(lane).count();
+    }
+    let mut change = Change::blank(view.segment);
+    for lane in view.threads() {
+        let Some(&(stretches, launches)) = launchers.get(&process(lane)) else { continue };
+        // A library's thread that wakes for most launches, as XLA's do, is part of their cost.
+        let helps = || 2 * view.segment.nodes_of(lane).len() >= launches && !view.has_users_code(lane);
+        if launching[lane].is_some() || helps() {
+            change.scale(view.segment, lane, stretches, factor);
+        }
     }
     change
 }
 
 /// Fewer and larger kernels also save the GPU's own cost for each.
 fn fused(view: &View, factor: f64) -> Change {
-    let mut change = as_graph(view, factor / 10.0);
+    let mut change = as_graph(view, launching_at_most(view), factor / 10.0);
     for node in view.streams().flat_map(|lane| view.segment.nodes_of(lane)) {
         let left = if view.segment.graph.nodes[node].is_work {
             1.0 - EMPTY_KERNEL_NS / view.length(node)

@@ -3,7 +3,7 @@
 use super::recompiling::is_recompiling;
 use super::{Rule, Totals};
 use crate::findings::critical::Critical;
-use crate::findings::finding::{Finding, Kind, Proposal};
+use crate::findings::finding::{Finding, Kind, Proposal, Scope};
 use crate::findings::tally::{Tally, location_of};
 use crate::findings::view::{Sited, View};
 use crate::sites::{Sites, StartUpKind};
@@ -76,6 +76,9 @@ impl Rule for StartUpTime {
         let ns = self.known_ns();
         let finding = (ns >= SHORTEST_NS && totals.is_notable(ns))
             .then(|| self.finding(ns, totals.whole_ns, totals.sites));
+        let late = format!("Late imports, loading or compiling take {}.", totals.share(ns));
+        let finding =
+            finding.map(|own| if totals.scope == Scope::Run { own } else { Finding { title: late, ..own } });
         // What was imported is also torn down at the end, where no Python frame is left.
         let at_best =
             |view: &View| view.without(|own| own.site.start_up.is_some() || own.site.place.is_none());

@@ -4,10 +4,10 @@ use super::gpu_activity::{GpuUse, gpu_waits, is_gpu_wait, launching};
 use super::loader::{Loading, MORE_WORKERS};
 use super::{Rule, Totals};
 use crate::findings::critical::Critical;
-use crate::findings::finding::{Finding, Kind, Proposal};
+use crate::findings::finding::{Finding, Kind, Proposal, Scope};
 use crate::findings::tally::{Tally, call_of, name_of};
 use crate::findings::view::{Sited, View};
-use crate::intervals::{is_within, without};
+use crate::intervals::{Overlaps, is_within, without};
 use crate::replay::{Change, TimeKind};
 use crate::sites::WaitKind;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -38,6 +38,8 @@ pub struct StarvedGpu {
     last_work: u64,
     after_last_work: Causes,
     loading: Loading,
+    /// Critical time between launches, of threads that launch and have no samples. An import may have none.
+    unsampled_ns: f64,
 }
 
 impl Rule for StarvedGpu {
@@ -53,6 +55,15 @@ impl Rule for StarvedGpu {
             self.causes.append(std::mem::take(&mut self.after_last_work));
         }
         let launching = launching(view);
+        for (lane, stretches) in launching.iter().enumerate() {
+            let is_unsampled = view.segment.contents[lane].samples.is_empty();
+            let Some(stretches) = stretches.as_ref().filter(|_| is_unsampled) else { continue };
+            let mut launches = Overlaps::new(stretches);
+            for (node, ns) in critical.nodes_of(lane).filter(|&(node, _)| !is_gpu_wait(view, node)) {
+                let launching_ns = launches.with(view.segment.graph.stretch(node)) as f64;
+                self.unsampled_ns += ns * (1.0 - launching_ns / view.length(node).max(1.0));
+            }
+        }
         let ancestors =
             FxHashSet::from_iter(view.threads().filter(|&lane| launching[lane].is_some()).flat_map(|lane| {
                 let parents =
@@ -87,7 +98,12 @@ impl Rule for StarvedGpu {
     fn propose(&self, totals: &Totals) -> Vec<Proposal> {
         let Causes { sites: causes, in_workers_ns, by_rank } = &self.causes;
         let (all_ns, sites, until) = (causes.total(), totals.sites, self.last_work);
-        let Some(site) = causes.top().filter(|_| totals.is_notable(all_ns)) else { return Vec::new() };
+        let site = causes.top().filter(|_| totals.is_notable(all_ns));
+        // Outside the steps, nothing tells start-up from the rest of the time that has no samples.
+        let is_unsampled = totals.scope == Scope::Steps && totals.is_notable(self.unsampled_ns);
+        if site.is_none() && !is_unsampled {
+            return Vec::new();
+        }
         let (who, remedy) = match *in_workers_ns > all_ns / 2.0 {
             true => (
                 "Workers that feed it",
@@ -95,18 +111,22 @@ impl Rule for StarvedGpu {
             ),
             false => ("The thread that feeds it", "Do that work ahead in other threads, or on the GPU"),
         };
-        let remedy = if self.loading.ns >= all_ns / 2.0 { MORE_WORKERS } else { remedy };
-        let call = Some(call_of(&site, sites)).filter(|call| *call != name_of(&site, sites));
-        let call = call.map(|call| format!(", most of all in {call}")).unwrap_or_default();
-        let leaders = causes.leaders(totals.whole_ns, sites);
+        let remedy = if self.loading.ns > all_ns / 2.0 { MORE_WORKERS } else { remedy };
+        let place = |site| {
+            let call = Some(call_of(&site, sites)).filter(|call| *call != name_of(&site, sites));
+            let call = call.map(|call| format!(", most of all in {call}")).unwrap_or_default();
+            format!("in {}{call}", causes.leaders(totals.whole_ns, sites))
+        };
+        let unknown = || format!("for {}, and no sample says where", totals.share(self.unsampled_ns));
+        let place = site.map_or_else(unknown, place);
         let evidence = format!(
-            "{} {who} hold{} it up in {leaders}{call}.",
+            "{} {who} hold{} it up {place}.",
             self.gpu.sentence(totals),
             if who.starts_with("The") { "s" } else { "" }
         );
         let mut finding =
             Finding::new(Kind::StarvedGpu, "The GPU waits for its input.".into(), evidence, remedy)
-                .at(Some(site), sites);
+                .at(site, sites);
         finding.ranks = by_rank.iter().filter(|(_, ns)| **ns > all_ns / 2.0).map(|(&rank, _)| rank).collect();
         let yields_to = &[(Kind::Synchronisation, 0.8), (Kind::Imbalance, 0.8)];
         vec![Proposal {

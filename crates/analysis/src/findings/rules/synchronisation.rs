@@ -1,6 +1,6 @@
 //! The host waits for the GPU in each step, and so cannot prepare the next while the GPU works.
 
-use super::gpu_activity::{GpuUse, gpu_waits, is_gpu_wait, launching};
+use super::gpu_activity::{GpuUse, UPLOAD, copies, gpu_waits, is_gpu_wait, launching};
 use super::{Rule, Totals};
 use crate::findings::critical::Critical;
 use crate::findings::finding::{Finding, Kind, Proposal};
@@ -56,9 +56,7 @@ impl Rule for Synchronisation {
             self.count += waits.len();
             // The driver's threads follow the GPU too, and hold nobody up.
             let waits = if launches.is_some() { &waits[..] } else { &[] };
-            let uploads =
-                view.launches(lane).filter(|&(_, label, _)| view.label(label) == "copy host to device");
-            let mut uploads = Vec::from_iter(uploads.map(|(time, ..)| time));
+            let mut uploads = Vec::from_iter(copies(view, lane, UPLOAD).map(|(time, _)| time));
             uploads.sort_unstable();
             let operators = waits
                 .iter()

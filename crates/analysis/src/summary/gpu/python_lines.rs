@@ -1,6 +1,6 @@
 //! GPU time by the line of the user's own Python code that launched it.
 
-use crate::system_code::is_python_library;
+use crate::system_code::{FROM_STRING, is_python_library};
 use crate::{add, seconds};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -40,10 +40,9 @@ impl GpuLines {
                     .flat_map(|location| &catalog[location].frames)
                     .filter(|frame| frame.kind == FrameKind::Python)
             };
-            if let Some(frame) = frames()
-                .find(|frame| !is_python_library(catalog.text(frame.file)))
-                .or_else(|| frames().next())
-            {
+            // Libraries make code from strings too, so it is the user's only where the stack has no file of theirs.
+            let remoteness = |file| (is_python_library(file), file == FROM_STRING);
+            if let Some(frame) = frames().min_by_key(|frame| remoteness(catalog.text(frame.file))) {
                 let [all, sampled] = self
                     .lines
                     .entry((catalog.text(frame.file).into(), frame.line, catalog[frame.function].into()))
