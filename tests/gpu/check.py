@@ -273,7 +273,9 @@ class Models(unittest.TestCase):
                         our_seconds = median(run[name]["self_gpu_seconds"] for run in ours)
                         errors[name] = abs(our_seconds / median(run[name][1] for run in theirs) - 1)
                 print(f"{model}: operators differ from torch.profiler's by at most {max(errors.values()):.2%}")
-                self.assertLess(max(errors.values()), 0.02, (errors, theirs))
+                worst = max(errors, key=errors.get)
+                each = [run[worst]["self_gpu_seconds"] for run in ours], [run[worst][1] for run in theirs]
+                self.assertLess(errors[worst], 0.02, (worst, *each))
                 self.assertGreater(sum(row["self_gpu_seconds"] for row in ours[0].values()), 0.98 * whole)
                 models = [row for row in summary["layers"] if row["name"] == row["model"]]
                 in_layers = sum(row["gpu_seconds"] + row["backward_gpu_seconds"] for row in models)

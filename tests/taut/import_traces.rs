@@ -325,3 +325,22 @@ fn work_on_a_result_or_for_an_upload_is_no_launching_however_short_the_step() {
         }
     }
 }
+
+#[test]
+fn a_wait_that_keeps_the_hosts_work_from_overlapping_comes_before_that_work() {
+    for (kernel_us, expected) in [(2000, "synchronisation"), (600, "starved_gpu")] {
+        let step = |time: u64| {
+            [
+                event("python_function", "job.py(9): convert", time, 3000, 0),
+                event("cuda_runtime", "cudaLaunchKernel", time + 3001, 5, time),
+                event("kernel", "work", time + 3008, kernel_us, time),
+                event("cuda_runtime", "cudaDeviceSynchronize", time + 3007, kernel_us + 5, time + 1),
+            ]
+        };
+        let events = Vec::from_iter((1..30).flat_map(|number| step(number * (3020 + kernel_us))));
+        let dir = TestDir::with(&[]);
+        let report =
+            import(&dir, &[json!({"schemaVersion": 1, "traceEvents": events}).to_string().as_bytes()]);
+        assert_eq!(report.columns("/findings", &["kind"])[0], json!([expected]));
+    }
+}

@@ -117,16 +117,30 @@ def pageable() -> float:
     return timed(step, 150, torch.cuda.synchronize)
 
 
-def doubles() -> float:
+def single_precision() -> float:
     import torch
 
     points, weights = torch.randn(8192, 4096, device="cuda"), torch.randn(4096, 4096, device="cuda").half()
+    torch.set_float32_matmul_precision("high" if IS_MENDED else "highest")
 
     def step() -> None:
-        if not IS_MENDED:
-            points @ points.T  # fault: doubles
+        points @ points.T  # fault: single_precision
         for _ in range(10):
             points.half() @ weights
+
+    return timed(step, 200, torch.cuda.synchronize)
+
+
+def unfused() -> float:
+    import torch
+
+    model = torch.nn.Sequential(*(torch.nn.Linear(4096, 4096) for _ in range(12))).cuda()
+    optimizer, batch = torch.optim.AdamW(model.parameters(), fused=IS_MENDED or None), torch.randn(8, 4096).cuda()
+
+    def step() -> None:
+        optimizer.zero_grad()
+        model(batch).square().mean().backward()
+        optimizer.step()  # fault: unfused
 
     return timed(step, 200, torch.cuda.synchronize)
 
@@ -182,8 +196,13 @@ def eager_update() -> float:
     import jax
     import optax
 
-    adam, weights = optax.adam(1e-3), [jax.numpy.ones((256, 256))] * 6
-    gradient = jax.jit(jax.grad(lambda all_: sum(jax.numpy.square(own).sum() for own in all_)))
+    def loss(weights: Any, values: Any) -> Any:
+        for layer in weights:
+            values = jax.numpy.tanh(values @ layer)
+        return values.mean()
+
+    adam, weights, batch = optax.adam(1e-3), [jax.numpy.ones((1024, 1024))] * 6, jax.numpy.ones((16384, 1024))
+    gradient = jax.jit(jax.grad(loss))
 
     def update(weights: Any, moments: Any, gradients: Any) -> Any:
         changes, moments = adam.update(gradients, moments)  # fault: eager_update
@@ -192,7 +211,7 @@ def eager_update() -> float:
     apply, state = jax.jit(update) if IS_MENDED else update, [weights, adam.init(weights)]
 
     def step() -> None:
-        state[:] = apply(state[0], state[1], gradient(state[0]))
+        state[:] = apply(state[0], state[1], gradient(state[0], batch))
 
     return timed(step, 120, lambda: jax.block_until_ready(state))
 

@@ -125,6 +125,8 @@ pub struct Proposal {
     pub explains: Vec<RoutineId>,
     /// It repeats a finding of such a kind that has this share of its gain.
     pub yields_to: &'static [(Kind, f64)],
+    /// It comes after a finding of this kind that has this share of its gain, and is easier to mend.
+    pub follows: Option<(Kind, f64)>,
 }
 
 impl Proposal {
@@ -140,6 +142,7 @@ impl Proposal {
             is_known_fix,
             explains,
             yields_to: &[],
+            follows: None,
         }
     }
 }

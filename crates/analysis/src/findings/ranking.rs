@@ -38,10 +38,11 @@ fn repeats(own: &Proposal, other: &Proposal) -> bool {
     let is_explained = own.explains.iter().any(|routine| other.explains.contains(routine))
         || finding.file.is_some() && finding.subject == other.finding.subject;
     finding.kind == Kind::HotCode && kind != Kind::HotCode && is_explained
-        || own
-            .yields_to
-            .iter()
-            .any(|&(other_kind, share)| other_kind == kind && gain(&other.finding) >= share * gain(finding))
+        || own.yields_to.iter().any(|&wanted| has_share(other, own, wanted))
+}
+
+fn has_share(other: &Proposal, own: &Proposal, (kind, share): (Kind, f64)) -> bool {
+    other.finding.kind == kind && gain(&other.finding) >= share * gain(&own.finding)
 }
 
 /// Each proposal's finding has its gain.
@@ -50,5 +51,12 @@ pub fn best_first(mut proposals: Vec<Proposal>) -> Vec<Finding> {
     let mut new =
         Vec::from_iter(proposals.iter().filter(|own| !proposals.iter().any(|other| repeats(own, other))));
     new.sort_by(|a, b| score(b).total_cmp(&score(a)));
+    for place in 0..new.len() {
+        let own = new[place];
+        let easier = |other: &&Proposal| own.follows.is_some_and(|wanted| has_share(other, own, wanted));
+        if let Some(later) = new[place..].iter().position(easier) {
+            new[place..=place + later].rotate_right(1);
+        }
+    }
     new.into_iter().map(|proposal| proposal.finding.clone()).collect()
 }

@@ -17,7 +17,9 @@ const WAITING_CALL_NS: u64 = 50_000;
 
 /// The profiler cuts the folder of installed code from each path, so libraries are known only by their names.
 const LIBRARIES: &str = "torch torchvision torchaudio torchrec transformers diffusers accelerate deepspeed lightning \
-    pytorch_lightning megatron vllm sglang triton numpy pandas PIL tqdm threading.py contextlib.py functools.py typing.py \
+    pytorch_lightning megatron vllm sglang triton timm torch_geometric torchmetrics torchdiffeq gpytorch \
+    sentence_transformers peft trl datasets tokenizers einops xformers flash_attn transformer_engine apex fairscale ray \
+    hydra scipy sklearn numpy pandas PIL tqdm threading.py contextlib.py functools.py typing.py \
     queue.py runpy.py selectors.py enum.py copy.py inspect.py warnings.py weakref.py multiprocessing concurrent logging \
     collections importlib asyncio";
 

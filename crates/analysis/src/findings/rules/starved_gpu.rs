@@ -135,6 +135,8 @@ impl Rule for StarvedGpu {
             at_best: Some(Box::new(move |view| made_on_gpu(view, until))),
             explains: causes.routines(),
             yields_to,
+            // Without the wait, the host's work would overlap the GPU's.
+            follows: Some((Kind::Synchronisation, 0.5)),
             ..Proposal::new(finding, move |view| ready_in_time(view, until))
         }]
     }

@@ -1,11 +1,12 @@
 //! The host waits for the GPU in each step, and so cannot prepare the next while the GPU works.
 
-use super::gpu_activity::{GpuUse, UPLOAD, copies, gpu_waits, is_gpu_wait, launching};
+use super::gpu_activity::{GpuUse, UPLOAD, copies, gpu_waits, is_gpu_wait, launching, launching_at_most};
 use super::{Rule, Totals};
 use crate::findings::critical::Critical;
 use crate::findings::finding::{Finding, Kind, Proposal};
 use crate::findings::tally::{Tally, call_of, location_of, ranked};
 use crate::findings::view::View;
+use crate::intervals::without;
 use crate::replay::Change;
 use crate::sites::WaitKind;
 use crate::torch_names;
@@ -110,12 +111,24 @@ impl Rule for Synchronisation {
             _ => "Read results back less often, and copy from pinned memory without blocking",
         };
         let finding = Finding::new(Kind::Synchronisation, title, evidence, remedy).at(site, sites);
-        vec![Proposal { fills_gpu: true, ..Proposal::new(finding, without_waits) }]
+        let proposal = Proposal::new(finding, without_waits);
+        vec![Proposal { fills_gpu: true, at_best: Some(Box::new(without_read_backs)), ..proposal }]
     }
 }
 
 fn without_waits(view: &View) -> Change {
     let mut change = Change::blank(view.segment);
     gpu_waits(view).for_each(|node| change.free(node));
+    change
+}
+
+/// A result that is not read back also needs no work on the host.
+fn without_read_backs(view: &View) -> Change {
+    let mut change = without_waits(view);
+    for (lane, pair) in launching_at_most(view).into_iter().zip(launching(view)).enumerate() {
+        if let (Some(with_results), Some(launches)) = pair {
+            change.scale(view.segment, lane, &without(with_results.iter().copied(), launches.to_vec()), 0.0);
+        }
+    }
     change
 }
