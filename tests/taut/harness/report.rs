@@ -109,7 +109,11 @@ impl Report {
     /// For CPU time that samples measure.
     #[track_caller]
     pub fn assert_sampled(&self, found: f64, truth: f64, share: f64) {
-        let misplaced = self.misplaced_seconds() + self.stolen_seconds;
+        // A tick misses a thread that waits for a CPU, and its next sample then also weighs for an earlier function.
+        let has_ticks_only = !self.list("components").contains(&"perf-events".into());
+        let between_ticks =
+            if has_ticks_only { self.number("/runnable_seconds").min(0.4) / 4.0 } else { 0.0 };
+        let misplaced = self.misplaced_seconds() + self.stolen_seconds + between_ticks;
         assert!(
             (found - truth).abs() <= share * truth + misplaced,
             "{found} s is not within {}% of {truth}, with {misplaced} s of lost samples and stolen time",

@@ -172,7 +172,11 @@ impl Queue {
 fn without_lock(view: &View, resource: Resource) -> Change {
     let mut change = view.without(|own| resource_at(&own.site) == Some(resource));
     let mut first_tries = BTreeMap::new();
-    for own in acquisitions(view).iter().filter(|own| own.resource == resource) {
+    let (freed, others): (Vec<_>, _) =
+        acquisitions(view).into_iter().partition(|own| own.resource == resource);
+    let kept =
+        FxHashSet::from_iter(others.iter().filter(|own| own.resource != Resource::Gil).map(|own| own.node));
+    for own in freed {
         change.free(own.node);
         first_tries.entry(own.lane).or_insert(view.segment.graph.stretch(own.node).0);
     }
@@ -187,18 +191,20 @@ fn without_lock(view: &View, resource: Resource) -> Change {
         }
     }
     for workers in alike.values().filter(|workers| workers.len() > 1) {
-        workers.iter().for_each(|&(lane, _)| free_handovers(view, lane, &mut change));
+        workers.iter().for_each(|&(lane, _)| free_handovers(view, lane, &kept, &mut change));
         share_evenly(view, workers, &mut change);
     }
     change
 }
 
 /// Passing a lock on brings other brief waits with it, as for the GIL. They would keep the threads in their old order.
-fn free_handovers(view: &View, lane: usize, change: &mut Change) {
+/// `kept` has the nodes that take other locks, which stay however brief.
+fn free_handovers(view: &View, lane: usize, kept: &FxHashSet<usize>, change: &mut Change) {
     const BRIEF_NS: f64 = 200_000.0;
     let graph = &view.segment.graph;
     let is_handover = |&node: &usize| {
         !graph.nodes[node].is_work
+            && !kept.contains(&node)
             && view.length(node) < BRIEF_NS
             && view.wait_site(lane, node).is_none_or(|site| site.wait == Some(WaitKind::Gil))
     };

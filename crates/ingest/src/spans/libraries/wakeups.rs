@@ -30,7 +30,10 @@ pub fn decode(call: record::SyncCall, context: &mut Context) {
         }
         shared => (SyncOperation::ALL[shared as usize], call.amount),
     };
-    if !context.owner.is_helper && !context.pauses().covers(call.end) {
+    // The thread that a call wakes may pause the recording before that call returns.
+    let wakes = matches!(operation, SyncOperation::Wake | SyncOperation::Unlock | SyncOperation::Write);
+    let is_paused = context.pauses().covers(call.end) && (!wakes || context.pauses().covers(call.start));
+    if !context.owner.is_helper && !is_paused {
         let object = SyncObject { kind: ObjectKind::ALL[call.kind as usize], number: call.number };
         let (track, start, end) = (context.owner.track, call.start.raw(), call.end.raw());
         context.encoder.sync_call(&SyncCall { track, operation, object, amount, start, end });
