@@ -27,7 +27,7 @@ pub fn assert_at_fault(report: &Report, kind: &str, name: &str) {
 
 /// Other tests may take the cores, so only that finding may come sooner.
 #[track_caller]
-pub fn assert_diagnosed(dir: &TestDir, command: &str, name: &str, kind: &str) {
+pub fn assert_diagnosed(dir: &TestDir, command: &str, name: &str, kind: &str) -> Report {
     let report = dir.record("", &format!("{command} {name}"));
     let first = report.list("findings").iter().find(|finding| finding["kind"] != "oversubscription");
     assert_eq!(first.map(|first| &first["kind"]), Some(&kind.into()), "{name}: {}", report["findings"]);
@@ -35,6 +35,7 @@ pub fn assert_diagnosed(dir: &TestDir, command: &str, name: &str, kind: &str) {
     assert_fits_one_screen(&dir.run("taut report r.rec"));
     let mended = dir.record("", &format!("{command} {name} mended"));
     assert_eq!(finding(&mended, kind), None, "{name}");
+    report
 }
 
 #[track_caller]

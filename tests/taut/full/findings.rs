@@ -47,7 +47,9 @@ fn a_wrong_tag_and_a_skipped_collective_are_traced_to_their_rank() {
 fn faults_of_python_programs_are_diagnosed_at_their_lines_and_their_twins_are_not() {
     let (_alone, dir) = (TestDir::alone(), dir_with_sources());
     for (name, kind) in [("gil", "gil"), ("cache", "lock_contention"), ("chunks", "imbalance")] {
-        assert_diagnosed(&dir, PYTHON, name, kind);
+        let report = assert_diagnosed(&dir, PYTHON, name, kind);
+        // The threads of `cache` also pass the GIL around, and without it their own lock would remain.
+        assert_eq!(finding(&report, "gil").is_some(), name == "gil");
     }
 }
 
