@@ -8,7 +8,8 @@ use crate::findings::tally::{Tally, call_of, name_of};
 use crate::findings::view::View;
 use crate::sites::Site;
 use crate::words::time_of_ns;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
+use taut_recording::ThreadId;
 
 /// A program is parallel if this share of its critical time is.
 const PARALLEL_SHARE: f64 = 0.1;
@@ -20,6 +21,8 @@ pub struct SerialPhase {
     alone: Tally,
     /// On the critical path or not.
     together: Tally,
+    /// By line: the thread that ran it on the critical path, or none if several did.
+    runners: FxHashMap<Site, Option<(u32, Option<ThreadId>)>>,
     parallel_ns: f64,
     /// That time, multiplied by the threads that were at work.
     thread_ns: f64,
@@ -46,6 +49,8 @@ impl Rule for SerialPhase {
             !view.is_compiling(lane) && !view.run.stages[part as usize].contains(&process)
         };
         for (own, ns) in critical.samples().filter(|(own, _)| own.is_work() && is_own(own.lane)) {
+            let runner = Some((view.part(own.lane), view.thread(own.lane)));
+            self.runners.entry(line(&own.site)).or_insert(runner).take_if(|first| Some(*first) != runner);
             match loads[&view.process(own.lane).rank].at(own.sample.time).min(view.cores(own.lane)) {
                 0 | 1 => self.alone.add(own.site, ns),
                 threads => {
@@ -60,17 +65,20 @@ impl Rule for SerialPhase {
     fn propose(&self, totals: &Totals) -> Vec<Proposal> {
         let (mut by_line, sites) = (Tally::default(), totals.sites);
         self.alone.iter().for_each(|(site, ns)| by_line.add(line(&site), ns));
-        let together = rustc_hash::FxHashMap::from_iter(self.together.iter());
+        let together = FxHashMap::from_iter(self.together.iter());
         let is_serial =
             |(site, ns): &(Site, f64)| *ns >= ALONE_SHARE * (ns + together.get(site).unwrap_or(&0.0));
         let serial = FxHashSet::from_iter(by_line.iter().filter(is_serial).map(|(site, _)| site));
         let alone = self.alone.only(|site| serial.contains(&line(site)));
         // A helper thread that runs now and then makes no program parallel.
-        let alone_ns = rustc_hash::FxHashMap::from_iter(by_line.iter());
-        let parallel = self.together.iter().filter(|(site, ns)| {
-            site.place.is_some() && *ns >= ALONE_SHARE * (ns + alone_ns.get(site).unwrap_or(&0.0))
+        let alone_ns = FxHashMap::from_iter(by_line.iter());
+        let parallel = self.together.iter().filter_map(|(site, ns)| {
+            let all_ns = ns + alone_ns.get(&site).unwrap_or(&0.0);
+            // Where other jobs delay a team, its last thread often ends alone.
+            let least = if self.runners[&site].is_none() { 1.0 - ALONE_SHARE } else { ALONE_SHARE };
+            (site.place.is_some() && ns >= least * all_ns).then_some(ns)
         });
-        let is_parallel = parallel.map(|(_, ns)| ns).sum::<f64>() >= PARALLEL_SHARE * totals.whole_ns;
+        let is_parallel = parallel.sum::<f64>() >= PARALLEL_SHARE * totals.whole_ns;
         let Some(site) = alone.top().filter(|_| is_parallel) else { return Vec::new() };
         let own = alone.only(|own| own.routine() == site.routine());
         if !totals.is_notable(own.total()) {
