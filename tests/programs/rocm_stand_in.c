@@ -199,7 +199,8 @@ int rocprofiler_sample_device_counting_service(Id id, uint64_t tag, int flags) {
     for (size_t at = 0, count = read_set(context->set, 0, values); at < count; at++)
         emit(&buffers[context->buffer.handle], 3, 2, &values[at], sizeof *values);
     FILE *samples = fopen("samples", "a");
-    return fputc('.', samples), fclose(samples), OK;
+    fprintf(samples, "%2d %12d\n", (int)context->agent.handle, getpid());
+    return fclose(samples), OK;
 }
 
 static void tell(int kind, int operation, int phase, uint64_t id, void *payload, uint64_t *kept) {
@@ -292,7 +293,8 @@ static void stand_in_hold_back(void) {
 
 /* Counts those of all processes. */
 static void stand_in_wait_for_samples(uint64_t count) {
-    for (struct stat samples; stat("samples", &samples) || samples.st_size < count;) nap(1);
+    enum { LINE_BYTES = 16 };
+    for (struct stat samples; stat("samples", &samples) || samples.st_size < count * LINE_BYTES;) nap(1);
 }
 
 /* Two streams share a queue. The second waits for a kernel of the first, and the host for the second alone. */

@@ -168,11 +168,20 @@ fn nvidias_sampling_works_on_chips_without_a_timer_and_goes_on_after_an_overflow
 #[test]
 fn one_process_samples_each_of_amds_gpus_and_none_a_hidden_one() {
     for version in [400, 10201] {
-        let report = dir_with_rocm(version).record(
+        let dir = dir_with_rocm(version);
+        let report = dir.record(
             &format!("{SDK} --gpu-sample MemUnitBusy"),
             "sh -c 'user worker & user worker && wait $!'",
         );
-        assert_eq!(report.list("warnings").len(), 1, "{}", report["warnings"]);
+        // Each line is a sample's GPU and process. After 30 of them a worker ends, and the other may take its GPUs.
+        assert_eq!(
+            dir.run("head -30 samples | sort -u | cut -c-2 | uniq -d"),
+            "",
+            "{}",
+            dir.run("cat samples")
+        );
+        let is_expected = |warning: &serde_json::Value| warning.to_string().contains("CAP_PERFMON");
+        assert!(report.list("warnings").iter().all(is_expected), "{}", report["warnings"]);
         assert_eq!(
             ["GPU 1 MemUnitBusy", "GPU 2 MemUnitBusy"].map(|name| report.of("metrics", name, "max")),
             [80.0, 0.0]
