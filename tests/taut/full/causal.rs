@@ -137,18 +137,12 @@ fn whole_runs_are_timed_and_accumulate() {
 
 #[test]
 fn more_threads_than_cores_is_flagged() {
-    let (dir, _alone) = (dir_with_shapes(""), TestDir::alone());
-    let report = profile(
-        &dir,
-        "--function target",
-        "taskset -c $(cut -d' ' -f39 /proc/self/stat) shapes barrier 1000 0",
-        &["target"],
-    );
-    assert!(
-        report["causal"][0]["cautions"].to_string().contains("More threads were runnable"),
-        "{}",
-        report["causal"]
-    );
+    let dir = dir_with_shapes("");
+    let on_one_core = "taskset -c $(cut -d' ' -f39 /proc/self/stat) shapes barrier 1000 0";
+    let _job = start_profile(&dir, "--function target", on_one_core);
+    dir.report_when(|report| {
+        report["causal"][0]["cautions"].to_string().contains("More threads were runnable")
+    });
 }
 
 #[test]

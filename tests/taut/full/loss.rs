@@ -3,6 +3,7 @@
 use crate::harness::{NO_DROPS, SAMPLERS, TestDir, assert_near, eventually};
 use crate::loss::lost;
 use std::io::Write;
+use taut_recording::{Event, Recording, Window};
 
 #[test]
 fn h12_the_program_runs_on_when_only_the_recorder_is_killed() {
@@ -63,11 +64,18 @@ fn h14_a_full_disk_counts_what_it_could_not_take() {
 fn h15_memory_is_flat_and_size_is_linear_in_the_events() {
     let dir = TestDir::with(&["regions.c"]);
     let [(few_peak, few_bytes), (many_peak, many_bytes)] = [10_000_000, 100_000_000].map(|regions| {
-        let report =
-            dir.record(&format!("{NO_DROPS} --disable source-lines"), &format!("regions flood {regions}"));
-        assert_eq!(report.count("tick"), regions);
+        dir.run(&format!(
+            "taut record -fo r.rec {NO_DROPS} --disable source-lines -- regions flood {regions}"
+        ));
+        // An unoptimised report of so many events takes most of a minute.
+        let recording = Recording::open(&dir.path("r.rec")).unwrap();
+        let (part, mut spans) = (&recording.parts[0], 0);
+        let is_tick =
+            |event: &Event| matches!(event, Event::Span(span) if &part.catalog[span.name] == "tick");
+        part.read(Window::default(), &|_| (), |event| spans += u64::from(is_tick(event))).unwrap();
+        assert_eq!(spans, regions);
         (
-            report.number("/overhead/collector_peak_bytes"),
+            part.catalog.outcome.as_ref().unwrap().cost.collector_peak_memory_bytes as f64,
             dir.run("cat r.rec/* | wc -c").trim().parse::<f64>().unwrap(),
         )
     });

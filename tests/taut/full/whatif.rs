@@ -8,18 +8,24 @@ fn what_if(dir: &TestDir, options: &str) -> Value {
     dir.run(&format!("taut whatif r.rec --json {options}")).parse().unwrap()
 }
 
-/// Runs a line that records into `r.rec` three times, and keeps the run that the machine held up least. Returns that
-/// run's delay in seconds.
+/// Runs a line that records into `r.rec` up to three times, and keeps the run that the machine held up least. Returns
+/// that run's delay in seconds.
 pub fn record_least_delayed(dir: &TestDir, line: &str) -> f64 {
-    let delay_of = |run: u32| {
-        dir.run(line);
+    const NEGLIGIBLE_SECONDS: f64 = 0.01;
+    let mut least = f64::INFINITY;
+    for _ in 0..3 {
+        dir.run(&format!("rm -rf r.rec; {line}"));
         let delay = dir.report("").delay_seconds();
-        dir.run(&format!("mv r.rec run-{run}.rec"));
-        (delay, run)
-    };
-    let (delay, least) = (0..3).map(delay_of).min_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
-    dir.run(&format!("mv run-{least}.rec r.rec; rm -r run-*.rec"));
-    delay
+        if delay < least {
+            dir.run("rm -rf least.rec; mv r.rec least.rec");
+            least = delay;
+        }
+        if least < NEGLIGIBLE_SECONDS {
+            break;
+        }
+    }
+    dir.run("rm -rf r.rec; mv least.rec r.rec");
+    least
 }
 
 /// Each speed-up saves about the given milliseconds. A delay changes the true gain by up to its own length, even off the
@@ -86,9 +92,9 @@ fn threads_that_shared_one_core_take_half_as_long_on_two() {
 
 #[test]
 fn the_report_the_page_and_perfetto_show_the_path() {
-    let _alone = TestDir::alone();
-    let dir = TestDir::with(&["waits.c"]);
+    let (dir, alone) = (TestDir::with(&["waits.c"]), TestDir::alone());
     let delay = record_least_delayed(&dir, "taut record -fo r.rec -- waits sampled");
+    drop(alone);
     let report = dir.report("");
     let wall = report.number("/wall_seconds");
     let parts = report.columns("/critical_path/parts", &["seconds"]);
