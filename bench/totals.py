@@ -21,6 +21,7 @@ CASES = [
     Case("5,000 threads of 0.5 ms", ["./costs", "short", "5000"]),
     Case("1,500 short Python threads", [*PYTHON, "threads", "1500"]),
     Case("A long system call in Python", [*PYTHON, "call"], ("in_one_call", "light")),
+    Case("A Python loop of about a tick, half of it deep", [*PYTHON, "tick", "0.97", "2000"], ("chain", "light")),
     Case("A storm of context switches", ["./costs", "storm", "50000"], ()),
     Case("1,000 short processes", ["sh", "-c", "for i in $(seq 1000); do /bin/true; done"], ()),
 ]

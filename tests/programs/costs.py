@@ -28,7 +28,28 @@ def in_one_call():
     os.getrandom(150 << 20)
 
 
-if sys.argv[1] == "call":
+def chain(depth, count):
+    while True:
+        if depth:
+            yield from chain(depth - 1, count)
+        yield heavy(int(count[0]))
+
+
+def near_the_tick(ticks, rounds):
+    """A loop that takes so many ticks. Half of it lies under 600 generators."""
+    monotonic_coarse = 6
+    period, count = ticks * time.clock_getres(monotonic_coarse), [100_000]
+    generators = chain(600, count)
+    for _ in range(rounds):
+        before = time.thread_time()
+        timed("heavy", next, generators)
+        timed("light", light, int(count[0]))
+        count[0] *= (period / (time.thread_time() - before)) ** 0.02
+
+
+if sys.argv[1] == "tick":
+    near_the_tick(float(sys.argv[2]), int(sys.argv[3]))
+elif sys.argv[1] == "call":
     timed("heavy", in_one_call)
     timed("light", light, 10_000_000)
 else:

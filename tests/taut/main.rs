@@ -33,6 +33,7 @@ mod processes;
 mod regions;
 mod report;
 mod rocprof_sys;
+mod sample_padding;
 mod secrets;
 mod settings;
 mod shared_disks;

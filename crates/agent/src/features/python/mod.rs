@@ -185,20 +185,14 @@ fn interrupted<'a>(
     memory.word(state).map(|_| (&python.interpreter, state, memory))
 }
 
-/// For a signal handler. Returns whether the thread runs Python.
-pub fn send_interrupted_stack(thread: &Thread, native_frames: &[u8]) -> bool {
-    let Some((interpreter, state, mut memory)) = interrupted(thread, native_frames) else { return false };
+/// For a signal handler. Returns the depth of the stack that was sent, or `None` if the thread runs no Python.
+pub fn send_interrupted_stack(thread: &Thread, native_frames: &[u8]) -> Option<u64> {
+    let (interpreter, state, mut memory) = interrupted(thread, native_frames)?;
     let channel = &thread.process_ring;
     send_root_if_oldest(state, channel);
     let room = |words| channel.has_room(words) || channel.make_room(RingKind::Process, words);
-    thread.feature::<PythonState>().on_process_ring.send_stack(
-        interpreter,
-        &mut memory,
-        state,
-        channel,
-        &room,
-    );
-    true
+    let codes = &thread.feature::<PythonState>().on_process_ring;
+    Some(codes.send_stack(interpreter, &mut memory, state, channel, &room).unwrap_or(0))
 }
 
 /// For a signal handler: whether the thread is in a function whose [`taut_wire::python::name_key`] is wanted.

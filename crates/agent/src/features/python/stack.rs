@@ -123,7 +123,8 @@ impl CodeCache {
         Some(Word::wide(Tag::PythonFrame, slot, instruction.into()))
     }
 
-    /// A stack that cannot be read or written whole is left without its last word, and so is ignored.
+    /// Returns the stack's depth. A stack that cannot be read or written whole is left without its last word, and so is
+    /// ignored.
     pub fn send_stack<M: Memory>(
         &self,
         python: &Interpreter,
@@ -131,7 +132,7 @@ impl CodeCache {
         state: u64,
         channel: &Channel,
         room: Room,
-    ) -> Option<()> {
+    ) -> Option<u64> {
         let mut steps = 0;
         self.stacks_sent.update(|sent| sent.wrapping_add(1));
         python.walk(memory, state, |memory, step| {
@@ -144,7 +145,7 @@ impl CodeCache {
             };
             put(word, channel, room)
         })?;
-        put(Word::with_value(Tag::PythonStack, 0, steps), channel, room)
+        put(Word::with_value(Tag::PythonStack, 0, steps), channel, room).map(|()| steps)
     }
 
     /// As [`Self::send_stack`], for a stack with no native frames. It leaves out the frames that `callers` vouch for.

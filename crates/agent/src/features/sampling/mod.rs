@@ -12,6 +12,7 @@ pub mod fallback;
 pub mod maps;
 mod mode;
 mod pacing;
+mod padding;
 mod signal;
 mod timer;
 mod triggers;

@@ -161,18 +161,16 @@ impl Timer {
         (!self.triggers.has_clock() || at.in_system_call).then_some((None, elapsed))
     }
 
-    /// None if no sample was sent.
-    fn sample(&self, thread: &Thread, at: &Interrupted, source: SignalSource) -> Option<()> {
+    /// Returns the depth of the Python stack, or `None` if no sample was sent.
+    fn sample(&self, thread: &Thread, at: &Interrupted, source: SignalSource) -> Option<u64> {
         let (event, weight) = self.weigh(at, source)?;
         let is_wanted = event.is_some() || period_ns() > 0;
         if !is_wanted && self.is_python.get() {
             return None;
         }
         let time = sys::monotonic_ns();
-        if python::send_interrupted_stack(thread, self.stack.get().interrupted_frames(at))
-            && !self.is_python.replace(true)
-            && !is_sampling()
-        {
+        let depth = python::send_interrupted_stack(thread, self.stack.get().interrupted_frames(at));
+        if depth.is_some() && !self.is_python.replace(true) && !is_sampling() {
             self.triggers.open_all();
         }
         // In a process with Python, the collector divides the time of all short threads by such samples.
@@ -185,6 +183,6 @@ impl Timer {
         let sample = Sample { tid, time, event_plus_one, weight, in_system_call, registers: *at.registers() };
         maps::note_stack_sent();
         thread.process_ring.send(&sample, self.stack.get().interrupted_bytes(at));
-        Some(())
+        Some(depth.unwrap_or(0))
     }
 }
