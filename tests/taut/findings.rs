@@ -46,10 +46,11 @@ pub fn assert_fits_one_screen(screen: &str) {
     );
 }
 
-/// Reads the recording of a job that is still running, until it shows the hang.
+/// Reads the recording of a job that is still running, until it shows the hang and its line. On a busy machine the
+/// line comes later.
 #[track_caller]
 pub fn hang_of(dir: &TestDir) -> Report {
-    let report = dir.report_when(|report| finding(report, "hang").is_some());
+    let report = dir.report_when(|report| finding(report, "hang").is_some_and(|hang| hang["line"].is_u64()));
     assert_eq!((report.list("findings").len(), &report["findings"][0]["gain"]), (1, &Value::Null));
     assert_fits_one_screen(&dir.run("taut report r.rec"));
     report

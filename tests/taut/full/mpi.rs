@@ -288,21 +288,22 @@ fn h21_ranks_that_are_not_recorded_die_or_are_damaged_are_named() {
 fn one_collector_reads_the_source_lines_for_all_ranks_of_its_host() {
     let dir = TestDir::with(&[]);
     dir.prepare("gcc -O2 -g -pthread -I$ROOT/include -Wl,--build-id=0xabcdef $ROOT/tests/programs/shares.c -o split; mkdir -p debug/.build-id/ab
-        objcopy --only-keep-debug split debug/.build-id/ab/cdef.debug; strip -g split; mkfifo -m666 go");
-    // Only rank 0 is given the debug file, and it outlives rank 1.
-    let rank = |rank, options, command| {
-        dir.start(&format!("env WORLD_SIZE=2 RANK={rank} taut record -o r.rec {options} -- sh -c 'split >/dev/null; {command}'"))
+        objcopy --only-keep-debug split debug/.build-id/ab/cdef.debug; strip -g split; mkfifo -m666 go0 go1");
+    // Only rank 0 is given the debug file. Both wait, since a rank that ends on a busy machine reads for itself.
+    let rank = |rank, options| {
+        dir.start(&format!("env WORLD_SIZE=2 RANK={rank} taut record -o r.rec {options} -- sh -c 'split >/dev/null; read word < go{rank}'"))
     };
     let has_lines = |rank| {
         dir.attempt(&format!("taut report r.rec --lines --process 'rank {rank}' | grep work.h"))
             .status
             .success()
     };
-    let mut first = rank(0, "--set source-lines.debug-folders=debug", "read word < go");
+    let mut first = rank(0, "--set source-lines.debug-folders=debug");
     eventually(|| has_lines(0).then_some(()));
-    assert!(rank(1, "", "true").wait().success() && has_lines(1));
-    dir.run("echo > go");
-    assert!(first.wait().success());
+    let mut second = rank(1, "");
+    eventually(|| has_lines(1).then_some(()));
+    dir.run("echo > go1; echo > go0");
+    assert!(second.wait().success() && first.wait().success());
 }
 
 #[test]
