@@ -70,17 +70,14 @@ fn views_and_filters_show_their_part() {
     in_order(view("--lines -n 1"), &[&format!("work.h:{}", hot_line.trim()), "burn"]);
 
     let second = dir.report("--thread second");
-    assert_eq!(
-        (second.cpu("heavy"), second.cpu("aside"), second.count("heavy")),
-        (0.0, whole.cpu("aside"), 0)
-    );
+    assert_eq!((second.cpu("heavy"), second.count("heavy")), (0.0, 0));
+    // Linux can pass part of a sampling period from one thread to another. A view scales its samples to its own CPU time.
+    assert_near(second.cpu("aside"), whole.cpu("aside"), 0.05);
     let end = whole.of("spans", "heavy", "last_end_seconds");
     let (before, after) =
         (dir.report(&format!("--to {end}")), dir.report(&format!("--from {}ms", end * 1e3)));
-    assert_eq!(
-        (before.cpu("heavy"), before.cpu("aside"), after.cpu("heavy")),
-        (whole.cpu("heavy"), 0.0, 0.0)
-    );
+    assert_eq!((before.cpu("aside"), after.cpu("heavy")), (0.0, 0.0));
+    assert_near(before.cpu("heavy"), whole.cpu("heavy"), 0.05);
     for total in ["/wall_seconds", "/cpu_seconds", "/blocked_seconds"] {
         assert_near(before.number(total) + after.number(total), whole.number(total), 1e-6);
     }
