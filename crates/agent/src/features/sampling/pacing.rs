@@ -35,15 +35,14 @@ impl Pacing {
         if start < self.rests_until.get().max(gap_end.get()) {
             return;
         }
-        let (depth, mut end) = (sample(), sys::monotonic_ns());
-        if let Some(depth) = depth {
-            let mean_ns = self.mean_cost_ns.get();
-            // A sample far above the mean may only have been preempted.
-            let mut cost_ns = end.wrapping_sub(start).min(mean_ns.max(COSTLY_SAMPLE_NS).saturating_mul(4));
-            if !is_of_event {
-                let padding_ns = self.padding.after_sample(depth, cost_ns);
-                (end, cost_ns) = (spin(end, padding_ns), cost_ns.saturating_add(padding_ns));
-            }
+        let (depth, end, mean_ns) = (sample(), sys::monotonic_ns(), self.mean_cost_ns.get());
+        // A sample far above the mean may only have been preempted, and then neither a rest nor a gap is needed.
+        let cost_ns = end.wrapping_sub(start).min(mean_ns.max(COSTLY_SAMPLE_NS).saturating_mul(4));
+        let padding_ns =
+            depth.filter(|_| !is_of_event).map_or(0, |depth| self.padding.after_sample(depth, cost_ns));
+        let (end, cost_ns) = (spin(end, padding_ns), cost_ns.saturating_add(padding_ns));
+        self.rests_until.set(end.wrapping_add(cost_ns));
+        if depth.is_some() {
             let mean_ns = (mean_ns - mean_ns / AVERAGED_SAMPLES).saturating_add(cost_ns / AVERAGED_SAMPLES);
             self.mean_cost_ns.set(mean_ns);
             if mean_ns > COSTLY_SAMPLE_NS {
@@ -53,7 +52,6 @@ impl Pacing {
                 gap_end.set(end.wrapping_add(gap_ns * share / 256));
             }
         }
-        self.rests_until.set(end.wrapping_add(end.wrapping_sub(start)));
     }
 }
 
