@@ -254,6 +254,8 @@ def tensors():
         kept = allocate(10_000_000)  # KEPT
         if IS_MENDED:
             free(kept, 10_000_000)
+        else:
+            time.sleep(0.004)  # Live bytes are recorded every 10 ms, so a trend needs a run of several times that.
 
 
 def compilers():

@@ -97,6 +97,21 @@ impl Trend {
         self.levels(|all| all.iter().fold(0, |sum, own| own.saturating_add(sum)))
     }
 
+    /// As [`Self::totals`], less the steps' own blocks. Each snapshot of a quarter may fall where those are live, and
+    /// the least of their line is then too high. Such a line does not grow, and is as high again at the last peak.
+    fn lasting_totals(&self, window: Window) -> [u64; QUARTERS + 1] {
+        let mut totals = [0; QUARTERS + 1];
+        for line in 0..self.by_rank.len() {
+            let mut levels = self.levels(|all| all[line]);
+            let at_last_peak = self.history.at_highest.last().map_or(0, |all| all[line]);
+            if rate(levels, window).is_none() && levels.iter().all(|&level| level <= at_last_peak) {
+                levels = [levels.into_iter().min().unwrap_or(0); QUARTERS + 1];
+            }
+            totals.iter_mut().zip(levels).for_each(|(total, level)| add(total, level));
+        }
+        totals
+    }
+
     fn line(mut self, line: usize, recording: &Recording) -> (Line, Vec<u32>) {
         (self.lines.all.swap_remove(line), ranks_with_most(&self.by_rank[&line], recording))
     }
@@ -121,7 +136,7 @@ impl Growth {
         let pool = &usage.pools[number];
         let Some(window) = window_of(pool, steps, recording, usage) else { return Ok(None) };
         let trend = Trend::of(number, window, steps, recording, usage)?;
-        let totals = trend.totals();
+        let totals = trend.lasting_totals(window);
         let growing = Vec::from_iter(
             (0..trend.by_rank.len())
                 .filter_map(|line| Some((line, rate(trend.levels(|all| all[line]), window)?))),
