@@ -76,8 +76,10 @@ fn views_and_filters_show_their_part() {
     let end = whole.of("spans", "heavy", "last_end_seconds");
     let (before, after) =
         (dir.report(&format!("--to {end}")), dir.report(&format!("--from {}ms", end * 1e3)));
-    assert_eq!((before.cpu("aside"), after.cpu("heavy")), (0.0, 0.0));
-    assert_near(before.cpu("heavy"), whole.cpu("heavy"), 0.05);
+    assert_eq!(
+        (before.cpu("heavy"), before.cpu("aside"), after.cpu("heavy")),
+        (whole.cpu("heavy"), 0.0, 0.0)
+    );
     for total in ["/wall_seconds", "/cpu_seconds", "/blocked_seconds"] {
         assert_near(before.number(total) + after.number(total), whole.number(total), 1e-6);
     }
